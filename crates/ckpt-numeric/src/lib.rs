@@ -1,0 +1,23 @@
+//! The element types of model checkpoints, and kernels over slices of them.
+//!
+//! Every slice here is little-endian bytes with no alignment, as it comes from a file.
+//!
+//! ```
+//! use ckpt_numeric::{DType, Scalar, cast, decode};
+//!
+//! let mut half = [0; 2];
+//! let overflows = cast(DType::F32, &1.5f32.to_le_bytes(), DType::BF16, &mut half);
+//! assert_eq!(overflows, 0);
+//! assert_eq!(decode(DType::BF16, &half), Some(vec![Scalar::Float(1.5)]));
+//! ```
+
+mod arithmetic;
+mod cast;
+mod dtype;
+mod minifloat;
+mod scalar;
+
+pub use arithmetic::{add, conjugate, negate, scale, swap_bytes};
+pub use cast::cast;
+pub use dtype::{Class, DType};
+pub use scalar::{Scalar, decode, shortest};
