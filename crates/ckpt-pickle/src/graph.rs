@@ -53,6 +53,30 @@ pub enum Node {
     Object(Box<Object>),
 }
 
+impl Node {
+    /// Calls `visit` with every node that this one refers to, once for each reference.
+    pub fn for_each_edge(&self, mut visit: impl FnMut(NodeId)) {
+        let mut all = |ids: &[NodeId]| ids.iter().copied().for_each(&mut visit);
+        match self {
+            Self::Tuple(items) | Self::FrozenSet(items) => all(items),
+            Self::List(items) | Self::Set(items) => all(items),
+            Self::Dict(items) => items.iter().for_each(|&(key, value)| all(&[key, value])),
+            Self::Persistent(id) => all(&[*id]),
+            Self::Object(object) => {
+                all(&[object.callable, object.args]);
+                if let Construction::NewWithKeywords(keywords) = object.construction {
+                    all(&[keywords]);
+                }
+                object.items.iter().for_each(|&(key, value)| all(&[key, value]));
+                [&object.appended, &object.added, &object.states]
+                    .into_iter()
+                    .for_each(|ids| all(ids));
+            }
+            _ => {}
+        }
+    }
+}
+
 /// The contents of a byte string.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Payload {

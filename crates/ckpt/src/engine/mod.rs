@@ -1,0 +1,164 @@
+//! The one place that moves tensors' bytes: in bounded chunks, on a few threads, with progress
+//! and cancellation. Its results never depend on the thread count or the chunk size.
+
+mod meter;
+mod parallel;
+
+use std::num::NonZero;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use sha2::Digest;
+
+pub use self::meter::{Meter, Progress};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::{Access, Entry, Tensor, with_scratch};
+
+/// Small enough that a chunk is still in the core's cache when it is hashed, cast and written.
+const CHUNK_BYTES: u64 = 256 << 10;
+/// A transposed tensor costs one read for each column of each chunk, so it wants tall chunks.
+const SCATTERED_CHUNK_FACTOR: u64 = 32;
+/// How many chunks a thread takes at once. It keeps each thread's reads and writes in long runs.
+const CHUNKS_IN_A_JOB: u64 = 32;
+/// More would not speed up a disk, and each thread holds a few chunks.
+const MAX_DEFAULT_THREADS: usize = 8;
+
+/// How bulk reading is done.
+#[derive(Clone)]
+pub struct Engine {
+    threads: usize,
+    chunk_bytes: u64,
+    cancelled: Arc<AtomicBool>,
+    on_progress: Option<Arc<meter::Callback>>,
+}
+
+impl Default for Engine {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let threads = cores.min(MAX_DEFAULT_THREADS);
+        Self { threads, chunk_bytes: CHUNK_BYTES, cancelled: Arc::default(), on_progress: None }
+    }
+}
+
+impl Engine {
+    /// Uses this many threads. The default is one for each core, up to 8.
+    pub fn threads(self, threads: NonZero<usize>) -> Self {
+        Self { threads: threads.get(), ..self }
+    }
+
+    /// Reads about this many bytes at a time.
+    pub fn chunk_bytes(self, bytes: NonZero<u32>) -> Self {
+        Self { chunk_bytes: bytes.get().into(), ..self }
+    }
+
+    /// Stops with [`ErrorKind::Cancelled`] soon after `flag` is set.
+    pub fn cancel_on(self, flag: Arc<AtomicBool>) -> Self {
+        Self { cancelled: flag, ..self }
+    }
+
+    /// Calls `report`, from any thread, after each chunk.
+    pub fn on_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { on_progress: Some(Arc::new(report)), ..self }
+    }
+
+    /// The SHA-256 of each tensor's row-major, little-endian bytes, or why it cannot be read.
+    pub fn sha256(&self, entries: &[Entry]) -> Result<Vec<Result<[u8; 32]>>> {
+        let meter = self.meter("hashing", entries);
+        self.map(entries, |entry| {
+            let mut hasher = sha2::Sha256::new();
+            let read = self.stream(entry, &meter, |bytes| hasher.update(bytes));
+            self.require_running().map(|()| read.map(|()| hasher.finalize().into()))
+        })
+    }
+
+    /// Starts counting the progress of reading all of `entries`.
+    pub(crate) fn meter<'a>(
+        &self,
+        task: &'static str,
+        entries: impl IntoIterator<Item = &'a Entry>,
+    ) -> Meter {
+        let sizes = entries.into_iter().map(|entry| entry.tensor.byte_len());
+        Meter::new(task, sizes.fold(0, u64::saturating_add), self.on_progress.clone())
+    }
+
+    /// Hands one tensor to `take` in order, on this thread.
+    pub(crate) fn stream(
+        &self,
+        entry: &Entry,
+        meter: &Meter,
+        mut take: impl FnMut(&[u8]),
+    ) -> Result<()> {
+        self.chunks(entry, 0..entry.tensor.byte_len(), meter, |_, bytes| {
+            take(bytes);
+            Ok(())
+        })
+    }
+
+    /// Hands every chunk of every tensor to `take` with the tensor's index and the chunk's offset,
+    /// in no order and from all threads. One huge tensor keeps them all busy.
+    pub(crate) fn scatter(
+        &self,
+        entries: &[Entry],
+        meter: &Meter,
+        take: impl Fn(usize, u64, &[u8]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let jobs = entries.iter().enumerate().flat_map(|(index, entry)| {
+            let len = entry.tensor.byte_len();
+            let step = match entry.tensor.access() {
+                Access::Direct => self.chunk_len(&entry.tensor) * CHUNKS_IN_A_JOB,
+                Access::Scattered => self.chunk_len(&entry.tensor),
+                Access::Sequential => len.max(1),
+            };
+            steps(0..len, step).map(move |range| (index, range))
+        });
+        parallel::for_each(self.threads, jobs, |(index, range)| {
+            self.chunks(&entries[index], range, meter, |offset, bytes| take(index, offset, bytes))
+        })
+    }
+
+    /// Runs `work` on every item, side by side, and returns the results in order.
+    pub(crate) fn map<T: Sync, R: Send>(
+        &self,
+        items: &[T],
+        work: impl Fn(&T) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        parallel::map(self.threads, items, |item| self.require_running().and_then(|()| work(item)))
+    }
+
+    pub(crate) fn require_running(&self) -> Result<()> {
+        match self.cancelled.load(Ordering::Relaxed) {
+            true => Err(Error::new(ErrorKind::Cancelled, "interrupted")),
+            false => Ok(()),
+        }
+    }
+
+    fn chunks(
+        &self,
+        entry: &Entry,
+        range: Range<u64>,
+        meter: &Meter,
+        mut take: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        entry.fault().map_or(Ok(()), Err)?;
+        steps(range, self.chunk_len(&entry.tensor)).try_for_each(|chunk| {
+            self.require_running()?;
+            with_scratch((chunk.end - chunk.start) as usize, |bytes| {
+                entry.tensor.read(chunk.start, bytes).map_err(|error| error.at_key(&entry.name))?;
+                take(chunk.start, bytes).inspect(|()| meter.advance(bytes.len() as u64))
+            })
+        })
+    }
+
+    fn chunk_len(&self, tensor: &Tensor) -> u64 {
+        let factor = if tensor.access() == Access::Direct { 1 } else { SCATTERED_CHUNK_FACTOR };
+        (self.chunk_bytes * factor).next_multiple_of(tensor.dtype().block_bytes().max(1))
+    }
+}
+
+fn steps(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
+    range
+        .clone()
+        .step_by(step as usize)
+        .map(move |start| start..start.saturating_add(step).min(range.end))
+}

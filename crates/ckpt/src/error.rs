@@ -1,0 +1,180 @@
+//! Errors and notes: everything that the library has to say to a person.
+
+use std::{fmt, io};
+
+/// The library's result type.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The cause of an [`Error`], for programs to tell errors apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file or folder does not exist.
+    MissingFile,
+    /// No value or tensor has the key.
+    UnknownKey,
+    /// A pattern matches nothing.
+    NoMatch,
+    /// The file is something else: empty, a Git LFS pointer, a web page.
+    NotACheckpoint,
+    /// The file ends before its contents do.
+    Truncated,
+    /// The file breaks its format's rules, or disagrees with another file of the checkpoint.
+    Damaged,
+    /// The input may be sound, but this version cannot handle it.
+    Unsupported,
+    /// The tensor is described and its values are not there, as in an index with no shards.
+    NoData,
+    /// The request makes no sense for this checkpoint.
+    InvalidRequest,
+    /// The output would replace something.
+    AlreadyExists,
+    /// The work was cancelled.
+    Cancelled,
+    /// The operating system reported a failure.
+    Io,
+}
+
+/// What went wrong, in which file and tensor, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    file: Option<String>,
+    key: Option<String>,
+    help: Option<String>,
+}
+
+impl Error {
+    /// The cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The file at fault, if there is one.
+    pub fn file(&self) -> Option<&str> {
+        self.0.file.as_deref()
+    }
+
+    /// The tensor or value at fault, if there is one.
+    pub fn key(&self) -> Option<&str> {
+        self.0.key.as_deref()
+    }
+
+    /// What to do next.
+    pub fn help(&self) -> Option<&str> {
+        self.0.help.as_deref()
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details { kind, message: message.into(), file: None, key: None, help: None }))
+    }
+
+    pub(crate) fn damaged(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Damaged, message)
+    }
+
+    pub(crate) fn unsupported(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unsupported, message)
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidRequest, message)
+    }
+
+    pub(crate) fn missing_file(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::MissingFile, message)
+    }
+
+    pub(crate) fn truncated(detail: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Truncated, format!("the file is truncated: {detail}")).with_help(
+            "a download, copy or save was cut short; fetch the file again, or use an earlier save",
+        )
+    }
+
+    pub(crate) fn replaces_input(path: &std::path::Path) -> Self {
+        let error = Self::new(
+            ErrorKind::AlreadyExists,
+            "it is a part of the input, which is never replaced",
+        );
+        error.in_file(path.display()).with_help("write somewhere else")
+    }
+
+    /// Names the file, unless code nearer the cause has named one.
+    pub(crate) fn in_file(mut self, file: impl fmt::Display) -> Self {
+        self.0.file.get_or_insert_with(|| file.to_string());
+        self
+    }
+
+    /// Names the tensor or value, unless code nearer the cause has named one.
+    pub(crate) fn at_key(mut self, key: &str) -> Self {
+        self.0.key.get_or_insert_with(|| key.to_owned());
+        self
+    }
+
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    pub(crate) fn with_help(mut self, help: impl Into<String>) -> Self {
+        self.0.help = Some(help.into());
+        self
+    }
+
+    /// Takes over an I/O error, or recovers one of ours that passed through a `Read`.
+    pub(crate) fn io(error: io::Error) -> Self {
+        match error.downcast::<Self>() {
+            Ok(ours) => ours,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Self::missing_file("no such file or folder")
+            }
+            Err(error) => Self::new(ErrorKind::Io, error.to_string()),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for place in [self.file(), self.key()].into_iter().flatten().filter(|p| !p.is_empty()) {
+            write!(formatter, "{place}: ")?;
+        }
+        formatter.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Something that the user should be told, though the work goes on.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Note {
+    /// How much it matters.
+    pub severity: Severity,
+    /// One line of text.
+    pub message: String,
+}
+
+/// How much a [`Note`] matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Severity {
+    /// Says what was chosen, inferred or left out.
+    Note,
+    /// The result may not be what the user wants.
+    Warning,
+}
+
+impl Note {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self { severity: Severity::Note, message: message.into() }
+    }
+
+    pub(crate) fn warning(message: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, message: message.into() }
+    }
+}

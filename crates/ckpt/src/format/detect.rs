@@ -1,0 +1,113 @@
+//! Recognising a file by its first bytes, and saying what it is when it is not a checkpoint.
+
+use std::io::BufReader;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::source::{MAX_HEADER_BYTES, Reader, Span};
+
+/// What a file starts like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signature {
+    Safetensors,
+    Gguf,
+    Zip,
+    Npy,
+    Pickle,
+    Json,
+}
+
+/// Files that people take for checkpoints: where the magic is, the magic, what it is, what to do.
+const OTHER_FILES: &[(usize, &[u8], &str, &str)] = &[
+    (0, b"\x1f\x8b", "compressed with gzip", UNPACK),
+    (0, b"\x28\xb5\x2f\xfd", "compressed with zstd", UNPACK),
+    (0, b"\xfd7zXZ", "compressed with xz", UNPACK),
+    (0, b"BZh", "compressed with bzip2", UNPACK),
+    (
+        257,
+        b"ustar",
+        "a tar archive",
+        "unpack it first; if torch 0.1 wrote it, save it again with torch",
+    ),
+    (0, b"\x89HDF", "an HDF5 file", FORMATS),
+    (0, b"lmgg", "a GGML file from before GGUF", CONVERT_GGML),
+    (0, b"fmgg", "a GGML file from before GGUF", CONVERT_GGML),
+    (0, b"tjgg", "a GGML file from before GGUF", CONVERT_GGML),
+    (0, b"\xff\xfe", "UTF-16 text", "save it as UTF-8"),
+    (0, b"\xfe\xff", "UTF-16 text", "save it as UTF-8"),
+    (
+        0,
+        &[0; 64],
+        "blank where a header should be",
+        "its download or save never finished; fetch it again",
+    ),
+];
+const UNPACK: &str = "unpack it first";
+const CONVERT_GGML: &str = "convert it with llama.cpp, or download a GGUF";
+const FORMATS: &str = "ckpt reads safetensors, PyTorch, GGUF, .npy, .npz and JSON";
+
+pub fn detect(file: &Span) -> Result<Signature> {
+    let head = file.head(512)?;
+    let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head).trim_ascii_start();
+    let header_len = head.first_chunk().map_or(u64::MAX, |bytes| u64::from_le_bytes(*bytes));
+    match &head[..] {
+        // First, because a header's length can spell any of the other magics.
+        [_, _, _, _, _, _, _, _, b'{', ..] if header_len <= MAX_HEADER_BYTES => {
+            Ok(Signature::Safetensors)
+        }
+        [b'G', b'G', b'U', b'F', ..] => Ok(Signature::Gguf),
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Ok(Signature::Zip),
+        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Ok(Signature::Npy),
+        [0x80, 2..=5, ..] => Ok(Signature::Pickle),
+        _ if text.starts_with(b"{") || text.starts_with(b"[") => Ok(Signature::Json),
+        [first, ..] if b"(}])cL".contains(first) && is_text_pickle(file) => Ok(Signature::Pickle),
+        _ => Err(explain(&head, text, file.len()).in_file(file.file())),
+    }
+}
+
+/// Protocols 0 and 1 have no magic, so the only test is to start parsing.
+fn is_text_pickle(file: &Span) -> bool {
+    let len = file.len().min(4096);
+    match ckpt_pickle::parse(BufReader::new(Reader::new(file.clone())), len, 0) {
+        Err(ckpt_pickle::Error::Truncated { .. }) => len < file.len(),
+        parsed => parsed.is_ok(),
+    }
+}
+
+fn explain(head: &[u8], text: &[u8], len: u64) -> Error {
+    let not_one = |message: String, help: &str| {
+        Error::new(ErrorKind::NotACheckpoint, message).with_help(help)
+    };
+    let text = String::from_utf8_lossy(text);
+    if len == 0 {
+        let help =
+            "the disk filled up or a download failed; fetch it again, or use an earlier save";
+        return not_one("the file is empty (0 bytes)".to_owned(), help);
+    }
+    if text.starts_with("version https://git-lfs") {
+        let size = text.lines().find_map(|line| line.strip_prefix("size ")).unwrap_or("?").trim();
+        let message = format!("this is a Git LFS pointer, not the {size} bytes that it stands for");
+        return not_one(message, "run `git lfs install && git lfs pull` in the repository");
+    }
+    if text.starts_with("<?xml") && !text.contains("<html") {
+        let help = "a server's error reply was saved under this name; read it, and download again";
+        return not_one("this is an XML document, not a checkpoint".to_owned(), help);
+    }
+    if text.starts_with('<') && text.contains('>') {
+        let help = "download it again from the direct link (on the Hub, /resolve/ and not /blob/), logged in if it is gated";
+        return not_one("this is an HTML page, not a checkpoint".to_owned(), help);
+    }
+    let found = |(at, magic, ..): &&(usize, &[u8], _, _)| {
+        head.get(*at..).is_some_and(|head| head.starts_with(magic))
+    };
+    if let Some((_, _, what, help)) = OTHER_FILES.iter().find(found) {
+        return not_one(format!("the file is {what}"), help);
+    }
+    if len <= 8 {
+        return Error::truncated(format!("it has only {len} bytes, \"{}\"", head.escape_ascii()));
+    }
+    let start = head[..head.len().min(32)].escape_ascii();
+    not_one(
+        format!("this is not a checkpoint in a known format: it starts with \"{start}\""),
+        FORMATS,
+    )
+}

@@ -1,0 +1,184 @@
+//! GGUF, versions 1 to 3, in either byte order.
+//!
+//! ```text
+//! "GGUF" | u32 version | count of tensors | count of keys
+//! each key:    string | u32 type | value
+//! each tensor: string | u32 rank | dimensions, innermost first | u32 type | u64 offset in the data
+//! padding to general.alignment | data
+//! ```
+//! Counts, dimensions and the lengths of strings are u32 in version 1 and u64 after it. A
+//! big-endian file has no flag: its version reads as a multiple of 65,536.
+
+mod cursor;
+mod listing;
+mod types;
+
+use ckpt_numeric::{Class, DType};
+use foldhash::HashSet;
+
+use self::cursor::Cursor;
+pub use self::listing::read_listing;
+pub use self::types::mix_name;
+use super::{Contents, Format};
+use crate::error::{Error, Result};
+use crate::model::{Key, Tensor, Value};
+use crate::source::Span;
+use crate::transform::elementwise;
+
+const DEFAULT_ALIGNMENT: u64 = 32;
+
+/// A row of the tensor table.
+struct Row {
+    name: Key,
+    shape: Vec<u64>,
+    type_id: u32,
+    offset: u64,
+}
+
+pub fn read(file: &Span) -> Result<Contents> {
+    let mut cursor = Cursor::after_version(file)?;
+    // The smallest row and the smallest key, in version 1.
+    let (tensor_count, key_count) = (cursor.count(20)?, cursor.count(9)?);
+    let mut entries = Vec::new();
+    for _ in 0..key_count {
+        let key = cursor.string()?;
+        let value = cursor.typed_value().map_err(|error| error.at_key(&key.as_key()))?;
+        entries.push((key, value));
+    }
+    let rows = (0..tensor_count).map(|_| read_row(&mut cursor)).collect::<Result<Vec<_>>>()?;
+    require_distinct(entries.iter().map(|(key, _)| key), "key")?;
+    require_distinct(rows.iter().map(|row| &row.name), "tensor")?;
+
+    let alignment = alignment(&entries)?;
+    let data = Data::new(
+        file,
+        cursor.position().next_multiple_of(alignment),
+        alignment,
+        &rows,
+        cursor.big_endian,
+    );
+    for row in &rows {
+        let tensor = data.tensor(row).map_err(|error| error.at_key(&row.name.as_key()))?;
+        entries.push((row.name.clone(), Value::Tensor(tensor)));
+    }
+    let form = format!(
+        "version {}{}",
+        cursor.version,
+        if cursor.big_endian { ", big-endian" } else { "" }
+    );
+    Ok(Contents {
+        problem: data.truncated,
+        ..Contents::new(Format::Gguf, Value::map(entries)).in_form(form)
+    })
+}
+
+fn read_row(cursor: &mut Cursor) -> Result<Row> {
+    let name = cursor.string()?;
+    let rank = cursor.u32()?;
+    let mut shape =
+        (0..cursor.claim(rank.into(), 4)?).map(|_| cursor.size()).collect::<Result<Vec<_>>>()?;
+    shape.reverse();
+    Ok(Row { name, shape, type_id: cursor.u32()?, offset: cursor.u64()? })
+}
+
+fn require_distinct<'a>(mut names: impl Iterator<Item = &'a Key>, what: &str) -> Result<()> {
+    let mut seen = HashSet::default();
+    match names.find(|name| name.as_str().is_some_and(|name| !seen.insert(name))) {
+        Some(name) => {
+            Err(Error::damaged(format!("the {what} occurs twice")).at_key(&name.as_key()))
+        }
+        None => Ok(()),
+    }
+}
+
+fn alignment(entries: &[(Key, Value)]) -> Result<u64> {
+    const KEY: &str = "general.alignment";
+    let Some((_, value)) = entries.iter().find(|(key, _)| key.as_str() == Some(KEY)) else {
+        return Ok(DEFAULT_ALIGNMENT);
+    };
+    let alignment = value.as_u64().filter(|value| value.is_power_of_two());
+    alignment.ok_or_else(|| Error::damaged(format!("{value} is not a power of two")).at_key(KEY))
+}
+
+impl Row {
+    fn byte_len(&self) -> Option<u64> {
+        Tensor::size_of(types::dtype(self.type_id)?, &self.shape).ok()
+    }
+}
+
+/// The data section.
+struct Data<'a> {
+    file: &'a Span,
+    start: u64,
+    alignment: u64,
+    big_endian: bool,
+    /// Where the tensors that take up room start, sorted.
+    offsets: Vec<u64>,
+    truncated: Option<Error>,
+}
+
+impl<'a> Data<'a> {
+    fn new(file: &'a Span, start: u64, alignment: u64, rows: &[Row], big_endian: bool) -> Self {
+        let mut offsets: Vec<u64> =
+            rows.iter().filter(|row| row.byte_len() != Some(0)).map(|row| row.offset).collect();
+        offsets.sort_unstable();
+        let end =
+            rows.iter().filter_map(|row| Some(row.offset.saturating_add(row.byte_len()?))).max();
+        let truncated = end.and_then(|end| file.require(start, end).err());
+        Self { file, start, alignment, big_endian, offsets, truncated }
+    }
+
+    fn tensor(&self, row: &Row) -> Result<Tensor> {
+        let absent = |dtype, reason: Error| {
+            Tensor::absent(dtype, &row.shape, reason.in_file(self.file.file()))
+        };
+        let Some(dtype) = types::dtype(row.type_id) else {
+            return absent(DType::Unknown, types::unknown(row.type_id));
+        };
+        if !row.shape.last().unwrap_or(&1).is_multiple_of(dtype.block_elements()) {
+            let message =
+                format!("its rows are not whole {dtype} blocks of {}", dtype.block_elements());
+            return absent(DType::Unknown, Error::damaged(message));
+        }
+        let (len, start) =
+            (Tensor::size_of(dtype, &row.shape)?, self.start.saturating_add(row.offset));
+        if let Some(room) = self.room(row.offset).filter(|_| len > 0) {
+            // Forks give the newest ids other meanings, and only the size gives that away.
+            let loose = row.type_id >= types::FIRST_DISPUTED_ID
+                && room > len.next_multiple_of(self.alignment);
+            if room < len || loose {
+                let message = format!(
+                    "as {dtype} it takes {len} bytes, but the next tensor starts after {room}"
+                );
+                return absent(dtype, Error::damaged(message));
+            }
+        }
+        if let Some(truncated) =
+            self.truncated.as_ref().filter(|_| self.file.require(start, len).is_err())
+        {
+            return absent(dtype, truncated.clone());
+        }
+        let stored = Tensor::stored(dtype, &row.shape, self.file, start)?;
+        match (self.big_endian, dtype.class(), types::scale_offsets(dtype)) {
+            (false, ..) => Ok(stored),
+            (true, Class::Block, Some(scales)) => {
+                elementwise::in_place(&stored, move |dtype, bytes| {
+                    for block in bytes.chunks_exact_mut(dtype.block_bytes() as usize) {
+                        scales.iter().for_each(|&at| block.swap(at, at + 1));
+                    }
+                })
+            }
+            (true, Class::Block, None) => {
+                absent(dtype, Error::unsupported(format!("{dtype} has no defined big-endian form")))
+            }
+            (true, ..) => elementwise::swap_bytes(&stored),
+        }
+    }
+
+    /// The distance from the tensor at `offset` to the next, unless it is the last.
+    fn room(&self, offset: u64) -> Option<u64> {
+        self.offsets
+            .get(self.offsets.partition_point(|&other| other < offset) + 1)
+            .map(|next| next - offset)
+    }
+}

@@ -1,0 +1,95 @@
+//! NumPy's `.npy`, and `.npz`, which is a zip of them.
+//!
+//! ```text
+//! "\x93NUMPY" | u8 major | u8 minor | u16 length (u32 from version 2) | header | data
+//! {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
+//! ```
+//! An array of objects has a pickle for its data.
+
+mod descr;
+
+use ckpt_numeric::DType;
+use indexmap::IndexMap;
+
+pub use self::descr::Descr;
+use super::{Contents, Format, pytorch};
+use crate::error::{Error, Note, Result};
+use crate::model::{Tensor, Value};
+use crate::source::Span;
+use crate::text::some_of;
+
+const MAGIC: &[u8] = b"\x93NUMPY";
+
+pub fn read_npy(file: &Span) -> Result<Contents> {
+    let root = array(file)?;
+    let fault = root.as_tensor().and_then(Tensor::fault);
+    let problem = fault.filter(|fault| fault.kind() == crate::ErrorKind::Truncated).cloned();
+    Ok(Contents { problem, ..Contents::new(Format::Npy, root) })
+}
+
+/// The arrays of an archive, or `None` if it holds other things and no array.
+pub fn read_npz(records: &IndexMap<String, Span>) -> Option<Result<Contents>> {
+    let (arrays, others): (Vec<_>, Vec<_>) =
+        records.iter().partition(|(name, _)| name.ends_with(".npy"));
+    if arrays.is_empty() && !others.is_empty() {
+        return None;
+    }
+    let entries = arrays.into_iter().map(|(name, record)| {
+        let name = name.strip_suffix(".npy").unwrap_or(name);
+        Ok((Value::text(name), array(record).map_err(|error| error.at_key(name))?))
+    });
+    let skipped = some_of(others.iter().map(|(name, _)| name), 3);
+    let notes =
+        (!others.is_empty()).then(|| Note::new(format!("not arrays, and so left out: {skipped}")));
+    Some(entries.collect::<Result<Vec<_>>>().map(|entries| Contents {
+        notes: notes.into_iter().collect(),
+        ..Contents::new(Format::Npz, Value::map(entries))
+    }))
+}
+
+fn array(file: &Span) -> Result<Value> {
+    file.require(0, 12)?;
+    let (start, len) = match file.head(12)?.strip_prefix(MAGIC) {
+        Some(&[1, _, a, b, ..]) => (10, u16::from_le_bytes([a, b]).into()),
+        Some(&[2 | 3, _, a, b, c, d]) => (12, u32::from_le_bytes([a, b, c, d]).into()),
+        _ => return Err(Error::damaged("it is not a .npy of version 1, 2 or 3")),
+    };
+    let header = file.slice(start, len)?.to_vec()?;
+    let header = String::from_utf8_lossy(&header);
+    let (descr, fortran, shape) = parse_header(&header).ok_or_else(|| {
+        Error::damaged(format!("the header is malformed: {:.200}", header.trim()))
+    })?;
+    match Descr::parse(descr) {
+        Descr::Objects => Ok(pytorch::read_pickle(&file.tail(start + len)?)?.root),
+        descr => descr.array(&shape, fortran, file, start + len),
+    }
+}
+
+/// Picks the three fields out of the Python dict. Of a structured `descr`, only its start is taken.
+fn parse_header(header: &str) -> Option<(&str, bool, Vec<u64>)> {
+    let field = |name: &str| {
+        let (_, rest) =
+            ['\'', '"'].iter().find_map(|q| header.split_once(&format!("{q}{name}{q}")))?;
+        Some(rest.trim_start().strip_prefix(':')?.trim_start())
+    };
+    let descr = field("descr")?;
+    let descr = descr
+        .strip_prefix(['\'', '"'])
+        .map_or(Some("structured"), |rest| rest.split(['\'', '"']).next())?;
+    let (sizes, _) = field("shape")?.strip_prefix('(')?.split_once(')')?;
+    let sizes = sizes.split(',').map(str::trim).filter(|size| !size.is_empty());
+    let shape = sizes.map(|size| size.trim_end_matches('L').parse().ok()).collect::<Option<_>>()?;
+    Some((descr, field("fortran_order")?.starts_with("True"), shape))
+}
+
+/// The bytes that go before the data of a `.npy`, or `None` if NumPy has no such dtype.
+pub fn header(dtype: DType, shape: &[u64]) -> Option<Vec<u8>> {
+    let sizes: String = shape.iter().map(|size| format!("{size}, ")).collect();
+    let dict = format!(
+        "{{'descr': '<{}', 'fortran_order': False, 'shape': ({sizes}), }}",
+        descr::code(dtype)?
+    );
+    let len = (10 + dict.len() + 1).next_multiple_of(64) - 10;
+    let padded = format!("{dict:width$}\n", width = len - 1);
+    Some([MAGIC, &[1, 0], &u16::try_from(len).ok()?.to_le_bytes(), padded.as_bytes()].concat())
+}

@@ -1,0 +1,78 @@
+//! The container from before torch 1.6.
+//!
+//! ```text
+//! pickles: magic number | version | system info | the object | the list of storage keys
+//! for each key: i64 count of elements | data
+//! ```
+//! An element's size is known only from the object's pickle.
+
+use ckpt_pickle::{Graph, Node, NodeId};
+use foldhash::HashMap;
+
+use super::storage::{self, Storages};
+use super::{Pickle, lower};
+use crate::error::{Error, Result};
+use crate::format::Contents;
+use crate::source::Span;
+
+const MAGIC: &[u8] = b"\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+
+pub fn is_magic(pickle: &Pickle) -> bool {
+    matches!(&pickle.graph[pickle.graph.root()], Node::BigInt(bytes) if **bytes == *MAGIC)
+}
+
+/// Reads `file`, which starts with `magic` and lies `depth` values deep in another, if any.
+pub fn read(file: &Span, magic: &Pickle, depth: usize) -> Result<Contents> {
+    let mut position = magic.bytes.len();
+    let mut next =
+        || Pickle::parse(&file.tail(position)?).inspect(|pickle| position += pickle.bytes.len());
+    let (_version, _system, object, keys) = (next()?, next()?, next()?, next()?);
+    let Node::List(key_nodes) = &keys.graph[keys.graph.root()] else {
+        return Err(Error::damaged("the list of storages is missing"));
+    };
+
+    let sizes: HashMap<&str, (u64, u64)> =
+        object.graph.nodes().iter().filter_map(|node| declared(&object.graph, node)).collect();
+    let mut starts = HashMap::default();
+    for key in key_nodes.iter().map(|&key| keys.graph.text(key).unwrap_or_default()) {
+        let &(count, width) = sizes
+            .get(key)
+            .ok_or_else(|| Error::damaged(format!("storage {key:?} has no known type")))?;
+        let mut stored = [0; 8];
+        if file.require(position, 8).is_ok() {
+            file.read_at(position, &mut stored)?;
+            if u64::from_le_bytes(stored) != count {
+                let found = i64::from_le_bytes(stored);
+                return Err(Error::damaged(format!(
+                    "storage {key} should have {count} elements, and has {found}"
+                )));
+            }
+        }
+        starts.insert(key, position.saturating_add(8));
+        position = position.saturating_add(count.saturating_mul(width)).saturating_add(8);
+    }
+
+    let problem = file.require(0, position).err();
+    let find = |key: &str, len: u64| {
+        let start = starts
+            .get(key)
+            .ok_or_else(|| Error::damaged(format!("storage {key} was not saved")))?;
+        file.slice(*start, len).map_err(|error| problem.clone().unwrap_or(error))
+    };
+    let contents = lower::contents(&object, &Storages { find: &find, big_endian: false }, depth)?;
+    Ok(Contents { problem, ..contents.in_form("legacy") })
+}
+
+/// The key of the storage that `node` refers to, with its count of elements and their size.
+fn declared<'a>(graph: &'a Graph, node: &Node) -> Option<(&'a str, (u64, u64))> {
+    let Node::Persistent(id) = node else { return None };
+    let Node::Tuple(fields) = &graph[*id] else { return None };
+    let &[_, class, key, _, count] = fields.first_chunk::<5>()? as &[NodeId; 5];
+    let (Node::Global(class), Node::Int(count)) = (&graph[class], &graph[count]) else {
+        return None;
+    };
+    Some((
+        graph.text(key)?,
+        (u64::try_from(*count).ok()?, storage::dtype(&class.name)?.block_bytes()),
+    ))
+}

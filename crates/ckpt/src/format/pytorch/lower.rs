@@ -1,0 +1,184 @@
+//! From a pickle's graph to a tree of values.
+//!
+//! A shared node is lowered once and shared again, and a reference to a node that is still being
+//! lowered becomes [`Value::Cycle`]. So the work is linear in the graph. What the tree would
+//! *unfold* to is counted as well, and refused if a small file describes a huge one.
+
+use std::sync::Arc;
+
+use ckpt_pickle::{Node, NodeId, Object, Payload};
+use foldhash::HashMap;
+
+use super::storage::Storages;
+use super::tensors::Rebuilder;
+use super::{Pickle, builtins, contents_of, numpy};
+use crate::error::{Error, Result};
+use crate::format::Contents;
+use crate::model::{Bytes, Key, MAX_DEPTH, Map, Value};
+use crate::source::Span;
+
+/// A tree may unfold to this many values, plus [`UNFOLDING_FACTOR`] for each byte of its pickle.
+const UNFOLDING_ALLOWANCE: u64 = 1 << 20;
+const UNFOLDING_FACTOR: u64 = 8;
+
+/// A recorded call, with its parts lowered.
+pub struct Call {
+    /// Such as `collections.OrderedDict`.
+    pub class: Arc<str>,
+    pub args: Vec<Value>,
+    pub appended: Vec<Value>,
+    pub items: Vec<(Key, Value)>,
+    pub states: Vec<Value>,
+}
+
+/// Lowers a whole pickle that lies `depth` values deep in another, if any.
+pub fn contents(pickle: &Pickle, storages: &Storages<'_>, depth: usize) -> Result<Contents> {
+    let file: Arc<str> = pickle.bytes.file().into();
+    let mut lowering = Lowering {
+        pickle,
+        rebuilder: Rebuilder::new(storages, file.clone()),
+        file,
+        shared: shared_nodes(pickle),
+        done: HashMap::default(),
+        unfolded: 0,
+        max_unfolded: UNFOLDING_ALLOWANCE + UNFOLDING_FACTOR * pickle.bytes.len().min(1 << 30),
+        depth,
+        deepest: depth,
+    };
+    let root = lowering.value(pickle.graph.root())?;
+    Ok(Contents { notes: lowering.rebuilder.notes(), ..contents_of(root) })
+}
+
+/// Which nodes are referred to more than once. Only those need remembering.
+fn shared_nodes(pickle: &Pickle) -> Vec<bool> {
+    let mut references = vec![0u8; pickle.graph.nodes().len()];
+    let mut count = |id: NodeId| references[id.index()] = references[id.index()].saturating_add(1);
+    count(pickle.graph.root());
+    pickle.graph.nodes().iter().for_each(|node| node.for_each_edge(&mut count));
+    references.into_iter().map(|references| references > 1).collect()
+}
+
+struct Lowering<'a> {
+    pickle: &'a Pickle,
+    rebuilder: Rebuilder<'a>,
+    file: Arc<str>,
+    shared: Vec<bool>,
+    done: HashMap<NodeId, Lowered>,
+    unfolded: u64,
+    max_unfolded: u64,
+    depth: usize,
+    deepest: usize,
+}
+
+#[derive(Clone)]
+struct Lowered {
+    value: Value,
+    unfolded: u64,
+    height: usize,
+}
+
+impl Lowering<'_> {
+    fn value(&mut self, id: NodeId) -> Result<Value> {
+        let is_shared = self.shared[id.index()];
+        if let Some(done) = is_shared.then(|| self.done.get(&id).cloned()).flatten() {
+            return self.charge(done.unfolded, done.height).map(|()| done.value);
+        }
+        if is_shared {
+            self.done.insert(id, Lowered { value: Value::Cycle, unfolded: 1, height: 0 });
+        }
+        let (unfolded, deepest) = (self.unfolded, std::mem::replace(&mut self.deepest, self.depth));
+        self.charge(1, 1)?;
+        self.depth += 1;
+        let value = self.convert(&self.pickle.graph[id])?;
+        self.depth -= 1;
+        if is_shared {
+            let (unfolded, height) = (self.unfolded - unfolded, self.deepest - self.depth);
+            self.done.insert(id, Lowered { value: value.clone(), unfolded, height });
+        }
+        self.deepest = self.deepest.max(deepest);
+        Ok(value)
+    }
+
+    fn charge(&mut self, unfolded: u64, height: usize) -> Result<()> {
+        self.unfolded += unfolded;
+        self.deepest = self.deepest.max(self.depth + height);
+        if self.deepest > MAX_DEPTH {
+            return Err(Error::unsupported(format!(
+                "the pickle nests values more than {MAX_DEPTH} deep"
+            )));
+        }
+        if self.unfolded > self.max_unfolded {
+            let limit = self.max_unfolded;
+            return Err(Error::unsupported(format!(
+                "the pickle's shared references unfold to more than {limit} values"
+            )));
+        }
+        Ok(())
+    }
+
+    fn convert(&mut self, node: &Node) -> Result<Value> {
+        Ok(match node {
+            Node::Bool(value) => Value::Bool(*value),
+            Node::Int(value) => Value::Int(*value),
+            Node::Float(value) => Value::Float(*value),
+            Node::BigInt(bytes) => match ckpt_pickle::big_int_to_decimal(bytes) {
+                Some(digits) => Value::BigInt(digits.into()),
+                None => Value::Bytes(Bytes(Span::memory(&self.file, &**bytes))),
+            },
+            Node::Str(bytes) | Node::Py2Str(bytes) => {
+                // A long string that is used many times is copied as often by whatever uses it.
+                self.charge(bytes.len() as u64 / 64, 0)?;
+                Value::text_or_bytes(&self.file, bytes)
+            }
+            Node::Bytes(payload) | Node::ByteArray(payload) => Value::Bytes(Bytes(match payload {
+                Payload::Inline(bytes) => Span::memory(&self.file, &**bytes),
+                Payload::Deferred { offset, len } => self.pickle.bytes.slice(*offset, *len)?,
+            })),
+            Node::Tuple(items) | Node::FrozenSet(items) => Value::List(self.values(items)?.into()),
+            Node::List(items) | Node::Set(items) => Value::List(self.values(items)?.into()),
+            Node::Dict(items) => builtins::dict(None, self.pairs(items)?),
+            Node::Global(global) => Value::Symbol(builtins::global_name(global).into()),
+            Node::Extension(code) => Value::Symbol(format!("<extension {code}>").into()),
+            Node::Persistent(id) => {
+                let id = self.value(*id)?;
+                self.rebuilder.persistent(&id).unwrap_or_else(|| {
+                    Value::Map(Arc::new(Map {
+                        class: Some("<persistent id>".into()),
+                        entries: vec![(Value::Int(0), id)],
+                    }))
+                })
+            }
+            Node::Object(object) => self.object(object)?,
+            _ => Value::None,
+        })
+    }
+
+    fn object(&mut self, object: &Object) -> Result<Value> {
+        let class = match self.value(object.callable)? {
+            Value::Symbol(name) => name,
+            other => other.to_string().into(),
+        };
+        let args = self.value(object.args)?;
+        let mut call = Call {
+            class,
+            args: args.as_list().map_or_else(|| vec![args.clone()], <[_]>::to_vec),
+            appended: [self.values(&object.appended)?, self.values(&object.added)?].concat(),
+            items: self.pairs(&object.items)?,
+            states: self.values(&object.states)?,
+        };
+        if let ckpt_pickle::Construction::NewWithKeywords(keywords) = object.construction {
+            call.states.insert(0, self.value(keywords)?);
+        }
+        let known =
+            self.rebuilder.rebuild(&call, self.depth).or_else(|| numpy::rebuild(&call, &self.file));
+        Ok(known.unwrap_or_else(|| builtins::rebuild(call, &self.file)))
+    }
+
+    fn values(&mut self, ids: &[NodeId]) -> Result<Vec<Value>> {
+        ids.iter().map(|&id| self.value(id)).collect()
+    }
+
+    fn pairs(&mut self, pairs: &[(NodeId, NodeId)]) -> Result<Vec<(Key, Value)>> {
+        pairs.iter().map(|&(key, value)| Ok((self.value(key)?, self.value(value)?))).collect()
+    }
+}

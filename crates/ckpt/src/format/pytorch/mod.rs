@@ -1,0 +1,64 @@
+//! What `torch.save` and `pickle.dump` write.
+//!
+//! There are three containers: a zip (`archive`), five pickles in a row with the storages after
+//! them (`legacy`), and a bare pickle. In each, the pickle is parsed to an inert graph and then
+//! lowered to values (`lower`). Lowering recognises the calls that rebuild Python's own types,
+//! NumPy's and torch's, and leaves every other call as an object with a class and fields.
+
+mod archive;
+mod builtins;
+mod legacy;
+mod lower;
+mod numpy;
+mod storage;
+mod tensors;
+
+use ckpt_pickle::Graph;
+
+pub use self::archive::read_archive;
+use self::storage::Storages;
+use super::{Contents, Format};
+use crate::error::{Error, Result};
+use crate::source::{Reader, Span};
+
+/// Longer byte strings stay in the file, so that a pickled array costs no memory.
+const MAX_INLINE_BYTES: u64 = 4 << 10;
+
+/// A parsed pickle, and the bytes that it was parsed from.
+struct Pickle {
+    graph: Graph,
+    bytes: Span,
+}
+
+impl Pickle {
+    /// Parses the pickle at the start of `input`.
+    fn parse(input: &Span) -> Result<Self> {
+        let parsed =
+            ckpt_pickle::parse(Reader::buffered(input.clone()), input.len(), MAX_INLINE_BYTES);
+        let (graph, len) = parsed.map_err(|error| match error {
+            ckpt_pickle::Error::Io(error) => Error::io(error),
+            ckpt_pickle::Error::Truncated { .. } => Error::truncated(error),
+            _ => Error::damaged(error.to_string()),
+        })?;
+        Ok(Self { graph, bytes: input.slice(0, len)? })
+    }
+}
+
+/// Reads a file that starts with a pickle: a legacy checkpoint, or a pickle and nothing else.
+pub fn read_pickle(file: &Span) -> Result<Contents> {
+    let first = Pickle::parse(file)?;
+    if legacy::is_magic(&first) {
+        return legacy::read(file, &first, 0);
+    }
+    let mut contents = lower::contents(&first, &Storages::none(), 0)?.in_form("bare pickle");
+    if let extra @ 1.. = file.len() - first.bytes.len() {
+        contents.notes.push(crate::Note::warning(format!(
+            "{extra} bytes follow the pickle, and are not shown"
+        )));
+    }
+    Ok(contents)
+}
+
+fn contents_of(root: crate::Value) -> Contents {
+    Contents::new(Format::PyTorch, root)
+}

@@ -1,0 +1,65 @@
+//! Storages: the flat arrays, kept outside the pickle, that tensors are views of.
+
+use ckpt_numeric::DType::{self, *};
+
+use crate::error::{Error, Result};
+use crate::model::{Tensor, Value};
+use crate::source::Span;
+use crate::transform::elementwise;
+
+#[rustfmt::skip]
+const CLASSES: &[(&str, DType)] = &[
+    ("FloatStorage", F32), ("HalfStorage", F16), ("BFloat16Storage", BF16), ("DoubleStorage", F64),
+    ("LongStorage", I64), ("IntStorage", I32), ("ShortStorage", I16), ("CharStorage", I8),
+    ("ByteStorage", U8), ("BoolStorage", BOOL),
+    ("ComplexFloatStorage", C64), ("ComplexDoubleStorage", C128),
+    ("QInt8Storage", I8), ("QUInt8Storage", U8), ("QInt32Storage", I32),
+    // Newer dtypes have no class of their own, and are counted in bytes.
+    ("UntypedStorage", U8),
+];
+
+/// The element type of a storage class, with or without its module.
+pub fn dtype(class: &str) -> Option<DType> {
+    let name = class.rsplit('.').next()?;
+    CLASSES.iter().find(|row| row.0 == name).map(|row| row.1)
+}
+
+/// Where a container keeps its storages.
+pub struct Storages<'a> {
+    /// The bytes under a key, which must be as many as asked for.
+    pub find: &'a dyn Fn(&str, u64) -> Result<Span>,
+    pub big_endian: bool,
+}
+
+impl Storages<'_> {
+    pub fn none() -> Self {
+        Self {
+            find: &|key, _| Err(Error::damaged(format!("storage {key} is not in this file"))),
+            big_endian: false,
+        }
+    }
+
+    /// The storage that a persistent id names, as a tensor with one axis.
+    ///
+    /// The id is `("storage", class, key, device, count)`. Legacy files add `None`, or a part of
+    /// that storage as `(key, offset, count)`.
+    pub fn open(&self, id: &[Value], file: &str) -> Result<Tensor> {
+        let [_, Value::Symbol(class), key, _device, Value::Int(count @ 0..), view @ ..] = id else {
+            return Err(Error::damaged("the reference to its storage is malformed"));
+        };
+        let dtype = dtype(class)
+            .ok_or_else(|| Error::unsupported(format!("{class} is not a known storage type")))?;
+        let shape = [*count as u64];
+        let whole = match (self.find)(&key.as_key(), Tensor::size_of(dtype, &shape)?) {
+            Ok(bytes) => Tensor::stored(dtype, &shape, &bytes, 0)?,
+            Err(reason) => Tensor::absent(dtype, &shape, reason.in_file(file))?,
+        };
+        let whole = if self.big_endian { elementwise::swap_bytes(&whole)? } else { whole };
+        match view.first().and_then(Value::as_list) {
+            Some(&[_, Value::Int(offset @ 0..), Value::Int(count @ 0..)]) => {
+                whole.cut(offset as u64, &[count as u64])
+            }
+            _ => Ok(whole),
+        }
+    }
+}

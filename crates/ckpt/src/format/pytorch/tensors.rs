@@ -1,0 +1,259 @@
+//! The calls that rebuild tensors, as `torch/_utils.py` and `torch/_tensor.py` define them.
+//!
+//! A call that cannot be made sense of gives a tensor with a fault, so that it spoils only itself.
+
+use std::sync::Arc;
+
+use ckpt_numeric::DType;
+use foldhash::HashMap;
+
+use super::lower::Call;
+use super::storage::Storages;
+use super::{Pickle, builtins, legacy};
+use crate::error::{Error, ErrorKind, Note, Result};
+use crate::model::{Encoding, Tensor, Value};
+use crate::text::count;
+use crate::transform::{elementwise, sparse};
+
+/// Everything that decides a tensor's values. Tensors that agree in it are tied.
+#[derive(PartialEq, Eq, Hash)]
+struct View {
+    storage: usize,
+    dtype: DType,
+    offset: u64,
+    shape: Vec<u64>,
+    strides: Vec<u64>,
+    conjugated: bool,
+    negated: bool,
+}
+
+pub struct Rebuilder<'a> {
+    container: &'a Storages<'a>,
+    file: Arc<str>,
+    storages: HashMap<(Arc<str>, String), Tensor>,
+    /// With each view, its storage: that keeps alive the address by which the view names it.
+    views: HashMap<View, (Tensor, Tensor)>,
+    hidden_attributes: usize,
+}
+
+impl<'a> Rebuilder<'a> {
+    pub fn new(container: &'a Storages<'a>, file: Arc<str>) -> Self {
+        Self {
+            container,
+            file,
+            storages: HashMap::default(),
+            views: HashMap::default(),
+            hidden_attributes: 0,
+        }
+    }
+
+    pub fn notes(&self) -> Vec<Note> {
+        let hidden = count(self.hidden_attributes, "tensor");
+        let note = Note::new(format!(
+            "further tensors are attached as attributes to {hidden}, and are not shown"
+        ));
+        (self.hidden_attributes > 0).then_some(note).into_iter().collect()
+    }
+
+    /// What one of torch's persistent ids stands for.
+    pub fn persistent(&mut self, id: &Value) -> Option<Value> {
+        match id.as_list()? {
+            // Legacy files save a module's source code with its class.
+            [Value::Str(kind), class, ..] if &**kind == "module" => Some(class.clone()),
+            fields @ [Value::Str(kind), Value::Symbol(class), key, rest @ ..]
+                if &**kind == "storage" =>
+            {
+                let view_key = rest.get(2).and_then(|view| view.child("0"));
+                let identity = (class.clone(), view_key.unwrap_or(key).as_key().into_owned());
+                let open = || {
+                    self.container
+                        .open(fields, &self.file)
+                        .unwrap_or_else(|error| spoiled(error, &self.file))
+                };
+                Some(Value::Tensor(self.storages.entry(identity).or_insert_with(open).clone()))
+            }
+            _ => None,
+        }
+    }
+
+    /// The result of `call`, if it is one of torch's. `depth` is how deep it lies in the pickle.
+    pub fn rebuild(&mut self, call: &Call, depth: usize) -> Option<Value> {
+        self.apply(&call.class, &call.args, depth)
+    }
+
+    fn apply(&mut self, function: &str, args: &[Value], depth: usize) -> Option<Value> {
+        let function = function.strip_prefix("torch.")?;
+        let tensor = match (function.strip_prefix("_utils.").unwrap_or(function), args) {
+            ("_rebuild_tensor" | "_rebuild_tensor_v2", _) => self.view(args, None, args.get(6)),
+            ("_rebuild_tensor_v3", _) => {
+                dtype(args.get(6)).and_then(|dtype| self.view(args, Some(dtype), args.get(7)))
+            }
+            ("_rebuild_qtensor", _) => {
+                self.view(args, None, None).map(|view| view.with_encoding(Encoding::TorchQuantized))
+            }
+            (
+                "_rebuild_sparse_tensor" | "_rebuild_sparse_csr_tensor",
+                [layout, Value::List(parts)],
+            ) => sparse_tensor(layout, parts),
+            ("_rebuild_meta_tensor_no_storage", [kind, shape, ..]) => {
+                dtype(Some(kind)).and_then(|dtype| {
+                    let reason = Error::new(
+                        ErrorKind::NoData,
+                        "it was saved from the meta device, with no values",
+                    );
+                    Tensor::absent(dtype, &sizes(shape)?, reason.in_file(&self.file))
+                })
+            }
+            (
+                "_rebuild_device_tensor_from_cpu_tensor"
+                | "_rebuild_device_tensor_from_numpy"
+                | "_rebuild_xla_tensor",
+                [Value::Tensor(data), kind, ..],
+            ) => dtype(Some(kind)).and_then(|dtype| elementwise::cast(data, dtype)),
+            ("storage._load_from_bytes", [Value::Bytes(bytes)]) => {
+                let inner =
+                    Pickle::parse(&bytes.0).and_then(|magic| legacy::read(&bytes.0, &magic, depth));
+                return Some(inner.map_or_else(
+                    |error| Value::Tensor(spoiled(error, &self.file)),
+                    |inner| inner.root,
+                ));
+            }
+            ("_rebuild_parameter", [data, ..]) => return Some(data.clone()),
+            ("_rebuild_parameter_with_state", [data, _, _, state]) => {
+                return Some(self.with_attributes(data.clone(), state));
+            }
+            (
+                "_tensor._rebuild_from_type" | "_tensor._rebuild_from_type_v2",
+                [Value::Symbol(function), class, Value::List(args), state],
+            ) => {
+                return match (&**function, &args[..]) {
+                    ("torch._utils._rebuild_wrapper_subclass", [_, dtype, shape, ..]) => {
+                        Some(wrapper(class, dtype, shape, state))
+                    }
+                    _ => self
+                        .apply(function, args, depth)
+                        .map(|data| self.with_attributes(data, state)),
+                };
+            }
+            ("serialization._get_layout", [Value::Str(name)]) => {
+                return Some(Value::Symbol(name.clone()));
+            }
+            (helper, [value, ..]) if helper.starts_with("jit._pickle.") => {
+                return Some(value.clone());
+            }
+            _ => return None,
+        };
+        Some(Value::Tensor(tensor.unwrap_or_else(|error| spoiled(error, &self.file))))
+    }
+
+    fn with_attributes(&mut self, data: Value, state: &Value) -> Value {
+        self.hidden_attributes += usize::from(state.holds_tensors());
+        data
+    }
+
+    /// `args` start with the storage, the offset, the shape and the strides.
+    fn view(
+        &mut self,
+        args: &[Value],
+        dtype: Option<DType>,
+        flags: Option<&Value>,
+    ) -> Result<Tensor> {
+        let [Value::Tensor(storage), Value::Int(offset @ 0..), shape, strides, ..] = args else {
+            return Err(malformed());
+        };
+        let flag =
+            |name| matches!(flags.and_then(|flags| flags.child(name)), Some(Value::Bool(true)));
+        let view = View {
+            storage: storage.identity(),
+            dtype: dtype.unwrap_or(storage.dtype()),
+            offset: *offset as u64,
+            shape: sizes(shape)?,
+            strides: sizes(strides)?,
+            conjugated: flag("conj"),
+            negated: flag("neg"),
+        };
+        if let Some((tied, _)) = self.views.get(&view) {
+            return Ok(tied.clone());
+        }
+        let tensor = view.build(storage, self.container.big_endian);
+        let tensor = tensor
+            .or_else(|error| Tensor::absent(view.dtype, &view.shape, error.in_file(&self.file)))?;
+        // Empty tensors would all seem tied.
+        if tensor.element_count() > 0 {
+            self.views.insert(view, (tensor.clone(), storage.clone()));
+        }
+        Ok(tensor)
+    }
+}
+
+impl View {
+    fn build(&self, storage: &Tensor, big_endian: bool) -> Result<Tensor> {
+        // torch's element of F4 is a byte that holds two values.
+        let unit = if self.dtype == DType::F4 { DType::U8 } else { self.dtype };
+        let mut flat = storage.clone();
+        if unit != storage.dtype() {
+            storage.require_data()?;
+            flat = storage.window(unit, &[storage.byte_len() / unit.block_bytes()], 0)?;
+            flat = if big_endian { elementwise::swap_bytes(&flat)? } else { flat };
+        }
+        let strides: Vec<i64> = self.strides.iter().map(|&stride| stride as i64).collect();
+        let mut tensor = flat.strided(&self.shape, self.offset, &strides)?;
+        if unit != self.dtype {
+            let (last, outer) = self.shape.split_last().unwrap_or((&1, &[]));
+            tensor = tensor.window(self.dtype, &[outer, &[last * 2]].concat(), 0)?;
+        }
+        if self.conjugated {
+            tensor = elementwise::in_place(&tensor, ckpt_numeric::conjugate)?;
+        }
+        if self.negated {
+            tensor = elementwise::in_place(&tensor, ckpt_numeric::negate)?;
+        }
+        Ok(tensor)
+    }
+}
+
+fn sparse_tensor(layout: &Value, parts: &[Value]) -> Result<Tensor> {
+    match (layout.as_key().trim_start_matches("torch.sparse_"), parts) {
+        ("coo", [Value::Tensor(indices), Value::Tensor(values), shape, ..]) => {
+            sparse::from_coordinates(indices, values, &sizes(shape)?)
+        }
+        (
+            layout @ ("csr" | "csc" | "bsr" | "bsc"),
+            [Value::Tensor(starts), Value::Tensor(others), Value::Tensor(values), shape],
+        ) => sparse::from_compressed(
+            [starts, others, values],
+            &sizes(shape)?,
+            layout.ends_with('c'),
+            layout.starts_with('b'),
+        ),
+        _ => Err(malformed()),
+    }
+}
+
+/// A subclass with no storage of its own, such as a DTensor: an object whose fields are the tensors.
+fn wrapper(class: &Value, dtype: &Value, shape: &Value, state: &Value) -> Value {
+    let own = [(Value::text("dtype"), dtype.clone()), (Value::text("shape"), shape.clone())];
+    builtins::dict(
+        Some(class.as_key().into()),
+        own.into_iter().chain(builtins::fields(state)).collect(),
+    )
+}
+
+/// The dtype that a symbol such as `torch.bfloat16` names.
+pub fn dtype(symbol: Option<&Value>) -> Result<DType> {
+    let name = symbol.ok_or_else(malformed)?.as_key();
+    let known = DType::parse(&name).filter(|dtype| dtype.torch_name().is_some());
+    known.ok_or_else(|| Error::unsupported(format!("the dtype {name} is unknown")))
+}
+
+fn sizes(value: &Value) -> Result<Vec<u64>> {
+    value.as_sizes().ok_or_else(malformed)
+}
+
+fn malformed() -> Error {
+    Error::damaged("the call that rebuilds it has arguments that torch never writes")
+}
+
+fn spoiled(error: Error, file: &str) -> Tensor {
+    Tensor::undescribed(error.in_file(file))
+}

@@ -1,0 +1,195 @@
+use std::path::Path;
+use std::sync::OnceLock;
+
+use super::assembly::Assembly;
+use super::{Component, File, Layout, Tensors, weights};
+use crate::error::{Error, ErrorKind, Note, Result};
+use crate::format::{self, Format};
+use crate::model::{Entry, Value, key};
+use crate::source::Location;
+use crate::text::count;
+
+/// Which tensors of a checkpoint to look at.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum View {
+    /// The state dict: shards joined, ranks reassembled, wrappers such as `state_dict` taken off.
+    #[default]
+    Model,
+    /// Optimizer state in the shape of its parameter: `NAME.exp_avg`.
+    Optimizer,
+    /// Every tensor in the files, as it is stored.
+    Stored,
+}
+
+/// A view, or one subtree.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Scope {
+    /// The view.
+    pub view: View,
+    /// The key of a subtree to take as the whole, such as `ema`.
+    pub root: Option<String>,
+}
+
+impl From<View> for Scope {
+    fn from(view: View) -> Self {
+        Self { view, root: None }
+    }
+}
+
+/// An open checkpoint: a description of its files, from which nothing bulky has been read.
+pub struct Checkpoint {
+    pub(crate) location: Location,
+    pub(crate) assembly: Assembly,
+    config: OnceLock<Result<Option<Value>>>,
+}
+
+impl Checkpoint {
+    pub(super) fn new(location: Location, assembly: Assembly) -> Self {
+        Self { location, assembly, config: OnceLock::new() }
+    }
+
+    /// The format of the files with the tensors.
+    pub fn format(&self) -> Format {
+        self.files().first().map_or(Format::Json, File::format)
+    }
+
+    /// How it is spread over them.
+    pub fn layout(&self) -> Layout {
+        self.assembly.layout
+    }
+
+    /// The files.
+    pub fn files(&self) -> &[File] {
+        &self.assembly.files
+    }
+
+    /// What was chosen or passed over in opening it.
+    pub fn notes(&self) -> Vec<Note> {
+        let mut notes = self.assembly.notes.clone();
+        for note in self.files().iter().flat_map(|file| &file.contents.notes) {
+            if !notes.contains(note) {
+                notes.push(note.clone());
+            }
+        }
+        notes
+    }
+
+    /// Damage that leaves the rest readable, such as a truncated or missing shard.
+    pub fn problems(&self) -> Vec<Error> {
+        let of_files = self.files().iter().filter_map(|file| file.contents.problem.as_ref());
+        self.assembly.problems.iter().chain(of_files).cloned().collect()
+    }
+
+    /// The tensors of a view or a subtree.
+    pub fn tensors(&self, scope: impl Into<Scope>) -> Result<Tensors> {
+        let Scope { view, root } = scope.into();
+        match root {
+            Some(root) => self.subtree(view, root.trim_end_matches('.')),
+            None => self.view(view),
+        }
+    }
+
+    fn view(&self, view: View) -> Result<Tensors> {
+        match view {
+            View::Model => self.assembly.model.clone(),
+            View::Stored => {
+                Ok(self.files().iter().flat_map(File::stored).collect::<Vec<_>>().into())
+            }
+            View::Optimizer => self.assembly.optimizer.clone().unwrap_or_else(|| {
+                let error = Error::new(
+                    ErrorKind::UnknownKey,
+                    "it has no optimizer state that can be matched to parameters",
+                );
+                Err(error.in_file(&self.location).with_help("--view stored lists every tensor"))
+            }),
+        }
+    }
+
+    /// `root` is looked for in the view and in what is stored. In a lone file what is stored comes
+    /// first, since there the point is to pick another subtree than the view's.
+    fn subtree(&self, view: View, root: &str) -> Result<Tensors> {
+        let in_view = || {
+            let Tensors { entries, notes } = self.view(view).ok()?;
+            let inside =
+                |entry: &Entry| key::under(&entry.name, root).map(|name| entry.renamed(name));
+            let inside: Vec<Entry> = entries.iter().filter_map(inside).collect();
+            let outside = entries.len() - inside.len();
+            (!inside.is_empty()).then_some((Tensors { entries: inside, notes }, outside))
+        };
+        let in_files = || {
+            let take = if view == View::Stored { key::tensors } else { weights::state_dict };
+            let of_file = |file: &File| file.lookup(root).map(|value| file.claim(take(&value)));
+            let inside: Vec<Entry> = self.files().iter().filter_map(of_file).flatten().collect();
+            let outside = self
+                .files()
+                .iter()
+                .map(|file| file.stored().len())
+                .sum::<usize>()
+                .saturating_sub(inside.len());
+            (!inside.is_empty()).then(|| (inside.into(), outside))
+        };
+        let found = match (self.files().len(), view) {
+            (1, View::Model | View::Stored) => in_files().or_else(in_view),
+            _ => in_view().or_else(in_files),
+        };
+        let Some((mut tensors, outside)) = found else {
+            let names = [self.view(view)?.entries, self.view(View::Stored)?.entries].concat();
+            let prefixes = names
+                .iter()
+                .flat_map(|entry| entry.name.match_indices('.').map(|(at, _)| &entry.name[..at]));
+            return Err(key::unknown(
+                format!("there are no tensors under {root:?}"),
+                root,
+                prefixes,
+            )
+            .in_file(&self.location));
+        };
+        if outside > 0 {
+            tensors.notes.push(Note::new(format!(
+                "--root leaves out {} outside {root}",
+                count(outside, "tensor")
+            )));
+        }
+        Ok(tensors)
+    }
+
+    /// Whether `path` is one of the files that this checkpoint is read from.
+    pub(crate) fn is_input(&self, path: &Path) -> bool {
+        let Some(path) = Location::local(path).canonical() else { return false };
+        let mut inputs = self.files().iter().map(|file| &file.location).chain([&self.location]);
+        inputs.any(|input| input.canonical().as_ref() == Some(&path))
+    }
+
+    pub(crate) fn require_not_input(&self, path: &Path) -> Result<()> {
+        match self.is_input(path) {
+            true => Err(Error::replaces_input(path)),
+            false => Ok(()),
+        }
+    }
+
+    pub(crate) fn components(&self) -> &[Component] {
+        &self.assembly.components
+    }
+
+    /// The `config.json` beside the weights, or Meta's `params.json`.
+    pub(crate) fn config(&self) -> Result<Option<&Value>> {
+        let config = self.config.get_or_init(|| self.components()[0].config());
+        config.as_ref().map(Option::as_ref).map_err(Error::clone)
+    }
+}
+
+impl Component {
+    pub fn config(&self) -> Result<Option<Value>> {
+        self.json("config.json")?
+            .map_or_else(|| self.json("params.json"), |config| Ok(Some(config)))
+    }
+
+    /// A JSON file in the component's folder, if it is there.
+    pub fn json(&self, name: &str) -> Result<Option<Value>> {
+        let file = self.home.as_ref().map(|home| home.join(name)).filter(Location::is_file);
+        file.map(|file| format::json::parse(&file.open()?)).transpose()
+    }
+}

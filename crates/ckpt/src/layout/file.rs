@@ -1,0 +1,84 @@
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use crate::format::{self, Contents, Format};
+use crate::model::{Entry, Value, key};
+use crate::source::Location;
+
+/// One file of a checkpoint.
+pub struct File {
+    pub(crate) name: Arc<str>,
+    pub(crate) location: Location,
+    /// `None` for a file that an index names and that is not there.
+    pub(crate) len: Option<u64>,
+    pub(crate) contents: Contents,
+    /// What its keys are put under in the checkpoint, such as a pipeline's `unet`.
+    pub(crate) prefix: String,
+}
+
+impl File {
+    /// Its path from the checkpoint's folder.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its format.
+    pub fn format(&self) -> Format {
+        self.contents.format
+    }
+
+    /// Everything in it.
+    pub fn root(&self) -> &Value {
+        &self.contents.root
+    }
+
+    pub(crate) fn open(location: &Location, name: &str) -> Result<Self> {
+        let bytes = location.open()?;
+        let contents = format::read(&bytes)?;
+        Ok(Self {
+            name: name.into(),
+            location: location.clone(),
+            len: Some(bytes.len()),
+            contents,
+            prefix: String::new(),
+        })
+    }
+
+    /// Opens `name` in `folder`.
+    pub(crate) fn open_in(folder: &Location, name: &str) -> Result<Self> {
+        Self::open(&folder.join(name), name)
+    }
+
+    /// Marks `entries` as being from this file.
+    pub(crate) fn claim(&self, mut entries: Vec<Entry>) -> Vec<Entry> {
+        entries.iter_mut().for_each(|entry| entry.file = Some(self.name.clone()));
+        entries
+    }
+
+    /// Every tensor in it, under its key in the checkpoint.
+    pub(crate) fn stored(&self) -> Vec<Entry> {
+        let mut entries = self.claim(key::tensors(self.root()));
+        if !self.prefix.is_empty() {
+            entries
+                .iter_mut()
+                .for_each(|entry| *entry = entry.renamed(key::join(&self.prefix, &entry.name)));
+        }
+        entries
+    }
+
+    /// The value at a key of the checkpoint, if this file has it.
+    pub(crate) fn lookup(&self, key: &str) -> Option<Value> {
+        match &*self.prefix {
+            "" => key::lookup(self.root(), key),
+            prefix if key.is_empty() => {
+                Some(Value::map([(Value::text(prefix), self.root().clone())]))
+            }
+            prefix if key == prefix => Some(self.root().clone()),
+            prefix => key::lookup(self.root(), key::under(key, prefix)?),
+        }
+    }
+
+    pub(crate) fn damaged(&self, message: impl Into<String>) -> Error {
+        Error::damaged(message).in_file(&self.location)
+    }
+}

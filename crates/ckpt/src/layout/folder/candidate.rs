@@ -1,0 +1,209 @@
+//! Sorting the files of a folder into things that could each be opened as a checkpoint.
+
+use foldhash::HashSet;
+use indexmap::IndexMap;
+
+use crate::error::{Error, Result};
+use crate::format::{self, Format, Signature};
+use crate::layout::assembly::Assembly;
+use crate::layout::index::Index;
+use crate::layout::{File, OpenOptions, ShardName, shards, split_gguf};
+use crate::source::{Listing, Location};
+use crate::text::{skeleton, varying_position};
+
+/// What training loops save beside the weights.
+const NOT_WEIGHTS: &[&str] =
+    &["training_args", "optimizer", "scheduler", "rng_state", "random_states", "scaler"];
+
+pub struct Candidate {
+    /// The index, or the first file.
+    pub name: String,
+    parsed: ShardName,
+    format: Format,
+    members: Members,
+}
+
+enum Members {
+    One,
+    Indexed {
+        index: Index,
+        has_shards: bool,
+    },
+    /// `-00001-of-00003` and the like.
+    Numbered {
+        total: u64,
+    },
+    /// Names that differ in one number. They may be shards, or saves from different steps.
+    Series {
+        names: Vec<String>,
+        numbers: Vec<u64>,
+    },
+}
+
+/// What a file turned out to be.
+enum Sighting {
+    Weights(Format),
+    Index(Index),
+}
+
+pub fn candidates(
+    folder: &Location,
+    listing: &Listing,
+    options: &OpenOptions,
+) -> Result<Vec<Candidate>> {
+    let names: Vec<&String> = listing.files.iter().filter(|name| !name.starts_with('.')).collect();
+    let sightings = options.engine.map(&names, |name| sight(folder, name))?;
+    let (mut candidates, mut loose, mut indexed) = (Vec::new(), Vec::new(), HashSet::default());
+    for (name, sighting) in names.into_iter().zip(sightings) {
+        match sighting {
+            Some(Sighting::Weights(format)) => loose.push((name, format)),
+            Some(Sighting::Index(index)) => {
+                indexed.extend(
+                    index.shards.keys().map(|shard| shard.trim_start_matches("./").to_owned()),
+                );
+                let is_there =
+                    |shard: &str| folder.join_untrusted(shard).is_ok_and(|shard| shard.is_file());
+                let has_shards = index.shards.keys().any(|shard| is_there(shard));
+                candidates.push(Candidate::new(
+                    name,
+                    index.format(),
+                    Members::Indexed { index, has_shards },
+                ));
+            }
+            None => {}
+        }
+    }
+
+    let mut sets = IndexMap::<(String, Format), Vec<&String>>::new();
+    for (name, format) in loose.into_iter().filter(|(name, _)| !indexed.contains(*name)) {
+        let parsed = ShardName::parse(name);
+        let set = match parsed.position {
+            Some(_) => parsed.sibling(1),
+            None if parsed.variant.is_some() => name.clone(),
+            None => skeleton(name).0,
+        };
+        sets.entry((set, format)).or_default().push(name);
+    }
+    for ((_, format), names) in sets {
+        let digits: Vec<Vec<&str>> = names.iter().map(|name| skeleton(name).1).collect();
+        let numbers = varying_position(&digits)
+            .and_then(|at| digits.iter().map(|runs| runs[at].parse().ok()).collect());
+        match (ShardName::parse(names[0]).position, numbers) {
+            (Some((_, total)), _) => {
+                candidates.push(Candidate::new(names[0], format, Members::Numbered { total }))
+            }
+            (None, Some(numbers)) => {
+                let series =
+                    Members::Series { names: names.iter().copied().cloned().collect(), numbers };
+                candidates.push(Candidate::new(names[0], format, series));
+            }
+            (None, None) => candidates
+                .extend(names.iter().map(|name| Candidate::new(name, format, Members::One))),
+        }
+    }
+    if candidates.iter().any(|candidate| !candidate.is_training_state()) {
+        candidates.retain(|candidate| !candidate.is_training_state());
+    }
+    Ok(candidates)
+}
+
+fn sight(folder: &Location, name: &str) -> Result<Option<Sighting>> {
+    let suggested = ShardName::parse(name).format.filter(|_| !name.ends_with(".json"));
+    let location = folder.join(name);
+    let bytes = location.open();
+    let format = match bytes.as_ref().map_err(Error::clone).and_then(format::detect) {
+        Ok(Signature::Safetensors) => Some(Format::Safetensors),
+        Ok(Signature::Gguf) => Some(Format::Gguf),
+        Ok(Signature::Npy) => Some(Format::Npy),
+        Ok(Signature::Json) if suggested.is_none() => {
+            let claims_to_be_one = name.contains(".index.");
+            if !claims_to_be_one && !starts_like_an_index(&bytes?.head(4096)?) {
+                return Ok(None);
+            }
+            return match File::open(&location, name) {
+                Err(error) if claims_to_be_one => Err(error),
+                file => Ok(file.ok().as_ref().and_then(Index::recognise).map(Sighting::Index)),
+            };
+        }
+        Ok(Signature::Zip | Signature::Pickle) if !name.contains('.') => Some(Format::PyTorch),
+        Ok(Signature::Zip | Signature::Pickle) => {
+            suggested.map(|format| if format == Format::Npz { format } else { Format::PyTorch })
+        }
+        Err(error) if name.contains(".index.") => return Err(error),
+        // A file that is named as weights and is not must be reported, and opening it does that.
+        _ => suggested,
+    };
+    Ok(format.map(Sighting::Weights))
+}
+
+/// Spares the parsing of a tokenizer, which can be tens of megabytes of JSON.
+fn starts_like_an_index(head: &[u8]) -> bool {
+    let head = String::from_utf8_lossy(head);
+    let mut pieces = head.split('"').skip(2);
+    let first_value = pieces.next().filter(|between| between.trim() == ":").and(pieces.next());
+    head.contains("\"weight_map\"")
+        || first_value.is_some_and(|value| value.contains(char::is_alphabetic))
+}
+
+impl Candidate {
+    fn new(name: &str, format: Format, members: Members) -> Self {
+        Self { name: name.to_owned(), parsed: ShardName::parse(name), format, members }
+    }
+
+    pub fn is_variant(&self, variant: Option<&str>) -> bool {
+        self.parsed.variant.as_deref().map(str::to_lowercase) == variant.map(str::to_lowercase)
+    }
+
+    fn is_training_state(&self) -> bool {
+        NOT_WEIGHTS.iter().any(|stem| self.name.starts_with(stem))
+    }
+
+    /// Lower is better. Between a file and an index of one name, transformers takes the file.
+    pub fn rank(&self) -> impl Ord + use<> {
+        let (lacks_shards, is_indexed) = match self.members {
+            Members::Indexed { has_shards, .. } => (!has_shards, true),
+            _ => (false, false),
+        };
+        let conventional = self.parsed.is_conventional();
+        let form = match self.members {
+            Members::One if conventional => 0,
+            _ if is_indexed => 1,
+            _ => 2,
+        };
+        (lacks_shards, self.format, !conventional, self.parsed.variant.is_some(), form)
+    }
+
+    pub fn open(&self, folder: &Location, options: &OpenOptions) -> Result<Assembly> {
+        let assembly = match &self.members {
+            Members::Indexed { index, .. } => index.open(folder, options)?,
+            Members::Numbered { total }
+                if self.format != Format::Gguf || self.parsed.position != Some((1, *total)) =>
+            {
+                shards::join(shards::open_numbered(folder, &self.parsed, *total, options)?)?
+            }
+            Members::One | Members::Numbered { .. } => match File::open_in(folder, &self.name)? {
+                part if split_gguf::is_part(&part) => split_gguf::open(part, options)?,
+                file => Assembly::single(file),
+            },
+            Members::Series { names, numbers } => {
+                // Two files are enough to tell saves of one model from shards of it.
+                shards::join(shards::open_all(folder, &names[..2], options)?)?;
+                let expected = numbers[0].min(1)..;
+                if let Some((_, gap)) =
+                    numbers.iter().zip(expected).find(|(found, expected)| *found != expected)
+                {
+                    let error = Error::missing_file(format!(
+                        "among the shards like {}, number {gap} is missing",
+                        names[0]
+                    ));
+                    return Err(error.with_help("download or copy it into the folder"));
+                }
+                let note = crate::Note::new(
+                    "nothing says how many shards there should be, so a missing last one would not show",
+                );
+                shards::join(shards::open_all(folder, names, options)?)?.with_notes([note])
+            }
+        };
+        Ok(assembly.at_home(folder, &self.name))
+    }
+}

@@ -1,0 +1,90 @@
+//! Choosing the model in an ordinary folder, which may hold it in several formats and variants.
+
+mod candidate;
+
+pub use self::candidate::{Candidate, candidates};
+use super::OpenOptions;
+use super::assembly::Assembly;
+use crate::error::{Error, ErrorKind, Note, Result};
+use crate::source::{Listing, Location};
+use crate::text::some_of;
+
+/// The current snapshot, if `folder` is a repository in the Hugging Face cache.
+pub fn hub_snapshot(folder: &Location, listing: &Listing) -> Result<Option<Location>> {
+    if !listing.has_folder("snapshots")
+        || !(listing.has_folder("refs") || listing.has_folder("blobs"))
+    {
+        return Ok(None);
+    }
+    let (snapshots, main) = (folder.join("snapshots"), folder.join("refs/main"));
+    let commits = snapshots.list()?.folders;
+    let current = if main.is_file() { Some(main.read_line()?) } else { None };
+    match (current.filter(|commit| commits.contains(commit)), &commits[..]) {
+        (Some(commit), _) => Ok(Some(snapshots.join(&commit))),
+        (None, [only]) => Ok(Some(snapshots.join(only))),
+        (None, _) => {
+            Err(Error::invalid(format!("refs/main names none of its {} snapshots", commits.len()))
+                .with_help(format!("open one of the folders in {snapshots}")))
+        }
+    }
+}
+
+pub fn open(folder: &Location, listing: &Listing, options: &OpenOptions) -> Result<Assembly> {
+    let candidates = candidates(folder, listing, options)?;
+    if !candidates.is_empty() {
+        return open_best(folder, candidates, options);
+    }
+    let error = Error::new(ErrorKind::NotACheckpoint, "there is no checkpoint in this folder")
+        .in_file(folder);
+    let subfolders: Vec<_> = listing.folders.iter().filter(|name| !name.starts_with('.')).collect();
+    Err(match subfolders.is_empty() {
+        true => {
+            error.with_help("name a weight file or an index to learn why it was not taken for one")
+        }
+        false => {
+            error.with_help(format!("open one of its subfolders: {}", some_of(subfolders, 10)))
+        }
+    })
+}
+
+/// Opens the candidate that a library would load, and says what that passes over.
+pub fn open_best(
+    folder: &Location,
+    candidates: Vec<Candidate>,
+    options: &OpenOptions,
+) -> Result<Assembly> {
+    let names =
+        |candidates: &[&Candidate]| some_of(candidates.iter().map(|candidate| &candidate.name), 10);
+    let all: Vec<&Candidate> = candidates.iter().collect();
+    let mut eligible = all.clone();
+    if let Some(variant) = &options.variant {
+        eligible.retain(|candidate| candidate.is_variant(Some(variant)));
+    }
+    let best_rank = eligible.iter().map(|candidate| candidate.rank()).min();
+    eligible.retain(|candidate| Some(candidate.rank()) == best_rank);
+    let best = match eligible[..] {
+        [best] => best,
+        [] => {
+            let error = Error::missing_file(format!(
+                "there is no variant {}",
+                options.variant.as_deref().unwrap_or_default()
+            ));
+            return Err(error.with_help(format!("the folder has {}", names(&all))));
+        }
+        _ => {
+            let error = Error::invalid(format!(
+                "the folder holds several checkpoints: {}",
+                names(&eligible)
+            ));
+            return Err(error.with_help("name the one to open"));
+        }
+    };
+
+    let others: Vec<&Candidate> = all.into_iter().filter(|other| other.name != best.name).collect();
+    let has_variants = others.iter().any(|other| !other.is_variant(None));
+    let note = (!others.is_empty()).then(|| {
+        let how = if has_variants { "name a file, or use --variant" } else { "name a file" };
+        Note::new(format!("opened {}, and passed over {} ({how})", best.name, names(&others)))
+    });
+    Ok(best.open(folder, options)?.with_notes(note))
+}

@@ -1,0 +1,26 @@
+//! From a path to a checkpoint: which files belong together, and how they make one model.
+//!
+//! A layout does arithmetic on names, shapes and offsets. It may read a small tensor, such as a
+//! step counter, and never bulk data.
+
+mod assembly;
+mod checkpoint;
+mod deepspeed;
+pub mod family;
+mod file;
+mod folder;
+mod index;
+mod ollama;
+mod open;
+mod pipeline;
+mod shard_name;
+mod shards;
+mod split_gguf;
+mod tensor_parallel;
+mod weights;
+
+pub use self::assembly::{Component, Distribution, Layout, Tensors};
+pub use self::checkpoint::{Checkpoint, Scope, View};
+pub use self::file::File;
+pub use self::open::{OpenOptions, open};
+pub use self::shard_name::ShardName;

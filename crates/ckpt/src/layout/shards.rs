@@ -1,0 +1,61 @@
+//! Files that each hold some of the tensors, with no index to say which.
+
+use foldhash::HashMap;
+
+use super::assembly::Assembly;
+use super::{File, Layout, OpenOptions, ShardName, Tensors, weights};
+use crate::error::{Error, Result};
+use crate::source::Location;
+use crate::text::count;
+
+/// Opens every shard of the set that `member`, named `…-00002-of-00005…`, is in.
+pub fn open_numbered(
+    folder: &Location,
+    member: &ShardName,
+    total: u64,
+    options: &OpenOptions,
+) -> Result<Vec<File>> {
+    let mut names = Vec::new();
+    for number in 1..=total {
+        let name = member.sibling(number);
+        if folder.join(&name).kind()?.is_none() {
+            return Err(missing(folder, &name, &format!("shard {number} of {total}")));
+        }
+        names.push(name);
+    }
+    open_all(folder, &names, options)
+}
+
+pub fn open_all(folder: &Location, names: &[String], options: &OpenOptions) -> Result<Vec<File>> {
+    options.engine.map(names, |name| File::open_in(folder, name))
+}
+
+pub fn missing(folder: &Location, name: &str, which: &str) -> Error {
+    let error = Error::missing_file(format!("{which} is missing")).in_file(folder.join(name));
+    error.with_help(
+        "download or copy it into the folder; a shard that is there also opens by itself",
+    )
+}
+
+/// Takes the files as one model, which they are only if no name is in two of them.
+pub fn join(files: Vec<File>) -> Result<Assembly> {
+    let mut model = Tensors::default();
+    let mut holders = HashMap::<String, &str>::default();
+    for file in &files {
+        let Tensors { entries, notes } = weights::of_file(file)?;
+        for entry in &entries {
+            if let Some(other) = holders.insert(entry.name.clone(), file.name()) {
+                let message = format!(
+                    "{other} and {} both hold {:?}, so they are not shards of one model",
+                    file.name(),
+                    entry.name
+                );
+                return Err(Error::invalid(message).with_help("name the one file to open"));
+            }
+        }
+        model.entries.extend(entries);
+        model.notes.extend(notes.into_iter().take(usize::from(model.notes.is_empty())));
+    }
+    let description = format!("{}, with no index", count(files.len(), "shard"));
+    Ok(Assembly::new(Layout::Sharded, description, files, Ok(model)))
+}

@@ -1,0 +1,61 @@
+//! Open any model checkpoint, see what is inside, and convert it. Nothing from a file ever runs.
+//!
+//! [`open`] reads headers and gives a [`Checkpoint`]: a tree of [`Value`]s with [`Tensor`]s at some
+//! leaves. A tensor is only a description, so a 50 GB run opens in milliseconds, and reading one
+//! element of it reads a few bytes.
+//!
+//! ```
+//! # fn main() -> ckpt::Result<()> {
+//! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).unwrap();
+//! # let out = tempfile::tempdir().unwrap();
+//! # let out = out.path().join("model");
+//! use ckpt::{ConvertOptions, DType, Engine, View};
+//!
+//! let run = ckpt::open("examples/tiny-llama-zero2")?;
+//! for entry in run.tensors(View::Model)?.entries {
+//!     println!("{} {:?}", entry.name, entry.tensor.values(0..3)?);
+//! }
+//! assert_eq!(run.get("global_steps", View::Model)?[0].value.to_string(), "20");
+//!
+//! let mut options = ConvertOptions::default();
+//! options.dtype = Some(DType::BF16);
+//! run.convert(out, &options, &Engine::default())?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! `ARCHITECTURE.md`, at the root of the repository, is the map of the code.
+
+mod error;
+mod text;
+
+mod source;
+
+mod model;
+
+mod engine;
+
+mod transform;
+
+mod format;
+
+mod layout;
+
+mod ops;
+
+pub use ckpt_numeric::{DType, Scalar};
+
+pub use crate::engine::{Engine, Progress};
+pub use crate::error::{Error, ErrorKind, Note, Result, Severity};
+pub use crate::format::Format;
+pub use crate::layout::{
+    Checkpoint, Distribution, File, Layout, OpenOptions, Scope, Tensors, View, open,
+};
+pub use crate::model::{Bytes, Entry, Map, Matching, Patterns, Piece, Slice, Tensor, Value};
+pub use crate::ops::convert::{Conversion, ConvertOptions, Written};
+pub use crate::ops::get::Found;
+pub use crate::ops::list::Order;
+pub use crate::ops::outline::{Outline, OutlineOptions, Variant};
+pub use crate::ops::summary::{Architecture, Group, Mirror, Stack, Summary, Training};
+pub use crate::source::output::WritePolicy;
+pub use crate::transform::rename::Rename;

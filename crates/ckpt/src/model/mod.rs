@@ -1,0 +1,18 @@
+//! The description of a checkpoint: values, tensors and their recipes, keys and patterns.
+
+mod entry;
+mod json;
+pub mod key;
+mod pattern;
+mod slice;
+mod tensor;
+mod value;
+
+pub use entry::{Entry, Role};
+pub use pattern::{Matching, Pattern, Patterns};
+pub use slice::Slice;
+pub use tensor::{Access, Computed, Encoding, Piece, Tensor, element_count, with_scratch};
+pub use value::{Bytes, Key, Map, Value};
+
+/// How deep values may nest. It bounds every recursion over them.
+pub const MAX_DEPTH: usize = 512;

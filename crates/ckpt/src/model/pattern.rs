@@ -1,0 +1,143 @@
+use globset::{GlobBuilder, GlobMatcher};
+use regex::Regex;
+
+use super::key;
+use crate::error::{Error, ErrorKind, Result};
+
+/// How the text of a pattern is read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Matching {
+    /// An exact key, a prefix that ends at a dot, or a glob whose `*` crosses dots.
+    #[default]
+    Strict,
+    /// As [`Self::Strict`], or any part of a name. For commands that change nothing.
+    Substring,
+    /// A regular expression, found anywhere in a name.
+    Regex,
+}
+
+/// Patterns that pick names.
+#[derive(Clone, Debug, Default)]
+pub struct Patterns {
+    texts: Vec<String>,
+    matching: Matching,
+}
+
+impl Patterns {
+    /// Takes the patterns as they were typed. What each means depends on the names it meets.
+    pub fn new(texts: impl IntoIterator<Item = impl Into<String>>, matching: Matching) -> Self {
+        Self { texts: texts.into_iter().map(Into::into).collect(), matching }
+    }
+
+    /// Whether there are no patterns.
+    pub fn is_empty(&self) -> bool {
+        self.texts.is_empty()
+    }
+
+    /// Which of `names` some pattern matches, and an error for each pattern that matches none.
+    pub fn select(&self, names: &[&str]) -> Result<(Vec<bool>, Vec<Error>)> {
+        let (mut selected, mut misses) = (vec![false; names.len()], Vec::new());
+        for text in &self.texts {
+            let pattern = Pattern::new(text, self.matching, names.contains(&text.as_str()))?;
+            let hits = names.iter().zip(&mut selected).filter(|(name, _)| pattern.matches(name));
+            if hits.map(|(_, selected)| *selected = true).count() == 0 {
+                let miss = key::unknown(format!("no tensor matches {text:?}"), text, names)
+                    .with_kind(ErrorKind::NoMatch);
+                let inside = self.matching == Matching::Strict
+                    && names.iter().any(|name| name.contains(text));
+                misses.push(match inside {
+                    true => miss.with_help(format!("to match inside names, use '*{text}*'")),
+                    false => miss,
+                });
+            }
+        }
+        Ok((selected, misses))
+    }
+}
+
+pub enum Pattern<'a> {
+    Prefix(&'a str),
+    Substring(&'a str),
+    Glob(GlobMatcher),
+    Regex(Regex),
+}
+
+impl<'a> Pattern<'a> {
+    /// `is_a_name` is whether something is called exactly `text`, which wins over other readings.
+    pub fn new(text: &'a str, matching: Matching, is_a_name: bool) -> Result<Self> {
+        Ok(match matching {
+            Matching::Regex => Self::Regex(Self::regex(text)?),
+            _ if is_a_name => Self::Prefix(text),
+            _ if text.contains(['*', '?', '[', '{']) => {
+                let glob = GlobBuilder::new(text)
+                    .build()
+                    .map_err(|error| Error::invalid(error.to_string()))?;
+                Self::Glob(glob.compile_matcher())
+            }
+            Matching::Substring => Self::Substring(text),
+            Matching::Strict => Self::Prefix(text.strip_suffix('.').unwrap_or(text)),
+        })
+    }
+
+    pub fn regex(text: &str) -> Result<Regex> {
+        Regex::new(text).map_err(|error| {
+            // The crate draws its message over several lines, and the last has the reason.
+            let message = error.to_string();
+            let reason = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            Error::invalid(format!("{text:?} is not a regular expression: {reason}"))
+        })
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        match self {
+            Self::Prefix(prefix) => name == *prefix || key::under(name, prefix).is_some(),
+            // `layers.1` is not `layers.10`.
+            Self::Substring(text) => name.match_indices(text).any(|(at, _)| {
+                let is_digit = |c: char| c.is_ascii_digit();
+                !(text.ends_with(is_digit) && name[at + text.len()..].starts_with(is_digit))
+            }),
+            Self::Glob(glob) => {
+                glob.is_match(name)
+                    || name.match_indices('.').any(|(at, _)| glob.is_match(&name[..at]))
+            }
+            Self::Regex(regex) => regex.is_match(name),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NAMES: [&str; 5] = ["m.layers.1.norm.w", "m.layers.10.up.w", "a[0]*", "a0x", "scope/w"];
+
+    fn picked(text: &str, matching: Matching) -> Vec<&'static str> {
+        let (selected, _) = Patterns::new([text], matching).select(&NAMES).unwrap();
+        NAMES.into_iter().zip(selected).filter_map(|(name, hit)| hit.then_some(name)).collect()
+    }
+
+    #[test]
+    fn a_number_is_never_a_prefix_of_another() {
+        assert_eq!(picked("m.layers.1", Matching::Strict), NAMES[..1]);
+        assert_eq!(picked("layers.1", Matching::Substring), NAMES[..1]);
+    }
+
+    #[test]
+    fn only_listings_match_inside_names() {
+        assert!(picked("norm", Matching::Strict).is_empty());
+        assert_eq!(picked("orm", Matching::Substring), NAMES[..1]);
+    }
+
+    #[test]
+    fn a_star_crosses_dots_and_slashes() {
+        assert_eq!(picked("*w", Matching::Strict), [NAMES[0], NAMES[1], NAMES[4]]);
+        assert_eq!(picked("m.*.up", Matching::Strict), NAMES[1..2]);
+    }
+
+    #[test]
+    fn an_exact_name_wins_over_a_glob() {
+        assert_eq!(picked("a[0]*", Matching::Strict), ["a[0]*"]);
+        assert_eq!(picked("a[0]?", Matching::Strict), ["a0x"]);
+    }
+}

@@ -1,0 +1,100 @@
+use ckpt_numeric::DType;
+
+use super::Tensor;
+use super::build::{element_count, row_major_strides};
+use super::gather::{Axis, blocks, gather};
+use crate::error::{Error, Result};
+
+/// Boxes that tile a shape, with no gap and no overlap.
+pub struct Grid {
+    width: u64,
+    shape: Vec<u64>,
+    /// Each box with its origin, sorted by origin. None is empty.
+    boxes: Vec<(Vec<u64>, Tensor)>,
+}
+
+impl Grid {
+    pub fn new(dtype: DType, shape: &[u64], mut boxes: Vec<(Vec<u64>, Tensor)>) -> Result<Self> {
+        if dtype.block_elements() != 1 {
+            return Err(Error::unsupported(format!("pieces of {dtype} cannot be joined")));
+        }
+        boxes.retain(|(_, piece)| piece.element_count() > 0);
+        boxes.sort_by(|a, b| a.0.cmp(&b.0));
+        for (origin, piece) in &boxes {
+            let same_rank = origin.len() == shape.len() && piece.shape().len() == shape.len();
+            let inside =
+                |axis: usize| origin[axis].saturating_add(piece.shape()[axis]) <= shape[axis];
+            if piece.dtype() != dtype || !same_rank || !(0..shape.len()).all(inside) {
+                let message =
+                    format!("the piece {piece} at {origin:?} is no part of {dtype} {shape:?}");
+                return Err(Error::damaged(message));
+            }
+        }
+        let grid = Self { width: dtype.block_bytes(), shape: shape.to_vec(), boxes };
+        grid.require_tiling()?;
+        Ok(grid)
+    }
+
+    fn require_tiling(&self) -> Result<()> {
+        for (at, (origin, piece)) in self.boxes.iter().enumerate() {
+            // Sorted, so only the boxes that start before this one ends can meet it.
+            let near = |other: &&(Vec<u64>, Tensor)| {
+                origin.is_empty() || other.0[0] < origin[0] + piece.shape()[0]
+            };
+            let mut later = self.boxes[at + 1..].iter().take_while(near);
+            if let Some((other, _)) =
+                later.find(|(other, with)| meet(origin, piece.shape(), other, with.shape()))
+            {
+                return Err(Error::damaged(format!(
+                    "its pieces at {origin:?} and {other:?} overlap"
+                )));
+            }
+        }
+        let (covered, total) =
+            (self.tensors().map(Tensor::element_count).sum::<u64>(), element_count(&self.shape)?);
+        if covered < total {
+            let message =
+                format!("its pieces leave a gap: they hold {covered} of its {total} elements");
+            return Err(Error::damaged(message));
+        }
+        Ok(())
+    }
+
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.boxes.iter().map(|(_, piece)| piece)
+    }
+
+    /// The boxes in order, if each is a run of whole rows, so that they need only be chained.
+    pub fn as_rows(&self) -> Option<Vec<Tensor>> {
+        let whole_rows = |piece: &Tensor| piece.shape().get(1..) == self.shape.get(1..);
+        self.tensors().map(|piece| whole_rows(piece).then(|| piece.clone())).collect()
+    }
+
+    pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        let (steps, rank) = (row_major_strides(&self.shape), self.shape.len());
+        for block in
+            blocks(&self.shape, offset / self.width..(offset + out.len() as u64) / self.width)
+        {
+            for (origin, piece) in &self.boxes {
+                if !meet(origin, piece.shape(), &block.origin, &block.sizes) {
+                    continue;
+                }
+                let strides = row_major_strides(piece.shape());
+                let start = |at: usize| origin[at].max(block.origin[at]);
+                let end = |at: usize| {
+                    (origin[at] + piece.shape()[at]).min(block.origin[at] + block.sizes[at])
+                };
+                let from = (0..rank).map(|at| (start(at) - origin[at]) as i64 * strides[at]).sum();
+                let to: i64 =
+                    (0..rank).map(|at| (start(at) - block.origin[at]) as i64 * steps[at]).sum();
+                let axis = |at| Axis { len: end(at) - start(at), from: strides[at], to: steps[at] };
+                gather(piece, from, (0..rank).map(axis), out, block.position as i64 + to)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn meet(a: &[u64], a_sizes: &[u64], b: &[u64], b_sizes: &[u64]) -> bool {
+    (0..a.len()).all(|axis| a[axis] < b[axis] + b_sizes[axis] && b[axis] < a[axis] + a_sizes[axis])
+}

@@ -1,0 +1,55 @@
+//! Where a tensor's bytes are, worked out from its recipe with nothing read.
+
+use std::ops::Range;
+
+use indexmap::IndexMap;
+
+use super::{Recipe, Tensor, links};
+
+/// The part of a tensor that one file holds.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Piece {
+    /// The file's path.
+    pub file: String,
+    /// How many of the file's bytes the tensor is made from.
+    pub bytes: u64,
+}
+
+impl Tensor {
+    /// The files that the values come from, in the order that they are first needed.
+    pub fn pieces(&self) -> Vec<Piece> {
+        let mut files = IndexMap::<&str, u64>::new();
+        self.extents(0..self.byte_len(), &mut |file, bytes| {
+            *files.entry(file).or_default() += bytes
+        });
+        files.into_iter().map(|(file, bytes)| Piece { file: file.to_owned(), bytes }).collect()
+    }
+
+    /// Exact for stored bytes, windows and chains. A grid or a computed tensor counts all of its
+    /// inputs, and a view with very many runs counts the start of its base.
+    fn extents<'a>(&'a self, range: Range<u64>, found: &mut dyn FnMut(&'a str, u64)) {
+        let len = range.end - range.start;
+        let mut whole = |input: &'a Tensor| input.extents(0..input.byte_len(), found);
+        match &self.0.recipe {
+            _ if len == 0 => {}
+            Recipe::Absent(_) => {}
+            Recipe::Grid(grid) => grid.tensors().for_each(&mut whole),
+            Recipe::Computed(computed) => computed.inputs().iter().for_each(&mut whole),
+            Recipe::Stored(span) => found(span.file(), len),
+            Recipe::Window { base, offset } => {
+                base.extents(offset + range.start..offset + range.end, found)
+            }
+            Recipe::Chain(parts) => {
+                links(parts, range).for_each(|(part, range, _)| part.extents(range, found))
+            }
+            Recipe::Strided(view) => {
+                let in_one_place = matches!(view.base.0.recipe, Recipe::Stored(_));
+                match (!in_one_place).then(|| view.runs(range)).flatten() {
+                    Some(runs) => runs.into_iter().for_each(|run| view.base.extents(run, found)),
+                    None => view.base.extents(0..len.min(view.base.byte_len()), found),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+use std::ops::Range;
+
+use super::Tensor;
+use super::build::row_major_strides;
+use super::gather::{Axis, blocks, gather};
+use crate::error::Result;
+
+/// A view of another tensor's elements, with axes of size 1 left out.
+pub struct Strided {
+    pub base: Tensor,
+    offset: i64,
+    shape: Vec<u64>,
+    strides: Vec<i64>,
+}
+
+impl Strided {
+    /// `axes` are sizes and strides, at least one, which stay within `base`.
+    pub fn new(base: Tensor, offset: u64, axes: impl Iterator<Item = (u64, i64)>) -> Self {
+        let (shape, strides) = axes.unzip();
+        Self { base, offset: offset as i64, shape, strides }
+    }
+
+    /// Whether the axes are out of the source's order, as after a transposition.
+    pub fn is_scattered(&self) -> bool {
+        !self
+            .strides
+            .iter()
+            .filter(|&&stride| stride != 0)
+            .rev()
+            .is_sorted_by_key(|stride| stride.abs())
+    }
+
+    fn position(&self, index: &[u64]) -> i64 {
+        self.offset
+            + index.iter().zip(&self.strides).map(|(&at, stride)| at as i64 * stride).sum::<i64>()
+    }
+
+    pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        let (width, steps) = (self.base.dtype().block_bytes(), row_major_strides(&self.shape));
+        let range = offset / width..(offset + out.len() as u64) / width;
+        blocks(&self.shape, range).try_for_each(|block| {
+            let axis =
+                |at: usize| Axis { len: block.sizes[at], from: self.strides[at], to: steps[at] };
+            let from = self.position(&block.origin);
+            gather(&self.base, from, (0..steps.len()).map(axis), out, block.position as i64)
+        })
+    }
+
+    /// The ranges of the base's bytes behind a range of this view's, if they are few enough to list.
+    pub fn runs(&self, bytes: Range<u64>) -> Option<Vec<Range<u64>>> {
+        const MAX_RUNS: u64 = 1 << 16;
+        let (width, steps) = (self.base.dtype().block_bytes(), row_major_strides(&self.shape));
+        let run = if self.strides.last() == Some(&1) { *self.shape.last()? } else { 1 };
+        let (mut at, end, mut runs) = (bytes.start / width, bytes.end / width, Vec::new());
+        if (end - at) / run > MAX_RUNS {
+            return None;
+        }
+        while at < end {
+            let index: Vec<u64> = steps
+                .iter()
+                .zip(&self.shape)
+                .map(|(&step, size)| at / step as u64 % size)
+                .collect();
+            let (start, len) = (self.position(&index) as u64, (run - at % run).min(end - at));
+            runs.push(start * width..(start + len) * width);
+            at += len;
+        }
+        Some(runs)
+    }
+}

@@ -1,0 +1,251 @@
+//! Which tensors are exported, under which names and in which dtype.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ckpt_numeric::{Class, DType};
+use foldhash::{HashMap, HashSet};
+
+use super::ConvertOptions;
+use crate::engine::Engine;
+use crate::error::{Error, ErrorKind, Note, Result};
+use crate::layout::{Checkpoint, Tensors};
+use crate::model::{Encoding, Entry, key};
+use crate::text::{count, some_of};
+use crate::transform::{dedup, elementwise, quantization};
+
+pub struct Item {
+    pub entry: Entry,
+    /// The other names of this tensor, which are not stored.
+    pub aliases: Vec<String>,
+    /// Whether it is a quantized weight or one of its scales.
+    pub quantized: bool,
+    /// The index of the component that it belongs to.
+    pub component: usize,
+    overflows: Arc<AtomicU64>,
+}
+
+pub struct Selection {
+    pub items: Vec<Item>,
+    pub notes: Vec<Note>,
+}
+
+impl Selection {
+    pub fn of(checkpoint: &Checkpoint, options: &ConvertOptions, engine: &Engine) -> Result<Self> {
+        let mut selection = Self::filtered(checkpoint, options)
+            .map_err(|error| error.in_file(&checkpoint.location))?;
+        selection.rename(options)?;
+        selection.note_losses();
+        if options.dedup {
+            selection.dedup(engine)?;
+        }
+        if let Some(dtype) = options.dtype {
+            selection.cast(dtype)?;
+        }
+        Ok(selection)
+    }
+
+    fn filtered(checkpoint: &Checkpoint, options: &ConvertOptions) -> Result<Self> {
+        let mut tensors = checkpoint.tensors(options.scope.clone())?;
+        // Found before filtering, which may part a scale from its weight.
+        let members = tensors.entries.iter().zip(quantization::members(&tensors.entries));
+        let quantized: HashSet<String> =
+            members.filter(|(_, is)| *is).map(|(entry, _)| entry.name.clone()).collect();
+
+        let before = tensors.entries.len();
+        if let Some(miss) = tensors.filter(&options.include, true)?.into_iter().next() {
+            return Err(miss);
+        }
+        let unused = tensors.filter(&options.exclude, false)?;
+        let Tensors { entries, mut notes } = tensors;
+        notes.extend(unused.iter().map(|miss| {
+            Note::warning(format!("--exclude: {miss}; {}", miss.help().unwrap_or_default()))
+        }));
+        if entries.is_empty() {
+            return Err(Error::invalid(if before == 0 {
+                "it holds no tensors"
+            } else {
+                "--exclude leaves no tensors"
+            }));
+        }
+        if entries.len() < before {
+            notes.push(Note::new(format!(
+                "the filters leave out {} of {before} tensors",
+                before - entries.len()
+            )));
+        }
+        if let Some(fault) = entries.iter().find_map(Entry::fault) {
+            return Err(if fault.help().is_some() {
+                fault
+            } else {
+                fault.with_help("--exclude it to export the rest")
+            });
+        }
+
+        let item = |entry: Entry| {
+            let full_name = key::join(options.scope.root.as_deref().unwrap_or(""), &entry.name);
+            let component = checkpoint
+                .components()
+                .iter()
+                .position(|part| key::under(&full_name, &part.prefix).is_some());
+            let (quantized, component) = (quantized.contains(&entry.name), component.unwrap_or(0));
+            Item { entry, aliases: Vec::new(), quantized, component, overflows: Arc::default() }
+        };
+        Ok(Self {
+            items: entries.into_iter().map(item).collect(),
+            notes: [checkpoint.notes(), notes].concat(),
+        })
+    }
+
+    fn rename(&mut self, options: &ConvertOptions) -> Result<()> {
+        let originals: Vec<Entry> = self.items.iter().map(|item| item.entry.clone()).collect();
+        for prefix in &options.strip_prefixes {
+            let prefix = prefix.trim_end_matches('.');
+            self.rename_with(&format!("--strip-prefix {prefix}"), |name| {
+                key::under(name, prefix).map(str::to_owned)
+            });
+        }
+        for rule in &options.renames {
+            self.rename_with(&format!("--rename '{}'", rule.pattern()), |name| rule.apply(name));
+        }
+
+        let mut owners = HashMap::default();
+        for (item, original) in self.items.iter_mut().zip(&originals) {
+            // Quoting tells keys apart on a command line, and is no part of a name.
+            if let Some(plain) = item.entry.plain_name.take() {
+                item.entry.name = plain;
+            }
+            if let Some(first) = owners.insert(item.entry.name.clone(), original) {
+                return Err(collision(first, original, &item.entry.name));
+            }
+        }
+        if owners.contains_key("") {
+            self.notes
+                .push(Note::new("the tensor has an empty name; --rename '^$=>NAME' gives it one"));
+        }
+        Ok(())
+    }
+
+    fn rename_with(&mut self, rule: &str, new_name: impl Fn(&str) -> Option<String>) {
+        let rename = |item: &mut Item| {
+            new_name(&item.entry.name).map(|name| item.entry = item.entry.renamed(name))
+        };
+        if self.items.iter_mut().filter_map(rename).count() == 0 {
+            self.notes.push(Note::warning(format!("{rule} matches no name")));
+        }
+    }
+
+    fn note_losses(&mut self) {
+        let encoded = |encoding| {
+            self.items
+                .iter()
+                .filter(move |item| item.entry.tensor.encoding() == Some(encoding))
+                .map(|item| &item.entry.name)
+        };
+        if encoded(Encoding::Sparse).next().is_some() {
+            self.notes.push(Note::new(format!(
+                "sparse tensors are written dense: {}",
+                some_of(encoded(Encoding::Sparse), 3)
+            )));
+        }
+        if encoded(Encoding::TorchQuantized).next().is_some() {
+            let names = some_of(encoded(Encoding::TorchQuantized), 3);
+            self.notes.push(Note::warning(format!("torch's quantized tensors are written as their integers, without scales or zero points: {names}")));
+        }
+    }
+
+    fn dedup(&mut self, engine: &Engine) -> Result<()> {
+        // Loaders tie the head to the embedding, never the other way, so the embedding is kept.
+        let mut order: Vec<usize> = (0..self.items.len()).collect();
+        order.sort_by_key(|&at| self.items[at].entry.name.ends_with("lm_head.weight"));
+        let entries: Vec<Entry> = order.iter().map(|&at| self.items[at].entry.clone()).collect();
+        let scopes: Vec<usize> = order
+            .iter()
+            .map(|&at| 2 * self.items[at].component + usize::from(self.items[at].quantized))
+            .collect();
+
+        let mut dropped = HashSet::default();
+        for (at, original) in dedup::originals(engine, &entries, &scopes)?
+            .into_iter()
+            .enumerate()
+            .filter(|(at, original)| at != original)
+        {
+            self.items[order[original]].aliases.push(entries[at].name.clone());
+            dropped.insert(&entries[at].name);
+        }
+        self.items.retain(|item| !dropped.contains(&item.entry.name));
+        let mut pairs = self.items.iter().flat_map(|item| {
+            item.aliases.iter().map(|alias| format!("{alias} = {}", item.entry.name))
+        });
+        self.notes.push(match pairs.next() {
+            None => Note::new("--dedup found no equal tensors"),
+            Some(example) => Note::warning(format!(
+                "{} stored only as an alias in the metadata, such as {example}; ckpt restores aliases, but other loaders see one name",
+                count(dropped.len(), "tensor")
+            )),
+        });
+        Ok(())
+    }
+
+    fn cast(&mut self, dtype: DType) -> Result<()> {
+        if dtype.class() != Class::Float {
+            return Err(Error::invalid(format!("tensors cannot be cast to {dtype}"))
+                .with_help("--dtype takes F64, F32, F16 or BF16"));
+        }
+        for Item { entry, quantized, overflows, .. } in &mut self.items {
+            if !*quantized && entry.tensor.dtype().class() == Class::Float {
+                entry.tensor = elementwise::cast_counting(&entry.tensor, dtype, overflows.clone())?;
+            }
+        }
+        let kept = |quantized| {
+            self.items.iter().filter(move |item| {
+                item.quantized == quantized && item.entry.tensor.dtype() != dtype
+            })
+        };
+        for (quantized, what) in [
+            (true, "of quantized weights and their scales"),
+            (false, "of other types than F64, F32, F16 and BF16"),
+        ] {
+            if let tensors @ 1.. = kept(quantized).count() {
+                let names = some_of(kept(quantized).map(|item| &item.entry.name), 2);
+                self.notes.push(Note::new(format!(
+                    "--dtype leaves untouched {} {what}: {names}",
+                    count(tensors, "tensor")
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The notes, with what only came to light in writing.
+    pub fn into_notes(mut self) -> Vec<Note> {
+        let counted = self.items.iter().map(|item| (item, item.overflows.load(Ordering::Relaxed)));
+        let overflowing: Vec<(&Item, u64)> = counted.filter(|(_, values)| *values > 0).collect();
+        if let Some((first, _)) = overflowing.first() {
+            let values =
+                count(overflowing.iter().map(|(_, values)| *values as usize).sum(), "value");
+            let places = some_of(
+                overflowing.iter().map(|(item, values)| format!("{} ({values})", item.entry.name)),
+                5,
+            );
+            self.notes.push(Note::warning(format!(
+                "{values} overflowed {} and became infinite, in {places}",
+                first.entry.tensor.dtype()
+            )));
+        }
+        self.notes
+    }
+}
+
+fn collision(first: &Entry, second: &Entry, name: &str) -> Error {
+    let (message, help) = match (&first.file, &second.file) {
+        (Some(a), Some(b)) if first.name == second.name && a != b => {
+            (format!("{a} and {b} both hold {name}"), "convert one of the files, or the model view")
+        }
+        _ => (
+            format!("{} and {} would both be named {name:?}", first.name, second.name),
+            "--rename or --exclude one of them",
+        ),
+    };
+    Error::new(ErrorKind::InvalidRequest, format!("names collide: {message}")).with_help(help)
+}

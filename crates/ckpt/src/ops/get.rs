@@ -1,0 +1,230 @@
+//! Finding a value by its key.
+
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::layout::{Checkpoint, File, Scope};
+use crate::model::{Entry, Matching, Pattern, Slice, Tensor, Value, key};
+
+/// Larger tensors in different files are taken to differ, unread.
+const MAX_COMPARED_BYTES: u64 = 64 << 10;
+
+/// A value that a key stands for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Found {
+    /// Its own key, if it was matched by a glob.
+    pub key: Option<String>,
+    /// Its file, if files disagree about it.
+    pub file: Option<Arc<str>>,
+    /// The value.
+    pub value: Value,
+}
+
+impl Checkpoint {
+    /// The value, subtree or tensor at `key`, from the view or else from what is stored.
+    ///
+    /// The key may end in a slice, `w[0:4, -1]`, or be a glob. There is one result, unless a glob
+    /// was used or files disagree.
+    pub fn get(&self, key: &str, scope: impl Into<Scope>) -> Result<Vec<Found>> {
+        let scope = scope.into();
+        // Plain values can be had even from a run whose tensors cannot be put together.
+        let view = self.tensors(scope.clone()).map(|tensors| tensors.entries);
+        let search = Search {
+            checkpoint: self,
+            view: view.as_deref().unwrap_or_default(),
+            root: scope.root.as_deref().unwrap_or(""),
+        };
+        let found = search.find(key).map_err(|error| error.at_key(key))?;
+        if !found.is_empty() {
+            return Ok(found);
+        }
+        let unsliced = split_slice(key).map_or(key, |(key, _)| key);
+        let unknown = key::unknown(
+            format!("there is no key {unsliced:?}"),
+            unsliced,
+            search.keys(|_| false, true),
+        );
+        let unknown =
+            if is_glob(unsliced) { unknown.with_kind(ErrorKind::NoMatch) } else { unknown };
+        Err(view.err().unwrap_or(unknown).in_file(&self.location))
+    }
+
+    /// What the files have at `key`: one value where they agree or are shards of one tree.
+    pub(crate) fn stored_at(&self, key: &str) -> Vec<Found> {
+        let held: Vec<(&File, Value)> =
+            self.files().iter().filter_map(|file| Some((file, file.lookup(key)?))).collect();
+        let Some((_, first)) = held.first() else { return Vec::new() };
+        if held[1..].iter().all(|(_, value)| agree(first, value)) {
+            return vec![Found::only(first.clone())];
+        }
+        let is_shard = |(_, value): &(&File, Value)| {
+            matches!(value, Value::Map(_)) && (key.is_empty() || value.holds_tensors())
+        };
+        if !self.assembly.files_apart && held.iter().all(is_shard) {
+            return vec![Found::only(join(held.iter().map(|(_, value)| value)))];
+        }
+        held.into_iter()
+            .map(|(file, value)| Found { file: Some(file.name.clone()), ..Found::only(value) })
+            .collect()
+    }
+}
+
+impl Found {
+    fn only(value: Value) -> Self {
+        Self { key: None, file: None, value }
+    }
+}
+
+struct Search<'a> {
+    checkpoint: &'a Checkpoint,
+    view: &'a [Entry],
+    root: &'a str,
+}
+
+impl Search<'_> {
+    /// An exact name wins over the syntax of slices and globs.
+    fn find(&self, key: &str) -> Result<Vec<Found>> {
+        let exact = self.exact(key);
+        if !exact.is_empty() {
+            return Ok(exact);
+        }
+        if let Some((base, slice)) = split_slice(key) {
+            let cut =
+                |found: Found| Ok(Found { value: cut(&found.value, &slice.parse()?)?, ..found });
+            let whole = self.exact_or_glob(base)?;
+            if !whole.is_empty() {
+                return whole.into_iter().map(cut).collect();
+            }
+        }
+        self.exact_or_glob(key)
+    }
+
+    fn exact_or_glob(&self, key: &str) -> Result<Vec<Found>> {
+        let exact = self.exact(key);
+        if !exact.is_empty() || !is_glob(key) {
+            return Ok(exact);
+        }
+        let glob = Pattern::new(key, Matching::Strict, false)?;
+        let each = |key: String| {
+            self.exact(&key).into_iter().map(move |found| Found { key: Some(key.clone()), ..found })
+        };
+        let in_view = self.view.iter().filter(|entry| glob.matches(&entry.name));
+        let in_view: Vec<Found> = in_view
+            .map(|entry| Found {
+                key: Some(entry.name.clone()),
+                ..Found::only(Value::Tensor(entry.tensor.clone()))
+            })
+            .collect();
+        Ok(if in_view.is_empty() {
+            self.keys(|key| glob.matches(key), false).into_iter().flat_map(each).collect()
+        } else {
+            in_view
+        })
+    }
+
+    fn exact(&self, key: &str) -> Vec<Found> {
+        if let [entry] = self.view.iter().filter(|entry| entry.name == key).collect::<Vec<_>>()[..]
+        {
+            return vec![Found::only(Value::Tensor(entry.tensor.clone()))];
+        }
+        let stored = self.checkpoint.stored_at(&key::join(self.root, key));
+        if !stored.is_empty() {
+            return stored;
+        }
+        let config = || key::lookup(self.checkpoint.config().ok()??, key);
+        subtree(self.view, key).or_else(config).map(Found::only).into_iter().collect()
+    }
+
+    /// The outermost stored keys that are `wanted`, or with `all`, every key there is.
+    fn keys(&self, wanted: impl Fn(&str) -> bool, all: bool) -> IndexSet<String> {
+        let mut keys: IndexSet<String> =
+            self.view.iter().filter(|_| all).map(|entry| entry.name.clone()).collect();
+        for root in self.checkpoint.files().iter().filter_map(|file| file.lookup(self.root)) {
+            key::walk(&root, &mut |key, value| {
+                let is_wanted = !key.is_empty() && wanted(key);
+                if (is_wanted || all) && !keys.contains(key) {
+                    keys.insert(key.to_owned());
+                }
+                // Nobody looks for one of a vocabulary's positions by a glob.
+                !is_wanted
+                    && value
+                        .as_list()
+                        .is_none_or(|items| items.first().is_some_and(Value::is_container))
+            });
+        }
+        keys
+    }
+}
+
+/// The entries under `key`, as a map.
+pub(crate) fn subtree(entries: &[Entry], key: &str) -> Option<Value> {
+    let inside = |entry: &Entry| {
+        let name = if key.is_empty() { &entry.name } else { key::under(&entry.name, key)? };
+        Some((Value::text(name), Value::Tensor(entry.tensor.clone())))
+    };
+    Some(Value::map(entries.iter().filter_map(inside))).filter(|map| !map.entries().is_empty())
+}
+
+fn is_glob(key: &str) -> bool {
+    key.contains(['*', '?'])
+}
+
+fn split_slice(key: &str) -> Option<(&str, &str)> {
+    key.strip_suffix(']')?.rsplit_once('[').filter(|(_, slice)| !slice.contains('"'))
+}
+
+fn cut(value: &Value, slice: &Slice) -> Result<Value> {
+    let items = match value {
+        Value::Tensor(tensor) => return tensor.slice(slice).map(Value::Tensor),
+        Value::List(items) => items,
+        _ => return Err(Error::invalid("only tensors and lists can be sliced")),
+    };
+    let axis = slice.resolve(&[items.len() as u64])?[0];
+    let item = |at: u64| items[(axis.start as i64 + at as i64 * axis.step) as usize].clone();
+    Ok(axis.len.map_or_else(|| item(0), |len| Value::List((0..len).map(item).collect())))
+}
+
+/// The maps of several shards as one. What they repeat, such as their metadata, is kept once.
+fn join<'a>(maps: impl Iterator<Item = &'a Value>) -> Value {
+    let mut joined = indexmap::IndexMap::<_, Vec<&Value>>::new();
+    for (key, value) in maps.flat_map(Value::entries) {
+        joined.entry(key.as_key()).or_default().push(value);
+    }
+    Value::map(joined.into_iter().map(|(key, values)| {
+        let are_maps =
+            values.len() > 1 && values.iter().all(|value| matches!(value, Value::Map(_)));
+        (Value::text(&key), if are_maps { join(values.into_iter()) } else { values[0].clone() })
+    }))
+}
+
+fn agree(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Tensor(a), Value::Tensor(b)) => {
+            (a.dtype(), a.shape()) == (b.dtype(), b.shape())
+                && small_bytes(a).is_some_and(|bytes| Some(bytes) == small_bytes(b))
+        }
+        (Value::Str(a), Value::Str(b)) => a == b,
+        (Value::Bytes(a), Value::Bytes(b)) => a.to_vec().is_ok_and(|bytes| Ok(bytes) == b.to_vec()),
+        (Value::List(_), Value::List(_)) | (Value::Map(_), Value::Map(_)) => {
+            let same_child = |((a_key, a), (b_key, b)): (
+                (std::borrow::Cow<'_, Value>, _),
+                (std::borrow::Cow<'_, Value>, _),
+            )| agree(&a_key, &b_key) && agree(a, b);
+            a.class() == b.class()
+                && a.children().count() == b.children().count()
+                && a.children().zip(b.children()).all(same_child)
+        }
+        _ => {
+            std::mem::discriminant(a) == std::mem::discriminant(b) && a.to_string() == b.to_string()
+        }
+    }
+}
+
+fn small_bytes(tensor: &Tensor) -> Option<Vec<u8>> {
+    let mut bytes =
+        vec![0; Some(tensor.byte_len()).filter(|&len| len <= MAX_COMPARED_BYTES)? as usize];
+    tensor.read(0, &mut bytes).ok().map(|()| bytes)
+}

@@ -1,0 +1,216 @@
+//! The first questions about a checkpoint, answered from its headers.
+
+mod architecture;
+mod structure;
+mod training;
+
+use std::cmp::Reverse;
+
+use ckpt_numeric::DType;
+use foldhash::HashSet;
+use indexmap::IndexMap;
+use serde::Serialize;
+
+pub use self::architecture::Architecture;
+pub use self::structure::{Mirror, Stack};
+pub use self::training::Training;
+use crate::error::{Note, Result};
+use crate::format::{Format, gguf};
+use crate::layout::{Checkpoint, Distribution, File, Layout, Scope, Tensors, View};
+use crate::model::{Entry, Role, Value};
+use crate::text::count;
+use crate::transform::quantization;
+
+/// Buffers that common layers register. Only some checkpoints say which tensors are buffers.
+const BUFFERS: &[&str] = &[
+    ".inv_freq",
+    ".running_mean",
+    ".running_var",
+    ".num_batches_tracked",
+    ".position_ids",
+    ".masked_bias",
+];
+
+/// What a checkpoint is. A field is `None` where the checkpoint does not say.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The format of its files.
+    pub format: Format,
+    /// Which form of the format, such as `version 3`.
+    pub format_detail: Option<String>,
+    /// How it is spread over files.
+    pub layout: Layout,
+    /// The same in words.
+    pub layout_detail: String,
+    /// How many files it has.
+    pub file_count: usize,
+    /// The size of those that are there.
+    pub file_bytes: u64,
+    /// How many tensors those hold, whatever the view.
+    pub stored_tensor_count: usize,
+    /// The size of those tensors.
+    pub stored_bytes: Option<u64>,
+    /// The view that the figures below are of.
+    pub view: View,
+    /// The number of names in the view.
+    pub tensor_count: usize,
+    /// How many of them are second names of a tied tensor.
+    pub tied_count: usize,
+    /// The elements in the view, a tied tensor once.
+    pub parameters: Option<u64>,
+    /// Of a mixture of experts, those that one token uses.
+    pub active_parameters: Option<u64>,
+    /// Their size.
+    pub bytes: Option<u64>,
+    /// `8 * bytes / parameters`.
+    pub bits_per_weight: Option<f64>,
+    /// The tensors by dtype, the largest share first.
+    pub dtypes: Vec<Group>,
+    /// The tensors as `trainable`, `frozen`, `buffers` or just `weights`.
+    pub roles: Vec<Group>,
+    /// How it is quantized, in words.
+    pub quantization: Option<String>,
+    /// The model's shape.
+    pub architecture: Architecture,
+    /// How far training had come.
+    pub training: Training,
+    /// How training was spread over processes.
+    pub distribution: Distribution,
+    /// What wrappers such as `DataParallel` put in the names. One that starts with a dot is inside them.
+    pub wrapper_prefixes: Vec<String>,
+    /// Subtrees with the same names and shapes.
+    pub mirrors: Vec<Mirror>,
+    /// What was left out, inferred or could not be known.
+    pub notes: Vec<Note>,
+}
+
+/// The totals of some tensors, a tied one once.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Group {
+    /// What they have in common.
+    pub name: &'static str,
+    /// How many there are.
+    pub tensor_count: usize,
+    /// Their elements.
+    pub parameters: u64,
+    /// Their size.
+    pub bytes: u64,
+}
+
+impl Checkpoint {
+    /// Sums up a view.
+    pub fn summary(&self, scope: impl Into<Scope>) -> Result<Summary> {
+        let scope = scope.into();
+        let Tensors { entries, mut notes } = self.tensors(scope.clone())?;
+        let config = self.config().unwrap_or_else(|error| {
+            notes.push(Note::warning(error.to_string()));
+            None
+        });
+        let stored = self.tensors(View::Stored)?.entries;
+        let distinct = untied(&entries);
+        let (parameters, bytes) = (elements(&distinct), size(&distinct));
+        let architecture = Architecture::of(self, config, &entries);
+        let mut dtypes = group_by(&distinct, |entry| entry.tensor.dtype().name());
+        dtypes.sort_by_key(|group| Reverse(group.bytes));
+        Ok(Summary {
+            format: self.format(),
+            format_detail: self.files().first().and_then(|file| file.contents.form.clone()),
+            layout: self.layout(),
+            layout_detail: self.assembly.description.clone(),
+            file_count: self.files().len(),
+            file_bytes: self.files().iter().filter_map(|file| file.len).sum(),
+            stored_tensor_count: stored.len(),
+            stored_bytes: size(&untied(&stored)),
+            view: scope.view,
+            tensor_count: entries.len(),
+            tied_count: entries.len() - distinct.len(),
+            parameters,
+            active_parameters: parameters
+                .and_then(|all| architecture.active_parameters(all, &distinct)),
+            bytes,
+            bits_per_weight: bytes
+                .zip(parameters)
+                .filter(|pair| pair.1 > 0)
+                .map(|(bytes, count)| 8.0 * bytes as f64 / count as f64),
+            dtypes,
+            roles: roles(&distinct),
+            quantization: quantization(self.files().first(), config, &entries),
+            architecture,
+            training: Training::of(self),
+            distribution: self.assembly.distribution.clone(),
+            wrapper_prefixes: structure::wrappers(&entries),
+            mirrors: structure::mirrors(&entries),
+            notes: [self.notes(), notes].concat(),
+        })
+    }
+}
+
+fn untied(entries: &[Entry]) -> Vec<&Entry> {
+    let mut seen = HashSet::default();
+    entries.iter().filter(|entry| seen.insert(entry.tensor.identity())).collect()
+}
+
+fn elements(entries: &[&Entry]) -> Option<u64> {
+    let add = |sum: u64, entry: &&Entry| {
+        entry.tensor.has_shape().then(|| sum.saturating_add(entry.tensor.element_count()))
+    };
+    entries.iter().try_fold(0, add)
+}
+
+fn size(entries: &[&Entry]) -> Option<u64> {
+    let add = |sum: u64, entry: &&Entry| {
+        (entry.tensor.dtype() != DType::Unknown)
+            .then(|| sum.saturating_add(entry.tensor.byte_len()))
+    };
+    entries.iter().try_fold(0, add)
+}
+
+fn group_by(entries: &[&Entry], name: impl Fn(&Entry) -> &'static str) -> Vec<Group> {
+    let mut groups = IndexMap::<&str, Group>::new();
+    for entry in entries {
+        let group =
+            groups.entry(name(entry)).or_insert(Group { name: name(entry), ..Group::default() });
+        group.tensor_count += 1;
+        group.parameters = group.parameters.saturating_add(entry.tensor.element_count());
+        group.bytes = group.bytes.saturating_add(entry.tensor.byte_len());
+    }
+    groups.into_values().collect()
+}
+
+fn roles(entries: &[&Entry]) -> Vec<Group> {
+    let is_mask = |entry: &Entry| entry.name.ends_with(".bias") && entry.tensor.shape().len() == 4;
+    let mut groups = group_by(entries, |entry| match entry.role {
+        Some(Role::Trainable) => "trainable",
+        Some(Role::Frozen) => "frozen",
+        Some(Role::Buffer) => "buffers",
+        None if is_mask(entry) || BUFFERS.iter().any(|end| entry.name.ends_with(end)) => "buffers",
+        None => "weights",
+    });
+    groups.sort_by_key(|group| Reverse(group.parameters));
+    groups
+}
+
+fn quantization(first: Option<&File>, config: Option<&Value>, entries: &[Entry]) -> Option<String> {
+    let mix =
+        first.and_then(|file| gguf::mix_name(file.root().child("general.file_type")?.as_u64()?));
+    let declared = config.and_then(|config| {
+        let section = config.child("quantization_config").or(config.child("quantization"))?;
+        let bits = section.child("bits").map(|bits| format!("{bits} bits"));
+        let words = section
+            .child("quant_method")
+            .map(|method| method.as_key().into_owned())
+            .into_iter()
+            .chain(bits);
+        words.reduce(|a, b| format!("{a}, {b}"))
+    });
+    mix.map(str::to_owned).or(declared).or_else(|| {
+        let weights: Vec<&Entry> = quantization::weights(entries).collect();
+        Some(format!(
+            "{} stored as {}",
+            count(weights.len(), "weight"),
+            weights.first()?.tensor.dtype()
+        ))
+    })
+}

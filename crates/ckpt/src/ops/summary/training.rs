@@ -1,0 +1,109 @@
+//! How far training had come, found under the keys that training loops commonly use.
+
+use foldhash::HashSet;
+use serde::Serialize;
+
+use crate::layout::Checkpoint;
+use crate::model::{Value, key};
+use crate::text::skeleton;
+
+/// Training state is never further down than this.
+const MAX_DEPTH: usize = 6;
+
+/// Counters and hyper-parameters.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Training {
+    /// The training loop's own count of steps.
+    pub step: Option<u64>,
+    /// The optimizer's count, which drives Adam's bias correction. It need not equal `step`.
+    pub optimizer_step: Option<u64>,
+    /// Steps that were skipped because the gradients overflowed.
+    pub skipped_steps: Option<u64>,
+    /// The epoch.
+    pub epoch: Option<f64>,
+    /// The samples seen.
+    pub samples: Option<u64>,
+    /// The learning rate of the first parameter group.
+    pub learning_rate: Option<f64>,
+    /// That group's betas.
+    pub betas: Option<Vec<f64>>,
+    /// That group's epsilon.
+    pub eps: Option<f64>,
+    /// That group's weight decay.
+    pub weight_decay: Option<f64>,
+    /// The loss scale of mixed-precision training.
+    pub loss_scale: Option<f64>,
+    /// The release of the framework that saved it.
+    pub saved_by: Option<String>,
+}
+
+impl Training {
+    pub(super) fn of(checkpoint: &Checkpoint) -> Self {
+        let (mut training, mut kinds) = (Self::default(), HashSet::default());
+        // One rank's file speaks for the others.
+        for file in checkpoint.files().iter().filter(|file| kinds.insert(skeleton(file.name()).0)) {
+            training.search(file.root());
+        }
+        if let Ok(Some(trainer)) = checkpoint.components()[0].json("trainer_state.json") {
+            training.search(&trainer);
+        }
+        training
+    }
+
+    fn search(&mut self, root: &Value) {
+        key::walk(root, &mut |key, value| {
+            let path: Vec<&str> =
+                if value.as_tensor().is_some_and(|tensor| tensor.element_count() > 1) {
+                    Vec::new()
+                } else {
+                    key.split('.').collect()
+                };
+            self.observe(&path, value);
+            let is_array = value
+                .as_list()
+                .is_some_and(|items| !items.first().is_some_and(Value::is_container));
+            path.len() <= MAX_DEPTH && !is_array
+        });
+    }
+
+    /// The first of each that is seen counts.
+    fn observe(&mut self, path: &[&str], value: &Value) {
+        fn fill<T>(slot: &mut Option<T>, read: impl FnOnce() -> Option<T>) {
+            if slot.is_none() {
+                *slot = read();
+            }
+        }
+        // safetensors metadata has only strings.
+        let counter = || value.counter().or_else(|| value.as_str()?.parse().ok());
+        let number = || value.number().or_else(|| value.as_str()?.parse().ok());
+        let version = |framework: &str| Some(format!("{framework} {}", value.as_str()?));
+        match path.strip_prefix(&["__metadata__"]).unwrap_or(path) {
+            [
+                "global_steps" | "global_step" | "step" | "steps" | "iteration" | "iter_num"
+                | "num_updates" | "ss_steps",
+            ] => fill(&mut self.step, counter),
+            ["skipped_steps"] => fill(&mut self.skipped_steps, counter),
+            ["global_samples"] => fill(&mut self.samples, counter),
+            ["epoch" | "ss_epoch"] => fill(&mut self.epoch, number),
+            ["ds_version"] => fill(&mut self.saved_by, || version("DeepSpeed")),
+            ["pytorch-lightning_version"] => fill(&mut self.saved_by, || version("Lightning")),
+            [.., "param_groups", _, "lr"] => fill(&mut self.learning_rate, number),
+            [.., "param_groups", _, "eps"] => fill(&mut self.eps, number),
+            [.., "param_groups", _, "weight_decay"] => fill(&mut self.weight_decay, number),
+            [.., "param_groups", _, "betas"] => {
+                fill(&mut self.betas, || value.as_list()?.iter().map(Value::number).collect())
+            }
+            [.., "cur_scale"] | ["scaler" | "grad_scaler", "scale"] => {
+                fill(&mut self.loss_scale, number)
+            }
+            [above @ .., _, "step"]
+                if above.iter().any(|part| part.ends_with("state"))
+                    && !above.contains(&"param_groups") =>
+            {
+                fill(&mut self.optimizer_step, counter);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The local disk.
+//!
+//! Reads are `pread`s and not a memory map, which would count against resident memory and turn a
+//! file that shrinks into a signal. Handles are pooled, since a run can have thousands of files.
+
+use std::collections::VecDeque;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::{Kind, Source, Store, lock};
+use crate::error::{Error, ErrorKind, Result};
+
+const MAX_OPEN_FILES: usize = 64;
+
+#[derive(Default)]
+pub struct Disk {
+    handles: Arc<Handles>,
+}
+
+impl Store for Disk {
+    fn kind(&self, path: &Path) -> Result<Option<Kind>> {
+        use io::ErrorKind::{NotADirectory, NotFound};
+        match fs::metadata(path) {
+            Ok(metadata) => Ok(Some(if metadata.is_dir() { Kind::Folder } else { Kind::File })),
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+            Err(error) => Err(Error::io(error)),
+        }
+    }
+
+    fn list(&self, folder: &Path) -> Result<Vec<(String, Kind)>> {
+        let describe = |entry: io::Result<fs::DirEntry>| {
+            let entry = entry?;
+            let kind = entry.file_type()?;
+            let is_folder = kind.is_dir() || kind.is_symlink() && entry.path().is_dir();
+            let name = entry.file_name().to_string_lossy().into_owned();
+            Ok((name, if is_folder { Kind::Folder } else { Kind::File }))
+        };
+        fs::read_dir(folder).and_then(|entries| entries.map(describe).collect()).map_err(Error::io)
+    }
+
+    fn open(&self, path: &Path) -> Result<Arc<dyn Source>> {
+        let metadata = fs::metadata(path).map_err(|error| match fs::read_link(path) {
+            Ok(target) if error.kind() == io::ErrorKind::NotFound => {
+                Error::missing_file(format!("it links to {}, which is gone", target.display()))
+                    .with_help("download the file again, or copy the folder with `cp -L`")
+            }
+            _ => Error::io(error),
+        })?;
+        // Opening a pipe would wait for ever, and it could not be read at an offset anyway.
+        if !metadata.is_file() {
+            return Err(Error::new(ErrorKind::NotACheckpoint, "it is not a regular file")
+                .with_help("checkpoints are read out of order; save the stream to a file first"));
+        }
+        Ok(Arc::new(DiskFile {
+            name: path.display().to_string(),
+            path: std::path::absolute(path).map_err(Error::io)?,
+            identity: Identity::of(&metadata),
+            handles: self.handles.clone(),
+        }))
+    }
+
+    fn canonical(&self, path: &Path) -> Option<PathBuf> {
+        fs::canonicalize(path).ok()
+    }
+}
+
+/// Enough to notice that a path has come to mean other bytes.
+#[derive(Clone, Copy, PartialEq)]
+struct Identity {
+    inode: (u64, u64),
+    modified: (i64, i64),
+    len: u64,
+}
+
+impl Identity {
+    fn of(metadata: &Metadata) -> Self {
+        Self {
+            inode: (metadata.dev(), metadata.ino()),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            len: metadata.len(),
+        }
+    }
+}
+
+/// The open files, with the most recently used first.
+type Handles = Mutex<VecDeque<(Identity, Arc<File>)>>;
+
+struct DiskFile {
+    name: String,
+    path: PathBuf,
+    identity: Identity,
+    handles: Arc<Handles>,
+}
+
+impl DiskFile {
+    fn handle(&self) -> Result<Arc<File>> {
+        let mut handles = lock(&self.handles);
+        let position = handles.iter().position(|(identity, _)| *identity == self.identity);
+        let file = match position.and_then(|position| handles.remove(position)) {
+            Some((_, file)) => file,
+            None => {
+                let file = File::open(&self.path).map_err(Error::io)?;
+                if Identity::of(&file.metadata().map_err(Error::io)?) != self.identity {
+                    return Err(changed());
+                }
+                Arc::new(file)
+            }
+        };
+        handles.push_front((self.identity, file.clone()));
+        handles.truncate(MAX_OPEN_FILES);
+        Ok(file)
+    }
+}
+
+impl Source for DiskFile {
+    fn file(&self) -> &str {
+        &self.name
+    }
+
+    fn len(&self) -> u64 {
+        self.identity.len
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.handle()?.read_exact_at(buffer, offset).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => changed(),
+            _ => Error::io(error),
+        })
+    }
+}
+
+fn changed() -> Error {
+    Error::new(ErrorKind::Io, "the file changed while it was being read")
+        .with_help("wait until whatever is writing it has finished")
+}

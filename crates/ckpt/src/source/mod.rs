@@ -1,0 +1,155 @@
+//! Where bytes come from and go to. Nothing outside this folder touches the file system.
+
+mod local;
+mod location;
+pub mod output;
+mod reader;
+pub mod zip;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use location::{Listing, Location};
+pub use reader::Reader;
+
+use crate::error::{Error, Result};
+
+/// The most that a header, an index or a pickle may take. Anything real is far below it.
+pub const MAX_HEADER_BYTES: u64 = 2 << 30;
+
+/// A run of bytes that any thread can read at any position: a file, or a record inside one.
+pub trait Source: Send + Sync {
+    /// The file that the bytes are in, as messages should name it.
+    fn file(&self) -> &str;
+
+    fn len(&self) -> u64;
+
+    /// Fills all of `buffer` from `offset`.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()>;
+
+    /// Whether reading out of order is costly, as in a compressed stream.
+    fn is_sequential(&self) -> bool {
+        false
+    }
+}
+
+/// A tree of files, such as a disk.
+pub trait Store: Send + Sync {
+    /// What is at `path`, following links, or `None` if nothing is.
+    fn kind(&self, path: &Path) -> Result<Option<Kind>>;
+
+    /// The names in a folder, in any order.
+    fn list(&self, folder: &Path) -> Result<Vec<(String, Kind)>>;
+
+    fn open(&self, path: &Path) -> Result<Arc<dyn Source>>;
+
+    /// The one spelling of a path that exists, with links resolved.
+    fn canonical(&self, path: &Path) -> Option<std::path::PathBuf>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    File,
+    Folder,
+}
+
+/// A range of a source. Cloning one copies no bytes.
+#[derive(Clone)]
+pub struct Span {
+    source: Arc<dyn Source>,
+    offset: u64,
+    len: u64,
+}
+
+impl Span {
+    pub fn whole(source: Arc<dyn Source>) -> Self {
+        Self { len: source.len(), source, offset: 0 }
+    }
+
+    /// Bytes in memory that came from `file`.
+    pub fn memory(file: &Arc<str>, bytes: impl Into<Box<[u8]>>) -> Self {
+        Self::whole(Arc::new(Memory { file: file.clone(), bytes: bytes.into() }))
+    }
+
+    pub fn file(&self) -> &str {
+        self.source.file()
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn is_sequential(&self) -> bool {
+        self.source.is_sequential()
+    }
+
+    /// A part of this span. A file that does not reach that far is truncated.
+    pub fn slice(&self, offset: u64, len: u64) -> Result<Self> {
+        self.require(offset, len)?;
+        Ok(Self { source: self.source.clone(), offset: self.offset + offset, len })
+    }
+
+    /// Everything from `offset` on.
+    pub fn tail(&self, offset: u64) -> Result<Self> {
+        self.slice(offset, self.len.saturating_sub(offset))
+    }
+
+    /// Fails, saying how much is missing, unless `len` bytes follow `offset`.
+    pub fn require(&self, offset: u64, len: u64) -> Result<()> {
+        let (has, needs) = (self.len, u128::from(offset) + u128::from(len));
+        if needs <= has.into() {
+            return Ok(());
+        }
+        let missing = needs - u128::from(has);
+        let detail = format!("it has {has} bytes and needs {needs}, so {missing} are missing");
+        Err(Error::truncated(detail).in_file(self.file()))
+    }
+
+    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.require(offset, buffer.len() as u64)?;
+        self.source
+            .read_at(self.offset + offset, buffer)
+            .map_err(|error| error.in_file(self.file()))
+    }
+
+    /// Up to `limit` bytes from the start.
+    pub fn head(&self, limit: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.len.min(limit as u64) as usize];
+        self.read_at(0, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// All the bytes, for things of a header's size.
+    pub fn to_vec(&self) -> Result<Vec<u8>> {
+        if self.len > MAX_HEADER_BYTES {
+            let message = format!("{} bytes of metadata is over the limit of 2 GiB", self.len);
+            return Err(Error::unsupported(message).in_file(self.file()));
+        }
+        self.head(usize::MAX)
+    }
+}
+
+struct Memory {
+    file: Arc<str>,
+    bytes: Box<[u8]>,
+}
+
+impl Source for Memory {
+    fn file(&self) -> &str {
+        &self.file
+    }
+
+    fn len(&self) -> u64 {
+        self.bytes.len() as u64
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        buffer.copy_from_slice(&self.bytes[offset as usize..][..buffer.len()]);
+        Ok(())
+    }
+}
+
+/// Locks a mutex whose data stays valid even if another thread panicked while holding it.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,161 @@
+//! Output that appears under its name only when it is complete.
+//!
+//! Files are written in a hidden folder on the target's file system, and renamed out of it by
+//! [`Staging::commit`]. Dropping the staging instead, on an error or a cancellation, removes it.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// What output may replace, and how durable it must be.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct WritePolicy {
+    /// Replace files that exist. Their replacements are synced first.
+    pub force: bool,
+    /// Sync new files too.
+    pub sync: bool,
+}
+
+/// Files on their way into one folder, which need not exist yet.
+pub struct Staging {
+    folder: PathBuf,
+    /// The nearest ancestor of `folder` that existed, or `folder` itself.
+    anchor: PathBuf,
+    scratch: TempDir,
+    names: Vec<String>,
+    policy: WritePolicy,
+}
+
+/// A staged file, which several threads can write at once.
+pub struct Sink {
+    file: File,
+    target: PathBuf,
+}
+
+impl Staging {
+    /// Prepares to write `bytes` in all, and fails at once if they cannot fit.
+    pub fn new(folder: &Path, bytes: u64, policy: WritePolicy) -> Result<Self> {
+        let fail = |error| write_error(error, folder);
+        let folder = std::path::absolute(folder).map_err(fail)?;
+        let anchor = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder).to_owned();
+        let scratch = TempDir::with_prefix_in(".ckpt-partial-", &anchor).map_err(fail)?;
+        // Some network file systems report no size at all.
+        if let Some(disk) = rustix::fs::statvfs(&anchor).ok().filter(|disk| disk.f_blocks > 0) {
+            let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+            if bytes > free {
+                let message =
+                    format!("the output needs {bytes} bytes, and the disk has {free} free");
+                return Err(Error::new(ErrorKind::Io, message)
+                    .in_file(folder.display())
+                    .with_help(
+                        "write elsewhere, or write less with --dtype, --include or --exclude",
+                    ));
+            }
+        }
+        Ok(Self { folder, anchor, scratch, names: Vec::new(), policy })
+    }
+
+    fn staged(&self, name: &str) -> PathBuf {
+        self.scratch.path().join("files").join(name)
+    }
+
+    /// Starts a file of `len` bytes. `name` may lead into a subfolder.
+    pub fn create(&mut self, name: &str, len: u64) -> Result<Sink> {
+        let (staged, target) = (self.staged(name), self.folder.join(name));
+        let file = create_parent(&staged).and_then(|()| File::create_new(&staged));
+        let file = file.map_err(|error| write_error(error, &target))?;
+        // Allocating up front only speeds up the writes, so a file system may decline.
+        let _ = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, len);
+        self.names.push(name.to_owned());
+        Ok(Sink { file, target })
+    }
+
+    /// Gives the files their names, in the order they were created, and removes `obsolete` ones.
+    pub fn commit(self, obsolete: &[String]) -> Result<()> {
+        let replaces =
+            !obsolete.is_empty() || self.names.iter().any(|name| exists(&self.folder.join(name)));
+        let sync = self.policy.sync || replaces;
+        for name in self.names.iter().filter(|_| sync) {
+            sync_path(&self.staged(name))
+                .map_err(|error| write_error(error, &self.folder.join(name)))?;
+        }
+        let fail = |error| write_error(error, &self.folder);
+        if exists(&self.folder) {
+            self.move_each()?;
+            obsolete
+                .iter()
+                .try_for_each(|name| fs::remove_file(self.folder.join(name)))
+                .map_err(fail)?;
+        } else {
+            create_parent(&self.folder)
+                .and_then(|()| fs::rename(self.staged(""), &self.folder))
+                .map_err(fail)?;
+        }
+        if sync {
+            let changed = self.folder.ancestors().take_while(|path| path.starts_with(&self.anchor));
+            changed.into_iter().try_for_each(sync_path).map_err(fail)?;
+        }
+        Ok(())
+    }
+
+    fn move_each(&self) -> Result<()> {
+        let targets = self.names.iter().map(|name| self.folder.join(name));
+        targets.clone().try_for_each(|target| require_vacant(&target, self.policy))?;
+        self.names.iter().zip(targets).try_for_each(|(name, target)| {
+            let moved =
+                create_parent(&target).and_then(|()| fs::rename(self.staged(name), &target));
+            moved.map_err(|error| write_error(error, &target))
+        })
+    }
+}
+
+impl Sink {
+    pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.file.write_all_at(bytes, offset).map_err(|error| write_error(error, &self.target))
+    }
+}
+
+/// Fails unless `policy` lets a file be put at `path`.
+pub fn require_vacant(path: &Path, policy: WritePolicy) -> Result<()> {
+    let taken =
+        |message: &str| Error::new(ErrorKind::AlreadyExists, message).in_file(path.display());
+    match fs::symlink_metadata(path) {
+        Ok(found) if !found.is_file() && !found.is_symlink() => {
+            Err(taken("it exists and is not a regular file").with_help("choose another name"))
+        }
+        Ok(_) if !policy.force => {
+            Err(taken("it already exists").with_help("replace it with --force"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The folder that a file goes in, and its name there.
+pub fn split(path: &Path) -> Result<(&Path, &str)> {
+    let name = path.file_name().and_then(|name| name.to_str());
+    let name =
+        name.ok_or_else(|| Error::invalid("this is not a file name").in_file(path.display()))?;
+    Ok((path.parent().filter(|parent| *parent != "").unwrap_or(Path::new(".")), name))
+}
+
+fn exists(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok()
+}
+
+fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+fn sync_path(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+fn write_error(error: io::Error, path: &Path) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot write: {error}")).in_file(path.display())
+}

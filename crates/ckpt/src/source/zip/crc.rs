@@ -1,0 +1,137 @@
+//! Checking a record's CRC from whatever reads happen to pass, in any order, on any thread.
+//!
+//! The CRCs of adjacent ranges combine, so each read is hashed while it is still in the cache and
+//! joined to its neighbours. The verdict comes when one range covers the record. That holds
+//! however the record is cut into tensors and chunks, and costs no second pass.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Mutex;
+
+use crc32fast::Hasher;
+
+use crate::source::lock;
+
+/// Beyond this many separate ranges, the reads are too scattered to be worth following.
+const MAX_RANGES: usize = 1 << 18;
+/// This little may be read for the checksum's sake, such as the padding of a ZeRO partition.
+const MAX_EXTRA_BYTES: u64 = 64 << 10;
+
+pub struct Verifier {
+    expected: u32,
+    len: u64,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// Disjoint and not adjacent, by start: the end, and the CRC.
+    ranges: BTreeMap<u64, (u64, u32)>,
+    bytes: u64,
+}
+
+impl Verifier {
+    pub fn new(expected: u32, len: u64) -> Self {
+        Self { expected, len, seen: Mutex::default() }
+    }
+
+    /// Takes in `bytes`, which were read from `offset`.
+    pub fn observe(&self, offset: u64, bytes: &[u8]) {
+        // With CRCs switched off, torch writes zeros.
+        if self.expected == 0 {
+            return;
+        }
+        let read = offset..offset + bytes.len() as u64;
+        let mut unseen = lock(&self.seen).gaps(read);
+        while let Some(gap) = unseen.pop() {
+            // Hashing is the slow part, so it is done outside the lock.
+            let crc =
+                crc32fast::hash(&bytes[(gap.start - offset) as usize..(gap.end - offset) as usize]);
+            let mut seen = lock(&self.seen);
+            match &seen.gaps(gap.clone())[..] {
+                [still] if *still == gap => seen.insert(gap, crc),
+                // Another thread covered a part of it meanwhile.
+                rest => unseen.extend_from_slice(rest),
+            }
+        }
+    }
+
+    /// What is left to read, once that is next to nothing.
+    pub fn last_gaps(&self) -> Vec<Range<u64>> {
+        let seen = lock(&self.seen);
+        let left = self.len - seen.bytes;
+        if left <= MAX_EXTRA_BYTES.min(self.len / 4) { seen.gaps(0..self.len) } else { Vec::new() }
+    }
+
+    /// The saved CRC and the real one, if the whole record has been seen and they differ.
+    pub fn mismatch(&self) -> Option<(u32, u32)> {
+        let (end, found) = *lock(&self.seen).ranges.get(&0)?;
+        (end == self.len && found != self.expected).then_some((self.expected, found))
+    }
+}
+
+impl Seen {
+    fn gaps(&self, within: Range<u64>) -> Vec<Range<u64>> {
+        let before = self.ranges.range(..within.start).next_back();
+        let mut position = before.map_or(0, |(_, &(end, _))| end).max(within.start);
+        let mut gaps = Vec::new();
+        for (&start, &(end, _)) in self.ranges.range(within.clone()) {
+            gaps.push(position..start);
+            position = end;
+        }
+        gaps.push(position..within.end);
+        gaps.retain(|gap| !gap.is_empty());
+        gaps
+    }
+
+    fn insert(&mut self, new: Range<u64>, crc: u32) {
+        let before = self.ranges.range(..new.start).next_back();
+        let before =
+            before.map(|(&start, &rest)| (start, rest)).filter(|(_, (end, _))| *end == new.start);
+        let after = self.ranges.remove(&new.end);
+        if before.is_none() && after.is_none() && self.ranges.len() >= MAX_RANGES {
+            return;
+        }
+        self.bytes += new.end - new.start;
+        let (start, crc) = before.map_or((new.start, crc), |(start, (_, first))| {
+            (start, combine(first, crc, new.end - new.start))
+        });
+        let joined =
+            after.map_or((new.end, crc), |(end, last)| (end, combine(crc, last, end - new.end)));
+        self.ranges.insert(start, joined);
+    }
+}
+
+fn combine(first: u32, second: u32, second_len: u64) -> u32 {
+    let mut hasher = Hasher::new_with_initial(first);
+    hasher.combine(&Hasher::new_with_initial_len(second, second_len));
+    hasher.finalize()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DATA: &[u8] = b"the quick brown fox jumps over the lazy dog";
+
+    fn after(expected: u32, reads: &[Range<usize>]) -> Verifier {
+        let verifier = Verifier::new(expected, DATA.len() as u64);
+        reads.iter().for_each(|read| verifier.observe(read.start as u64, &DATA[read.clone()]));
+        verifier
+    }
+
+    #[test]
+    fn order_and_overlap_do_not_matter() {
+        let (crc, reads) = (crc32fast::hash(DATA), [30..43, 5..9, 12..20, 7..35, 0..6]);
+        assert_eq!(after(crc, &reads).mismatch(), None);
+        assert_eq!(after(1, &reads).mismatch(), Some((1, crc)));
+    }
+
+    #[test]
+    fn a_part_gives_no_verdict_until_its_last_gaps_are_read() {
+        let verifier = after(1, &[0..20, 22..40]);
+        assert_eq!(verifier.mismatch(), None);
+        assert_eq!(verifier.last_gaps(), [20..22, 40..43]);
+        assert_eq!(after(1, &[0..5, 9..12]).last_gaps(), []);
+    }
+}

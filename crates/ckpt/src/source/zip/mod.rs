@@ -1,0 +1,154 @@
+//! The records of a zip archive, as sources.
+//!
+//! Opening an archive reads its central directory and nothing else. Where a record's data starts
+//! is known only from its local header, which is read when the record first is.
+
+mod crc;
+mod inflate;
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use indexmap::IndexMap;
+use rawzip::{CompressionMethod, ZipArchive, ZipArchiveEntryWayfinder, ZipFileHeaderRecord};
+
+use self::crc::Verifier;
+use self::inflate::{Inflater, Spill};
+use super::{Source, Span};
+use crate::error::{Error, Result};
+
+/// No deflate stream expands by more than this.
+const MAX_DEFLATE_RATIO: u64 = 1032;
+/// The end record, and the longest comment that can follow it.
+const MAX_END_RECORD_BYTES: u64 = 22 + 0xFFFF;
+
+/// The records of `file` by name, in the directory's order. Folders are left out.
+pub fn records(file: &Span) -> Result<IndexMap<String, Span>> {
+    let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
+    let zip = rawzip::ZipLocator::new()
+        .max_search_space(MAX_END_RECORD_BYTES)
+        .locate_in_reader(file.clone(), &mut buffer[..8 << 10], file.len())
+        .map_err(|(_, error)| zip_error(error))?;
+    let archive = Arc::new(Archive { file: file.clone(), zip, spill: Spill::default() });
+
+    let mut records = IndexMap::new();
+    let mut entries = archive.zip.entries(&mut buffer);
+    while let Some(entry) = entries.next_entry().map_err(zip_error)? {
+        if entry.is_dir() {
+            continue;
+        }
+        let record = Record::new(&archive, &entry)?;
+        let name = record.name.clone();
+        if let (index, Some(_)) = records.insert_full(name, Span::whole(Arc::new(record))) {
+            // Readers disagree on which of the two counts, so neither can be trusted.
+            let name = records.keys().nth(index).map_or("", String::as_str);
+            return Err(Error::damaged(format!("the archive has two records named {name}")));
+        }
+    }
+    Ok(records)
+}
+
+struct Archive {
+    file: Span,
+    zip: ZipArchive<Span>,
+    spill: Spill,
+}
+
+struct Record {
+    archive: Arc<Archive>,
+    name: String,
+    len: u64,
+    wayfinder: ZipArchiveEntryWayfinder,
+    body: OnceLock<Result<Span>>,
+    inflater: Option<Inflater>,
+    verifier: Verifier,
+}
+
+impl Record {
+    fn new(archive: &Arc<Archive>, entry: &ZipFileHeaderRecord<'_>) -> Result<Self> {
+        let name = String::from_utf8_lossy(entry.file_path().as_ref()).into_owned();
+        let (len, stored_len) = (entry.uncompressed_size_hint(), entry.compressed_size_hint());
+        archive.file.require(entry.local_header_offset(), stored_len)?;
+        let (inflater, plausible) = match entry.compression_method() {
+            _ if entry.flags().is_encrypted() => return Err(unpack_first(&name, "encrypted")),
+            CompressionMethod::STORE => (None, len == stored_len),
+            CompressionMethod::DEFLATE => {
+                (Some(Inflater::default()), len / MAX_DEFLATE_RATIO <= stored_len)
+            }
+            other => return Err(unpack_first(&name, &format!("compressed with method {other}"))),
+        };
+        if !plausible {
+            let message = format!("record {name} claims {len} bytes, but stores {stored_len}");
+            return Err(Error::damaged(message));
+        }
+        let (archive, wayfinder) = (archive.clone(), entry.wayfinder());
+        let verifier = Verifier::new(entry.crc32(), len);
+        Ok(Self { archive, name, len, wayfinder, body: OnceLock::new(), inflater, verifier })
+    }
+
+    fn read_unverified(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let body = self.body.get_or_init(|| {
+            let entry = self.archive.zip.get_entry(self.wayfinder).map_err(zip_error)?;
+            let (start, end) = entry.compressed_data_range();
+            self.archive.file.slice(start, end - start)
+        });
+        let body = body.as_ref().map_err(Error::clone)?;
+        match &self.inflater {
+            Some(inflater) => inflater.read_at(body, self.len, &self.archive.spill, offset, buffer),
+            None => body.read_at(offset, buffer),
+        }
+    }
+}
+
+impl Source for Record {
+    fn file(&self) -> &str {
+        self.archive.file.file()
+    }
+
+    fn len(&self) -> u64 {
+        self.len
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.read_unverified(offset, buffer)?;
+        self.verifier.observe(offset, buffer);
+        for gap in self.verifier.last_gaps() {
+            let mut bytes = vec![0; (gap.end - gap.start) as usize];
+            self.read_unverified(gap.start, &mut bytes)?;
+            self.verifier.observe(gap.start, &bytes);
+        }
+        self.verifier.mismatch().map_or(Ok(()), |(expected, found)| {
+            let message = format!(
+                "the data is corrupt: record {} has CRC {found:08x}, and was saved with {expected:08x}",
+                self.name
+            );
+            Err(Error::damaged(message).with_help("copy or download the file again"))
+        })
+    }
+
+    fn is_sequential(&self) -> bool {
+        self.inflater.is_some()
+    }
+}
+
+impl rawzip::ReaderAt for Span {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.read_some(offset, buffer)
+    }
+}
+
+fn unpack_first(record: &str, state: &str) -> Error {
+    Error::unsupported(format!("record {record} is {state}")).with_help("unpack the archive first")
+}
+
+fn zip_error(error: rawzip::Error) -> Error {
+    match error.into_kind() {
+        rawzip::ErrorKind::MissingEndOfCentralDirectory => Error::truncated(
+            "it starts as a zip archive, but the directory that ends one is missing",
+        ),
+        rawzip::ErrorKind::IO(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+            Error::io(error)
+        }
+        other => Error::damaged(format!("the zip archive is malformed: {other}")),
+    }
+}

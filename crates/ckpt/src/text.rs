@@ -1,0 +1,44 @@
+//! Wording and ordering shared by messages and listings.
+
+use std::cmp::Ordering;
+use std::fmt::Display;
+
+/// Orders `layers.2` before `layers.10`.
+pub fn natural_order(a: &str, b: &str) -> Ordering {
+    alphanumeric_sort::compare_str(a, b)
+}
+
+/// `1 tensor`, `2 tensors`.
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+/// The first `limit` items with commas between, and how many more there are.
+pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, limit: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(limit).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// A name cut at its runs of digits: `rank_3_of_8` is `rank_#_of_#` with `3` and `8`.
+pub fn skeleton(name: &str) -> (String, Vec<&str>) {
+    let (mut skeleton, mut numbers, mut rest) = (String::new(), Vec::new(), name);
+    while let Some(start) = rest.find(|c: char| c.is_ascii_digit()) {
+        let digits = rest[start..].bytes().take_while(u8::is_ascii_digit).count();
+        skeleton.extend([&rest[..start], "#"]);
+        numbers.push(&rest[start..start + digits]);
+        rest = &rest[start + digits..];
+    }
+    (skeleton + rest, numbers)
+}
+
+/// Among names of one skeleton, which run of digits tells them apart, if just one does.
+pub fn varying_position(numbers: &[Vec<&str>]) -> Option<usize> {
+    let first = numbers.first()?;
+    let mut varying =
+        (0..first.len()).filter(|&at| numbers.iter().any(|n| n.get(at) != first.get(at)));
+    varying.next().filter(|_| varying.next().is_none())
+}

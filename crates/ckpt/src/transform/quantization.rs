@@ -1,0 +1,66 @@
+//! Telling which tensors make up a quantized weight, from names and dtypes alone.
+
+use ckpt_numeric::Class;
+use foldhash::HashSet;
+
+use crate::model::Entry;
+
+/// What a quantized weight is called within its module.
+const WEIGHTS: &[&str] = &["weight", "qweight", "weight_packed", "W_q"];
+/// Names that mean a scale wherever they are. The weight may be in a shard that was not opened.
+const SCALES: &[&str] = &[
+    "weight_scale",
+    "weight_scale_2",
+    "weight_scale_inv",
+    "weight_global_scale",
+    "weight_zero_point",
+    "scale_weight",
+    "scale_input",
+    "in_scale",
+    "input_scale",
+    "input_global_scale",
+    "SCB",
+];
+
+/// For each entry, whether it is a quantized weight or one of the tensors that decode it.
+///
+/// A module's `bias` is added after decoding, so it is an ordinary tensor.
+pub fn members(entries: &[Entry]) -> Vec<bool> {
+    let modules: HashSet<&str> = entries.iter().filter_map(quantized_module).collect();
+    let is_member = |entry: &Entry| {
+        let (module, leaf) = split(&entry.name);
+        // bitsandbytes keeps its state under the weight: `weight.absmax`.
+        let under_weight =
+            entry.name.rsplit_once(".weight.").is_some_and(|(module, _)| modules.contains(module));
+        let fused = leaf.ends_with("_scale_inv") || leaf.ends_with("_proj_scale");
+        leaf != "bias" && modules.contains(module)
+            || under_weight
+            || fused
+            || SCALES.contains(&leaf)
+    };
+    entries.iter().map(is_member).collect()
+}
+
+/// One entry for each quantized weight.
+pub fn weights(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
+    let mut seen = HashSet::default();
+    entries
+        .iter()
+        .filter(move |entry| quantized_module(entry).is_some_and(|module| seen.insert(module)))
+}
+
+/// The module whose weight `entry` shows to be quantized.
+fn quantized_module(entry: &Entry) -> Option<&str> {
+    // A 4-bit bitsandbytes weight can be labelled BF16, and only its state gives it away.
+    if let Some((module, _)) = entry.name.split_once(".weight.quant_state.") {
+        return Some(module);
+    }
+    let (module, leaf) = split(&entry.name);
+    let narrow =
+        matches!(entry.tensor.dtype().class(), Class::Signed | Class::Unsigned | Class::Minifloat);
+    (narrow && WEIGHTS.contains(&leaf)).then_some(module)
+}
+
+fn split(name: &str) -> (&str, &str) {
+    name.rsplit_once('.').unwrap_or(("", name))
+}
