@@ -1,0 +1,141 @@
+//! The top of the command line, and the arguments that commands share.
+
+use std::ffi::OsString;
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+
+use ckpt::{Checkpoint, Engine, Matching, OpenOptions, Scope, View, WritePolicy};
+use clap::{Args, CommandFactory, Parser, ValueEnum, ValueHint};
+
+use crate::commands::Command;
+
+const EXAMPLES: &str = "\
+Examples:
+  ckpt model.safetensors                  What is this? (short for `ckpt info`)
+  ckpt ls model.gguf attn_q               List some tensors
+  ckpt tree checkpoint.pt                 See everything that it holds
+  ckpt get run/ global_steps              Read one value
+  ckpt convert run/ model/ --dtype bf16   Export a DeepSpeed run
+
+Exit codes: 0 fine, 1 a pattern matched nothing, 2 trouble.";
+
+/// Open any model checkpoint, see what is inside, and convert it. Nothing from a file ever runs.
+#[derive(Parser)]
+#[command(name = "ckpt", version, after_help = EXAMPLES, max_term_width = 100, arg_required_else_help = true)]
+#[command(override_usage = "ckpt <PATH>\n       ckpt <COMMAND> [OPTIONS]")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// Print the result as JSON
+    #[arg(long, global = true, help_heading = "Output")]
+    pub json: bool,
+
+    /// Print no notes and no progress; warnings and errors still show
+    #[arg(short, long, global = true, help_heading = "Output")]
+    pub quiet: bool,
+}
+
+impl Cli {
+    /// Parses the arguments, taking `ckpt PATH` for `ckpt info PATH`.
+    pub fn from_args(args: Vec<OsString>) -> Result<Self, clap::Error> {
+        Self::try_parse_from(&args).or_else(|error| {
+            let command = Self::command();
+            let words = args.get(1..).unwrap_or_default();
+            let names_a_command =
+                words.iter().any(|word| word == "help" || command.find_subcommand(word).is_some());
+            if !error.use_stderr() || words.is_empty() || names_a_command {
+                return Err(error);
+            }
+            let as_info = Self::try_parse_from([&args[..1], &["info".into()], words].concat());
+            // `ckpt lss model.pt` is a mistyped command, and not a path with something after it.
+            as_info.map_err(|as_info| if Path::new(&words[0]).exists() { as_info } else { error })
+        })
+    }
+}
+
+/// What to open, and which of its tensors to look at.
+#[derive(Args)]
+pub struct Input {
+    /// A file, an index or a folder, recognised by its content
+    #[arg(value_hint = ValueHint::AnyPath)]
+    pub path: PathBuf,
+
+    /// Which tensors to look at [default: model; for tree, stored]
+    #[arg(long, value_enum, ignore_case = true, help_heading = "Input")]
+    view: Option<ViewName>,
+
+    /// Take this subtree as the whole, such as `ema`
+    #[arg(long, value_name = "KEY", help_heading = "Input")]
+    root: Option<String>,
+
+    /// In a folder, the variant of the weights to open, such as `fp16`
+    #[arg(long, value_name = "NAME", help_heading = "Input")]
+    variant: Option<String>,
+
+    /// Threads to read with [default: one for each core, up to 8]
+    #[arg(long, value_name = "N", help_heading = "Input")]
+    threads: Option<NonZero<usize>>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ViewName {
+    /// The state dict: shards joined, ranks reassembled
+    Model,
+    /// Optimizer state, in the shape of each parameter
+    Optimizer,
+    /// Every tensor in the files
+    Stored,
+}
+
+impl Input {
+    pub fn engine(&self) -> Engine {
+        self.threads.map_or_else(Engine::default, |threads| Engine::default().threads(threads))
+    }
+
+    pub fn open(&self) -> ckpt::Result<Checkpoint> {
+        let mut options = OpenOptions::default();
+        options.variant = self.variant.clone();
+        options.engine = self.engine();
+        options.open(&self.path)
+    }
+
+    pub fn scope(&self) -> Scope {
+        self.scope_or(View::Model)
+    }
+
+    pub fn scope_or(&self, default: View) -> Scope {
+        let mut scope = Scope::from(match self.view {
+            Some(ViewName::Model) => View::Model,
+            Some(ViewName::Optimizer) => View::Optimizer,
+            Some(ViewName::Stored) => View::Stored,
+            None => default,
+        });
+        scope.root = self.root.clone();
+        scope
+    }
+}
+
+/// The flags of every command that writes files.
+#[derive(Args)]
+pub struct Writing {
+    /// Replace files that exist, once the new ones are safely on disk
+    #[arg(short, long, help_heading = "Output")]
+    force: bool,
+
+    /// Wait until new files are on disk too
+    #[arg(long, help_heading = "Output")]
+    sync: bool,
+}
+
+impl Writing {
+    pub fn policy(&self) -> WritePolicy {
+        let mut policy = WritePolicy::default();
+        (policy.force, policy.sync) = (self.force, self.sync);
+        policy
+    }
+}
+
+pub fn matching(regex: bool, otherwise: Matching) -> Matching {
+    if regex { Matching::Regex } else { otherwise }
+}

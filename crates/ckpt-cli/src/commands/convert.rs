@@ -1,0 +1,146 @@
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use ckpt::{Conversion, ConvertOptions, DType, Matching, Patterns, Rename, Written};
+use clap::{Args, ValueHint};
+
+use crate::args::{Input, Writing, matching};
+use crate::console::Console;
+use crate::progress;
+use crate::render::style;
+use crate::render::table::{self, Column};
+use crate::render::units::{counted, size};
+
+/// Export as safetensors: one file, or a folder that transformers loads
+///
+/// A folder gets Hugging Face's file names and index, and the source's config and tokenizer
+/// files. Tensors are filtered by their names in the source, then renamed, then cast. The output
+/// appears only when it is complete, so Ctrl-C leaves nothing behind.
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  ckpt convert pytorch_model.bin model.safetensors
+  ckpt convert run/ model/ --dtype bf16 --max-shard-size 2GB
+  ckpt convert last.ckpt ema.safetensors --root ema --strip-prefix module
+  ckpt convert model/ trunk.safetensors --exclude lm_head --rename 'layers\\.(\\d+)=>h.$1'
+  ckpt convert reward/ out/ --dedup --dry-run")]
+pub struct Convert {
+    #[command(flatten)]
+    input: Input,
+
+    /// A .safetensors file, or a folder
+    #[arg(value_name = "DST", value_hint = ValueHint::AnyPath)]
+    destination: PathBuf,
+
+    /// Cast F64, F32, F16 and BF16 tensors to one of those, rounding to nearest even
+    #[arg(long, value_parser = dtype)]
+    dtype: Option<DType>,
+
+    /// Keep only the tensors that match: a name, a prefix that ends at a dot, or a glob. Repeatable
+    #[arg(long, value_name = "PATTERN")]
+    include: Vec<String>,
+
+    /// Leave out the tensors that match. Repeatable
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Vec<String>,
+
+    /// Read --include and --exclude as regular expressions
+    #[arg(long)]
+    regex: bool,
+
+    /// Take this off the front of the names that have it. Repeatable
+    #[arg(long, value_name = "PREFIX")]
+    strip_prefix: Vec<String>,
+
+    /// Replace matches in names; $1 is the first group. Repeatable
+    #[arg(long, value_name = "REGEX=>TEXT")]
+    rename: Vec<Rename>,
+
+    /// Store equal tensors once. ckpt restores their other names, and other loaders do not
+    #[arg(long)]
+    dedup: bool,
+
+    /// The largest shard of a folder, such as 500MB or 2GiB [default: 5GB]
+    #[arg(long, value_name = "SIZE", value_parser = shard_size, help_heading = "Output")]
+    max_shard_size: Option<u64>,
+
+    /// List what would be written, and write nothing
+    #[arg(short = 'n', long, help_heading = "Output")]
+    dry_run: bool,
+
+    #[command(flatten)]
+    writing: Writing,
+}
+
+pub fn dtype(name: &str) -> Result<DType, &'static str> {
+    let is_a_target =
+        |dtype: &DType| matches!(dtype, DType::F64 | DType::F32 | DType::F16 | DType::BF16);
+    DType::parse(name)
+        .filter(is_a_target)
+        .ok_or("the choices are F64, F32, F16 and BF16, or torch's names for them")
+}
+
+pub fn shard_size(text: &str) -> Result<u64, &'static str> {
+    text.parse()
+        .ok()
+        .map(|ByteSize(bytes)| bytes)
+        .filter(|&bytes| bytes > 0)
+        .ok_or("a size is written as 5GB, 500MB or 2GiB")
+}
+
+impl Convert {
+    pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
+        let matching = matching(self.regex, Matching::Strict);
+        let mut options = ConvertOptions::default();
+        options.scope = self.input.scope();
+        options.include = Patterns::new(self.include, matching);
+        options.exclude = Patterns::new(self.exclude, matching);
+        options.strip_prefixes = self.strip_prefix;
+        options.renames = self.rename;
+        options.dedup = self.dedup;
+        options.dtype = self.dtype;
+        options.max_shard_size = self.max_shard_size;
+        options.dry_run = self.dry_run;
+        options.policy = self.writing.policy();
+
+        let checkpoint = self.input.open()?;
+        let engine = progress::interruptible(self.input.engine())?;
+        let conversion = progress::with_bar(engine, console, |engine| {
+            checkpoint.convert(&self.destination, &options, engine)
+        })?;
+        Ok(report(console, &conversion, self.dry_run)?)
+    }
+}
+
+pub fn report(
+    console: &mut Console,
+    conversion: &Conversion,
+    dry_run: bool,
+) -> std::io::Result<()> {
+    if console.json {
+        console.print_json(conversion)?;
+    } else {
+        let verb = if dry_run { "would write" } else { "wrote" };
+        let mut rows = Vec::new();
+        for Written { path, bytes, tensors, .. } in &conversion.files {
+            let contents =
+                if tensors.is_empty() { String::new() } else { counted(tensors.len(), "tensor") };
+            rows.push([format!("{verb} {path}"), size(*bytes), contents]);
+            let listed = tensors.iter().filter(|_| dry_run);
+            rows.extend(listed.map(|entry| {
+                [
+                    format!("  {}", entry.name),
+                    size(entry.tensor.byte_len()),
+                    entry.tensor.to_string(),
+                ]
+            }));
+        }
+        table::print(
+            console,
+            [Column::Left(style::PLAIN), Column::Right(style::PLAIN), Column::Left(style::TENSOR)],
+            &rows,
+        )?;
+    }
+    console.notes(&conversion.notes);
+    Ok(())
+}

@@ -1,0 +1,37 @@
+//! One file for each command: its arguments, its help, and how its result is shown.
+
+mod convert;
+mod get;
+mod info;
+mod ls;
+mod manual;
+mod tree;
+
+use clap::Subcommand;
+
+use crate::console::Console;
+
+#[derive(Subcommand)]
+pub enum Command {
+    Info(info::Info),
+    Ls(ls::Ls),
+    Tree(tree::Tree),
+    Get(get::Get),
+    Convert(convert::Convert),
+    Completions(manual::Completions),
+    Man(manual::Man),
+}
+
+impl Command {
+    pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
+        match self {
+            Self::Info(command) => command.run(console),
+            Self::Ls(command) => command.run(console),
+            Self::Tree(command) => command.run(console),
+            Self::Get(command) => command.run(console),
+            Self::Convert(command) => command.run(console),
+            Self::Completions(command) => command.run(console),
+            Self::Man(command) => command.run(console),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Results as text.
+
+pub mod array;
+pub mod escape;
+pub mod nested;
+pub mod outline;
+pub mod table;
+pub mod units;
+
+/// The few styles that output uses. They hold on light and dark backgrounds alike.
+pub mod style {
+    use anstyle::{AnsiColor, Style};
+
+    pub const PLAIN: Style = Style::new();
+    pub const STRONG: Style = Style::new().bold();
+    pub const FAINT: Style = Style::new().dimmed();
+    pub const TENSOR: Style = AnsiColor::Cyan.on_default();
+    pub const VALUE: Style = AnsiColor::Green.on_default();
+    pub const EXCEPTION: Style = AnsiColor::Yellow.on_default();
+    pub const NOTE: Style = AnsiColor::Cyan.on_default().bold();
+    pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+    pub const ERROR: Style = AnsiColor::Red.on_default().bold();
+}
