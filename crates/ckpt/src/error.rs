@@ -75,6 +75,7 @@ impl Error {
 
     pub(crate) fn damaged(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Damaged, message)
+            .with_help("the checkpoint is damaged; fetch it again, or use another save")
     }
 
     pub(crate) fn unsupported(message: impl Into<String>) -> Self {
@@ -110,7 +111,7 @@ impl Error {
     }
 
     /// Names the tensor or value, unless code nearer the cause has named one.
-    pub(crate) fn at_key(mut self, key: &str) -> Self {
+    pub fn at_key(mut self, key: &str) -> Self {
         self.0.key.get_or_insert_with(|| key.to_owned());
         self
     }

@@ -46,11 +46,16 @@ impl Get {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         let checkpoint = self.input.open()?;
         let found = checkpoint.get(&self.key, self.input.scope())?;
-        match &self.output {
-            Some(path) => self.save(console, &checkpoint, &found, path)?,
-            None if console.json => print_json(console, &found)?,
-            None => found.iter().try_for_each(|found| print(console, &self.key, found))?,
-        }
+        let shown = match &self.output {
+            Some(path) => return self.save(console, &checkpoint, &found, path),
+            None if console.json => print_json(console, &found),
+            None => found.iter().try_for_each(|found| print(console, &self.key, found)),
+        };
+        shown.map_err(|error| {
+            error
+                .downcast()
+                .map_or_else(|other| other, |error: ckpt::Error| error.at_key(&self.key).into())
+        })?;
         console.notes(&checkpoint.notes());
         if let Some(problem) = checkpoint.problems().first() {
             console.warn(&problem.to_string());
@@ -78,7 +83,7 @@ impl Get {
         let note = progress::with_bar(engine, console, |engine| {
             checkpoint.save_npy(tensor, path, self.writing.policy(), engine)
         })?;
-        console.notes(&note);
+        console.notes(checkpoint.notes().iter().chain(&note));
         Ok(())
     }
 }
@@ -125,7 +130,7 @@ fn print(console: &mut Console, key: &str, found: &Found) -> anyhow::Result<()> 
         }
         value if value.is_container() && !value.as_list().is_some_and(is_flat) => {
             let tree = value.outline(&OutlineOptions::default());
-            return Ok(outline::print(console, label.as_deref().unwrap_or(key), &tree)?);
+            return Ok(outline::print(console, label.as_deref().unwrap_or(key), &tree, true)?);
         }
         value => value.to_string(),
     };

@@ -43,7 +43,7 @@ impl Tree {
             console.print_json(&tree)?;
         } else {
             let path = self.input.path.display().to_string();
-            outline::print(console, if key.is_empty() { &path } else { key }, &tree)?;
+            outline::print(console, if key.is_empty() { &path } else { key }, &tree, options.fold)?;
         }
         console.notes(checkpoint.notes().iter().chain(&notes));
         console.problems(&checkpoint);

@@ -75,10 +75,11 @@ impl Selection {
             )));
         }
         if let Some(fault) = entries.iter().find_map(Entry::fault) {
-            return Err(if fault.help().is_some() {
-                fault
-            } else {
+            let is_one_of_few = entries.iter().any(|entry| entry.tensor.fault().is_none());
+            return Err(if is_one_of_few {
                 fault.with_help("--exclude it to export the rest")
+            } else {
+                fault
             });
         }
 

@@ -22,7 +22,7 @@ const MAX_TENSOR_VARIANTS: usize = 6;
 const MAX_VALUE_VARIANTS: usize = 3;
 /// A new sibling is compared with no more than this many kinds of earlier ones.
 const MAX_KINDS: usize = 64;
-/// A pickled module has a dozen empty dicts of hooks. This many empty siblings share a line.
+/// A pickled module has a dozen empty dicts of hooks. This many private ones share a line.
 const MIN_EMPTIES: usize = 4;
 
 #[derive(Clone)]
@@ -174,6 +174,13 @@ impl<'a> Line<'a> {
         Self { name, instances, fold: None, copies: 1 }
     }
 
+    fn is_plain_value(&self) -> bool {
+        let is_plain = |trie: &Trie| {
+            trie.children.is_empty() && trie.leaves.iter().all(|leaf| leaf.bytes.is_none())
+        };
+        self.instances.iter().all(|instance| is_plain(instance.trie))
+    }
+
     /// The names and shapes inside, with their numbers left out.
     fn features(&self) -> HashSet<u64> {
         fn collect(trie: &Trie, path: u64, features: &mut HashSet<u64>) {
@@ -223,27 +230,21 @@ fn children<'a>(instances: &[Instance<'a>]) -> Vec<Line<'a>> {
 }
 
 fn fold_numbers<'a>(lines: Vec<Line<'a>>, parent: &str, are_files: bool) -> Vec<Line<'a>> {
-    let mut families = IndexMap::<String, Vec<Line<'a>>>::new();
-    lines
-        .into_iter()
-        .for_each(|line| families.entry(skeleton(&line.name).0).or_default().push(line));
+    let mut families = IndexMap::<(String, usize), Vec<Line<'a>>>::new();
+    for (at, line) in lines.into_iter().enumerate() {
+        // Folding plain values would only hide them.
+        let apart = if line.is_plain_value() && !are_files { at + 1 } else { 0 };
+        families.entry((skeleton(&line.name).0, apart)).or_default().push(line);
+    }
     let mut folded = Vec::new();
-    for (shape, family) in families {
+    for ((shape, _), family) in families {
         let digits: Vec<Vec<&str>> = family.iter().map(|line| skeleton(&line.name).1).collect();
         let position = varying_position(&digits);
         let numbers: Option<Vec<u64>> =
             position.and_then(|at| digits.iter().map(|runs| runs[at].parse().ok()).collect());
         // `ln1` and `ln2` are two things, but `block_0` to `block_11` are one.
         let is_series = shape == "#" || are_files || family.len() > 3;
-        let is_plain = |line: &Line<'_>| {
-            line.instances.iter().all(|at| {
-                at.trie.children.is_empty()
-                    && at.trie.leaves.iter().all(|leaf| leaf.bytes.is_none())
-            })
-        };
-        let (Some(position), Some(numbers), true) =
-            (position, numbers, is_series && (are_files || !family.iter().all(is_plain)))
-        else {
+        let (Some(position), Some(numbers), true) = (position, numbers, is_series) else {
             folded.extend(family);
             continue;
         };
@@ -274,7 +275,7 @@ fn around_number(name: &str, position: usize) -> (String, String) {
     (name[..start].to_owned(), name[start + digits.len()..].to_owned())
 }
 
-/// Siblings are of one kind if they share at least half of their names and shapes.
+/// Siblings are of one kind if they share more than half of their names and shapes.
 fn sort_into_kinds<'a>(
     members: impl Iterator<Item = (u64, Line<'a>)>,
 ) -> Vec<Vec<(u64, Line<'a>)>> {
@@ -282,7 +283,7 @@ fn sort_into_kinds<'a>(
     for (number, line) in members {
         let features = line.features();
         let is_alike = |model: &HashSet<u64>| {
-            2 * model.intersection(&features).count() >= model.union(&features).count()
+            4 * model.intersection(&features).count() > model.len() + features.len()
         };
         match kinds.iter_mut().take(MAX_KINDS).find(|(model, _)| is_alike(model)) {
             Some((_, kind)) => kind.push((number, line)),
@@ -342,6 +343,7 @@ fn gather_empties(children: &mut Vec<Outline>) {
     let is_empty = |child: &Outline| {
         matches!(&child.values[..], [only] if only.text == "{}" || only.text == "[]")
             && child.children.is_empty()
+            && child.name.starts_with('_')
     };
     if children.iter().filter(|child| is_empty(child)).count() >= MIN_EMPTIES {
         let names: Vec<String> =
