@@ -1,0 +1,74 @@
+//! How the command behaves in a terminal and in a pipe.
+
+use std::process::Stdio;
+
+use crate::support::{ckpt, command, corpus, write_floats};
+
+#[test]
+fn control_characters_from_a_file_stay_text() {
+    let scratch = tempfile::tempdir().unwrap();
+    let name = "a\u{1b}[2J\u{9b}\u{202e}\nb";
+    write_floats(scratch.path().join("m"), &[(name, &[1.0])]);
+    for args in [
+        &["ls", "m"][..],
+        &["ls", "m", "--json"],
+        &["tree", "m"],
+        &["get", "m", "*"],
+        &["get", "m", "a[2J b"],
+    ] {
+        let run = ckpt(scratch.path(), args);
+        assert!(!(run.stdout + &run.stderr).contains(['\u{1b}', '\u{9b}', '\u{202e}']), "{args:?}");
+    }
+    assert_eq!(ckpt(scratch.path(), &["ls", "m", "--json"]).json()["tensors"][0]["name"], name);
+}
+
+#[test]
+fn colour_follows_the_environment() {
+    let is_coloured = |variables: &[(&str, &str)]| {
+        let mut ls = command(".".as_ref(), &["ls", &corpus("pytorch/tied/model.pt")]);
+        ls.env_remove("NO_COLOR")
+            .envs(variables.iter().copied())
+            .output()
+            .unwrap()
+            .stdout
+            .contains(&0x1b)
+    };
+    assert!(!is_coloured(&[]));
+    assert!(is_coloured(&[("CLICOLOR_FORCE", "1")]));
+    assert!(!is_coloured(&[("CLICOLOR_FORCE", "1"), ("NO_COLOR", "1")]));
+}
+
+#[test]
+fn a_closed_pipe_ends_quietly() {
+    let model = corpus("pytorch/state-dict/model.pt");
+    for args in
+        [&["tree", &model][..], &["get", &model, "0.weight", "--json"], &["completions", "zsh"]]
+    {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output =
+            command(".".as_ref(), args).stdout(writer).stderr(Stdio::piped()).output().unwrap();
+        assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()), "{args:?}");
+    }
+}
+
+#[test]
+fn every_command_has_examples_completions_and_a_section_in_the_man_page() {
+    let (man, completions) =
+        (ckpt(".", &["man"]).ok().stdout, ckpt(".", &["completions", "bash"]).ok().stdout);
+    for name in ["info", "ls", "tree", "get", "convert"] {
+        assert!(
+            ckpt(".", &[name, "--help"])
+                .ok()
+                .stdout
+                .contains(&format!("Examples:\n  ckpt {name} "))
+        );
+        assert!(man.contains(&format!("CKPT {}", name.to_uppercase())));
+        assert!(completions.contains(&format!("ckpt,{name})")));
+    }
+}
+
+#[test]
+fn a_mistyped_command_is_not_taken_for_a_path() {
+    ckpt(".", &["convrt", "a", "b"]).fails(2, &["'convert'"]);
+}

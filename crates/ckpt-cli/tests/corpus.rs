@@ -1,0 +1,204 @@
+//! One test for each answer in each `expected.json` of `tests/corpus`. See the README there.
+
+mod support;
+
+use std::path::{Path, PathBuf};
+
+use libtest_mimic::{Arguments, Trial};
+use serde_json::Value;
+use support::{Table, ckpt, corpus, files_in, read_safetensors, table};
+
+/// Layouts that this version does not put together. It must refuse them, and not misread them.
+const UNSUPPORTED: &[&str] = &[
+    "dcp/",
+    "damaged-sharded/dcp",
+    "damaged-sharded/per-rank",
+    "damaged-sharded/deepspeed-stage3",
+    "deepspeed/stage0",
+    "deepspeed/stage3",
+    "deepspeed/trainer",
+    "deepspeed/universal",
+    "deepspeed/v0-10-stage3",
+    "tensor-parallel/bloom",
+    "tensor-parallel/gpt",
+    "tensor-parallel/meta",
+];
+
+#[derive(Clone)]
+struct Case {
+    folder: PathBuf,
+    expected: Value,
+}
+
+type Aspect = (&'static str, fn(&Case));
+
+fn main() {
+    let mut trials = Vec::new();
+    for name in files_in(corpus("")).iter().filter_map(|file| file.strip_suffix("/expected.json")) {
+        let folder = PathBuf::from(corpus(name));
+        let expected =
+            serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
+        let case = Case { folder, expected };
+        let is_supported = !UNSUPPORTED.iter().any(|start| name.starts_with(start));
+        for (aspect, check) in if is_supported {
+            case.aspects()
+        } else {
+            vec![("unsupported", (|case| drop(case.refusal())) as fn(&Case))]
+        } {
+            let case = case.clone();
+            trials.push(Trial::test(format!("{name}::{aspect}"), move || {
+                check(&case);
+                Ok(())
+            }));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
+
+impl Case {
+    fn has(&self, key: &str) -> bool {
+        self.expected.get(key).is_some()
+    }
+
+    fn aspects(&self) -> Vec<Aspect> {
+        let wanted = self.wanted(self.main_view());
+        let fits = |tensor: &Value| {
+            serde_json::from_value::<safetensors::Dtype>(tensor["dtype"].clone()).is_ok()
+        };
+        let is_convertible = !wanted.is_empty() && wanted.values().all(fits);
+        let is_broken = self.expected["fault"]["kind"]
+            .as_str()
+            .is_some_and(|kind| !matches!(kind, "unsafe" | "non-finite"));
+        let is_zero = self.folder.parent().is_some_and(|family| family.ends_with("deepspeed"));
+        let all: [(bool, Aspect); 9] = [
+            (
+                self.has("stored"),
+                ("stored", |case| case.require(&case.listing("stored"), "stored")),
+            ),
+            (self.has("stored_list"), ("colliding", Self::colliding)),
+            (self.has("model"), ("model", |case| case.require(&case.listing("model"), "model"))),
+            (self.has("optimizer") && is_zero, ("optimizer", Self::optimizer)),
+            (self.has("values"), ("values", Self::values)),
+            (is_convertible, ("converted", Self::converted)),
+            (is_convertible && self.has("aliases"), ("dedup", Self::dedup)),
+            (is_broken, ("refused", Self::refused)),
+            (!self.has("fault"), ("shown", Self::shown)),
+        ];
+        all.into_iter().filter_map(|(applies, aspect)| applies.then_some(aspect)).collect()
+    }
+
+    fn path(&self) -> &str {
+        self.expected["open"].as_str().unwrap()
+    }
+
+    fn main_view(&self) -> &'static str {
+        if self.has("model") { "model" } else { "stored" }
+    }
+
+    fn wanted(&self, view: &str) -> Table {
+        serde_json::from_value(self.expected[view].clone()).unwrap_or_default()
+    }
+
+    fn listing(&self, view: &str) -> Table {
+        table(
+            &ckpt(&self.folder, &["ls", self.path(), "--view", view, "--sha256", "--json"]).json(),
+        )
+    }
+
+    /// `found` must be the view exactly, plus the names under `also`, which have no hash.
+    fn require(&self, found: &Table, view: &str) {
+        let mut found = found.clone();
+        for name in self.expected["also"].as_array().into_iter().flatten() {
+            assert!(found.remove(name.as_str().unwrap()).is_some(), "{name} is missing");
+        }
+        assert_eq!(found, self.wanted(view));
+    }
+
+    fn colliding(&self) {
+        let (found, wanted) =
+            (self.listing("stored"), self.expected["stored_list"].as_array().unwrap());
+        assert_eq!(found.len(), wanted.len());
+        assert!(wanted.iter().all(|pair| found.values().any(|tensor| *tensor == pair[1])));
+    }
+
+    fn optimizer(&self) {
+        let found = self.listing("optimizer");
+        for (name, tensor) in self.wanted("optimizer") {
+            assert_eq!(found.get(&name), Some(&tensor), "{name}");
+        }
+    }
+
+    fn values(&self) {
+        for (file, values) in self.expected["values"].as_object().unwrap() {
+            for (key, wanted) in values.as_object().unwrap() {
+                let found = ckpt(&self.folder, &["get", file, key, "--json"]).json();
+                assert!(same_value(&found, wanted), "{key} is {found}, not {wanted}");
+            }
+        }
+    }
+
+    fn convert(&self, out: &Path, flags: &[&str]) -> support::Run {
+        ckpt(&self.folder, &[&["convert", self.path(), out.to_str().unwrap()], flags].concat())
+    }
+
+    fn converted(&self) {
+        let scratch = tempfile::tempdir().unwrap();
+        let out = scratch.path().join("out.safetensors");
+        self.convert(&out, &["--view", self.main_view()]).ok();
+        self.require(&read_safetensors(out), self.main_view());
+    }
+
+    fn dedup(&self) {
+        let scratch = tempfile::tempdir().unwrap();
+        let out = scratch.path().join("out.safetensors");
+        self.convert(&out, &["--dedup"]).ok().says(&["other loaders see one name"]);
+        let stored = read_safetensors(&out);
+        for pair in self.expected["aliases"].as_array().unwrap() {
+            let kept = pair
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|name| stored.contains_key(name.as_str().unwrap()));
+            assert!(kept.count() <= 1, "{pair}");
+        }
+        let restored =
+            ckpt(scratch.path(), &["ls", "out.safetensors", "--sha256", "--json"]).json();
+        self.require(&table(&restored), self.main_view());
+    }
+
+    fn refusal(&self) -> support::Run {
+        let scratch = tempfile::tempdir().unwrap();
+        let run = self
+            .convert(&scratch.path().join("out.safetensors"), &[])
+            .fails(2, &["error: ", "help: "]);
+        assert_eq!(files_in(scratch.path()), [""; 0]);
+        run
+    }
+
+    fn refused(&self) {
+        let mentions = self.expected["fault"]["mentions"].as_array().unwrap();
+        self.refusal()
+            .says(&mentions.iter().map(|word| word.as_str().unwrap()).collect::<Vec<_>>());
+    }
+
+    fn shown(&self) {
+        let listed = ckpt(&self.folder, &["ls", self.path(), "--values", "3", "--json"]).json();
+        let summary = ckpt(&self.folder, &["info", self.path(), "--json"]).json();
+        assert_eq!(summary["tensor_count"], listed["tensors"].as_array().unwrap().len());
+        let tree = ckpt(&self.folder, &["tree", self.path(), "--json"]).json();
+        assert_eq!(tree["tensor_count"], summary["stored_tensor_count"]);
+    }
+}
+
+/// A float that is stored in 32 bits prints with the digits of one.
+fn same_value(found: &Value, wanted: &Value) -> bool {
+    match (found, wanted) {
+        (Value::Array(found), Value::Array(wanted)) => {
+            found.len() == wanted.len() && found.iter().zip(wanted).all(|(a, b)| same_value(a, b))
+        }
+        _ if found.is_f64() && wanted.is_f64() => {
+            found.as_f64().map(|a| a as f32) == wanted.as_f64().map(|b| b as f32)
+        }
+        _ => found == wanted,
+    }
+}

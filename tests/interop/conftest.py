@@ -1,0 +1,4 @@
+import os
+
+# Before anything imports DeepSpeed, which otherwise looks for a GPU.
+os.environ["DS_ACCELERATOR"] = "cpu"
