@@ -23,6 +23,10 @@ pub enum Layout {
     DeepSpeed,
     /// Weights that are cut along an axis, a piece for each device.
     TensorParallel,
+    /// What `torch.distributed.checkpoint` saves.
+    Dcp,
+    /// A `torch.save` from each rank, of DTensors or ShardedTensors.
+    PerRank,
 }
 
 /// How training was spread over processes.

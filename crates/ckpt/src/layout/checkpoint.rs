@@ -2,7 +2,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use super::assembly::Assembly;
-use super::{Component, File, Layout, Tensors, weights};
+use super::{Component, File, Layout, Tensors, optimizer, weights};
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::format::{self, Format};
 use crate::model::{Entry, Value, key};
@@ -98,14 +98,36 @@ impl Checkpoint {
             View::Stored => {
                 Ok(self.files().iter().flat_map(File::stored).collect::<Vec<_>>().into())
             }
-            View::Optimizer => self.assembly.optimizer.clone().unwrap_or_else(|| {
-                let error = Error::new(
-                    ErrorKind::UnknownKey,
-                    "it has no optimizer state that can be matched to parameters",
-                );
-                Err(error.in_file(&self.location).with_help("--view stored lists every tensor"))
-            }),
+            View::Optimizer => {
+                self.assembly.optimizer.clone().unwrap_or_else(|| self.plain_optimizer())
+            }
         }
+        .map_err(|error| error.in_file(&self.location))
+    }
+
+    /// The `torch.optim` state in the files, or in the `optimizer.pt` that a Trainer puts beside them.
+    fn plain_optimizer(&self) -> Result<Tensors> {
+        // Other formats sort their tensors, which loses the order of the parameters.
+        let model = self.assembly.model.as_ref().ok().filter(|_| self.format() == Format::PyTorch);
+        let view_of = |files: &[File]| {
+            optimizer::view(
+                files.iter().map(|file| ("", file.root())),
+                model.map(|model| &model.entries[..]),
+            )
+        };
+        if let Some(tensors) = view_of(self.files()) {
+            return Ok(tensors);
+        }
+        let beside = self.components()[0]
+            .home
+            .as_ref()
+            .map(|home| home.join("optimizer.pt"))
+            .filter(Location::is_file);
+        let beside = beside.map(|location| File::open(&location, "optimizer.pt")).transpose()?;
+        view_of(beside.as_slice()).ok_or_else(|| {
+            Error::new(ErrorKind::UnknownKey, "it has no optimizer state")
+                .with_help("--view stored lists every tensor")
+        })
     }
 
     /// `root` is looked for in the view and in what is stored. In a lone file what is stored comes

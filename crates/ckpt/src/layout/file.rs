@@ -14,6 +14,8 @@ pub struct File {
     pub(crate) contents: Contents,
     /// What its keys are put under in the checkpoint, such as a pipeline's `unet`.
     pub(crate) prefix: String,
+    /// Whether the tensors that it lists are in other files.
+    pub(crate) describes_others: bool,
 }
 
 impl File {
@@ -32,16 +34,25 @@ impl File {
         &self.contents.root
     }
 
-    pub(crate) fn open(location: &Location, name: &str) -> Result<Self> {
-        let bytes = location.open()?;
-        let contents = format::read(&bytes)?;
-        Ok(Self {
+    pub(crate) fn new(
+        location: Location,
+        name: &str,
+        len: Option<u64>,
+        contents: Contents,
+    ) -> Self {
+        Self {
             name: name.into(),
-            location: location.clone(),
-            len: Some(bytes.len()),
+            location,
+            len,
             contents,
             prefix: String::new(),
-        })
+            describes_others: false,
+        }
+    }
+
+    pub(crate) fn open(location: &Location, name: &str) -> Result<Self> {
+        let bytes = location.open()?;
+        Ok(Self::new(location.clone(), name, Some(bytes.len()), format::read(&bytes)?))
     }
 
     /// Opens `name` in `folder`.
@@ -51,7 +62,8 @@ impl File {
 
     /// Marks `entries` as being from this file.
     pub(crate) fn claim(&self, mut entries: Vec<Entry>) -> Vec<Entry> {
-        entries.iter_mut().for_each(|entry| entry.file = Some(self.name.clone()));
+        let name = Some(&self.name).filter(|_| !self.describes_others);
+        entries.iter_mut().for_each(|entry| entry.file = name.cloned());
         entries
     }
 
@@ -76,6 +88,16 @@ impl File {
             prefix if key == prefix => Some(self.root().clone()),
             prefix => key::lookup(self.root(), key::under(key, prefix)?),
         }
+    }
+
+    /// An error for a rank's file that has `own` where that of `other` has `usual`.
+    pub(crate) fn mixed_steps(&self, own: &str, other: &Self, usual: &str) -> Error {
+        let message = format!(
+            "the ranks are from different steps: this has {own}, but {} has {usual}",
+            other.name()
+        );
+        self.damaged(message)
+            .with_help("a save was interrupted or files were mixed up, so use another save")
     }
 
     pub(crate) fn damaged(&self, message: impl Into<String>) -> Error {

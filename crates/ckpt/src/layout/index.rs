@@ -111,7 +111,7 @@ impl Index {
         };
         let contents =
             Contents::new(self.format(), Value::map(self.shards[&name].iter().map(unknown)));
-        File { name, location, len: None, contents, prefix: String::new() }
+        File::new(location, &name, None, contents)
     }
 
     /// The index decides where a name is. Loaders also take what it does not mention, so we do.

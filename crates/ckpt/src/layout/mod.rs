@@ -5,13 +5,18 @@
 
 mod assembly;
 mod checkpoint;
+mod dcp;
 mod deepspeed;
 pub mod family;
 mod file;
 mod folder;
 mod index;
+mod merge;
+mod meta_llama;
 mod ollama;
 mod open;
+mod optimizer;
+mod per_rank;
 mod pipeline;
 mod shard_name;
 mod shards;
@@ -22,5 +27,5 @@ mod weights;
 pub use self::assembly::{Component, Distribution, Layout, Tensors};
 pub use self::checkpoint::{Checkpoint, Scope, View};
 pub use self::file::File;
-pub use self::open::{OpenOptions, open};
+pub use self::open::{OpenOptions, Weights, open};
 pub use self::shard_name::ShardName;

@@ -1,11 +1,13 @@
 //! Deciding what a path is.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::assembly::Assembly;
 use super::index::Index;
+use super::merge::Rules;
 use super::{
-    Checkpoint, File, ShardName, deepspeed, folder, ollama, pipeline, split_gguf, tensor_parallel,
+    Checkpoint, File, Layout, ShardName, dcp, deepspeed, folder, meta_llama, ollama, per_rank,
+    pipeline, split_gguf, tensor_parallel,
 };
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
@@ -23,8 +25,24 @@ pub fn open(path: impl AsRef<Path>) -> Result<Checkpoint> {
 pub struct OpenOptions {
     /// The variant of the weights, such as the `fp16` of `model.fp16.safetensors`.
     pub variant: Option<String>,
+    /// The save to open in a DeepSpeed run's folder, in place of the one that `latest` names.
+    pub tag: Option<String>,
+    /// Which copy of a DeepSpeed run's weights to take. The default is the masters under ZeRO.
+    pub weights: Option<Weights>,
+    /// A JSON file that says how to merge tensor-parallel pieces. It comes before the built-in rules.
+    pub merge_rules: Option<PathBuf>,
     /// What reads the files' headers side by side.
     pub engine: Engine,
+}
+
+/// The copies of the weights that mixed-precision training keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Weights {
+    /// The optimizer's fp32 master weights.
+    Master,
+    /// The 16-bit weights that the model computes with.
+    Half,
 }
 
 impl OpenOptions {
@@ -36,8 +54,46 @@ impl OpenOptions {
             Some(_) => self.file(&location),
             None => Err(not_found(&location)),
         };
-        let assembly = assembly.map_err(|error| error.in_file(&location))?;
-        Ok(Checkpoint::new(location, assembly))
+        let assembly = assembly
+            .and_then(|assembly| self.require_applicable(assembly.layout).map(|()| assembly));
+        Ok(Checkpoint::new(location.clone(), assembly.map_err(|error| error.in_file(&location))?))
+    }
+
+    pub(super) fn rules(&self) -> Result<Rules> {
+        self.merge_rules
+            .as_ref()
+            .map_or(Ok(Rules::default()), |path| Rules::read(&Location::local(path)))
+    }
+
+    /// An option that does nothing would leave the user believing that it did.
+    fn require_applicable(&self, layout: Layout) -> Result<()> {
+        let is_plain = matches!(
+            layout,
+            Layout::Single | Layout::Sharded | Layout::Diffusers | Layout::TensorParallel
+        );
+        let misplaced = [
+            (
+                self.tag.is_some() && layout != Layout::DeepSpeed,
+                "--tag is for a DeepSpeed run's folder",
+            ),
+            (
+                self.weights.is_some() && layout != Layout::DeepSpeed,
+                "--weights is for a DeepSpeed run's folder",
+            ),
+            (
+                self.merge_rules.is_some()
+                    && !matches!(layout, Layout::DeepSpeed | Layout::TensorParallel),
+                "--merge-rules is for a tensor-parallel checkpoint",
+            ),
+            (
+                self.variant.is_some() && !is_plain,
+                "--variant is for a folder of ordinary weight files",
+            ),
+        ];
+        misplaced
+            .iter()
+            .find(|(is, _)| *is)
+            .map_or(Ok(()), |(_, rule)| Err(Error::invalid(format!("{rule}, and this is not one"))))
     }
 
     fn folder(&self, folder: &Location) -> Result<Assembly> {
@@ -46,10 +102,18 @@ impl OpenOptions {
             let note = Note::new(format!("opened the snapshot {}", snapshot.name()));
             return Ok(self.folder(&snapshot)?.with_notes([note]));
         }
-        let layouts = [deepspeed::open, pipeline::open, ollama::open_store];
+        let layouts = [
+            deepspeed::open,
+            dcp::open,
+            dcp::hugging_face::open,
+            meta_llama::open,
+            per_rank::open,
+            pipeline::open,
+            ollama::open_store,
+        ];
         let special = layouts.iter().find_map(|open| open(folder, &listing, self).transpose());
         special.unwrap_or_else(|| {
-            folder::open(folder, &listing, self).and_then(tensor_parallel::merge_if_split)
+            tensor_parallel::merge_if_split(folder::open(folder, &listing, self)?, self)
         })
     }
 
@@ -60,9 +124,19 @@ impl OpenOptions {
             ));
         }
         let (folder, name) = (location.parent(), location.name());
+        // It would pass for the last of the zip archives that it is a run of.
+        if name.ends_with(dcp::DATA_EXTENSION) {
+            return Err(Error::invalid("this is one rank's part of a distributed checkpoint")
+                .with_help("open its folder"));
+        }
         let file = File::open(location, &name)?;
+        if dcp::is_metadata(&file)
+            && let Some(assembly) = dcp::open(&folder, &folder.list()?, self)?
+        {
+            return Ok(assembly);
+        }
         if let Some(index) = Index::recognise(&file) {
-            return tensor_parallel::merge_if_split(index.open(&folder, self)?);
+            return tensor_parallel::merge_if_split(index.open(&folder, self)?, self);
         }
         if let Some(assembly) =
             ollama::open_manifest(&file).or_else(|| pipeline::open_index(&file, self))
@@ -73,7 +147,10 @@ impl OpenOptions {
             return split_gguf::open(file, self);
         }
         let parsed = ShardName::parse(&name);
-        let mut assembly = Assembly::single(file);
+        let alone = [deepspeed::note_if_alone, meta_llama::note_if_alone, per_rank::note_if_alone]
+            .iter()
+            .find_map(|note| note(&file));
+        let mut assembly = Assembly::single(file).with_notes(alone);
         // Any other file may merely happen to lie beside a config.
         if parsed.is_conventional() {
             assembly = assembly.at_home(&folder, &name);
@@ -86,7 +163,7 @@ impl OpenOptions {
                 );
                 Ok(assembly.with_notes([Note::new(note)]))
             }
-            None => tensor_parallel::merge_if_split(assembly),
+            None => tensor_parallel::merge_if_split(assembly, self),
         }
     }
 }

@@ -30,6 +30,11 @@ pub fn open_all(folder: &Location, names: &[String], options: &OpenOptions) -> R
     options.engine.map(names, |name| File::open_in(folder, name))
 }
 
+/// For a rank's file, which is of no use in part.
+pub fn require_whole(file: File) -> Result<File> {
+    file.contents.problem.clone().map_or(Ok(file), Err)
+}
+
 pub fn missing(folder: &Location, name: &str, which: &str) -> Error {
     let error = Error::missing_file(format!("{which} is missing")).in_file(folder.join(name));
     error.with_help(

@@ -19,25 +19,39 @@ const WRAPPERS: &[&str] = &[
     "params",
 ];
 
+/// Keys that may stand around one of those, and that mean nothing by themselves.
+const ENVELOPES: &[&str] = &["app", "state", "checkpoint"];
+
 /// The model view of one file.
 pub fn of_file(file: &File) -> Result<Tensors> {
-    let (mut inner, mut path) = (file.root(), Vec::new());
-    while let Some((name, child)) = wrapper(inner) {
+    let Tensors { entries, notes } = of(file.root());
+    let mut entries = file.claim(entries);
+    restore_aliases(file, &mut entries).map_err(|error| error.in_file(&file.location))?;
+    Ok(Tensors { entries, notes })
+}
+
+/// The weights under `root`.
+pub fn of(root: &Value) -> Tensors {
+    let (mut inner, mut path) = (root, Vec::new());
+    while let Some((name, child)) = wrapper(inner).or_else(|| envelope(inner)) {
         inner = child;
         path.push(name);
     }
-    let mut tensors = Tensors::from(file.claim(state_dict(inner)));
-    if !path.is_empty() || is_module(inner) {
-        tensors.notes.extend(left_out(file.root(), &path, tensors.entries.len()));
-    }
-    restore_aliases(file, &mut tensors.entries).map_err(|error| error.in_file(&file.location))?;
-    Ok(tensors)
+    let entries = state_dict(inner);
+    let note = (!path.is_empty() || is_module(inner)).then(|| left_out(root, &path, entries.len()));
+    Tensors { entries, notes: note.flatten().into_iter().collect() }
 }
 
 /// The child that holds the weights, if one stands out.
 fn wrapper(value: &Value) -> Option<(&'static str, &Value)> {
     let holds_weights = |child: &&Value| child.is_container() && child.holds_tensors();
     WRAPPERS.iter().find_map(|&name| Some((name, value.child(name).filter(holds_weights)?)))
+}
+
+fn envelope(value: &Value) -> Option<(&'static str, &Value)> {
+    ENVELOPES
+        .iter()
+        .find_map(|&name| Some((name, value.child(name).filter(|child| wrapper(child).is_some())?)))
 }
 
 fn left_out(root: &Value, path: &[&str], kept: usize) -> Option<Note> {

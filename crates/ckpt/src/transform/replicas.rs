@@ -1,5 +1,9 @@
 //! One tensor from the copies that several ranks hold.
 
+use ckpt_numeric::DType;
+use indexmap::IndexMap;
+
+use super::elementwise::cast;
 use crate::error::{Error, Result};
 use crate::model::{Computed, Tensor, with_scratch};
 
@@ -11,14 +15,52 @@ pub fn agreed(copies: &[Tensor]) -> Result<Tensor> {
     if !first.has_shape() || copies.iter().all(|copy| copy.is_tied_to(first)) {
         return Ok(first.clone());
     }
-    if let Some(other) =
-        copies.iter().find(|copy| (copy.dtype(), copy.shape()) != (first.dtype(), first.shape()))
-    {
-        return Err(Error::damaged(format!(
-            "its copies should be alike, but are {first} and {other}"
-        )));
-    }
+    require_alike(copies)?;
     Tensor::computed(first.dtype(), first.shape(), Agreed(copies.to_vec()))
+}
+
+/// A tensor of boxes, each given with its origin. Boxes with the same origin are copies.
+pub fn tiled(dtype: DType, shape: &[u64], boxes: Vec<(Vec<u64>, Tensor)>) -> Result<Tensor> {
+    let mut copies = IndexMap::<Vec<u64>, Vec<Tensor>>::new();
+    for (origin, piece) in boxes.into_iter().filter(|(_, piece)| piece.element_count() > 0) {
+        copies.entry(origin).or_default().push(piece);
+    }
+    let boxes = copies.into_iter().map(|(origin, copies)| Ok((origin, agreed(&copies)?)));
+    Tensor::grid(dtype, shape, boxes.collect::<Result<_>>()?)
+}
+
+/// The sum of some float tensors, rounded once.
+pub fn summed(terms: &[Tensor]) -> Result<Tensor> {
+    require_alike(terms)?;
+    let wide = terms.iter().map(|term| cast(term, DType::F64)).collect::<Result<_>>()?;
+    cast(&Tensor::computed(DType::F64, terms[0].shape(), Sum(wide))?, terms[0].dtype())
+}
+
+fn require_alike(copies: &[Tensor]) -> Result<()> {
+    match copies.array_windows().find(|[a, b]| (a.dtype(), a.shape()) != (b.dtype(), b.shape())) {
+        Some([a, b]) => {
+            Err(Error::damaged(format!("its copies should be alike, but are {a} and {b}"))
+                .in_file(b.file()))
+        }
+        None => Ok(()),
+    }
+}
+
+struct Sum(Vec<Tensor>);
+
+impl Computed for Sum {
+    fn inputs(&self) -> &[Tensor] {
+        &self.0
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        self.0[0].read(offset, out)?;
+        with_scratch(out.len(), |term| {
+            self.0[1..].iter().try_for_each(|other| {
+                other.read(offset, term).map(|()| ckpt_numeric::add(DType::F64, out, term))
+            })
+        })
+    }
 }
 
 struct Agreed(Vec<Tensor>);
@@ -31,18 +73,15 @@ impl Computed for Agreed {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         self.0[0].read(offset, out)?;
         with_scratch(out.len(), |other| {
-            for (number, copy) in self.0.iter().enumerate().skip(1) {
+            for copy in &self.0[1..] {
                 copy.read(offset, other)?;
                 if other != out {
-                    let file = |copy: &Tensor| {
-                        copy.pieces().first().map(|piece| piece.file.clone()).unwrap_or_default()
-                    };
                     let error = Error::damaged(format!(
-                        "its replicas disagree: copy {number} is not copy 0, in {}",
-                        file(&self.0[0])
+                        "its replicas disagree: this one is not the one in {}",
+                        self.0[0].file()
                     ));
-                    return Err(error.in_file(file(copy)).with_help(
-                        "the files may come from different saves; --view stored shows each copy",
+                    return Err(error.in_file(copy.file()).with_help(
+                        "the files may be from different saves; --view stored shows each copy",
                     ));
                 }
             }

@@ -1,59 +1,225 @@
 //! What a DeepSpeed engine saves.
 //!
-//! A run's folder has a *tag* folder for each save. In it, a model file has the 16-bit weights,
-//! the buffers and the parameters' shapes, and each rank's optimizer file has that rank's part of
-//! the fp32 master weights and of the moments, flattened into groups.
+//! A run's folder has a *tag* folder for each save. In it, each model-parallel rank has a model
+//! file, with the 16-bit weights, the buffers and the parameters' shapes. Under ZeRO, each of its
+//! data-parallel ranks adds an optimizer file, with a part of the fp32 master weights and of the
+//! moments, flattened into groups.
 
 mod model;
 mod names;
 mod partitions;
+mod ranks;
 mod tag;
+mod universal;
+
+use indexmap::IndexMap;
 
 use self::model::ModelState;
-use self::names::Names;
+use self::names::{Kind, Names};
 use self::partitions::Partitions;
 use super::assembly::Assembly;
-use super::{Distribution, File, Layout, OpenOptions, shards};
-use crate::error::{Error, Result};
+use super::merge::{self, Merge};
+use super::{Distribution, File, Layout, OpenOptions, Tensors, Weights, optimizer, shards};
+use crate::error::{Error, Note, Result};
+use crate::model::{Entry, Tensor};
 use crate::source::{Listing, Location};
 use crate::text::count;
+use crate::transform::replicas;
+
+/// A warning for one of a save's files that was opened by itself.
+pub fn note_if_alone(file: &File) -> Option<Note> {
+    Kind::of(file.name())?;
+    Some(Note::warning(
+        "this is one file of a DeepSpeed save; open its folder for the whole model and its fp32 weights",
+    ))
+}
 
 pub fn open(
     folder: &Location,
     listing: &Listing,
     options: &OpenOptions,
 ) -> Result<Option<Assembly>> {
-    let Some(save) = tag::find(folder, listing)? else { return Ok(None) };
-    let names = Names::of(&save.folder)?;
-    let model_file = File::open_in(&save.folder, &names.model)?;
-    let ranks = shards::open_all(&save.folder, &names.optimizer_files(), options)?;
-
-    let state = ModelState::of(&model_file)?;
-    let partitions = Partitions::of(&ranks, &names, &state);
-    let stage = partitions.as_ref().ok().map(|partitions| partitions.stage);
-    let model = partitions
-        .as_ref()
-        .map_err(Error::clone)
-        .and_then(|partitions| state.with_masters(partitions.masters()?));
-    let optimizer = Some(partitions.and_then(|partitions| partitions.moments()));
-
-    let world_size = ranks.len();
-    let description = match stage {
-        Some(stage) => format!("DeepSpeed ZeRO stage {stage}, {}", count(world_size, "rank")),
-        None => "DeepSpeed".to_owned(),
+    let Some(save) = tag::find(folder, listing, options.tag.as_deref())? else { return Ok(None) };
+    let listing = save.folder.list()?;
+    let names = Names::of(&save.folder, &listing)?;
+    let mut assembly = match listing.has_folder(universal::FOLDER) {
+        true => universal::open(&names, options)?,
+        false => open_ranks(&names, options)?,
     };
-    let distribution = Distribution {
-        world_size: Some(world_size as u64),
-        zero_stage: stage,
-        tag: save.tag,
-        tags: save.tags,
+    assembly.files_apart = true;
+    assembly.distribution =
+        Distribution { tag: save.tag, tags: save.tags, ..assembly.distribution };
+    Ok(Some(assembly.at_home(&save.home, "model").with_notes(save.notes)))
+}
+
+/// The files of a save, in the order of [`Names::files`]. An optimizer file may have failed to open.
+pub struct Files<'a> {
+    names: &'a Names,
+    opened: Vec<Result<File>>,
+}
+
+impl<'a> Files<'a> {
+    fn open(names: &'a Names, options: &OpenOptions) -> Result<Self> {
+        let opened = options.engine.map(&names.files, |(kind, name)| {
+            let file = File::open_in(&names.folder, name).and_then(shards::require_whole);
+            // The 16-bit weights can still be had without the optimizer.
+            if kind.is_optimizer() { Ok(file) } else { file.map(Ok) }
+        })?;
+        Ok(Self { names, opened })
+    }
+
+    /// The files that `pick` has something to say about, with what it says.
+    fn picked<T>(&self, pick: impl Fn(Kind) -> Option<T>) -> Result<Vec<(T, &File)>> {
+        let picked = self
+            .names
+            .files
+            .iter()
+            .zip(&self.opened)
+            .filter_map(|((kind, _), file)| Some((pick(*kind)?, file)));
+        picked.map(|(number, file)| Ok((number, file.as_ref().map_err(Error::clone)?))).collect()
+    }
+
+    fn into_readable(self) -> Vec<File> {
+        self.opened.into_iter().flatten().collect()
+    }
+}
+
+/// What one model-parallel rank holds: all of the model, a pipeline's stage, or a slice of each layer.
+struct Part {
+    model: Result<Tensors>,
+    moments: Option<Result<Tensors>>,
+    stage: Option<u64>,
+    world_size: Option<u64>,
+}
+
+fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
+    let files = Files::open(names, options)?;
+    let count_of_parts = ModelState::of(&files, 0)?
+        .counter("mp_world_size")
+        .unwrap_or(1)
+        .max(names.model_parallel_ranks());
+    let parts = (0..count_of_parts)
+        .map(|rank| part(&files, rank, options.weights))
+        .collect::<Result<Vec<_>>>()?;
+
+    let slices = names.tensor_parallel_ranks().unwrap_or(count_of_parts);
+    let (stage, world_size) = (parts[0].stage, parts[0].world_size);
+    let extras = [(count_of_parts / slices, "pipeline stage"), (slices, "tensor-parallel rank")];
+    let extras = extras
+        .into_iter()
+        .filter(|(size, _)| *size > 1)
+        .map(|(size, what)| format!(", {}", count(size as usize, what)));
+    let description = format!(
+        "DeepSpeed{}{}{}{}",
+        stage.map(|stage| format!(" ZeRO stage {stage}")).unwrap_or_default(),
+        world_size.map(|size| format!(", {}", count(size as usize, "rank"))).unwrap_or_default(),
+        extras.collect::<String>(),
+        if names.has_experts() { ", with experts" } else { "" },
+    );
+
+    let (models, moments): (Vec<_>, Vec<_>) =
+        parts.into_iter().map(|part| (part.model, part.moments)).unzip();
+    let model = combine(models, slices, options, false);
+    let optimizer = match moments.into_iter().collect::<Option<Vec<_>>>() {
+        Some(moments) => Some(combine(moments, slices, options, true)),
+        None => plain_optimizer(&files, model.as_ref().ok()),
     };
-    let files = std::iter::once(model_file).chain(ranks).collect();
-    let assembly = Assembly {
-        files_apart: true,
+    let distribution = Distribution { world_size, zero_stage: stage, ..Distribution::default() };
+    Ok(Assembly {
         optimizer,
         distribution,
-        ..Assembly::new(Layout::DeepSpeed, description, files, model)
+        ..Assembly::new(Layout::DeepSpeed, description, files.into_readable(), model)
+    })
+}
+
+fn part(files: &Files<'_>, rank: u64, weights: Option<Weights>) -> Result<Part> {
+    let state = ModelState::of(files, rank)?;
+    let partitions = Partitions::of(files, rank, &state);
+    let is_zero = state.is_zero() || files.names.has_optimizer_files();
+    let offer_half = |error: Error| match state.is_partitioned() {
+        true => error,
+        false => {
+            let help = format!(
+                "{}; or take the 16-bit weights with --weights half",
+                error.help().unwrap_or_default()
+            );
+            error.with_help(help)
+        }
     };
-    Ok(Some(assembly.at_home(&save.home, "model").with_notes(save.notes)))
+    let masters = || {
+        partitions
+            .as_ref()
+            .map_err(Error::clone)
+            .and_then(|partitions| state.with_masters(partitions.masters()?))
+    };
+    let model = match (weights, is_zero) {
+        (Some(Weights::Half), _) | (None, false) => state.half(),
+        (Some(Weights::Master), false) => masters(),
+        (_, true) => masters().map_err(offer_half),
+    };
+    let stage = partitions
+        .as_ref()
+        .map(|partitions| partitions.stage)
+        .ok()
+        .or(state.stated_stage())
+        .or((!is_zero).then_some(0));
+    let moments = match partitions {
+        Err(_) if !is_zero => None,
+        partitions => Some(partitions.and_then(|partitions| partitions.moments())),
+    };
+    Ok(Part { model, moments, stage, world_size: state.counter("dp_world_size") })
+}
+
+/// Without ZeRO, the optimizer is torch's own, inside the model files or the `expp_rank` files.
+fn plain_optimizer(files: &Files<'_>, model: Option<&Tensors>) -> Option<Result<Tensors>> {
+    let holders = match files
+        .picked(|kind| matches!(kind, Kind::Model { .. } | Kind::ExpertOptimizer).then_some(()))
+    {
+        Ok(holders) => holders,
+        Err(error) => return Some(Err(error)),
+    };
+    let roots =
+        holders.iter().map(|((), file)| (file.name().trim_end_matches("_states.pt"), file.root()));
+    optimizer::view(roots, model.map(|model| &model.entries[..])).map(Ok)
+}
+
+/// Puts the model-parallel ranks together. Every `slices`-th one has the same slice of its layers.
+fn combine(
+    parts: Vec<Result<Tensors>>,
+    slices: u64,
+    options: &OpenOptions,
+    are_moments: bool,
+) -> Result<Tensors> {
+    let mut parts = parts.into_iter().collect::<Result<Vec<_>>>()?;
+    if parts.len() == 1 {
+        return Ok(parts.remove(0));
+    }
+    let (mut copies, mut notes) =
+        (IndexMap::<String, (Entry, Vec<Vec<Tensor>>)>::new(), Vec::<Note>::new());
+    for (rank, part) in parts.into_iter().enumerate() {
+        notes.extend(
+            part.notes.into_iter().filter(|note| !notes.contains(note)).collect::<Vec<_>>(),
+        );
+        for entry in part.entries {
+            let new = || (entry.clone(), vec![Vec::new(); slices as usize]);
+            copies.entry(entry.name.clone()).or_insert_with(new).1[rank % slices as usize]
+                .push(entry.tensor);
+        }
+    }
+    let rules = options.rules()?;
+    // A sum of biases is a bias, but a sum of their moments is nothing.
+    let rule = |name: &str| match rules.find(name) {
+        _ if slices == 1 => Some(Merge::First),
+        Some(Merge::Summed) if are_moments => Some(Merge::Replicated),
+        rule => rule,
+    };
+    let mut splits = Vec::new();
+    for (entry, by_slice) in copies.into_values() {
+        // Pipeline stages that share a tied layer each hold a copy of it.
+        let pieces = by_slice.iter().map(|copies| replicas::agreed(copies)).collect::<Result<_>>();
+        let (rule, pieces) =
+            (rule(&entry.name), pieces.map_err(|error| error.at_key(&entry.name))?);
+        splits.push(merge::Split { entry, pieces, rule });
+    }
+    Ok(Tensors { entries: merge::all(splits)?, notes })
 }

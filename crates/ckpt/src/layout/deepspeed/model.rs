@@ -1,10 +1,13 @@
-//! The model file, and the state dict that it makes with the master weights.
+//! The model files of one model-parallel rank, and the state dict that they make with the masters.
 
 use ckpt_numeric::DType;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use crate::error::{Note, Result};
+use super::Files;
+use super::names::Kind;
+use super::ranks::require_one_step;
+use crate::error::{Error, ErrorKind, Note, Result};
 use crate::layout::{File, Tensors};
 use crate::model::{Entry, Role, Tensor, Value, key};
 use crate::text::{count, some_of};
@@ -13,105 +16,338 @@ use crate::transform::elementwise;
 /// The parameters of one flat group, in the order that they lie in it.
 pub type Group = Vec<(String, Vec<u64>)>;
 
+/// The master weights by name.
+pub type Masters = IndexMap<String, Tensor>;
+
 pub struct ModelState<'a> {
     pub file: &'a File,
+    /// In stage 3, the model file of every rank, or why there is not one for each.
+    each_rank: Option<Result<Vec<&'a File>>>,
     /// The model's own state dict, in the dtype that it was trained in.
-    module: Vec<Entry>,
+    pub module: Vec<Entry>,
 }
 
 impl<'a> ModelState<'a> {
-    pub fn of(file: &'a File) -> Result<Self> {
+    pub fn of(files: &'a Files<'_>, rank: u64) -> Result<Self> {
+        let found = files.picked(|kind| {
+            if let Kind::Model { mp, dp } = kind { (mp == rank).then_some(dp) } else { None }
+        })?;
+        let is_partitioned = files.names.has_model_file_for_each_rank();
+        let Some(&(None | Some(0), file)) = found.first() else {
+            let kind = Kind::Model { mp: rank, dp: is_partitioned.then_some(0) };
+            return Err(files
+                .names
+                .missing(kind, "the model file, which has the parameters' names and shapes,"));
+        };
         let module =
             file.root().child("module").ok_or_else(|| file.damaged("it has no `module`"))?;
-        Ok(Self { file, module: file.claim(key::tensors(module)) })
+        let mut state = Self { file, each_rank: None, module: file.claim(key::tensors(module)) };
+        if ["ds_autoep_layers", "autoep_layers"]
+            .iter()
+            .any(|key| file.root().child(key).is_some_and(Value::is_container))
+        {
+            let error =
+                Error::unsupported("AutoEP's experts cannot be put together by this version");
+            return Err(error
+                .in_file(&file.location)
+                .with_help("each of the files opens by itself"));
+        }
+        if is_partitioned {
+            let (ranks, each): (Vec<u64>, Vec<&File>) =
+                found.iter().filter_map(|&(dp, file)| Some((dp?, file))).unzip();
+            let world_size = state.counter("dp_world_size").unwrap_or(0).max(ranks.len() as u64);
+            let complete = files
+                .names
+                .require_ranks(&ranks, world_size, |dp| Kind::Model { mp: rank, dp: Some(dp) });
+            state.each_rank =
+                Some(complete.and_then(|()| require_one_step(&each, None)).map(|()| each));
+        }
+        state.add_layers(files, rank)?;
+        state.add_experts(files, rank)?;
+        Ok(state)
+    }
+
+    /// A pipeline's `module` is `None`. Nothing says which stage a layer is on, so the first
+    /// stage takes them all, and leaves out those that another stage has masters for.
+    fn add_layers(&mut self, files: &Files<'_>, rank: u64) -> Result<()> {
+        let Some(slices) = files.names.tensor_parallel_ranks() else { return Ok(()) };
+        let mut owners = HashMap::default();
+        for (mp, file) in files.picked(|kind| {
+            if let Kind::Model { mp, .. } = kind {
+                Some(mp).filter(|mp| mp % slices == rank % slices)
+            } else {
+                None
+            }
+        })? {
+            let shapes =
+                file.root().child("param_shapes").and_then(Value::as_list).unwrap_or_default();
+            let names = shapes
+                .iter()
+                .flat_map(Value::entries)
+                .map(|(name, _)| name)
+                .chain(strings(file, "buffer_names"));
+            owners.extend(names.filter_map(|name| {
+                Some((name.as_str()?.split('.').next()?.parse::<u64>().ok()?, mp))
+            }));
+        }
+        let layers = files.picked(|kind| {
+            if let Kind::Layer { slice, layer } = kind {
+                (slice == rank % slices).then_some(layer)
+            } else {
+                None
+            }
+        })?;
+        if let Some(&layer) =
+            owners.keys().filter(|owned| !layers.iter().any(|(layer, _)| layer == *owned)).min()
+        {
+            return Err(files.names.missing(
+                Kind::Layer { slice: rank % slices, layer },
+                &format!("the file of layer {layer}"),
+            ));
+        }
+        for (layer, file) in layers
+            .into_iter()
+            .filter(|(layer, _)| *owners.get(layer).unwrap_or(&(rank % slices)) == rank)
+        {
+            self.module.extend(
+                file.stored().iter().map(|entry| entry.renamed(format!("{layer}.{}", entry.name))),
+            );
+        }
+        Ok(())
+    }
+
+    /// Experts are not in `module`. Each has a file, under its number among all the experts.
+    fn add_experts(&mut self, files: &Files<'_>, rank: u64) -> Result<()> {
+        let experts = files.picked(|kind| {
+            if let Kind::Expert { mp, layer, expert } = kind {
+                (mp == rank).then_some((layer, expert))
+            } else {
+                None
+            }
+        })?;
+        let found: HashSet<_> = experts.iter().map(|(place, _)| *place).collect();
+        let counts =
+            self.file.root().child("num_experts").and_then(Value::as_sizes).unwrap_or_default();
+        let mut expected = (0..)
+            .zip(counts)
+            .flat_map(|(layer, count)| (0..count).map(move |expert| (layer, expert)));
+        if let Some((layer, expert)) = expected.find(|&(layer, expert)| {
+            !found.contains(&(Some(layer), expert)) && !found.contains(&(None, expert))
+        }) {
+            return Err(files.names.missing(
+                Kind::Expert { mp: rank, layer: Some(layer), expert },
+                &format!("the file of expert {expert}"),
+            ));
+        }
+        self.module.extend(experts.iter().flat_map(|(_, file)| file.stored()));
+        Ok(())
     }
 
     pub fn counter(&self, name: &str) -> Option<u64> {
         self.file.root().child(name)?.counter()
     }
 
+    /// Whether ZeRO was on, which is when `param_shapes` is filled in.
+    pub fn is_zero(&self) -> bool {
+        self.file.root().child("param_shapes").is_some_and(Value::is_container)
+    }
+
+    /// Whether this is stage 3, where `module` has only placeholders for the parameters.
+    pub fn is_partitioned(&self) -> bool {
+        self.each_rank.is_some()
+    }
+
+    pub fn stated_stage(&self) -> Option<u64> {
+        self.file.root().at("ds_config.zero_optimization.stage").and_then(Value::as_u64)
+    }
+
     /// `param_shapes` has the true order. `param_slice_mappings` does not, after a round robin.
     pub fn groups(&self) -> Result<Vec<Group>> {
-        let group = |shapes: &Value| -> Option<Group> {
-            shapes
-                .entries()
-                .iter()
-                .map(|(name, shape)| Some((name.as_key().into_owned(), shape.as_sizes()?)))
-                .collect()
-        };
-        let groups = self
-            .file
-            .root()
-            .child("param_shapes")
-            .and_then(|shapes| shapes.as_list()?.iter().map(group).collect());
+        let groups =
+            self.file.root().child("param_shapes").and_then(|shapes| match shapes.as_list() {
+                Some(groups) => groups.iter().map(group).collect(),
+                // Early releases have one dict for all.
+                None => group(shapes).filter(|group| !group.is_empty()).map(|group| vec![group]),
+            });
         groups.ok_or_else(|| {
             self.file.damaged("it has no `param_shapes`, so the flat weights cannot be cut apart")
         })
     }
 
-    /// The whole state dict: `masters`, the names tied to them, the buffers and what was frozen.
-    pub fn with_masters(&self, masters: IndexMap<String, Tensor>) -> Result<Tensors> {
-        let root = self.file.root();
-        let buffers: HashSet<&str> = root
-            .child("buffer_names")
-            .and_then(Value::as_list)
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-            .collect();
-        // `shared_params` can be empty though weights are tied, but then they share a storage.
-        let owners = self
+    fn buffers(&self) -> HashSet<&str> {
+        strings(self.file, "buffer_names").iter().filter_map(Value::as_str).collect()
+    }
+
+    /// The state dict as the model itself had it.
+    pub fn half(&self) -> Result<Tensors> {
+        if self.is_partitioned() {
+            let error = Error::new(
+                ErrorKind::NoData,
+                "ZeRO stage 3 saves no 16-bit weights, only the fp32 masters",
+            );
+            return Err(error.with_help("leave out --weights half, and cast with --dtype"));
+        }
+        let buffers = self.buffers();
+        let with_role = |entry: &Entry| Entry {
+            role: buffers.contains(&*entry.name).then_some(Role::Buffer),
+            ..entry.clone()
+        };
+        Ok(self.module.iter().map(with_role).collect::<Vec<_>>().into())
+    }
+
+    /// The whole state dict, in the order of DeepSpeed's own exporter: the buffers, what was
+    /// frozen, `masters`, and the names that are tied to those.
+    pub fn with_masters(&self, masters: Masters) -> Result<Tensors> {
+        let (buffers, ties) = (self.buffers(), self.ties(&masters));
+        let (mut entries, mut frozen) = (IndexMap::<&str, Entry>::new(), Vec::new());
+        for half in self
             .module
             .iter()
-            .filter_map(|entry| Some((entry.tensor.identity(), masters.get(&entry.name)?)));
-        let master_of: HashMap<usize, &Tensor> = owners.collect();
-
-        let mut entries = IndexMap::<String, Entry>::new();
-        for half in &self.module {
-            let entry = match masters
-                .get(&half.name)
-                .or_else(|| master_of.get(&half.tensor.identity()).copied())
-            {
-                Some(master) => Entry::new(&half.name, master.clone()).with_role(Role::Trainable),
-                None if buffers.contains(&*half.name) => {
-                    Entry { tensor: widened(&half.tensor)?, ..half.clone() }.with_role(Role::Buffer)
-                }
-                None => half.clone().with_role(Role::Frozen),
-            };
-            entries.insert(half.name.clone(), entry);
-        }
-        for (name, master) in &masters {
-            entries
-                .entry(name.clone())
-                .or_insert_with(|| Entry::new(name, master.clone()).with_role(Role::Trainable));
-        }
-        for (alias, owner) in root.child("shared_params").map(Value::entries).unwrap_or_default() {
-            if let Some(owner) =
-                entries.get(&*owner.as_key()).filter(|_| !masters.contains_key(&*alias.as_key()))
-            {
-                entries.insert(alias.as_key().into_owned(), owner.renamed(alias.as_key()));
+            .filter(|half| !masters.contains_key(&half.name) && !ties.contains_key(&*half.name))
+        {
+            if buffers.contains(&*half.name) {
+                entries.insert(
+                    &half.name,
+                    Entry { tensor: widened(&half.tensor)?, ..half.clone() }
+                        .with_role(Role::Buffer),
+                );
+            } else {
+                frozen.push((
+                    &*half.name,
+                    self.frozen(half)
+                        .map_err(|error| error.at_key(&half.name))?
+                        .with_role(Role::Frozen),
+                ));
             }
         }
-
-        let entries: Vec<Entry> = entries.into_values().collect();
-        let notes = frozen_note(&entries).into_iter().chain(self.mismatch_note(&masters)).collect();
-        Ok(Tensors { entries, notes })
+        let notes = frozen_note(&frozen).into_iter().chain(self.mismatch_note(&masters)).collect();
+        entries.extend(frozen);
+        entries.extend(masters.iter().map(|(name, master)| {
+            (&**name, Entry::new(name, master.clone()).with_role(Role::Trainable))
+        }));
+        for (alias, owner) in ties {
+            let owner = entries.get(owner).ok_or_else(|| {
+                self.file
+                    .damaged(format!("it is tied to {owner}, which was not saved"))
+                    .at_key(alias)
+            })?;
+            entries.insert(alias, owner.renamed(alias));
+        }
+        Ok(Tensors { entries: entries.into_values().collect(), notes })
     }
 
-    /// The 16-bit weights are the masters, rounded. If a sample is not, the files may be mixed.
-    fn mismatch_note(&self, masters: &IndexMap<String, Tensor>) -> Option<Note> {
-        const SAMPLE: u64 = 256;
+    /// From each second name of a parameter to its first.
+    fn ties<'s>(&'s self, masters: &'s Masters) -> IndexMap<&'s str, &'s str> {
+        let declared =
+            self.file.root().child("shared_params").map(Value::entries).unwrap_or_default();
+        let declared =
+            declared.iter().filter_map(|(alias, owner)| Some((alias.as_str()?, owner.as_str()?)));
+        // `shared_params` can be empty though weights are tied, but then they share a storage.
+        let owners = self.module.iter().filter(|half| masters.contains_key(&half.name));
+        let owners: HashMap<usize, &str> =
+            owners.map(|half| (half.tensor.identity(), &*half.name)).collect();
+        // A pipeline trains a tied layer as `tied_modules.KEY`, and saves it under its number.
+        let shared_layers: Vec<_> =
+            masters.iter().filter(|(name, _)| name.starts_with("tied_modules.")).collect();
+        let shared_layer = |half: &Entry| {
+            let inner = half.name.split_once('.')?.1;
+            let is_it = |(name, master): &&(&String, &Tensor)| {
+                name.ends_with(inner) && rounds_to(master, &half.tensor) == Some(true)
+            };
+            shared_layers.iter().find(is_it).map(|(name, _)| name.as_str())
+        };
+        let others = self.module.iter().filter(|half| !masters.contains_key(&half.name));
+        let found = others.filter_map(|half| {
+            Some((
+                &*half.name,
+                owners.get(&half.tensor.identity()).copied().or_else(|| shared_layer(half))?,
+            ))
+        });
+        let is_known = |name: &str| {
+            masters.contains_key(name) || self.module.iter().any(|half| half.name == name)
+        };
+        declared
+            .filter(|(alias, owner)| !masters.contains_key(*alias) && is_known(owner))
+            .chain(found)
+            .collect()
+    }
+
+    /// In stage 3, each rank's model file has a padded piece of a frozen parameter.
+    fn frozen(&self, half: &Entry) -> Result<Entry> {
+        let Some(each_rank) = self.each_rank.as_ref().filter(|_| half.tensor.element_count() == 0)
+        else {
+            return Ok(half.clone());
+        };
+        let of = |file: &'a File, field: &str| file.root().child(field)?.child(&half.name);
+        let Some(shape) = of(self.file, "frozen_param_shapes").and_then(Value::as_sizes) else {
+            let reason = Error::new(
+                ErrorKind::NoData,
+                "only a placeholder was saved, as with exclude_frozen_parameters",
+            );
+            return Ok(Entry::new(
+                &half.name,
+                Tensor::undescribed(reason.in_file(&self.file.location)),
+            ));
+        };
+        let piece = |file: &&'a File| {
+            of(file, "frozen_param_fragments")
+                .and_then(Value::as_tensor)
+                .cloned()
+                .ok_or_else(|| file.damaged("its piece is missing"))
+        };
+        let pieces = each_rank
+            .as_ref()
+            .map_err(Error::clone)?
+            .iter()
+            .map(piece)
+            .collect::<Result<Vec<_>>>()?;
+        Ok(Entry::new(&half.name, Tensor::chain(&pieces)?.cut(0, &shape)?))
+    }
+
+    /// Fails unless stage 3's model files are all there, and of one step.
+    pub fn require_each_rank(&self) -> Result<()> {
+        self.each_rank
+            .as_ref()
+            .and_then(|each| each.as_ref().err())
+            .map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    pub fn half_of(&self, name: &str) -> Option<&Tensor> {
+        self.module.iter().find(|entry| entry.name == name).map(|entry| &entry.tensor)
+    }
+
+    fn mismatch_note(&self, masters: &Masters) -> Option<Note> {
         let (name, master) = masters.first()?;
-        let half = &self.module.iter().find(|entry| entry.name == *name)?.tensor;
-        let sample = |tensor: &Tensor| tensor.values(0..half.element_count().min(SAMPLE)).ok();
-        let (stored, rounded) =
-            (sample(half)?, sample(&elementwise::cast(master, half.dtype()).ok()?)?);
-        let differing = stored.iter().zip(&rounded).filter(|(a, b)| a != b).count();
-        (differing > stored.len() / 8).then(|| {
-            let file = self.file.name();
-            Note::warning(format!("the master weights of {name} do not round to those in {file}: it may be from another step"))
-        })
+        let file = self.file.name();
+        (!rounds_to(master, self.half_of(name)?)?)
+            .then(|| Note::warning(format!("the master weights of {name} do not round to those in {file}: it may be from another step")))
     }
+}
+
+/// Whether the first values of `half` are those of `master`, rounded, if that can be told.
+pub fn rounds_to(master: &Tensor, half: &Tensor) -> Option<bool> {
+    const SAMPLE: u64 = 256;
+    let count = Some(half.element_count().min(SAMPLE)).filter(|&count| count > 0)?;
+    let (stored, rounded) = (
+        half.values(0..count).ok()?,
+        elementwise::cast(master, half.dtype()).ok()?.values(0..count).ok()?,
+    );
+    Some(
+        master.shape() == half.shape()
+            && stored.iter().zip(&rounded).filter(|(a, b)| a != b).count() <= stored.len() / 8,
+    )
+}
+
+fn strings<'a>(file: &'a File, field: &str) -> &'a [Value] {
+    file.root().child(field).and_then(Value::as_list).unwrap_or_default()
+}
+
+fn group(shapes: &Value) -> Option<Group> {
+    shapes
+        .entries()
+        .iter()
+        .map(|(name, shape)| Some((name.as_key().into_owned(), shape.as_sizes()?)))
+        .collect()
 }
 
 /// DeepSpeed's own exporter makes float buffers F32, like the masters.
@@ -122,13 +358,11 @@ fn widened(buffer: &Tensor) -> Result<Tensor> {
     }
 }
 
-fn frozen_note(entries: &[Entry]) -> Option<Note> {
-    let frozen: Vec<&Entry> =
-        entries.iter().filter(|entry| entry.role == Some(Role::Frozen)).collect();
+fn frozen_note(frozen: &[(&str, Entry)]) -> Option<Note> {
     let (dtype, names) =
-        (frozen.first()?.tensor.dtype(), some_of(frozen.iter().map(|entry| &entry.name), 3));
+        (frozen.first()?.1.tensor.dtype(), some_of(frozen.iter().map(|(name, _)| name), 3));
     Some(Note::new(format!(
-        "{} with no fp32 master, kept as {dtype}: {names}",
+        "{} with no fp32 master, stored as {dtype}: {names}",
         count(frozen.len(), "frozen tensor")
     )))
 }

@@ -1,95 +1,161 @@
 //! The names of the files in a tag folder.
 
-use std::collections::BTreeMap;
-
 use crate::error::{Error, Result};
-use crate::source::Location;
+use crate::source::{Listing, Location};
 use crate::text::skeleton;
 
-const MODEL_FILE: &str = "mp_rank_00_model_states.pt";
+/// What a file is. `mp` is a model-parallel rank, and `dp` a data-parallel one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// Only stage 3 has one for each data-parallel rank.
+    Model {
+        mp: u64,
+        dp: Option<u64>,
+    },
+    /// One layer of a pipeline, or one tensor-parallel slice of it.
+    Layer {
+        slice: u64,
+        layer: u64,
+    },
+    /// Old releases keep an expert of all layers in one file.
+    Expert {
+        mp: u64,
+        layer: Option<u64>,
+        expert: u64,
+    },
+    Optimizer {
+        mp: u64,
+        dp: u64,
+    },
+    /// The optimizer of an expert-parallel rank, without ZeRO.
+    ExpertOptimizer,
+}
 
-pub fn is_state_file(name: &str) -> bool {
-    name.contains("mp_rank_")
-        && (name.ends_with("_model_states.pt") || name.ends_with("_optim_states.pt"))
+impl Kind {
+    pub fn of(name: &str) -> Option<Self> {
+        let (shape, numbers) =
+            skeleton(name.strip_suffix("_states.pt")?.trim_start_matches("bf16_"));
+        let numbers: Vec<u64> = numbers
+            .iter()
+            .map(|digits| digits.parse::<u32>().ok().map(u64::from))
+            .collect::<Option<_>>()?;
+        Some(match (&*shape, &numbers[..]) {
+            ("mp_rank_#_model", &[mp]) => Self::Model { mp, dp: None },
+            ("zero_pp_rank_#_mp_rank_#_model", &[dp, mp]) => Self::Model { mp, dp: Some(dp) },
+            ("layer_#-model", &[layer]) => Self::Layer { slice: 0, layer },
+            ("layer_#-model_#-model", &[layer, slice]) => Self::Layer { slice, layer },
+            ("layer_#_expert_#_mp_rank_#_model", &[layer, expert, mp]) => {
+                Self::Expert { mp, layer: Some(layer), expert }
+            }
+            ("expert_#_mp_rank_#_model", &[expert, mp]) => Self::Expert { mp, layer: None, expert },
+            ("zero_pp_rank_#_mp_rank_#_optim" | "zero_pp_rank_#_mp_rank_#optim", &[dp, mp]) => {
+                Self::Optimizer { mp, dp }
+            }
+            ("expp_rank_#_mp_rank_#_optim", _) => Self::ExpertOptimizer,
+            _ => return None,
+        })
+    }
+
+    pub fn is_optimizer(self) -> bool {
+        matches!(self, Self::Optimizer { .. } | Self::ExpertOptimizer)
+    }
 }
 
 pub struct Names {
     pub folder: Location,
-    pub model: String,
-    /// By the number of the rank, never as text.
-    pub optimizers: BTreeMap<u64, String>,
-    bf16: bool,
+    /// Sorted by kind, and so by the numbers of ranks, never as text.
+    pub files: Vec<(Kind, String)>,
 }
 
 impl Names {
-    pub fn of(folder: &Location) -> Result<Self> {
-        let listing = folder.list()?;
-        let mut names = Self {
-            folder: folder.clone(),
-            model: MODEL_FILE.to_owned(),
-            optimizers: BTreeMap::new(),
-            bf16: false,
-        };
-        for name in
-            listing.files.iter().filter(|name| name.ends_with("_states.pt") && *name != MODEL_FILE)
+    pub fn of(folder: &Location, listing: &Listing) -> Result<Self> {
+        let mut files: Vec<_> =
+            listing.files.iter().filter_map(|name| Some((Kind::of(name)?, name.clone()))).collect();
+        files.sort_by_key(|(kind, _)| *kind);
+        if let Some([(_, a), (_, b)]) =
+            files.array_windows().find(|[a, b]| a.0 == b.0 && a.0 != Kind::ExpertOptimizer)
         {
-            let (shape, numbers) = skeleton(name.trim_start_matches("bf16_"));
-            match (&*shape, &numbers[..]) {
-                ("zero_pp_rank_#_mp_rank_#_optim_states.pt", [rank, "00"]) => {
-                    names.bf16 = name.starts_with("bf16_");
-                    if let Some(other) = rank
-                        .parse()
-                        .ok()
-                        .and_then(|rank| names.optimizers.insert(rank, name.clone()))
-                    {
-                        return Err(Error::damaged(format!(
-                            "{other} and {name} are both rank {rank}"
-                        ))
-                        .with_help("move the older one away"));
-                    }
-                }
-                _ => {
-                    let error = Error::unsupported(
-                        "only ZeRO stages 1 and 2 can be put together by this version",
-                    );
-                    return Err(error
-                        .in_file(folder.join(name))
-                        .with_help("each of the files opens by itself"));
-                }
-            }
+            return Err(Error::damaged(format!("{a} and {b} are of the same rank"))
+                .with_help("move the older one away"));
         }
-        if !listing.has_file(MODEL_FILE) {
-            return Err(names.missing(
-                MODEL_FILE,
-                "the model file, which has the parameters' names and shapes,",
-            ));
-        }
-        Ok(names)
+        Ok(Self { folder: folder.clone(), files })
     }
 
-    pub fn optimizer_files(&self) -> Vec<String> {
-        self.optimizers.values().cloned().collect()
+    fn kinds(&self) -> impl Iterator<Item = Kind> {
+        self.files.iter().map(|(kind, _)| *kind)
     }
 
-    /// Fails unless the optimizer files are those of ranks 0 to `world_size` - 1.
-    pub fn require_ranks(&self, world_size: u64) -> Result<()> {
-        if let Some(rank) = (0..world_size).find(|rank| !self.optimizers.contains_key(rank)) {
-            let prefix = if self.bf16 { "bf16_" } else { "" };
-            let name = format!("{prefix}zero_pp_rank_{rank}_mp_rank_00_optim_states.pt");
-            return Err(self
-                .missing(&name, &format!("the optimizer file of rank {rank}, of {world_size},")));
+    pub fn model_parallel_ranks(&self) -> u64 {
+        let rank = |kind| {
+            if let Kind::Model { mp, .. } | Kind::Optimizer { mp, .. } = kind { mp } else { 0 }
+        };
+        self.kinds().map(rank).max().unwrap_or(0) + 1
+    }
+
+    /// In a pipeline, how many slices each layer is in.
+    pub fn tensor_parallel_ranks(&self) -> Option<u64> {
+        self.kinds()
+            .filter_map(
+                |kind| if let Kind::Layer { slice, .. } = kind { Some(slice + 1) } else { None },
+            )
+            .max()
+    }
+
+    pub fn has_experts(&self) -> bool {
+        self.kinds().any(|kind| matches!(kind, Kind::Expert { .. }))
+    }
+
+    pub fn has_optimizer_files(&self) -> bool {
+        self.kinds().any(|kind| matches!(kind, Kind::Optimizer { .. }))
+    }
+
+    pub fn has_model_file_for_each_rank(&self) -> bool {
+        self.kinds().any(|kind| matches!(kind, Kind::Model { dp: Some(_), .. }))
+    }
+
+    /// Fails unless `found`, which is sorted, is the ranks 0 to `world_size` - 1 of `kind`.
+    pub fn require_ranks(
+        &self,
+        found: &[u64],
+        world_size: u64,
+        kind: impl Fn(u64) -> Kind,
+    ) -> Result<()> {
+        if let Some(rank) = (0..world_size).find(|&rank| found.get(rank as usize) != Some(&rank)) {
+            return Err(
+                self.missing(kind(rank), &format!("the file of rank {rank}, of {world_size},"))
+            );
         }
-        match self.optimizers.range(world_size..).next() {
-            Some((_, stray)) => Err(Error::damaged(format!("the run had only {world_size} ranks"))
-                .in_file(self.folder.join(stray))
+        match found.get(world_size as usize) {
+            Some(&stray) => Err(Error::damaged(format!("the run had only {world_size} ranks"))
+                .in_file(self.path(kind(stray)))
                 .with_help("it is left from an earlier run; move it away")),
             None => Ok(()),
         }
     }
 
-    fn missing(&self, name: &str, what: &str) -> Error {
-        let error =
-            Error::missing_file(format!("{what} is missing")).in_file(self.folder.join(name));
-        error.with_help("each node writes its own ranks' files; gather them in one folder")
+    pub fn missing(&self, kind: Kind, what: &str) -> Error {
+        let error = Error::missing_file(format!("{what} is missing")).in_file(self.path(kind));
+        error.with_help("each node writes its own ranks' files, so gather them in one folder")
+    }
+
+    fn path(&self, kind: Kind) -> Location {
+        let prefix =
+            if self.files.iter().any(|(_, name)| name.starts_with("bf16_")) { "bf16_" } else { "" };
+        let name = match kind {
+            Kind::Model { mp, dp: None } => format!("mp_rank_{mp:02}_model"),
+            Kind::Model { mp, dp: Some(dp) } => format!("zero_pp_rank_{dp}_mp_rank_{mp:02}_model"),
+            Kind::Layer { layer, .. } => format!("layer_{layer:02}-*model"),
+            Kind::Expert { mp, layer, expert } => {
+                format!(
+                    "{}expert_{expert}_mp_rank_{mp:02}_model",
+                    layer.map(|layer| format!("layer_{layer}_")).unwrap_or_default()
+                )
+            }
+            Kind::Optimizer { mp, dp } => {
+                format!("{prefix}zero_pp_rank_{dp}_mp_rank_{mp:02}_optim")
+            }
+            Kind::ExpertOptimizer => "expp_rank_*_optim".to_owned(),
+        };
+        self.folder.join(&format!("{name}_states.pt"))
     }
 }

@@ -1,188 +1,275 @@
-//! The ranks' optimizer files, and the parameters that are cut from their flat groups.
+//! Cutting parameters from the ranks' flat groups.
 //!
 //! In stages 1 and 2, a group is its parameters end to end, padded at the end to a multiple of
 //! twice the number of ranks, and then cut into equal parts. A parameter can straddle ranks.
+//! In stage 3, each parameter is padded and cut by itself, and a rank has a piece of every one.
 
+use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::model::{Group, ModelState};
-use super::names::Names;
+use super::Files;
+use super::model::{Group, Masters, ModelState, rounds_to};
+use super::names::Kind;
+use super::ranks::{Rank, require_one_step};
 use crate::error::{Error, Note, Result};
-use crate::layout::{File, Tensors};
+use crate::layout::Tensors;
 use crate::model::{Entry, Tensor, Value, element_count, key};
-use crate::text::some_of;
 
-const MASTERS: &str = "single_partition_of_fp32_groups";
+const EXPERTS: &str = ".deepspeed_experts.";
 
 pub struct Partitions<'a> {
     pub stage: u64,
+    flats: Vec<Flat<'a>>,
+}
+
+/// One flat group with the ranks that it is cut over. A group of experts makes one of these for
+/// each expert-parallel rank.
+struct Flat<'a> {
+    index: usize,
+    parameters: Group,
     ranks: Vec<Rank<'a>>,
-    groups: Vec<Group>,
-}
-
-struct Rank<'a> {
-    file: &'a File,
-    zero: &'a Value,
-}
-
-impl<'a> Rank<'a> {
-    fn of(file: &'a File) -> Result<Self> {
-        let zero = file
-            .root()
-            .child("optimizer_state_dict")
-            .ok_or_else(|| file.damaged("it has no `optimizer_state_dict`"))?;
-        Ok(Self { file, zero })
-    }
-
-    fn world_size(&self) -> Option<u64> {
-        let count = self.zero.child("partition_count")?;
-        count.as_u64().or_else(|| count.as_sizes()?.into_iter().max())
-    }
-
-    fn master(&self, group: usize) -> Result<Tensor> {
-        let flat =
-            self.zero.child(MASTERS).and_then(|groups| groups.as_list()?.get(group)?.as_tensor());
-        flat.cloned()
-            .ok_or_else(|| self.file.damaged(format!("it has no master weights for group {group}")))
-    }
-
-    /// The inner optimizer's state for a group. An elastic checkpoint has a plain list of them.
-    fn state(&self, group: usize) -> Option<&'a Value> {
-        let inner = self.zero.child("base_optimizer_state")?;
-        inner.child("state").unwrap_or(inner).child(&group.to_string())
-    }
-
-    /// What moves on with every step and is the same on every rank, as words.
-    fn moment_in_training(&self) -> (Option<u64>, String) {
-        let step = self
-            .state(0)
-            .and_then(|state| state.child("step"))
-            .or(self.zero.child("base_optimizer_state_step"));
-        let step = step.and_then(Value::counter);
-        let others = ["loss_scaler.cur_iter", "base_optimizer_state.param_groups.0.lr"];
-        let others = others.iter().filter_map(|path| {
-            Some(format!("{} {}", path.rsplit('.').next()?, self.zero.at(path)?.number()?))
-        });
-        (step, some_of(step.map(|step| format!("step {step}")).into_iter().chain(others), 3))
-    }
 }
 
 impl<'a> Partitions<'a> {
-    pub fn of(files: &'a [File], names: &Names, model: &ModelState<'_>) -> Result<Self> {
-        let ranks = files.iter().map(Rank::of).collect::<Result<Vec<_>>>()?;
-        let world_size = ranks
-            .first()
-            .and_then(Rank::world_size)
-            .or(model.counter("dp_world_size"))
-            .unwrap_or(1);
-        names.require_ranks(world_size.max(1))?;
-        if let Some(other) = ranks.iter().find(|rank| rank.world_size() != ranks[0].world_size()) {
+    pub fn of(files: &'a Files<'_>, mp: u64, model: &ModelState<'a>) -> Result<Self> {
+        if !model.is_zero() && !files.names.has_optimizer_files() {
+            return Self::without_zero(model);
+        }
+        let found = files.picked(|kind| {
+            if let Kind::Optimizer { mp: its, dp } = kind {
+                (its == mp).then_some(dp)
+            } else {
+                None
+            }
+        })?;
+        let (numbers, found): (Vec<u64>, Vec<_>) = found.into_iter().unzip();
+        let ranks = found.iter().map(|file| Rank::of(file)).collect::<Result<Vec<_>>>()?;
+        let counts = ranks.first().map(Rank::partition_counts).unwrap_or_default();
+        let world_size =
+            counts.iter().copied().max().or(model.counter("dp_world_size")).unwrap_or(1).max(1);
+        files.names.require_ranks(&numbers, world_size, |dp| Kind::Optimizer { mp, dp })?;
+        model.require_each_rank()?;
+        if let Some(other) = ranks.iter().find(|rank| {
+            (rank.partition_counts(), rank.stage()) != (counts.clone(), ranks[0].stage())
+        }) {
             return Err(other.file.damaged(format!(
-                "it is from a run with another number of ranks than {world_size}"
+                "it is from a run with another stage or number of ranks than {}",
+                found[0].name()
             )));
         }
-        require_one_step(&ranks, model.counter("global_steps"))?;
-        // The stage is an enum, called with its number. BF16_Optimizer states none, and is stage 1.
-        let stage = ranks[0]
-            .zero
-            .child("zero_stage")
-            .and_then(|stage| stage.child("0").unwrap_or(stage).as_u64());
-        Ok(Self { stage: stage.unwrap_or(1), ranks, groups: model.groups()? })
+        require_one_step(&found, model.counter("global_steps"))?;
+
+        let groups = model.groups()?;
+        if groups.len() != ranks[0].masters().len() {
+            return Err(model.file.damaged(format!(
+                "it lists {} groups, but the ranks have {}",
+                groups.len(),
+                ranks[0].masters().len()
+            )));
+        }
+        let mut partitions = Self { stage: ranks[0].stage().unwrap_or(1), flats: Vec::new() };
+        for (index, parameters) in groups.iter().cloned().enumerate() {
+            let flat = Flat { index, parameters, ranks: ranks.clone() };
+            match counts.get(index).filter(|&&count| count < world_size) {
+                Some(&count) => partitions.add_experts(&flat, count as usize, &groups, model)?,
+                None => partitions.flats.push(flat),
+            }
+        }
+        Ok(partitions)
     }
 
-    pub fn masters(&self) -> Result<IndexMap<String, Tensor>> {
-        let mut masters = IndexMap::new();
-        for group in 0..self.groups.len() {
-            let parts =
-                self.ranks.iter().map(|rank| rank.master(group)).collect::<Result<Vec<_>>>()?;
-            masters.extend(self.cut(group, &parts)?);
+    /// Mixed precision flattens each group too, and saves no shapes. But the 16-bit parameters of
+    /// a group are views of one storage, in the group's order.
+    fn without_zero(model: &ModelState<'a>) -> Result<Self> {
+        let rank = Rank::of(model.file)?;
+        let mut storages = IndexMap::<usize, std::collections::BTreeMap<u64, &Entry>>::new();
+        for entry in &model.module {
+            if let Some((storage, offset)) = entry.tensor.place() {
+                storages.entry(storage).or_default().entry(offset).or_insert(entry);
+            }
         }
-        Ok(masters)
+        let flat = |index| {
+            let master = rank.master(index)?;
+            let is_its_storage = |views: &&std::collections::BTreeMap<u64, &Entry>| {
+                let starts_alike = |first: &&Entry| {
+                    master
+                        .cut(0, first.tensor.shape())
+                        .is_ok_and(|start| rounds_to(&start, &first.tensor) == Some(true))
+                };
+                views.values().map(|view| view.tensor.element_count()).sum::<u64>()
+                    == master.element_count()
+                    && views.values().take(1).all(starts_alike)
+            };
+            let views = storages.values().find(is_its_storage);
+            let views = views.ok_or_else(|| {
+                Error::unsupported(format!("nothing says which parameters make up group {index}"))
+                    .in_file(&model.file.location)
+            })?;
+            Ok(Flat {
+                index,
+                parameters: views
+                    .values()
+                    .map(|view| (view.name.clone(), view.tensor.shape().to_vec()))
+                    .collect(),
+                ranks: vec![rank],
+            })
+        };
+        Ok(Self { stage: 0, flats: (0..rank.masters().len()).map(flat).collect::<Result<_>>()? })
+    }
+
+    /// Each expert-parallel rank has experts of its own, which it numbers from 0, and cuts over
+    /// `count` of the ranks: every so-manyth one, or by a setting, neighbours.
+    fn add_experts(
+        &mut self,
+        all: &Flat<'a>,
+        count: usize,
+        groups: &[Group],
+        model: &ModelState<'_>,
+    ) -> Result<()> {
+        let mut local_counts = HashMap::<&str, u64>::default();
+        for (layer, number, _) in groups.iter().flatten().filter_map(|(name, _)| split_expert(name))
+        {
+            let local_count = local_counts.entry(layer).or_default();
+            *local_count = (number + 1).max(*local_count);
+        }
+        let expert_ranks = all.ranks.len() / count.max(1);
+        let flat = |expert_rank: usize, neighbours: bool| {
+            let rename = |(name, shape): &(String, Vec<u64>)| match split_expert(name) {
+                Some((layer, number, rest)) => (
+                    format!(
+                        "{layer}{EXPERTS}{}.{rest}",
+                        expert_rank as u64 * local_counts[layer] + number
+                    ),
+                    shape.clone(),
+                ),
+                None => (name.clone(), shape.clone()),
+            };
+            let rank = |at: usize| {
+                all.ranks[if neighbours {
+                    expert_rank * count + at
+                } else {
+                    at * expert_ranks + expert_rank
+                }]
+            };
+            Flat {
+                index: all.index,
+                parameters: all.parameters.iter().map(rename).collect(),
+                ranks: (0..count).map(rank).collect(),
+            }
+        };
+        // The setting is not always saved, but only the right order rounds to the experts' own files.
+        let is_right = |flat: &Flat<'_>| {
+            let masters = self.cut(flat, |rank| rank.master(flat.index)).unwrap_or_default();
+            let agrees = |(name, master): &(String, Tensor)| {
+                model.half_of(name).is_some_and(|half| rounds_to(master, half) != Some(false))
+            };
+            masters.first().is_some_and(agrees) && masters.last().is_some_and(agrees)
+        };
+        let orders = [false, true].map(|neighbours| {
+            (0..expert_ranks).map(|rank| flat(rank, neighbours)).collect::<Vec<_>>()
+        });
+        let flats = orders.into_iter().find(|flats| count > 0 && flats.iter().all(is_right));
+        self.flats.extend(flats.ok_or_else(|| {
+            model.file.damaged(format!(
+                "the master weights of group {} are not those of the experts' files",
+                all.index
+            ))
+        })?);
+        Ok(())
+    }
+
+    pub fn masters(&self) -> Result<Masters> {
+        let cuts = self.flats.iter().map(|flat| self.cut(flat, |rank| rank.master(flat.index)));
+        Ok(cuts.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
     /// Every flat tensor of the inner optimizer, cut as the masters are.
     pub fn moments(&self) -> Result<Tensors> {
         let mut tensors = Tensors::default();
-        for group in 0..self.groups.len() {
-            let fields = self.ranks[0].state(group).map(Value::entries).unwrap_or_default();
-            for (field, _) in fields
-                .iter()
-                .filter(|(_, value)| value.as_tensor().is_some_and(|flat| !flat.shape().is_empty()))
-            {
-                let field = field.as_key();
-                let part = |rank: &Rank<'_>| {
-                    let flat = rank.state(group).and_then(|state| state.child(&field)?.as_tensor());
-                    flat.cloned().ok_or_else(|| {
-                        rank.file.damaged(format!("it has no {field} for group {group}"))
-                    })
+        for flat in &self.flats {
+            let (group, first) = (flat.index, flat.ranks[0]);
+            for (field, value) in first.state(group).map(Value::entries).unwrap_or_default() {
+                let (field, Some(moment)) =
+                    (field.as_key(), value.as_tensor().filter(|moment| !moment.shape().is_empty()))
+                else {
+                    continue;
                 };
-                match self.cut(group, &self.ranks.iter().map(part).collect::<Result<Vec<_>>>()?) {
-                    Ok(cut) => tensors.entries.extend(cut.into_iter().map(|(name, tensor)| Entry::new(key::join(&name, &field), tensor))),
-                    Err(_) => tensors.notes.push(Note::new(format!(
-                        "left out {field} of group {group}, which has not one value for each weight (--view stored has it)"
-                    ))),
+                if moment.element_count() < first.master(group)?.element_count() {
+                    let message = format!(
+                        "left out {field} of group {group}, which has fewer values than there are weights (--view stored has it)"
+                    );
+                    tensors.notes.push(Note::new(message));
+                    continue;
                 }
+                let cut = self.cut(flat, |rank| rank.moment(group, &field))?;
+                tensors.entries.extend(
+                    cut.into_iter()
+                        .map(|(name, tensor)| Entry::new(key::join(&name, &field), tensor)),
+                );
             }
         }
         Ok(tensors)
     }
 
-    fn cut(&self, group: usize, parts: &[Tensor]) -> Result<Vec<(String, Tensor)>> {
-        let gaps = self.ranks[0]
-            .zero
+    fn cut(
+        &self,
+        flat: &Flat<'_>,
+        part_of: impl Fn(&Rank<'_>) -> Result<Tensor>,
+    ) -> Result<Vec<(String, Tensor)>> {
+        let parts = flat.ranks.iter().map(part_of).collect::<Result<Vec<_>>>()?;
+        let (world_size, is_stage_3) = (parts.len() as u64, self.stage == 3);
+        let gaps = flat.ranks[0]
+            .fields
             .child("param_alignment_paddings")
-            .and_then(|gaps| gaps.as_list()?.get(group)?.as_sizes());
-        let (mut starts, mut end) = (Vec::new(), 0u64);
-        for (at, (_, shape)) in self.groups[group].iter().enumerate() {
-            starts.push(end);
-            let gap = gaps.as_ref().and_then(|gaps| gaps.get(at)).unwrap_or(&0);
-            end = end.saturating_add(element_count(shape)?).saturating_add(*gap);
+            .and_then(|gaps| gaps.as_list()?.get(flat.index)?.as_sizes());
+        // Where each parameter starts and how much it takes: in the whole group, or in stage 3, on each rank.
+        let (mut places, mut end) = (Vec::new(), 0u64);
+        for (at, (_, shape)) in flat.parameters.iter().enumerate() {
+            let len = element_count(shape)?.div_ceil(if is_stage_3 { world_size } else { 1 });
+            places.push((end, len));
+            end = end
+                .saturating_add(len)
+                .saturating_add(*gaps.as_ref().and_then(|gaps| gaps.get(at)).unwrap_or(&0));
         }
-        self.require_sizes(group, parts, end)?;
-        let flat = Tensor::chain(parts)?;
-        let cut = |((name, shape), start): (&(String, Vec<u64>), u64)| {
-            Ok((name.clone(), flat.cut(start, shape).map_err(|error| error.at_key(name))?))
-        };
-        self.groups[group].iter().zip(starts).map(cut).collect()
-    }
 
-    /// Each part must be its share of `total`, with or without the padding that falls in it.
-    fn require_sizes(&self, group: usize, parts: &[Tensor], total: u64) -> Result<()> {
-        let world_size = parts.len() as u64;
-        let share = total.div_ceil(2 * world_size).saturating_mul(2);
-        for ((rank, part), number) in self.ranks.iter().zip(parts).zip(0u64..) {
-            let unpadded = total.saturating_sub(share.saturating_mul(number)).min(share);
-            if part.fault().is_none() && !(unpadded..=share).contains(&part.element_count()) {
-                let found = part.element_count();
-                let error = rank.file.damaged(format!(
-                    "group {group} should have {unpadded} values on this rank, and has {found}"
-                ));
-                return Err(error.with_help("the file is from another model, or another run"));
+        let share = if is_stage_3 { end } else { end.div_ceil(2 * world_size).saturating_mul(2) };
+        for ((rank, part), number) in flat.ranks.iter().zip(&parts).zip(0u64..) {
+            // The padding at a group's end is in some of its tensors and not in others.
+            let least = if is_stage_3 {
+                share
+            } else {
+                end.saturating_sub(share.saturating_mul(number)).min(share)
+            };
+            if part.fault().is_none() && !(least..=share).contains(&part.element_count()) {
+                let message = format!(
+                    "group {} should have {least} values on this rank, and has {}",
+                    flat.index,
+                    part.element_count()
+                );
+                return Err(rank
+                    .file
+                    .damaged(message)
+                    .with_help("the file is from another model, or another run"));
             }
         }
-        Ok(())
+
+        let whole = Tensor::chain(&parts)?;
+        let cut = |((name, shape), (start, len)): (&(String, Vec<u64>), (u64, u64))| {
+            let tensor = match is_stage_3 {
+                true => whole
+                    .strided(&[world_size, len], start, &[share as i64, 1])
+                    .and_then(|pieces| pieces.cut(0, shape)),
+                false => whole.cut(start, shape),
+            };
+            Ok((name.clone(), tensor.map_err(|error| error.at_key(name))?))
+        };
+        flat.parameters.iter().zip(places).map(cut).collect()
     }
 }
 
-/// No file holds a checksum or its own step's name, so the ranks are compared with each other.
-fn require_one_step(ranks: &[Rank<'_>], global_steps: Option<u64>) -> Result<()> {
-    let mut by_moment = IndexMap::<_, Vec<&File>>::new();
-    ranks
-        .iter()
-        .for_each(|rank| by_moment.entry(rank.moment_in_training()).or_default().push(rank.file));
-    // Most ranks are right; in a tie, those that are nearest to the model file.
-    let distance =
-        |step: &Option<u64>| step.zip(global_steps).map(|(step, global)| step.abs_diff(global));
-    by_moment
-        .sort_by_cached_key(|(step, _), files| (std::cmp::Reverse(files.len()), distance(step)));
-    match (by_moment.first(), by_moment.get_index(1)) {
-        (Some(((_, usual), most)), Some(((_, odd), few))) => {
-            let error: Error = few[0].damaged(format!(
-                "the ranks are from different steps: this has {odd}, but {} has {usual}",
-                most[0].name()
-            ));
-            Err(error.with_help("a save was interrupted or files were mixed up; use another save"))
-        }
-        _ => Ok(()),
-    }
+/// The layer, the expert's number and the parameter in a name.
+fn split_expert(name: &str) -> Option<(&str, u64, &str)> {
+    let (layer, rest) = name.split_once(EXPERTS)?;
+    let (number, rest) = rest.split_once('.')?;
+    Some((layer, number.parse::<u32>().ok()?.into(), rest))
 }

@@ -1,6 +1,6 @@
 //! Finding the save to open in a run's folder.
 
-use super::names::is_state_file;
+use super::names::Kind;
 use crate::error::{Error, Note, Result};
 use crate::layout::ShardName;
 use crate::source::{Listing, Location};
@@ -17,71 +17,70 @@ pub struct Save {
 }
 
 fn has_state_files(listing: &Listing) -> bool {
-    listing.files.iter().any(|name| is_state_file(name))
+    listing.files.iter().any(|name| Kind::of(name).is_some())
 }
 
 /// The save that `folder` is or points to, or `None` if DeepSpeed did not write it.
-pub fn find(folder: &Location, listing: &Listing) -> Result<Option<Save>> {
+pub fn find(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Result<Option<Save>> {
     if has_state_files(listing) {
-        let parent = folder.parent();
-        let in_a_run =
-            ["latest", "trainer_state.json"].iter().any(|name| parent.join(name).is_file());
-        let home =
-            if in_a_run && !listing.has_file("config.json") { parent } else { folder.clone() };
-        let tag = Some(folder.name()).filter(|name| !name.is_empty());
-        return Ok(Some(Save {
-            folder: folder.clone(),
-            home,
-            tag,
-            tags: Vec::new(),
-            notes: Vec::new(),
-        }));
+        return this_save(folder, listing, wanted).map(Some);
     }
     let is_tag =
         |name: &&String| folder.join(name).list().is_ok_and(|inside| has_state_files(&inside));
     let tags: Vec<String> = listing.folders.iter().filter(is_tag).cloned().collect();
-    let latest =
-        listing.has_file("latest").then(|| folder.join("latest").read_line()).transpose()?;
+    let pointer = ["latest", "latest_universal"].into_iter().find(|name| listing.has_file(name));
     let loose: Vec<&String> = listing.files.iter().filter(|name| is_model_file(name)).collect();
+    // Perhaps the ranks' files were deleted to save space, and the exported model kept.
+    if tags.is_empty() && (pointer.is_none() || !loose.is_empty()) {
+        return Ok(None);
+    }
 
-    let open_one = || {
-        format!(
-            "open one of the saves that are there: {}",
-            some_of(tags.iter().map(|tag| folder.join(tag)), 10)
-        )
+    let choose = || match tags.is_empty() {
+        true => "copy that folder here".to_owned(),
+        false => format!("choose a save with --tag: {}", some_of(tags.iter().rev(), 10)),
     };
-    let tag = match (latest, &tags[..]) {
-        // The ranks' files were deleted to save space, and the exported model kept.
-        (_, []) if !loose.is_empty() => return Ok(None),
-        (None, []) => return Ok(None),
-        (Some(latest), _) if tags.contains(&latest) => latest,
-        (Some(latest), _) => {
-            let error =
-                Error::missing_file(format!("it names {latest}, but there is no such save"))
-                    .in_file(folder.join("latest"));
-            return Err(error.with_help(if tags.is_empty() {
-                "copy that folder here".to_owned()
-            } else {
-                open_one()
-            }));
-        }
-        (None, [only]) => only.clone(),
-        (None, _) => {
-            return Err(Error::invalid("there are several saves, and no `latest` file")
-                .with_help(open_one()));
+    let tag = match (wanted, pointer, &tags[..]) {
+        (Some(wanted), ..) => wanted.trim_end_matches('/').to_owned(),
+        (None, Some(pointer), _) => folder.join(pointer).read_line()?,
+        (None, None, [only]) => only.clone(),
+        (None, None, _) => {
+            return Err(
+                Error::invalid("there are several saves, and no `latest` file").with_help(choose())
+            );
         }
     };
+    if !tags.contains(&tag) {
+        let error = match pointer.filter(|_| wanted.is_none()) {
+            Some(pointer) => {
+                Error::missing_file(format!("it names {tag}, but there is no such save"))
+                    .in_file(folder.join(pointer))
+            }
+            None => Error::missing_file(format!("there is no save {tag}")),
+        };
+        return Err(error.with_help(choose()));
+    }
 
-    let others: Vec<&String> = tags.iter().filter(|other| **other != tag).chain(loose).collect();
-    let note = (!others.is_empty())
-        .then(|| Note::new(format!("opened {tag}, and passed over {}", some_of(others, 5))));
-    Ok(Some(Save {
-        folder: folder.join(&tag),
-        home: folder.clone(),
-        tag: Some(tag),
-        notes: note.into_iter().collect(),
-        tags,
-    }))
+    let others = some_of(tags.iter().rev().filter(|other| **other != tag), 5);
+    let other_saves = (tags.len() > 1 && wanted.is_none())
+        .then(|| format!("opened {tag}, and passed over {others} (--tag picks one)"));
+    let exports = (!loose.is_empty())
+        .then(|| format!("opened the ranks' files, and passed over {}", some_of(loose, 2)));
+    let notes = other_saves.into_iter().chain(exports).map(Note::new).collect();
+    Ok(Some(Save { folder: folder.join(&tag), home: folder.clone(), tag: Some(tag), notes, tags }))
+}
+
+fn this_save(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Result<Save> {
+    let tag = Some(folder.name()).filter(|name| !name.is_empty());
+    if wanted.is_some() && wanted != tag.as_deref() {
+        return Err(Error::invalid("this is one save already")
+            .with_help("--tag chooses among the saves in a run's folder"));
+    }
+    let parent = folder.parent();
+    let in_a_run = ["latest", "latest_universal", "trainer_state.json"]
+        .iter()
+        .any(|name| parent.join(name).is_file());
+    let home = if in_a_run && !listing.has_file("config.json") { parent } else { folder.clone() };
+    Ok(Save { folder: folder.clone(), home, tag, tags: Vec::new(), notes: Vec::new() })
 }
 
 fn is_model_file(name: &str) -> bool {

@@ -5,47 +5,49 @@
 
 mod rules;
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
+
 use indexmap::IndexMap;
 
-use self::rules::{Family, Merge};
+use self::rules::Family;
 use super::assembly::Assembly;
-use super::{Layout, Tensors, family};
+use super::merge::{self, Merge, Rules, Split};
+use super::{Layout, OpenOptions, Tensors, family};
 use crate::error::{Error, Note, Result};
-use crate::model::{Entry, Tensor};
-use crate::text::{count, some_of};
-use crate::transform::replicas;
+use crate::model::{Entry, Tensor, Value};
+use crate::text::count;
 
 const SHARDS: &str = "module_shards.";
 const WRAPPER: &str = "tp_wrapped_module.";
 /// An empty tensor for each device, which is there to notice a stray `.to()`.
 const DEVICE_MARKER: &str = "_sanity_check_params.";
-
-/// One tensor of the model, in pieces.
-struct Split {
-    pieces: IndexMap<u64, Tensor>,
-    /// Whether its own module was wrapped, and not just one further up.
-    wrapped: bool,
-}
+/// What the package writes into `config.json`, in place of the model's class.
+const WRAPPER_CLASS: &str = "TensorParallelPreTrainedModel";
 
 /// Merges the model view, if its names are `tensor_parallel`'s.
-pub fn merge_if_split(mut assembly: Assembly) -> Result<Assembly> {
+pub fn merge_if_split(mut assembly: Assembly, options: &OpenOptions) -> Result<Assembly> {
     let Ok(Tensors { entries, notes }) = &assembly.model else { return Ok(assembly) };
     if !entries.iter().any(|entry| locate(&entry.name).is_some()) {
         return Ok(assembly);
     }
-    let markers = entries.iter().filter(|entry| entry.name.contains(DEVICE_MARKER)).count() as u64;
-    let devices =
-        entries.iter().filter_map(|entry| Some(locate(&entry.name)?.0 + 1)).fold(markers, u64::max);
     let config = assembly.components[0].config().unwrap_or_default();
     let model_type = config.as_ref().and_then(|config| config.child("model_type")?.as_str());
+    let (pieces, mut notes) = (Pieces::of(entries), notes.clone());
+    let (family, devices) = (pieces.family(model_type), pieces.devices);
+    if let (Some(family), None) = (family, model_type) {
+        notes.push(Note::new(format!(
+            "with no config.json, it is merged as {} because of its names",
+            family.model_type
+        )));
+    }
 
-    let merged = merge(entries, devices, model_type);
-    assembly.class_correction = merged.as_ref().ok().and_then(|(tensors, family)| {
-        Some(("TensorParallelPreTrainedModel", family.class(model_type, &tensors.entries)?))
-    });
-    assembly.model =
-        merged.map(|(merged, _)| Tensors { notes: [&notes[..], &merged.notes].concat(), ..merged });
+    let merged = pieces.merge(family, config.as_ref(), &options.rules()?);
+    let class = merged.as_ref().ok().and_then(|entries| family?.class(model_type?, entries));
+    if class.is_none() && model_type.is_some() {
+        notes.push(Note::warning(format!("the model's class is not known, so `architectures` in config.json stays {WRAPPER_CLASS}")));
+    }
+    assembly.class_correction = class.map(|class| (WRAPPER_CLASS, class));
+    assembly.model = merged.map(|entries| Tensors { entries, notes });
     assembly.description = format!(
         "tensor_parallel over {}; {}",
         count(devices as usize, "device"),
@@ -64,93 +66,151 @@ fn locate(name: &str) -> Option<(u64, &str)> {
     Some((device.parse::<u32>().ok().filter(|_| only_wrappers)?.into(), rest))
 }
 
-fn merge(
-    stored: &[Entry],
+/// The stored tensors, sorted by the name that they had in the model.
+struct Pieces {
     devices: u64,
-    model_type: Option<&str>,
-) -> Result<(Tensors, &'static Family)> {
-    if let Some(packed) = stored.iter().find(|entry| entry.name.contains("flat_shards.")) {
-        let message = "saved with sharded=True, which packs the unsplit parameters into flat_shards in an order that is not saved";
-        let help = "no tool can place them: save again within tensor_parallel.save_tensor_parallel(); --view stored lists the pieces";
-        return Err(Error::unsupported(message).at_key(&packed.name).with_help(help));
-    }
-    let (mut splits, mut whole) = (IndexMap::<String, Split>::new(), Vec::new());
-    // With no rules for a model, the package wraps each layer by itself, and never a block.
-    let mut layer_by_layer = true;
-    for entry in stored.iter().filter(|entry| !entry.name.contains(DEVICE_MARKER)) {
-        let Some((device, name)) = locate(&entry.name) else {
-            whole.push(entry.clone());
-            continue;
+    by_name: IndexMap<String, OnDevices>,
+    /// What is on no device.
+    others: Vec<Entry>,
+    /// With no rules for a model, the package wraps each layer by itself, and never a block.
+    layer_by_layer: bool,
+}
+
+struct OnDevices {
+    pieces: BTreeMap<u64, Tensor>,
+    wrapped: bool,
+}
+
+impl Pieces {
+    fn of(stored: &[Entry]) -> Self {
+        let (markers, stored): (Vec<&Entry>, Vec<_>) =
+            stored.iter().partition(|entry| entry.name.contains(DEVICE_MARKER));
+        let mut all = Self {
+            devices: markers.len() as u64,
+            by_name: IndexMap::new(),
+            others: Vec::new(),
+            layer_by_layer: true,
         };
-        let inside_wrapper = name.rsplit_once(WRAPPER).map(|(_, inside)| inside);
-        layer_by_layer &= !inside_wrapper.is_some_and(|inside| inside.contains('.'));
-        let new = || Split { pieces: IndexMap::new(), wrapped: inside_wrapper.is_some() };
-        splits
-            .entry(name.replace(WRAPPER, ""))
-            .or_insert_with(new)
-            .pieces
-            .insert(device, entry.tensor.clone());
+        for entry in stored {
+            let Some((device, name)) = locate(&entry.name) else {
+                all.others.push(entry.clone());
+                continue;
+            };
+            let inside_wrapper = name.rsplit_once(WRAPPER).map(|(_, inside)| inside);
+            all.layer_by_layer &= !inside_wrapper.is_some_and(|inside| inside.contains('.'));
+            all.devices = all.devices.max(device + 1);
+            let new = || OnDevices { pieces: BTreeMap::new(), wrapped: inside_wrapper.is_some() };
+            all.by_name
+                .entry(name.replace(WRAPPER, ""))
+                .or_insert_with(new)
+                .pieces
+                .insert(device, entry.tensor.clone());
+        }
+        all
     }
 
-    let by_names = || family::from_names(splits.keys().map(String::as_str)).and_then(Family::named);
-    let Some(family) = model_type.and_then(Family::named).or_else(by_names) else {
-        let message = format!(
-            "the axes that this model was cut along are not known: {}",
-            some_of(splits.keys(), 5)
-        );
-        return Err(Error::unsupported(message).with_help("--view stored lists the pieces"));
-    };
-    let mut merged = Tensors::default();
-    if model_type.is_none() {
-        merged.notes.push(Note::new(format!(
-            "with no config.json, it is merged as {} because of its names",
-            family.model_type
-        )));
+    fn family(&self, model_type: Option<&str>) -> Option<&'static Family> {
+        // If blocks of a model with no rules were wrapped, its user wrote the rules, whatever it looks like.
+        let names_decide = model_type.is_none() || self.layer_by_layer;
+        let by_names =
+            || family::from_names(self.by_name.keys().map(String::as_str)).filter(|_| names_decide);
+        model_type.and_then(Family::named).or_else(|| by_names().and_then(Family::named))
     }
 
-    let mut by_pieces = HashMap::<Vec<usize>, Tensor>::default();
-    let embedding =
-        splits.iter().find(|(name, _)| family.is_embedding(name)).map(|(_, split)| split);
-    for (name, split) in &splits {
-        let pieces = split.in_order(devices).map_err(|error| error.at_key(name))?;
-        // A head that is tied to the embedding was cut with it, whatever its own rule says.
-        let like_embedding = embedding.is_some_and(|embedding| split.has_shapes_of(embedding));
-        let rule = match layer_by_layer {
-            _ if family.is_embedding(name) || family.is_head(name) && like_embedding => {
-                Merge::Axis(1)
+    fn merge(
+        &self,
+        family: Option<&Family>,
+        config: Option<&Value>,
+        rules: &Rules,
+    ) -> Result<Vec<Entry>> {
+        if let Some(packed) = self.others.iter().find(|entry| entry.name.contains("flat_shards.")) {
+            let message = "saved with sharded=True, which packs the unsplit parameters into flat_shards in an order that is not saved";
+            let help = "no tool can place them: save again within tensor_parallel.save_tensor_parallel(); --view stored lists the pieces";
+            return Err(Error::unsupported(message).at_key(&packed.name).with_help(help));
+        }
+        let head_size = config.and_then(|config| {
+            config.child("n_embd")?.as_u64()?.checked_div(config.child("n_head")?.as_u64()?)
+        });
+        let is_split_unwrapped = |family: &Family| {
+            self.by_name
+                .iter()
+                .any(|(name, stored)| !stored.wrapped && family.rule(name) != Merge::Replicated)
+        };
+        let by_rules = !self.layer_by_layer
+            || family.is_some_and(|family| !family.wraps_blocks() && is_split_unwrapped(family));
+        let token_embedding = family.and_then(|family| {
+            self.by_name.iter().find(|(name, _)| family.is_token_embedding(name))
+        });
+        let cutter = Cutter {
+            pieces: self,
+            family,
+            by_rules,
+            head_size,
+            token_embedding: token_embedding.map(|(_, stored)| stored),
+        };
+        let split = |(name, stored): (&String, &OnDevices)| {
+            let missing = |device| {
+                Error::damaged(format!(
+                    "the piece of device {device}, of {}, is missing",
+                    self.devices
+                ))
+                .at_key(name)
+            };
+            let pieces = (0..self.devices)
+                .map(|device| stored.pieces.get(&device).cloned().ok_or_else(|| missing(device)));
+            let (pieces, rule) = (
+                pieces.collect::<Result<Vec<_>>>()?,
+                rules.find(name).or_else(|| cutter.rule(name)),
+            );
+            Ok(Split { entry: Entry::new(name, pieces[0].clone()), pieces, rule })
+        };
+        let merged = merge::all(self.by_name.iter().map(split).collect::<Result<_>>()?)?;
+        Ok([merged, self.others.clone()].concat())
+    }
+}
+
+/// What can be known of how the package cut a model.
+struct Cutter<'a> {
+    pieces: &'a Pieces,
+    family: Option<&'a Family>,
+    /// Whether it followed the family's rules, and did not go layer by layer.
+    by_rules: bool,
+    head_size: Option<u64>,
+    token_embedding: Option<&'a OnDevices>,
+}
+
+impl Cutter<'_> {
+    fn rule(&self, name: &str) -> Option<Merge> {
+        let is_tied_bias = || {
+            name.strip_suffix(".bias")
+                .is_some_and(|layer| self.is_tied_to_the_embedding(&format!("{layer}.weight")))
+        };
+        match self.family {
+            Some(family) if family.is_embedding(name) || self.is_tied_to_the_embedding(name) => {
+                Some(Merge::Axis(1))
             }
-            true if split.wrapped => Merge::Axis(0),
-            true => Merge::Replicated,
-            false => family.rule(name),
-        };
-        let tensor = apply(rule, &pieces).map_err(|error| error.at_key(name))?;
-        let tied = by_pieces.entry(pieces.iter().map(Tensor::identity).collect()).or_insert(tensor);
-        merged.entries.push(Entry::new(name, tied.clone()));
-    }
-    merged.entries.extend(whole);
-    Ok((merged, family))
-}
-
-impl Split {
-    fn in_order(&self, devices: u64) -> Result<Vec<Tensor>> {
-        let missing = |device| {
-            Error::damaged(format!("the piece of device {device}, of {devices}, is missing"))
-        };
-        (0..devices)
-            .map(|device| self.pieces.get(&device).cloned().ok_or_else(|| missing(device)))
-            .collect()
+            Some(family) if self.by_rules => match family.rule(name) {
+                Merge::CodeGen { .. } => {
+                    self.head_size.map(|head_size| Merge::CodeGen { head_size })
+                }
+                rule => Some(rule),
+            },
+            _ if !self.by_rules && !self.pieces.by_name[name].wrapped => Some(Merge::Replicated),
+            Some(_) if is_tied_bias() => Some(Merge::Summed),
+            // Only a name tells a Linear, which is cut along axis 0, from an Embedding.
+            Some(_) if !name.contains("emb") => Some(Merge::Axis(0)),
+            _ => None,
+        }
     }
 
-    fn has_shapes_of(&self, other: &Self) -> bool {
-        self.pieces.iter().all(|(device, piece)| {
-            other.pieces.get(device).is_some_and(|with| with.shape() == piece.shape())
+    /// A head that is tied to the embedding was cut with it, whatever its own rule says. The tie
+    /// does not survive a split into files, but pieces as tall as the vocabulary give it away.
+    fn is_tied_to_the_embedding(&self, name: &str) -> bool {
+        let shapes = |stored: &OnDevices| {
+            stored.pieces.values().map(|piece| piece.shape().to_vec()).collect::<Vec<_>>()
+        };
+        self.token_embedding.is_some_and(|embedding| {
+            self.pieces.by_name.get(name).map(shapes) == Some(shapes(embedding))
         })
-    }
-}
-
-fn apply(rule: Merge, pieces: &[Tensor]) -> Result<Tensor> {
-    match rule {
-        Merge::Axis(axis) => Tensor::concat(pieces, axis),
-        Merge::Replicated => replicas::agreed(pieces),
     }
 }

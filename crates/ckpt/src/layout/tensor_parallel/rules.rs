@@ -1,47 +1,127 @@
-//! How `tensor_parallel` cuts each family, from its `slicing_configs.py`.
+//! How `tensor_parallel` 2.0 cuts each family, from its `slicing_configs.py`.
 
-use crate::model::Entry;
-
-/// How the pieces of a tensor make the whole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Merge {
-    /// Side by side along an axis.
-    Axis(usize),
-    /// Every piece is the whole.
-    Replicated,
-}
+use crate::layout::merge::Merge::{self, Axis, CodeGen, Fused, Summed};
+use crate::model::{Entry, key};
 
 pub struct Family {
     pub model_type: &'static str,
-    /// What transformers' class names start with.
-    class_prefix: &'static str,
-    /// Always cut along their width.
-    embeddings: &'static [&'static str],
-    /// The output layers, each with how the class name ends for a model that has it.
+    /// The class of the bare model, in transformers.
+    class: &'static str,
+    /// The output layers, each with the class of a model that has it.
     heads: &'static [(&'static str, &'static str)],
+    /// Always cut along their width. The tokens' comes first.
+    embeddings: &'static [&'static str],
     /// By the end of a name. What no rule names is replicated.
-    rules: &'static [(&'static str, Merge)],
+    rules: &'static [(Merge, &'static [&'static str])],
 }
 
-const FAMILIES: &[Family] = &[Family {
-    model_type: "llama",
-    class_prefix: "Llama",
-    embeddings: &["embed_tokens.weight"],
-    heads: &[("lm_head.weight", "ForCausalLM"), ("score.weight", "ForSequenceClassification")],
-    rules: &[
-        ("q_proj.weight", Merge::Axis(0)),
-        ("k_proj.weight", Merge::Axis(0)),
-        ("v_proj.weight", Merge::Axis(0)),
-        ("o_proj.weight", Merge::Axis(1)),
-        ("gate_proj.weight", Merge::Axis(0)),
-        ("up_proj.weight", Merge::Axis(0)),
-        ("down_proj.weight", Merge::Axis(1)),
-        ("lm_head.weight", Merge::Axis(0)),
-    ],
-}];
+#[rustfmt::skip]
+const FAMILIES: &[Family] = &[
+    Family {
+        model_type: "llama",
+        class: "LlamaModel",
+        heads: &[("lm_head", "LlamaForCausalLM"), ("score", "LlamaForSequenceClassification")],
+        embeddings: &["embed_tokens"],
+        rules: &[
+            (Axis(0), &["q_proj.weight", "k_proj.weight", "v_proj.weight", "gate_proj.weight", "up_proj.weight", "lm_head.weight"]),
+            (Axis(1), &["o_proj.weight", "down_proj.weight"]),
+        ],
+    },
+    Family {
+        model_type: "gpt_neox",
+        class: "GPTNeoXModel",
+        heads: &[("embed_out", "GPTNeoXForCausalLM"), ("score", "GPTNeoXForSequenceClassification")],
+        embeddings: &["embed_in"],
+        rules: &[
+            // The fused q, k and v are laid out head by head, so they need no cutting apart.
+            (Axis(0), &["query_key_value.weight", "query_key_value.bias", "dense_h_to_4h.weight", "dense_h_to_4h.bias"]),
+            (Axis(0), &["embed_out.weight", "embed_out.bias"]),
+            (Axis(1), &["attention.dense.weight", "dense_4h_to_h.weight"]),
+            (Summed, &["attention.dense.bias", "dense_4h_to_h.bias"]),
+        ],
+    },
+    Family {
+        model_type: "bloom",
+        class: "BloomModel",
+        heads: &[("lm_head", "BloomForCausalLM"), ("score", "BloomForSequenceClassification")],
+        embeddings: &["word_embeddings"],
+        rules: &[
+            (Axis(0), &["query_key_value.weight", "query_key_value.bias", "dense_h_to_4h.weight", "dense_h_to_4h.bias"]),
+            (Axis(1), &["self_attention.dense.weight", "dense_4h_to_h.weight", "lm_head.weight"]),
+            (Summed, &["self_attention.dense.bias", "dense_4h_to_h.bias"]),
+        ],
+    },
+    Family {
+        model_type: "RefinedWeb",
+        class: "RWModel",
+        heads: &[("lm_head", "RWForCausalLM"), ("score", "RWForSequenceClassification")],
+        embeddings: &["word_embeddings"],
+        rules: &[
+            (Axis(0), &["query_key_value.weight", "dense_h_to_4h.weight"]),
+            (Axis(1), &["self_attention.dense.weight", "dense_4h_to_h.weight", "lm_head.weight"]),
+        ],
+    },
+    Family {
+        model_type: "gpt2",
+        class: "GPT2Model",
+        heads: &[("lm_head", "GPT2LMHeadModel"), ("score", "GPT2ForSequenceClassification")],
+        embeddings: &["wte", "wpe"],
+        rules: &[
+            (Fused { axis: 1, parts: 3 }, &["c_attn.weight"]),
+            (Fused { axis: 0, parts: 3 }, &["c_attn.bias"]),
+            (Axis(0), &["c_proj.weight", "c_fc.bias", "q_attn.bias"]),
+            (Axis(1), &["c_fc.weight", "q_attn.weight", "lm_head.weight"]),
+            (Summed, &["c_proj.bias"]),
+        ],
+    },
+    Family {
+        model_type: "codegen",
+        class: "CodeGenModel",
+        heads: &[("lm_head", "CodeGenForCausalLM")],
+        embeddings: &["wte"],
+        rules: &[
+            // The config has the size of a head.
+            (CodeGen { head_size: 0 }, &["qkv_proj.weight"]),
+            (Axis(0), &["fc_in.weight", "fc_in.bias", "lm_head.weight", "lm_head.bias"]),
+            (Axis(1), &["out_proj.weight", "fc_out.weight"]),
+            (Summed, &["fc_out.bias"]),
+        ],
+    },
+    Family {
+        model_type: "t5",
+        class: "T5Model",
+        heads: &[("lm_head", "T5ForConditionalGeneration")],
+        embeddings: &["shared", "embed_tokens", "relative_attention_bias"],
+        rules: &[
+            (Axis(0), &["SelfAttention.q.weight", "SelfAttention.k.weight", "SelfAttention.v.weight"]),
+            (Axis(0), &["wi.weight", "wi_0.weight", "wi_1.weight"]),
+            (Axis(1), &["SelfAttention.o.weight", "wo.weight", "lm_head.weight"]),
+        ],
+    },
+    Family {
+        model_type: "bert",
+        class: "BertModel",
+        heads: &[
+            ("seq_relationship", "BertForPreTraining"), ("predictions.decoder", "BertForMaskedLM"),
+            ("qa_outputs", "BertForQuestionAnswering"), ("classifier", "BertForSequenceClassification"),
+        ],
+        embeddings: &["word_embeddings", "position_embeddings", "token_type_embeddings"],
+        rules: &[
+            (Axis(0), &["query.weight", "query.bias", "key.weight", "key.bias", "value.weight", "value.bias"]),
+            (Axis(0), &["intermediate.dense.weight", "intermediate.dense.bias"]),
+            (Axis(1), &["output.dense.weight"]),
+            (Summed, &["output.dense.bias"]),
+        ],
+    },
+];
 
-fn ends_with(name: &str, end: &str) -> bool {
-    name.strip_suffix(end).is_some_and(|before| before.is_empty() || before.ends_with('.'))
+/// Relatives that have no rules, and are laid out as a Llama: their `model_type`, and how their
+/// classes' names start.
+const LLAMA_RELATIVES: &[(&str, &str)] =
+    &[("mistral", "Mistral"), ("qwen2", "Qwen2"), ("gemma", "Gemma")];
+
+fn is_weight_of(name: &str, module: &str) -> bool {
+    name.strip_suffix(".weight").is_some_and(|name| key::ends_with(name, module))
 }
 
 impl Family {
@@ -50,27 +130,34 @@ impl Family {
     }
 
     pub fn rule(&self, name: &str) -> Merge {
-        self.rules
-            .iter()
-            .find(|(end, _)| ends_with(name, end))
-            .map_or(Merge::Replicated, |(_, rule)| *rule)
+        let names_it =
+            |(_, ends): &&(Merge, &[&str])| ends.iter().any(|end| key::ends_with(name, end));
+        self.rules.iter().find(names_it).map_or(Merge::Replicated, |(rule, _)| *rule)
     }
 
     pub fn is_embedding(&self, name: &str) -> bool {
-        self.embeddings.iter().any(|end| ends_with(name, end))
+        self.embeddings.iter().any(|module| is_weight_of(name, module))
     }
 
-    pub fn is_head(&self, name: &str) -> bool {
-        self.heads.iter().any(|(end, _)| ends_with(name, end))
+    pub fn is_token_embedding(&self, name: &str) -> bool {
+        is_weight_of(name, self.embeddings[0])
     }
 
-    /// The transformers class of the merged model, unless the config says it is only a relative.
-    pub fn class(&self, model_type: Option<&str>, entries: &[Entry]) -> Option<String> {
+    /// Whether its rules wrap whole blocks, which shows that they were used. BERT's wrap only layers.
+    pub fn wraps_blocks(&self) -> bool {
+        self.model_type != "bert"
+    }
+
+    /// The transformers class of a merged model whose config says `model_type`.
+    pub fn class(&self, model_type: &str, entries: &[Entry]) -> Option<String> {
         let head = self
             .heads
             .iter()
-            .find(|(end, _)| entries.iter().any(|entry| ends_with(&entry.name, end)));
-        (model_type == Some(self.model_type))
-            .then(|| format!("{}{}", self.class_prefix, head.map_or("Model", |head| head.1)))
+            .find(|(module, _)| entries.iter().any(|entry| is_weight_of(&entry.name, module)));
+        let class = head.map_or(self.class, |(_, class)| class);
+        match LLAMA_RELATIVES.iter().find(|(relative, _)| *relative == model_type) {
+            Some((_, start)) => Some(format!("{start}{}", class.strip_prefix("Llama")?)),
+            None => (model_type == self.model_type).then(|| class.to_owned()),
+        }
     }
 }

@@ -1,0 +1,167 @@
+//! The contents of `.distcp` files, which are opened chunk by chunk, when first read.
+//!
+//! A file is a run of whole `torch.save` zips. In the safetensors serialization, its tensors are
+//! in one safetensors file after the zips, and each of their offsets is that of its start.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use ckpt_numeric::DType;
+use foldhash::HashMap;
+
+use super::hugging_face;
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::{self, Contents, Format, Signature};
+use crate::layout::File;
+use crate::model::{Computed, Tensor, Value};
+use crate::source::{Location, Span};
+
+pub struct DataFile {
+    location: Location,
+    bytes: Result<Span>,
+    /// Where the last of its chunks ends.
+    needed: AtomicU64,
+    /// In the safetensors serialization, the tensors with their origins.
+    tensors: OnceLock<Result<HashMap<String, hugging_face::Placed>>>,
+}
+
+impl DataFile {
+    pub fn open(location: Location) -> Self {
+        let bytes = location.open().map_err(|error| match error.kind() {
+            ErrorKind::MissingFile => error
+                .with_help("each node writes its own ranks' files, so gather them in one folder"),
+            _ => error,
+        });
+        Self { location, bytes, needed: AtomicU64::new(0), tensors: OnceLock::new() }
+    }
+
+    pub fn problem(&self) -> Option<Error> {
+        self.bytes
+            .clone()
+            .and_then(|bytes| bytes.require(0, self.needed.load(Ordering::Relaxed)))
+            .err()
+    }
+
+    pub fn as_file(&self, name: &str) -> File {
+        let contents = Contents::new(Format::PyTorch, Value::map([]));
+        File::new(self.location.clone(), name, self.bytes.as_ref().ok().map(Span::len), contents)
+    }
+}
+
+/// Where one chunk is.
+#[derive(Clone)]
+pub struct Place {
+    file: Arc<DataFile>,
+    offset: u64,
+    len: u64,
+    /// Such as a compression.
+    transform: Option<Value>,
+}
+
+impl Place {
+    /// `info` is a `_StorageInfo`.
+    pub fn new(file: &Arc<DataFile>, info: &Value) -> Option<Self> {
+        let (offset, len) = (info.child("offset")?.as_u64()?, info.child("length")?.as_u64()?);
+        file.needed.fetch_max(offset + len, Ordering::Relaxed);
+        Some(Self {
+            file: file.clone(),
+            offset,
+            len,
+            transform: info.at("transform_descriptors.0").cloned(),
+        })
+    }
+
+    fn bytes(&self) -> Result<Span> {
+        if let Some(transform) = &self.transform {
+            let error = Error::unsupported(format!(
+                "it was saved through the transform {transform}, which this version cannot undo"
+            ));
+            return Err(error
+                .in_file(&self.file.location)
+                .with_help("load it with torch, and save it with no extension"));
+        }
+        self.file
+            .bytes
+            .clone()?
+            .slice(self.offset, self.len)
+            .map_err(|error| self.file.problem().unwrap_or(error))
+    }
+
+    pub fn value(&self) -> Result<Value> {
+        Ok(format::read(&self.bytes()?)?.root)
+    }
+
+    pub fn tensor(
+        &self,
+        name: &str,
+        origin: &[u64],
+        dtype: DType,
+        shape: &[u64],
+    ) -> Result<Tensor> {
+        match self.bytes() {
+            Err(reason) => Tensor::absent(dtype, shape, reason),
+            Ok(bytes) => {
+                let (about, identity) = (
+                    [Tensor::stored(dtype, shape, &bytes, 0)?],
+                    (name.to_owned(), origin.to_vec()),
+                );
+                Tensor::computed(
+                    dtype,
+                    shape,
+                    Chunk { place: self.clone(), identity, about, opened: OnceLock::new() },
+                )
+            }
+        }
+    }
+}
+
+struct Chunk {
+    place: Place,
+    /// The tensor's name, and this chunk's origin in it.
+    identity: (String, Vec<u64>),
+    /// As many bytes of the same file as the values take. It stands for them until they are found.
+    about: [Tensor; 1],
+    opened: OnceLock<Result<Tensor>>,
+}
+
+impl Chunk {
+    fn open(&self) -> Result<Tensor> {
+        let (Place { file, offset, .. }, [about]) = (&self.place, &self.about);
+        let rest = file.bytes.clone()?.tail(*offset)?;
+        let found = if format::detect(&rest) == Ok(Signature::Safetensors) {
+            let tensors = file.tensors.get_or_init(|| {
+                let contents = format::read(&rest)?;
+                contents.problem.map_or_else(
+                    || Ok(hugging_face::placed_tensors(&contents.root)?.into_iter().collect()),
+                    Err,
+                )
+            });
+            let placed = tensors.as_ref().map_err(Error::clone)?.get(&self.identity.0);
+            placed
+                .filter(|(origin, _)| *origin == self.identity.1)
+                .map(|(_, tensor)| tensor.clone())
+        } else {
+            self.place.value().ok().and_then(|value| value.as_tensor().cloned())
+        };
+        found
+            .filter(|found| (found.dtype(), found.shape()) == (about.dtype(), about.shape()))
+            .ok_or_else(|| {
+                let error = Error::damaged(format!(
+                    "the chunk {about} is not at byte {offset}, where .metadata has it"
+                ));
+                error
+                    .in_file(&file.location)
+                    .with_help("the file is damaged, or is from another save than .metadata")
+            })
+    }
+}
+
+impl Computed for Chunk {
+    fn inputs(&self) -> &[Tensor] {
+        &self.about
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        self.opened.get_or_init(|| self.open()).as_ref().map_err(Error::clone)?.read(offset, out)
+    }
+}

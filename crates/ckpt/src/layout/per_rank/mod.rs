@@ -1,0 +1,214 @@
+//! A `torch.save` from each rank, of DTensors or of FSDP1's ShardedTensors.
+//!
+//! The files are found by names that differ in one number, such as verl's
+//! `model_world_size_8_rank_3.pt`, and recognised by what is in them.
+
+mod pieces;
+
+use foldhash::HashMap;
+use indexmap::IndexMap;
+
+use super::assembly::Assembly;
+use super::{File, Layout, OpenOptions, ShardName, family, optimizer, shards, weights};
+use crate::error::{Note, Result};
+use crate::format::Format;
+use crate::model::{Entry, Tensor, Value};
+use crate::source::{Listing, Location};
+use crate::text::{around_number, count, skeleton, varying_position};
+use crate::transform::replicas;
+
+/// A folder with more series than this is something else, and is not worth opening them all for.
+const MAX_SERIES: usize = 8;
+/// What every rank must have alike, if its file is from the same step.
+const COUNTERS: &[&str] =
+    &["step", "global_step", "global_steps", "iteration", "last_epoch", "_step_count"];
+
+/// A warning for one rank's file that was opened by itself.
+pub fn note_if_alone(file: &File) -> Option<Note> {
+    let ranks = pieces::world_size(file.root()).filter(|&ranks| ranks > 1)?;
+    Some(Note::warning(format!(
+        "this holds one rank's pieces, of {ranks}; open the folder with all of them for whole tensors"
+    )))
+}
+
+/// Files whose names differ only in the rank.
+struct Series {
+    around: (String, String),
+    digits: usize,
+    ranks: Vec<u64>,
+}
+
+impl Series {
+    fn of(names: &[&String]) -> Option<Self> {
+        let numbers: Vec<Vec<&str>> = names.iter().map(|name| skeleton(name).1).collect();
+        let last = numbers[0].len().checked_sub(1).filter(|_| names.len() == 1);
+        let position = varying_position(&numbers).or(last)?;
+        let ranks = numbers
+            .iter()
+            .map(|numbers| numbers[position].parse::<u32>().ok().map(u64::from))
+            .collect::<Option<_>>()?;
+        Some(Self {
+            around: around_number(names[0], position),
+            digits: numbers[0][position].len(),
+            ranks,
+        })
+    }
+
+    fn name(&self, rank: u64) -> String {
+        format!("{}{rank:02$}{}", self.around.0, self.around.1, self.digits)
+    }
+
+    fn open(&self, folder: &Location, world_size: u64, options: &OpenOptions) -> Result<Vec<File>> {
+        if let Some(rank) =
+            (0..world_size).find(|&rank| self.ranks.get(rank as usize) != Some(&rank))
+        {
+            return Err(shards::missing(
+                folder,
+                &self.name(rank),
+                &format!("the file of rank {rank}, of {world_size},"),
+            ));
+        }
+        let names: Vec<String> = self.ranks.iter().map(|&rank| self.name(rank)).collect();
+        shards::open_all(folder, &names, options)?.into_iter().map(shards::require_whole).collect()
+    }
+}
+
+pub fn open(
+    folder: &Location,
+    listing: &Listing,
+    options: &OpenOptions,
+) -> Result<Option<Assembly>> {
+    let mut by_skeleton = IndexMap::<String, Vec<&String>>::new();
+    for name in listing.files.iter().filter(|name| {
+        ShardName::parse(name).format == Some(Format::PyTorch) && !name.contains("-of-")
+    }) {
+        by_skeleton.entry(skeleton(name).0).or_default().push(name);
+    }
+    let mut all: Vec<Series> =
+        by_skeleton.values().filter_map(|names| Series::of(names)).take(MAX_SERIES).collect();
+    all.sort_by_key(|series| {
+        (series.around.0.contains("optim"), !series.around.0.contains("model"))
+    });
+    let ranks_of = |series: &Series| {
+        let mut readable = series
+            .ranks
+            .iter()
+            .take(2)
+            .filter_map(|&rank| File::open_in(folder, &series.name(rank)).ok());
+        pieces::world_size(readable.next()?.root())
+    };
+    let Some((at, spanned)) =
+        all.iter().enumerate().find_map(|(at, series)| Some((at, ranks_of(series)?)))
+    else {
+        return Ok(None);
+    };
+    let series = all.remove(at);
+    let world_size = spanned.max(series.ranks.last().map_or(0, |last| last + 1));
+
+    let mut files = series.open(folder, world_size, options)?;
+    let (mut merged, mut notes) =
+        (vec![(series.around.0.clone(), merge_files(&files))], Vec::new());
+    // The weights are good without the optimizer's files, or the others.
+    for other in all.iter().filter(|other| other.around.0.contains("rank") || other.ranks.len() > 1)
+    {
+        let opened = other.open(folder, world_size, options);
+        let root = opened.as_ref().map_err(Clone::clone).and_then(|files| merge_files(files));
+        notes.extend(root.as_ref().err().map(|error| Note::warning(error.to_string())));
+        merged.push((other.around.0.clone(), root));
+        files.extend(opened.into_iter().flatten());
+    }
+
+    let model = merged[0].1.clone().map(|root| weights::of(&root));
+    let roots = merged.iter().filter_map(|(label, root)| {
+        Some((label.trim_end_matches(['_', '-']), root.as_ref().ok()?))
+    });
+    let optimizer =
+        optimizer::view(roots, model.as_ref().ok().map(|model| &model.entries[..])).map(Ok);
+    let optimizer = optimizer
+        .or_else(|| merged.iter().find_map(|(_, root)| root.as_ref().err().cloned().map(Err)));
+    let description = format!("a torch.save from each of {}", count(world_size as usize, "rank"));
+    let mut assembly = Assembly {
+        files_apart: true,
+        optimizer,
+        ..Assembly::new(Layout::PerRank, description, files, model)
+    };
+    assembly.distribution.world_size = Some(world_size);
+    // verl keeps the config and the tokenizer in a subfolder.
+    let home =
+        if listing.has_folder("huggingface") { folder.join("huggingface") } else { folder.clone() };
+    Ok(Some(assembly.at_home(&home, "model").with_notes(notes)))
+}
+
+fn merge_files(files: &[File]) -> Result<Value> {
+    Merger::default().merge("", &files.iter().map(|file| (file, file.root())).collect::<Vec<_>>())
+}
+
+/// What the ranks have at one key.
+type Held<'a> = [(&'a File, &'a Value)];
+
+#[derive(Default)]
+struct Merger {
+    /// Whole tensors by their pieces, so that tied ones stay tied.
+    known: HashMap<Vec<usize>, Tensor>,
+}
+
+impl Merger {
+    fn merge(&mut self, key: &str, held: &Held<'_>) -> Result<Value> {
+        let (first_file, first) = held[0];
+        if COUNTERS.iter().any(|counter| crate::model::key::ends_with(key, counter))
+            && let Some((file, other)) =
+                held.iter().find(|(_, other)| other.counter() != first.counter())
+        {
+            let words = |value: &Value| format!("{key} {}", value.counter().unwrap_or(0));
+            return Err(file.mixed_steps(&words(other), first_file, &words(first)));
+        }
+        let joined = match first {
+            Value::Tensor(tensor) => {
+                let copies: Vec<Tensor> =
+                    held.iter().filter_map(|(_, value)| value.as_tensor().cloned()).collect();
+                // Batch statistics are each rank's own, and FSDP itself exports those of rank 0.
+                let copies = if family::is_buffer(&Entry::new(key, tensor.clone())) {
+                    &copies[..1]
+                } else {
+                    &copies
+                };
+                Some(
+                    replicas::agreed(copies)
+                        .map(|whole| (whole, copies.iter().map(Tensor::identity).collect())),
+                )
+            }
+            _ => pieces::join(held),
+        };
+        if let Some(joined) = joined {
+            let (whole, identities) = joined.map_err(|error| error.at_key(key))?;
+            return Ok(Value::Tensor(self.known.entry(identities).or_insert(whole).clone()));
+        }
+        if first.as_list().is_some_and(|items| !items.iter().any(Value::is_container))
+            && !first.holds_tensors()
+            || !first.is_container()
+        {
+            return Ok(first.clone());
+        }
+
+        // With pipeline parallelism, ranks have different keys.
+        let mut children = IndexMap::<String, (Value, Vec<_>)>::new();
+        for (file, value) in held {
+            for (name, child) in value.children() {
+                children
+                    .entry(name.as_key().into_owned())
+                    .or_insert_with(|| (name.into_owned(), Vec::new()))
+                    .1
+                    .push((*file, child));
+            }
+        }
+        let merged = children.into_iter().map(|(name, (child_key, held))| {
+            Ok((child_key, self.merge(&crate::model::key::join(key, &name), &held)?))
+        });
+        let entries = merged.collect::<Result<Vec<_>>>()?;
+        Ok(if first.as_list().is_some() {
+            Value::List(entries.into_iter().map(|(_, item)| item).collect())
+        } else {
+            Value::map(entries)
+        })
+    }
+}
