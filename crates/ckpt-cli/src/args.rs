@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
-use ckpt::{Checkpoint, Engine, Matching, OpenOptions, Scope, View, WritePolicy};
+use ckpt::{Checkpoint, Engine, Matching, OpenOptions, Scope, View, Weights, WritePolicy};
 use clap::{Args, CommandFactory, Parser, ValueEnum, ValueHint};
 
 use crate::commands::Command;
@@ -73,6 +73,19 @@ pub struct Input {
     #[arg(long, value_name = "NAME", help_heading = "Input")]
     variant: Option<String>,
 
+    /// In a DeepSpeed run's folder, the save to open [default: the one that `latest` names]
+    #[arg(long, help_heading = "Input")]
+    tag: Option<String>,
+
+    /// Of a DeepSpeed run, which copy of the weights to take [default: master, under ZeRO]
+    #[arg(long, value_enum, ignore_case = true, help_heading = "Input")]
+    weights: Option<WeightsName>,
+
+    /// JSON from patterns to how tensor-parallel pieces merge: an axis, "replicated", "summed",
+    /// "first", or {"axis": A, "parts": N}
+    #[arg(long, value_name = "FILE", help_heading = "Input")]
+    merge_rules: Option<PathBuf>,
+
     /// Threads to read with [default: one for each core, up to 8]
     #[arg(long, value_name = "N", help_heading = "Input")]
     threads: Option<NonZero<usize>>,
@@ -88,6 +101,14 @@ enum ViewName {
     Stored,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum WeightsName {
+    /// The optimizer's fp32 master weights
+    Master,
+    /// The stored 16-bit copy, which needs no optimizer files
+    Half,
+}
+
 impl Input {
     pub fn engine(&self) -> Engine {
         self.threads.map_or_else(Engine::default, |threads| Engine::default().threads(threads))
@@ -96,6 +117,12 @@ impl Input {
     pub fn open(&self) -> ckpt::Result<Checkpoint> {
         let mut options = OpenOptions::default();
         options.variant = self.variant.clone();
+        options.tag = self.tag.clone();
+        options.weights = self.weights.map(|name| match name {
+            WeightsName::Master => Weights::Master,
+            WeightsName::Half => Weights::Half,
+        });
+        options.merge_rules = self.merge_rules.clone();
         options.engine = self.engine();
         options.open(&self.path)
     }

@@ -8,22 +8,6 @@ use libtest_mimic::{Arguments, Trial};
 use serde_json::Value;
 use support::{Table, ckpt, corpus, files_in, read_safetensors, table};
 
-/// Layouts that this version does not put together. It must refuse them, and not misread them.
-const UNSUPPORTED: &[&str] = &[
-    "dcp/",
-    "damaged-sharded/dcp",
-    "damaged-sharded/per-rank",
-    "damaged-sharded/deepspeed-stage3",
-    "deepspeed/stage0",
-    "deepspeed/stage3",
-    "deepspeed/trainer",
-    "deepspeed/universal",
-    "deepspeed/v0-10-stage3",
-    "tensor-parallel/bloom",
-    "tensor-parallel/gpt",
-    "tensor-parallel/meta",
-];
-
 #[derive(Clone)]
 struct Case {
     folder: PathBuf,
@@ -39,12 +23,7 @@ fn main() {
         let expected =
             serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
         let case = Case { folder, expected };
-        let is_supported = !UNSUPPORTED.iter().any(|start| name.starts_with(start));
-        for (aspect, check) in if is_supported {
-            case.aspects()
-        } else {
-            vec![("unsupported", (|case| drop(case.refusal())) as fn(&Case))]
-        } {
+        for (aspect, check) in case.aspects() {
             let case = case.clone();
             trials.push(Trial::test(format!("{name}::{aspect}"), move || {
                 check(&case);
@@ -69,7 +48,6 @@ impl Case {
         let is_broken = self.expected["fault"]["kind"]
             .as_str()
             .is_some_and(|kind| !matches!(kind, "unsafe" | "non-finite"));
-        let is_zero = self.folder.parent().is_some_and(|family| family.ends_with("deepspeed"));
         let all: [(bool, Aspect); 9] = [
             (
                 self.has("stored"),
@@ -77,7 +55,7 @@ impl Case {
             ),
             (self.has("stored_list"), ("colliding", Self::colliding)),
             (self.has("model"), ("model", |case| case.require(&case.listing("model"), "model"))),
-            (self.has("optimizer") && is_zero, ("optimizer", Self::optimizer)),
+            (self.has("optimizer"), ("optimizer", Self::optimizer)),
             (self.has("values"), ("values", Self::values)),
             (is_convertible, ("converted", Self::converted)),
             (is_convertible && self.has("aliases"), ("dedup", Self::dedup)),
@@ -166,19 +144,13 @@ impl Case {
         self.require(&table(&restored), self.main_view());
     }
 
-    fn refusal(&self) -> support::Run {
-        let scratch = tempfile::tempdir().unwrap();
-        let run = self
-            .convert(&scratch.path().join("out.safetensors"), &[])
-            .fails(2, &["error: ", "help: "]);
-        assert_eq!(files_in(scratch.path()), [""; 0]);
-        run
-    }
-
     fn refused(&self) {
+        let scratch = tempfile::tempdir().unwrap();
         let mentions = self.expected["fault"]["mentions"].as_array().unwrap();
-        self.refusal()
-            .says(&mentions.iter().map(|word| word.as_str().unwrap()).collect::<Vec<_>>());
+        let words: Vec<&str> =
+            mentions.iter().map(|word| word.as_str().unwrap()).chain(["help: "]).collect();
+        self.convert(&scratch.path().join("out.safetensors"), &[]).fails(2, &words);
+        assert_eq!(files_in(scratch.path()), [""; 0]);
     }
 
     fn shown(&self) {

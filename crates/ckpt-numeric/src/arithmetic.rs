@@ -50,25 +50,13 @@ pub fn add(dtype: DType, sums: &mut [u8], addends: &[u8]) {
             }
         }
         _ => {
-            let addends = widen(dtype.component(), addends);
-            update_floats(dtype.component(), sums, |index, sum| sum + addends[index]);
+            let float = dtype.component();
+            let pairs = widen(float, sums).into_iter().zip(widen(float, addends));
+            let wide: Vec<u8> =
+                pairs.flat_map(|(sum, addend)| (sum + addend).to_le_bytes()).collect();
+            cast(DType::F64, &wide, float, sums);
         }
     }
-}
-
-/// Multiplies each element by `factor`.
-///
-/// # Panics
-/// Unless `dtype` is a float.
-pub fn scale(dtype: DType, bytes: &mut [u8], factor: f64) {
-    update_floats(dtype, bytes, |_, value| value * factor);
-}
-
-fn update_floats(dtype: DType, bytes: &mut [u8], update: impl Fn(usize, f64) -> f64) {
-    let values = widen(dtype, bytes).into_iter().enumerate();
-    let wide: Vec<u8> =
-        values.flat_map(|(index, value)| update(index, value).to_le_bytes()).collect();
-    cast(DType::F64, &wide, dtype, bytes);
 }
 
 fn read_integer(element: &[u8]) -> u64 {

@@ -17,7 +17,7 @@ mod dtype;
 mod minifloat;
 mod scalar;
 
-pub use arithmetic::{add, conjugate, negate, scale, swap_bytes};
+pub use arithmetic::{add, conjugate, negate, swap_bytes};
 pub use cast::cast;
 pub use dtype::{Class, DType};
 pub use scalar::{Scalar, decode, shortest};

@@ -49,7 +49,7 @@ pub use crate::engine::{Engine, Progress};
 pub use crate::error::{Error, ErrorKind, Note, Result, Severity};
 pub use crate::format::Format;
 pub use crate::layout::{
-    Checkpoint, Distribution, File, Layout, OpenOptions, Scope, Tensors, View, open,
+    Checkpoint, Distribution, File, Layout, OpenOptions, Scope, Tensors, View, Weights, open,
 };
 pub use crate::model::{Bytes, Entry, Map, Matching, Patterns, Piece, Slice, Tensor, Value};
 pub use crate::ops::convert::{Conversion, ConvertOptions, Written};

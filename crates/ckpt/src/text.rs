@@ -42,3 +42,10 @@ pub fn varying_position(numbers: &[Vec<&str>]) -> Option<usize> {
         (0..first.len()).filter(|&at| numbers.iter().any(|n| n.get(at) != first.get(at)));
     varying.next().filter(|_| varying.next().is_none())
 }
+
+/// The text before and after one of the runs of digits in `name`.
+pub fn around_number(name: &str, position: usize) -> (String, String) {
+    let digits = skeleton(name).1[position];
+    let start = digits.as_ptr().addr() - name.as_ptr().addr();
+    (name[..start].to_owned(), name[start + digits.len()..].to_owned())
+}

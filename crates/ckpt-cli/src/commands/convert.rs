@@ -1,8 +1,11 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
-use ckpt::{Conversion, ConvertOptions, DType, Matching, Patterns, Rename, Written};
-use clap::{Args, ValueHint};
+use ckpt::{
+    Checkpoint, Conversion, ConvertOptions, DType, Engine, Format, Matching, Patterns, Rename,
+    Written,
+};
+use clap::{Args, ValueEnum, ValueHint};
 
 use crate::args::{Input, Writing, matching};
 use crate::console::Console;
@@ -11,7 +14,7 @@ use crate::render::style;
 use crate::render::table::{self, Column};
 use crate::render::units::{counted, size};
 
-/// Export as safetensors: one file, or a folder that transformers loads
+/// Export as safetensors or PyTorch: one file, or a folder that transformers loads
 ///
 /// A folder gets Hugging Face's file names and index, and the source's config and tokenizer
 /// files. Tensors are filtered by their names in the source, then renamed, then cast. The output
@@ -28,7 +31,7 @@ pub struct Convert {
     #[command(flatten)]
     input: Input,
 
-    /// A .safetensors file, or a folder
+    /// A .safetensors, .bin, .pt or .pth file, or a folder
     #[arg(value_name = "DST", value_hint = ValueHint::AnyPath)]
     destination: PathBuf,
 
@@ -56,9 +59,13 @@ pub struct Convert {
     #[arg(long, value_name = "REGEX=>TEXT")]
     rename: Vec<Rename>,
 
-    /// Store equal tensors once. ckpt restores their other names, and other loaders do not
+    /// Store equal tensors once. From safetensors, only ckpt restores their other names
     #[arg(long)]
     dedup: bool,
+
+    /// The format [default: by the file's extension; for a folder, safetensors]
+    #[arg(long, value_enum, ignore_case = true, help_heading = "Output")]
+    format: Option<FormatName>,
 
     /// The largest shard of a folder, such as 500MB or 2GiB [default: 5GB]
     #[arg(long, value_name = "SIZE", value_parser = shard_size, help_heading = "Output")]
@@ -72,7 +79,13 @@ pub struct Convert {
     writing: Writing,
 }
 
-pub fn dtype(name: &str) -> Result<DType, &'static str> {
+#[derive(Clone, Copy, ValueEnum)]
+enum FormatName {
+    Safetensors,
+    Pytorch,
+}
+
+fn dtype(name: &str) -> Result<DType, &'static str> {
     let is_a_target =
         |dtype: &DType| matches!(dtype, DType::F64 | DType::F32 | DType::F16 | DType::BF16);
     DType::parse(name)
@@ -81,10 +94,12 @@ pub fn dtype(name: &str) -> Result<DType, &'static str> {
 }
 
 pub fn shard_size(text: &str) -> Result<u64, &'static str> {
+    // A bare `5` is far likelier to be meant as gigabytes than as bytes.
+    let least = if text.ends_with(|c: char| c.is_ascii_digit()) { 100 } else { 1 };
     text.parse()
         .ok()
         .map(|ByteSize(bytes)| bytes)
-        .filter(|&bytes| bytes > 0)
+        .filter(|&bytes| bytes >= least)
         .ok_or("a size is written as 5GB, 500MB or 2GiB")
 }
 
@@ -99,34 +114,56 @@ impl Convert {
         options.renames = self.rename;
         options.dedup = self.dedup;
         options.dtype = self.dtype;
+        options.format = self.format.map(|name| match name {
+            FormatName::Safetensors => Format::Safetensors,
+            FormatName::Pytorch => Format::PyTorch,
+        });
         options.max_shard_size = self.max_shard_size;
         options.dry_run = self.dry_run;
         options.policy = self.writing.policy();
 
-        let checkpoint = self.input.open()?;
-        let engine = progress::interruptible(self.input.engine())?;
-        let conversion = progress::with_bar(engine, console, |engine| {
-            checkpoint.convert(&self.destination, &options, engine)
-        })?;
-        Ok(report(console, &conversion, self.dry_run)?)
+        export(
+            console,
+            &self.input.open()?,
+            &self.destination,
+            &options,
+            self.input.engine(),
+            self.dry_run,
+        )
     }
 }
 
-pub fn report(
+/// Converts with a progress bar, and says what was written.
+pub fn export(
+    console: &mut Console,
+    checkpoint: &Checkpoint,
+    to: &Path,
+    options: &ConvertOptions,
+    engine: Engine,
+    lists_tensors: bool,
+) -> anyhow::Result<()> {
+    let engine = progress::interruptible(engine)?;
+    let conversion =
+        progress::with_bar(engine, console, |engine| checkpoint.convert(to, options, engine))?;
+    let verb = if options.dry_run { "would write" } else { "wrote" };
+    Ok(report(console, &conversion, verb, lists_tensors)?)
+}
+
+fn report(
     console: &mut Console,
     conversion: &Conversion,
-    dry_run: bool,
+    verb: &str,
+    lists_tensors: bool,
 ) -> std::io::Result<()> {
     if console.json {
         console.print_json(conversion)?;
     } else {
-        let verb = if dry_run { "would write" } else { "wrote" };
         let mut rows = Vec::new();
         for Written { path, bytes, tensors, .. } in &conversion.files {
             let contents =
                 if tensors.is_empty() { String::new() } else { counted(tensors.len(), "tensor") };
             rows.push([format!("{verb} {path}"), size(*bytes), contents]);
-            let listed = tensors.iter().filter(|_| dry_run);
+            let listed = tensors.iter().filter(|_| lists_tensors);
             rows.extend(listed.map(|entry| {
                 [
                     format!("  {}", entry.name),

@@ -6,6 +6,7 @@ mod info;
 mod ls;
 mod manual;
 mod tree;
+mod zero_to_fp32;
 
 use clap::Subcommand;
 
@@ -18,6 +19,7 @@ pub enum Command {
     Tree(tree::Tree),
     Get(get::Get),
     Convert(convert::Convert),
+    ZeroToFp32(zero_to_fp32::ZeroToFp32),
     Completions(manual::Completions),
     Man(manual::Man),
 }
@@ -30,6 +32,7 @@ impl Command {
             Self::Tree(command) => command.run(console),
             Self::Get(command) => command.run(console),
             Self::Convert(command) => command.run(console),
+            Self::ZeroToFp32(command) => command.run(console),
             Self::Completions(command) => command.run(console),
             Self::Man(command) => command.run(console),
         }

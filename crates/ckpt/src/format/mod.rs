@@ -6,6 +6,7 @@ pub mod json;
 pub mod numpy;
 pub mod pytorch;
 pub mod safetensors;
+pub mod writer;
 
 use std::fmt;
 
@@ -61,6 +62,23 @@ pub struct Contents {
 impl Contents {
     pub fn new(format: Format, root: Value) -> Self {
         Self { format, form: None, root, problem: None, notes: Vec::new() }
+    }
+
+    /// What an export should carry over. Of a pickle that is only the numbers at its top, such
+    /// as its counters: its strings can be paths and keys, which do not belong in a published model.
+    pub fn metadata(&self) -> impl Iterator<Item = &(Value, Value)> {
+        let section = if self.format == Format::Safetensors {
+            self.root.child(safetensors::METADATA)
+        } else {
+            Some(&self.root)
+        };
+        section.into_iter().flat_map(Value::entries).filter(|(key, value)| match self.format {
+            Format::Safetensors | Format::Gguf => value.as_tensor().is_none(),
+            _ => {
+                matches!(value, Value::Int(_) | Value::Float(_) | Value::Float32(_))
+                    && key.as_str().is_some_and(|key| key != "format")
+            }
+        })
     }
 
     fn in_form(self, form: impl Into<String>) -> Self {

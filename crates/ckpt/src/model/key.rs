@@ -15,6 +15,11 @@ pub fn under<'a>(name: &'a str, prefix: &str) -> Option<&'a str> {
     name.strip_prefix(prefix)?.strip_prefix('.')
 }
 
+/// Whether the last parts of `name` are `end`.
+pub fn ends_with(name: &str, end: &str) -> bool {
+    name.strip_suffix(end).is_some_and(|before| before.is_empty() || before.ends_with('.'))
+}
+
 pub fn join(prefix: &str, name: &str) -> String {
     if prefix.is_empty() || name.is_empty() {
         [prefix, name].concat()

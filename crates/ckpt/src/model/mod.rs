@@ -11,7 +11,9 @@ mod value;
 pub use entry::{Entry, Role};
 pub use pattern::{Matching, Pattern, Patterns};
 pub use slice::Slice;
-pub use tensor::{Access, Computed, Encoding, Piece, Tensor, element_count, with_scratch};
+pub use tensor::{
+    Access, Computed, Encoding, Piece, Tensor, element_count, row_major_strides, with_scratch,
+};
 pub use value::{Bytes, Key, Map, Value};
 
 /// How deep values may nest. It bounds every recursion over them.

@@ -56,27 +56,27 @@ impl Patterns {
     }
 }
 
-pub enum Pattern<'a> {
-    Prefix(&'a str),
-    Substring(&'a str),
+pub enum Pattern {
+    Prefix(String),
+    Substring(String),
     Glob(GlobMatcher),
     Regex(Regex),
 }
 
-impl<'a> Pattern<'a> {
+impl Pattern {
     /// `is_a_name` is whether something is called exactly `text`, which wins over other readings.
-    pub fn new(text: &'a str, matching: Matching, is_a_name: bool) -> Result<Self> {
+    pub fn new(text: &str, matching: Matching, is_a_name: bool) -> Result<Self> {
         Ok(match matching {
             Matching::Regex => Self::Regex(Self::regex(text)?),
-            _ if is_a_name => Self::Prefix(text),
+            _ if is_a_name => Self::Prefix(text.to_owned()),
             _ if text.contains(['*', '?', '[', '{']) => {
                 let glob = GlobBuilder::new(text)
                     .build()
                     .map_err(|error| Error::invalid(error.to_string()))?;
                 Self::Glob(glob.compile_matcher())
             }
-            Matching::Substring => Self::Substring(text),
-            Matching::Strict => Self::Prefix(text.strip_suffix('.').unwrap_or(text)),
+            Matching::Substring => Self::Substring(text.to_owned()),
+            Matching::Strict => Self::Prefix(text.strip_suffix('.').unwrap_or(text).to_owned()),
         })
     }
 
@@ -91,7 +91,7 @@ impl<'a> Pattern<'a> {
 
     pub fn matches(&self, name: &str) -> bool {
         match self {
-            Self::Prefix(prefix) => name == *prefix || key::under(name, prefix).is_some(),
+            Self::Prefix(prefix) => name == prefix || key::under(name, prefix).is_some(),
             // `layers.1` is not `layers.10`.
             Self::Substring(text) => name.match_indices(text).any(|(at, _)| {
                 let is_digit = |c: char| c.is_ascii_digit();

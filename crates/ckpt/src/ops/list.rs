@@ -42,11 +42,8 @@ impl Tensors {
 
     /// For each entry that is tied to an earlier one, the index of the first.
     pub fn ties(&self) -> Vec<Option<usize>> {
-        let mut firsts = foldhash::HashMap::default();
-        let first = |(at, entry): (usize, &crate::Entry)| {
-            Some(*firsts.entry(entry.tensor.identity()).or_insert(at)).filter(|&first| first != at)
-        };
-        self.entries.iter().enumerate().map(first).collect()
+        let firsts = crate::transform::dedup::ties(&self.entries, &vec![0; self.entries.len()]);
+        firsts.into_iter().enumerate().map(|(at, first)| (first != at).then_some(first)).collect()
     }
 
     /// Puts them in `order`.

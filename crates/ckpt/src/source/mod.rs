@@ -83,6 +83,11 @@ impl Span {
         self.source.is_sequential()
     }
 
+    /// An identity of the source, and where in it this starts.
+    pub fn place(&self) -> (usize, u64) {
+        (Arc::as_ptr(&self.source).addr(), self.offset)
+    }
+
     /// A part of this span. A file that does not reach that far is truncated.
     pub fn slice(&self, offset: u64, len: u64) -> Result<Self> {
         self.require(offset, len)?;

@@ -9,17 +9,22 @@ use crate::model::Entry;
 
 const SAMPLE_BLOCKS: u64 = 256;
 
+/// For each entry, the index of the first in its `scope` that is the same tensor.
+pub fn ties(entries: &[Entry], scope: &[usize]) -> Vec<usize> {
+    let mut firsts = HashMap::default();
+    let first = |(at, entry): (usize, &Entry)| {
+        *firsts.entry((scope[at], entry.tensor.identity())).or_insert(at)
+    };
+    entries.iter().enumerate().map(first).collect()
+}
+
 /// For each entry, the index of the first that equals it, which is its own if none comes earlier.
 ///
 /// Only tensors with the same `scope` are compared. Tied ones are equal with nothing read, and
 /// most of the rest differ in their first bytes, so little but real copies is read whole.
 pub fn originals(engine: &Engine, entries: &[Entry], scope: &[usize]) -> Result<Vec<usize>> {
     let tensor = |at: usize| &entries[at].tensor;
-    let mut first_name = HashMap::default();
-    let mut originals: Vec<usize> = (0..entries.len())
-        .map(|at| *first_name.entry((scope[at], tensor(at).identity())).or_insert(at))
-        .collect();
-
+    let mut originals = ties(entries, scope);
     let untied = (0..entries.len()).filter(|&at| originals[at] == at && tensor(at).byte_len() > 0);
     let description = |at: usize| (scope[at], tensor(at).dtype(), tensor(at).shape());
     let alike = with_company(untied.map(|at| (description(at), at)));

@@ -12,11 +12,13 @@ mod lower;
 mod numpy;
 mod storage;
 mod tensors;
+mod write;
 
 use ckpt_pickle::Graph;
 
 pub use self::archive::read_archive;
 use self::storage::Storages;
+pub use self::write::plan;
 use super::{Contents, Format};
 use crate::error::{Error, Result};
 use crate::source::{Reader, Span};

@@ -24,6 +24,11 @@ pub fn dtype(class: &str) -> Option<DType> {
     CLASSES.iter().find(|row| row.0 == name).map(|row| row.1)
 }
 
+/// The storage class of a dtype, unless it is too new to have one.
+pub fn class(dtype: DType) -> Option<&'static str> {
+    CLASSES.iter().find(|row| row.1 == dtype).map(|row| row.0)
+}
+
 /// Where a container keeps its storages.
 pub struct Storages<'a> {
     /// The bytes under a key, which must be as many as asked for.

@@ -12,7 +12,7 @@ mod write;
 use ckpt_numeric::{Class, DType};
 
 pub use self::read::{aliases, read};
-pub use self::write::{Layout, Metadata, layout, record_aliases};
+pub use self::write::plan;
 
 pub const METADATA: &str = "__metadata__";
 

@@ -22,7 +22,7 @@ pub fn element_count(shape: &[u64]) -> Result<u64> {
 }
 
 /// The distance, in elements, between neighbours along each axis of a row-major tensor.
-pub(super) fn row_major_strides(shape: &[u64]) -> Vec<i64> {
+pub fn row_major_strides(shape: &[u64]) -> Vec<i64> {
     let mut strides = vec![1; shape.len()];
     for axis in (1..shape.len()).rev() {
         strides[axis - 1] = strides[axis] * shape[axis] as i64;
@@ -175,6 +175,13 @@ impl Tensor {
         let (shape, strides) =
             picked.ok_or_else(|| Error::damaged(format!("{self} has no axes {axes:?}")))?;
         self.strided(&shape, 0, &strides)
+    }
+
+    /// `len` positions along `axis`, from `start`.
+    pub(crate) fn narrow(&self, axis: usize, start: u64, len: u64) -> Result<Self> {
+        let (mut shape, strides) = (self.shape().to_vec(), row_major_strides(self.shape()));
+        shape[axis] = len;
+        self.strided(&shape, start * strides[axis] as u64, &strides)
     }
 
     /// A part of a tensor that has one element to a block.

@@ -42,12 +42,13 @@ impl Grid {
                 origin.is_empty() || other.0[0] < origin[0] + piece.shape()[0]
             };
             let mut later = self.boxes[at + 1..].iter().take_while(near);
-            if let Some((other, _)) =
+            if let Some((other, with)) =
                 later.find(|(other, with)| meet(origin, piece.shape(), other, with.shape()))
             {
                 return Err(Error::damaged(format!(
                     "its pieces at {origin:?} and {other:?} overlap"
-                )));
+                ))
+                .in_file(with.file()));
             }
         }
         let (covered, total) =

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use ckpt_numeric::{Class, DType, Scalar};
 
-pub use self::build::element_count;
+pub use self::build::{element_count, row_major_strides};
 use self::grid::Grid;
 pub use self::pieces::Piece;
 pub use self::scratch::with_scratch;

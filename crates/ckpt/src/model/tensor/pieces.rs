@@ -26,6 +26,16 @@ impl Tensor {
         files.into_iter().map(|(file, bytes)| Piece { file: file.to_owned(), bytes }).collect()
     }
 
+    /// The first of those files, for a message.
+    pub(crate) fn file(&self) -> String {
+        self.pieces().into_iter().next().map(|piece| piece.file).unwrap_or_default()
+    }
+
+    /// For a tensor that is one stored range, an identity of its source and its offset there.
+    pub(crate) fn place(&self) -> Option<(usize, u64)> {
+        if let Recipe::Stored(span) = &self.0.recipe { Some(span.place()) } else { None }
+    }
+
     /// Exact for stored bytes, windows and chains. A grid or a computed tensor counts all of its
     /// inputs, and a view with very many runs counts the start of its base.
     fn extents<'a>(&'a self, range: Range<u64>, found: &mut dyn FnMut(&'a str, u64)) {

@@ -1,4 +1,4 @@
-//! Where the output goes, and whether it may.
+//! Where the output goes, in which format, and whether it may.
 
 use std::path::{Path, PathBuf};
 
@@ -6,62 +6,95 @@ use foldhash::HashSet;
 
 use super::ConvertOptions;
 use super::plan::Output;
-use crate::error::{Error, Result};
-use crate::format::Format;
+use crate::error::{Error, Note, Result};
+use crate::format::writer::{WRITERS, Writer};
 use crate::layout::{Checkpoint, ShardName};
 use crate::source::Location;
 use crate::source::output::{self, WritePolicy};
+use crate::text::some_of;
 
 pub struct Destination {
     pub folder: PathBuf,
     /// The one file to write, or `None` for a whole folder.
     pub file: Option<String>,
+    pub writer: &'static Writer,
 }
 
 impl Destination {
     pub fn parse(path: &Path, options: &ConvertOptions) -> Result<Self> {
         let location = Location::local(path);
         let is_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/") || location.is_folder();
-        // What follows the dot in `llama-3.1` or `v2.0-chat` is no extension.
+        // What follows the dot in `llama-3.1` or `v2.x-chat` is no extension.
+        let is_a_word = |text: &&str| {
+            text.starts_with(char::is_alphabetic) && text.chars().all(char::is_alphanumeric)
+        };
         let extension = path
             .extension()
             .and_then(|text| text.to_str())
-            .filter(|text| text.chars().all(|c| c.is_ascii_alphabetic()));
-        let fail = |error: Error, help: &str| Err(error.in_file(path.display()).with_help(help));
-        match extension.filter(|_| !is_folder) {
-            None if location.is_file() => fail(
-                Error::invalid("it is a file, and not named .safetensors"),
-                "name a .safetensors file, or a folder",
-            ),
-            None => Ok(Self { folder: path.to_owned(), file: None }),
-            Some(extension) if !extension.eq_ignore_ascii_case("safetensors") => fail(
-                Error::unsupported(format!("this version cannot write .{extension} files")),
-                "name a .safetensors file, or end the name with / for a folder",
-            ),
-            Some(_) if options.max_shard_size.is_some() => fail(
-                Error::invalid("one file cannot hold shards"),
-                "name a folder, or leave out --max-shard-size",
-            ),
-            Some(_) => output::split(path).map(|(folder, name)| Self {
-                folder: folder.to_owned(),
-                file: Some(name.to_owned()),
-            }),
+            .filter(is_a_word)
+            .filter(|_| !is_folder);
+        let refuse = |message: &str| {
+            let help =
+                "name a .safetensors, .bin, .pt or .pth file, or end the name with / for a folder";
+            Error::invalid(message).in_file(path.display()).with_help(help)
+        };
+        let asked = options.format.map(|format| {
+            WRITERS
+                .iter()
+                .find(|writer| writer.format == format)
+                .ok_or_else(|| Error::unsupported(format!("this version cannot write {format}")))
+        });
+        let Some(extension) = extension else {
+            if location.is_file() || path == "-" {
+                return Err(refuse("its name does not say which format to write"));
+            }
+            return Ok(Self {
+                folder: path.to_owned(),
+                file: None,
+                writer: asked.unwrap_or(Ok(&WRITERS[0]))?,
+            });
+        };
+        let named =
+            WRITERS.iter().find(|writer| writer.extensions.contains(&&*extension.to_lowercase()));
+        let writer = asked.or(named.map(Ok)).unwrap_or_else(|| {
+            Err(refuse(&format!("this version cannot write .{extension} files")))
+        })?;
+        if options.max_shard_size.is_some() {
+            return Err(refuse("one file cannot hold shards")
+                .with_help("name a folder, or leave out --max-shard-size"));
         }
+        output::split(path).map(|(folder, name)| Self {
+            folder: folder.to_owned(),
+            file: Some(name.to_owned()),
+            writer,
+        })
     }
 
     pub fn path_of(&self, name: &str) -> PathBuf {
         if self.folder == Path::new(".") { name.into() } else { self.folder.join(name) }
     }
 
-    /// Fails if the outputs may not be written, and otherwise names the files that they supersede.
+    /// Fails if the outputs may not be written, and otherwise names the files that they supersede:
+    /// an old `model.safetensors`, left there, would be loaded in place of new shards.
     pub fn check(
         &self,
         checkpoint: &Checkpoint,
         outputs: &[Output],
         policy: WritePolicy,
+        notes: &mut Vec<Note>,
     ) -> Result<Vec<String>> {
-        let obsolete =
-            if self.file.is_some() { Vec::new() } else { self.earlier_weights(outputs)? };
+        let set_of = |path: &str| {
+            let (subfolder, name) = path.rsplit_once('/').unwrap_or(("", path));
+            let name = ShardName::parse(name);
+            let format =
+                name.format.filter(|_| name.is_conventional() && name.variant.is_none())?;
+            Some((subfolder.to_owned(), name.export_stem(), format))
+        };
+        let sets: HashSet<_> = outputs.iter().filter_map(|output| set_of(&output.name)).collect();
+        let (obsolete, kept): (Vec<String>, _) = self
+            .bystanders(outputs)?
+            .into_iter()
+            .partition(|path| set_of(path).is_some_and(|set| sets.contains(&set)));
         for path in outputs
             .iter()
             .map(|output| &output.name)
@@ -71,30 +104,38 @@ impl Destination {
             checkpoint.require_not_input(&path)?;
             output::require_vacant(&path, policy)?;
         }
+
+        let home = checkpoint.components()[0].home.as_ref().and_then(Location::canonical);
+        let is_foreign = home.is_none() || home != Location::local(&self.folder).canonical();
+        let would_be_loaded =
+            |path: &&String| set_of(path).is_some() || super::side_files::is_side_file(path);
+        let kept: Vec<&String> = kept.iter().filter(would_be_loaded).collect();
+        if is_foreign && !kept.is_empty() {
+            notes.push(Note::warning(format!(
+                "the folder also has {}, which a loader may take for this model's",
+                some_of(kept, 5)
+            )));
+        }
         Ok(obsolete)
     }
 
-    /// Files of an earlier export that these would not overwrite. Left there, an old
-    /// `model.safetensors` would be loaded in place of new shards.
-    fn earlier_weights(&self, outputs: &[Output]) -> Result<Vec<String>> {
-        let set_of = |path: &str| {
-            let (subfolder, name) = path.rsplit_once('/').unwrap_or(("", path));
-            let name = ShardName::parse(name);
-            (name.format == Some(Format::Safetensors) && name.variant.is_none())
-                .then(|| (subfolder.to_owned(), name.stem))
-        };
-        let sets: HashSet<(String, String)> =
-            outputs.iter().filter_map(|output| set_of(&output.name)).collect();
-        let mut obsolete = Vec::new();
-        for subfolder in sets.iter().map(|(subfolder, _)| subfolder).collect::<HashSet<_>>() {
+    /// The files that are already in the folders of a folder's outputs, and are none of them.
+    fn bystanders(&self, outputs: &[Output]) -> Result<Vec<String>> {
+        let subfolders: HashSet<&str> = outputs
+            .iter()
+            .map(|output| output.name.rsplit_once('/').map_or("", |(subfolder, _)| subfolder))
+            .collect();
+        let mut found = Vec::new();
+        for subfolder in subfolders.into_iter().filter(|_| self.file.is_none()) {
             let folder = Location::local(&self.folder.join(subfolder));
             let names = if folder.is_folder() { folder.list()?.files } else { Vec::new() };
-            let paths =
-                names.iter().map(|name| Path::new(subfolder).join(name).display().to_string());
-            obsolete
-                .extend(paths.filter(|path| set_of(path).is_some_and(|set| sets.contains(&set))));
+            found.extend(
+                names.iter().map(|name| Path::new(subfolder).join(name).display().to_string()),
+            );
         }
-        obsolete.retain(|path| outputs.iter().all(|output| output.name != *path));
-        Ok(obsolete)
+        let written: HashSet<&String> = outputs.iter().map(|output| &output.name).collect();
+        found.retain(|path| !written.contains(path));
+        found.sort();
+        Ok(found)
     }
 }

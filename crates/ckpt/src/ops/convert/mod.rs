@@ -1,13 +1,15 @@
-//! Exporting a view as safetensors.
+//! Exporting a view.
 //!
 //! Everything is decided and checked before a byte is written: `select` says which tensors go
-//! out and as what, `plan` says which files they make, and the engine then fills those in.
+//! out and as what, `plan` says which files they make, and `write` then fills those in.
 
+mod config;
 mod destination;
 mod metadata;
 mod plan;
 mod select;
 mod side_files;
+mod write;
 
 use std::path::Path;
 
@@ -15,10 +17,11 @@ use ckpt_numeric::DType;
 use serde::Serialize;
 
 use self::destination::Destination;
-use self::plan::{Content, Output};
+use self::plan::Output;
 use self::select::Selection;
 use crate::engine::Engine;
-use crate::error::{Note, Result};
+use crate::error::{ErrorKind, Note, Result};
+use crate::format::Format;
 use crate::layout::{Checkpoint, Scope};
 use crate::model::{Entry, Patterns};
 use crate::source::output::{Staging, WritePolicy};
@@ -34,14 +37,20 @@ pub struct ConvertOptions {
     pub include: Patterns,
     /// Leave out what these match.
     pub exclude: Patterns,
+    /// Leave out the parameters that the checkpoint marks as frozen.
+    pub exclude_frozen: bool,
     /// Take each of these off the front of the names that have it.
     pub strip_prefixes: Vec<String>,
     /// Apply each of these to every name.
     pub renames: Vec<Rename>,
-    /// Store equal tensors once, and record their other names in the metadata.
+    /// Store equal tensors once, and their other names as aliases.
     pub dedup: bool,
     /// Cast `F64`, `F32`, `F16` and `BF16` tensors to this, which must be one of them.
     pub dtype: Option<DType>,
+    /// The format. By default a file's extension decides, and a folder gets safetensors.
+    pub format: Option<Format>,
+    /// Put no config or tokenizer files in a folder.
+    pub weights_only: bool,
     /// The most tensor bytes in one shard of a folder. The default is 5 GB.
     pub max_shard_size: Option<u64>,
     /// Work everything out, and write nothing.
@@ -73,7 +82,7 @@ pub struct Written {
 }
 
 impl Checkpoint {
-    /// Exports to a `.safetensors` file, or to a folder as Hugging Face's libraries lay it out.
+    /// Exports to a safetensors or PyTorch file, or to a folder as Hugging Face's libraries lay it out.
     ///
     /// The output appears under its name only when it is complete.
     pub fn convert(
@@ -82,48 +91,34 @@ impl Checkpoint {
         options: &ConvertOptions,
         engine: &Engine,
     ) -> Result<Conversion> {
-        if let Some(problem) = self.problems().into_iter().next() {
-            return Err(problem);
+        // What is missing need not stand in the way of tensors that were picked by name.
+        let problems = self.problems();
+        let is_avoidable = |kind| {
+            !options.include.is_empty()
+                && matches!(kind, ErrorKind::MissingFile | ErrorKind::Truncated)
+        };
+        if let Some(problem) = problems.iter().find(|problem| !is_avoidable(problem.kind())) {
+            return Err(problem.clone());
         }
         let destination = Destination::parse(to.as_ref(), options)?;
-        let mut selection = Selection::of(self, options, engine)?;
+        let mut selection = Selection::of(self, options, destination.writer, engine)?;
+        selection.notes.extend(problems.first().map(|problem| Note::warning(problem.to_string())));
         let outputs = plan::outputs(self, &mut selection, &destination, options)?;
-        let obsolete = destination.check(self, &outputs, options.policy)?;
+        let obsolete = destination.check(self, &outputs, options.policy, &mut selection.notes)?;
         if !options.dry_run {
-            write(&outputs, &destination, options.policy, engine)?.commit(&obsolete)?;
+            let total = outputs.iter().map(Output::len).fold(0, u64::saturating_add);
+            let mut staging = Staging::new(&destination.folder, total, options.policy)?;
+            write::all(&outputs, &mut staging, engine)?;
+            staging.commit(&obsolete)?;
         }
-        let written = |output: Output| Written {
+        let written = |output: &Output| Written {
             path: destination.path_of(&output.name).display().to_string(),
             bytes: output.len(),
-            tensors: output.into_entries(),
+            tensors: output.loaded(destination.writer),
         };
         Ok(Conversion {
-            files: outputs.into_iter().map(written).collect(),
+            files: outputs.iter().map(written).collect(),
             notes: selection.into_notes(),
         })
     }
-}
-
-fn write(
-    outputs: &[Output],
-    destination: &Destination,
-    policy: WritePolicy,
-    engine: &Engine,
-) -> Result<Staging> {
-    let total = outputs.iter().map(Output::len).fold(0, u64::saturating_add);
-    let mut staging = Staging::new(&destination.folder, total, policy)?;
-    let meter = engine.meter("writing", outputs.iter().flat_map(Output::entries));
-    for output in outputs {
-        let sink = staging.create(&output.name, output.len())?;
-        match &output.content {
-            Content::Bytes(bytes) => sink.write_at(0, bytes)?,
-            Content::Tensors { entries, layout } => {
-                sink.write_at(0, &layout.header)?;
-                engine.scatter(entries, &meter, |at, offset, bytes| {
-                    sink.write_at(layout.offsets[at] + offset, bytes)
-                })?;
-            }
-        }
-    }
-    engine.require_running().map(|()| staging)
 }

@@ -9,8 +9,9 @@ use foldhash::{HashMap, HashSet};
 use super::ConvertOptions;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Note, Result};
+use crate::format::writer::Writer;
 use crate::layout::{Checkpoint, Tensors};
-use crate::model::{Encoding, Entry, key};
+use crate::model::{Encoding, Entry, Role, key};
 use crate::text::{count, some_of};
 use crate::transform::{dedup, elementwise, quantization};
 
@@ -31,13 +32,21 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn of(checkpoint: &Checkpoint, options: &ConvertOptions, engine: &Engine) -> Result<Self> {
+    pub fn of(
+        checkpoint: &Checkpoint,
+        options: &ConvertOptions,
+        writer: &Writer,
+        engine: &Engine,
+    ) -> Result<Self> {
         let mut selection = Self::filtered(checkpoint, options)
             .map_err(|error| error.in_file(&checkpoint.location))?;
         selection.rename(options)?;
         selection.note_losses();
         if options.dedup {
-            selection.dedup(engine)?;
+            selection.make_aliases(|entries, scopes| dedup::originals(engine, entries, scopes))?;
+            selection.note_aliases(writer);
+        } else if writer.shares_tensors {
+            selection.make_aliases(|entries, scopes| Ok(dedup::ties(entries, scopes)))?;
         }
         if let Some(dtype) = options.dtype {
             selection.cast(dtype)?;
@@ -56,6 +65,7 @@ impl Selection {
         if let Some(miss) = tensors.filter(&options.include, true)?.into_iter().next() {
             return Err(miss);
         }
+        tensors.entries.retain(|entry| !options.exclude_frozen || entry.role != Some(Role::Frozen));
         let unused = tensors.filter(&options.exclude, false)?;
         let Tensors { entries, mut notes } = tensors;
         notes.extend(unused.iter().map(|miss| {
@@ -155,7 +165,11 @@ impl Selection {
         }
     }
 
-    fn dedup(&mut self, engine: &Engine) -> Result<()> {
+    /// `originals` gives, for each entry, the index of the one to store in its place.
+    fn make_aliases(
+        &mut self,
+        originals: impl Fn(&[Entry], &[usize]) -> Result<Vec<usize>>,
+    ) -> Result<()> {
         // Loaders tie the head to the embedding, never the other way, so the embedding is kept.
         let mut order: Vec<usize> = (0..self.items.len()).collect();
         order.sort_by_key(|&at| self.items[at].entry.name.ends_with("lm_head.weight"));
@@ -166,7 +180,7 @@ impl Selection {
             .collect();
 
         let mut dropped = HashSet::default();
-        for (at, original) in dedup::originals(engine, &entries, &scopes)?
+        for (at, original) in originals(&entries, &scopes)?
             .into_iter()
             .enumerate()
             .filter(|(at, original)| at != original)
@@ -175,17 +189,25 @@ impl Selection {
             dropped.insert(&entries[at].name);
         }
         self.items.retain(|item| !dropped.contains(&item.entry.name));
-        let mut pairs = self.items.iter().flat_map(|item| {
-            item.aliases.iter().map(|alias| format!("{alias} = {}", item.entry.name))
-        });
-        self.notes.push(match pairs.next() {
-            None => Note::new("--dedup found no equal tensors"),
-            Some(example) => Note::warning(format!(
-                "{} stored only as an alias in the metadata, such as {example}; ckpt restores aliases, but other loaders see one name",
-                count(dropped.len(), "tensor")
+        Ok(())
+    }
+
+    fn note_aliases(&mut self, writer: &Writer) {
+        let pairs: Vec<String> = self
+            .items
+            .iter()
+            .flat_map(|item| {
+                item.aliases.iter().map(|alias| format!("{alias} = {}", item.entry.name))
+            })
+            .collect();
+        let (aliases, example) = (count(pairs.len(), "tensor"), some_of(pairs.first(), 1));
+        self.notes.push(match (pairs.is_empty(), writer.shares_tensors) {
+            (true, _) => Note::new("--dedup found no equal tensors"),
+            (_, true) => Note::new(format!("{aliases} stored as tied to an equal one, such as {example}")),
+            (_, false) => Note::warning(format!(
+                "{aliases} stored only as an alias in the metadata, such as {example}; ckpt restores aliases, but other loaders see one name"
             )),
         });
-        Ok(())
     }
 
     fn cast(&mut self, dtype: DType) -> Result<()> {

@@ -1,110 +1,131 @@
 //! The config and tokenizer files that go with the weights.
-//!
-//! A config is corrected in its text, so that everything else in it stays exactly as it was.
 
 use ckpt_numeric::{Class, DType};
 use foldhash::HashMap;
 
+use super::config;
 use super::destination::Destination;
 use super::plan::{Content, Output};
 use super::select::Item;
 use crate::error::{Note, Result};
 use crate::format::json;
-use crate::layout::{Checkpoint, Component, ShardName};
-use crate::model::{Pattern, Value};
-use crate::source::{Location, Span};
+use crate::layout::{Checkpoint, Component, Layout, ShardName};
+use crate::source::{Listing, Location, Span};
+use crate::text::some_of;
 
 const CONFIG: &str = "config.json";
-const STARTS: &[&str] = &[
-    "tokenizer",
-    "tokenization_",
-    "vocab",
-    "chat_template",
-    "modeling_",
-    "configuration_",
-    "processing_",
-];
-const ENDS: &[&str] = &["_config.json", ".model", ".spm", ".tiktoken"];
+const PARTS: &[&str] = &["token", "vocab", "chat_template", "config"];
+const ENDS: &[&str] = &[".model", ".spm", ".codes", ".py"];
 const NAMES: &[&str] = &[
-    CONFIG,
     "params.json",
     "model_index.json",
     "merges.txt",
-    "special_tokens_map.json",
-    "added_tokens.json",
+    "dict.txt",
     "normalizer.json",
+    "tekken.json",
 ];
 
-fn is_side_file(name: &str) -> bool {
+pub fn is_side_file(name: &str) -> bool {
+    let is_text = name.ends_with(".json")
+        || name.ends_with(".txt")
+        || name.ends_with(".jinja")
+        || name.starts_with("tokenizer.");
     let is_known = NAMES.contains(&name)
-        || STARTS.iter().any(|start| name.starts_with(start))
-        || ENDS.iter().any(|end| name.ends_with(end));
-    is_known && ShardName::parse(name).format.is_none()
+        || is_text && PARTS.iter().any(|part| name.contains(part))
+        || ENDS.iter().chain(&[".tiktoken"]).any(|end| name.ends_with(end));
+    // DeepSpeed leaves its exporters in every run.
+    is_known && !name.starts_with("zero_to_") && !name.starts_with('.')
 }
 
-pub fn outputs(
-    checkpoint: &Checkpoint,
-    component: &Component,
-    items: &[&Item],
-    subfolder: &str,
-    destination: &Destination,
-    notes: &mut Vec<Note>,
-) -> Result<Vec<Output>> {
-    let names = component.home.as_ref().map(Location::list).transpose()?.unwrap_or_default().files;
-    if !items.is_empty() && !names.iter().any(|name| name.ends_with(CONFIG)) {
-        notes.push(Note::new(format!(
-            "there is no {CONFIG} to go with the weights; transformers needs one to load them"
-        )));
+pub struct SideFiles<'a> {
+    pub checkpoint: &'a Checkpoint,
+    pub component: &'a Component,
+    pub items: &'a [&'a Item],
+    pub is_cast: bool,
+}
+
+impl SideFiles<'_> {
+    pub fn outputs(
+        &self,
+        subfolder: &str,
+        destination: &Destination,
+        notes: &mut Vec<Note>,
+    ) -> Result<Vec<Output>> {
+        let listing =
+            self.component.home.as_ref().map(Location::list).transpose()?.unwrap_or_default();
+        if !self.items.is_empty() && !listing.files.iter().any(|name| name.ends_with(CONFIG)) {
+            notes.push(Note::new(format!("the source has no {CONFIG} to go with the weights; transformers needs one to load them")));
+        }
+        let Some(home) = &self.component.home else { return Ok(Vec::new()) };
+        notes.extend(self.not_copied(&listing));
+        let mut outputs = Vec::new();
+        for name in listing.files.iter().filter(|name| is_side_file(name)) {
+            let (source, name_there) = (home.join(name), format!("{subfolder}{name}"));
+            let file = source.open()?;
+            let original = file.to_vec()?;
+            let bytes =
+                if name == CONFIG { self.corrected(&file)?.into() } else { original.clone() };
+            if Location::local(&destination.path_of(&name_there)).canonical() != source.canonical()
+            {
+                outputs.push(Output { name: name_there, content: Content::Bytes(bytes) });
+            } else if bytes != original {
+                notes.push(Note::warning(format!("{source} is the input's, and is left as it is, though it does not describe the new weights")));
+            }
+        }
+        Ok(outputs)
     }
-    let Some(home) = &component.home else { return Ok(Vec::new()) };
-    let mut outputs = Vec::new();
-    for name in names.iter().filter(|name| is_side_file(name)) {
-        let (source, name_there) = (home.join(name), format!("{subfolder}{name}"));
-        let file = source.open()?;
-        let original = file.to_vec()?;
-        let bytes = if name == CONFIG {
-            corrected(&file, checkpoint, items)?.into()
-        } else {
-            original.clone()
+
+    /// A model can need more than weights, config and tokenizer, as sentence-transformers' do.
+    fn not_copied(&self, listing: &Listing) -> Option<Note> {
+        let is_ours = |name: &&String| {
+            self.checkpoint.assembly.distribution.tags.contains(name)
+                || self.checkpoint.components().iter().any(|other| other.prefix == **name)
         };
-        if Location::local(&destination.path_of(&name_there)).canonical() != source.canonical() {
-            outputs.push(Output { name: name_there, content: Content::Bytes(bytes) });
-        } else if bytes != original {
-            notes.push(Note::warning(format!("{source} is the input's, and is left as it is, though it does not describe the new weights")));
+        let is_read = |name: &&String| {
+            let is_a_source = self.checkpoint.layout() != Layout::Single
+                && (name.ends_with(".distcp")
+                    || name.ends_with("metadata")
+                    || name.starts_with("latest"));
+            is_a_source
+                || is_side_file(name)
+                || ShardName::parse(name).format.is_some()
+                || self.checkpoint.assembly.description.ends_with(name.as_str())
+        };
+        let folders =
+            listing.folders.iter().filter(|name| !is_ours(name)).map(|name| format!("{name}/"));
+        let others: Vec<String> = folders
+            .chain(listing.files.iter().filter(|name| !is_read(name)).cloned())
+            .filter(|name| !name.starts_with('.'))
+            .collect();
+        (!others.is_empty()).then(|| Note::new(format!("not copied: {}", some_of(others, 8))))
+    }
+
+    fn corrected(&self, file: &Span) -> Result<String> {
+        let (parsed, mut text) = (json::parse(file)?, json::text(file)?);
+        if let Some((wrapper, class)) = &self.checkpoint.assembly.class_correction {
+            text = text.replace(&format!("\"{wrapper}\""), &format!("\"{class}\""));
+        }
+        // A quantized model's dtype is what it computes in, which its stored tensors need not have.
+        let follows_the_weights = self.is_cast || !self.items.iter().any(|item| item.quantized);
+        match self.main_dtype().and_then(DType::torch_name).filter(|_| follows_the_weights) {
+            Some(name) => config::with_dtype(
+                &text,
+                &parsed,
+                name,
+                self.is_cast || self.checkpoint.layout() == Layout::DeepSpeed,
+            ),
+            None => Ok(text),
         }
     }
-    Ok(outputs)
-}
 
-fn corrected(file: &Span, checkpoint: &Checkpoint, items: &[&Item]) -> Result<String> {
-    let (config, mut text) = (json::parse(file)?, json::text(file)?);
-    if let Some((wrapper, class)) = &checkpoint.assembly.class_correction {
-        text = text.replace(&format!("\"{wrapper}\""), &format!("\"{class}\""));
+    /// The float type that most of the unquantized elements have.
+    fn main_dtype(&self) -> Option<DType> {
+        let mut elements = HashMap::<DType, u128>::default();
+        let floats =
+            self.items.iter().filter(|item| !item.quantized).map(|item| &item.entry.tensor);
+        for tensor in floats.filter(|tensor| tensor.dtype().class() == Class::Float) {
+            *elements.entry(tensor.dtype()).or_default() += u128::from(tensor.element_count());
+        }
+        elements.into_iter().max_by_key(|&(dtype, count)| (count, dtype)).map(|(dtype, _)| dtype)
     }
-    let Some(name) = main_dtype(items).and_then(DType::torch_name) else { return Ok(text) };
-    // Other sections, such as a quantization's, use `dtype` for other things.
-    let stated = Pattern::regex(r#"("(?:torch_)?dtype"\s*:\s*)"(?:torch\.)?b?float(?:16|32|64)""#)?;
-    let text = stated.replace_all(&text, format!("$1\"{name}\""));
-    let is_stated = |key| config.child(key).is_some_and(|value| !matches!(value, Value::None));
-    if name == "float32"
-        || is_stated("dtype")
-        || is_stated("torch_dtype")
-        || !is_stated("model_type")
-    {
-        return Ok(text.into_owned());
-    }
-    // Every release of transformers reads this spelling. Of a repeated key, the last counts.
-    let body = text.trim_end().trim_end_matches(|c| c != '}');
-    let body = body.strip_suffix('}').unwrap_or(body).trim_end().trim_end_matches(',');
-    Ok(format!("{body},\n  \"torch_dtype\": \"{name}\"\n}}\n"))
-}
-
-/// The float type that most of the unquantized elements have.
-fn main_dtype(items: &[&Item]) -> Option<DType> {
-    let mut elements = HashMap::<DType, u128>::default();
-    let floats = items.iter().filter(|item| !item.quantized).map(|item| &item.entry.tensor);
-    for tensor in floats.filter(|tensor| tensor.dtype().class() == Class::Float) {
-        *elements.entry(tensor.dtype()).or_default() += u128::from(tensor.element_count());
-    }
-    elements.into_iter().max_by_key(|&(dtype, count)| (count, dtype)).map(|(dtype, _)| dtype)
 }

@@ -15,7 +15,7 @@ use indexmap::IndexMap;
 use super::ranges::braces;
 use super::trie::{Leaf, Trie};
 use super::{Outline, OutlineOptions, Variant};
-use crate::text::{natural_order, skeleton, some_of, varying_position};
+use crate::text::{around_number, natural_order, skeleton, some_of, varying_position};
 
 const MAX_CHILDREN: usize = 200;
 const MAX_TENSOR_VARIANTS: usize = 6;
@@ -250,7 +250,7 @@ fn fold_numbers<'a>(lines: Vec<Line<'a>>, parent: &str, are_files: bool) -> Vec<
         };
         let (before, after) = around_number(&family[0].name, position);
         let axis = if are_files {
-            "rank"
+            if before.ends_with("rank_") { "rank" } else { "file" }
         } else {
             Some(before.trim_end_matches(['_', '-', '/']))
                 .filter(|name| !name.is_empty())
@@ -266,13 +266,6 @@ fn fold_numbers<'a>(lines: Vec<Line<'a>>, parent: &str, are_files: bool) -> Vec<
         folded.extend(kinds.into_iter().map(|kind| merge(kind, (&before, &after), &axis)));
     }
     folded
-}
-
-/// The text before and after one run of digits.
-fn around_number(name: &str, position: usize) -> (String, String) {
-    let digits = skeleton(name).1[position];
-    let start = digits.as_ptr().addr() - name.as_ptr().addr();
-    (name[..start].to_owned(), name[start + digits.len()..].to_owned())
 }
 
 /// Siblings are of one kind if they share more than half of their names and shapes.

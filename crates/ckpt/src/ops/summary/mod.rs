@@ -16,20 +16,10 @@ pub use self::structure::{Mirror, Stack};
 pub use self::training::Training;
 use crate::error::{Note, Result};
 use crate::format::{Format, gguf};
-use crate::layout::{Checkpoint, Distribution, File, Layout, Scope, Tensors, View};
+use crate::layout::{Checkpoint, Distribution, File, Layout, Scope, Tensors, View, family};
 use crate::model::{Entry, Role, Value};
 use crate::text::count;
 use crate::transform::quantization;
-
-/// Buffers that common layers register. Only some checkpoints say which tensors are buffers.
-const BUFFERS: &[&str] = &[
-    ".inv_freq",
-    ".running_mean",
-    ".running_var",
-    ".num_batches_tracked",
-    ".position_ids",
-    ".masked_bias",
-];
 
 /// What a checkpoint is. A field is `None` where the checkpoint does not say.
 #[derive(Clone, Debug, Serialize)]
@@ -180,12 +170,11 @@ fn group_by(entries: &[&Entry], name: impl Fn(&Entry) -> &'static str) -> Vec<Gr
 }
 
 fn roles(entries: &[&Entry]) -> Vec<Group> {
-    let is_mask = |entry: &Entry| entry.name.ends_with(".bias") && entry.tensor.shape().len() == 4;
     let mut groups = group_by(entries, |entry| match entry.role {
         Some(Role::Trainable) => "trainable",
         Some(Role::Frozen) => "frozen",
         Some(Role::Buffer) => "buffers",
-        None if is_mask(entry) || BUFFERS.iter().any(|end| entry.name.ends_with(end)) => "buffers",
+        None if family::is_buffer(entry) => "buffers",
         None => "weights",
     });
     groups.sort_by_key(|group| Reverse(group.parameters));

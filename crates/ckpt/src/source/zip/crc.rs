@@ -1,4 +1,4 @@
-//! Checking a record's CRC from whatever reads happen to pass, in any order, on any thread.
+//! A record's CRC from whatever reads or writes happen to pass, in any order, on any thread.
 //!
 //! The CRCs of adjacent ranges combine, so each read is hashed while it is still in the cache and
 //! joined to its neighbours. The verdict comes when one range covers the record. That holds
@@ -17,8 +17,7 @@ const MAX_RANGES: usize = 1 << 18;
 /// This little may be read for the checksum's sake, such as the padding of a ZeRO partition.
 const MAX_EXTRA_BYTES: u64 = 64 << 10;
 
-pub struct Verifier {
-    expected: u32,
+pub struct Crc {
     len: u64,
     seen: Mutex<Seen>,
 }
@@ -30,17 +29,13 @@ struct Seen {
     bytes: u64,
 }
 
-impl Verifier {
-    pub fn new(expected: u32, len: u64) -> Self {
-        Self { expected, len, seen: Mutex::default() }
+impl Crc {
+    pub fn new(len: u64) -> Self {
+        Self { len, seen: Mutex::default() }
     }
 
-    /// Takes in `bytes`, which were read from `offset`.
+    /// Takes in `bytes`, which lie at `offset`.
     pub fn observe(&self, offset: u64, bytes: &[u8]) {
-        // With CRCs switched off, torch writes zeros.
-        if self.expected == 0 {
-            return;
-        }
         let read = offset..offset + bytes.len() as u64;
         let mut unseen = lock(&self.seen).gaps(read);
         while let Some(gap) = unseen.pop() {
@@ -63,10 +58,9 @@ impl Verifier {
         if left <= MAX_EXTRA_BYTES.min(self.len / 4) { seen.gaps(0..self.len) } else { Vec::new() }
     }
 
-    /// The saved CRC and the real one, if the whole record has been seen and they differ.
-    pub fn mismatch(&self) -> Option<(u32, u32)> {
-        let (end, found) = *lock(&self.seen).ranges.get(&0)?;
-        (end == self.len && found != self.expected).then_some((self.expected, found))
+    /// The CRC, once the whole record has been seen.
+    pub fn value(&self) -> Option<u32> {
+        lock(&self.seen).ranges.get(&0).filter(|(end, _)| *end == self.len).map(|(_, crc)| *crc)
     }
 }
 
@@ -114,24 +108,25 @@ mod tests {
 
     const DATA: &[u8] = b"the quick brown fox jumps over the lazy dog";
 
-    fn after(expected: u32, reads: &[Range<usize>]) -> Verifier {
-        let verifier = Verifier::new(expected, DATA.len() as u64);
-        reads.iter().for_each(|read| verifier.observe(read.start as u64, &DATA[read.clone()]));
-        verifier
+    fn after(reads: &[Range<usize>]) -> Crc {
+        let crc = Crc::new(DATA.len() as u64);
+        reads.iter().for_each(|read| crc.observe(read.start as u64, &DATA[read.clone()]));
+        crc
     }
 
     #[test]
     fn order_and_overlap_do_not_matter() {
-        let (crc, reads) = (crc32fast::hash(DATA), [30..43, 5..9, 12..20, 7..35, 0..6]);
-        assert_eq!(after(crc, &reads).mismatch(), None);
-        assert_eq!(after(1, &reads).mismatch(), Some((1, crc)));
+        assert_eq!(
+            after(&[30..43, 5..9, 12..20, 7..35, 0..6]).value(),
+            Some(crc32fast::hash(DATA))
+        );
     }
 
     #[test]
-    fn a_part_gives_no_verdict_until_its_last_gaps_are_read() {
-        let verifier = after(1, &[0..20, 22..40]);
-        assert_eq!(verifier.mismatch(), None);
-        assert_eq!(verifier.last_gaps(), [20..22, 40..43]);
-        assert_eq!(after(1, &[0..5, 9..12]).last_gaps(), []);
+    fn a_part_has_no_value_until_its_last_gaps_are_read() {
+        let crc = after(&[0..20, 22..40]);
+        assert_eq!(crc.value(), None);
+        assert_eq!(crc.last_gaps(), [20..22, 40..43]);
+        assert_eq!(after(&[0..5, 9..12]).last_gaps(), []);
     }
 }

@@ -5,6 +5,7 @@
 
 mod crc;
 mod inflate;
+mod write;
 
 use std::io;
 use std::sync::{Arc, OnceLock};
@@ -12,8 +13,9 @@ use std::sync::{Arc, OnceLock};
 use indexmap::IndexMap;
 use rawzip::{CompressionMethod, ZipArchive, ZipArchiveEntryWayfinder, ZipFileHeaderRecord};
 
-use self::crc::Verifier;
+pub use self::crc::Crc;
 use self::inflate::{Inflater, Spill};
+pub use self::write::{ALIGNMENT, ZipLayout};
 use super::{Source, Span};
 use crate::error::{Error, Result};
 
@@ -61,7 +63,8 @@ struct Record {
     wayfinder: ZipArchiveEntryWayfinder,
     body: OnceLock<Result<Span>>,
     inflater: Option<Inflater>,
-    verifier: Verifier,
+    saved_crc: u32,
+    crc: Crc,
 }
 
 impl Record {
@@ -82,8 +85,8 @@ impl Record {
             return Err(Error::damaged(message));
         }
         let (archive, wayfinder) = (archive.clone(), entry.wayfinder());
-        let verifier = Verifier::new(entry.crc32(), len);
-        Ok(Self { archive, name, len, wayfinder, body: OnceLock::new(), inflater, verifier })
+        let (saved_crc, crc) = (entry.crc32(), Crc::new(len));
+        Ok(Self { archive, name, len, wayfinder, body: OnceLock::new(), inflater, saved_crc, crc })
     }
 
     fn read_unverified(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
@@ -111,13 +114,18 @@ impl Source for Record {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.read_unverified(offset, buffer)?;
-        self.verifier.observe(offset, buffer);
-        for gap in self.verifier.last_gaps() {
+        // With CRCs switched off, torch writes zeros.
+        if self.saved_crc == 0 {
+            return Ok(());
+        }
+        self.crc.observe(offset, buffer);
+        for gap in self.crc.last_gaps() {
             let mut bytes = vec![0; (gap.end - gap.start) as usize];
             self.read_unverified(gap.start, &mut bytes)?;
-            self.verifier.observe(gap.start, &bytes);
+            self.crc.observe(gap.start, &bytes);
         }
-        self.verifier.mismatch().map_or(Ok(()), |(expected, found)| {
+        let expected = self.saved_crc;
+        self.crc.value().filter(|&found| found != expected).map_or(Ok(()), |found| {
             let message = format!(
                 "the data is corrupt: record {} has CRC {found:08x}, and was saved with {expected:08x}",
                 self.name

@@ -1,0 +1,83 @@
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use ckpt::{ConvertOptions, DType, Engine, Format, Layout, OpenOptions};
+use clap::{Args, ValueHint};
+
+use super::convert::{export, shard_size};
+use crate::args::Writing;
+use crate::console::Console;
+
+/// Export a DeepSpeed run in fp32, as DeepSpeed's zero_to_fp32.py does
+///
+/// It takes the script's arguments and writes the same files, with no torch and in little memory.
+/// Unlike the script, it keeps the frozen and tied weights of every stage, refuses ranks from
+/// different steps, and replaces files only with --force.
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  ckpt zero-to-fp32 checkpoint-12/ out/
+  ckpt zero-to-fp32 run/ out/ --safe_serialization --max_shard_size 2GB --tag global_step900")]
+pub struct ZeroToFp32 {
+    /// The run's folder, which holds the tag folders
+    #[arg(value_hint = ValueHint::DirPath)]
+    checkpoint_dir: PathBuf,
+
+    /// The folder to write; or one file, as older releases of the script took
+    #[arg(value_hint = ValueHint::AnyPath)]
+    output_dir: PathBuf,
+
+    /// The largest shard [default: 5GB]
+    #[arg(long = "max_shard_size", alias = "max-shard-size", value_name = "SIZE", value_parser = shard_size)]
+    max_shard_size: Option<u64>,
+
+    /// Write safetensors, and not pytorch_model.bin
+    #[arg(long = "safe_serialization", alias = "safe-serialization")]
+    safe_serialization: bool,
+
+    /// The save to export [default: the one that `latest` names]
+    #[arg(short, long)]
+    tag: Option<String>,
+
+    /// Leave out the parameters that were not trained
+    #[arg(long = "exclude_frozen_parameters", alias = "exclude-frozen-parameters")]
+    exclude_frozen_parameters: bool,
+
+    /// List every tensor that is written
+    #[arg(short, long)]
+    debug: bool,
+
+    #[command(flatten)]
+    writing: Writing,
+}
+
+impl ZeroToFp32 {
+    pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
+        let mut opening = OpenOptions::default();
+        opening.tag = self.tag;
+        let checkpoint = opening.open(&self.checkpoint_dir)?;
+        let path = self.checkpoint_dir.display();
+        ensure!(
+            checkpoint.layout() == Layout::DeepSpeed,
+            "{path} is not a DeepSpeed run's folder; `ckpt convert` exports any checkpoint"
+        );
+
+        let mut options = ConvertOptions::default();
+        options.exclude_frozen = self.exclude_frozen_parameters;
+        options.dtype = Some(DType::F32);
+        options.format =
+            Some(if self.safe_serialization { Format::Safetensors } else { Format::PyTorch });
+        options.max_shard_size = self.max_shard_size;
+        options.weights_only = true;
+        options.policy = self.writing.policy();
+        // To the script, any name is a folder's: `llama.fp32` is no file of an unknown format.
+        let is_a_file = self.output_dir.extension().is_some_and(|end| {
+            ["bin", "pt", "pth", "safetensors"].iter().any(|known| end == *known)
+        });
+        if is_a_file && !self.safe_serialization {
+            options.format = None;
+        }
+        let destination = if is_a_file { self.output_dir } else { self.output_dir.join("") };
+        export(console, &checkpoint, &destination, &options, Engine::default(), self.debug)
+    }
+}

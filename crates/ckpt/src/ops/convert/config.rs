@@ -1,0 +1,63 @@
+//! Correcting the dtype in the text of a `config.json`, so that all else in it stays as it was.
+
+use crate::error::Result;
+use crate::model::{Pattern, Value};
+
+/// `text`, which parses to `config`, with `dtype` stated. With `throughout`, the sections of its
+/// sub-models, such as `vision_config`, are corrected too. A quantization's never is.
+pub fn with_dtype(text: &str, config: &Value, dtype: &str, throughout: bool) -> Result<String> {
+    // A key with the start of its value, any other string, or a brace.
+    let tokens = Pattern::regex(
+        r#""((?:[^"\\]|\\.)*)"(?:\s*:\s*(\{|"(?:torch\.)?b?float(?:16|32|64)"))?|[{}]"#,
+    )?;
+    let mut sections: Vec<String> = Vec::new();
+    let text = tokens.replace_all(text, |token: &regex::Captures<'_>| {
+        let (whole, key) = (&token[0], token.get(1).map_or("", |key| key.as_str()));
+        let is_a_model =
+            |name: &String| throughout && name.ends_with("_config") && !name.contains("quant");
+        match token.get(2).map_or(whole, |value| value.as_str()) {
+            "{" => sections.push(key.to_owned()),
+            "}" => drop(sections.pop()),
+            old if old != whole
+                && matches!(key, "dtype" | "torch_dtype")
+                && sections.iter().skip(1).all(is_a_model) =>
+            {
+                return format!("{}\"{dtype}\"", &whole[..whole.len() - old.len()]);
+            }
+            _ => {}
+        }
+        whole.to_owned()
+    });
+
+    let is_stated = |key| config.child(key).is_some_and(|value| !matches!(value, Value::None));
+    if dtype == "float32"
+        || is_stated("dtype")
+        || is_stated("torch_dtype")
+        || !is_stated("model_type")
+    {
+        return Ok(text.into_owned());
+    }
+    // Every release of transformers reads this spelling. Of a repeated key, the last counts.
+    let body =
+        text.rsplit_once('}').map_or(&*text, |(body, _)| body).trim_end().trim_end_matches(',');
+    Ok(format!("{body},\n  \"torch_dtype\": \"{dtype}\"\n}}\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_models_sections_are_corrected() {
+        let text = |top: &str, vision: &str| {
+            format!(
+                r#"{{"a": "}}", "vision_config": {{"dtype": "{vision}"}}, "quantization_config": {{"dtype": "float16"}}, "dtype" : "{top}"}}"#
+            )
+        };
+        let corrected = |throughout| {
+            with_dtype(&text("float16", "float16"), &Value::None, "bfloat16", throughout).unwrap()
+        };
+        assert_eq!(corrected(true), text("bfloat16", "bfloat16"));
+        assert_eq!(corrected(false), text("bfloat16", "float16"));
+    }
+}
