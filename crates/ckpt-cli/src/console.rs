@@ -11,6 +11,7 @@ use serde::Serialize;
 use crate::Status;
 use crate::render::escape::{self, escaped};
 use crate::render::style;
+use crate::render::units::counted;
 
 /// A damaged set of shards can have a thousand things wrong, all alike.
 const MAX_ERRORS: usize = 10;
@@ -114,10 +115,22 @@ impl Console {
     /// Reports the tensors that cannot be read, unless a problem of the checkpoint's says why.
     pub fn faults(&mut self, checkpoint: &Checkpoint, entries: &[Entry]) {
         let problems = checkpoint.problems();
-        let is_news =
-            |fault: &ckpt::Error| fault.kind() != ErrorKind::NoData && !problems.contains(fault);
-        let spoiled = entries.iter().filter(|entry| entry.tensor.fault().is_some_and(is_news));
-        spoiled.filter_map(Entry::fault).for_each(|fault| self.error(&fault));
+        let faults = entries
+            .iter()
+            .filter(|entry| entry.tensor.fault().is_some_and(|fault| !problems.contains(fault)))
+            .filter_map(Entry::fault);
+        let (sound, damaged): (Vec<_>, Vec<_>) = faults
+            .partition(|fault| matches!(fault.kind(), ErrorKind::NoData | ErrorKind::Unsupported));
+        // A listing with no values at all has a note of its own.
+        if let Some(first) =
+            sound.first().filter(|_| sound.len() < entries.len() || checkpoint.notes().is_empty())
+        {
+            self.warn(&format!(
+                "{} cannot be read, such as {first}",
+                counted(sound.len(), "tensor")
+            ));
+        }
+        damaged.iter().for_each(|fault| self.error(fault));
     }
 
     pub fn fail(&mut self, status: Status, message: &str, help: Option<&str>) {

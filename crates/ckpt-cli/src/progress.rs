@@ -46,8 +46,10 @@ pub fn with_bar<T>(engine: Engine, console: &Console, work: impl FnOnce(&Engine)
 pub fn interruptible(engine: Engine) -> io::Result<Engine> {
     let interrupted = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register_conditional_default(SIGINT, interrupted.clone())?;
-    // Under nohup the terminal is gone already, and a hang-up is meant to be ignored.
-    let hang_up = io::stderr().is_terminal().then_some(SIGHUP);
+    // Under nohup no stream is a terminal, and a hang-up is meant to be ignored.
+    let hang_up =
+        (io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal())
+            .then_some(SIGHUP);
     for signal in [SIGINT, SIGTERM].into_iter().chain(hang_up) {
         signal_hook::flag::register(signal, interrupted.clone())?;
     }

@@ -79,6 +79,7 @@ impl Node {
 
 /// The contents of a byte string.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Payload {
     /// The bytes themselves.
     Inline(Box<[u8]>),

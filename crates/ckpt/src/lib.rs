@@ -27,6 +27,8 @@
 //! `ARCHITECTURE.md`, at the root of the repository, is the map of the code.
 
 mod error;
+#[cfg(test)]
+mod testing;
 mod text;
 
 mod source;
@@ -49,13 +51,15 @@ pub use crate::engine::{Engine, Progress};
 pub use crate::error::{Error, ErrorKind, Note, Result, Severity};
 pub use crate::format::Format;
 pub use crate::layout::{
-    Checkpoint, Distribution, File, Layout, OpenOptions, Scope, Tensors, View, Weights, open,
+    Checkpoint, Distribution, File, Layout, OpenOptions, Piece, Scope, Tensors, View, Weights, open,
 };
-pub use crate::model::{Bytes, Entry, Map, Matching, Patterns, Piece, Slice, Tensor, Value};
+pub use crate::model::{Bytes, Entry, Map, Matching, Patterns, Slice, Tensor, Value};
 pub use crate::ops::convert::{Conversion, ConvertOptions, Written};
 pub use crate::ops::get::Found;
 pub use crate::ops::list::Order;
-pub use crate::ops::outline::{Outline, OutlineOptions, Variant};
-pub use crate::ops::summary::{Architecture, Group, Mirror, Stack, Summary, Training};
+pub use crate::ops::outline::{Outline, OutlineOptions, OutlineValue};
+pub use crate::ops::summary::{
+    Architecture, LayerStack, Mirror, Spread, Summary, Totals, Training,
+};
 pub use crate::source::output::WritePolicy;
 pub use crate::transform::rename::Rename;

@@ -83,6 +83,9 @@ impl Get {
         let note = progress::with_bar(engine, console, |engine| {
             checkpoint.save_npy(tensor, path, self.writing.policy(), engine)
         })?;
+        if console.json {
+            console.print_json(&serde_json::json!({"path": path.display().to_string()}))?;
+        }
         console.notes(checkpoint.notes().iter().chain(&note));
         Ok(())
     }

@@ -1,6 +1,6 @@
 use std::io::Write;
 
-use ckpt::{Architecture, Group, Summary, Training};
+use ckpt::{Architecture, Spread, Summary, Totals, Training};
 use clap::Args;
 
 use crate::args::Input;
@@ -67,6 +67,7 @@ fn print(console: &mut Console, path: &str, summary: &Summary) -> std::io::Resul
             }))],
         ),
         ("on disk", vec![on_disk(summary)]),
+        ("spread", summary.spread.as_ref().map(spread).unwrap_or_default()),
         ("architecture", architecture(&summary.architecture)),
         ("parameters", parameters(summary)),
         ("size", vec![model_size(summary)]),
@@ -108,16 +109,31 @@ fn on_disk(summary: &Summary) -> String {
     format!("{files}, holding {}{bytes}", counted(summary.stored_tensor_count, "tensor"))
 }
 
+fn spread(Spread { tensor_count, widest, pieces, .. }: &Spread) -> Vec<String> {
+    let sizes = pieces
+        .iter()
+        .take(4)
+        .map(|piece| size(piece.bytes))
+        .chain((pieces.len() > 4).then(|| "…".to_owned()));
+    vec![
+        format!(
+            "{} in more than one file (`ckpt ls --files` shows where)",
+            counted(*tensor_count, "tensor")
+        ),
+        format!("{widest} is in {}: {}", pieces.len(), sizes.collect::<Vec<_>>().join(" + ")),
+    ]
+}
+
 fn architecture(model: &Architecture) -> Vec<String> {
     let labelled = |label: &str, number: Option<u64>| {
         number.map(|number| format!("{label} {}", grouped(number)))
     };
     let layers = match &model.stacks[..] {
-        [first, rest @ ..] if rest.iter().any(|other| other.len != first.len) => Some(
+        [first, rest @ ..] if rest.iter().any(|other| other.layers != first.layers) => Some(
             model
                 .stacks
                 .iter()
-                .map(|stack| format!("{} {}", stack.len, stack.name))
+                .map(|stack| format!("{} {}", stack.layers, stack.name))
                 .collect::<Vec<_>>()
                 .join(" + "),
         ),
@@ -165,7 +181,7 @@ fn parameters(summary: &Summary) -> Vec<String> {
     lines.extend(
         summary.active_parameters.map(|active| format!("{} active for a token", exact(active))),
     );
-    let role = |group: &Group| {
+    let role = |group: &Totals| {
         Some(format!(
             "{}: {} in {}",
             group.name,
@@ -227,7 +243,7 @@ fn print_dtypes(console: &mut Console, summary: &Summary) -> std::io::Result<()>
     if total == 0.0 {
         return Ok(());
     }
-    let row = |group: &Group| {
+    let row = |group: &Totals| {
         let share = format!("{:.1}%", 100.0 * group.bytes as f64 / total);
         [
             format!("  {}", group.name),

@@ -8,7 +8,7 @@ use crate::args::{Input, matching};
 use crate::console::Console;
 use crate::progress;
 use crate::render::table::{self, Column};
-use crate::render::units::{counted, grouped, listed, size};
+use crate::render::units::{counted, listed, size};
 use crate::render::{array, style};
 
 /// List tensors: name, dtype, shape and size
@@ -21,6 +21,7 @@ Examples:
   ckpt ls model/ layers.1 '*.norm.weight'   layers.1 does not match layers.10
   ckpt ls model/ --values 5                 Reads only those values
   ckpt ls model/ --sort size | head
+  ckpt ls run/ --files                      Which ranks hold each tensor
   ckpt ls run/ --view optimizer --sha256")]
 pub struct Ls {
     #[command(flatten)]
@@ -41,6 +42,10 @@ pub struct Ls {
     /// Show the SHA-256 of each tensor's row-major, little-endian bytes
     #[arg(long)]
     sha256: bool,
+
+    /// Show which files each tensor is in. The stored view of several files always does
+    #[arg(long)]
+    files: bool,
 
     /// The order
     #[arg(long, value_enum, ignore_case = true, default_value = "name")]
@@ -68,7 +73,6 @@ struct Row<'a> {
     entry: &'a Entry,
     #[serde(skip_serializing_if = "Option::is_none")]
     file: Option<&'a str>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pieces: Vec<Piece>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tied_to: Option<&'a str>,
@@ -104,12 +108,16 @@ impl Ls {
             Sort::None => {}
         }
 
-        let (rows, unread) = self.rows(&tensors, console)?;
+        let is_about_files =
+            self.input.scope().view == View::Stored || matches!(self.sort, Sort::File);
+        let shows_files = self.files || is_about_files && checkpoint.files().len() > 1;
+        let pieces = |entry: &Entry| {
+            if console.json || shows_files { checkpoint.pieces(&entry.tensor) } else { Vec::new() }
+        };
+        let (rows, unread) = self.rows(&tensors, pieces, console)?;
         if console.json {
             console.print_json(&std::collections::BTreeMap::from([("tensors", &rows)]))?;
         } else {
-            let shows_files = checkpoint.files().len() > 1
-                && (self.input.scope().view == View::Stored || matches!(self.sort, Sort::File));
             print(console, &rows, shows_files)?;
             if misses.is_empty() || !rows.is_empty() {
                 console.aside(&total(&rows));
@@ -117,9 +125,8 @@ impl Ls {
         }
 
         console.notes(checkpoint.notes().iter().chain(&tensors.notes));
-        let (undecodable, failed): (Vec<_>, Vec<_>) = unread
-            .into_iter()
-            .partition(|error| matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::NoData));
+        let (undecodable, failed): (Vec<_>, Vec<_>) =
+            unread.into_iter().partition(|error| error.kind() == ErrorKind::Unsupported);
         if let Some(first) = undecodable.first() {
             console.note(&format!(
                 "nothing was read of {}, such as {first}",
@@ -136,6 +143,7 @@ impl Ls {
     fn rows<'a>(
         &self,
         tensors: &'a Tensors,
+        pieces: impl Fn(&Entry) -> Vec<Piece>,
         console: &Console,
     ) -> ckpt::Result<(Vec<Row<'a>>, Vec<ckpt::Error>)> {
         let entries = &tensors.entries;
@@ -152,20 +160,12 @@ impl Ls {
                 .as_ref()
                 .and_then(|hash| hash.as_ref().err())
                 .or(values.as_ref().and_then(|values| values.as_ref().err()));
-            // Damage that was known beforehand is reported as such.
-            errors.extend(
-                error
-                    .filter(|error| entry.fault().is_none() || error.kind() == ErrorKind::NoData)
-                    .cloned(),
-            );
+            // What was known beforehand is reported as a fault.
+            errors.extend(error.filter(|_| entry.fault().is_none()).cloned());
             Row {
                 entry,
                 file: entry.file.as_deref(),
-                pieces: if console.json && entry.file.is_none() {
-                    entry.tensor.pieces()
-                } else {
-                    Vec::new()
-                },
+                pieces: pieces(entry),
                 tied_to: tie.map(|first| &*entries[first].name),
                 sha256: sha256.map(Result::ok),
                 values: values.map(Result::ok),
@@ -197,7 +197,7 @@ fn print(console: &mut Console, rows: &[Row<'_>], shows_files: bool) -> std::io:
             tensor.dtype().to_string(),
             or_unknown(tensor.has_shape().then(|| format!("{:?}", tensor.shape()))),
             or_unknown((tensor.dtype() != DType::Unknown).then(|| size(tensor.byte_len()))),
-            row.file.filter(|_| shows_files).unwrap_or_default().to_owned(),
+            if shows_files { files(row) } else { String::new() },
             row.sha256.clone().map(or_unknown).unwrap_or_default(),
             row.values
                 .as_ref()
@@ -220,6 +220,18 @@ fn print(console: &mut Console, rows: &[Row<'_>], shows_files: bool) -> std::io:
     table::print(console, columns, &rows.iter().map(cells).collect::<Vec<_>>())
 }
 
+fn files(row: &Row<'_>) -> String {
+    let piece = |piece: &Piece| format!("{} ({})", piece.file, size(piece.bytes));
+    match &row.pieces[..] {
+        [] => row.file.unwrap_or_default().to_owned(),
+        [only] => only.file.clone(),
+        [first, _, _, _, .., last] => {
+            format!("{} files: {}, …, {}", row.pieces.len(), piece(first), piece(last))
+        }
+        few => listed(few.iter().map(|one| Some(piece(one)))),
+    }
+}
+
 fn total(rows: &[Row<'_>]) -> String {
     let untied = || rows.iter().filter(|row| row.tied_to.is_none()).map(|row| &row.entry.tensor);
     let sum = |of: fn(&ckpt::Tensor) -> u64| untied().map(of).fold(0, u64::saturating_add);
@@ -227,7 +239,7 @@ fn total(rows: &[Row<'_>]) -> String {
         Some(counted(rows.len(), "tensor")),
         untied()
             .all(|tensor| tensor.has_shape())
-            .then(|| format!("{} parameters", grouped(sum(ckpt::Tensor::element_count)))),
+            .then(|| counted(sum(ckpt::Tensor::element_count) as usize, "parameter")),
         untied()
             .all(|tensor| tensor.dtype() != DType::Unknown)
             .then(|| size(sum(ckpt::Tensor::byte_len))),

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anstyle::Style;
-use ckpt::{Outline, Variant};
+use ckpt::{Outline, OutlineValue};
 
 use super::escape::width;
 use super::{style, units};
@@ -57,7 +57,7 @@ impl Printer<'_> {
     fn is_inline(&self, node: &Outline) -> bool {
         let width_of = |child: &Outline| match (&child.values[..], &child.children[..], &child.only)
         {
-            ([Variant { is_tensor: true, only: None, text, .. }], [], None)
+            ([OutlineValue { is_tensor: true, only: None, text, .. }], [], None)
                 if child.omitted == 0 =>
             {
                 Some(width(&child.name) + width(text) + 3)
@@ -97,7 +97,7 @@ impl Printer<'_> {
         let is_leaf = node.children.is_empty() && node.omitted == 0;
         self.write(style::FAINT, branch)?;
         self.write(if is_leaf { style::PLAIN } else { style::STRONG }, name)?;
-        for (at, Variant { text, is_tensor, only, .. }) in node.values.iter().enumerate() {
+        for (at, OutlineValue { text, is_tensor, only, .. }) in node.values.iter().enumerate() {
             if at == 0 {
                 self.pad(column.saturating_sub(width(name)))?;
             } else {

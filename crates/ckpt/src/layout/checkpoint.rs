@@ -5,7 +5,7 @@ use super::assembly::Assembly;
 use super::{Component, File, Layout, Tensors, optimizer, weights};
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::format::{self, Format};
-use crate::model::{Entry, Value, key};
+use crate::model::{Entry, Tensor, Value, key};
 use crate::source::Location;
 use crate::text::count;
 
@@ -37,6 +37,16 @@ impl From<View> for Scope {
     fn from(view: View) -> Self {
         Self { view, root: None }
     }
+}
+
+/// The part of a tensor that one file holds.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Piece {
+    /// The file, named as [`File::name`] names it.
+    pub file: String,
+    /// How many of its bytes the tensor is made from. Each replica counts.
+    pub bytes: u64,
 }
 
 /// An open checkpoint: a description of its files, from which nothing bulky has been read.
@@ -154,7 +164,16 @@ impl Checkpoint {
             (!inside.is_empty()).then(|| (inside.into(), outside))
         };
         let found = match (self.files().len(), view) {
-            (1, View::Model | View::Stored) => in_files().or_else(in_view),
+            (_, View::Optimizer) => in_view(),
+            (1, _) => in_files().or_else(in_view),
+            (_, View::Model) => in_view().or_else(|| {
+                let (mut tensors, outside): (Tensors, _) = in_files()?;
+                let warning = Note::warning(format!(
+                    "{root} is taken as the files have it, and not as their ranks make it up"
+                ));
+                tensors.notes.extend(self.assembly.files_apart.then_some(warning));
+                Some((tensors, outside))
+            }),
             _ => in_view().or_else(in_files),
         };
         let Some((mut tensors, outside)) = found else {
@@ -176,6 +195,17 @@ impl Checkpoint {
             )));
         }
         Ok(tensors)
+    }
+
+    /// The files that one of its tensors is made from, in the order that they are first needed.
+    pub fn pieces(&self, tensor: &Tensor) -> Vec<Piece> {
+        let first = self.files().first().map(|file| (file.location.to_string(), file.name()));
+        let folder = first.as_ref().and_then(|(path, name)| path.strip_suffix(name)).unwrap_or("");
+        let within = |(path, bytes): (&str, u64)| Piece {
+            file: path.strip_prefix(folder).unwrap_or(path).to_owned(),
+            bytes,
+        };
+        tensor.bytes_by_file().into_iter().map(within).collect()
     }
 
     /// Whether `path` is one of the files that this checkpoint is read from.

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
+use super::ShardName;
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::{self, Contents, Format};
 use crate::model::{Entry, Value, key};
 use crate::source::Location;
@@ -57,7 +58,25 @@ impl File {
 
     /// Opens `name` in `folder`.
     pub(crate) fn open_in(folder: &Location, name: &str) -> Result<Self> {
-        Self::open(&folder.join(name), name)
+        let file = Self::open(&folder.join(name), name)?;
+        file.require_not_an_error_reply().map(|()| file)
+    }
+
+    /// JSON opens under any name, but in place of weights, it is what a server said instead.
+    pub(crate) fn require_not_an_error_reply(&self) -> Result<()> {
+        let is_reply =
+            ["error", "message", "detail"].iter().any(|key| self.root().child(key).is_some());
+        if self.format() != Format::Json
+            || !is_reply
+            || ShardName::parse(&self.name).format.is_none()
+        {
+            return Ok(());
+        }
+        let error = Error::new(
+            ErrorKind::NotACheckpoint,
+            format!("this is a server's reply, not a checkpoint: {}", self.root()),
+        );
+        Err(error.in_file(&self.location).with_help("download it again, logged in if it is gated"))
     }
 
     /// Marks `entries` as being from this file.

@@ -55,8 +55,7 @@ impl Index {
             Ok((folder.join_untrusted(shard).map_err(|e| e.in_file(&own))?, shard.clone()))
         };
         let locations = self.shards.keys().map(locate).collect::<Result<Vec<_>>>()?;
-        let opened =
-            options.engine.map(&locations, |(location, name)| Ok(File::open(location, name)))?;
+        let opened = options.engine.map(&locations, |(_, name)| Ok(File::open_in(folder, name)))?;
 
         let is_absent =
             |error: &Error| error.kind() == ErrorKind::MissingFile && error.help().is_none();
@@ -129,8 +128,8 @@ impl Index {
             notes.extend(found.notes.into_iter().take(usize::from(notes.is_empty())));
             for entry in found.entries {
                 let home = homes.get(&*entry.name);
-                if home.is_none() && entry.file.is_some() {
-                    unlisted.push(entry.name.clone());
+                if home != Some(&at) && entry.file.is_some() {
+                    unlisted.push(format!("{} in {}", entry.name, file.name()));
                 }
                 if home.is_none_or(|&home| home == at) {
                     entries.insert(entry.name.clone(), entry);
@@ -156,7 +155,7 @@ impl Index {
         }
         if !unlisted.is_empty() {
             notes.push(Note::warning(format!(
-                "the shards also hold {}, which {} does not list",
+                "the shards also hold {}, which {} does not list there",
                 some_of(&unlisted, 3),
                 self.name
             )));

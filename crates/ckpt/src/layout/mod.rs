@@ -25,7 +25,7 @@ mod tensor_parallel;
 mod weights;
 
 pub use self::assembly::{Component, Distribution, Layout, Tensors};
-pub use self::checkpoint::{Checkpoint, Scope, View};
+pub use self::checkpoint::{Checkpoint, Piece, Scope, View};
 pub use self::file::File;
 pub use self::open::{OpenOptions, Weights, open};
 pub use self::shard_name::ShardName;

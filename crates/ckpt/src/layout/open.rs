@@ -143,6 +143,7 @@ impl OpenOptions {
         {
             return assembly;
         }
+        file.require_not_an_error_reply()?;
         if split_gguf::is_part(&file) {
             return split_gguf::open(file, self);
         }
@@ -182,6 +183,9 @@ fn not_found(location: &Location) -> Error {
     let siblings = location.parent().list().unwrap_or_default();
     match key::nearest(&location.name(), siblings.files.iter().chain(&siblings.folders)) {
         Some(suggestion) => error.with_help(suggestion),
+        None if location.path().components().count() == 2 && !location.parent().is_folder() && location.path().is_relative() => {
+            error.with_help(format!("if it is a model on the Hub, `hf download {location}` fetches it and prints a folder to open"))
+        }
         None => error,
     }
 }

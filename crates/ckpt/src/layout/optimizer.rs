@@ -54,6 +54,16 @@ pub fn view<'a>(
     (!tensors.entries.is_empty()).then_some(tensors)
 }
 
+pub fn is_one(value: &Value) -> bool {
+    value.child("param_groups").is_some() && value.child("state").is_some()
+}
+
+/// Whether `value` is an optimizer, or a list or dict of nothing else.
+pub fn is_within(value: &Value) -> bool {
+    is_one(value)
+        || value.children().next().is_some() && value.children().all(|(_, child)| is_one(child))
+}
+
 /// Collects the path, the whole and the `state` of each optimizer.
 fn find<'a>(
     value: &'a Value,

@@ -1,6 +1,6 @@
 //! Finding the weights among everything else that one file holds.
 
-use super::{File, Tensors};
+use super::{File, Tensors, optimizer};
 use crate::error::{Error, Note, Result};
 use crate::format::safetensors;
 use crate::model::{Entry, Role, Value, key};
@@ -33,28 +33,77 @@ pub fn of_file(file: &File) -> Result<Tensors> {
 /// The weights under `root`.
 pub fn of(root: &Value) -> Tensors {
     let (mut inner, mut path) = (root, Vec::new());
-    while let Some((name, child)) = wrapper(inner).or_else(|| envelope(inner)) {
+    while let Some((name, child)) =
+        wrapper(inner).or_else(|| envelope(inner)).or_else(|| beside_an_optimizer(inner))
+    {
         inner = child;
         path.push(name);
     }
     let entries = state_dict(inner);
-    let note = (!path.is_empty() || is_module(inner)).then(|| left_out(root, &path, entries.len()));
-    Tensors { entries, notes: note.flatten().into_iter().collect() }
-}
-
-/// The child that holds the weights, if one stands out.
-fn wrapper(value: &Value) -> Option<(&'static str, &Value)> {
-    let holds_weights = |child: &&Value| child.is_container() && child.holds_tensors();
-    WRAPPERS.iter().find_map(|&name| Some((name, value.child(name).filter(holds_weights)?)))
-}
-
-fn envelope(value: &Value) -> Option<(&'static str, &Value)> {
-    ENVELOPES
+    let mut notes = Vec::from_iter(
+        (!path.is_empty() || is_module(inner))
+            .then(|| left_out(root, &path, entries.len()))
+            .flatten(),
+    );
+    if !optimizer::is_one(inner) && inner.children().any(|(_, child)| optimizer::is_within(child)) {
+        notes.push(Note::new("no subtree stands out as the model, so the optimizer's tensors are in it too; --root picks one"));
+    }
+    let extra = inner
+        .entries()
         .iter()
-        .find_map(|&name| Some((name, value.child(name).filter(|child| wrapper(child).is_some())?)))
+        .filter(|(name, value)| name.as_key().ends_with("_extra_state") && !value.holds_tensors())
+        .count();
+    notes.extend((extra > 0).then(|| {
+        Note::new(format!(
+            "left out {} that no tensor holds (`ckpt tree` shows them)",
+            count(extra, "_extra_state value")
+        ))
+    }));
+    Tensors { entries, notes }
 }
 
-fn left_out(root: &Value, path: &[&str], kept: usize) -> Option<Note> {
+type Child<'a> = (String, &'a Value);
+
+/// The child that holds the weights under one of the usual names.
+fn wrapper(value: &Value) -> Option<Child<'_>> {
+    // A flat state dict can have a stray entry of such a name.
+    let beside = value
+        .entries()
+        .iter()
+        .filter(|(name, value)| value.as_tensor().is_some() && name.as_key().contains('.'))
+        .count();
+    let holds_weights = |child: &&Value| {
+        matches!(child, Value::Map(_))
+            && child.holds_tensors()
+            && (beside == 0 || key::tensors(child).len() > beside)
+    };
+    WRAPPERS
+        .iter()
+        .find_map(|&name| Some((name.to_owned(), value.child(name).filter(holds_weights)?)))
+}
+
+fn envelope(value: &Value) -> Option<Child<'_>> {
+    ENVELOPES.iter().find_map(|&name| {
+        Some((name.to_owned(), value.child(name).filter(|child| wrapper(child).is_some())?))
+    })
+}
+
+/// Of any name, the only container with tensors that is not an optimizer, where there is one of those.
+fn beside_an_optimizer(value: &Value) -> Option<Child<'_>> {
+    let holders =
+        value.children().filter(|(_, child)| child.is_container() && child.holds_tensors());
+    let (optimizers, others): (Vec<_>, Vec<_>) =
+        holders.partition(|(_, child)| optimizer::is_within(child));
+    let has_loose_weights = value
+        .children()
+        .any(|(name, child)| child.as_tensor().is_some() && name.as_key().contains('.'));
+    match (&optimizers[..], &others[..]) {
+        ([_, ..], [(name, only)]) if !has_loose_weights => Some((name.as_key().into_owned(), only)),
+        _ => None,
+    }
+}
+
+fn left_out(root: &Value, path: &[String], kept: usize) -> Option<Note> {
     let left = key::tensors(root).len().checked_sub(kept).filter(|&left| left > 0)?;
     let left = count(left, "tensor");
     let others = root.children().filter(|(name, child)| {

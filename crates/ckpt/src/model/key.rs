@@ -120,6 +120,10 @@ fn descend(root: &Value, key: &str) -> Option<Value> {
         Some(rest) => lookup(child, rest),
         None => (rest.is_empty() || rest.starts_with("[\"")).then(|| lookup(child, rest))?,
     };
+    if root.as_list().is_some() {
+        let (position, rest) = key.split_at(key.find(['.', '[']).unwrap_or(key.len()));
+        return go_on(root.child(position)?, rest);
+    }
     let quoted = unquote(key).and_then(|(name, rest)| {
         go_on(&root.entries().iter().find(|(key, _)| key.as_str() == Some(&name))?.1, rest)
     });
@@ -189,10 +193,9 @@ pub fn nearest<S: AsRef<str>>(key: &str, known: impl IntoIterator<Item = S>) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Tensor;
 
     fn tensor(len: u8) -> Value {
-        Value::Tensor(Tensor::from_test_bytes(&vec![0; len.into()]))
+        Value::Tensor(crate::testing::tensor(&[len.into()], &vec![0; len.into()]))
     }
 
     #[test]

@@ -12,7 +12,7 @@ pub use entry::{Entry, Role};
 pub use pattern::{Matching, Pattern, Patterns};
 pub use slice::Slice;
 pub use tensor::{
-    Access, Computed, Encoding, Piece, Tensor, element_count, row_major_strides, with_scratch,
+    Access, Computed, Encoding, Tensor, element_count, row_major_strides, with_scratch,
 };
 pub use value::{Bytes, Key, Map, Value};
 

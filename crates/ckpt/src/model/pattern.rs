@@ -70,7 +70,7 @@ impl Pattern {
             Matching::Regex => Self::Regex(Self::regex(text)?),
             _ if is_a_name => Self::Prefix(text.to_owned()),
             _ if text.contains(['*', '?', '[', '{']) => {
-                let glob = GlobBuilder::new(text)
+                let glob = GlobBuilder::new(&expand_ranges(text)?)
                     .build()
                     .map_err(|error| Error::invalid(error.to_string()))?;
                 Self::Glob(glob.compile_matcher())
@@ -106,6 +106,26 @@ impl Pattern {
     }
 }
 
+/// Spells out the ranges that `tree` prints: `{0..2,7}` is `{0,1,2,7}`.
+fn expand_ranges(glob: &str) -> Result<String> {
+    if !glob.contains("..") {
+        return Ok(glob.to_owned());
+    }
+    let expand = |range: &regex::Captures<'_>| {
+        let number = |group| {
+            range.get(group).and_then(|digits| digits.as_str().parse::<usize>().ok()).unwrap_or(1)
+        };
+        let numbers: Vec<String> = (number(2)..=number(3))
+            .step_by(number(4).max(1))
+            .map(|number| number.to_string())
+            .collect();
+        format!("{}{}", &range[1], numbers.join(","))
+    };
+    Ok(Pattern::regex(r"([{,])([0-9]{1,4})\.\.([0-9]{1,4})(?:\.\.([0-9]{1,4}))?")?
+        .replace_all(glob, expand)
+        .into_owned())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -133,6 +153,11 @@ mod tests {
     fn a_star_crosses_dots_and_slashes() {
         assert_eq!(picked("*w", Matching::Strict), [NAMES[0], NAMES[1], NAMES[4]]);
         assert_eq!(picked("m.*.up", Matching::Strict), NAMES[1..2]);
+    }
+
+    #[test]
+    fn braces_take_what_tree_prints() {
+        assert_eq!(picked("m.layers.{0,2..10..4}", Matching::Strict), NAMES[1..2]);
     }
 
     #[test]

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::layout::{Checkpoint, File, Scope};
 use crate::model::{Entry, Matching, Pattern, Slice, Tensor, Value, key};
+
+use crate::text::some_of;
 
 /// Larger tensors in different files are taken to differ, unread.
 const MAX_COMPARED_BYTES: u64 = 64 << 10;
@@ -42,11 +44,8 @@ impl Checkpoint {
             return Ok(found);
         }
         let unsliced = split_slice(key).map_or(key, |(key, _)| key);
-        let unknown = key::unknown(
-            format!("there is no key {unsliced:?}"),
-            unsliced,
-            search.keys(|_| false, true),
-        );
+        let unknown =
+            key::unknown(format!("there is no key {unsliced:?}"), unsliced, search.keys());
         let unknown =
             if is_glob(unsliced) { unknown.with_kind(ErrorKind::NoMatch) } else { unknown };
         Err(view.err().unwrap_or(unknown).in_file(&self.location))
@@ -54,8 +53,13 @@ impl Checkpoint {
 
     /// What the files have at `key`: one value where they agree or are shards of one tree.
     pub(crate) fn stored_at(&self, key: &str) -> Vec<Found> {
-        let held: Vec<(&File, Value)> =
-            self.files().iter().filter_map(|file| Some((file, file.lookup(key)?))).collect();
+        self.reconcile(
+            key,
+            self.files().iter().filter_map(|file| Some((file, file.lookup(key)?))).collect(),
+        )
+    }
+
+    fn reconcile(&self, key: &str, held: Vec<(&File, Value)>) -> Vec<Found> {
         let Some((_, first)) = held.first() else { return Vec::new() };
         if held[1..].iter().all(|(_, value)| agree(first, value)) {
             return vec![Found::only(first.clone())];
@@ -84,7 +88,7 @@ struct Search<'a> {
     root: &'a str,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
     /// An exact name wins over the syntax of slices and globs.
     fn find(&self, key: &str) -> Result<Vec<Found>> {
         let exact = self.exact(key);
@@ -94,7 +98,8 @@ impl Search<'_> {
         if let Some((base, slice)) = split_slice(key) {
             let cut =
                 |found: Found| Ok(Found { value: cut(&found.value, &slice.parse()?)?, ..found });
-            let whole = self.exact_or_glob(base)?;
+            // `w[0][1]` slices twice.
+            let whole = self.find(base)?;
             if !whole.is_empty() {
                 return whole.into_iter().map(cut).collect();
             }
@@ -108,21 +113,26 @@ impl Search<'_> {
             return Ok(exact);
         }
         let glob = Pattern::new(key, Matching::Strict, false)?;
-        let each = |key: String| {
-            self.exact(&key).into_iter().map(move |found| Found { key: Some(key.clone()), ..found })
-        };
+        let matched = |key: &str, found: Found| Found { key: Some(key.to_owned()), ..found };
         let in_view = self.view.iter().filter(|entry| glob.matches(&entry.name));
         let in_view: Vec<Found> = in_view
-            .map(|entry| Found {
-                key: Some(entry.name.clone()),
-                ..Found::only(Value::Tensor(entry.tensor.clone()))
-            })
+            .map(|entry| matched(&entry.name, Found::only(Value::Tensor(entry.tensor.clone()))))
             .collect();
-        Ok(if in_view.is_empty() {
-            self.keys(|key| glob.matches(key), false).into_iter().flat_map(each).collect()
-        } else {
-            in_view
-        })
+        if !in_view.is_empty() {
+            return Ok(in_view);
+        }
+        let mut held = IndexMap::<String, Vec<(&File, Value)>>::new();
+        self.walk(|file, key, value| {
+            let is_a_match = !key.is_empty() && glob.matches(key);
+            if is_a_match {
+                held.entry(key.to_owned()).or_default().push((file, value.clone()));
+            }
+            !is_a_match
+        });
+        let each = |(key, held): (String, _)| {
+            self.checkpoint.reconcile(&key, held).into_iter().map(move |found| matched(&key, found))
+        };
+        Ok(held.into_iter().flat_map(each).collect())
     }
 
     fn exact(&self, key: &str) -> Vec<Found> {
@@ -134,27 +144,33 @@ impl Search<'_> {
         if !stored.is_empty() {
             return stored;
         }
-        let config = || key::lookup(self.checkpoint.config().ok()??, key);
+        let config = || key::lookup(self.checkpoint.config().ok()??, &key::join(self.root, key));
         subtree(self.view, key).or_else(config).map(Found::only).into_iter().collect()
     }
 
-    /// The outermost stored keys that are `wanted`, or with `all`, every key there is.
-    fn keys(&self, wanted: impl Fn(&str) -> bool, all: bool) -> IndexSet<String> {
-        let mut keys: IndexSet<String> =
-            self.view.iter().filter(|_| all).map(|entry| entry.name.clone()).collect();
-        for root in self.checkpoint.files().iter().filter_map(|file| file.lookup(self.root)) {
-            key::walk(&root, &mut |key, value| {
-                let is_wanted = !key.is_empty() && wanted(key);
-                if (is_wanted || all) && !keys.contains(key) {
-                    keys.insert(key.to_owned());
-                }
-                // Nobody looks for one of a vocabulary's positions by a glob.
-                !is_wanted
-                    && value
-                        .as_list()
-                        .is_none_or(|items| items.first().is_some_and(Value::is_container))
-            });
+    /// Visits what is stored, going into a value if `visit` says so.
+    fn walk(&self, mut visit: impl FnMut(&'a File, &str, &Value) -> bool) {
+        for (file, root) in
+            self.checkpoint.files().iter().filter_map(|file| Some((file, file.lookup(self.root)?)))
+        {
+            // Nobody looks for one of a vocabulary's positions by a glob.
+            let is_array = |value: &Value| {
+                value.as_list().is_some_and(|items| {
+                    items
+                        .first()
+                        .is_some_and(|first| !first.is_container() && first.as_tensor().is_none())
+                })
+            };
+            key::walk(&root, &mut |key, value| visit(file, key, value) && !is_array(value));
         }
+    }
+
+    fn keys(&self) -> IndexSet<String> {
+        let mut keys: IndexSet<String> = self.view.iter().map(|entry| entry.name.clone()).collect();
+        self.walk(|_, key, _| {
+            keys.insert(key.to_owned());
+            true
+        });
         keys
     }
 }
@@ -180,7 +196,15 @@ fn cut(value: &Value, slice: &Slice) -> Result<Value> {
     let items = match value {
         Value::Tensor(tensor) => return tensor.slice(slice).map(Value::Tensor),
         Value::List(items) => items,
-        _ => return Err(Error::invalid("only tensors and lists can be sliced")),
+        other => {
+            let error = Error::invalid("only tensors and lists can be sliced");
+            let inside = some_of(other.children().map(|(name, _)| name.as_key().into_owned()), 5);
+            return Err(if inside.is_empty() {
+                error
+            } else {
+                error.with_help(format!("under this key are {inside}"))
+            });
+        }
     };
     let axis = slice.resolve(&[items.len() as u64])?[0];
     let item = |at: u64| items[(axis.start as i64 + at as i64 * axis.step) as usize].clone();
@@ -189,7 +213,7 @@ fn cut(value: &Value, slice: &Slice) -> Result<Value> {
 
 /// The maps of several shards as one. What they repeat, such as their metadata, is kept once.
 fn join<'a>(maps: impl Iterator<Item = &'a Value>) -> Value {
-    let mut joined = indexmap::IndexMap::<_, Vec<&Value>>::new();
+    let mut joined = IndexMap::<_, Vec<&Value>>::new();
     for (key, value) in maps.flat_map(Value::entries) {
         joined.entry(key.as_key()).or_default().push(value);
     }

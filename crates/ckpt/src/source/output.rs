@@ -108,6 +108,11 @@ impl Staging {
         let targets = self.names.iter().map(|name| self.folder.join(name));
         targets.clone().try_for_each(|target| require_vacant(&target, self.policy))?;
         self.names.iter().zip(targets).try_for_each(|(name, target)| {
+            // A private file stays private when it is replaced.
+            if let Ok(old) = fs::metadata(&target) {
+                fs::set_permissions(self.staged(name), old.permissions())
+                    .map_err(|error| write_error(error, &target))?;
+            }
             let moved =
                 create_parent(&target).and_then(|()| fs::rename(self.staged(name), &target));
             moved.map_err(|error| write_error(error, &target))

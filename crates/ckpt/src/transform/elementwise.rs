@@ -120,7 +120,7 @@ mod tests {
     #[test]
     fn a_slice_can_start_inside_a_byte() {
         let nibbles =
-            Tensor::from_test_bytes(&[0x21, 0x43, 0x65]).window(DType::F4, &[6], 0).unwrap();
+            crate::testing::tensor(&[1], &[0x65_43_21]).window(DType::F4, &[6], 0).unwrap();
         let part = nibbles.slice(&"1:4".parse().unwrap()).unwrap();
         assert_eq!(part.values(0..3).unwrap(), [1.0, 1.5, 2.0].map(Scalar::Float));
     }

@@ -27,16 +27,18 @@ const SCALES: &[&str] = &[
 /// A module's `bias` is added after decoding, so it is an ordinary tensor.
 pub fn members(entries: &[Entry]) -> Vec<bool> {
     let modules: HashSet<&str> = entries.iter().filter_map(quantized_module).collect();
+    let decodes = |leaf: &str| {
+        leaf == "biases"
+            || WEIGHTS.contains(&leaf)
+            || ["weight_", "scale", "zero", "g_idx"].iter().any(|part| leaf.contains(part))
+    };
     let is_member = |entry: &Entry| {
         let (module, leaf) = split(&entry.name);
         // bitsandbytes keeps its state under the weight: `weight.absmax`.
         let under_weight =
             entry.name.rsplit_once(".weight.").is_some_and(|(module, _)| modules.contains(module));
         let fused = leaf.ends_with("_scale_inv") || leaf.ends_with("_proj_scale");
-        leaf != "bias" && modules.contains(module)
-            || under_weight
-            || fused
-            || SCALES.contains(&leaf)
+        decodes(leaf) && modules.contains(module) || under_weight || fused || SCALES.contains(&leaf)
     };
     entries.iter().map(is_member).collect()
 }
@@ -58,7 +60,7 @@ fn quantized_module(entry: &Entry) -> Option<&str> {
     let (module, leaf) = split(&entry.name);
     let narrow =
         matches!(entry.tensor.dtype().class(), Class::Signed | Class::Unsigned | Class::Minifloat);
-    (narrow && WEIGHTS.contains(&leaf)).then_some(module)
+    (narrow && entry.tensor.dtype().block_bytes() <= 4 && WEIGHTS.contains(&leaf)).then_some(module)
 }
 
 fn split(name: &str) -> (&str, &str) {

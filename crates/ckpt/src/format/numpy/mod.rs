@@ -24,7 +24,15 @@ pub fn read_npy(file: &Span) -> Result<Contents> {
     let root = array(file)?;
     let fault = root.as_tensor().and_then(Tensor::fault);
     let problem = fault.filter(|fault| fault.kind() == crate::ErrorKind::Truncated).cloned();
-    Ok(Contents { problem, ..Contents::new(Format::Npy, root) })
+    let end = root.as_tensor().and_then(|tensor| {
+        Some(header_span(file).ok()?.1 + tensor.byte_len()).filter(|_| tensor.fault().is_none())
+    });
+    let extra = end.and_then(|end| file.len().checked_sub(end)).filter(|&extra| extra > 0);
+    let notes = extra
+        .map(|extra| Note::warning(format!("{extra} bytes follow the array, and are not shown")))
+        .into_iter()
+        .collect();
+    Ok(Contents { problem, notes, ..Contents::new(Format::Npy, root) })
 }
 
 /// The arrays of an archive, or `None` if it holds other things and no array.
@@ -47,21 +55,27 @@ pub fn read_npz(records: &IndexMap<String, Span>) -> Option<Result<Contents>> {
     }))
 }
 
-fn array(file: &Span) -> Result<Value> {
+/// The header, and where the data starts.
+fn header_span(file: &Span) -> Result<(Span, u64)> {
     file.require(0, 12)?;
     let (start, len) = match file.head(12)?.strip_prefix(MAGIC) {
         Some(&[1, _, a, b, ..]) => (10, u16::from_le_bytes([a, b]).into()),
         Some(&[2 | 3, _, a, b, c, d]) => (12, u32::from_le_bytes([a, b, c, d]).into()),
         _ => return Err(Error::damaged("it is not a .npy of version 1, 2 or 3")),
     };
-    let header = file.slice(start, len)?.to_vec()?;
+    Ok((file.slice(start, len)?, start + len))
+}
+
+fn array(file: &Span) -> Result<Value> {
+    let (header, start) = header_span(file)?;
+    let header = header.to_vec()?;
     let header = String::from_utf8_lossy(&header);
     let (descr, fortran, shape) = parse_header(&header).ok_or_else(|| {
         Error::damaged(format!("the header is malformed: {:.200}", header.trim()))
     })?;
     match Descr::parse(descr) {
-        Descr::Objects => Ok(pytorch::read_pickle(&file.tail(start + len)?)?.root),
-        descr => descr.array(&shape, fortran, file, start + len),
+        Descr::Objects => Ok(pytorch::read_pickle(&file.tail(start)?)?.root),
+        descr => descr.array(&shape, fortran, file, start),
     }
 }
 

@@ -133,6 +133,11 @@ impl Lowering<'_> {
             Node::Bytes(payload) | Node::ByteArray(payload) => Value::Bytes(Bytes(match payload {
                 Payload::Inline(bytes) => Span::memory(&self.file, &**bytes),
                 Payload::Deferred { offset, len } => self.pickle.bytes.slice(*offset, *len)?,
+                _ => {
+                    return Err(Error::unsupported(
+                        "the pickle has an unknown kind of byte string",
+                    ));
+                }
             })),
             Node::Tuple(items) | Node::FrozenSet(items) => Value::List(self.values(items)?.into()),
             Node::List(items) | Node::Set(items) => Value::List(self.values(items)?.into()),

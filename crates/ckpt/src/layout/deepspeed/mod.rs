@@ -10,6 +10,8 @@ mod names;
 mod partitions;
 mod ranks;
 mod tag;
+#[cfg(test)]
+mod tests;
 mod universal;
 
 use indexmap::IndexMap;
@@ -124,10 +126,16 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
         Some(moments) => Some(combine(moments, slices, options, true)),
         None => plain_optimizer(&files, model.as_ref().ok()),
     };
+    let unread = files
+        .opened
+        .iter()
+        .find_map(|file| file.as_ref().err())
+        .map(|error| Note::warning(format!("left out {error}")));
     let distribution = Distribution { world_size, zero_stage: stage, ..Distribution::default() };
     Ok(Assembly {
         optimizer,
         distribution,
+        notes: Vec::from_iter(unread),
         ..Assembly::new(Layout::DeepSpeed, description, files.into_readable(), model)
     })
 }
@@ -147,10 +155,19 @@ fn part(files: &Files<'_>, rank: u64, weights: Option<Weights>) -> Result<Part> 
         }
     };
     let masters = || {
-        partitions
-            .as_ref()
-            .map_err(Error::clone)
-            .and_then(|partitions| state.with_masters(partitions.masters()?))
+        let partitions = partitions.as_ref().map_err(Error::clone)?;
+        let masters = partitions.masters()?;
+        // Counters alone prove nothing, as the two need not agree. With the weights, they do.
+        let steps_taken = state
+            .counter("global_steps")
+            .and_then(|steps| steps.checked_sub(state.counter("skipped_steps")?));
+        match state.mismatch(&masters).filter(|_| {
+            weights.is_none() && partitions.step().is_some_and(|step| Some(step) != steps_taken)
+        }) {
+            Some(error) => Err(error
+                .with_help("use another save, or take the masters anyway with --weights master")),
+            None => state.with_masters(masters),
+        }
     };
     let model = match (weights, is_zero) {
         (Some(Weights::Half), _) | (None, false) => state.half(),
@@ -213,10 +230,18 @@ fn combine(
         Some(Merge::Summed) if are_moments => Some(Merge::Replicated),
         rule => rule,
     };
-    let mut splits = Vec::new();
+    let (mut splits, mut by_first_copy) = (Vec::new(), foldhash::HashMap::default());
+    // Pipeline stages that share a tied layer each hold a copy of it. Its other name stays tied to it.
+    let mut agreed = |copies: &Vec<Tensor>| {
+        let whole = replicas::agreed(copies)?;
+        Ok(by_first_copy
+            .entry(copies[0].identity())
+            .or_insert((whole, copies[0].clone()))
+            .0
+            .clone())
+    };
     for (entry, by_slice) in copies.into_values() {
-        // Pipeline stages that share a tied layer each hold a copy of it.
-        let pieces = by_slice.iter().map(|copies| replicas::agreed(copies)).collect::<Result<_>>();
+        let pieces = by_slice.iter().map(&mut agreed).collect::<Result<_>>();
         let (rule, pieces) =
             (rule(&entry.name), pieces.map_err(|error| error.at_key(&entry.name))?);
         splits.push(merge::Split { entry, pieces, rule });

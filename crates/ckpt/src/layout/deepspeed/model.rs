@@ -220,7 +220,10 @@ impl<'a> ModelState<'a> {
                 ));
             }
         }
-        let notes = frozen_note(&frozen).into_iter().chain(self.mismatch_note(&masters)).collect();
+        let notes = frozen_note(&frozen)
+            .into_iter()
+            .chain(self.mismatch(&masters).map(|error| Note::warning(error.to_string())))
+            .collect();
         entries.extend(frozen);
         entries.extend(masters.iter().map(|(name, master)| {
             (&**name, Entry::new(name, master.clone()).with_role(Role::Trainable))
@@ -316,11 +319,11 @@ impl<'a> ModelState<'a> {
         self.module.iter().find(|entry| entry.name == name).map(|entry| &entry.tensor)
     }
 
-    fn mismatch_note(&self, masters: &Masters) -> Option<Note> {
+    /// The 16-bit weights are the masters, rounded. If a sample is not, the files may be mixed.
+    pub fn mismatch(&self, masters: &Masters) -> Option<Error> {
         let (name, master) = masters.first()?;
-        let file = self.file.name();
-        (!rounds_to(master, self.half_of(name)?)?)
-            .then(|| Note::warning(format!("the master weights of {name} do not round to those in {file}: it may be from another step")))
+        let error = self.file.damaged(format!("it may be from another step than the optimizer files, whose {name} does not round to its own"));
+        (!rounds_to(master, self.half_of(name)?)?).then_some(error)
     }
 }
 

@@ -178,6 +178,10 @@ impl<'a> Partitions<'a> {
         Ok(())
     }
 
+    pub fn step(&self) -> Option<u64> {
+        self.flats.first()?.ranks[0].step()
+    }
+
     pub fn masters(&self) -> Result<Masters> {
         let cuts = self.flats.iter().map(|flat| self.cut(flat, |rank| rank.master(flat.index)));
         Ok(cuts.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())

@@ -64,6 +64,13 @@ impl<'a> Rank<'a> {
         inner.child("state").unwrap_or(inner).child(&group.to_string())
     }
 
+    pub fn step(&self) -> Option<u64> {
+        self.state(0)
+            .and_then(|state| state.child("step"))
+            .or(self.fields.child("base_optimizer_state_step"))?
+            .counter()
+    }
+
     pub fn moment(&self, group: usize, field: &str) -> Result<Tensor> {
         let flat = self.state(group).and_then(|state| state.child(field)?.as_tensor());
         flat.cloned()
@@ -77,11 +84,7 @@ fn moment_in_training(file: &File) -> (Option<u64>, String) {
         let step = file.root().child("global_steps").and_then(Value::counter);
         return (step, some_of(step.map(|step| format!("global_steps {step}")), 1));
     };
-    let step = rank
-        .state(0)
-        .and_then(|state| state.child("step"))
-        .or(rank.fields.child("base_optimizer_state_step"))
-        .and_then(Value::counter);
+    let step = rank.step();
     let rate = rank.either(&INNER_OPTIMIZER).and_then(|inner| inner.at("param_groups.0.lr"));
     let others =
         [("loss-scaler step", rank.fields.at("loss_scaler.cur_iter")), ("learning rate", rate)];

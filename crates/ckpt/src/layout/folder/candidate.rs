@@ -101,9 +101,6 @@ pub fn candidates(
                 .extend(names.iter().map(|name| Candidate::new(name, format, Members::One))),
         }
     }
-    if candidates.iter().any(|candidate| !candidate.is_training_state()) {
-        candidates.retain(|candidate| !candidate.is_training_state());
-    }
     Ok(candidates)
 }
 
@@ -155,7 +152,8 @@ impl Candidate {
     }
 
     fn is_training_state(&self) -> bool {
-        NOT_WEIGHTS.iter().any(|stem| self.name.starts_with(stem))
+        NOT_WEIGHTS
+            .contains(&self.parsed.stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'))
     }
 
     /// Lower is better. Between a file and an index of one name, transformers takes the file.
@@ -170,7 +168,14 @@ impl Candidate {
             _ if is_indexed => 1,
             _ => 2,
         };
-        (lacks_shards, self.format, !conventional, self.parsed.variant.is_some(), form)
+        (
+            self.is_training_state(),
+            lacks_shards,
+            self.format,
+            !conventional,
+            self.parsed.variant.is_some(),
+            form,
+        )
     }
 
     pub fn open(&self, folder: &Location, options: &OpenOptions) -> Result<Assembly> {

@@ -4,15 +4,17 @@
 //! `model_world_size_8_rank_3.pt`, and recognised by what is in them.
 
 mod pieces;
+#[cfg(test)]
+mod tests;
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::assembly::Assembly;
 use super::{File, Layout, OpenOptions, ShardName, family, optimizer, shards, weights};
-use crate::error::{Note, Result};
+use crate::error::{ErrorKind, Note, Result};
 use crate::format::Format;
-use crate::model::{Entry, Tensor, Value};
+use crate::model::{Entry, Tensor, Value, key};
 use crate::source::{Listing, Location};
 use crate::text::{around_number, count, skeleton, varying_position};
 use crate::transform::replicas;
@@ -108,17 +110,23 @@ pub fn open(
     let mut files = series.open(folder, world_size, options)?;
     let (mut merged, mut notes) =
         (vec![(series.around.0.clone(), merge_files(&files))], Vec::new());
-    // The weights are good without the optimizer's files, or the others.
+    let mut model = merged[0].1.clone().map(|root| weights::of(&root));
     for other in all.iter().filter(|other| other.around.0.contains("rank") || other.ranks.len() > 1)
     {
         let opened = other.open(folder, world_size, options);
         let root = opened.as_ref().map_err(Clone::clone).and_then(|files| merge_files(files));
-        notes.extend(root.as_ref().err().map(|error| Note::warning(error.to_string())));
+        match (&opened, &root) {
+            // The weights are good without these files, but not if these show that saves were mixed.
+            (Err(error), _) => notes.push(Note::warning(error.to_string())),
+            (_, Err(error)) if error.kind() == ErrorKind::Damaged => {
+                model = model.and(Err(error.clone()))
+            }
+            _ => {}
+        }
         merged.push((other.around.0.clone(), root));
         files.extend(opened.into_iter().flatten());
     }
 
-    let model = merged[0].1.clone().map(|root| weights::of(&root));
     let roots = merged.iter().filter_map(|(label, root)| {
         Some((label.trim_end_matches(['_', '-']), root.as_ref().ok()?))
     });
@@ -155,7 +163,7 @@ struct Merger {
 impl Merger {
     fn merge(&mut self, key: &str, held: &Held<'_>) -> Result<Value> {
         let (first_file, first) = held[0];
-        if COUNTERS.iter().any(|counter| crate::model::key::ends_with(key, counter))
+        if COUNTERS.iter().any(|counter| key::ends_with(key, counter))
             && let Some((file, other)) =
                 held.iter().find(|(_, other)| other.counter() != first.counter())
         {
@@ -202,7 +210,7 @@ impl Merger {
             }
         }
         let merged = children.into_iter().map(|(name, (child_key, held))| {
-            Ok((child_key, self.merge(&crate::model::key::join(key, &name), &held)?))
+            Ok((child_key, self.merge(&key::join(key, &name), &held)?))
         });
         let entries = merged.collect::<Result<Vec<_>>>()?;
         Ok(if first.as_list().is_some() {

@@ -21,7 +21,6 @@ use ckpt_numeric::{Class, DType, Scalar};
 
 pub use self::build::{element_count, row_major_strides};
 use self::grid::Grid;
-pub use self::pieces::Piece;
 pub use self::scratch::with_scratch;
 use self::strided::Strided;
 use crate::error::{Error, Result};

@@ -6,29 +6,19 @@ use indexmap::IndexMap;
 
 use super::{Recipe, Tensor, links};
 
-/// The part of a tensor that one file holds.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-#[non_exhaustive]
-pub struct Piece {
-    /// The file's path.
-    pub file: String,
-    /// How many of the file's bytes the tensor is made from.
-    pub bytes: u64,
-}
-
 impl Tensor {
-    /// The files that the values come from, in the order that they are first needed.
-    pub fn pieces(&self) -> Vec<Piece> {
-        let mut files = IndexMap::<&str, u64>::new();
+    /// How many bytes come from each file, in the order that the files are first needed.
+    pub(crate) fn bytes_by_file(&self) -> IndexMap<&str, u64, foldhash::fast::RandomState> {
+        let mut files = IndexMap::default();
         self.extents(0..self.byte_len(), &mut |file, bytes| {
             *files.entry(file).or_default() += bytes
         });
-        files.into_iter().map(|(file, bytes)| Piece { file: file.to_owned(), bytes }).collect()
+        files
     }
 
     /// The first of those files, for a message.
-    pub(crate) fn file(&self) -> String {
-        self.pieces().into_iter().next().map(|piece| piece.file).unwrap_or_default()
+    pub(crate) fn file(&self) -> &str {
+        self.bytes_by_file().first().map_or("", |(file, _)| file)
     }
 
     /// For a tensor that is one stored range, an identity of its source and its offset there.

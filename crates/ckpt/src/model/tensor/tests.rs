@@ -3,17 +3,10 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::source::Source;
-
-impl Tensor {
-    pub(crate) fn from_test_bytes(bytes: &[u8]) -> Self {
-        Self::stored(DType::U8, &[bytes.len() as u64], &Span::memory(&"test".into(), bytes), 0)
-            .unwrap()
-    }
-}
+use crate::testing;
 
 /// A source whose every four bytes hold their own index, and which counts what is read.
 struct Counting {
@@ -65,16 +58,8 @@ fn some_range(len: usize, (a, b): (usize, usize)) -> Range<usize> {
     a.min(b)..a.max(b)
 }
 
-fn config() -> ProptestConfig {
-    ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    }
-}
-
 proptest! {
-    #![proptest_config(config())]
+    #![proptest_config(testing::seeded())]
 
     #[test]
     fn any_range_of_any_view_is_right(
@@ -131,9 +116,7 @@ fn a_window_on_a_chain_touches_only_its_parts() {
     let window = chain.cut(18, &[2, 3]).unwrap();
     assert_eq!(elements(&window, 0..6), [8, 9, 0, 1, 2, 3]);
     assert_eq!(parts[0].1.bytes_read.load(Ordering::Relaxed), 0);
-    let pieces: Vec<_> =
-        window.pieces().into_iter().map(|piece| (piece.file, piece.bytes)).collect();
-    assert_eq!(pieces, [("b".to_owned(), 8), ("c".to_owned(), 16)]);
+    assert_eq!(Vec::from_iter(window.bytes_by_file()), [("b", 8), ("c", 16)]);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use indexmap::IndexMap;
 
 use super::ranges::braces;
 use super::trie::{Leaf, Trie};
-use super::{Outline, OutlineOptions, Variant};
+use super::{Outline, OutlineOptions, OutlineValue};
 use crate::text::{around_number, natural_order, skeleton, some_of, varying_position};
 
 const MAX_CHILDREN: usize = 200;
@@ -114,7 +114,7 @@ impl Folder {
         among.into_iter().chain(ragged).reduce(|a, b| format!("{a}, {b}"))
     }
 
-    fn variants(&self, instances: &[Instance<'_>]) -> Vec<Variant> {
+    fn variants(&self, instances: &[Instance<'_>]) -> Vec<OutlineValue> {
         let mut groups = IndexMap::<&str, (&Leaf, Vec<&[u64]>)>::new();
         for Instance { trie, numbers } in instances {
             trie.leaves.iter().for_each(|leaf| {
@@ -125,16 +125,16 @@ impl Folder {
         if !is_tensor && groups.len() > MAX_VALUE_VARIANTS {
             let text =
                 format!("{}, … ({} different)", groups.keys().next().unwrap_or(&""), groups.len());
-            return vec![Variant { text, is_tensor, only: None }];
+            return vec![OutlineValue { text, is_tensor, only: None }];
         }
         groups.sort_by_cached_key(|_, (_, places)| Reverse(places.len()));
         let rest = groups.split_off(groups.len().min(MAX_TENSOR_VARIANTS));
         let variant = |(leaf, places): &(&Leaf, Vec<&[u64]>)| {
             let is_the_rule = places.len() * 2 > instances.len();
             let only = (!is_the_rule).then(|| self.describe(places.iter().copied(), instances));
-            Variant { text: leaf.text.clone(), is_tensor: leaf.bytes.is_some(), only }
+            OutlineValue { text: leaf.text.clone(), is_tensor: leaf.bytes.is_some(), only }
         };
-        let more = (!rest.is_empty()).then(|| Variant {
+        let more = (!rest.is_empty()).then(|| OutlineValue {
             text: format!("… and {} more", rest.len()),
             is_tensor: false,
             only: None,
@@ -341,7 +341,7 @@ fn gather_empties(children: &mut Vec<Outline>) {
     if children.iter().filter(|child| is_empty(child)).count() >= MIN_EMPTIES {
         let names: Vec<String> =
             children.extract_if(.., |child| is_empty(child)).map(|child| child.name).collect();
-        let empty = Variant { text: "empty".to_owned(), is_tensor: false, only: None };
+        let empty = OutlineValue { text: "empty".to_owned(), is_tensor: false, only: None };
         children.push(Outline {
             name: some_of(names, 2),
             values: vec![empty],

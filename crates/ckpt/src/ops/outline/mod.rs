@@ -23,7 +23,7 @@ pub struct Outline {
     /// Which of the folded things above have this, if not all do.
     pub only: Option<String>,
     /// What is here. There are several where folded things differ, the commonest first.
-    pub values: Vec<Variant>,
+    pub values: Vec<OutlineValue>,
     /// How many tensors this line stands for, with all below it.
     pub tensor_count: u64,
     /// Their size.
@@ -37,7 +37,7 @@ pub struct Outline {
 /// A value, or a tensor's dtype and shape, in one line.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Variant {
+pub struct OutlineValue {
     /// The description.
     pub text: String,
     /// Whether it describes a tensor.

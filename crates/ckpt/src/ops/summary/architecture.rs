@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
-use super::structure::{self, Stack};
+use super::structure::{self, LayerStack};
 use crate::layout::{Checkpoint, family};
 use crate::model::{Entry, Value};
 
@@ -34,7 +34,7 @@ pub struct Architecture {
     /// The size of the vocabulary.
     pub vocabulary: Option<u64>,
     /// The numbered lists of modules that hold most of the tensors.
-    pub stacks: Vec<Stack>,
+    pub stacks: Vec<LayerStack>,
     /// Whether this comes from the tensors' names and shapes, for want of a config.
     pub inferred: bool,
 }
@@ -135,7 +135,7 @@ impl Architecture {
     }
 
     fn from_tensors(entries: &[Entry]) -> Self {
-        let Some(layers) = structure::stacks(entries).iter().map(|stack| stack.len).max() else {
+        let Some(layers) = structure::stacks(entries).iter().map(|stack| stack.layers).max() else {
             return Self::default();
         };
         let width = commonest_matrix_side(entries);

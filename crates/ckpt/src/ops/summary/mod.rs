@@ -12,11 +12,11 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 pub use self::architecture::Architecture;
-pub use self::structure::{Mirror, Stack};
+pub use self::structure::{LayerStack, Mirror};
 pub use self::training::Training;
 use crate::error::{Note, Result};
 use crate::format::{Format, gguf};
-use crate::layout::{Checkpoint, Distribution, File, Layout, Scope, Tensors, View, family};
+use crate::layout::{Checkpoint, Distribution, File, Layout, Piece, Scope, Tensors, View, family};
 use crate::model::{Entry, Role, Value};
 use crate::text::count;
 use crate::transform::quantization;
@@ -56,9 +56,9 @@ pub struct Summary {
     /// `8 * bytes / parameters`.
     pub bits_per_weight: Option<f64>,
     /// The tensors by dtype, the largest share first.
-    pub dtypes: Vec<Group>,
+    pub dtypes: Vec<Totals>,
     /// The tensors as `trainable`, `frozen`, `buffers` or just `weights`.
-    pub roles: Vec<Group>,
+    pub roles: Vec<Totals>,
     /// How it is quantized, in words.
     pub quantization: Option<String>,
     /// The model's shape.
@@ -67,6 +67,8 @@ pub struct Summary {
     pub training: Training,
     /// How training was spread over processes.
     pub distribution: Distribution,
+    /// How tensors are cut over files, if any is.
+    pub spread: Option<Spread>,
     /// What wrappers such as `DataParallel` put in the names. One that starts with a dot is inside them.
     pub wrapper_prefixes: Vec<String>,
     /// Subtrees with the same names and shapes.
@@ -75,12 +77,24 @@ pub struct Summary {
     pub notes: Vec<Note>,
 }
 
+/// The tensors that are made from more than one file.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Spread {
+    /// How many there are.
+    pub tensor_count: usize,
+    /// The largest of those that are in the most files.
+    pub widest: String,
+    /// Its pieces.
+    pub pieces: Vec<Piece>,
+}
+
 /// The totals of some tensors, a tied one once.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
-pub struct Group {
+pub struct Totals {
     /// What they have in common.
-    pub name: &'static str,
+    pub name: String,
     /// How many there are.
     pub tensor_count: usize,
     /// Their elements.
@@ -130,9 +144,25 @@ impl Checkpoint {
             architecture,
             training: Training::of(self),
             distribution: self.assembly.distribution.clone(),
+            spread: self.spread(&distinct),
             wrapper_prefixes: structure::wrappers(&entries),
             mirrors: structure::mirrors(&entries),
             notes: [self.notes(), notes].concat(),
+        })
+    }
+
+    fn spread(&self, entries: &[&Entry]) -> Option<Spread> {
+        let joined = entries
+            .iter()
+            .filter(|entry| entry.file.is_none())
+            .map(|entry| (entry, entry.tensor.bytes_by_file().len()));
+        let cut: Vec<_> = joined.filter(|(_, files)| *files > 1).collect();
+        let (widest, _) =
+            cut.iter().min_by_key(|(entry, files)| Reverse((*files, entry.tensor.byte_len())))?;
+        Some(Spread {
+            tensor_count: cut.len(),
+            widest: widest.name.clone(),
+            pieces: self.pieces(&widest.tensor),
         })
     }
 }
@@ -157,11 +187,12 @@ fn size(entries: &[&Entry]) -> Option<u64> {
     entries.iter().try_fold(0, add)
 }
 
-fn group_by(entries: &[&Entry], name: impl Fn(&Entry) -> &'static str) -> Vec<Group> {
-    let mut groups = IndexMap::<&str, Group>::new();
+fn group_by(entries: &[&Entry], name: impl Fn(&Entry) -> &'static str) -> Vec<Totals> {
+    let mut groups = IndexMap::<&str, Totals>::new();
     for entry in entries {
-        let group =
-            groups.entry(name(entry)).or_insert(Group { name: name(entry), ..Group::default() });
+        let group = groups
+            .entry(name(entry))
+            .or_insert_with(|| Totals { name: name(entry).to_owned(), ..Totals::default() });
         group.tensor_count += 1;
         group.parameters = group.parameters.saturating_add(entry.tensor.element_count());
         group.bytes = group.bytes.saturating_add(entry.tensor.byte_len());
@@ -169,7 +200,7 @@ fn group_by(entries: &[&Entry], name: impl Fn(&Entry) -> &'static str) -> Vec<Gr
     groups.into_values().collect()
 }
 
-fn roles(entries: &[&Entry]) -> Vec<Group> {
+fn roles(entries: &[&Entry]) -> Vec<Totals> {
     let mut groups = group_by(entries, |entry| match entry.role {
         Some(Role::Trainable) => "trainable",
         Some(Role::Frozen) => "frozen",

@@ -30,11 +30,11 @@ const INNER_WRAPPERS: &[&str] = &[
 /// A numbered list of modules, such as `model.layers`.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Stack {
+pub struct LayerStack {
     /// The key of the list.
     pub name: String,
     /// How many modules it has.
-    pub len: u64,
+    pub layers: u64,
 }
 
 /// Subtrees that have the same names and shapes. Their values have not been compared.
@@ -55,7 +55,7 @@ fn unnumbered_prefixes(name: &str) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-pub fn stacks(entries: &[Entry]) -> Vec<Stack> {
+pub fn stacks(entries: &[Entry]) -> Vec<LayerStack> {
     let mut lists = IndexMap::<&str, (HashSet<u64>, usize), FixedState>::default();
     for (prefix, rest) in entries.iter().filter_map(|entry| unnumbered_prefixes(&entry.name).last())
     {
@@ -67,7 +67,10 @@ pub fn stacks(entries: &[Entry]) -> Vec<Stack> {
     }
     let large = lists.into_iter().filter(|(_, (_, tensors))| tensors * 10 >= entries.len());
     large
-        .map(|(name, (numbers, _))| Stack { name: name.to_owned(), len: numbers.len() as u64 })
+        .map(|(name, (numbers, _))| LayerStack {
+            name: name.to_owned(),
+            layers: numbers.len() as u64,
+        })
         .collect()
 }
 

@@ -83,6 +83,9 @@ impl Training {
                 "global_steps" | "global_step" | "step" | "steps" | "iteration" | "iter_num"
                 | "num_updates" | "ss_steps",
             ] => fill(&mut self.step, counter),
+            ["train_state" | "trainer_state" | "app", "step" | "global_step"] => {
+                fill(&mut self.step, counter)
+            }
             ["skipped_steps"] => fill(&mut self.skipped_steps, counter),
             ["global_samples"] => fill(&mut self.samples, counter),
             ["epoch" | "ss_epoch"] => fill(&mut self.epoch, number),
