@@ -124,6 +124,16 @@ impl Case {
         let out = scratch.path().join("out.safetensors");
         self.convert(&out, &["--view", self.main_view()]).ok();
         self.require(&read_safetensors(out), self.main_view());
+
+        if !self
+            .wanted(self.main_view())
+            .values()
+            .any(|tensor| tensor["dtype"].as_str().unwrap().starts_with("F6_"))
+        {
+            self.convert(&scratch.path().join("out.pt"), &["--view", self.main_view()]).ok();
+            let read_back = ckpt(scratch.path(), &["ls", "out.pt", "--sha256", "--json"]).json();
+            self.require(&table(&read_back), self.main_view());
+        }
     }
 
     fn dedup(&self) {

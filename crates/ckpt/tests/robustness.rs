@@ -23,6 +23,9 @@ fn engine(threads: usize, chunk_bytes: u32) -> Engine {
 fn the_same_bytes_come_out_at_any_chunk_size_and_thread_count() {
     for case in [
         "deepspeed/stage2-fp16-dp3-frozen-tied",
+        "dcp/fsdp2-tp-2x2/step-3",
+        "deepspeed/stage3-fp16-dp3-subgroups",
+        "tensor-parallel/gpt2-2-shards",
         "numpy/npy-fortran",
         "numpy/npz-compressed",
         "pytorch/deflated",
@@ -33,7 +36,12 @@ fn the_same_bytes_come_out_at_any_chunk_size_and_thread_count() {
     ] {
         let convert = |engine: Engine| {
             let scratch = tempfile::tempdir().unwrap();
-            let out = scratch.path().join("out.safetensors");
+            // Only safetensors has six-bit floats, and only PyTorch files have checksums.
+            let out = scratch.path().join(if case.starts_with("safetensors") {
+                "out.safetensors"
+            } else {
+                "out.pt"
+            });
             ckpt::open(corpus(case))
                 .unwrap()
                 .convert(&out, &ConvertOptions::default(), &engine)

@@ -47,3 +47,11 @@ fn other_kinds_of_file_are_named() {
     tree_of(&[0; 4096]).fails(2, &["blank"]);
     tree_of(b"\xff\xfe{\0}\0").fails(2, &["UTF-16"]);
 }
+
+#[test]
+fn a_servers_reply_under_a_weight_files_name_is_quoted() {
+    let scratch = tempfile::tempdir().unwrap();
+    fs::write(scratch.path().join("model.safetensors"), r#"{"error": "Access is restricted"}"#)
+        .unwrap();
+    ckpt(scratch.path(), &["."]).fails(2, &["Access is restricted"]);
+}

@@ -255,3 +255,39 @@ fn ctrl_c_leaves_nothing_behind() {
     assert_eq!(child.wait().unwrap().code(), Some(130));
     assert_eq!(files_in(scratch.path()), ["in"]);
 }
+
+#[test]
+fn a_training_checkpoint_carries_over_its_counters_and_no_text() {
+    let (scratch, source) =
+        (tempfile::tempdir().unwrap(), corpus("pytorch/torch-1-1-checkpoint/model_best.pth.tar"));
+    ckpt(scratch.path(), &["convert", &source, "o.safetensors"]).ok();
+    let metadata = ckpt(scratch.path(), &["get", "o.safetensors", "__metadata__", "--json"]).json();
+    assert_eq!(metadata, json!({"epoch": "90", "format": "pt"}));
+}
+
+#[test]
+fn what_is_not_copied_and_what_is_left_over_is_named() {
+    let scratch = scratch_copy("safetensors/transformers-sharded");
+    let at = scratch.path();
+    for folder in ["case/2_Dense", "out"] {
+        fs::create_dir(at.join(folder)).unwrap();
+    }
+    fs::write(at.join("out/tokenizer.model"), "another model's").unwrap();
+    ckpt(at, &["convert", "case", "out"])
+        .ok()
+        .says(&["not copied: 2_Dense/", "also has tokenizer.model"]);
+}
+
+#[test]
+fn intact_tensors_can_be_picked_from_a_damaged_checkpoint() {
+    let (scratch, source) = (
+        tempfile::tempdir().unwrap(),
+        corpus("damaged/truncated-safetensors-data/model.safetensors"),
+    );
+    ckpt(scratch.path(), &["convert", &source, "o.safetensors", "--include", "head"])
+        .fails(2, &["truncated"]);
+    ckpt(scratch.path(), &["convert", &source, "o.safetensors", "--include", "encoder"])
+        .ok()
+        .says(&["warning: ", "truncated"]);
+    assert_eq!(names(scratch.path().join("o.safetensors")), ["encoder.weight"]);
+}

@@ -78,7 +78,7 @@ fn a_gguf_listing_has_its_sizes_worked_out() {
         ckpt(scratch.path(), &["ls", "l.json", "--json"]).says(&["88 are unaccounted for"]).json();
     assert_eq!(
         listed["tensors"][0],
-        json!({"name": "w", "dtype": "Q4_K", "shape": [2, 256], "bytes": 288, "file": "l.json"})
+        json!({"name": "w", "dtype": "Q4_K", "shape": [2, 256], "bytes": 288, "file": "l.json", "pieces": []})
     );
     ckpt(scratch.path(), &["get", "l.json", "w"]).fails(2, &["a listing has no values"]);
 }

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod convert;
+mod distributed;
 mod folders;
 mod snapshots;
 #[path = "../support/mod.rs"]

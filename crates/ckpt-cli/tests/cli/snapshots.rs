@@ -21,6 +21,8 @@ fn info() {
     let printed = transcript(&[
         &[RUN],
         &["info", "deepspeed/stage1-bf16-dp2-two-tags"],
+        &["info", "deepspeed/pipeline-stage1-pp2-dp2"],
+        &["info", "dcp/fsdp2-tp-2x2/step-3"],
         &["info", "gguf/mixtral-split"],
         &["info", "gguf/ollama-store"],
         &["info", "pytorch/torch-1-1-checkpoint/model_best.pth.tar"],
@@ -41,6 +43,8 @@ fn ls() {
         &["ls", RUN, "--view", "optimizer", "embed_tokens"],
         &["ls", RUN, "--view", "stored", "exp_avg"],
         &["ls", "pytorch/dtypes/model.pt", "--values", "2", "--sort", "dtype"],
+        &["ls", "deepspeed/stage2-bf16-dp11", "--files", "weight"],
+        &["ls", "dcp/fsdp2-2-ranks/step-3", "--view", "stored", "lm_head"],
         &["ls", "pytorch/colliding-keys/model.pt"],
         &["ls", "pytorch/tied/model.pt", "--values", "1", "--json"],
         &["ls", "gguf/big-endian/model.gguf", "--values", "2", "--sort", "size"],

@@ -56,14 +56,14 @@ fn a_closed_pipe_ends_quietly() {
 fn every_command_has_examples_completions_and_a_section_in_the_man_page() {
     let (man, completions) =
         (ckpt(".", &["man"]).ok().stdout, ckpt(".", &["completions", "bash"]).ok().stdout);
-    for name in ["info", "ls", "tree", "get", "convert"] {
+    for name in ["info", "ls", "tree", "get", "convert", "zero-to-fp32"] {
         assert!(
             ckpt(".", &[name, "--help"])
                 .ok()
                 .stdout
                 .contains(&format!("Examples:\n  ckpt {name} "))
         );
-        assert!(man.contains(&format!("CKPT {}", name.to_uppercase())));
+        assert!(man.replace("\\-", "-").contains(&format!("CKPT {}", name.to_uppercase())));
         assert!(completions.contains(&format!("ckpt,{name})")));
     }
 }
