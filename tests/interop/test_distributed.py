@@ -83,7 +83,7 @@ def trained(groups):
 
 @pytest.mark.parametrize(
     "groups",
-    [lambda model: model.parameters(), lambda model: [{"params": [one]} for one in list(model.named_parameters())[::-1]]],
+    [lambda model: model.parameters(), lambda model: [{"params": [one]} for one in [*model.named_parameters()][::-1]]],
     ids=["by order", "by param_names"],
 )
 def test_an_ordinary_optimizer_gets_names(tmp_path, groups):

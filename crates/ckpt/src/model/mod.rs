@@ -4,6 +4,7 @@ mod entry;
 mod json;
 pub mod key;
 mod pattern;
+mod share;
 mod slice;
 mod tensor;
 mod value;

@@ -43,7 +43,13 @@ impl Tensors {
     /// For each entry that is tied to an earlier one, the index of the first.
     pub fn ties(&self) -> Vec<Option<usize>> {
         let firsts = crate::transform::dedup::ties(&self.entries, &vec![0; self.entries.len()]);
-        firsts.into_iter().enumerate().map(|(at, first)| (first != at).then_some(first)).collect()
+        firsts
+            .into_iter()
+            .enumerate()
+            .map(|(at, first)| {
+                (first != at && !self.entries[at].tensor.shape().contains(&0)).then_some(first)
+            })
+            .collect()
     }
 
     /// Puts them in `order`.

@@ -5,7 +5,9 @@
 //! data-parallel ranks adds an optimizer file, with a part of the fp32 master weights and of the
 //! moments, flattened into groups.
 
+mod files;
 mod model;
+mod module;
 mod names;
 mod partitions;
 mod ranks;
@@ -16,12 +18,13 @@ mod universal;
 
 use indexmap::IndexMap;
 
+use self::files::Files;
 use self::model::ModelState;
 use self::names::{Kind, Names};
 use self::partitions::Partitions;
 use super::assembly::Assembly;
 use super::merge::{self, Merge};
-use super::{Distribution, File, Layout, OpenOptions, Tensors, Weights, optimizer, shards};
+use super::{Distribution, File, Layout, OpenOptions, Tensors, Weights, optimizer};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor};
 use crate::source::{Listing, Location};
@@ -52,38 +55,6 @@ pub fn open(
     assembly.distribution =
         Distribution { tag: save.tag, tags: save.tags, ..assembly.distribution };
     Ok(Some(assembly.at_home(&save.home, "model").with_notes(save.notes)))
-}
-
-/// The files of a save, in the order of [`Names::files`]. An optimizer file may have failed to open.
-pub struct Files<'a> {
-    names: &'a Names,
-    opened: Vec<Result<File>>,
-}
-
-impl<'a> Files<'a> {
-    fn open(names: &'a Names, options: &OpenOptions) -> Result<Self> {
-        let opened = options.engine.map(&names.files, |(kind, name)| {
-            let file = File::open_in(&names.folder, name).and_then(shards::require_whole);
-            // The 16-bit weights can still be had without the optimizer.
-            if kind.is_optimizer() { Ok(file) } else { file.map(Ok) }
-        })?;
-        Ok(Self { names, opened })
-    }
-
-    /// The files that `pick` has something to say about, with what it says.
-    fn picked<T>(&self, pick: impl Fn(Kind) -> Option<T>) -> Result<Vec<(T, &File)>> {
-        let picked = self
-            .names
-            .files
-            .iter()
-            .zip(&self.opened)
-            .filter_map(|((kind, _), file)| Some((pick(*kind)?, file)));
-        picked.map(|(number, file)| Ok((number, file.as_ref().map_err(Error::clone)?))).collect()
-    }
-
-    fn into_readable(self) -> Vec<File> {
-        self.opened.into_iter().flatten().collect()
-    }
 }
 
 /// What one model-parallel rank holds: all of the model, a pipeline's stage, or a slice of each layer.

@@ -4,9 +4,9 @@ use ckpt_numeric::DType;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use super::Files;
 use super::names::Kind;
 use super::ranks::require_one_step;
+use super::{Files, module};
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::layout::{File, Tensors};
 use crate::model::{Entry, Role, Tensor, Value, key};
@@ -62,85 +62,9 @@ impl<'a> ModelState<'a> {
             state.each_rank =
                 Some(complete.and_then(|()| require_one_step(&each, None)).map(|()| each));
         }
-        state.add_layers(files, rank)?;
-        state.add_experts(files, rank)?;
+        state.module.extend(module::layers(files, rank)?);
+        state.module.extend(module::experts(files, rank, file)?);
         Ok(state)
-    }
-
-    /// A pipeline's `module` is `None`. Nothing says which stage a layer is on, so the first
-    /// stage takes them all, and leaves out those that another stage has masters for.
-    fn add_layers(&mut self, files: &Files<'_>, rank: u64) -> Result<()> {
-        let Some(slices) = files.names.tensor_parallel_ranks() else { return Ok(()) };
-        let mut owners = HashMap::default();
-        for (mp, file) in files.picked(|kind| {
-            if let Kind::Model { mp, .. } = kind {
-                Some(mp).filter(|mp| mp % slices == rank % slices)
-            } else {
-                None
-            }
-        })? {
-            let shapes =
-                file.root().child("param_shapes").and_then(Value::as_list).unwrap_or_default();
-            let names = shapes
-                .iter()
-                .flat_map(Value::entries)
-                .map(|(name, _)| name)
-                .chain(strings(file, "buffer_names"));
-            owners.extend(names.filter_map(|name| {
-                Some((name.as_str()?.split('.').next()?.parse::<u64>().ok()?, mp))
-            }));
-        }
-        let layers = files.picked(|kind| {
-            if let Kind::Layer { slice, layer } = kind {
-                (slice == rank % slices).then_some(layer)
-            } else {
-                None
-            }
-        })?;
-        if let Some(&layer) =
-            owners.keys().filter(|owned| !layers.iter().any(|(layer, _)| layer == *owned)).min()
-        {
-            return Err(files.names.missing(
-                Kind::Layer { slice: rank % slices, layer },
-                &format!("the file of layer {layer}"),
-            ));
-        }
-        for (layer, file) in layers
-            .into_iter()
-            .filter(|(layer, _)| *owners.get(layer).unwrap_or(&(rank % slices)) == rank)
-        {
-            self.module.extend(
-                file.stored().iter().map(|entry| entry.renamed(format!("{layer}.{}", entry.name))),
-            );
-        }
-        Ok(())
-    }
-
-    /// Experts are not in `module`. Each has a file, under its number among all the experts.
-    fn add_experts(&mut self, files: &Files<'_>, rank: u64) -> Result<()> {
-        let experts = files.picked(|kind| {
-            if let Kind::Expert { mp, layer, expert } = kind {
-                (mp == rank).then_some((layer, expert))
-            } else {
-                None
-            }
-        })?;
-        let found: HashSet<_> = experts.iter().map(|(place, _)| *place).collect();
-        let counts =
-            self.file.root().child("num_experts").and_then(Value::as_sizes).unwrap_or_default();
-        let mut expected = (0..)
-            .zip(counts)
-            .flat_map(|(layer, count)| (0..count).map(move |expert| (layer, expert)));
-        if let Some((layer, expert)) = expected.find(|&(layer, expert)| {
-            !found.contains(&(Some(layer), expert)) && !found.contains(&(None, expert))
-        }) {
-            return Err(files.names.missing(
-                Kind::Expert { mp: rank, layer: Some(layer), expert },
-                &format!("the file of expert {expert}"),
-            ));
-        }
-        self.module.extend(experts.iter().flat_map(|(_, file)| file.stored()));
-        Ok(())
     }
 
     pub fn counter(&self, name: &str) -> Option<u64> {
@@ -175,7 +99,7 @@ impl<'a> ModelState<'a> {
     }
 
     fn buffers(&self) -> HashSet<&str> {
-        strings(self.file, "buffer_names").iter().filter_map(Value::as_str).collect()
+        module::buffer_names(self.file).iter().filter_map(Value::as_str).collect()
     }
 
     /// The state dict as the model itself had it.
@@ -281,7 +205,17 @@ impl<'a> ModelState<'a> {
         else {
             return Ok(half.clone());
         };
-        let of = |file: &'a File, field: &str| file.root().child(field)?.child(&half.name);
+        let field = |file: &'a File, name: &str| {
+            file.root().child(name).map(Value::entries).unwrap_or_default()
+        };
+        let is_it = |(name, _): &&(Value, Value)| name.as_key() == half.name;
+        // It is at the same position on every rank, which spares a search in each.
+        let position =
+            field(self.file, "frozen_param_fragments").iter().position(|entry| is_it(&entry));
+        let of = |file: &'a File, name: &str| {
+            let entries = field(file, name);
+            Some(&entries.get(position?).filter(is_it).or_else(|| entries.iter().find(is_it))?.1)
+        };
         let Some(shape) = of(self.file, "frozen_param_shapes").and_then(Value::as_sizes) else {
             let reason = Error::new(
                 ErrorKind::NoData,
@@ -339,10 +273,6 @@ pub fn rounds_to(master: &Tensor, half: &Tensor) -> Option<bool> {
         master.shape() == half.shape()
             && stored.iter().zip(&rounded).filter(|(a, b)| a != b).count() <= stored.len() / 8,
     )
-}
-
-fn strings<'a>(file: &'a File, field: &str) -> &'a [Value] {
-    file.root().child(field).and_then(Value::as_list).unwrap_or_default()
 }
 
 fn group(shapes: &Value) -> Option<Group> {

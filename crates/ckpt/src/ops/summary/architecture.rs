@@ -127,7 +127,7 @@ impl Architecture {
             let values = sections
                 .iter()
                 .flatten()
-                .flat_map(|section| keys.iter().filter_map(|key| section.child(key)?.as_u64()));
+                .flat_map(|section| keys.iter().filter_map(|key| section.child(key)?.counter()));
             *field(&mut found) = values.into_iter().find(|&size| size > 0);
             knows_a_size |= field(&mut found).is_some();
         }

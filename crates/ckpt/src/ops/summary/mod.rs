@@ -112,7 +112,16 @@ impl Checkpoint {
             notes.push(Note::warning(error.to_string()));
             None
         });
-        let stored = self.tensors(View::Stored)?.entries;
+        // File by file, since a thousand ranks' tensors need never be listed all at once.
+        let totals = self
+            .files()
+            .iter()
+            .map(File::stored)
+            .map(|stored| (stored.len(), size(&untied(&stored))));
+        let add = |(count, bytes): (usize, Option<u64>), (more, size): (_, Option<u64>)| {
+            (count + more, bytes.zip(size).map(|(a, b)| a.saturating_add(b)))
+        };
+        let (stored_tensor_count, stored_bytes) = totals.fold((0, Some(0)), add);
         let distinct = untied(&entries);
         let (parameters, bytes) = (elements(&distinct), size(&distinct));
         let architecture = Architecture::of(self, config, &entries);
@@ -125,8 +134,8 @@ impl Checkpoint {
             layout_detail: self.assembly.description.clone(),
             file_count: self.files().len(),
             file_bytes: self.files().iter().filter_map(|file| file.len).sum(),
-            stored_tensor_count: stored.len(),
-            stored_bytes: size(&untied(&stored)),
+            stored_tensor_count,
+            stored_bytes,
             view: scope.view,
             tensor_count: entries.len(),
             tied_count: entries.len() - distinct.len(),

@@ -1,0 +1,45 @@
+//! The opened files of a save.
+
+use super::names::{Kind, Names};
+use crate::error::{Error, Result};
+use crate::layout::{File, OpenOptions, shards};
+
+/// In the order of [`Names::files`]. Only an optimizer file can have failed to open, since the
+/// 16-bit weights can still be had without it.
+pub struct Files<'a> {
+    pub names: &'a Names,
+    pub opened: Vec<Result<File>>,
+}
+
+impl<'a> Files<'a> {
+    pub fn open(names: &'a Names, options: &OpenOptions) -> Result<Self> {
+        let open = |(kind, name): &(Kind, String)| {
+            let file = File::open_in(&names.folder, name).and_then(shards::require_whole);
+            if kind.is_optimizer() { Ok(file) } else { file.map(Ok) }
+        };
+        let (first, others) = names.files.split_at(names.files.len().min(1));
+        let mut opened = first.iter().map(open).collect::<Result<Vec<_>>>()?;
+        // In stage 3, every rank's model file says much the same as the first.
+        let open_sharing = |entry: &(Kind, String)| {
+            let mut file = open(entry)?;
+            if let (Kind::Model { .. }, Ok(file), Ok(first)) = (entry.0, &mut file, &opened[0]) {
+                file.contents.root.share_with(first.root());
+            }
+            Ok(file)
+        };
+        let others = options.engine.map(others, open_sharing)?;
+        opened.extend(others);
+        Ok(Self { names, opened })
+    }
+
+    /// The files that `pick` has something to say about, with what it says.
+    pub fn picked<T>(&self, pick: impl Fn(Kind) -> Option<T>) -> Result<Vec<(T, &File)>> {
+        let all = self.names.files.iter().zip(&self.opened);
+        let picked = all.filter_map(|((kind, _), file)| Some((pick(*kind)?, file)));
+        picked.map(|(said, file)| Ok((said, file.as_ref().map_err(Error::clone)?))).collect()
+    }
+
+    pub fn into_readable(self) -> Vec<File> {
+        self.opened.into_iter().flatten().collect()
+    }
+}
