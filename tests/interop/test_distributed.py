@@ -66,6 +66,11 @@ def test_a_thousand_ranks_need_few_open_files(tmp_path):
 
     subprocess.run([BUILD / "ckpt", "convert", tmp_path, tmp_path / "out.pt"], check=True, preexec_fn=limit)
     assert_same(torch.load(tmp_path / "out.pt"), weights)
+    tree = run_json("tree", tmp_path)
+    assert [(files["name"][:22], files["tensor_count"]) for files in tree["children"]] == [
+        ("zero_pp_rank_{0..1023}", 2 * ranks),
+        ("zero_pp_rank_{0..1023}", ranks),
+    ]
 
 
 def trained(groups):

@@ -6,14 +6,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::hash::BuildHasher;
 
 use foldhash::HashSet;
 use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
 use super::ranges::braces;
-use super::trie::{Leaf, Trie};
+use super::tidy::{gather_empties, join_chains, prune};
+use super::trie::{Leaf, Trie, hash, sum, times};
 use super::{Outline, OutlineOptions, OutlineValue};
 use crate::text::{around_number, natural_order, skeleton, some_of, varying_position};
 
@@ -22,8 +22,6 @@ const MAX_TENSOR_VARIANTS: usize = 6;
 const MAX_VALUE_VARIANTS: usize = 3;
 /// A new sibling is compared with no more than this many kinds of earlier ones.
 const MAX_KINDS: usize = 64;
-/// A pickled module has a dozen empty dicts of hooks. This many private ones share a line.
-const MIN_EMPTIES: usize = 4;
 
 #[derive(Clone)]
 struct Instance<'a> {
@@ -75,17 +73,14 @@ impl Folder {
             values: self.variants(instances),
             ..Outline::default()
         };
-        for instance in instances {
-            instance.trie.for_each_leaf(&mut |leaf| {
-                outline.tensor_count += copies * u64::from(leaf.bytes.is_some());
-                outline.bytes =
-                    outline.bytes.saturating_add(copies.saturating_mul(leaf.bytes.unwrap_or(0)));
-            });
-        }
+        (outline.tensor_count, outline.bytes) =
+            times(sum(instances.iter().map(|instance| instance.trie.totals())), copies);
 
         let mut children = children(instances);
         if self.fold {
-            children = fold_copies(fold_numbers(children, name, instances[0].trie.holds_files));
+            let are_files = instances[0].trie.holds_files;
+            children = fold_numbers(children, name, are_files);
+            children = if are_files { children } else { fold_copies(children) };
             outline.omitted = children.len().saturating_sub(MAX_CHILDREN);
             children.truncate(MAX_CHILDREN);
         }
@@ -171,7 +166,7 @@ impl Folder {
 
 impl<'a> Line<'a> {
     fn new(name: String, instances: Vec<Instance<'a>>) -> Self {
-        Self { name, instances, fold: None, copies: 1 }
+        Self { name, copies: instances[0].trie.repeats + 1, instances, fold: None }
     }
 
     fn is_plain_value(&self) -> bool {
@@ -200,19 +195,10 @@ impl<'a> Line<'a> {
 
     /// Equal for lines that would print alike, apart from their own names.
     fn fingerprint(&self) -> u64 {
-        fn of(trie: &Trie) -> u64 {
-            let leaves = trie.leaves.iter().map(|leaf| hash(&leaf.text));
-            let children = trie.children.iter().map(|(name, child)| hash((name, of(child))));
-            leaves.chain(children).fold(hash(&trie.class), u64::wrapping_add)
-        }
         self.instances
             .iter()
-            .fold(0, |sum, instance| hash((sum, &instance.numbers, of(instance.trie))))
+            .fold(0, |sum, instance| hash((sum, &instance.numbers, instance.trie.fingerprint())))
     }
-}
-
-fn hash(value: impl std::hash::Hash) -> u64 {
-    FixedState::default().hash_one(value)
 }
 
 /// The children of all `instances`, by name.
@@ -310,11 +296,7 @@ fn fold_copies(lines: Vec<Line<'_>>) -> Vec<Line<'_>> {
     let mut groups = IndexMap::<(u64, usize), Vec<Line<'_>>>::new();
     let alone = lines.len() == 1;
     for (at, line) in lines.into_iter().enumerate() {
-        let mut tensors = 0;
-        line.instances[0]
-            .trie
-            .for_each_leaf(&mut |leaf| tensors += usize::from(leaf.bytes.is_some()));
-        let is_module = tensors > 1 && line.fold.is_none() && !alone;
+        let is_module = !alone && line.fold.is_none() && line.instances[0].trie.totals().0 > 1;
         groups
             .entry(if is_module { (line.fingerprint(), 0) } else { (0, at + 1) })
             .or_default()
@@ -327,50 +309,7 @@ fn fold_copies(lines: Vec<Line<'_>>) -> Vec<Line<'_>> {
         } else {
             names.concat()
         };
-        Line { name, copies: group.len() as u64, ..group.swap_remove(0) }
+        Line { name, copies: group.iter().map(|line| line.copies).sum(), ..group.swap_remove(0) }
     };
     groups.into_values().map(join).collect()
-}
-
-fn gather_empties(children: &mut Vec<Outline>) {
-    let is_empty = |child: &Outline| {
-        matches!(&child.values[..], [only] if only.text == "{}" || only.text == "[]")
-            && child.children.is_empty()
-            && child.name.starts_with('_')
-    };
-    if children.iter().filter(|child| is_empty(child)).count() >= MIN_EMPTIES {
-        let names: Vec<String> =
-            children.extract_if(.., |child| is_empty(child)).map(|child| child.name).collect();
-        let empty = OutlineValue { text: "empty".to_owned(), is_tensor: false, only: None };
-        children.push(Outline {
-            name: some_of(names, 2),
-            values: vec![empty],
-            ..Outline::default()
-        });
-    }
-}
-
-/// A branch with one child shares a line with it.
-fn join_chains(outline: &mut Outline) {
-    while let ([child], [], None, 0) =
-        (&outline.children[..], &outline.values[..], &outline.class, outline.omitted)
-    {
-        if child.only.is_some() {
-            break;
-        }
-        let child = outline.children.remove(0);
-        *outline = Outline {
-            name: format!("{}.{}", outline.name, child.name),
-            only: outline.only.take(),
-            ..child
-        };
-    }
-    outline.children.iter_mut().for_each(join_chains);
-}
-
-fn prune(outline: &mut Outline, depth: usize) {
-    match depth.checked_sub(1) {
-        Some(depth) => outline.children.iter_mut().for_each(|child| prune(child, depth)),
-        None => outline.omitted += std::mem::take(&mut outline.children).len(),
-    }
 }

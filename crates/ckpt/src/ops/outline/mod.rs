@@ -2,6 +2,7 @@
 
 mod fold;
 mod ranges;
+mod tidy;
 mod trie;
 
 use serde::Serialize;
@@ -84,7 +85,7 @@ impl Checkpoint {
             let tensors = self.tensors(scope.clone())?;
             let tree = match get::subtree(&tensors.entries, key) {
                 Some(tree) => Trie::of(&tree),
-                None => Trie::of_found(&self.get(key, scope)?),
+                None => Trie::of_found(&self.get(key, scope)?, options.fold),
             };
             return Ok((fold::outline(&tree, options), tensors.notes));
         }
@@ -93,6 +94,6 @@ impl Checkpoint {
             stored if stored.is_empty() => self.get(&key, View::Model)?,
             stored => stored,
         };
-        Ok((fold::outline(&Trie::of_found(&found), options), Vec::new()))
+        Ok((fold::outline(&Trie::of_found(&found, options.fold), options), Vec::new()))
     }
 }

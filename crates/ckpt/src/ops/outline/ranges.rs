@@ -1,5 +1,7 @@
 use std::collections::BTreeSet;
 
+use crate::text::{around_number, skeleton, some_of, varying_position};
+
 const MAX_RUNS: usize = 12;
 
 /// A set of numbers as a shell would expand it: `{0..31}`, `{0..30..2}`, `{1,4..6}`, or `7`.
@@ -24,6 +26,18 @@ pub fn braces(numbers: &BTreeSet<u64>) -> String {
         }
         _ => format!("{{{}}}", runs.join(",")),
     }
+}
+
+/// One name for several that differ only in numbers: `rank_{0..63}.pt`.
+pub fn all_of(names: &[&str]) -> String {
+    let digits: Vec<Vec<&str>> = names.iter().map(|name| skeleton(name).1).collect();
+    let folded = varying_position(&digits).and_then(|position| {
+        let numbers =
+            digits.iter().map(|runs| runs[position].parse().ok()).collect::<Option<_>>()?;
+        let (before, after) = around_number(names[0], position);
+        Some(format!("{before}{}{after}", braces(&numbers)))
+    });
+    folded.unwrap_or_else(|| some_of(names, 1))
 }
 
 #[cfg(test)]

@@ -6,11 +6,15 @@ use ckpt_numeric::Class;
 use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
+use super::ranges::all_of;
 use crate::model::{Tensor, Value};
 use crate::ops::get::Found;
+use crate::text::skeleton;
 
 /// More dots than this in one key stay in its last part, which bounds the tree's depth.
 const MAX_PARTS: usize = 16;
+/// Fewer files than this are cheap to fold one by one, which shows best how they differ.
+const CROWD: usize = 32;
 
 #[derive(Default)]
 pub struct Trie {
@@ -20,6 +24,8 @@ pub struct Trie {
     pub children: IndexMap<Box<str>, Trie, FixedState>,
     /// Whether the children are files, whose like names show that they belong together.
     pub holds_files: bool,
+    /// How many further files, exactly like it, this one stands for.
+    pub repeats: u64,
 }
 
 pub struct Leaf {
@@ -37,7 +43,11 @@ impl Trie {
         trie
     }
 
-    pub fn of_found(found: &[Found]) -> Self {
+    /// With `fold`, a crowd of files that would print alike is kept once from the start.
+    pub fn of_found(found: &[Found], fold: bool) -> Self {
+        if fold && found.len() > CROWD && found.iter().all(|found| found.key.is_none()) {
+            return Self::of_crowd(found);
+        }
         let mut trie = Self::default();
         for Found { key, file, value } in found {
             trie.holds_files = file.is_some();
@@ -53,6 +63,29 @@ impl Trie {
         trie
     }
 
+    fn of_crowd(files: &[Found]) -> Self {
+        let mut kinds = IndexMap::<(String, u64), (Self, Vec<&str>)>::new();
+        for Found { file, value, .. } in files {
+            let (name, trie) = (file.as_deref().unwrap_or_default(), Self::of(value));
+            kinds
+                .entry((skeleton(name).0, trie.fingerprint()))
+                .or_insert((trie, Vec::new()))
+                .1
+                .push(name);
+        }
+        let named = kinds.into_values().map(|(trie, names)| {
+            (all_of(&names).into(), Self { repeats: names.len() as u64 - 1, ..trie })
+        });
+        Self { children: named.collect(), holds_files: true, ..Self::default() }
+    }
+
+    /// Equal for tries that would print alike.
+    pub fn fingerprint(&self) -> u64 {
+        let leaves = self.leaves.iter().map(|leaf| hash(&leaf.text));
+        let children = self.children.iter().map(|(name, child)| hash((name, child.fingerprint())));
+        leaves.chain(children).fold(hash(&self.class), u64::wrapping_add)
+    }
+
     fn child(&mut self, name: &str) -> &mut Self {
         let known = self.children.get_index_of(name);
         let index =
@@ -66,7 +99,7 @@ impl Trie {
 
     fn insert(&mut self, value: &Value, key: &str) {
         if let Value::Tensor(tensor) = value {
-            let kind = FixedState::default().hash_one(tensor.shape());
+            let kind = hash(tensor.shape());
             return self.leaves.push(Leaf {
                 text: describe(tensor, key),
                 bytes: Some(tensor.byte_len()),
@@ -84,11 +117,24 @@ impl Trie {
         }
     }
 
-    /// Calls `visit` with every leaf here and below.
-    pub fn for_each_leaf(&self, visit: &mut impl FnMut(&Leaf)) {
-        self.leaves.iter().for_each(&mut *visit);
-        self.children.values().for_each(|child| child.for_each_leaf(visit));
+    /// The number of tensors here and below, and their size.
+    pub fn totals(&self) -> (u64, u64) {
+        let own = self.leaves.iter().filter_map(|leaf| Some((1, leaf.bytes?)));
+        let below = self.children.values().map(|child| times(child.totals(), child.repeats + 1));
+        sum(own.chain(below))
     }
+}
+
+pub fn times((count, bytes): (u64, u64), factor: u64) -> (u64, u64) {
+    (count * factor, bytes.saturating_mul(factor))
+}
+
+pub fn sum(totals: impl Iterator<Item = (u64, u64)>) -> (u64, u64) {
+    totals.fold((0, 0), |sum, more| (sum.0 + more.0, sum.1.saturating_add(more.1)))
+}
+
+pub fn hash(value: impl std::hash::Hash) -> u64 {
+    FixedState::default().hash_one(value)
 }
 
 /// Scalars, and containers of them that have no names to show: a vocabulary, a shape, an enum.
