@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use ckpt::{ConvertOptions, DType, Engine, Format, Layout, OpenOptions};
+use ckpt::{ConvertOptions, DType, Engine, Format, Layout, OpenOptions, View, Weights};
 use clap::{Args, ValueHint};
 
 use super::convert::{export, shard_size};
@@ -55,12 +55,24 @@ impl ZeroToFp32 {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         let mut opening = OpenOptions::default();
         opening.tag = self.tag;
-        let checkpoint = opening.open(&self.checkpoint_dir)?;
+        let mut checkpoint = opening.open(&self.checkpoint_dir)?;
         let path = self.checkpoint_dir.display();
         ensure!(
             checkpoint.layout() == Layout::DeepSpeed,
             "{path} is not a DeepSpeed run's folder; `ckpt convert` exports any checkpoint"
         );
+
+        // Without ZeRO the default is the model's own weights, which may be 16-bit.
+        if checkpoint.summary(View::Model)?.distribution.zero_stage == Some(0) {
+            opening.weights = Some(Weights::Master);
+            let with_masters = opening.open(&self.checkpoint_dir)?;
+            match with_masters.tensors(View::Model) {
+                Ok(_) => checkpoint = with_masters,
+                Err(error) => console.warn(&format!(
+                    "the model's own weights are exported, and no masters: {error}"
+                )),
+            }
+        }
 
         let mut options = ConvertOptions::default();
         options.exclude_frozen = self.exclude_frozen_parameters;

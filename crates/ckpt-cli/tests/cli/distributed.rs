@@ -141,7 +141,9 @@ fn a_broken_deepspeed_save_is_refused_by_file() {
 
 #[test]
 fn gaps_and_repeated_ranks_are_refused() {
-    refusal("dcp/uncoordinated", "save", remove("save/__1.metadata")).says(&["gap"]);
+    refusal("dcp/uncoordinated", "save", remove("save/__1.metadata")).says(&["__1.metadata"]);
+    refusal("dcp/uncoordinated", "save", copy("save/__0.metadata", "save/__1.metadata"))
+        .says(&["gap"]);
     refusal("dcp/fsdp2-2-ranks", "step-3", remove("step-3/__1_0.distcp")).says(&["__1_0.distcp"]);
     refusal(
         "dcp/hugging-face-writer",
@@ -205,23 +207,38 @@ fn a_users_rules_can_say_all_that_the_built_in_ones_do() {
 }
 
 #[test]
-fn model_parallel_deepspeed_needs_rules_and_its_replicas_must_agree() {
+fn model_parallel_deepspeed_needs_rules_and_one_step() {
     let scratch = scratch_copy(TWO_TAGS);
     let at = scratch.path().join("case");
-    for file in files_in(at.join("global_step9")) {
-        fs::copy(
-            at.join("global_step9").join(&file),
-            at.join("global_step10").join(file.replace("mp_rank_00", "mp_rank_01")),
-        )
-        .unwrap();
-    }
+    let add_a_slice_from = |tag: &str| {
+        for file in files_in(at.join("global_step9")) {
+            fs::copy(
+                at.join(tag).join(&file),
+                at.join("global_step10").join(file.replace("mp_rank_00", "mp_rank_01")),
+            )
+            .unwrap();
+        }
+    };
+    let whole = ckpt(&at, &["get", ".", "embed.weight"]).ok().stdout;
+    add_a_slice_from("global_step10");
     ckpt(&at, &["ls", "."]).fails(2, &["embed.weight (2 × [13, 9])", "--merge-rules"]);
     fs::write(at.join("rules.json"), r#"{"embed": 1, "*": "replicated"}"#).unwrap();
-    let right =
-        ckpt(&at, &["get", ".", "embed.weight[:, 9:]", "--merge-rules", "rules.json"]).ok().stdout;
-    assert_eq!(right, ckpt(&at, &["get", "global_step9", "embed.weight"]).ok().stdout);
-    ckpt(&at, &["convert", ".", "o.pt", "--merge-rules", "rules.json"])
-        .fails(2, &["replicas disagree", "mp_rank_01"]);
+    assert_eq!(
+        ckpt(&at, &["get", ".", "embed.weight[:, 9:]", "--merge-rules", "rules.json"]).ok().stdout,
+        whole
+    );
+    add_a_slice_from("global_step9");
+    ckpt(&at, &["ls", ".", "--merge-rules", "rules.json"])
+        .fails(2, &["different steps", "mp_rank_01"]);
+}
+
+#[test]
+fn replicas_must_agree() {
+    let scratch = scratch_copy("tensor-parallel/meta-llama3-mp2");
+    fs::write(scratch.path().join("rules.json"), r#"{"output": "replicated"}"#).unwrap();
+    let run = ckpt(scratch.path(), &["convert", "case", "o.pt", "--merge-rules", "rules.json"]);
+    run.fails(2, &["consolidated.01.pth: output.weight", "replicas disagree"]);
+    assert!(!scratch.path().join("o.pt").exists());
 }
 
 #[test]
@@ -234,4 +251,26 @@ fn zero_to_fp32_writes_only_the_weights() {
     assert_eq!(hashes(scratch.path(), &["llama.fp32"]), hashes(&run, &["."]));
     ckpt(scratch.path(), &["zero-to-fp32", "llama.fp32", "again"])
         .fails(2, &["not a DeepSpeed run"]);
+}
+
+#[test]
+fn a_rank_that_is_a_copy_of_another_is_refused_unless_the_user_insists() {
+    let (case, second) = (
+        "deepspeed/stage2-fp16-dp3-frozen-tied",
+        "global_step3/zero_pp_rank_1_mp_rank_00_optim_states.pt",
+    );
+    let harm = copy("global_step3/zero_pp_rank_0_mp_rank_00_optim_states.pt", second);
+    refusal(case, ".", &harm).says(&[second, "--weights master"]);
+    let scratch = scratch_copy(case);
+    harm(&scratch.path().join("case"));
+    ckpt(scratch.path(), &["ls", "case", "--weights", "master"])
+        .ok()
+        .says(&["warning: the master weights"]);
+}
+
+#[test]
+fn a_latest_that_lags_gets_a_warning() {
+    let scratch = scratch_copy(TWO_TAGS);
+    fs::write(scratch.path().join("case/latest"), "global_step9").unwrap();
+    ckpt(scratch.path(), &["case", "--quiet"]).ok().says(&["there is also global_step10"]);
 }

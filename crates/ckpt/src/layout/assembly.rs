@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{File, ShardName, weights};
 use crate::error::{Error, Note, Result};
-use crate::model::Entry;
+use crate::model::{Entry, Value};
 use crate::source::Location;
 
 /// How a checkpoint is spread over files.
@@ -77,6 +77,8 @@ pub struct Assembly {
     pub files: Vec<File>,
     /// Whether each file is a tree of its own, with the same keys as others, as rank files are.
     pub files_apart: bool,
+    /// Where they are, the one tree that they make together, if the layout has one.
+    pub joined: Option<Value>,
     pub model: Result<Tensors>,
     pub optimizer: Option<Result<Tensors>>,
     pub components: Vec<Component>,
@@ -100,6 +102,7 @@ impl Assembly {
             description: description.into(),
             files,
             files_apart: false,
+            joined: None,
             model,
             optimizer: None,
             components: vec![Component { prefix: String::new(), home: None, stem: "model" }],

@@ -117,8 +117,9 @@ impl Checkpoint {
 
     /// The `torch.optim` state in the files, or in the `optimizer.pt` that a Trainer puts beside them.
     fn plain_optimizer(&self) -> Result<Tensors> {
-        // Other formats sort their tensors, which loses the order of the parameters.
-        let model = self.assembly.model.as_ref().ok().filter(|_| self.format() == Format::PyTorch);
+        // Sorting, sharding and DCP's planning all lose the order of the parameters.
+        let is_in_order = (self.format(), self.layout()) == (Format::PyTorch, Layout::Single);
+        let model = self.assembly.model.as_ref().ok().filter(|_| is_in_order);
         let view_of = |files: &[File]| {
             optimizer::view(
                 files.iter().map(|file| ("", file.root())),
@@ -163,10 +164,17 @@ impl Checkpoint {
                 .saturating_sub(inside.len());
             (!inside.is_empty()).then(|| (inside.into(), outside))
         };
+        let in_joined = || {
+            let whole = self.assembly.joined.as_ref()?;
+            let inside = Some(weights::state_dict(&key::lookup(whole, root)?))
+                .filter(|inside| !inside.is_empty())?;
+            let outside = key::tensors(whole).len() - inside.len();
+            Some((inside.into(), outside))
+        };
         let found = match (self.files().len(), view) {
             (_, View::Optimizer) => in_view(),
             (1, _) => in_files().or_else(in_view),
-            (_, View::Model) => in_view().or_else(|| {
+            (_, View::Model) => in_view().or_else(in_joined).or_else(|| {
                 let (mut tensors, outside): (Tensors, _) = in_files()?;
                 let warning = Note::warning(format!(
                     "{root} is taken as the files have it, and not as their ranks make it up"

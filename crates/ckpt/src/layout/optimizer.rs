@@ -21,7 +21,7 @@ pub fn view<'a>(
 ) -> Option<Tensors> {
     let mut found = Vec::new();
     roots.for_each(|(label, root)| find(root, label, 0, &mut found));
-    let (mut tensors, is_alone) = (Tensors::default(), found.len() == 1);
+    let (mut tensors, mut each, is_alone) = (Tensors::default(), Vec::new(), found.len() == 1);
     for (path, optimizer, state) in &found {
         let mut entries = key::tensors(state);
         entries.retain(|entry| !key::ends_with(&entry.name, "step"));
@@ -42,14 +42,24 @@ pub fn view<'a>(
         if names.is_none() && tensors.notes.is_empty() {
             tensors.notes.push(Note::new("the optimizer's state keeps its numbers, since nothing says which parameter has which"));
         }
-        let prefix = if is_alone || names.is_some() { "" } else { path };
-        tensors.entries.extend(entries.iter().map(|entry| {
+        let named = entries.iter().map(|entry| {
             let named = entry
                 .name
                 .split_once('.')
                 .and_then(|(number, field)| Some(key::join(names.as_ref()?.get(number)?, field)));
-            entry.renamed(named.unwrap_or_else(|| key::join(prefix, &entry.name)))
-        }));
+            entry.renamed(named.unwrap_or_else(|| entry.name.clone()))
+        });
+        each.push((path, named.collect::<Vec<_>>(), names.is_some()));
+    }
+    // Numbers mean nothing apart from their optimizer, and two models can have the same names.
+    let mut seen = HashSet::default();
+    let collide =
+        !each.iter().flat_map(|(_, entries, _)| entries).all(|entry| seen.insert(&entry.name));
+    for (path, entries, has_names) in &each {
+        let prefix = if is_alone || *has_names && !collide { "" } else { path };
+        tensors
+            .entries
+            .extend(entries.iter().map(|entry| entry.renamed(key::join(prefix, &entry.name))));
     }
     (!tensors.entries.is_empty()).then_some(tensors)
 }

@@ -37,9 +37,7 @@ pub fn require_whole(file: File) -> Result<File> {
 
 pub fn missing(folder: &Location, name: &str, which: &str) -> Error {
     let error = Error::missing_file(format!("{which} is missing")).in_file(folder.join(name));
-    error.with_help(
-        "download or copy it into the folder; a shard that is there also opens by itself",
-    )
+    error.with_help("download or copy it into the folder")
 }
 
 /// Takes the files as one model, which they are only if no name is in two of them.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::layout::{Checkpoint, File, Scope};
+use crate::layout::{Checkpoint, File, Scope, View};
 use crate::model::{Entry, Matching, Pattern, Slice, Tensor, Value, key};
 
 use crate::text::some_of;
@@ -36,6 +36,7 @@ impl Checkpoint {
         let view = self.tensors(scope.clone()).map(|tensors| tensors.entries);
         let search = Search {
             checkpoint: self,
+            joined: self.assembly.joined.as_ref().filter(|_| scope.view == View::Model),
             view: view.as_deref().unwrap_or_default(),
             root: scope.root.as_deref().unwrap_or(""),
         };
@@ -85,6 +86,7 @@ impl Found {
 struct Search<'a> {
     checkpoint: &'a Checkpoint,
     view: &'a [Entry],
+    joined: Option<&'a Value>,
     root: &'a str,
 }
 
@@ -140,11 +142,17 @@ impl<'a> Search<'a> {
         {
             return vec![Found::only(Value::Tensor(entry.tensor.clone()))];
         }
-        let stored = self.checkpoint.stored_at(&key::join(self.root, key));
+        let path = key::join(self.root, key);
+        if let Some(joined) =
+            self.joined.and_then(|joined| key::lookup(joined, &path)).filter(Value::holds_tensors)
+        {
+            return vec![Found::only(joined)];
+        }
+        let stored = self.checkpoint.stored_at(&path);
         if !stored.is_empty() {
             return stored;
         }
-        let config = || key::lookup(self.checkpoint.config().ok()??, &key::join(self.root, key));
+        let config = || key::lookup(self.checkpoint.config().ok()??, &path);
         subtree(self.view, key).or_else(config).map(Found::only).into_iter().collect()
     }
 

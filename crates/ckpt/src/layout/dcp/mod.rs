@@ -40,6 +40,15 @@ pub fn open(
         listing.files.iter().filter(|name| skeleton(name).0 == "__#.metadata").cloned().collect();
     if listing.has_file(METADATA) {
         names = vec![METADATA.to_owned()];
+    } else if !names.is_empty() {
+        let rank = |name: &String| {
+            skeleton(name).1.first()?.parse::<u32>().ok().filter(|_| name.starts_with("__"))
+        };
+        let mut expected = (0..=listing.files.iter().filter_map(rank).max().unwrap_or(0))
+            .map(|rank| format!("__{rank}.metadata"));
+        if let Some(absent) = expected.find(|name| !names.contains(name)) {
+            return Err(shards::missing(folder, &absent, "this rank's file"));
+        }
     }
     let has_data = listing.files.iter().any(|name| name.ends_with(DATA_EXTENSION));
     match shards::open_all(folder, &names, options) {

@@ -5,6 +5,8 @@
 //! data-parallel ranks adds an optimizer file, with a part of the fp32 master weights and of the
 //! moments, flattened into groups.
 
+mod agreement;
+mod experts;
 mod files;
 mod model;
 mod module;
@@ -92,7 +94,8 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
 
     let (models, moments): (Vec<_>, Vec<_>) =
         parts.into_iter().map(|part| (part.model, part.moments)).unzip();
-    let model = combine(models, slices, options, false);
+    let model = agreement::require_one_model_step(&files)
+        .and_then(|()| combine(models, slices, options, false));
     let optimizer = match moments.into_iter().collect::<Option<Vec<_>>>() {
         Some(moments) => Some(combine(moments, slices, options, true)),
         None => plain_optimizer(&files, model.as_ref().ok()),
@@ -114,31 +117,32 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
 fn part(files: &Files<'_>, rank: u64, weights: Option<Weights>) -> Result<Part> {
     let state = ModelState::of(files, rank)?;
     let partitions = Partitions::of(files, rank, &state);
-    let is_zero = state.is_zero() || files.names.has_optimizer_files();
+    let is_zero = state.is_zero();
+    let partitions = partitions.and_then(|partitions| {
+        agreement::require_one_optimizer_step(files, state.counter("global_steps"))
+            .map(|()| partitions)
+    });
     let offer_half = |error: Error| match state.is_partitioned() {
         true => error,
         false => {
             let help = format!(
-                "{}; or take the 16-bit weights with --weights half",
+                "{}; or take the 16-bit weights with `ckpt convert --weights half`",
                 error.help().unwrap_or_default()
             );
             error.with_help(help)
         }
     };
     let masters = || {
+        if let Some(masters) = state.unflattened_masters() {
+            return state.with_masters(masters);
+        }
         let partitions = partitions.as_ref().map_err(Error::clone)?;
         let masters = partitions.masters()?;
-        // Counters alone prove nothing, as the two need not agree. With the weights, they do.
-        let steps_taken = state
-            .counter("global_steps")
-            .and_then(|steps| steps.checked_sub(state.counter("skipped_steps")?));
-        match state.mismatch(&masters).filter(|_| {
-            weights.is_none() && partitions.step().is_some_and(|step| Some(step) != steps_taken)
-        }) {
-            Some(error) => Err(error
-                .with_help("use another save, or take the masters anyway with --weights master")),
-            None => state.with_masters(masters),
-        }
+        let doubt = agreement::check_weights(partitions, &masters, &state, weights.is_some())?;
+        state.with_masters(masters).map(|tensors| Tensors {
+            notes: tensors.notes.into_iter().chain(doubt).collect(),
+            ..tensors
+        })
     };
     let model = match (weights, is_zero) {
         (Some(Weights::Half), _) | (None, false) => state.half(),
@@ -152,7 +156,7 @@ fn part(files: &Files<'_>, rank: u64, weights: Option<Weights>) -> Result<Part> 
         .or(state.stated_stage())
         .or((!is_zero).then_some(0));
     let moments = match partitions {
-        Err(_) if !is_zero => None,
+        Err(_) if !is_zero && !files.names.has_optimizer_files() => None,
         partitions => Some(partitions.and_then(|partitions| partitions.moments())),
     };
     Ok(Part { model, moments, stage, world_size: state.counter("dp_world_size") })

@@ -4,8 +4,8 @@ use ckpt_numeric::DType;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
+use super::agreement::rounds_to;
 use super::names::Kind;
-use super::ranks::require_one_step;
 use super::{Files, module};
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::layout::{File, Tensors};
@@ -59,8 +59,7 @@ impl<'a> ModelState<'a> {
             let complete = files
                 .names
                 .require_ranks(&ranks, world_size, |dp| Kind::Model { mp: rank, dp: Some(dp) });
-            state.each_rank =
-                Some(complete.and_then(|()| require_one_step(&each, None)).map(|()| each));
+            state.each_rank = Some(complete.map(|()| each));
         }
         state.module.extend(module::layers(files, rank)?);
         state.module.extend(module::experts(files, rank, file)?);
@@ -94,7 +93,10 @@ impl<'a> ModelState<'a> {
                 None => group(shapes).filter(|group| !group.is_empty()).map(|group| vec![group]),
             });
         groups.ok_or_else(|| {
-            self.file.damaged("it has no `param_shapes`, so the flat weights cannot be cut apart")
+            let error = Error::unsupported(
+                "it has no `param_shapes`, so the flat fp32 weights cannot be cut apart",
+            );
+            error.in_file(&self.file.location).with_help("--weights half takes the 16-bit ones")
         })
     }
 
@@ -144,15 +146,23 @@ impl<'a> ModelState<'a> {
                 ));
             }
         }
+        let unsaved: Vec<_> = frozen
+            .extract_if(.., |(_, entry)| !entry.tensor.has_shape())
+            .map(|(name, _)| name)
+            .collect();
+        let left_out = Note::warning(format!(
+            "left out {}, of which only a placeholder was saved",
+            some_of(&unsaved, 3)
+        ));
         let notes = frozen_note(&frozen)
             .into_iter()
-            .chain(self.mismatch(&masters).map(|error| Note::warning(error.to_string())))
+            .chain((!unsaved.is_empty()).then_some(left_out))
             .collect();
         entries.extend(frozen);
         entries.extend(masters.iter().map(|(name, master)| {
             (&**name, Entry::new(name, master.clone()).with_role(Role::Trainable))
         }));
-        for (alias, owner) in ties {
+        for (alias, owner) in ties.into_iter().filter(|(_, owner)| !unsaved.contains(owner)) {
             let owner = entries.get(owner).ok_or_else(|| {
                 self.file
                     .damaged(format!("it is tied to {owner}, which was not saved"))
@@ -241,7 +251,7 @@ impl<'a> ModelState<'a> {
         Ok(Entry::new(&half.name, Tensor::chain(&pieces)?.cut(0, &shape)?))
     }
 
-    /// Fails unless stage 3's model files are all there, and of one step.
+    /// Fails unless stage 3's model files are all there.
     pub fn require_each_rank(&self) -> Result<()> {
         self.each_rank
             .as_ref()
@@ -253,26 +263,19 @@ impl<'a> ModelState<'a> {
         self.module.iter().find(|entry| entry.name == name).map(|entry| &entry.tensor)
     }
 
-    /// The 16-bit weights are the masters, rounded. If a sample is not, the files may be mixed.
-    pub fn mismatch(&self, masters: &Masters) -> Option<Error> {
-        let (name, master) = masters.first()?;
-        let error = self.file.damaged(format!("it may be from another step than the optimizer files, whose {name} does not round to its own"));
-        (!rounds_to(master, self.half_of(name)?)?).then_some(error)
+    /// Without ZeRO, an optimizer that is not fused keeps a master for each parameter, and no names.
+    pub fn unflattened_masters(&self) -> Option<Masters> {
+        let mut masters = Masters::new();
+        for master in key::tensors(self.file.root().at("optimizer.fp32_groups")?) {
+            let is_it = |half: &&Entry| {
+                half.tensor.shape() == master.tensor.shape()
+                    && !masters.contains_key(&half.name)
+                    && rounds_to(&master.tensor, &half.tensor) != Some(false)
+            };
+            masters.insert(self.module.iter().find(is_it)?.name.clone(), master.tensor);
+        }
+        Some(masters)
     }
-}
-
-/// Whether the first values of `half` are those of `master`, rounded, if that can be told.
-pub fn rounds_to(master: &Tensor, half: &Tensor) -> Option<bool> {
-    const SAMPLE: u64 = 256;
-    let count = Some(half.element_count().min(SAMPLE)).filter(|&count| count > 0)?;
-    let (stored, rounded) = (
-        half.values(0..count).ok()?,
-        elementwise::cast(master, half.dtype()).ok()?.values(0..count).ok()?,
-    );
-    Some(
-        master.shape() == half.shape()
-            && stored.iter().zip(&rounded).filter(|(a, b)| a != b).count() <= stored.len() / 8,
-    )
 }
 
 fn group(shapes: &Value) -> Option<Group> {

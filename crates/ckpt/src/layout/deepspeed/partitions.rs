@@ -4,30 +4,48 @@
 //! twice the number of ranks, and then cut into equal parts. A parameter can straddle ranks.
 //! In stage 3, each parameter is padded and cut by itself, and a rank has a piece of every one.
 
-use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::Files;
-use super::model::{Group, Masters, ModelState, rounds_to};
+use super::agreement::rounds_to;
+use super::experts::EXPERTS;
+use super::model::{Group, Masters, ModelState};
 use super::names::Kind;
-use super::ranks::{Rank, require_one_step};
+use super::ranks::Rank;
 use crate::error::{Error, Note, Result};
-use crate::layout::Tensors;
+use crate::layout::{File, Tensors};
 use crate::model::{Entry, Tensor, Value, element_count, key};
-
-const EXPERTS: &str = ".deepspeed_experts.";
 
 pub struct Partitions<'a> {
     pub stage: u64,
-    flats: Vec<Flat<'a>>,
+    pub flats: Vec<Flat<'a>>,
 }
 
 /// One flat group with the ranks that it is cut over. A group of experts makes one of these for
 /// each expert-parallel rank.
-struct Flat<'a> {
-    index: usize,
-    parameters: Group,
-    ranks: Vec<Rank<'a>>,
+pub struct Flat<'a> {
+    pub index: usize,
+    pub parameters: Group,
+    pub ranks: Vec<Rank<'a>>,
+}
+
+/// The first piece of a parameter in one rank's part of a group.
+pub struct Start<'a> {
+    pub file: &'a File,
+    pub name: &'a str,
+    /// Where it lies within the parameter.
+    pub offset: u64,
+    pub len: u64,
+    /// Whether the file lists that piece among its own, or lists none.
+    pub is_listed: bool,
+}
+
+/// Where each parameter starts and how much it takes: in the whole group, or in stage 3, on each rank.
+struct Places {
+    parameters: Vec<(u64, u64)>,
+    end: u64,
+    /// How much of the group each rank has.
+    share: u64,
 }
 
 impl<'a> Partitions<'a> {
@@ -57,7 +75,6 @@ impl<'a> Partitions<'a> {
                 found[0].name()
             )));
         }
-        require_one_step(&found, model.counter("global_steps"))?;
 
         let groups = model.groups()?;
         if groups.len() != ranks[0].masters().len() {
@@ -117,67 +134,6 @@ impl<'a> Partitions<'a> {
         Ok(Self { stage: 0, flats: (0..rank.masters().len()).map(flat).collect::<Result<_>>()? })
     }
 
-    /// Each expert-parallel rank has experts of its own, which it numbers from 0, and cuts over
-    /// `count` of the ranks: every so-manyth one, or by a setting, neighbours.
-    fn add_experts(
-        &mut self,
-        all: &Flat<'a>,
-        count: usize,
-        groups: &[Group],
-        model: &ModelState<'_>,
-    ) -> Result<()> {
-        let mut local_counts = HashMap::<&str, u64>::default();
-        for (layer, number, _) in groups.iter().flatten().filter_map(|(name, _)| split_expert(name))
-        {
-            let local_count = local_counts.entry(layer).or_default();
-            *local_count = (number + 1).max(*local_count);
-        }
-        let expert_ranks = all.ranks.len() / count.max(1);
-        let flat = |expert_rank: usize, neighbours: bool| {
-            let rename = |(name, shape): &(String, Vec<u64>)| match split_expert(name) {
-                Some((layer, number, rest)) => (
-                    format!(
-                        "{layer}{EXPERTS}{}.{rest}",
-                        expert_rank as u64 * local_counts[layer] + number
-                    ),
-                    shape.clone(),
-                ),
-                None => (name.clone(), shape.clone()),
-            };
-            let rank = |at: usize| {
-                all.ranks[if neighbours {
-                    expert_rank * count + at
-                } else {
-                    at * expert_ranks + expert_rank
-                }]
-            };
-            Flat {
-                index: all.index,
-                parameters: all.parameters.iter().map(rename).collect(),
-                ranks: (0..count).map(rank).collect(),
-            }
-        };
-        // The setting is not always saved, but only the right order rounds to the experts' own files.
-        let is_right = |flat: &Flat<'_>| {
-            let masters = self.cut(flat, |rank| rank.master(flat.index)).unwrap_or_default();
-            let agrees = |(name, master): &(String, Tensor)| {
-                model.half_of(name).is_some_and(|half| rounds_to(master, half) != Some(false))
-            };
-            masters.first().is_some_and(agrees) && masters.last().is_some_and(agrees)
-        };
-        let orders = [false, true].map(|neighbours| {
-            (0..expert_ranks).map(|rank| flat(rank, neighbours)).collect::<Vec<_>>()
-        });
-        let flats = orders.into_iter().find(|flats| count > 0 && flats.iter().all(is_right));
-        self.flats.extend(flats.ok_or_else(|| {
-            model.file.damaged(format!(
-                "the master weights of group {} are not those of the experts' files",
-                all.index
-            ))
-        })?);
-        Ok(())
-    }
-
     pub fn step(&self) -> Option<u64> {
         self.flats.first()?.ranks[0].step()
     }
@@ -198,11 +154,14 @@ impl<'a> Partitions<'a> {
                 else {
                     continue;
                 };
-                if moment.element_count() < first.master(group)?.element_count() {
+                // Some optimizers, such as Muon, keep a field in a layout of their own.
+                if !(first.master(group)?.element_count()..=self.places(flat)?.share)
+                    .contains(&moment.element_count())
+                {
                     let message = format!(
-                        "left out {field} of group {group}, which has fewer values than there are weights (--view stored has it)"
+                        "left out {field} of group {group}, which is not laid out as the weights are (--view stored has it)"
                     );
-                    tensors.notes.push(Note::new(message));
+                    tensors.notes.push(Note::warning(message));
                     continue;
                 }
                 let cut = self.cut(flat, |rank| rank.moment(group, &field))?;
@@ -215,28 +174,63 @@ impl<'a> Partitions<'a> {
         Ok(tensors)
     }
 
-    fn cut(
+    /// Where each rank's part starts. In stage 3 there is no 16-bit copy to hold it against.
+    pub fn starts(&self) -> Vec<Start<'_>> {
+        let mut starts = Vec::new();
+        for (flat, places) in self
+            .flats
+            .iter()
+            .filter(|_| self.stage != 3)
+            .filter_map(|flat| Some((flat, self.places(flat).ok()?)))
+        {
+            for (rank, number) in flat.ranks.iter().zip(0u64..) {
+                let low = number * places.share;
+                let at = places.parameters.partition_point(|(start, len)| start + len <= low);
+                let Some((&(start, len), (name, _))) =
+                    places.parameters.get(at).zip(flat.parameters.get(at))
+                else {
+                    continue;
+                };
+                let from = start.max(low);
+                let len = (start + len).min(low + places.share).saturating_sub(from);
+                let is_listed = name.contains(EXPERTS) || rank.lists(flat.index, name, len);
+                starts.push(Start { file: rank.file, name, offset: from - start, len, is_listed });
+            }
+        }
+        starts
+    }
+
+    fn places(&self, flat: &Flat<'_>) -> Result<Places> {
+        let (world_size, is_stage_3) = (flat.ranks.len() as u64, self.stage == 3);
+        let gaps = flat.ranks[0]
+            .fields
+            .child("param_alignment_paddings")
+            .and_then(|gaps| gaps.as_list()?.get(flat.index)?.as_sizes());
+        let (mut parameters, mut end) = (Vec::new(), 0u64);
+        for (at, (_, shape)) in flat.parameters.iter().enumerate() {
+            let len = element_count(shape)?.div_ceil(if is_stage_3 { world_size } else { 1 });
+            parameters.push((end, len));
+            end = end
+                .saturating_add(len)
+                .saturating_add(*gaps.as_ref().and_then(|gaps| gaps.get(at)).unwrap_or(&0));
+            // As a shape, the group must be of a possible size too.
+            element_count(&[end])?;
+        }
+        Ok(Places {
+            parameters,
+            end,
+            share: if is_stage_3 { end } else { end.div_ceil(2 * world_size) * 2 },
+        })
+    }
+
+    pub fn cut(
         &self,
         flat: &Flat<'_>,
         part_of: impl Fn(&Rank<'_>) -> Result<Tensor>,
     ) -> Result<Vec<(String, Tensor)>> {
         let parts = flat.ranks.iter().map(part_of).collect::<Result<Vec<_>>>()?;
         let (world_size, is_stage_3) = (parts.len() as u64, self.stage == 3);
-        let gaps = flat.ranks[0]
-            .fields
-            .child("param_alignment_paddings")
-            .and_then(|gaps| gaps.as_list()?.get(flat.index)?.as_sizes());
-        // Where each parameter starts and how much it takes: in the whole group, or in stage 3, on each rank.
-        let (mut places, mut end) = (Vec::new(), 0u64);
-        for (at, (_, shape)) in flat.parameters.iter().enumerate() {
-            let len = element_count(shape)?.div_ceil(if is_stage_3 { world_size } else { 1 });
-            places.push((end, len));
-            end = end
-                .saturating_add(len)
-                .saturating_add(*gaps.as_ref().and_then(|gaps| gaps.get(at)).unwrap_or(&0));
-        }
-
-        let share = if is_stage_3 { end } else { end.div_ceil(2 * world_size).saturating_mul(2) };
+        let Places { parameters: places, end, share } = self.places(flat)?;
         for ((rank, part), number) in flat.ranks.iter().zip(&parts).zip(0u64..) {
             // The padding at a group's end is in some of its tensors and not in others.
             let least = if is_stage_3 {
@@ -269,11 +263,4 @@ impl<'a> Partitions<'a> {
         };
         flat.parameters.iter().zip(places).map(cut).collect()
     }
-}
-
-/// The layer, the expert's number and the parameter in a name.
-fn split_expert(name: &str) -> Option<(&str, u64, &str)> {
-    let (layer, rest) = name.split_once(EXPERTS)?;
-    let (number, rest) = rest.split_once('.')?;
-    Some((layer, number.parse::<u32>().ok()?.into(), rest))
 }

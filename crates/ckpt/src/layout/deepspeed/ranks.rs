@@ -1,11 +1,8 @@
 //! One rank's optimizer state, under the keys that each of DeepSpeed's optimizers uses.
 
-use indexmap::IndexMap;
-
 use crate::error::Result;
 use crate::layout::File;
 use crate::model::{Tensor, Value};
-use crate::text::some_of;
 
 /// For stages 1 and 2, for stage 3, and for mixed precision without ZeRO.
 const MASTERS: [&str; 3] =
@@ -64,6 +61,17 @@ impl<'a> Rank<'a> {
         inner.child("state").unwrap_or(inner).child(&group.to_string())
     }
 
+    /// Whether the rank's own list of its pieces, if it keeps one, has `len` elements of a parameter.
+    pub fn lists(&self, group: usize, name: &str, len: u64) -> bool {
+        let listed = self
+            .fields
+            .at(&format!("param_slice_mappings.{group}"))
+            .filter(|listed| !listed.entries().is_empty());
+        // A piece is a dataclass, and in older releases a named tuple.
+        let len_of = |piece: &Value| piece.child("numel").or(piece.child("0"))?.as_u64();
+        listed.is_none_or(|listed| listed.child(name).and_then(len_of) == Some(len))
+    }
+
     pub fn step(&self) -> Option<u64> {
         self.state(0)
             .and_then(|state| state.child("step"))
@@ -71,41 +79,13 @@ impl<'a> Rank<'a> {
             .counter()
     }
 
+    pub fn learning_rate(&self) -> Option<&'a Value> {
+        self.either(&INNER_OPTIMIZER)?.at("param_groups.0.lr")
+    }
+
     pub fn moment(&self, group: usize, field: &str) -> Result<Tensor> {
         let flat = self.state(group).and_then(|state| state.child(field)?.as_tensor());
         flat.cloned()
             .ok_or_else(|| self.file.damaged(format!("it has no {field} for group {group}")))
-    }
-}
-
-/// What moves on with every step and is the same on every rank: the step, and all of it in words.
-fn moment_in_training(file: &File) -> (Option<u64>, String) {
-    let Ok(rank) = Rank::of(file) else {
-        let step = file.root().child("global_steps").and_then(Value::counter);
-        return (step, some_of(step.map(|step| format!("global_steps {step}")), 1));
-    };
-    let step = rank.step();
-    let rate = rank.either(&INNER_OPTIMIZER).and_then(|inner| inner.at("param_groups.0.lr"));
-    let others =
-        [("loss-scaler step", rank.fields.at("loss_scaler.cur_iter")), ("learning rate", rate)];
-    let others =
-        others.into_iter().filter_map(|(name, value)| Some(format!("{name} {}", value?.number()?)));
-    (step, some_of(step.map(|step| format!("step {step}")).into_iter().chain(others), 3))
-}
-
-/// No file holds a checksum or the name of its save, so the ranks are compared with each other.
-pub fn require_one_step(files: &[&File], global_steps: Option<u64>) -> Result<()> {
-    let mut by_moment = IndexMap::<_, Vec<&File>>::new();
-    files.iter().for_each(|file| by_moment.entry(moment_in_training(file)).or_default().push(file));
-    // Most ranks are right; in a tie, those that are nearest to the model file.
-    let distance =
-        |step: &Option<u64>| step.zip(global_steps).map(|(step, global)| step.abs_diff(global));
-    by_moment
-        .sort_by_cached_key(|(step, _), files| (std::cmp::Reverse(files.len()), distance(step)));
-    match (by_moment.first(), by_moment.get_index(1)) {
-        (Some(((_, usual), most)), Some(((_, odd), few))) => {
-            Err(few[0].mixed_steps(odd, most[0], usual))
-        }
-        _ => Ok(()),
     }
 }

@@ -4,7 +4,7 @@ use super::names::Kind;
 use crate::error::{Error, Note, Result};
 use crate::layout::ShardName;
 use crate::source::{Listing, Location};
-use crate::text::some_of;
+use crate::text::{skeleton, some_of};
 
 pub struct Save {
     /// The folder with the rank files.
@@ -52,7 +52,7 @@ pub fn find(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Resul
     if !tags.contains(&tag) {
         let error = match pointer.filter(|_| wanted.is_none()) {
             Some(pointer) => {
-                Error::missing_file(format!("it names {tag}, but there is no such save"))
+                Error::missing_file(format!("it names {tag:?}, but there is no such save"))
                     .in_file(folder.join(pointer))
             }
             None => Error::missing_file(format!("there is no save {tag}")),
@@ -65,7 +65,19 @@ pub fn find(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Resul
         .then(|| format!("opened {tag}, and passed over {others} (--tag picks one)"));
     let exports = (!loose.is_empty())
         .then(|| format!("opened the ranks' files, and passed over {}", some_of(loose, 2)));
-    let notes = other_saves.into_iter().chain(exports).map(Note::new).collect();
+    // A job that is killed after a save can leave `latest` behind it.
+    let later = tags
+        .iter()
+        .skip_while(|other| **other != tag)
+        .skip(1)
+        .filter(|other| skeleton(other).0 == skeleton(&tag).0)
+        .last();
+    let stale = later.filter(|_| wanted.is_none()).map(|later| {
+        Note::warning(format!(
+            "`latest` names {tag}, but there is also {later}, which may be unfinished"
+        ))
+    });
+    let notes = other_saves.into_iter().chain(exports).map(Note::new).chain(stale).collect();
     Ok(Some(Save { folder: folder.join(&tag), home: folder.clone(), tag: Some(tag), notes, tags }))
 }
 

@@ -68,9 +68,20 @@ pub fn open(names: &Names, options: &OpenOptions) -> Result<Assembly> {
             notes: vec![Note::warning("buffers and frozen parameters are left out, as they are still in model-parallel pieces")],
         }),
     };
+    // Every parameter has the same files, so a name that only some have is missing from the rest.
+    let fields: indexmap::IndexSet<&str> =
+        moments.iter().filter_map(|moment| moment.name.rsplit('.').next()).collect();
+    let present: foldhash::HashSet<&String> = paths.iter().collect();
+    let mut expected = listing.folders.iter().flat_map(|parameter| {
+        fields.iter().map(move |field| format!("{FOLDER}/{parameter}/{field}.pt"))
+    });
+    let lost = expected
+        .find(|path| !present.contains(path))
+        .map(|path| shards::missing(&names.folder, &path, "this part of the optimizer's state"));
+    let optimizer = Some(lost.map_or_else(|| Ok(moments.into()), Err));
     let files = model_files.into_readable().into_iter().chain(files).collect();
     Ok(Assembly {
-        optimizer: Some(Ok(moments.into())),
+        optimizer,
         ..Assembly::new(Layout::DeepSpeed, "DeepSpeed universal checkpoint", files, model)
     })
 }

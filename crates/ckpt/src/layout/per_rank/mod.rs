@@ -21,9 +21,17 @@ use crate::transform::replicas;
 
 /// A folder with more series than this is something else, and is not worth opening them all for.
 const MAX_SERIES: usize = 8;
-/// What every rank must have alike, if its file is from the same step.
-const COUNTERS: &[&str] =
-    &["step", "global_step", "global_steps", "iteration", "last_epoch", "_step_count"];
+
+/// Whether every rank must have the same at `key`, if its file is from the same step. A data
+/// loader's counters, further down, may well be the rank's own.
+fn is_a_counter(key: &str) -> bool {
+    match key.split('.').collect::<Vec<_>>()[..] {
+        ["step" | "steps" | "global_step" | "global_steps" | "iteration" | "epoch"] => true,
+        [.., "last_epoch" | "_step_count"] => true,
+        [ref above @ .., _, "step"] => above.contains(&"state"),
+        _ => false,
+    }
+}
 
 /// A warning for one rank's file that was opened by itself.
 pub fn note_if_alone(file: &File) -> Option<Note> {
@@ -56,13 +64,19 @@ impl Series {
         })
     }
 
+    /// The number of the first rank: 1 only if the files are exactly 1 to `world_size`.
+    fn first(&self, world_size: u64) -> u64 {
+        u64::from(self.ranks.iter().copied().eq(1..=world_size))
+    }
+
     fn name(&self, rank: u64) -> String {
         format!("{}{rank:02$}{}", self.around.0, self.around.1, self.digits)
     }
 
     fn open(&self, folder: &Location, world_size: u64, options: &OpenOptions) -> Result<Vec<File>> {
-        if let Some(rank) =
-            (0..world_size).find(|&rank| self.ranks.get(rank as usize) != Some(&rank))
+        let first = self.first(world_size);
+        if let Some(rank) = (first..first + world_size)
+            .find(|&rank| self.ranks.get((rank - first) as usize) != Some(&rank))
         {
             return Err(shards::missing(
                 folder,
@@ -82,7 +96,8 @@ pub fn open(
 ) -> Result<Option<Assembly>> {
     let mut by_skeleton = IndexMap::<String, Vec<&String>>::new();
     for name in listing.files.iter().filter(|name| {
-        ShardName::parse(name).format == Some(Format::PyTorch) && !name.contains("-of-")
+        ShardName::parse(name).format == Some(Format::PyTorch)
+            && (name.contains("rank") || !name.contains("-of-"))
     }) {
         by_skeleton.entry(skeleton(name).0).or_default().push(name);
     }
@@ -105,7 +120,8 @@ pub fn open(
         return Ok(None);
     };
     let series = all.remove(at);
-    let world_size = spanned.max(series.ranks.last().map_or(0, |last| last + 1));
+    let world_size =
+        spanned.max(series.ranks.last().map_or(0, |last| last + 1 - series.first(spanned)));
 
     let mut files = series.open(folder, world_size, options)?;
     let (mut merged, mut notes) =
@@ -141,6 +157,7 @@ pub fn open(
         ..Assembly::new(Layout::PerRank, description, files, model)
     };
     assembly.distribution.world_size = Some(world_size);
+    assembly.joined = merged.swap_remove(0).1.ok();
     // verl keeps the config and the tokenizer in a subfolder.
     let home =
         if listing.has_folder("huggingface") { folder.join("huggingface") } else { folder.clone() };
@@ -163,7 +180,7 @@ struct Merger {
 impl Merger {
     fn merge(&mut self, key: &str, held: &Held<'_>) -> Result<Value> {
         let (first_file, first) = held[0];
-        if COUNTERS.iter().any(|counter| key::ends_with(key, counter))
+        if is_a_counter(key)
             && let Some((file, other)) =
                 held.iter().find(|(_, other)| other.counter() != first.counter())
         {
@@ -188,8 +205,11 @@ impl Merger {
             _ => pieces::join(held),
         };
         if let Some(joined) = joined {
-            let (whole, identities) = joined.map_err(|error| error.at_key(key))?;
-            return Ok(Value::Tensor(self.known.entry(identities).or_insert(whole).clone()));
+            // What cannot be joined spoils only itself, and may be no part of the model.
+            return Ok(Value::Tensor(match joined {
+                Ok((whole, identities)) => self.known.entry(identities).or_insert(whole).clone(),
+                Err(error) => Tensor::undescribed(error),
+            }));
         }
         if first.as_list().is_some_and(|items| !items.iter().any(Value::is_container))
             && !first.holds_tensors()

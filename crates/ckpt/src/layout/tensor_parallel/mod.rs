@@ -110,11 +110,14 @@ impl Pieces {
     }
 
     fn family(&self, model_type: Option<&str>) -> Option<&'static Family> {
-        // If blocks of a model with no rules were wrapped, its user wrote the rules, whatever it looks like.
-        let names_decide = model_type.is_none() || self.layer_by_layer;
-        let by_names =
-            || family::from_names(self.by_name.keys().map(String::as_str)).filter(|_| names_decide);
-        model_type.and_then(Family::named).or_else(|| by_names().and_then(Family::named))
+        match model_type {
+            None => {
+                family::from_names(self.by_name.keys().map(String::as_str)).and_then(Family::named)
+            }
+            // If blocks of a model with no rules were wrapped, its user wrote the rules.
+            Some(model_type) => Family::named(model_type)
+                .or_else(|| Family::of_relative(model_type).filter(|_| self.layer_by_layer)),
+        }
     }
 
     fn merge(
@@ -185,6 +188,11 @@ impl Cutter<'_> {
             name.strip_suffix(".bias")
                 .is_some_and(|layer| self.is_tied_to_the_embedding(&format!("{layer}.weight")))
         };
+        let first_piece = |stored: &OnDevices| stored.pieces.values().next().map(Tensor::identity);
+        let own = first_piece(&self.pieces.by_name[name]);
+        let is_also_unwrapped = || {
+            self.pieces.by_name.values().any(|other| !other.wrapped && first_piece(other) == own)
+        };
         match self.family {
             Some(family) if family.is_embedding(name) || self.is_tied_to_the_embedding(name) => {
                 Some(Merge::Axis(1))
@@ -196,6 +204,8 @@ impl Cutter<'_> {
                 rule => Some(rule),
             },
             _ if !self.by_rules && !self.pieces.by_name[name].wrapped => Some(Merge::Replicated),
+            // A tensor is cut by the rule of its first name, and BERT's head has its bias twice.
+            Some(_) if is_also_unwrapped() => Some(Merge::Replicated),
             Some(_) if is_tied_bias() => Some(Merge::Summed),
             // Only a name tells a Linear, which is cut along axis 0, from an Embedding.
             Some(_) if !name.contains("emb") => Some(Merge::Axis(0)),

@@ -5,10 +5,9 @@ use crate::model::{Entry, key};
 
 pub struct Family {
     pub model_type: &'static str,
-    /// The class of the bare model, in transformers.
-    class: &'static str,
-    /// The output layers, each with the class of a model that has it.
-    heads: &'static [(&'static str, &'static str)],
+    /// The classes in transformers that its layers' names tell apart, each with the layers that
+    /// give it away. The first that fits counts. A bare model has its embedding at the top.
+    classes: &'static [(&'static [&'static str], &'static str)],
     /// Always cut along their width. The tokens' comes first.
     embeddings: &'static [&'static str],
     /// By the end of a name. What no rule names is replicated.
@@ -19,8 +18,11 @@ pub struct Family {
 const FAMILIES: &[Family] = &[
     Family {
         model_type: "llama",
-        class: "LlamaModel",
-        heads: &[("lm_head", "LlamaForCausalLM"), ("score", "LlamaForSequenceClassification")],
+        classes: &[
+            (&["lm_head"], "LlamaForCausalLM"),
+            (&["score"], "LlamaForSequenceClassification"),
+            (&["embed_tokens"], "LlamaModel"),
+        ],
         embeddings: &["embed_tokens"],
         rules: &[
             (Axis(0), &["q_proj.weight", "k_proj.weight", "v_proj.weight", "gate_proj.weight", "up_proj.weight", "lm_head.weight"]),
@@ -29,8 +31,10 @@ const FAMILIES: &[Family] = &[
     },
     Family {
         model_type: "gpt_neox",
-        class: "GPTNeoXModel",
-        heads: &[("embed_out", "GPTNeoXForCausalLM"), ("score", "GPTNeoXForSequenceClassification")],
+        classes: &[
+            (&["embed_out"], "GPTNeoXForCausalLM"),
+            (&["embed_in"], "GPTNeoXModel"),
+        ],
         embeddings: &["embed_in"],
         rules: &[
             // The fused q, k and v are laid out head by head, so they need no cutting apart.
@@ -42,8 +46,10 @@ const FAMILIES: &[Family] = &[
     },
     Family {
         model_type: "bloom",
-        class: "BloomModel",
-        heads: &[("lm_head", "BloomForCausalLM"), ("score", "BloomForSequenceClassification")],
+        classes: &[
+            (&["lm_head"], "BloomForCausalLM"),
+            (&["word_embeddings"], "BloomModel"),
+        ],
         embeddings: &["word_embeddings"],
         rules: &[
             (Axis(0), &["query_key_value.weight", "query_key_value.bias", "dense_h_to_4h.weight", "dense_h_to_4h.bias"]),
@@ -53,8 +59,10 @@ const FAMILIES: &[Family] = &[
     },
     Family {
         model_type: "RefinedWeb",
-        class: "RWModel",
-        heads: &[("lm_head", "RWForCausalLM"), ("score", "RWForSequenceClassification")],
+        classes: &[
+            (&["lm_head"], "RWForCausalLM"),
+            (&["word_embeddings"], "RWModel"),
+        ],
         embeddings: &["word_embeddings"],
         rules: &[
             (Axis(0), &["query_key_value.weight", "dense_h_to_4h.weight"]),
@@ -63,8 +71,11 @@ const FAMILIES: &[Family] = &[
     },
     Family {
         model_type: "gpt2",
-        class: "GPT2Model",
-        heads: &[("lm_head", "GPT2LMHeadModel"), ("score", "GPT2ForSequenceClassification")],
+        classes: &[
+            (&["multiple_choice_head.summary"], "GPT2DoubleHeadsModel"),
+            (&["lm_head"], "GPT2LMHeadModel"),
+            (&["wte"], "GPT2Model"),
+        ],
         embeddings: &["wte", "wpe"],
         rules: &[
             (Fused { axis: 1, parts: 3 }, &["c_attn.weight"]),
@@ -76,8 +87,10 @@ const FAMILIES: &[Family] = &[
     },
     Family {
         model_type: "codegen",
-        class: "CodeGenModel",
-        heads: &[("lm_head", "CodeGenForCausalLM")],
+        classes: &[
+            (&["lm_head"], "CodeGenForCausalLM"),
+            (&["wte"], "CodeGenModel"),
+        ],
         embeddings: &["wte"],
         rules: &[
             // The config has the size of a head.
@@ -89,8 +102,9 @@ const FAMILIES: &[Family] = &[
     },
     Family {
         model_type: "t5",
-        class: "T5Model",
-        heads: &[("lm_head", "T5ForConditionalGeneration")],
+        classes: &[
+            (&["lm_head"], "T5ForConditionalGeneration"),
+        ],
         embeddings: &["shared", "embed_tokens", "relative_attention_bias"],
         rules: &[
             (Axis(0), &["SelfAttention.q.weight", "SelfAttention.k.weight", "SelfAttention.v.weight"]),
@@ -100,10 +114,12 @@ const FAMILIES: &[Family] = &[
     },
     Family {
         model_type: "bert",
-        class: "BertModel",
-        heads: &[
-            ("seq_relationship", "BertForPreTraining"), ("predictions.decoder", "BertForMaskedLM"),
-            ("qa_outputs", "BertForQuestionAnswering"), ("classifier", "BertForSequenceClassification"),
+        classes: &[
+            (&["cls.seq_relationship", "cls.predictions.decoder"], "BertForPreTraining"),
+            (&["cls.predictions.decoder"], "BertForMaskedLM"),
+            (&["cls.seq_relationship"], "BertForNextSentencePrediction"),
+            (&["qa_outputs"], "BertForQuestionAnswering"),
+            (&["embeddings.word_embeddings"], "BertModel"),
         ],
         embeddings: &["word_embeddings", "position_embeddings", "token_type_embeddings"],
         rules: &[
@@ -129,6 +145,13 @@ impl Family {
         FAMILIES.iter().find(|family| family.model_type == model_type)
     }
 
+    pub fn of_relative(model_type: &str) -> Option<&'static Self> {
+        LLAMA_RELATIVES
+            .iter()
+            .find(|(relative, _)| *relative == model_type)
+            .and_then(|_| Self::named("llama"))
+    }
+
     pub fn rule(&self, name: &str) -> Merge {
         let names_it =
             |(_, ends): &&(Merge, &[&str])| ends.iter().any(|end| key::ends_with(name, end));
@@ -150,11 +173,10 @@ impl Family {
 
     /// The transformers class of a merged model whose config says `model_type`.
     pub fn class(&self, model_type: &str, entries: &[Entry]) -> Option<String> {
-        let head = self
-            .heads
-            .iter()
-            .find(|(module, _)| entries.iter().any(|entry| is_weight_of(&entry.name, module)));
-        let class = head.map_or(self.class, |(_, class)| class);
+        let has = |layer: &&str| {
+            entries.iter().any(|entry| entry.name.strip_suffix(".weight") == Some(layer))
+        };
+        let (_, class) = *self.classes.iter().find(|(layers, _)| layers.iter().all(has))?;
         match LLAMA_RELATIVES.iter().find(|(relative, _)| *relative == model_type) {
             Some((_, start)) => Some(format!("{start}{}", class.strip_prefix("Llama")?)),
             None => (model_type == self.model_type).then(|| class.to_owned()),

@@ -85,7 +85,8 @@ impl Selection {
             )));
         }
         if let Some(fault) = entries.iter().find_map(Entry::fault) {
-            let is_one_of_few = entries.iter().any(|entry| entry.tensor.fault().is_none());
+            let is_one_of_few = fault.kind() != ErrorKind::Damaged
+                && entries.iter().any(|entry| entry.tensor.fault().is_none());
             return Err(if is_one_of_few {
                 fault.with_help("--exclude it to export the rest")
             } else {
@@ -232,7 +233,7 @@ impl Selection {
             if let tensors @ 1.. = kept(quantized).count() {
                 let names = some_of(kept(quantized).map(|item| &item.entry.name), 2);
                 self.notes.push(Note::new(format!(
-                    "--dtype leaves untouched {} {what}: {names}",
+                    "the cast leaves untouched {} {what}: {names}",
                     count(tensors, "tensor")
                 )));
             }

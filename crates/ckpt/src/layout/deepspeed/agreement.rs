@@ -1,0 +1,175 @@
+//! Telling whether the files of a save belong together.
+//!
+//! No file holds a checksum, its own rank or the name of its save. But counters must be the same
+//! everywhere, and in stages 1 and 2 the 16-bit weights are the masters, rounded.
+
+use std::cmp::Reverse;
+
+use ckpt_numeric::Scalar;
+use indexmap::IndexMap;
+
+use super::Files;
+use super::model::{Masters, ModelState};
+use super::names::Kind;
+use super::partitions::{Partitions, Start};
+use super::ranks::Rank;
+use crate::error::{Error, Note, Result};
+use crate::layout::File;
+use crate::model::{Tensor, Value};
+use crate::text::some_of;
+use crate::transform::elementwise;
+
+const SAMPLE: u64 = 256;
+
+/// A file's step, and in words, all that moves on with each step and is the same on every rank.
+type Moment = (Option<u64>, String);
+
+fn moment_of_model(file: &File) -> Moment {
+    let step = file.root().child("global_steps").and_then(Value::counter);
+    (step, some_of(step.map(|step| format!("global_steps {step}")), 1))
+}
+
+fn moment_of_optimizer(rank: &Rank<'_>) -> Moment {
+    let others = [
+        ("loss-scaler step", rank.fields.at("loss_scaler.cur_iter")),
+        ("learning rate", rank.learning_rate()),
+    ];
+    let others =
+        others.into_iter().filter_map(|(name, value)| Some(format!("{name} {}", value?.number()?)));
+    (
+        rank.step(),
+        some_of(rank.step().map(|step| format!("step {step}")).into_iter().chain(others), 3),
+    )
+}
+
+/// The model files of all ranks, stages and slices must be of one step.
+pub fn require_one_model_step(files: &Files<'_>) -> Result<()> {
+    let models = files.picked(|kind| matches!(kind, Kind::Model { .. }).then_some(()))?;
+    require_one_moment(models.into_iter().map(|((), file)| (file, moment_of_model(file))), None)
+}
+
+/// So must the optimizer files. A pipeline's stage with no parameters has no step to compare.
+pub fn require_one_optimizer_step(files: &Files<'_>, global_steps: Option<u64>) -> Result<()> {
+    let opened = files
+        .names
+        .files
+        .iter()
+        .zip(&files.opened)
+        .filter(|((kind, _), _)| matches!(kind, Kind::Optimizer { .. }));
+    let ranks = opened.filter_map(|(_, file)| Rank::of(file.as_ref().ok()?).ok());
+    let (counted, uncounted): (Vec<_>, Vec<_>) = ranks
+        .map(|rank| (rank.file, moment_of_optimizer(&rank)))
+        .partition(|(_, (step, _))| step.is_some());
+    require_one_moment(counted.into_iter(), global_steps)?;
+    require_one_moment(uncounted.into_iter(), global_steps)
+}
+
+fn require_one_moment<'a>(
+    files: impl Iterator<Item = (&'a File, Moment)>,
+    global_steps: Option<u64>,
+) -> Result<()> {
+    let mut by_moment = IndexMap::<Moment, Vec<&File>>::new();
+    files.for_each(|(file, moment)| by_moment.entry(moment).or_default().push(file));
+    // Most ranks are right; in a tie, those that are nearest to the model file.
+    let distance =
+        |step: &Option<u64>| step.zip(global_steps).map(|(step, global)| step.abs_diff(global));
+    by_moment.sort_by_cached_key(|(step, _), files| (Reverse(files.len()), distance(step)));
+    match (by_moment.first(), by_moment.get_index(1)) {
+        (Some(((_, usual), most)), Some(((_, odd), few))) => {
+            Err(few[0].mixed_steps(odd, most[0], usual))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// How a sample of master weights compares with the same 16-bit weights.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Likeness {
+    Same,
+    /// The same weights at another time.
+    Near,
+    Unrelated,
+}
+
+fn compare(master: &Tensor, half: &Tensor, start: u64, len: u64) -> Option<Likeness> {
+    let range = Some(start..half.element_count().min(start + len.min(SAMPLE)))
+        .filter(|range| !range.is_empty())?;
+    if master.shape() != half.shape() {
+        return Some(Likeness::Unrelated);
+    }
+    let (stored, rounded) = (
+        half.values(range.clone()).ok()?,
+        elementwise::cast(master, half.dtype()).ok()?.values(range).ok()?,
+    );
+    let pairs = stored.iter().zip(&rounded).filter_map(|pair| match pair {
+        (Scalar::Float(a), Scalar::Float(b)) if a.is_finite() && b.is_finite() => Some((a, b)),
+        _ => None,
+    });
+    let (size, distance) = pairs
+        .clone()
+        .fold((0.0, 0.0), |(size, distance), (a, b)| (size + a * a, distance + (a - b) * (a - b)));
+    Some(match pairs.filter(|(a, b)| a != b).count() {
+        differing if differing <= stored.len() / 8 => Likeness::Same,
+        _ if distance < size / 2.0 => Likeness::Near,
+        _ => Likeness::Unrelated,
+    })
+}
+
+/// Whether the first values of `half` are those of `master`, rounded, if that can be told.
+pub fn rounds_to(master: &Tensor, half: &Tensor) -> Option<bool> {
+    compare(master, half, 0, SAMPLE).map(|likeness| likeness == Likeness::Same)
+}
+
+/// Samples each rank's masters. A mismatch is an error if something else shows how it came about,
+/// and otherwise, or if the user `insists`, a warning.
+pub fn check_weights(
+    partitions: &Partitions<'_>,
+    masters: &Masters,
+    model: &ModelState<'_>,
+    insists: bool,
+) -> Result<Option<Note>> {
+    let sample = |start: Start<'_>| {
+        let likeness =
+            compare(masters.get(start.name)?, model.half_of(start.name)?, start.offset, start.len)?;
+        Some((start.file.name().to_owned(), start.name.to_owned(), start.is_listed, likeness))
+    };
+    let samples: Vec<_> = partitions.starts().into_iter().filter_map(sample).collect();
+    let wrong: Vec<_> =
+        samples.iter().filter(|(.., likeness)| *likeness != Likeness::Same).collect();
+    let steps_taken = model
+        .counter("global_steps")
+        .map(|steps| steps.saturating_sub(model.counter("skipped_steps").unwrap_or(0)));
+    let steps = partitions.step().zip(steps_taken);
+    let Some((file, name, is_listed, likeness)) = wrong
+        .iter()
+        .find(|(_, _, is_listed, likeness)| !is_listed || *likeness == Likeness::Near)
+        .or(wrong.first())
+    else {
+        // Some optimizers take a step of their own at the start, and none takes two.
+        let ahead = steps.filter(|(own, taken)| *own > taken + 1);
+        return Ok(ahead.map(|(own, taken)| Note::warning(format!("the optimizer is at step {own}, and {} at {taken}: they may be from different saves", model.file.name()))));
+    };
+
+    let is_the_model_file = wrong.len() == samples.len();
+    let (culprit, other) = if is_the_model_file {
+        (model.file.name(), file.as_str())
+    } else {
+        (file.as_str(), model.file.name())
+    };
+    let error = Error::damaged(format!(
+        "it is from another step or rank than it should be: its {name} and that of {other} do not round alike"
+    ));
+    let error = error.in_file(model.file.location.parent().join(culprit));
+    let is_explained = !is_listed
+        || *likeness == Likeness::Near
+        || is_the_model_file && steps.is_some_and(|(own, taken)| own != taken);
+    match is_explained && !insists {
+        true => {
+            Err(error
+                .with_help("use another save, or take the masters anyway with --weights master"))
+        }
+        false => Ok(Some(Note::warning(format!(
+            "the master weights of {name} in {file} do not round to the 16-bit ones: the files may be mixed"
+        )))),
+    }
+}
