@@ -43,6 +43,14 @@ pub fn varying_position(numbers: &[Vec<&str>]) -> Option<usize> {
     varying.next().filter(|_| varying.next().is_none())
 }
 
+/// That run's position, and the number that each name has there.
+pub fn series<'a>(names: impl IntoIterator<Item = &'a str>) -> Option<(usize, Vec<u64>)> {
+    let digits: Vec<Vec<&str>> = names.into_iter().map(|name| skeleton(name).1).collect();
+    let position = varying_position(&digits)?;
+    let numbers = digits.iter().map(|runs| runs[position].parse().ok()).collect::<Option<_>>()?;
+    Some((position, numbers))
+}
+
 /// The text before and after one of the runs of digits in `name`.
 pub fn around_number(name: &str, position: usize) -> (String, String) {
     let digits = skeleton(name).1[position];

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 
 use crate::error::{Error, Result};
 use crate::format::json;
-use crate::model::{Entry, Matching, Pattern, Tensor, Value};
+use crate::model::{Entry, Matching, Pattern, Tensor, Value, key};
 use crate::source::Location;
 use crate::text::some_of;
 use crate::transform::replicas;
@@ -74,6 +74,12 @@ fn require_rules(splits: &[Split]) -> Result<()> {
 }
 
 impl Merge {
+    /// The rule in the first row of `table` that has an end of `name`.
+    pub fn listed(table: &[(Self, &[&str])], name: &str) -> Option<Self> {
+        let row = table.iter().find(|(_, ends)| ends.iter().any(|end| key::ends_with(name, end)));
+        row.map(|(rule, _)| *rule)
+    }
+
     pub fn apply(self, pieces: &[Tensor]) -> Result<Tensor> {
         // An index alone gives only names.
         if let Some(undescribed) = pieces.iter().find(|piece| !piece.has_shape()) {

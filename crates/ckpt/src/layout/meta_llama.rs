@@ -6,7 +6,7 @@ use super::assembly::Assembly;
 use super::merge::{self, Merge, Rules, Split};
 use super::{File, Layout, OpenOptions, Tensors, shards};
 use crate::error::{Error, Note, Result};
-use crate::model::{Entry, Tensor, Value, key};
+use crate::model::{Entry, Tensor, Value};
 use crate::source::{Listing, Location};
 use crate::text::count;
 use crate::transform::replicas;
@@ -116,10 +116,7 @@ fn merged(files: &[File], sizes: &Sizes, rules: &Rules) -> Result<Vec<Entry>> {
         }
     }
     let split = |(name, mut pieces): (String, Vec<Tensor>)| {
-        let listed = RULES
-            .iter()
-            .find(|(_, ends)| ends.iter().any(|end| key::ends_with(&name, end)))
-            .map(|(rule, _)| *rule);
+        let listed = Merge::listed(RULES, &name);
         // Llama 2 cuts the embedding along its width, and Llama 3 along the vocabulary.
         let embedding = (name == "tok_embeddings.weight")
             .then(|| Some(Merge::Axis(usize::from(*pieces[0].shape().get(1)? != sizes.width?))))

@@ -8,7 +8,7 @@ use ckpt_numeric::{Class, DType};
 use crate::error::{Error, Result};
 use crate::model::{Computed, Slice, Tensor, with_scratch};
 
-/// Applies `change` to the bytes as they are read: a byte swap, a negation, a scaling.
+/// Applies `change` to the bytes as they are read: a byte swap, a negation, a conjugation.
 pub fn in_place(
     input: &Tensor,
     change: impl Fn(DType, &mut [u8]) + Send + Sync + 'static,

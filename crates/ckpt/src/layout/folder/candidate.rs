@@ -9,7 +9,7 @@ use crate::layout::assembly::Assembly;
 use crate::layout::index::Index;
 use crate::layout::{File, OpenOptions, ShardName, shards, split_gguf};
 use crate::source::{Listing, Location};
-use crate::text::{skeleton, varying_position};
+use crate::text::{series, skeleton};
 
 /// What training loops save beside the weights.
 const NOT_WEIGHTS: &[&str] =
@@ -85,9 +85,7 @@ pub fn candidates(
         sets.entry((set, format)).or_default().push(name);
     }
     for ((_, format), names) in sets {
-        let digits: Vec<Vec<&str>> = names.iter().map(|name| skeleton(name).1).collect();
-        let numbers = varying_position(&digits)
-            .and_then(|at| digits.iter().map(|runs| runs[at].parse().ok()).collect());
+        let numbers = series(names.iter().map(|name| name.as_str())).map(|(_, numbers)| numbers);
         match (ShardName::parse(names[0]).position, numbers) {
             (Some((_, total)), _) => {
                 candidates.push(Candidate::new(names[0], format, Members::Numbered { total }))

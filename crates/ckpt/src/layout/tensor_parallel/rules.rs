@@ -153,9 +153,7 @@ impl Family {
     }
 
     pub fn rule(&self, name: &str) -> Merge {
-        let names_it =
-            |(_, ends): &&(Merge, &[&str])| ends.iter().any(|end| key::ends_with(name, end));
-        self.rules.iter().find(names_it).map_or(Merge::Replicated, |(rule, _)| *rule)
+        Merge::listed(self.rules, name).unwrap_or(Merge::Replicated)
     }
 
     pub fn is_embedding(&self, name: &str) -> bool {

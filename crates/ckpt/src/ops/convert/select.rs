@@ -271,5 +271,5 @@ fn collision(first: &Entry, second: &Entry, name: &str) -> Error {
             "--rename or --exclude one of them",
         ),
     };
-    Error::new(ErrorKind::InvalidRequest, format!("names collide: {message}")).with_help(help)
+    Error::invalid(format!("names collide: {message}")).with_help(help)
 }

@@ -15,7 +15,7 @@ use crate::text::some_of;
 
 const CONFIG: &str = "config.json";
 const PARTS: &[&str] = &["token", "vocab", "chat_template", "config"];
-const ENDS: &[&str] = &[".model", ".spm", ".codes", ".py"];
+const ENDS: &[&str] = &[".model", ".spm", ".codes", ".py", ".tiktoken"];
 const NAMES: &[&str] = &[
     "params.json",
     "model_index.json",
@@ -32,7 +32,7 @@ pub fn is_side_file(name: &str) -> bool {
         || name.starts_with("tokenizer.");
     let is_known = NAMES.contains(&name)
         || is_text && PARTS.iter().any(|part| name.contains(part))
-        || ENDS.iter().chain(&[".tiktoken"]).any(|end| name.ends_with(end));
+        || ENDS.iter().any(|end| name.ends_with(end));
     // DeepSpeed leaves its exporters in every run.
     is_known && !name.starts_with("zero_to_") && !name.starts_with('.')
 }

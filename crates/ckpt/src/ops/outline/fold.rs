@@ -15,7 +15,7 @@ use super::ranges::braces;
 use super::tidy::{gather_empties, join_chains, prune};
 use super::trie::{Leaf, Trie, hash, sum, times};
 use super::{Outline, OutlineOptions, OutlineValue};
-use crate::text::{around_number, natural_order, skeleton, some_of, varying_position};
+use crate::text::{around_number, natural_order, series, skeleton, some_of};
 
 const MAX_CHILDREN: usize = 200;
 const MAX_TENSOR_VARIANTS: usize = 6;
@@ -224,13 +224,10 @@ fn fold_numbers<'a>(lines: Vec<Line<'a>>, parent: &str, are_files: bool) -> Vec<
     }
     let mut folded = Vec::new();
     for ((shape, _), family) in families {
-        let digits: Vec<Vec<&str>> = family.iter().map(|line| skeleton(&line.name).1).collect();
-        let position = varying_position(&digits);
-        let numbers: Option<Vec<u64>> =
-            position.and_then(|at| digits.iter().map(|runs| runs[at].parse().ok()).collect());
+        let numbered = series(family.iter().map(|line| &*line.name));
         // `ln1` and `ln2` are two things, but `block_0` to `block_11` are one.
         let is_series = shape == "#" || are_files || family.len() > 3;
-        let (Some(position), Some(numbers), true) = (position, numbers, is_series) else {
+        let Some((position, numbers)) = numbered.filter(|_| is_series) else {
             folded.extend(family);
             continue;
         };

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use crate::text::{around_number, skeleton, some_of, varying_position};
+use crate::text::{around_number, series, some_of};
 
 const MAX_RUNS: usize = 12;
 
@@ -30,12 +30,9 @@ pub fn braces(numbers: &BTreeSet<u64>) -> String {
 
 /// One name for several that differ only in numbers: `rank_{0..63}.pt`.
 pub fn all_of(names: &[&str]) -> String {
-    let digits: Vec<Vec<&str>> = names.iter().map(|name| skeleton(name).1).collect();
-    let folded = varying_position(&digits).and_then(|position| {
-        let numbers =
-            digits.iter().map(|runs| runs[position].parse().ok()).collect::<Option<_>>()?;
+    let folded = series(names.iter().copied()).map(|(position, numbers)| {
         let (before, after) = around_number(names[0], position);
-        Some(format!("{before}{}{after}", braces(&numbers)))
+        format!("{before}{}{after}", braces(&numbers.into_iter().collect()))
     });
     folded.unwrap_or_else(|| some_of(names, 1))
 }
