@@ -106,14 +106,10 @@ impl<'a> Search<'a> {
                 return whole.into_iter().map(cut).collect();
             }
         }
-        self.exact_or_glob(key)
+        if is_glob(key) { self.glob(key) } else { Ok(Vec::new()) }
     }
 
-    fn exact_or_glob(&self, key: &str) -> Result<Vec<Found>> {
-        let exact = self.exact(key);
-        if !exact.is_empty() || !is_glob(key) {
-            return Ok(exact);
-        }
+    fn glob(&self, key: &str) -> Result<Vec<Found>> {
         let glob = Pattern::new(key, Matching::Strict, false)?;
         let matched = |key: &str, found: Found| Found { key: Some(key.to_owned()), ..found };
         let in_view = self.view.iter().filter(|entry| glob.matches(&entry.name));

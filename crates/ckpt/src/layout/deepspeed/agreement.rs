@@ -122,47 +122,42 @@ pub fn rounds_to(master: &Tensor, half: &Tensor) -> Option<bool> {
 
 /// Samples each rank's masters. A mismatch is an error if something else shows how it came about,
 /// and otherwise, or if the user `insists`, a warning.
-pub fn check_weights(
-    partitions: &Partitions<'_>,
+pub fn check_weights<'a>(
+    partitions: &'a Partitions<'_>,
     masters: &Masters,
     model: &ModelState<'_>,
     insists: bool,
 ) -> Result<Option<Note>> {
-    let sample = |start: Start<'_>| {
+    let sample = |start: Start<'a>| {
         let likeness =
             compare(masters.get(start.name)?, model.half_of(start.name)?, start.offset, start.len)?;
-        Some((start.file.name().to_owned(), start.name.to_owned(), start.is_listed, likeness))
+        Some((start, likeness))
     };
     let samples: Vec<_> = partitions.starts().into_iter().filter_map(sample).collect();
     let wrong: Vec<_> =
-        samples.iter().filter(|(.., likeness)| *likeness != Likeness::Same).collect();
+        samples.iter().filter(|(_, likeness)| *likeness != Likeness::Same).collect();
     let steps_taken = model
         .counter("global_steps")
         .map(|steps| steps.saturating_sub(model.counter("skipped_steps").unwrap_or(0)));
     let steps = partitions.step().zip(steps_taken);
-    let Some((file, name, is_listed, likeness)) = wrong
-        .iter()
-        .find(|(_, _, is_listed, likeness)| !is_listed || *likeness == Likeness::Near)
-        .or(wrong.first())
-    else {
+    let telling =
+        wrong.iter().find(|(start, likeness)| !start.is_listed || *likeness == Likeness::Near);
+    let Some((start, _)) = telling.or(wrong.first()) else {
         // Some optimizers take a step of their own at the start, and none takes two.
         let ahead = steps.filter(|(own, taken)| *own > taken + 1);
         return Ok(ahead.map(|(own, taken)| Note::warning(format!("the optimizer is at step {own}, and {} at {taken}: they may be from different saves", model.file.name()))));
     };
 
+    let (file, name) = (start.file.name(), start.name);
     let is_the_model_file = wrong.len() == samples.len();
-    let (culprit, other) = if is_the_model_file {
-        (model.file.name(), file.as_str())
-    } else {
-        (file.as_str(), model.file.name())
-    };
+    let (culprit, other) =
+        if is_the_model_file { (model.file.name(), file) } else { (file, model.file.name()) };
     let error = Error::damaged(format!(
         "it is from another step or rank than it should be: its {name} and that of {other} do not round alike"
     ));
     let error = error.in_file(model.file.location.parent().join(culprit));
-    let is_explained = !is_listed
-        || *likeness == Likeness::Near
-        || is_the_model_file && steps.is_some_and(|(own, taken)| own != taken);
+    let is_explained =
+        telling.is_some() || is_the_model_file && steps.is_some_and(|(own, taken)| own != taken);
     match is_explained && !insists {
         true => {
             Err(error

@@ -69,14 +69,16 @@ struct Part {
 
 fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
     let files = Files::open(names, options)?;
-    let count_of_parts = ModelState::of(&files, 0)?
-        .counter("mp_world_size")
-        .unwrap_or(1)
-        .max(names.model_parallel_ranks());
-    let parts = (0..count_of_parts)
-        .map(|rank| part(&files, rank, options.weights))
+    let first = ModelState::of(&files, 0)?;
+    let count_of_parts =
+        first.counter("mp_world_size").unwrap_or(1).max(names.model_parallel_ranks());
+    let in_step = agreement::require_one_optimizer_step(&files, first.counter("global_steps"));
+    let states = std::iter::once(Ok(first))
+        .chain((1..count_of_parts).map(|rank| ModelState::of(&files, rank)));
+    let parts = states
+        .zip(0..)
+        .map(|(state, rank)| part(&files, rank, &state?, &in_step, options.weights))
         .collect::<Result<Vec<_>>>()?;
-
     let slices = names.tensor_parallel_ranks().unwrap_or(count_of_parts);
     let (stage, world_size) = (parts[0].stage, parts[0].world_size);
     let extras = [(count_of_parts / slices, "pipeline stage"), (slices, "tensor-parallel rank")];
@@ -114,14 +116,17 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
     })
 }
 
-fn part(files: &Files<'_>, rank: u64, weights: Option<Weights>) -> Result<Part> {
-    let state = ModelState::of(files, rank)?;
-    let partitions = Partitions::of(files, rank, &state);
+/// `in_step` is whether the optimizer files of all parts are from one step.
+fn part<'a>(
+    files: &'a Files<'_>,
+    rank: u64,
+    state: &ModelState<'a>,
+    in_step: &Result<()>,
+    weights: Option<Weights>,
+) -> Result<Part> {
+    let partitions = Partitions::of(files, rank, state)
+        .and_then(|partitions| in_step.clone().map(|()| partitions));
     let is_zero = state.is_zero();
-    let partitions = partitions.and_then(|partitions| {
-        agreement::require_one_optimizer_step(files, state.counter("global_steps"))
-            .map(|()| partitions)
-    });
     let offer_half = |error: Error| match state.is_partitioned() {
         true => error,
         false => {
@@ -138,7 +143,7 @@ fn part(files: &Files<'_>, rank: u64, weights: Option<Weights>) -> Result<Part> 
         }
         let partitions = partitions.as_ref().map_err(Error::clone)?;
         let masters = partitions.masters()?;
-        let doubt = agreement::check_weights(partitions, &masters, &state, weights.is_some())?;
+        let doubt = agreement::check_weights(partitions, &masters, state, weights.is_some())?;
         state.with_masters(masters).map(|tensors| Tensors {
             notes: tensors.notes.into_iter().chain(doubt).collect(),
             ..tensors

@@ -67,7 +67,8 @@ proptest! {
         let names = Names { folder: Location::local("run".as_ref()), files: roots.iter().map(|(kind, _)| (*kind, String::new())).collect() };
         let files = Files { names: &names, opened: roots.into_iter().map(|(_, root)| Ok(testing::file("rank", root))).collect() };
 
-        let entries = part(&files, 0, None).unwrap().model.unwrap().entries;
+        let state = ModelState::of(&files, 0).unwrap();
+        let entries = part(&files, 0, &state, &Ok(()), None).unwrap().model.unwrap().entries;
         prop_assert_eq!(entries.len(), parameters.len());
         for (number, (entry, (shape, _))) in entries.iter().zip(&parameters).enumerate() {
             check_every_slice(&entry.tensor, shape, 1000 * number as u32)?;

@@ -91,13 +91,14 @@ const POSITION_EMBEDDINGS: &[&str] = &["wpe", "position_embeddings"];
 impl Architecture {
     pub(super) fn of(checkpoint: &Checkpoint, config: Option<&Value>, entries: &[Entry]) -> Self {
         let declared = checkpoint.files().first().and_then(|file| Self::from_gguf(file.root()));
+        let stacks = structure::stacks(entries);
         let mut found = declared
             .or_else(|| config.and_then(Self::from_config))
-            .unwrap_or_else(|| Self::from_tensors(entries));
+            .unwrap_or_else(|| Self::from_tensors(entries, &stacks));
         if let Some((_, real)) = &checkpoint.assembly.class_correction {
             found.name = Some(real.clone());
         }
-        found.stacks = structure::stacks(entries);
+        found.stacks = stacks;
         found
     }
 
@@ -134,8 +135,8 @@ impl Architecture {
         (knows_a_size || found.family.is_some() || found.name.is_some()).then_some(found)
     }
 
-    fn from_tensors(entries: &[Entry]) -> Self {
-        let Some(layers) = structure::stacks(entries).iter().map(|stack| stack.layers).max() else {
+    fn from_tensors(entries: &[Entry], stacks: &[LayerStack]) -> Self {
+        let Some(layers) = stacks.iter().map(|stack| stack.layers).max() else {
             return Self::default();
         };
         let width = commonest_matrix_side(entries);
