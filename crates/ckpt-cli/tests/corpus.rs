@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use libtest_mimic::{Arguments, Trial};
 use serde_json::Value;
-use support::{Table, ckpt, corpus, files_in, read_safetensors, table};
+use support::{Table, ckpt, corpus, files_in, read_json, read_safetensors, table};
 
 #[derive(Clone)]
 struct Case {
@@ -20,8 +20,7 @@ fn main() {
     let mut trials = Vec::new();
     for name in files_in(corpus("")).iter().filter_map(|file| file.strip_suffix("/expected.json")) {
         let folder = PathBuf::from(corpus(name));
-        let expected =
-            serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
+        let expected = read_json(folder.join("expected.json"));
         let case = Case { folder, expected };
         for (aspect, check) in case.aspects() {
             let case = case.clone();

@@ -2,16 +2,12 @@
 
 use std::fs;
 
-use crate::support::{Run, ckpt};
+use crate::support::{Run, ckpt, safetensors_header};
 
 fn tree_of(bytes: &[u8]) -> Run {
     let scratch = tempfile::tempdir().unwrap();
     fs::write(scratch.path().join("file"), bytes).unwrap();
     ckpt(scratch.path(), &["tree", "file"])
-}
-
-fn safetensors(header: &str) -> Vec<u8> {
-    [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()
 }
 
 #[test]
@@ -37,7 +33,7 @@ fn counts_beyond_the_file_allocate_nothing() {
 #[test]
 fn a_shape_that_overflows_is_refused() {
     let header = r#"{"w":{"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]}}"#;
-    tree_of(&safetensors(header)).fails(2, &["w: ", "impossibly large"]);
+    tree_of(&safetensors_header(header)).fails(2, &["w: ", "impossibly large"]);
 }
 
 #[test]

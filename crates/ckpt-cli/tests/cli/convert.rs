@@ -2,15 +2,12 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{
-    ckpt, command, corpus, files_in, read_safetensors, scratch_copy, table, write_floats,
+    ckpt, command, corpus, files_in, read_json, read_safetensors, safetensors_header, scratch_copy,
+    table, write_floats,
 };
-
-fn read_json(path: impl AsRef<Path>) -> Value {
-    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
-}
 
 fn names(path: impl AsRef<Path>) -> Vec<String> {
     read_safetensors(path).into_keys().collect()
@@ -188,11 +185,8 @@ fn version_1_of_the_aliases_stays_readable() {
     let scratch = tempfile::tempdir().unwrap();
     let list = |record: &str| {
         let header = json!({"__metadata__": {"ckpt.aliases": record}, "a": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}).to_string();
-        fs::write(
-            scratch.path().join("m"),
-            [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &[7]].concat(),
-        )
-        .unwrap();
+        fs::write(scratch.path().join("m"), [safetensors_header(&header), vec![7]].concat())
+            .unwrap();
         ckpt(scratch.path(), &["get", "m", "b", "--json"])
     };
     assert_eq!(list(r#"{"version":1,"aliases":{"b":"a"}}"#).json(), json!([7]));
@@ -232,7 +226,7 @@ fn ctrl_c_leaves_nothing_behind() {
     let header =
         json!({"w": {"dtype": "F64", "shape": [elements], "data_offsets": [0, elements * 8]}})
             .to_string();
-    fs::write(&input, [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()).unwrap();
+    fs::write(&input, safetensors_header(&header)).unwrap();
     fs::File::options()
         .write(true)
         .open(&input)

@@ -3,9 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{Run, Table, ckpt, corpus, files_in, read_safetensors, scratch_copy, table};
+use crate::support::{
+    Run, Table, ckpt, corpus, files_in, read_json, read_safetensors, scratch_copy, table,
+};
 
 const TWO_TAGS: &str = "deepspeed/stage1-bf16-dp2-two-tags";
 const RANK_1: &str = "bf16_zero_pp_rank_1_mp_rank_00_optim_states.pt";
@@ -178,8 +180,7 @@ fn exporting_a_subtree_reads_no_other_bytes() {
 fn an_unknown_family_merges_by_the_users_rules() {
     let scratch = scratch_copy("tensor-parallel/opt-automatic-rules");
     let at = scratch.path().join("case");
-    let expected: Value =
-        serde_json::from_slice(&fs::read(at.join("expected.json")).unwrap()).unwrap();
+    let expected = read_json(at.join("expected.json"));
     assert_eq!(json!(hashes(&at, &[".", "--merge-rules", "rules.json"])), expected["with_rules"]);
     fs::write(at.join("rules.json"), r#"{"*.fc1": "sideways"}"#).unwrap();
     ckpt(&at, &["ls", ".", "--merge-rules", "rules.json"])

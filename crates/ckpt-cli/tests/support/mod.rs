@@ -88,6 +88,15 @@ pub fn read_safetensors(path: impl AsRef<Path>) -> Table {
     tensors.into_iter().map(|(name, view)| (name, describe(view))).collect()
 }
 
+pub fn read_json(path: impl AsRef<Path>) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+/// The bytes that a safetensors file with this header starts with.
+pub fn safetensors_header(header: &str) -> Vec<u8> {
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()
+}
+
 /// Writes a safetensors file of F32 vectors.
 pub fn write_floats(path: impl AsRef<Path>, tensors: &[(&str, &[f32])]) {
     let data: Vec<Vec<u8>> = tensors
