@@ -15,11 +15,12 @@ Examples:
   ckpt ls model.gguf attn_q               List some tensors
   ckpt tree checkpoint.pt                 See everything that it holds
   ckpt get run/ global_steps              Read one value
+  ckpt set run/ global_steps=900 -o new/  Change it
   ckpt convert run/ model/ --dtype bf16   Export a DeepSpeed run
 
 Exit codes: 0 fine, 1 a pattern matched nothing, 2 trouble.";
 
-/// Open any model checkpoint, see what is inside, and convert it. Nothing from a file ever runs.
+/// Open any model checkpoint, see what is inside, edit it and convert it. Nothing from a file ever runs.
 #[derive(Parser)]
 #[command(name = "ckpt", version, after_help = EXAMPLES, max_term_width = 100, arg_required_else_help = true)]
 #[command(override_usage = "ckpt <PATH>\n       ckpt <COMMAND> [OPTIONS]")]

@@ -2,6 +2,11 @@
 //!
 //! The memo is numbered afresh, so an edge can change without leaving a dangling reference. The
 //! walk keeps its own stack, since a graph can be nested deeper than the machine's stack allows.
+//!
+//! Opcodes are chosen as Python's pickler chooses them, so what `torch.save` wrote comes out as
+//! the same bytes, and a small edit makes a small difference.
+
+use num_bigint::BigInt;
 
 use crate::opcode::*;
 use crate::{Construction, Error, Global, Graph, Node, NodeId, Object, Payload};
@@ -10,8 +15,17 @@ use crate::{Construction, Error, Global, Graph, Node, NodeId, Object, Payload};
 ///
 /// A graph of protocol 2 comes out in the opcodes that `torch.load(weights_only=True)` knows.
 pub fn emit(graph: &Graph) -> Result<Vec<u8>, Error> {
+    match <[Payload; 1]>::try_from(emit_parts(graph)) {
+        Ok([Payload::Inline(bytes)]) => Ok(bytes.into()),
+        _ => Err(Error::Deferred),
+    }
+}
+
+/// As [`emit`], in parts to be put end to end. A deferred part is that range of the graph's input.
+pub fn emit_parts(graph: &Graph) -> Vec<Payload> {
     let mut emitter = Emitter {
         graph,
+        parts: Vec::new(),
         out: vec![PROTO, graph.protocol().max(2)],
         memo: vec![None; graph.nodes().len()],
         memo_len: 0,
@@ -20,12 +34,16 @@ pub fn emit(graph: &Graph) -> Result<Vec<u8>, Error> {
     while let Some(step) = emitter.pending.pop() {
         match step {
             Step::Opcode(opcode) => emitter.out.push(opcode),
-            Step::Save(id) => emitter.save(id)?,
+            Step::Save(id) => emitter.save(id),
             Step::Made(id) => emitter.made(id),
         }
     }
-    Ok(emitter.out)
+    emitter.parts.push(Payload::Inline(emitter.out.into()));
+    emitter.parts
 }
+
+/// How many items Python sets or appends at once.
+const BATCH: usize = 1000;
 
 enum Step {
     Opcode(u8),
@@ -36,6 +54,8 @@ enum Step {
 
 struct Emitter<'a> {
     graph: &'a Graph,
+    parts: Vec<Payload>,
+    /// The part that is being written.
     out: Vec<u8>,
     memo: Vec<Option<u32>>,
     memo_len: u32,
@@ -44,17 +64,18 @@ struct Emitter<'a> {
 }
 
 impl Emitter<'_> {
-    fn save(&mut self, id: NodeId) -> Result<(), Error> {
+    fn save(&mut self, id: NodeId) {
         if let Some(key) = self.memo[id.index()] {
-            self.memo_opcode(BINGET, LONG_BINGET, key);
-            return Ok(());
+            return self.memo_opcode(BINGET, LONG_BINGET, key);
         }
         let node = &self.graph[id];
         // Python does not memoize these: their identity means nothing.
-        let has_identity = !matches!(
-            node,
-            Node::None | Node::Bool(_) | Node::Int(_) | Node::Float(_) | Node::Persistent(_)
-        );
+        let has_identity = match node {
+            Node::None | Node::Bool(_) | Node::Int(_) | Node::BigInt(_) | Node::Float(_) => false,
+            Node::Persistent(_) => false,
+            Node::Tuple(items) => !items.is_empty(),
+            _ => true,
+        };
         if has_identity {
             self.pending.push(Step::Made(id));
         }
@@ -66,11 +87,10 @@ impl Emitter<'_> {
             Node::Float(value) => self.write(BINFLOAT, &value.to_be_bytes()),
             Node::Str(bytes) => self.text(bytes),
             Node::Py2Str(bytes) => self.counted(&[(SHORT_BINSTRING, 1), (BINSTRING, 4)], bytes),
-            Node::Bytes(Payload::Inline(bytes)) => {
-                self.counted(&[(SHORT_BINBYTES, 1), (BINBYTES, 4), (BINBYTES8, 8)], bytes);
+            Node::Bytes(bytes) => {
+                self.payload(&[(SHORT_BINBYTES, 1), (BINBYTES, 4), (BINBYTES8, 8)], bytes);
             }
-            Node::ByteArray(Payload::Inline(bytes)) => self.counted(&[(BYTEARRAY8, 8)], bytes),
-            Node::Bytes(_) | Node::ByteArray(_) => return Err(Error::Deferred),
+            Node::ByteArray(bytes) => self.payload(&[(BYTEARRAY8, 8)], bytes),
             Node::Tuple(items) => match items.len() {
                 0 => self.out.push(EMPTY_TUPLE),
                 len @ 1..=3 => self.schedule(items.iter().copied(), TUPLE1 + len as u8 - 1),
@@ -85,7 +105,6 @@ impl Emitter<'_> {
             Node::Persistent(key) => self.schedule([*key], BINPERSID),
             Node::Object(object) => self.construct(object),
         }
-        Ok(())
     }
 
     fn construct(&mut self, object: &Object) {
@@ -119,29 +138,32 @@ impl Emitter<'_> {
 
         // Contents follow the memo entry, so that they can refer to their container.
         match &self.graph[id] {
-            Node::List(items) => self.fill(items, APPENDS),
-            Node::Set(items) => self.fill(items, ADDITEMS),
+            Node::List(items) => self.fill(items, 1, Some(APPEND), APPENDS),
+            Node::Set(items) => self.fill(items, 1, None, ADDITEMS),
             Node::Dict(items) => self.fill_pairs(items),
             Node::Object(object) => {
                 object.states.iter().rev().for_each(|&state| self.schedule([state], BUILD));
                 self.fill_pairs(&object.items);
-                self.fill(&object.added, ADDITEMS);
-                self.fill(&object.appended, APPENDS);
+                self.fill(&object.added, 1, None, ADDITEMS);
+                self.fill(&object.appended, 1, Some(APPEND), APPENDS);
             }
             _ => {}
         }
     }
 
-    fn fill(&mut self, items: &[NodeId], opcode: u8) {
-        if !items.is_empty() {
-            self.schedule_marked(items.iter().copied(), opcode);
+    /// Each item is `width` of the operands. `one` is the opcode for a batch of one, if any.
+    fn fill(&mut self, operands: &[NodeId], width: usize, one: Option<u8>, many: u8) {
+        for batch in operands.chunks(BATCH * width).rev() {
+            match one.filter(|_| batch.len() == width) {
+                Some(one) => self.schedule(batch.iter().copied(), one),
+                None => self.schedule_marked(batch.iter().copied(), many),
+            }
         }
     }
 
     fn fill_pairs(&mut self, items: &[(NodeId, NodeId)]) {
-        if !items.is_empty() {
-            self.schedule_marked(items.iter().flat_map(|&(key, value)| [key, value]), SETITEMS);
-        }
+        let operands: Vec<NodeId> = items.iter().flat_map(|&(key, value)| [key, value]).collect();
+        self.fill(&operands, 2, Some(SETITEM), SETITEMS);
     }
 
     /// Next, save `operands` and then write `opcode`.
@@ -173,7 +195,7 @@ impl Emitter<'_> {
             0..=0xFF => self.write(BININT1, &bytes[..1]),
             0x100..=0xFFFF => self.write(BININT2, &bytes[..2]),
             _ if i32::try_from(value).is_ok() => self.write(BININT, &bytes[..4]),
-            _ => self.counted(&[(LONG1, 1)], &bytes),
+            _ => self.counted(&[(LONG1, 1)], &BigInt::from(value).to_signed_bytes_le()),
         }
     }
 
@@ -182,13 +204,28 @@ impl Emitter<'_> {
         self.counted(if self.graph.protocol() >= 4 { &forms } else { &forms[1..] }, utf8);
     }
 
-    /// Writes `bytes` in the first of `forms`, each an opcode and a width, that can count them.
     fn counted(&mut self, forms: &[(u8, usize)], bytes: &[u8]) {
-        let len = (bytes.len() as u64).to_le_bytes();
+        self.count(forms, bytes.len() as u64);
+        self.out.extend(bytes);
+    }
+
+    fn payload(&mut self, forms: &[(u8, usize)], payload: &Payload) {
+        match *payload {
+            Payload::Inline(ref bytes) => self.counted(forms, bytes),
+            Payload::Deferred { len, .. } => {
+                self.count(forms, len);
+                let before = Payload::Inline(std::mem::take(&mut self.out).into());
+                self.parts.extend([before, payload.clone()]);
+            }
+        }
+    }
+
+    /// Writes `len` in the first of `forms`, each an opcode and a width, that can hold it.
+    fn count(&mut self, forms: &[(u8, usize)], len: u64) {
+        let len = len.to_le_bytes();
         let fits = |&&(_, width): &&(u8, usize)| len[width..].iter().all(|&byte| byte == 0);
         let (opcode, width) = *forms.iter().find(fits).unwrap_or(&forms[forms.len() - 1]);
         self.write(opcode, &len[..width]);
-        self.out.extend(bytes);
     }
 
     fn memo_opcode(&mut self, short: u8, long: u8, key: u32) {

@@ -1,4 +1,4 @@
-use std::ops::Index;
+use std::ops::{Index, IndexMut};
 
 /// The identity of a node within its [`Graph`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -203,5 +203,11 @@ impl Index<NodeId> for Graph {
 
     fn index(&self, id: NodeId) -> &Node {
         &self.nodes[id.index()]
+    }
+}
+
+impl IndexMut<NodeId> for Graph {
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id.index()]
     }
 }

@@ -23,8 +23,8 @@ mod opcode;
 mod parse;
 mod text;
 
-pub use emit::emit;
+pub use emit::{emit, emit_parts};
 pub use error::Error;
 pub use graph::{Construction, Global, Graph, Node, NodeId, Object, Payload};
 pub use parse::{parse, parse_slice};
-pub use text::big_int_to_decimal;
+pub use text::{big_int_to_decimal, int_from_decimal};

@@ -12,6 +12,11 @@ pub fn big_int_to_decimal(bytes: &[u8]) -> Option<String> {
     (bytes.len() <= MAX_DIGITS / 2).then(|| BigInt::from_signed_bytes_le(bytes).to_string())
 }
 
+/// The node for an integer in decimal digits, or `None` if they are not that or are absurdly many.
+pub fn int_from_decimal(digits: &str) -> Option<Node> {
+    int_from_text(digits.as_bytes())
+}
+
 pub fn int_from_bytes(bytes: &[u8]) -> Node {
     int_node(&BigInt::from_signed_bytes_le(bytes))
 }

@@ -29,6 +29,8 @@ pub enum ErrorKind {
     InvalidRequest,
     /// The output would replace something.
     AlreadyExists,
+    /// An edit in place is running, or was cut short and has not been recovered.
+    UnfinishedEdit,
     /// The work was cancelled.
     Cancelled,
     /// The operating system reported a failure.

@@ -1,4 +1,5 @@
-//! Open any model checkpoint, see what is inside, and convert it. Nothing from a file ever runs.
+//! Open any model checkpoint, see what is inside, edit it and convert it. Nothing from a file
+//! ever runs.
 //!
 //! [`open`] reads headers and gives a [`Checkpoint`]: a tree of [`Value`]s with [`Tensor`]s at some
 //! leaves. A tensor is only a description, so a 50 GB run opens in milliseconds, and reading one
@@ -55,11 +56,17 @@ pub use crate::layout::{
 };
 pub use crate::model::{Bytes, Entry, Map, Matching, Patterns, Slice, Tensor, Value};
 pub use crate::ops::convert::{Conversion, ConvertOptions, Written};
+pub use crate::ops::edit::{
+    Assignment, Change, ChangeKind, EditOptions, EditTarget, Edited, EditedFile, Method, Recovery,
+    recover,
+};
 pub use crate::ops::get::Found;
 pub use crate::ops::list::Order;
 pub use crate::ops::outline::{Outline, OutlineOptions, OutlineValue};
+pub use crate::ops::reshard::ReshardOptions;
 pub use crate::ops::summary::{
     Architecture, LayerStack, Mirror, Spread, Summary, Totals, Training,
 };
+pub use crate::source::journal::Outcome;
 pub use crate::source::output::WritePolicy;
 pub use crate::transform::rename::Rename;

@@ -35,7 +35,7 @@ pub fn sizes(sizes: &[u64]) -> Value {
 }
 
 pub fn file(name: &str, root: Value) -> File {
-    File::new(Location::local(name.as_ref()), name, Some(0), Contents::new(Format::PyTorch, root))
+    File::new(Location::local(name.as_ref()), name, None, Contents::new(Format::PyTorch, root))
 }
 
 /// The positions, in a row-major tensor of `shape`, of the elements at these indices of each axis.

@@ -14,7 +14,7 @@ use crate::render::style;
 use crate::render::table::{self, Column};
 use crate::render::units::{counted, size};
 
-/// Export as safetensors or PyTorch: one file, or a folder that transformers loads
+/// Export as safetensors, PyTorch, GGUF or .npz: one file, or a folder that transformers loads
 ///
 /// A folder gets Hugging Face's file names and index, and the source's config and tokenizer
 /// files. Tensors are filtered by their names in the source, then renamed, then cast. The output
@@ -26,12 +26,13 @@ Examples:
   ckpt convert run/ model/ --dtype bf16 --max-shard-size 2GB
   ckpt convert last.ckpt ema.safetensors --root ema --strip-prefix module
   ckpt convert model/ trunk.safetensors --exclude lm_head --rename 'layers\\.(\\d+)=>h.$1'
+  ckpt convert model.gguf parts/model.gguf --max-shard-size 40GB
   ckpt convert reward/ out/ --dedup --dry-run")]
 pub struct Convert {
     #[command(flatten)]
     input: Input,
 
-    /// A .safetensors, .bin, .pt or .pth file, or a folder
+    /// A .safetensors, .bin, .pt, .pth, .gguf or .npz file, or a folder
     #[arg(value_name = "DST", value_hint = ValueHint::AnyPath)]
     destination: PathBuf,
 
@@ -67,7 +68,7 @@ pub struct Convert {
     #[arg(long, value_enum, ignore_case = true, help_heading = "Output")]
     format: Option<FormatName>,
 
-    /// The largest shard of a folder, such as 500MB or 2GiB [default: 5GB]
+    /// The largest shard of a folder or part of a GGUF, such as 2GiB [default: 5GB; a GGUF stays whole]
     #[arg(long, value_name = "SIZE", value_parser = shard_size, help_heading = "Output")]
     max_shard_size: Option<u64>,
 
@@ -83,6 +84,8 @@ pub struct Convert {
 enum FormatName {
     Safetensors,
     Pytorch,
+    Gguf,
+    Npz,
 }
 
 fn dtype(name: &str) -> Result<DType, &'static str> {
@@ -117,6 +120,8 @@ impl Convert {
         options.format = self.format.map(|name| match name {
             FormatName::Safetensors => Format::Safetensors,
             FormatName::Pytorch => Format::PyTorch,
+            FormatName::Gguf => Format::Gguf,
+            FormatName::Npz => Format::Npz,
         });
         options.max_shard_size = self.max_shard_size;
         options.dry_run = self.dry_run;
@@ -149,7 +154,7 @@ pub fn export(
     Ok(report(console, &conversion, verb, lists_tensors)?)
 }
 
-fn report(
+pub fn report(
     console: &mut Console,
     conversion: &Conversion,
     verb: &str,

@@ -5,6 +5,8 @@ mod get;
 mod info;
 mod ls;
 mod manual;
+mod reshard;
+mod set;
 mod tree;
 mod zero_to_fp32;
 
@@ -18,7 +20,9 @@ pub enum Command {
     Ls(ls::Ls),
     Tree(tree::Tree),
     Get(get::Get),
+    Set(set::Set),
     Convert(convert::Convert),
+    Reshard(reshard::Reshard),
     ZeroToFp32(zero_to_fp32::ZeroToFp32),
     Completions(manual::Completions),
     Man(manual::Man),
@@ -31,7 +35,9 @@ impl Command {
             Self::Ls(command) => command.run(console),
             Self::Tree(command) => command.run(console),
             Self::Get(command) => command.run(console),
+            Self::Set(command) => command.run(console),
             Self::Convert(command) => command.run(console),
+            Self::Reshard(command) => command.run(console),
             Self::ZeroToFp32(command) => command.run(console),
             Self::Completions(command) => command.run(console),
             Self::Man(command) => command.run(console),

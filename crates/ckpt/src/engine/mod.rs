@@ -79,7 +79,17 @@ impl Engine {
         entries: impl IntoIterator<Item = &'a Entry>,
     ) -> Meter {
         let sizes = entries.into_iter().map(|entry| entry.tensor.byte_len());
-        Meter::new(task, sizes.fold(0, u64::saturating_add), self.on_progress.clone())
+        self.meter_of(task, sizes.fold(0, u64::saturating_add))
+    }
+
+    pub(crate) fn meter_of(&self, task: &'static str, bytes: u64) -> Meter {
+        Meter::new(task, bytes, self.on_progress.clone())
+    }
+
+    /// Counts bytes that were moved by other means, and fails if the work has been cancelled.
+    pub(crate) fn advance(&self, meter: &Meter, bytes: u64) -> Result<()> {
+        meter.advance(bytes);
+        self.require_running()
     }
 
     /// Hands one tensor to `take` in order, on this thread.

@@ -5,12 +5,14 @@ pub mod gguf;
 pub mod json;
 pub mod numpy;
 pub mod pytorch;
+mod revision;
 pub mod safetensors;
 pub mod writer;
 
 use std::fmt;
 
 pub use self::detect::{Signature, detect};
+pub use self::revision::{Body, Revision, revise};
 use crate::error::{Error, Note, Result};
 use crate::model::Value;
 use crate::source::{Span, zip};
@@ -57,11 +59,13 @@ pub struct Contents {
     /// Damage that leaves the rest of the file readable.
     pub problem: Option<Error>,
     pub notes: Vec<Note>,
+    /// The names in a pickle that can run code when Python loads it.
+    pub dangers: Vec<String>,
 }
 
 impl Contents {
     pub fn new(format: Format, root: Value) -> Self {
-        Self { format, form: None, root, problem: None, notes: Vec::new() }
+        Self { format, form: None, root, problem: None, notes: Vec::new(), dangers: Vec::new() }
     }
 
     /// What an export should carry over. Of a pickle that is only the numbers at its top, such

@@ -6,9 +6,11 @@
 use ckpt_numeric::DType;
 use indexmap::IndexMap;
 
-use super::{Format, pytorch, safetensors};
+use super::{Format, gguf, numpy, pytorch, safetensors};
 use crate::error::{Error, Result};
-use crate::model::Entry;
+use crate::model::{Entry, Tensor};
+use crate::source::Span;
+use crate::source::zip::ZipLayout;
 use crate::text::{count, some_of};
 
 pub type Metadata = IndexMap<String, String>;
@@ -19,6 +21,18 @@ pub struct Manifest {
     /// Further names, each with the index of the entry that it stands for.
     pub aliases: Vec<(String, usize)>,
     pub metadata: Metadata,
+    /// The keys of a GGUF source, with their types. Only GGUF can keep those.
+    pub typed_keys: gguf::Keys,
+    /// Where it stands among its model's files, if there are several.
+    pub part: Option<Part>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Part {
+    pub index: usize,
+    pub count: usize,
+    /// In all the files together.
+    pub tensors: usize,
 }
 
 /// Bytes, and where in the file they go.
@@ -40,13 +54,63 @@ pub enum Frame {
     Checksummed(Box<Framer>),
 }
 
+/// A whole file, of bytes that are mostly elsewhere.
+pub struct Image {
+    pub entries: Vec<Entry>,
+    pub blueprint: Blueprint,
+}
+
+impl Image {
+    /// `len` bytes that are zero wherever none of `parts` is put.
+    pub fn placed(parts: impl IntoIterator<Item = (u64, Span)>, len: u64) -> Result<Self> {
+        let (offsets, parts): (_, Vec<Span>) = parts.into_iter().unzip();
+        let blueprint = Blueprint { offsets, len, frame: Frame::Fixed(Vec::new()) };
+        Ok(Self { entries: parts.iter().map(raw).collect::<Result<_>>()?, blueprint })
+    }
+
+    pub fn joined(parts: impl IntoIterator<Item = Span>) -> Result<Self> {
+        let mut len = 0;
+        let place = |part: Span| {
+            len += part.len();
+            (len - part.len(), part)
+        };
+        let parts: Vec<_> = parts.into_iter().map(place).collect();
+        Self::placed(parts, len)
+    }
+
+    pub fn zip(records: &[(String, Span)], alignment: u64) -> Result<Self> {
+        let zip = ZipLayout::new(
+            records.iter().map(|(name, data)| (name.clone(), data.len())),
+            alignment,
+        );
+        let (offsets, len) =
+            ((0..records.len()).map(|at| zip.data_offset(at)).collect(), zip.len());
+        let frame = Frame::Checksummed(Box::new(move |crcs| zip.frame(crcs)));
+        let entries = records.iter().map(|(_, data)| raw(data)).collect::<Result<_>>()?;
+        Ok(Self { entries, blueprint: Blueprint { offsets, len, frame } })
+    }
+}
+
+fn raw(bytes: &Span) -> Result<Entry> {
+    Ok(Entry::new("", Tensor::flat(DType::U8, bytes)?))
+}
+
+/// What becomes of a tensor's second name.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Aliasing {
+    /// Every loader gives it back as a name of the same tensor.
+    Shared,
+    /// It is in the metadata, where only ckpt looks.
+    Recorded,
+    Impossible,
+}
+
 pub struct Writer {
     pub format: Format,
     /// The extensions that ask for it. The first is the one that shards get.
     pub extensions: &'static [&'static str],
-    /// Whether every loader gives an alias back as a name of the same tensor.
-    pub shares_tensors: bool,
-    can_hold: fn(DType) -> bool,
+    pub aliasing: Aliasing,
+    pub can_hold: fn(DType) -> bool,
     plan: fn(&Manifest) -> Result<Blueprint>,
 }
 
@@ -54,16 +118,30 @@ pub const WRITERS: &[Writer] = &[
     Writer {
         format: Format::Safetensors,
         extensions: &["safetensors"],
-        shares_tensors: false,
+        aliasing: Aliasing::Recorded,
         can_hold: safetensors::can_hold,
         plan: safetensors::plan,
     },
     Writer {
         format: Format::PyTorch,
         extensions: &["bin", "pt", "pth"],
-        shares_tensors: true,
+        aliasing: Aliasing::Shared,
         can_hold: |dtype| dtype.torch_name().is_some(),
         plan: pytorch::plan,
+    },
+    Writer {
+        format: Format::Gguf,
+        extensions: &["gguf"],
+        aliasing: Aliasing::Impossible,
+        can_hold: gguf::can_hold,
+        plan: gguf::plan,
+    },
+    Writer {
+        format: Format::Npz,
+        extensions: &["npz"],
+        aliasing: Aliasing::Impossible,
+        can_hold: numpy::can_hold,
+        plan: numpy::plan,
     },
 ];
 

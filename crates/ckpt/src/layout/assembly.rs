@@ -81,6 +81,8 @@ pub struct Assembly {
     pub joined: Option<Value>,
     pub model: Result<Tensors>,
     pub optimizer: Option<Result<Tensors>>,
+    /// Where training keeps the weights in two precisions, those that the model view is not.
+    pub other_precision: Option<Result<Tensors>>,
     pub components: Vec<Component>,
     pub distribution: Distribution,
     /// The class that `config.json` should name, where it names a wrapper: the wrong and the right.
@@ -105,6 +107,7 @@ impl Assembly {
             joined: None,
             model,
             optimizer: None,
+            other_precision: None,
             components: vec![Component { prefix: String::new(), home: None, stem: "model" }],
             distribution: Distribution::default(),
             class_correction: None,

@@ -4,14 +4,14 @@ use super::ShardName;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{self, Contents, Format};
 use crate::model::{Entry, Value, key};
-use crate::source::Location;
+use crate::source::{Location, Span};
 
 /// One file of a checkpoint.
 pub struct File {
     pub(crate) name: Arc<str>,
     pub(crate) location: Location,
     /// `None` for a file that an index names and that is not there.
-    pub(crate) len: Option<u64>,
+    pub(crate) bytes: Option<Span>,
     pub(crate) contents: Contents,
     /// What its keys are put under in the checkpoint, such as a pipeline's `unet`.
     pub(crate) prefix: String,
@@ -38,13 +38,13 @@ impl File {
     pub(crate) fn new(
         location: Location,
         name: &str,
-        len: Option<u64>,
+        bytes: Option<Span>,
         contents: Contents,
     ) -> Self {
         Self {
             name: name.into(),
             location,
-            len,
+            bytes,
             contents,
             prefix: String::new(),
             describes_others: false,
@@ -53,7 +53,7 @@ impl File {
 
     pub(crate) fn open(location: &Location, name: &str) -> Result<Self> {
         let bytes = location.open()?;
-        Ok(Self::new(location.clone(), name, Some(bytes.len()), format::read(&bytes)?))
+        Ok(Self::new(location.clone(), name, Some(bytes.clone()), format::read(&bytes)?))
     }
 
     /// Opens `name` in `folder`.
@@ -77,6 +77,12 @@ impl File {
             format!("this is a server's reply, not a checkpoint: {}", self.root()),
         );
         Err(error.in_file(&self.location).with_help("download it again, logged in if it is gated"))
+    }
+
+    pub(crate) fn require_bytes(&self) -> Result<&Span> {
+        self.bytes
+            .as_ref()
+            .ok_or_else(|| Error::missing_file("it is missing").in_file(&self.location))
     }
 
     /// Marks `entries` as being from this file.

@@ -4,6 +4,7 @@
 //! step counter, and never bulk data.
 
 mod assembly;
+mod belongings;
 mod checkpoint;
 mod dcp;
 mod deepspeed;
@@ -18,6 +19,8 @@ mod open;
 mod optimizer;
 mod per_rank;
 mod pipeline;
+mod reindex;
+mod revise;
 mod shard_name;
 mod shards;
 mod split_gguf;
@@ -26,6 +29,8 @@ mod weights;
 
 pub use self::assembly::{Component, Distribution, Layout, Tensors};
 pub use self::checkpoint::{Checkpoint, Piece, Scope, View};
+pub use self::deepspeed::reshard::Resharding;
 pub use self::file::File;
 pub use self::open::{OpenOptions, Weights, open};
+pub use self::revise::Revised;
 pub use self::shard_name::ShardName;

@@ -13,6 +13,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::model::key;
 use crate::source::Location;
+use crate::source::journal::{self, Pending};
 
 /// Opens a file, an index or a folder with the default options.
 pub fn open(path: impl AsRef<Path>) -> Result<Checkpoint> {
@@ -56,7 +57,9 @@ impl OpenOptions {
         };
         let assembly = assembly
             .and_then(|assembly| self.require_applicable(assembly.layout).map(|()| assembly));
-        Ok(Checkpoint::new(location.clone(), assembly.map_err(|error| error.in_file(&location))?))
+        let assembly =
+            with_journals(&location, assembly).map_err(|error| error.in_file(&location))?;
+        Ok(Checkpoint::new(location, assembly))
     }
 
     pub(super) fn rules(&self) -> Result<Rules> {
@@ -148,9 +151,7 @@ impl OpenOptions {
             return split_gguf::open(file, self);
         }
         let parsed = ShardName::parse(&name);
-        let alone = [deepspeed::note_if_alone, meta_llama::note_if_alone, per_rank::note_if_alone]
-            .iter()
-            .find_map(|note| note(&file));
+        let alone = note_if_alone(&file);
         let mut assembly = Assembly::single(file).with_notes(alone);
         // Any other file may merely happen to lie beside a config.
         if parsed.is_conventional() {
@@ -167,6 +168,32 @@ impl OpenOptions {
             None => tensor_parallel::merge_if_split(assembly, self),
         }
     }
+}
+
+/// A warning for one rank's file that was opened by itself.
+pub fn note_if_alone(file: &File) -> Option<Note> {
+    [deepspeed::note_if_alone, meta_llama::note_if_alone, per_rank::note_if_alone]
+        .iter()
+        .find_map(|note| note(file))
+}
+
+/// An unfinished edit explains a file that does not open, and casts doubt on one that does.
+fn with_journals(location: &Location, assembly: Result<Assembly>) -> Result<Assembly> {
+    let files = || assembly.iter().flat_map(|assembly| &assembly.files).map(|file| &file.location);
+    let (own, others): (Vec<_>, Vec<_>) = journal::pending(location, files())
+        .into_iter()
+        .partition(|pending| assembly.is_err() || pending.concerns(files().chain([location])));
+    let mut assembly = assembly.map_err(|error| own.first().map_or(error, Pending::error))?;
+    if let (Some(pending), Err(_)) = (own.first(), &assembly.model) {
+        assembly.model = Err(pending.error());
+    }
+    assembly.problems.splice(0..0, own.iter().map(Pending::error));
+    Ok(assembly.with_notes(
+        others
+            .iter()
+            .map(Pending::error)
+            .map(|error| Note::warning(format!("{error}; {}", error.help().unwrap_or_default()))),
+    ))
 }
 
 fn not_found(location: &Location) -> Error {

@@ -24,6 +24,10 @@ const STEMS: &[(&str, &str)] = &[
     ("adapter_model", "adapter_model"),
 ];
 
+/// What training loops save beside the weights.
+const NOT_WEIGHTS: &[&str] =
+    &["training_args", "optimizer", "scheduler", "rng_state", "random_states", "scaler"];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ShardName {
     pub stem: String,
@@ -74,6 +78,10 @@ impl ShardName {
     /// Whether a library would find this file by its name, and so the config beside it too.
     pub fn is_conventional(&self) -> bool {
         STEMS.iter().any(|row| row.0 == self.stem)
+    }
+
+    pub fn is_training_state(&self) -> bool {
+        NOT_WEIGHTS.contains(&self.stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'))
     }
 
     pub fn export_stem(&self) -> &'static str {

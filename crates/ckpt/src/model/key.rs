@@ -54,6 +54,33 @@ fn walk_from<'a>(
     }
 }
 
+/// As [`walk`], for the values under `root`, with the positions that lead to each.
+pub fn walk_paths<'a>(root: &'a Value, visit: &mut dyn FnMut(&str, &[usize], &'a Value) -> bool) {
+    fn inside<'a>(
+        value: &'a Value,
+        key: &mut String,
+        path: &mut Vec<usize>,
+        visit: &mut dyn FnMut(&str, &[usize], &'a Value) -> bool,
+    ) {
+        let len = key.len();
+        for (at, (name, child)) in value.children().enumerate() {
+            key.extend([if path.is_empty() { "" } else { "." }, &name.as_key()]);
+            path.push(at);
+            if visit(key, path, child) {
+                inside(child, key, path, visit);
+            }
+            path.pop();
+            key.truncate(len);
+        }
+    }
+    inside(root, &mut String::new(), &mut Vec::new(), visit);
+}
+
+/// Splits `w[0:4]` into `w` and `0:4`.
+pub fn split_slice(key: &str) -> Option<(&str, &str)> {
+    key.strip_suffix(']')?.rsplit_once('[').filter(|(_, slice)| !slice.contains('"'))
+}
+
 /// Whether a string key could be taken for a path, or for a key of another type.
 fn is_ambiguous(text: &str) -> bool {
     let is_word =
@@ -61,7 +88,7 @@ fn is_ambiguous(text: &str) -> bool {
     !is_word || text.contains('.')
 }
 
-fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     format!("[{}]", serde_json::Value::from(text))
 }
 
@@ -105,7 +132,8 @@ pub fn lookup(root: &Value, key: &str) -> Option<Value> {
     if key.is_empty() {
         return Some(root.clone());
     }
-    descend(root, key).or_else(|| {
+    let mut steps = first_steps(root, key).into_iter();
+    steps.find_map(|(_, child, rest)| lookup(child, rest)).or_else(|| {
         let inside = |(name, value): &(Key, Value)| {
             Some((Value::text(under(name.as_str()?, key)?), value.clone()))
         };
@@ -114,34 +142,66 @@ pub fn lookup(root: &Value, key: &str) -> Option<Value> {
     })
 }
 
-fn descend(root: &Value, key: &str) -> Option<Value> {
-    let go_on = |child: &Value, rest: &str| match rest.strip_prefix('.') {
-        Some("") => None,
-        Some(rest) => lookup(child, rest),
-        None => (rest.is_empty() || rest.starts_with("[\"")).then(|| lookup(child, rest))?,
+/// The positions, among each value's children in turn, that lead to the value at `key`.
+pub fn locate(root: &Value, key: &str) -> Option<Vec<usize>> {
+    if key.is_empty() {
+        return Some(Vec::new());
+    }
+    let mut steps = first_steps(root, key).into_iter();
+    steps.find_map(|(at, child, rest)| Some([vec![at], locate(child, rest)?].concat()))
+}
+
+/// The key of the value that `path` leads to.
+pub fn at(root: &Value, path: &[usize]) -> String {
+    along(root, path).iter().map(Key::as_key).collect::<Vec<_>>().join(".")
+}
+
+/// The key of each step of `path`.
+pub fn along(root: &Value, path: &[usize]) -> Vec<Key> {
+    let step = |value: &mut &Value, &position: &usize| {
+        let key = value
+            .entries()
+            .get(position)
+            .map_or(Value::Int(position as i64), |(key, _)| key.clone());
+        *value = value.nth_child(position)?;
+        Some(key)
+    };
+    path.iter().scan(root, step).collect()
+}
+
+/// The children that `key` may lead into, likeliest first: the position, the child, and the rest.
+fn first_steps<'a, 'k>(root: &'a Value, key: &'k str) -> Vec<(usize, &'a Value, &'k str)> {
+    let step = |at: usize, rest: &'k str| {
+        let rest = match rest.strip_prefix('.') {
+            Some(rest) => Some(rest).filter(|rest| !rest.is_empty()),
+            None => Some(rest).filter(|rest| rest.is_empty() || rest.starts_with("[\"")),
+        };
+        Some((at, root.nth_child(at)?, rest?))
     };
     if root.as_list().is_some() {
         let (position, rest) = key.split_at(key.find(['.', '[']).unwrap_or(key.len()));
-        return go_on(root.child(position)?, rest);
+        return Vec::from_iter(position.parse().ok().and_then(|at| step(at, rest)));
     }
-    let quoted = unquote(key).and_then(|(name, rest)| {
-        go_on(&root.entries().iter().find(|(key, _)| key.as_str() == Some(&name))?.1, rest)
+    let names = || root.entries().iter().map(|(name, _)| name);
+    let quoted = unquote(key).and_then(|(wanted, rest)| {
+        step(names().position(|name| name.as_str() == Some(&wanted))?, rest)
     });
-    quoted.or_else(|| {
-        let mut matches: Vec<_> = root
-            .children()
-            .filter_map(|(name, child)| {
-                Some((key.strip_prefix(&*name.as_key())?, name.as_str().is_some(), child))
-            })
-            .collect();
-        // Unquoted, a key means the path that needs no quotes: short steps and numbers first.
-        matches.sort_by_key(|&(rest, is_string, _)| (std::cmp::Reverse(rest.len()), is_string));
-        matches.into_iter().find_map(|(rest, _, child)| go_on(child, rest))
-    })
+    let mut matches: Vec<_> = names()
+        .enumerate()
+        .filter_map(|(at, name)| {
+            Some((key.strip_prefix(&*name.as_key())?, name.as_str().is_some(), at))
+        })
+        .collect();
+    // Unquoted, a key means the path that needs no quotes: short steps and numbers first.
+    matches.sort_by_key(|&(rest, is_string, _)| (std::cmp::Reverse(rest.len()), is_string));
+    quoted
+        .into_iter()
+        .chain(matches.into_iter().filter_map(|(rest, _, at)| step(at, rest)))
+        .collect()
 }
 
 /// Splits `["a.b"].c` into `a.b` and `.c`.
-fn unquote(key: &str) -> Option<(String, &str)> {
+pub fn unquote(key: &str) -> Option<(String, &str)> {
     let inner = key.strip_prefix('[')?;
     let mut strings = serde_json::Deserializer::from_str(inner).into_iter::<String>();
     let name = strings.next()?.ok()?;

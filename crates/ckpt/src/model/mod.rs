@@ -1,5 +1,6 @@
 //! The description of a checkpoint: values, tensors and their recipes, keys and patterns.
 
+pub mod edit;
 mod entry;
 mod json;
 pub mod key;

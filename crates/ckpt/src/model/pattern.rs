@@ -35,6 +35,11 @@ impl Patterns {
         self.texts.is_empty()
     }
 
+    /// Each pattern by itself, with its text.
+    pub(crate) fn each(&self) -> impl Iterator<Item = (&str, Matching)> {
+        self.texts.iter().map(|text| (&**text, self.matching))
+    }
+
     /// Which of `names` some pattern matches, and an error for each pattern that matches none.
     pub fn select(&self, names: &[&str]) -> Result<(Vec<bool>, Vec<Error>)> {
         let (mut selected, mut misses) = (vec![false; names.len()], Vec::new());
@@ -87,6 +92,15 @@ impl Pattern {
             let reason = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
             Error::invalid(format!("{text:?} is not a regular expression: {reason}"))
         })
+    }
+
+    /// As [`Self::matches`], but a name under one that matches does not.
+    pub fn matches_whole(&self, name: &str) -> bool {
+        match self {
+            Self::Prefix(whole) => name == whole,
+            Self::Glob(glob) => glob.is_match(name),
+            _ => self.matches(name),
+        }
     }
 
     pub fn matches(&self, name: &str) -> bool {

@@ -90,6 +90,17 @@ impl Value {
         Self::Map(Arc::new(Map { class: None, entries: entries.into_iter().collect() }))
     }
 
+    pub(crate) fn object(class: &str, entries: impl IntoIterator<Item = (Key, Value)>) -> Self {
+        Self::Map(Arc::new(Map {
+            class: Some(class.into()),
+            entries: entries.into_iter().collect(),
+        }))
+    }
+
+    pub(crate) fn sizes(sizes: &[u64]) -> Self {
+        Self::List(sizes.iter().map(|&size| Self::integer(size.into())).collect())
+    }
+
     pub(crate) fn text(text: &str) -> Self {
         Self::Str(text.into())
     }
@@ -113,6 +124,38 @@ impl Value {
             Self::List(items) => items.get(name.parse::<usize>().ok()?),
             _ => None,
         }
+    }
+
+    pub(crate) fn nth_child(&self, position: usize) -> Option<&Value> {
+        match self {
+            Self::List(items) => items.get(position),
+            _ => self.entries().get(position).map(|(_, child)| child),
+        }
+    }
+
+    /// Changes an item of the list that is this map's entry `entry`, and returns that list.
+    pub(crate) fn replace_item(
+        &mut self,
+        entry: usize,
+        position: usize,
+        item: Value,
+    ) -> Option<&Value> {
+        let Self::Map(map) = self else { return None };
+        let list = &mut Arc::make_mut(map).entries.get_mut(entry)?.1;
+        let Self::List(items) = list else { return None };
+        *Arc::make_mut(items).get_mut(position)? = item;
+        Some(list)
+    }
+
+    /// The descendant that these positions lead to.
+    pub(crate) fn follow(&self, path: &[usize]) -> Option<&Value> {
+        path.iter().try_fold(self, |value, &position| value.nth_child(position))
+    }
+
+    /// Whether this is a list of plain values, such as a vocabulary. Searches pass over their items.
+    pub(crate) fn is_array(&self) -> bool {
+        let first = self.as_list().and_then(<[_]>::first);
+        first.is_some_and(|first| !first.is_container() && first.as_tensor().is_none())
     }
 
     /// The descendant at a path whose every dot is a step down.

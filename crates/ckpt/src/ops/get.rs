@@ -44,7 +44,7 @@ impl Checkpoint {
         if !found.is_empty() {
             return Ok(found);
         }
-        let unsliced = split_slice(key).map_or(key, |(key, _)| key);
+        let unsliced = key::split_slice(key).map_or(key, |(key, _)| key);
         let unknown =
             key::unknown(format!("there is no key {unsliced:?}"), unsliced, search.keys());
         let unknown =
@@ -97,7 +97,7 @@ impl<'a> Search<'a> {
         if !exact.is_empty() {
             return Ok(exact);
         }
-        if let Some((base, slice)) = split_slice(key) {
+        if let Some((base, slice)) = key::split_slice(key) {
             let cut =
                 |found: Found| Ok(Found { value: cut(&found.value, &slice.parse()?)?, ..found });
             // `w[0][1]` slices twice.
@@ -157,15 +157,7 @@ impl<'a> Search<'a> {
         for (file, root) in
             self.checkpoint.files().iter().filter_map(|file| Some((file, file.lookup(self.root)?)))
         {
-            // Nobody looks for one of a vocabulary's positions by a glob.
-            let is_array = |value: &Value| {
-                value.as_list().is_some_and(|items| {
-                    items
-                        .first()
-                        .is_some_and(|first| !first.is_container() && first.as_tensor().is_none())
-                })
-            };
-            key::walk(&root, &mut |key, value| visit(file, key, value) && !is_array(value));
+            key::walk(&root, &mut |key, value| visit(file, key, value) && !value.is_array());
         }
     }
 
@@ -188,12 +180,8 @@ pub(crate) fn subtree(entries: &[Entry], key: &str) -> Option<Value> {
     Some(Value::map(entries.iter().filter_map(inside))).filter(|map| !map.entries().is_empty())
 }
 
-fn is_glob(key: &str) -> bool {
+pub(crate) fn is_glob(key: &str) -> bool {
     key.contains(['*', '?'])
-}
-
-fn split_slice(key: &str) -> Option<(&str, &str)> {
-    key.strip_suffix(']')?.rsplit_once('[').filter(|(_, slice)| !slice.contains('"'))
 }
 
 fn cut(value: &Value, slice: &Slice) -> Result<Value> {
@@ -228,7 +216,7 @@ fn join<'a>(maps: impl Iterator<Item = &'a Value>) -> Value {
     }))
 }
 
-fn agree(a: &Value, b: &Value) -> bool {
+pub(crate) fn agree(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::Tensor(a), Value::Tensor(b)) => {
             (a.dtype(), a.shape()) == (b.dtype(), b.shape())

@@ -1,8 +1,12 @@
 //! What users ask of a checkpoint. None of it knows one layout from another.
 
 pub mod convert;
+pub mod edit;
 pub mod get;
 pub mod list;
+mod mirror;
 pub mod outline;
+pub mod reshard;
 mod save_npy;
 pub mod summary;
+mod write;

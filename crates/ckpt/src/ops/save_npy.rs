@@ -2,9 +2,11 @@ use std::path::Path;
 
 use ckpt_numeric::DType;
 
+use super::write;
 use crate::engine::Engine;
-use crate::error::{Error, Note, Result};
+use crate::error::{Note, Result};
 use crate::format::numpy;
+use crate::format::writer::{Blueprint, Frame};
 use crate::layout::Checkpoint;
 use crate::model::{Entry, Tensor};
 use crate::source::output::{self, Staging, WritePolicy};
@@ -23,21 +25,27 @@ impl Checkpoint {
     ) -> Result<Option<Note>> {
         tensor.require_values()?;
         let (dtype, shape) = (tensor.dtype(), tensor.shape());
-        let is_native = numpy::header(dtype, &[]).is_some();
+        let is_native = numpy::can_hold(dtype);
         let saved = if is_native { tensor.clone() } else { elementwise::cast(tensor, DType::F32)? };
-        let header = numpy::header(saved.dtype(), shape)
-            .ok_or_else(|| Error::unsupported("it has too many axes for NumPy"))?;
+        let header = numpy::header(saved.dtype(), shape)?;
 
         self.require_not_input(path)?;
         output::require_vacant(path, policy)?;
         let ((folder, name), start) = (output::split(path)?, header.len() as u64);
         let mut staging = Staging::new(folder, start + saved.byte_len(), policy)?;
-        let sink = staging.create(name, start + saved.byte_len())?;
-        sink.write_at(0, &header)?;
+        let blueprint = Blueprint {
+            offsets: vec![start],
+            len: start + saved.byte_len(),
+            frame: Frame::Fixed(header),
+        };
         let entries = [Entry::new("", saved)];
-        engine.scatter(&entries, &engine.meter("writing", &entries), |_, offset, bytes| {
-            sink.write_at(start + offset, bytes)
-        })?;
+        write::tensors(
+            &entries,
+            &blueprint,
+            &staging.create(name)?,
+            engine,
+            &engine.meter("writing", &entries),
+        )?;
         staging.commit(&[])?;
         Ok((!is_native)
             .then(|| Note::new(format!("NumPy has no {dtype}, so the values are saved as F32"))))

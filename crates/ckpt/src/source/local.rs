@@ -130,6 +130,15 @@ impl Source for DiskFile {
             _ => Error::io(error),
         })
     }
+
+    fn is_writable(&self) -> bool {
+        true
+    }
+
+    fn require_current(&self) -> Result<()> {
+        let now = Identity::of(&fs::metadata(&self.path).map_err(Error::io)?);
+        if now == self.identity { Ok(()) } else { Err(changed()) }
+    }
 }
 
 fn changed() -> Error {

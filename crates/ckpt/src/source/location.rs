@@ -51,6 +51,11 @@ impl Location {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
+    /// The path from `folder`, if this was reached from there.
+    pub fn relative_to(&self, folder: &Self) -> Option<String> {
+        Some(self.path.strip_prefix(&folder.path).ok()?.display().to_string())
+    }
+
     /// A name that is ours, or that came from listing this folder.
     pub fn join(&self, name: &str) -> Self {
         self.at(self.path.join(name))

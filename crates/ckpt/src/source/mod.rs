@@ -1,16 +1,22 @@
 //! Where bytes come from and go to. Nothing outside this folder touches the file system.
 
+mod compose;
+pub mod journal;
 mod local;
 mod location;
 pub mod output;
+mod overlay;
 mod reader;
+mod sink;
 pub mod zip;
 
 use std::path::Path;
 use std::sync::Arc;
 
 pub use location::{Listing, Location};
+pub use overlay::{Overlay, Write};
 pub use reader::Reader;
+pub use sink::Sink;
 
 use crate::error::{Error, Result};
 
@@ -31,7 +37,25 @@ pub trait Source: Send + Sync {
     fn is_sequential(&self) -> bool {
         false
     }
+
+    /// Whether the bytes lie in a file as they are, so that they can be overwritten there.
+    fn is_writable(&self) -> bool {
+        false
+    }
+
+    /// For a source inside another, the writes to that one which carry out `changes` to this one.
+    fn pass_on(&self, _changes: &Overlay) -> Result<Option<Vec<Write>>> {
+        Ok(None)
+    }
+
+    /// Fails if the file is no longer as it was when it was opened.
+    fn require_current(&self) -> Result<()> {
+        Ok(())
+    }
 }
+
+/// Is told of each so many bytes of a long job, and stops it by failing.
+pub type Tick<'a> = &'a dyn Fn(u64) -> Result<()>;
 
 /// A tree of files, such as a disk.
 pub trait Store: Send + Sync {
@@ -71,6 +95,11 @@ impl Span {
         Self::whole(Arc::new(Memory { file: file.clone(), bytes: bytes.into() }))
     }
 
+    /// Bytes that come from no file.
+    pub fn new_bytes(bytes: impl Into<Box<[u8]>>) -> Self {
+        Self::memory(&"".into(), bytes)
+    }
+
     pub fn file(&self) -> &str {
         self.source.file()
     }
@@ -81,6 +110,14 @@ impl Span {
 
     pub fn is_sequential(&self) -> bool {
         self.source.is_sequential()
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.source.is_writable()
+    }
+
+    pub fn require_current(&self) -> Result<()> {
+        self.source.require_current().map_err(|error| error.in_file(self.file()))
     }
 
     /// An identity of the source, and where in it this starts.
@@ -115,6 +152,25 @@ impl Span {
         self.source
             .read_at(self.offset + offset, buffer)
             .map_err(|error| error.in_file(self.file()))
+    }
+
+    /// Hands `take` all the bytes in order, a part at a time, each with its offset.
+    pub fn for_each_part(&self, mut take: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
+        const PART: usize = 1 << 20;
+        let mut buffer = vec![0; self.len.min(PART as u64) as usize];
+        (0..self.len).step_by(PART).try_for_each(|offset| {
+            let part = &mut buffer[..(self.len - offset).min(PART as u64) as usize];
+            self.read_at(offset, part).and_then(|()| take(offset, part))
+        })
+    }
+
+    pub fn crc(&self) -> Result<u32> {
+        let mut hasher = crc32fast::Hasher::new();
+        self.for_each_part(|_, bytes| {
+            hasher.update(bytes);
+            Ok(())
+        })?;
+        Ok(hasher.finalize())
     }
 
     /// Up to `limit` bytes from the start.

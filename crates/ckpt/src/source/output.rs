@@ -5,11 +5,11 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
+use super::Sink;
 use crate::error::{Error, ErrorKind, Result};
 
 /// What output may replace, and how durable it must be.
@@ -32,12 +32,6 @@ pub struct Staging {
     policy: WritePolicy,
 }
 
-/// A staged file, which several threads can write at once.
-pub struct Sink {
-    file: File,
-    target: PathBuf,
-}
-
 impl Staging {
     /// Prepares to write `bytes` in all, and fails at once if they cannot fit.
     pub fn new(folder: &Path, bytes: u64, policy: WritePolicy) -> Result<Self> {
@@ -54,7 +48,7 @@ impl Staging {
                 return Err(Error::new(ErrorKind::Io, message)
                     .in_file(folder.display())
                     .with_help(
-                        "write elsewhere, or write less with --dtype, --include or --exclude",
+                        "write elsewhere, or convert less with --dtype, --include or --exclude",
                     ));
             }
         }
@@ -65,15 +59,12 @@ impl Staging {
         self.scratch.path().join("files").join(name)
     }
 
-    /// Starts a file of `len` bytes. `name` may lead into a subfolder.
-    pub fn create(&mut self, name: &str, len: u64) -> Result<Sink> {
+    /// Starts a file. `name` may lead into a subfolder.
+    pub fn create(&mut self, name: &str) -> Result<Sink> {
         let (staged, target) = (self.staged(name), self.folder.join(name));
-        let file = create_parent(&staged).and_then(|()| File::create_new(&staged));
-        let file = file.map_err(|error| write_error(error, &target))?;
-        // Allocating up front only speeds up the writes, so a file system may decline.
-        let _ = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, len);
+        create_parent(&staged).map_err(|error| write_error(error, &target))?;
         self.names.push(name.to_owned());
-        Ok(Sink { file, target })
+        Sink::create(&staged, target)
     }
 
     /// Gives the files their names, in the order they were created, and removes `obsolete` ones.
@@ -120,12 +111,6 @@ impl Staging {
     }
 }
 
-impl Sink {
-    pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.file.write_all_at(bytes, offset).map_err(|error| write_error(error, &self.target))
-    }
-}
-
 /// Fails unless `policy` lets a file be put at `path`.
 pub fn require_vacant(path: &Path, policy: WritePolicy) -> Result<()> {
     let taken =
@@ -157,10 +142,10 @@ fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
-fn sync_path(path: &Path) -> io::Result<()> {
+pub(super) fn sync_path(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
-fn write_error(error: io::Error, path: &Path) -> Error {
+pub(super) fn write_error(error: io::Error, path: &Path) -> Error {
     Error::new(ErrorKind::Io, format!("cannot write: {error}")).in_file(path.display())
 }

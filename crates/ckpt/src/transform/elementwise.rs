@@ -7,11 +7,13 @@ use ckpt_numeric::{Class, DType};
 
 use crate::error::{Error, Result};
 use crate::model::{Computed, Slice, Tensor, with_scratch};
+use crate::source::{Span, Write};
 
-/// Applies `change` to the bytes as they are read: a byte swap, a negation, a conjugation.
+/// Applies `change`, which must undo itself, to the bytes as they are read: a byte swap, a
+/// negation, a conjugation.
 pub fn in_place(
     input: &Tensor,
-    change: impl Fn(DType, &mut [u8]) + Send + Sync + 'static,
+    change: impl Fn(DType, &mut [u8]) + Clone + Send + Sync + 'static,
 ) -> Result<Tensor> {
     Tensor::computed(input.dtype(), input.shape(), InPlace { input: [input.clone()], change })
 }
@@ -60,7 +62,7 @@ struct InPlace<F> {
     change: F,
 }
 
-impl<F: Fn(DType, &mut [u8]) + Send + Sync> Computed for InPlace<F> {
+impl<F: Fn(DType, &mut [u8]) + Clone + Send + Sync + 'static> Computed for InPlace<F> {
     fn inputs(&self) -> &[Tensor] {
         &self.input
     }
@@ -68,6 +70,12 @@ impl<F: Fn(DType, &mut [u8]) + Send + Sync> Computed for InPlace<F> {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         let [input] = &self.input;
         input.read(offset, out).map(|()| (self.change)(input.dtype(), out))
+    }
+
+    fn overwrite(&self, offset: u64, bytes: &Span) -> Result<Vec<Write>> {
+        let [input] = &self.input;
+        let stored = in_place(&Tensor::flat(input.dtype(), bytes)?, self.change.clone())?;
+        input.overwrite(offset, &stored.bytes())
     }
 }
 
@@ -108,6 +116,13 @@ impl Computed for Cast {
             self.read_blocks(offset / block, whole)
                 .map(|()| out.copy_from_slice(&whole[skip..][..out.len()]))
         })
+    }
+
+    fn overwrite(&self, offset: u64, bytes: &Span) -> Result<Vec<Write>> {
+        let [input] = &self.input;
+        let stored = super::fit::tensor(&Tensor::flat(self.dtype, bytes)?, input.dtype())?;
+        let offset = Tensor::size_of(input.dtype(), &[offset / self.dtype.block_bytes()])?;
+        input.overwrite(offset, &stored.bytes())
     }
 }
 

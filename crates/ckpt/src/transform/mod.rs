@@ -2,6 +2,7 @@
 
 pub mod dedup;
 pub mod elementwise;
+pub mod fit;
 pub mod quantization;
 pub mod rename;
 pub mod replicas;

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use super::elementwise::cast;
 use crate::error::{Error, Result};
 use crate::model::{Computed, Tensor, with_scratch};
+use crate::source::{Span, Write};
 
 /// The tensor that all `copies` should be. Whatever is read of it is read from each and compared,
 /// so copies that have drifted apart are an error and never a silent choice.
@@ -61,6 +62,14 @@ impl Computed for Sum {
             })
         })
     }
+
+    /// The first term takes it all, since equal shares would be rounded.
+    fn overwrite(&self, offset: u64, bytes: &Span) -> Result<Vec<Write>> {
+        let zeros = Span::zeros(bytes.len());
+        let shares = std::iter::once(bytes).chain(std::iter::repeat(&zeros));
+        let each = self.0.iter().zip(shares).map(|(term, share)| term.overwrite(offset, share));
+        Ok(each.collect::<Result<Vec<_>>>()?.concat())
+    }
 }
 
 struct Agreed(Vec<Tensor>);
@@ -87,5 +96,10 @@ impl Computed for Agreed {
             }
             Ok(())
         })
+    }
+
+    fn overwrite(&self, offset: u64, bytes: &Span) -> Result<Vec<Write>> {
+        let each = self.0.iter().map(|copy| copy.overwrite(offset, bytes));
+        Ok(each.collect::<Result<Vec<_>>>()?.concat())
     }
 }

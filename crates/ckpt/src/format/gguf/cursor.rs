@@ -3,12 +3,12 @@
 use std::io::{BufReader, Read};
 use std::sync::Arc;
 
+use super::encoder::Encoder;
+use super::types::{self, ARRAY, STRING};
 use crate::error::{Error, Result};
 use crate::model::{MAX_DEPTH, Value};
 use crate::source::{MAX_HEADER_BYTES, Reader, Span};
 
-const STRING: u32 = 8;
-const ARRAY: u32 = 9;
 /// Thirty times the largest vocabularies with their merges.
 const MAX_ITEMS: u64 = 1 << 25;
 
@@ -106,11 +106,42 @@ impl Cursor {
 
     pub fn string(&mut self) -> Result<Value> {
         let len = self.size()?;
+        self.fill_text(len)?;
+        Ok(Value::text_or_bytes(&self.file, &self.text))
+    }
+
+    fn fill_text(&mut self, len: u64) -> Result<()> {
         self.require(len)?;
         self.text.resize(len as usize, 0);
         self.reader.read_exact(&mut self.text).map_err(Error::io)?;
         self.position += len;
-        Ok(Value::text_or_bytes(&self.file, &self.text))
+        Ok(())
+    }
+
+    /// Passes a value and its type on to `out`. A [`Value`] would forget the widths of its numbers.
+    /// Below `depth` 0 it is the inside of an array, with a count after the type.
+    pub fn copy_typed(&mut self, out: &mut Encoder, depth: usize) -> Result<()> {
+        let kind = self.u32()?;
+        out.u32(kind);
+        let count = if depth > 0 { self.count(1).inspect(|&count| out.size(count))? } else { 1 };
+        for _ in 0..count {
+            match (kind, types::of_value(kind)) {
+                (STRING, _) => {
+                    let len = self.size()?;
+                    self.fill_text(len).map(|()| out.string(&self.text))?
+                }
+                (ARRAY, _) if depth < MAX_DEPTH => self.copy_typed(out, depth + 1)?,
+                (_, Some(dtype)) => {
+                    self.fill_text(dtype.block_bytes())?;
+                    if self.big_endian {
+                        self.text.reverse();
+                    }
+                    out.number(&self.text);
+                }
+                _ => return Err(Error::damaged(format!("value type {kind} cannot be copied"))),
+            }
+        }
+        Ok(())
     }
 
     pub fn typed_value(&mut self) -> Result<Value> {

@@ -10,22 +10,30 @@
 //! big-endian file has no flag: its version reads as a multiple of 65,536.
 
 mod cursor;
+mod edit;
+mod encoder;
 mod listing;
 mod types;
+mod write;
 
 use ckpt_numeric::{Class, DType};
 use foldhash::HashSet;
 
 use self::cursor::Cursor;
+pub use self::edit::revise;
 pub use self::listing::read_listing;
 pub use self::types::mix_name;
+pub use self::write::{Keys, can_hold, fits_ggml, plan};
 use super::{Contents, Format};
 use crate::error::{Error, Result};
 use crate::model::{Key, Tensor, Value};
 use crate::source::Span;
 use crate::transform::elementwise;
 
+const ALIGNMENT: &str = "general.alignment";
 const DEFAULT_ALIGNMENT: u64 = 32;
+/// The key that fills out a header which an edit in place has made shorter.
+const PADDING: &str = "ckpt.pad";
 
 /// A row of the tensor table.
 struct Row {
@@ -92,12 +100,12 @@ fn require_distinct<'a>(mut names: impl Iterator<Item = &'a Key>, what: &str) ->
 }
 
 fn alignment(entries: &[(Key, Value)]) -> Result<u64> {
-    const KEY: &str = "general.alignment";
-    let Some((_, value)) = entries.iter().find(|(key, _)| key.as_str() == Some(KEY)) else {
+    let Some((_, value)) = entries.iter().find(|(key, _)| key.as_str() == Some(ALIGNMENT)) else {
         return Ok(DEFAULT_ALIGNMENT);
     };
     let alignment = value.as_u64().filter(|value| value.is_power_of_two());
-    alignment.ok_or_else(|| Error::damaged(format!("{value} is not a power of two")).at_key(KEY))
+    alignment
+        .ok_or_else(|| Error::damaged(format!("{value} is not a power of two")).at_key(ALIGNMENT))
 }
 
 impl Row {

@@ -30,6 +30,28 @@ pub fn dtype(id: u32) -> Option<DType> {
     TYPES.iter().find(|row| row.0 == id).map(|row| row.1)
 }
 
+pub fn id(dtype: DType) -> Option<u32> {
+    TYPES.iter().find(|row| row.1 == dtype).map(|row| row.0)
+}
+
+pub const STRING: u32 = 8;
+pub const ARRAY: u32 = 9;
+
+/// The other types that a key's value can have.
+#[rustfmt::skip]
+const VALUE_TYPES: &[(u32, DType)] = &[
+    (0, U8), (1, I8), (2, U16), (3, I16), (4, U32), (5, I32), (6, F32), (7, BOOL), (10, U64),
+    (11, I64), (12, F64),
+];
+
+pub fn of_value(kind: u32) -> Option<DType> {
+    VALUE_TYPES.iter().find(|row| row.0 == kind).map(|row| row.1)
+}
+
+pub fn value_kind(dtype: DType) -> Option<u32> {
+    VALUE_TYPES.iter().find(|row| row.1 == dtype).map(|row| row.0)
+}
+
 pub fn unknown(id: u32) -> Error {
     let was_removed = matches!(id, 4 | 5 | 31..=33 | 36..=38);
     Error::unsupported(format!("ggml type {id} is unknown")).with_help(match was_removed {

@@ -7,11 +7,12 @@
 //! An array of objects has a pickle for its data.
 
 mod descr;
+mod write;
 
-use ckpt_numeric::DType;
 use indexmap::IndexMap;
 
 pub use self::descr::Descr;
+pub use self::write::{can_hold, header, plan};
 use super::{Contents, Format, pytorch};
 use crate::error::{Error, Note, Result};
 use crate::model::{Tensor, Value};
@@ -94,16 +95,4 @@ fn parse_header(header: &str) -> Option<(&str, bool, Vec<u64>)> {
     let sizes = sizes.split(',').map(str::trim).filter(|size| !size.is_empty());
     let shape = sizes.map(|size| size.trim_end_matches('L').parse().ok()).collect::<Option<_>>()?;
     Some((descr, field("fortran_order")?.starts_with("True"), shape))
-}
-
-/// The bytes that go before the data of a `.npy`, or `None` if NumPy has no such dtype.
-pub fn header(dtype: DType, shape: &[u64]) -> Option<Vec<u8>> {
-    let sizes: String = shape.iter().map(|size| format!("{size}, ")).collect();
-    let dict = format!(
-        "{{'descr': '<{}', 'fortran_order': False, 'shape': ({sizes}), }}",
-        descr::code(dtype)?
-    );
-    let len = (10 + dict.len() + 1).next_multiple_of(64) - 10;
-    let padded = format!("{dict:width$}\n", width = len - 1);
-    Some([MAGIC, &[1, 0], &u16::try_from(len).ok()?.to_le_bytes(), padded.as_bytes()].concat())
 }

@@ -14,41 +14,61 @@ use crate::source::Span;
 
 /// The checkpoint in an archive, or `None` if the archive is not one of torch's.
 pub fn read_archive(records: &IndexMap<String, Span>) -> Option<Result<Contents>> {
-    let folders = records.keys().filter_map(|name| name.strip_suffix("data.pkl"));
-    let folder = folders
-        .filter(|folder| folder.is_empty() || folder.ends_with('/'))
-        .min_by_key(|folder| folder.len())?;
-    Some(Archive { records, folder }.read())
+    Archive::of(records).map(|archive| archive.read())
 }
 
-struct Archive<'a> {
-    records: &'a IndexMap<String, Span>,
-    folder: &'a str,
+pub struct Archive<'a> {
+    pub records: &'a IndexMap<String, Span>,
+    /// With its slash.
+    pub folder: &'a str,
 }
 
-impl Archive<'_> {
-    fn record(&self, name: &str) -> Option<&Span> {
-        self.records.get(&format!("{}{name}", self.folder))
+impl<'a> Archive<'a> {
+    pub fn of(records: &'a IndexMap<String, Span>) -> Option<Self> {
+        let folders = records.keys().filter_map(|name| name.strip_suffix("data.pkl"));
+        let folder = folders
+            .filter(|folder| folder.is_empty() || folder.ends_with('/'))
+            .min_by_key(|folder| folder.len())?;
+        Some(Self { records, folder })
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        format!("{}{name}", self.folder)
+    }
+
+    pub fn record(&self, name: &str) -> Option<&Span> {
+        self.records.get(&self.path(name))
+    }
+
+    pub fn require(&self, name: &str) -> Result<&Span> {
+        self.record(name).ok_or_else(|| Error::damaged(format!("the archive has no record {name}")))
+    }
+
+    pub fn is_big_endian(&self) -> Result<bool> {
+        match self.record("byteorder").map(|record| record.head(8)).transpose()?.as_deref() {
+            None | Some(b"little") => Ok(false),
+            Some(b"big") => Ok(true),
+            Some(other) => {
+                Err(Error::damaged(format!("unknown byte order \"{}\"", other.escape_ascii())))
+            }
+        }
+    }
+
+    pub fn pickle(&self, name: &str) -> Result<Pickle> {
+        let record = self.require(&format!("{name}.pkl"))?;
+        // Reading it whole checks its CRC before anything in it is believed.
+        Pickle::parse(&Span::memory(&record.file().into(), record.to_vec()?))
     }
 
     fn read(&self) -> Result<Contents> {
-        let big_endian =
-            match self.record("byteorder").map(|record| record.head(8)).transpose()?.as_deref() {
-                None | Some(b"little") => false,
-                Some(b"big") => true,
-                Some(other) => {
-                    return Err(Error::damaged(format!(
-                        "unknown byte order \"{}\"",
-                        other.escape_ascii()
-                    )));
-                }
-            };
+        let big_endian = self.is_big_endian()?;
         let mut contents = self.load("data", big_endian)?;
         if self.record("constants.pkl").is_none() {
             return Ok(contents.in_form(if big_endian { "zip, big-endian" } else { "zip" }));
         }
         // A traced or frozen module keeps weights among its constants.
-        let constants = self.load("constants", big_endian)?.root;
+        let Contents { root: constants, dangers, .. } = self.load("constants", big_endian)?;
+        contents.dangers.extend(dangers);
         if let (true, Value::Map(module)) = (constants.holds_tensors(), &mut contents.root) {
             std::sync::Arc::make_mut(module).entries.push((Value::text("CONSTANTS"), constants));
         }
@@ -57,13 +77,9 @@ impl Archive<'_> {
 
     /// Reads `NAME.pkl`, whose storages are under `NAME/`.
     fn load(&self, name: &str, big_endian: bool) -> Result<Contents> {
-        let missing = |record: &str| Error::damaged(format!("the archive has no record {record}"));
-        let record = self.record(&format!("{name}.pkl")).ok_or_else(|| missing(name))?;
-        // Reading it whole checks its CRC before anything in it is believed.
-        let pickle = Pickle::parse(&Span::memory(&record.file().into(), record.to_vec()?))?;
         let find = |key: &str, len: u64| {
             let path = format!("{name}/{key}");
-            let record = self.record(&path).ok_or_else(|| missing(&path))?;
+            let record = self.require(&path)?;
             if record.len() != len {
                 return Err(Error::damaged(format!(
                     "its storage needs {len} bytes, but record {path} has {}",
@@ -72,6 +88,6 @@ impl Archive<'_> {
             }
             Ok(record.clone())
         };
-        lower::contents(&pickle, &Storages { find: &find, big_endian }, 0)
+        lower::contents(&self.pickle(name)?, &Storages { find: &find, big_endian }, 0)
     }
 }

@@ -6,8 +6,11 @@
 //! ```
 //! An element's size is known only from the object's pickle.
 
+use std::ops::Range;
+
 use ckpt_pickle::{Graph, Node, NodeId};
 use foldhash::HashMap;
+use indexmap::IndexMap;
 
 use super::storage::{self, Storages};
 use super::{Pickle, lower};
@@ -21,43 +24,65 @@ pub fn is_magic(pickle: &Pickle) -> bool {
     matches!(&pickle.graph[pickle.graph.root()], Node::BigInt(bytes) if **bytes == *MAGIC)
 }
 
+/// Where the parts of a file are.
+pub struct Legacy {
+    /// The three pickles before the object's.
+    pub preamble: Span,
+    pub object: Pickle,
+    pub keys: Pickle,
+    /// By key, the range of each storage with its count.
+    pub storages: IndexMap<String, Range<u64>>,
+    pub end: u64,
+}
+
+impl Legacy {
+    /// `file` starts with `magic`.
+    pub fn parse(file: &Span, magic: &Pickle) -> Result<Self> {
+        let mut position = magic.bytes.len();
+        let mut next = || {
+            Pickle::parse(&file.tail(position)?).inspect(|pickle| position += pickle.bytes.len())
+        };
+        let (version, system, object, keys) = (next()?, next()?, next()?, next()?);
+        let preamble =
+            file.slice(0, magic.bytes.len() + version.bytes.len() + system.bytes.len())?;
+        let Node::List(key_nodes) = &keys.graph[keys.graph.root()] else {
+            return Err(Error::damaged("the list of storages is missing"));
+        };
+
+        let sizes: HashMap<&str, (u64, u64)> =
+            object.graph.nodes().iter().filter_map(|node| declared(&object.graph, node)).collect();
+        let mut storages = IndexMap::new();
+        for key in key_nodes.iter().map(|&key| keys.graph.text(key).unwrap_or_default()) {
+            let &(count, width) = sizes
+                .get(key)
+                .ok_or_else(|| Error::damaged(format!("storage {key:?} has no known type")))?;
+            let mut stored = [0; 8];
+            if file.require(position, 8).is_ok() {
+                file.read_at(position, &mut stored)?;
+                if u64::from_le_bytes(stored) != count {
+                    let found = i64::from_le_bytes(stored);
+                    return Err(Error::damaged(format!(
+                        "storage {key} should have {count} elements, and has {found}"
+                    )));
+                }
+            }
+            let end = position.saturating_add(count.saturating_mul(width)).saturating_add(8);
+            storages.insert(key.to_owned(), std::mem::replace(&mut position, end)..end);
+        }
+        Ok(Self { preamble, object, keys, storages, end: position })
+    }
+}
+
 /// Reads `file`, which starts with `magic` and lies `depth` values deep in another, if any.
 pub fn read(file: &Span, magic: &Pickle, depth: usize) -> Result<Contents> {
-    let mut position = magic.bytes.len();
-    let mut next =
-        || Pickle::parse(&file.tail(position)?).inspect(|pickle| position += pickle.bytes.len());
-    let (_version, _system, object, keys) = (next()?, next()?, next()?, next()?);
-    let Node::List(key_nodes) = &keys.graph[keys.graph.root()] else {
-        return Err(Error::damaged("the list of storages is missing"));
-    };
-
-    let sizes: HashMap<&str, (u64, u64)> =
-        object.graph.nodes().iter().filter_map(|node| declared(&object.graph, node)).collect();
-    let mut starts = HashMap::default();
-    for key in key_nodes.iter().map(|&key| keys.graph.text(key).unwrap_or_default()) {
-        let &(count, width) = sizes
-            .get(key)
-            .ok_or_else(|| Error::damaged(format!("storage {key:?} has no known type")))?;
-        let mut stored = [0; 8];
-        if file.require(position, 8).is_ok() {
-            file.read_at(position, &mut stored)?;
-            if u64::from_le_bytes(stored) != count {
-                let found = i64::from_le_bytes(stored);
-                return Err(Error::damaged(format!(
-                    "storage {key} should have {count} elements, and has {found}"
-                )));
-            }
-        }
-        starts.insert(key, position.saturating_add(8));
-        position = position.saturating_add(count.saturating_mul(width)).saturating_add(8);
-    }
-
-    let problem = file.require(0, position).err();
+    let Legacy { object, storages, end, .. } = Legacy::parse(file, magic)?;
+    let problem = file.require(0, end).err();
     let find = |key: &str, len: u64| {
-        let start = starts
+        let range = storages
             .get(key)
             .ok_or_else(|| Error::damaged(format!("storage {key} was not saved")))?;
-        file.slice(*start, len).map_err(|error| problem.clone().unwrap_or(error))
+        file.slice(range.start.saturating_add(8), len)
+            .map_err(|error| problem.clone().unwrap_or(error))
     };
     let contents = lower::contents(&object, &Storages { find: &find, big_endian: false }, depth)?;
     Ok(Contents { problem, ..contents.in_form("legacy") })

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use super::storage::Storages;
 use super::tensors::Rebuilder;
-use super::{Pickle, builtins, contents_of, numpy};
+use super::{Pickle, builtins, contents_of, danger, numpy};
 use crate::error::{Error, Result};
 use crate::format::Contents;
 use crate::model::{Bytes, Key, MAX_DEPTH, Map, Value};
@@ -33,20 +33,19 @@ pub struct Call {
 
 /// Lowers a whole pickle that lies `depth` values deep in another, if any.
 pub fn contents(pickle: &Pickle, storages: &Storages<'_>, depth: usize) -> Result<Contents> {
-    let file: Arc<str> = pickle.bytes.file().into();
-    let mut lowering = Lowering {
-        pickle,
-        rebuilder: Rebuilder::new(storages, file.clone()),
-        file,
-        shared: shared_nodes(pickle),
-        done: HashMap::default(),
-        unfolded: 0,
-        max_unfolded: UNFOLDING_ALLOWANCE + UNFOLDING_FACTOR * pickle.bytes.len().min(1 << 30),
-        depth,
-        deepest: depth,
-    };
+    let mut lowering = Lowering::new(pickle, storages, shared_nodes(pickle), depth);
     let root = lowering.value(pickle.graph.root())?;
-    Ok(Contents { notes: lowering.rebuilder.notes(), ..contents_of(root) })
+    let dangers =
+        [danger::names(&pickle.graph), lowering.rebuilder.nested_dangers.clone()].concat();
+    Ok(Contents { notes: lowering.rebuilder.notes(), dangers, ..contents_of(root) })
+}
+
+/// What each node that the root reaches is lowered to. Storages outside the pickle are not looked for.
+pub fn each_node(pickle: &Pickle) -> Result<HashMap<NodeId, Value>> {
+    let storages = Storages::none();
+    let mut lowering = Lowering::new(pickle, &storages, vec![true; pickle.graph.nodes().len()], 0);
+    lowering.value(pickle.graph.root())?;
+    Ok(lowering.done.into_iter().map(|(id, lowered)| (id, lowered.value)).collect())
 }
 
 /// Which nodes are referred to more than once. Only those need remembering.
@@ -77,7 +76,27 @@ struct Lowered {
     height: usize,
 }
 
-impl Lowering<'_> {
+impl<'a> Lowering<'a> {
+    fn new(
+        pickle: &'a Pickle,
+        storages: &'a Storages<'a>,
+        shared: Vec<bool>,
+        depth: usize,
+    ) -> Self {
+        let file: Arc<str> = pickle.bytes.file().into();
+        Self {
+            pickle,
+            rebuilder: Rebuilder::new(storages, file.clone()),
+            file,
+            shared,
+            done: HashMap::default(),
+            unfolded: 0,
+            max_unfolded: UNFOLDING_ALLOWANCE + UNFOLDING_FACTOR * pickle.bytes.len().min(1 << 30),
+            depth,
+            deepest: depth,
+        }
+    }
+
     fn value(&mut self, id: NodeId) -> Result<Value> {
         let is_shared = self.shared[id.index()];
         if let Some(done) = is_shared.then(|| self.done.get(&id).cloned()).flatten() {

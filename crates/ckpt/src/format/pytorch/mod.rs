@@ -6,7 +6,10 @@
 //! NumPy's and torch's, and leaves every other call as an object with a class and fields.
 
 mod archive;
+mod build;
 mod builtins;
+mod danger;
+mod edit;
 mod legacy;
 mod lower;
 mod numpy;
@@ -17,6 +20,7 @@ mod write;
 use ckpt_pickle::Graph;
 
 pub use self::archive::read_archive;
+pub use self::edit::{is_shared_object, revise};
 use self::storage::Storages;
 pub use self::write::plan;
 use super::{Contents, Format};
@@ -27,7 +31,7 @@ use crate::source::{Reader, Span};
 const MAX_INLINE_BYTES: u64 = 4 << 10;
 
 /// A parsed pickle, and the bytes that it was parsed from.
-struct Pickle {
+pub struct Pickle {
     graph: Graph,
     bytes: Span,
 }

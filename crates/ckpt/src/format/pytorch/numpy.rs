@@ -54,7 +54,7 @@ pub fn rebuild(call: &Call, file: &Arc<str>) -> Option<Value> {
     Some(made.unwrap_or_else(|error| Value::Tensor(Tensor::undescribed(error.in_file(file)))))
 }
 
-fn descr(dtype: &Value) -> Option<Descr<'_>> {
+pub fn descr(dtype: &Value) -> Option<Descr<'_>> {
     dtype.child("0").filter(|_| dtype.class() == Some(DTYPE))?.as_str().map(Descr::parse)
 }
 

@@ -29,6 +29,11 @@ pub fn class(dtype: DType) -> Option<&'static str> {
     CLASSES.iter().find(|row| row.1 == dtype).map(|row| row.0)
 }
 
+/// The size that a storage of just this tensor states.
+pub fn count(tensor: &Tensor) -> u64 {
+    if class(tensor.dtype()).is_some() { tensor.element_count() } else { tensor.byte_len() }
+}
+
 /// Where a container keeps its storages.
 pub struct Storages<'a> {
     /// The bytes under a key, which must be as many as asked for.

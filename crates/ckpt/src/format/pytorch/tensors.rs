@@ -34,6 +34,8 @@ pub struct Rebuilder<'a> {
     /// With each view, its storage: that keeps alive the address by which the view names it.
     views: HashMap<View, (Tensor, Tensor)>,
     hidden_attributes: usize,
+    /// Those of the pickles inside this one.
+    pub nested_dangers: Vec<String>,
 }
 
 impl<'a> Rebuilder<'a> {
@@ -44,6 +46,7 @@ impl<'a> Rebuilder<'a> {
             storages: HashMap::default(),
             views: HashMap::default(),
             hidden_attributes: 0,
+            nested_dangers: Vec::new(),
         }
     }
 
@@ -113,6 +116,7 @@ impl<'a> Rebuilder<'a> {
             ("storage._load_from_bytes", [Value::Bytes(bytes)]) => {
                 let inner =
                     Pickle::parse(&bytes.0).and_then(|magic| legacy::read(&bytes.0, &magic, depth));
+                self.nested_dangers.extend(inner.iter().flat_map(|inner| inner.dangers.clone()));
                 return Some(inner.map_or_else(
                     |error| Value::Tensor(spoiled(error, &self.file)),
                     |inner| inner.root,

@@ -6,11 +6,13 @@
 //! ```
 //! Offsets count from the start of the data, and must tile it exactly.
 
+mod edit;
 mod read;
 mod write;
 
 use ckpt_numeric::{Class, DType};
 
+pub use self::edit::revise;
 pub use self::read::{aliases, read};
 pub use self::write::plan;
 
@@ -27,6 +29,12 @@ struct Aliases {
     /// From each name that is not stored to the one that is.
     #[serde(default)]
     aliases: indexmap::IndexMap<String, String>,
+}
+
+impl Aliases {
+    fn text(aliases: indexmap::IndexMap<String, String>) -> String {
+        serde_json::json!(Self { version: ALIASES_VERSION, aliases }).to_string()
+    }
 }
 
 /// Whether the format has a name for `dtype`.

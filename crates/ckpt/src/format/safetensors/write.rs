@@ -3,7 +3,7 @@ use std::cmp::Reverse;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{ALIASES, ALIASES_VERSION, Aliases, METADATA};
+use super::{ALIASES, Aliases, METADATA};
 use crate::error::{Error, Result};
 use crate::format::writer::{Blueprint, Frame, Manifest, Metadata};
 use crate::model::Entry;
@@ -42,17 +42,23 @@ pub fn plan(manifest: &Manifest) -> Result<Blueprint> {
         }
     }
 
-    let mut json =
-        serde_json::to_vec(&fields).map_err(|error| Error::invalid(error.to_string()))?;
-    json.resize(json.len().next_multiple_of(8), b' ');
+    let header = header(&fields, 0)?;
+    offsets.iter_mut().for_each(|offset| *offset += header.len() as u64);
+    Ok(Blueprint { len: header.len() as u64 + end, offsets, frame: Frame::Fixed(header) })
+}
+
+/// The length and the JSON, padded to `room` if they fit in that, and otherwise to a multiple of 8.
+pub fn header(fields: &impl Serialize, room: usize) -> Result<Vec<u8>> {
+    let mut json = serde_json::to_vec(fields).map_err(|error| Error::invalid(error.to_string()))?;
+    json.resize(if json.len() <= room { room } else { json.len().next_multiple_of(8) }, b' ');
     if json.len() > MAX_HEADER_BYTES {
         let error =
             Error::unsupported("the header would be over the 100 MB that safetensors allows");
-        return Err(error.with_help("write a folder of shards with --max-shard-size"));
+        return Err(
+            error.with_help("write a folder of shards with `ckpt convert --max-shard-size`")
+        );
     }
-    let header = [&(json.len() as u64).to_le_bytes(), &json[..]].concat();
-    offsets.iter_mut().for_each(|offset| *offset += header.len() as u64);
-    Ok(Blueprint { len: header.len() as u64 + end, offsets, frame: Frame::Fixed(header) })
+    Ok([&(json.len() as u64).to_le_bytes(), &json[..]].concat())
 }
 
 fn metadata(manifest: &Manifest) -> Metadata {
@@ -65,8 +71,7 @@ fn metadata(manifest: &Manifest) -> Metadata {
             .aliases
             .iter()
             .map(|(alias, at)| (alias.clone(), manifest.entries[*at].name.clone()));
-        let record = Aliases { version: ALIASES_VERSION, aliases: aliases.collect() };
-        metadata.insert(ALIASES.to_owned(), serde_json::json!(record).to_string());
+        metadata.insert(ALIASES.to_owned(), Aliases::text(aliases.collect()));
     }
     metadata
 }

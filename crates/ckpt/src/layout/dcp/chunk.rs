@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::format::{self, Contents, Format, Signature};
 use crate::layout::File;
 use crate::model::{Computed, Tensor, Value};
-use crate::source::{Location, Span};
+use crate::source::{Location, Span, Write};
 
 pub struct DataFile {
     location: Location,
@@ -44,7 +44,7 @@ impl DataFile {
 
     pub fn as_file(&self, name: &str) -> File {
         let contents = Contents::new(Format::PyTorch, Value::map([]));
-        File::new(self.location.clone(), name, self.bytes.as_ref().ok().map(Span::len), contents)
+        File::new(self.location.clone(), name, self.bytes.clone().ok(), contents)
     }
 }
 
@@ -125,6 +125,10 @@ struct Chunk {
 }
 
 impl Chunk {
+    fn opened(&self) -> Result<&Tensor> {
+        self.opened.get_or_init(|| self.open()).as_ref().map_err(Error::clone)
+    }
+
     fn open(&self) -> Result<Tensor> {
         let (Place { file, offset, .. }, [about]) = (&self.place, &self.about);
         let rest = file.bytes.clone()?.tail(*offset)?;
@@ -162,6 +166,10 @@ impl Computed for Chunk {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        self.opened.get_or_init(|| self.open()).as_ref().map_err(Error::clone)?.read(offset, out)
+        self.opened()?.read(offset, out)
+    }
+
+    fn overwrite(&self, offset: u64, bytes: &Span) -> Result<Vec<Write>> {
+        self.opened()?.overwrite(offset, bytes)
     }
 }

@@ -4,6 +4,7 @@
 //! which `.distcp` file each is. Names are paths joined by dots, and `planner_data` has the paths.
 
 mod chunk;
+pub mod edit;
 pub mod hugging_face;
 
 use std::sync::Arc;

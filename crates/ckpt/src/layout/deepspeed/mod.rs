@@ -6,6 +6,7 @@
 //! moments, flattened into groups.
 
 mod agreement;
+pub mod copies;
 mod experts;
 mod files;
 mod model;
@@ -13,6 +14,7 @@ mod module;
 mod names;
 mod partitions;
 mod ranks;
+pub mod reshard;
 mod tag;
 #[cfg(test)]
 mod tests;
@@ -62,6 +64,7 @@ pub fn open(
 /// What one model-parallel rank holds: all of the model, a pipeline's stage, or a slice of each layer.
 struct Part {
     model: Result<Tensors>,
+    other_precision: Option<Result<Tensors>>,
     moments: Option<Result<Tensors>>,
     stage: Option<u64>,
     world_size: Option<u64>,
@@ -75,7 +78,7 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
     let in_step = agreement::require_one_optimizer_step(&files, first.counter("global_steps"));
     let states = std::iter::once(Ok(first))
         .chain((1..count_of_parts).map(|rank| ModelState::of(&files, rank)));
-    let parts = states
+    let mut parts = states
         .zip(0..)
         .map(|(state, rank)| part(&files, rank, &state?, &in_step, options.weights))
         .collect::<Result<Vec<_>>>()?;
@@ -94,6 +97,8 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
         if names.has_experts() { ", with experts" } else { "" },
     );
 
+    let others: Option<Vec<_>> = parts.iter_mut().map(|part| part.other_precision.take()).collect();
+    let other_precision = others.map(|others| combine(others, slices, options, false));
     let (models, moments): (Vec<_>, Vec<_>) =
         parts.into_iter().map(|part| (part.model, part.moments)).unzip();
     let model = agreement::require_one_model_step(&files)
@@ -110,6 +115,7 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
     let distribution = Distribution { world_size, zero_stage: stage, ..Distribution::default() };
     Ok(Assembly {
         optimizer,
+        other_precision,
         distribution,
         notes: Vec::from_iter(unread),
         ..Assembly::new(Layout::DeepSpeed, description, files.into_readable(), model)
@@ -149,10 +155,13 @@ fn part<'a>(
             ..tensors
         })
     };
-    let model = match (weights, is_zero) {
-        (Some(Weights::Half), _) | (None, false) => state.half(),
-        (Some(Weights::Master), false) => masters(),
-        (_, true) => masters().map_err(offer_half),
+    let half = || (!state.is_partitioned()).then(|| state.half());
+    let (model, other_precision) = match (weights, is_zero) {
+        (Some(Weights::Half), _) | (None, false) => {
+            (state.half(), (is_zero || copies::keeps_masters(files)).then(masters))
+        }
+        (Some(Weights::Master), false) => (masters(), half()),
+        (_, true) => (masters().map_err(offer_half), half()),
     };
     let stage = partitions
         .as_ref()
@@ -164,7 +173,7 @@ fn part<'a>(
         Err(_) if !is_zero && !files.names.has_optimizer_files() => None,
         partitions => Some(partitions.and_then(|partitions| partitions.moments())),
     };
-    Ok(Part { model, moments, stage, world_size: state.counter("dp_world_size") })
+    Ok(Part { model, other_precision, moments, stage, world_size: state.counter("dp_world_size") })
 }
 
 /// Without ZeRO, the optimizer is torch's own, inside the model files or the `expp_rank` files.

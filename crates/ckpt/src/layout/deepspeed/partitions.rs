@@ -149,15 +149,8 @@ impl<'a> Partitions<'a> {
         for flat in &self.flats {
             let (group, first) = (flat.index, flat.ranks[0]);
             for (field, value) in first.state(group).map(Value::entries).unwrap_or_default() {
-                let (field, Some(moment)) =
-                    (field.as_key(), value.as_tensor().filter(|moment| !moment.shape().is_empty()))
-                else {
-                    continue;
-                };
-                // Some optimizers, such as Muon, keep a field in a layout of their own.
-                if !(first.master(group)?.element_count()..=self.places(flat)?.share)
-                    .contains(&moment.element_count())
-                {
+                let (field, Some(moment)) = (field.as_key(), as_moment(value)) else { continue };
+                if !self.is_flat_like_the_weights(flat, moment)? {
                     let message = format!(
                         "left out {field} of group {group}, which is not laid out as the weights are (--view stored has it)"
                     );
@@ -172,6 +165,12 @@ impl<'a> Partitions<'a> {
             }
         }
         Ok(tensors)
+    }
+
+    /// Some optimizers, such as Muon, keep a field in a layout of their own.
+    pub fn is_flat_like_the_weights(&self, flat: &Flat<'_>, moment: &Tensor) -> Result<bool> {
+        let least = flat.ranks[0].master(flat.index)?.element_count();
+        Ok((least..=self.places(flat)?.share).contains(&moment.element_count()))
     }
 
     /// Where each rank's part starts. In stage 3 there is no 16-bit copy to hold it against.
@@ -202,10 +201,7 @@ impl<'a> Partitions<'a> {
 
     fn places(&self, flat: &Flat<'_>) -> Result<Places> {
         let (world_size, is_stage_3) = (flat.ranks.len() as u64, self.stage == 3);
-        let gaps = flat.ranks[0]
-            .fields
-            .child("param_alignment_paddings")
-            .and_then(|gaps| gaps.as_list()?.get(flat.index)?.as_sizes());
+        let gaps = flat.ranks[0].gaps(flat.index);
         let (mut parameters, mut end) = (Vec::new(), 0u64);
         for (at, (_, shape)) in flat.parameters.iter().enumerate() {
             let len = element_count(shape)?.div_ceil(if is_stage_3 { world_size } else { 1 });
@@ -263,4 +259,9 @@ impl<'a> Partitions<'a> {
         };
         flat.parameters.iter().zip(places).map(cut).collect()
     }
+}
+
+/// A field of the optimizer's state, unless it is a counter or the like.
+pub fn as_moment(field: &Value) -> Option<&Tensor> {
+    field.as_tensor().filter(|moment| !moment.shape().is_empty())
 }

@@ -5,9 +5,9 @@ use crate::layout::File;
 use crate::model::{Tensor, Value};
 
 /// For stages 1 and 2, for stage 3, and for mixed precision without ZeRO.
-const MASTERS: [&str; 3] =
+pub const MASTERS: [&str; 3] =
     ["single_partition_of_fp32_groups", "fp32_flat_groups", "fp32_groups_flat"];
-const INNER_OPTIMIZER: [&str; 2] = ["base_optimizer_state", "optimizer_state_dict"];
+pub const INNER_OPTIMIZER: [&str; 2] = ["base_optimizer_state", "optimizer_state_dict"];
 
 #[derive(Clone, Copy)]
 pub struct Rank<'a> {
@@ -70,6 +70,11 @@ impl<'a> Rank<'a> {
         // A piece is a dataclass, and in older releases a named tuple.
         let len_of = |piece: &Value| piece.child("numel").or(piece.child("0"))?.as_u64();
         listed.is_none_or(|listed| listed.child(name).and_then(len_of) == Some(len))
+    }
+
+    /// What `parameter_alignment` puts after each parameter of a group.
+    pub fn gaps(&self, group: usize) -> Option<Vec<u64>> {
+        self.fields.child("param_alignment_paddings")?.as_list()?.get(group)?.as_sizes()
     }
 
     pub fn step(&self) -> Option<u64> {

@@ -11,10 +11,6 @@ use crate::layout::{File, OpenOptions, ShardName, shards, split_gguf};
 use crate::source::{Listing, Location};
 use crate::text::{series, skeleton};
 
-/// What training loops save beside the weights.
-const NOT_WEIGHTS: &[&str] =
-    &["training_args", "optimizer", "scheduler", "rng_state", "random_states", "scaler"];
-
 pub struct Candidate {
     /// The index, or the first file.
     pub name: String,
@@ -102,6 +98,16 @@ pub fn candidates(
     Ok(candidates)
 }
 
+/// The indexes in a folder.
+pub fn indexes(folder: &Location) -> Result<Vec<Index>> {
+    let names = folder.list()?.files;
+    let index = |name: &String| match sight(folder, name) {
+        Ok(Some(Sighting::Index(index))) => Some(Ok(index)),
+        other => other.err().map(Err),
+    };
+    names.iter().filter(|name| !name.starts_with('.')).filter_map(index).collect()
+}
+
 fn sight(folder: &Location, name: &str) -> Result<Option<Sighting>> {
     let suggested = ShardName::parse(name).format.filter(|_| !name.ends_with(".json"));
     let location = folder.join(name);
@@ -149,11 +155,6 @@ impl Candidate {
         self.parsed.variant.as_deref().map(str::to_lowercase) == variant.map(str::to_lowercase)
     }
 
-    fn is_training_state(&self) -> bool {
-        NOT_WEIGHTS
-            .contains(&self.parsed.stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'))
-    }
-
     /// Lower is better. Between a file and an index of one name, transformers takes the file.
     pub fn rank(&self) -> impl Ord + use<> {
         let (lacks_shards, is_indexed) = match self.members {
@@ -167,7 +168,7 @@ impl Candidate {
             _ => 2,
         };
         (
-            self.is_training_state(),
+            self.parsed.is_training_state(),
             lacks_shards,
             self.format,
             !conventional,

@@ -2,7 +2,7 @@
 
 mod candidate;
 
-pub use self::candidate::{Candidate, candidates};
+pub use self::candidate::{Candidate, candidates, indexes};
 use super::OpenOptions;
 use super::assembly::Assembly;
 use crate::error::{Error, ErrorKind, Note, Result};

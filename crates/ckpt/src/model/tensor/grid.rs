@@ -4,6 +4,7 @@ use super::Tensor;
 use super::build::{element_count, row_major_strides};
 use super::gather::{Axis, blocks, gather};
 use crate::error::{Error, Result};
+use crate::source::{Span, Write};
 
 /// Boxes that tile a shape, with no gap and no overlap.
 pub struct Grid {
@@ -93,6 +94,29 @@ impl Grid {
             }
         }
         Ok(())
+    }
+
+    pub fn overwrite(&self, dtype: DType, offset: u64, bytes: &Span) -> Result<Vec<Write>> {
+        let mut writes = Vec::new();
+        for block in blocks(&self.shape, offset / self.width..(offset + bytes.len()) / self.width) {
+            let values = Tensor::stored(dtype, &block.sizes, bytes, block.position * self.width)?;
+            let meets = |(origin, piece): &&(Vec<u64>, Tensor)| {
+                meet(origin, piece.shape(), &block.origin, &block.sizes)
+            };
+            for (origin, piece) in self.boxes.iter().filter(meets) {
+                let (mut target, mut part) = (piece.clone(), values.clone());
+                for (axis, (&own, &wanted)) in origin.iter().zip(&block.origin).enumerate() {
+                    let start = own.max(wanted);
+                    let len = (own + piece.shape()[axis]).min(wanted + block.sizes[axis]) - start;
+                    (target, part) = (
+                        target.narrow(axis, start - own, len)?,
+                        part.narrow(axis, start - wanted, len)?,
+                    );
+                }
+                writes.extend(target.overwrite(0, &part.bytes())?);
+            }
+        }
+        Ok(writes)
     }
 }
 

@@ -7,6 +7,7 @@
 mod build;
 mod gather;
 mod grid;
+mod overwrite;
 mod pieces;
 mod scratch;
 mod strided;
@@ -24,7 +25,7 @@ use self::grid::Grid;
 pub use self::scratch::with_scratch;
 use self::strided::Strided;
 use crate::error::{Error, Result};
-use crate::source::Span;
+use crate::source::{Span, Write};
 
 /// The description of a tensor. It holds none of the values, and cloning it is cheap.
 #[derive(Clone)]
@@ -66,6 +67,11 @@ pub trait Computed: Send + Sync {
 
     /// Fills `out` with the logical bytes from `offset`. Both lie on blocks of the result's dtype.
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()>;
+
+    /// The writes to what is stored after which `bytes` would be read from `offset`.
+    fn overwrite(&self, _offset: u64, _bytes: &Span) -> Result<Vec<Write>> {
+        Err(Error::unsupported("it is worked out from other tensors, so it cannot be overwritten"))
+    }
 }
 
 /// How a tensor is best read. A recipe is as awkward as its most awkward input.

@@ -26,6 +26,19 @@ impl Tensor {
         if let Recipe::Stored(span) = &self.0.recipe { Some(span.place()) } else { None }
     }
 
+    /// For a view of one stored range, an identity of its source, and a range there that has it all.
+    pub(crate) fn hull(&self) -> Option<(usize, Range<u64>)> {
+        match &self.0.recipe {
+            Recipe::Stored(span) => {
+                Some(span.place()).map(|(source, start)| (source, start..start + span.len()))
+            }
+            Recipe::Window { base, .. } => base.hull(),
+            Recipe::Strided(view) => view.base.hull(),
+            Recipe::Computed(computed) => computed.inputs().first()?.hull(),
+            _ => None,
+        }
+    }
+
     /// Exact for stored bytes, windows and chains. A grid or a computed tensor counts all of its
     /// inputs, and a view with very many runs counts the start of its base.
     fn extents<'a>(&'a self, range: Range<u64>, found: &mut dyn FnMut(&'a str, u64)) {

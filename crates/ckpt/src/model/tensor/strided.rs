@@ -3,7 +3,8 @@ use std::ops::Range;
 use super::Tensor;
 use super::build::row_major_strides;
 use super::gather::{Axis, blocks, gather};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::source::Span;
 
 /// A view of another tensor's elements, with axes of size 1 left out.
 pub struct Strided {
@@ -44,6 +45,46 @@ impl Strided {
             let from = self.position(&block.origin);
             gather(&self.base, from, (0..steps.len()).map(axis), out, block.position as i64)
         })
+    }
+
+    /// Hands `put` each run of `bytes`, which lie at `offset` in this view, with its offset in the base.
+    pub fn scatter(
+        &self,
+        offset: u64,
+        bytes: &Span,
+        put: &mut dyn FnMut(u64, Span) -> Result<()>,
+    ) -> Result<()> {
+        const MAX_RUNS: u64 = 1 << 20;
+        let (dtype, width) = (self.base.dtype(), self.base.dtype().block_bytes());
+        for block in blocks(&self.shape, offset / width..(offset + bytes.len()) / width) {
+            // In the base's own order, a transposed tensor is one run.
+            let mut order: Vec<u64> = (0..self.shape.len() as u64).collect();
+            order.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis as usize]));
+            let values = Tensor::stored(dtype, &block.sizes, bytes, block.position * width)?;
+            let values = values.permuted(&order)?.bytes();
+            let axis = |&axis: &u64| (block.sizes[axis as usize], self.strides[axis as usize]);
+            let (mut axes, mut run): (Vec<_>, _) =
+                (order.iter().map(axis).filter(|axis| axis.0 > 1).collect(), 1);
+            while let Some((size, _)) = axes.pop_if(|(_, stride)| *stride == run as i64) {
+                run *= size;
+            }
+            let runs: u64 = axes.iter().map(|(size, _)| size).product();
+            if runs > MAX_RUNS {
+                return Err(Error::unsupported(format!(
+                    "its values lie in {runs} separate places, too many to overwrite"
+                )));
+            }
+            for number in 0..runs {
+                let (start, _) = axes
+                    .iter()
+                    .rev()
+                    .fold((self.position(&block.origin), number), |(at, rest), (size, stride)| {
+                        (at + (rest % size) as i64 * stride, rest / size)
+                    });
+                put(start as u64 * width, values.slice(number * run * width, run * width)?)?;
+            }
+        }
+        Ok(())
     }
 
     /// The ranges of the base's bytes behind a range of this view's, if they are few enough to list.

@@ -7,6 +7,7 @@ use foldhash::HashSet;
 use super::ConvertOptions;
 use super::plan::Output;
 use crate::error::{Error, Note, Result};
+use crate::format::Format;
 use crate::format::writer::{WRITERS, Writer};
 use crate::layout::{Checkpoint, ShardName};
 use crate::source::Location;
@@ -34,8 +35,7 @@ impl Destination {
             .filter(is_a_word)
             .filter(|_| !is_folder);
         let refuse = |message: &str| {
-            let help =
-                "name a .safetensors, .bin, .pt or .pth file, or end the name with / for a folder";
+            let help = "name a .safetensors, .bin, .pt, .pth, .gguf or .npz file, or end the name with / for a folder";
             Error::invalid(message).in_file(path.display()).with_help(help)
         };
         let asked = options.format.map(|format| {
@@ -59,7 +59,7 @@ impl Destination {
         let writer = asked.or(named.map(Ok)).unwrap_or_else(|| {
             Err(refuse(&format!("this version cannot write .{extension} files")))
         })?;
-        if options.max_shard_size.is_some() {
+        if options.max_shard_size.is_some() && writer.format != Format::Gguf {
             return Err(refuse("one file cannot hold shards")
                 .with_help("name a folder, or leave out --max-shard-size"));
         }

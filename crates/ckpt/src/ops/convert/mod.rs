@@ -1,15 +1,14 @@
 //! Exporting a view.
 //!
 //! Everything is decided and checked before a byte is written: `select` says which tensors go
-//! out and as what, `plan` says which files they make, and `write` then fills those in.
+//! out and as what, and `plan` says which files they make.
 
 mod config;
 mod destination;
 mod metadata;
 mod plan;
 mod select;
-mod side_files;
-mod write;
+pub(super) mod side_files;
 
 use std::path::Path;
 
@@ -17,8 +16,9 @@ use ckpt_numeric::DType;
 use serde::Serialize;
 
 use self::destination::Destination;
-use self::plan::Output;
+use self::plan::{Content, Output};
 use self::select::Selection;
+use super::write;
 use crate::engine::Engine;
 use crate::error::{ErrorKind, Note, Result};
 use crate::format::Format;
@@ -51,7 +51,8 @@ pub struct ConvertOptions {
     pub format: Option<Format>,
     /// Put no config or tokenizer files in a folder.
     pub weights_only: bool,
-    /// The most tensor bytes in one shard of a folder. The default is 5 GB.
+    /// The most tensor bytes in one shard of a folder, or in one part of a GGUF. The default is
+    /// 5 GB, but a GGUF is split only if this is set.
     pub max_shard_size: Option<u64>,
     /// Work everything out, and write nothing.
     pub dry_run: bool,
@@ -82,7 +83,8 @@ pub struct Written {
 }
 
 impl Checkpoint {
-    /// Exports to a safetensors or PyTorch file, or to a folder as Hugging Face's libraries lay it out.
+    /// Exports to a safetensors, PyTorch, GGUF or `.npz` file, or to a folder as Hugging Face's
+    /// libraries lay it out.
     ///
     /// The output appears under its name only when it is complete.
     pub fn convert(
@@ -108,7 +110,17 @@ impl Checkpoint {
         if !options.dry_run {
             let total = outputs.iter().map(Output::len).fold(0, u64::saturating_add);
             let mut staging = Staging::new(&destination.folder, total, options.policy)?;
-            write::all(&outputs, &mut staging, engine)?;
+            let meter = engine.meter("writing", outputs.iter().flat_map(Output::entries));
+            for output in &outputs {
+                let sink = staging.create(&output.name)?;
+                match &output.content {
+                    Content::Bytes(bytes) => sink.write_at(0, bytes)?,
+                    Content::Tensors { manifest, blueprint } => {
+                        write::tensors(&manifest.entries, blueprint, &sink, engine, &meter)?
+                    }
+                }
+            }
+            engine.require_running()?;
             staging.commit(&obsolete)?;
         }
         let written = |output: &Output| Written {

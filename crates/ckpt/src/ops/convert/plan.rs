@@ -9,8 +9,8 @@ use super::select::{Item, Selection};
 use super::side_files::SideFiles;
 use super::{ConvertOptions, metadata};
 use crate::error::{Error, Note, Result};
-use crate::format::Format;
-use crate::format::writer::{Blueprint, Manifest, Metadata, Writer};
+use crate::format::writer::{Aliasing, Blueprint, Manifest, Metadata, Part, Writer};
+use crate::format::{Format, gguf};
 use crate::layout::Checkpoint;
 use crate::model::{Entry, key};
 
@@ -46,7 +46,7 @@ impl Output {
         let aliases = manifest
             .aliases
             .iter()
-            .filter(|_| writer.shares_tensors)
+            .filter(|_| writer.aliasing == Aliasing::Shared)
             .map(|(name, at)| manifest.entries[*at].renamed(name));
         manifest.entries.iter().cloned().chain(aliases).collect()
     }
@@ -60,13 +60,12 @@ pub fn outputs(
     options: &ConvertOptions,
 ) -> Result<Vec<Output>> {
     let (Selection { items, notes }, writer) = (selection, destination.writer);
+    if writer.format == Format::Gguf {
+        return gguf_outputs(checkpoint, items, destination, options, notes);
+    }
     if let Some(name) = &destination.file {
-        let files = Files {
-            writer,
-            prefix: "",
-            metadata: metadata::carried(checkpoint.files().iter(), notes),
-        };
-        return Ok(vec![files.one(name.clone(), &items.iter().collect::<Vec<_>>())?]);
+        let files = Files::new(writer, "", metadata::carried(checkpoint.files().iter(), notes));
+        return Ok(vec![files.one(name.clone(), &items.iter().collect::<Vec<_>>(), None)?]);
     }
     let mut outputs = Vec::new();
     for (at, component) in checkpoint.components().iter().enumerate() {
@@ -98,11 +97,66 @@ pub fn outputs(
         };
         let shards = cut_into_shards(own, options.max_shard_size.unwrap_or(DEFAULT_SHARD_BYTES));
         outputs.extend(
-            Files { writer, prefix, metadata: metadata::carried(sources, notes) }
+            Files::new(writer, prefix, metadata::carried(sources, notes))
                 .all(&format!("{subfolder}{stem}"), &shards)?,
         );
     }
     Ok(outputs)
+}
+
+/// One GGUF, or parts that are named and keyed as `llama-gguf-split` does it. It needs no side files.
+fn gguf_outputs(
+    checkpoint: &Checkpoint,
+    items: &[Item],
+    destination: &Destination,
+    options: &ConvertOptions,
+    notes: &mut Vec<Note>,
+) -> Result<Vec<Output>> {
+    let mut files = Files::new(destination.writer, "", Metadata::new());
+    match checkpoint
+        .files()
+        .first()
+        .and_then(|file| file.bytes.as_ref())
+        .filter(|_| checkpoint.format() == Format::Gguf)
+    {
+        Some(source) => files.typed_keys = gguf::Keys::of(source)?,
+        None => {
+            files.metadata = metadata::carried(checkpoint.files().iter(), notes);
+            notes.push(Note::warning(
+                "this GGUF is only a container, and not a model that llama.cpp runs: it has the source's tensor names, and no architecture or tokenizer (llama.cpp's convert_hf_to_gguf.py makes those)",
+            ));
+        }
+    }
+    if let Some(dtype) = options
+        .dtype
+        .filter(|_| items.iter().all(|item| item.entry.tensor.dtype().block_elements() == 1))
+    {
+        files.typed_keys.cast_to(dtype)?;
+    }
+    if let Some(unfit) = items.iter().find(|item| !gguf::fits_ggml(&item.entry)) {
+        notes.push(Note::warning(format!(
+            "ggml's own reader will refuse the file, as it takes no name of 64 bytes and no more than 4 axes: see {}",
+            unfit.entry.name
+        )));
+    }
+
+    let (mut parts, mut room) = (Vec::<Vec<&Item>>::new(), None);
+    for item in items {
+        let len = item.entry.tensor.byte_len();
+        room = room.and_then(|room: u64| room.checked_sub(len));
+        match parts.last_mut().filter(|_| room.is_some()) {
+            Some(part) => part.push(item),
+            None => {
+                parts.push(vec![item]);
+                room = options.max_shard_size.unwrap_or(u64::MAX).checked_sub(len);
+            }
+        }
+    }
+    let name = destination.file.as_deref().unwrap_or("model.gguf");
+    match &parts[..] {
+        [only] => Ok(vec![files.one(name.to_owned(), only, None)?]),
+        _ => files.numbered(name.rsplit_once('.').map_or(name, |(stem, _)| stem), &parts),
+    }
 }
 
 /// Fills shards in order, as huggingface_hub does, so that the same model gets the same files.
@@ -131,19 +185,30 @@ struct Files<'a> {
     /// The name of their folder in a pipeline, which the names in them do not repeat.
     prefix: &'a str,
     metadata: Metadata,
+    typed_keys: gguf::Keys,
 }
 
-impl Files<'_> {
+impl<'a> Files<'a> {
+    fn new(writer: &'a Writer, prefix: &'a str, metadata: Metadata) -> Self {
+        Self { writer, prefix, metadata, typed_keys: gguf::Keys::default() }
+    }
+
+    fn numbered(&self, stem: &str, shards: &[Vec<&Item>]) -> Result<Vec<Output>> {
+        let (count, tensors) = (shards.len(), shards.iter().map(Vec::len).sum());
+        let shard = |(index, items): (usize, &Vec<&Item>)| {
+            let name =
+                format!("{stem}-{:05}-of-{count:05}.{}", index + 1, self.writer.extensions[0]);
+            self.one(name, items, Some(Part { index, count, tensors }))
+        };
+        shards.iter().enumerate().map(shard).collect()
+    }
+
     fn all(&self, stem: &str, shards: &[Vec<&Item>]) -> Result<Vec<Output>> {
         let extension = self.writer.extensions[0];
         if let [only] = shards {
-            return Ok(vec![self.one(format!("{stem}.{extension}"), only)?]);
+            return Ok(vec![self.one(format!("{stem}.{extension}"), only, None)?]);
         }
-        let shard = |(at, items): (usize, &Vec<&Item>)| {
-            self.one(format!("{stem}-{:05}-of-{:05}.{extension}", at + 1, shards.len()), items)
-        };
-        let mut outputs = shards.iter().enumerate().map(shard).collect::<Result<Vec<_>>>()?;
-
+        let mut outputs = self.numbered(stem, shards)?;
         let mut weight_map = BTreeMap::new();
         for output in &outputs {
             weight_map.extend(
@@ -169,7 +234,7 @@ impl Files<'_> {
         Ok(outputs)
     }
 
-    fn one(&self, name: String, items: &[&Item]) -> Result<Output> {
+    fn one(&self, name: String, items: &[&Item], part: Option<Part>) -> Result<Output> {
         let local = |name: &str| match self.prefix {
             "" => Ok(name.to_owned()),
             prefix => key::under(name, prefix).map(str::to_owned).ok_or_else(|| {
@@ -187,6 +252,8 @@ impl Files<'_> {
             entries: entries.collect::<Result<_>>()?,
             aliases: aliases.collect::<Result<_>>()?,
             metadata: self.metadata.clone(),
+            typed_keys: self.typed_keys.clone(),
+            part,
         };
         Ok(Output {
             name,

@@ -5,11 +5,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ckpt_numeric::{Class, DType};
 use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
 
 use super::ConvertOptions;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Note, Result};
-use crate::format::writer::Writer;
+use crate::format::Format;
+use crate::format::writer::{Aliasing, Writer};
 use crate::layout::{Checkpoint, Tensors};
 use crate::model::{Encoding, Entry, Role, key};
 use crate::text::{count, some_of};
@@ -42,14 +44,24 @@ impl Selection {
             .map_err(|error| error.in_file(&checkpoint.location))?;
         selection.rename(options)?;
         selection.note_losses();
-        if options.dedup {
+        if options.dedup && writer.aliasing == Aliasing::Impossible {
+            let error =
+                Error::invalid(format!("{} cannot give one tensor two names", writer.format));
+            return Err(error.with_help("leave out --dedup"));
+        } else if options.dedup {
             selection.make_aliases(|entries, scopes| dedup::originals(engine, entries, scopes))?;
             selection.note_aliases(writer);
-        } else if writer.shares_tensors {
+        } else if writer.aliasing == Aliasing::Shared {
             selection.make_aliases(|entries, scopes| Ok(dedup::ties(entries, scopes)))?;
         }
         if let Some(dtype) = options.dtype {
-            selection.cast(dtype)?;
+            // ggml computes with norms and biases only in F32.
+            let keeps_vectors =
+                (checkpoint.format(), writer.format) == (Format::Gguf, Format::Gguf);
+            selection.cast(dtype, keeps_vectors)?;
+        }
+        if writer.format == Format::Npz {
+            selection.widen(writer)?;
         }
         Ok(selection)
     }
@@ -202,7 +214,7 @@ impl Selection {
             })
             .collect();
         let (aliases, example) = (count(pairs.len(), "tensor"), some_of(pairs.first(), 1));
-        self.notes.push(match (pairs.is_empty(), writer.shares_tensors) {
+        self.notes.push(match (pairs.is_empty(), writer.aliasing == Aliasing::Shared) {
             (true, _) => Note::new("--dedup found no equal tensors"),
             (_, true) => Note::new(format!("{aliases} stored as tied to an equal one, such as {example}")),
             (_, false) => Note::warning(format!(
@@ -211,33 +223,57 @@ impl Selection {
         });
     }
 
-    fn cast(&mut self, dtype: DType) -> Result<()> {
+    /// Makes F32, which loses nothing, of the floats that `writer` has no type for.
+    fn widen(&mut self, writer: &Writer) -> Result<()> {
+        let mut widened = Vec::new();
+        for Item { entry: Entry { name, tensor, .. }, .. } in &mut self.items {
+            if matches!(tensor.dtype().class(), Class::Float | Class::Minifloat)
+                && !(writer.can_hold)(tensor.dtype())
+            {
+                widened.push(format!("{name} ({})", tensor.dtype()));
+                *tensor = elementwise::cast(tensor, DType::F32)?;
+            }
+        }
+        self.notes.extend((!widened.is_empty()).then(|| {
+            Note::new(format!(
+                "written as F32, since NumPy lacks their dtype: {}",
+                some_of(widened, 3)
+            ))
+        }));
+        Ok(())
+    }
+
+    fn cast(&mut self, dtype: DType, keeps_vectors: bool) -> Result<()> {
         if dtype.class() != Class::Float {
             return Err(Error::invalid(format!("tensors cannot be cast to {dtype}"))
                 .with_help("--dtype takes F64, F32, F16 or BF16"));
         }
-        for Item { entry, quantized, overflows, .. } in &mut self.items {
-            if !*quantized && entry.tensor.dtype().class() == Class::Float {
-                entry.tensor = elementwise::cast_counting(&entry.tensor, dtype, overflows.clone())?;
-            }
+        let mut kept = IndexMap::<&str, Vec<&str>>::new();
+        for Item { entry: Entry { name, tensor, .. }, quantized, overflows, .. } in &mut self.items
+        {
+            let reason = match tensor.dtype() {
+                same if same == dtype => continue,
+                _ if *quantized => "of quantized weights and their scales",
+                other if other.class() != Class::Float => {
+                    "of other types than F64, F32, F16 and BF16"
+                }
+                DType::F32 if keeps_vectors && tensor.shape().len() < 2 => {
+                    "with one axis, as llama.cpp needs them"
+                }
+                _ => {
+                    *tensor = elementwise::cast_counting(tensor, dtype, overflows.clone())?;
+                    continue;
+                }
+            };
+            kept.entry(reason).or_default().push(name);
         }
-        let kept = |quantized| {
-            self.items.iter().filter(move |item| {
-                item.quantized == quantized && item.entry.tensor.dtype() != dtype
-            })
-        };
-        for (quantized, what) in [
-            (true, "of quantized weights and their scales"),
-            (false, "of other types than F64, F32, F16 and BF16"),
-        ] {
-            if let tensors @ 1.. = kept(quantized).count() {
-                let names = some_of(kept(quantized).map(|item| &item.entry.name), 2);
-                self.notes.push(Note::new(format!(
-                    "the cast leaves untouched {} {what}: {names}",
-                    count(tensors, "tensor")
-                )));
-            }
-        }
+        self.notes.extend(kept.iter().map(|(what, names)| {
+            Note::new(format!(
+                "the cast leaves untouched {} {what}: {}",
+                count(names.len(), "tensor"),
+                some_of(names, 2)
+            ))
+        }));
         Ok(())
     }
 

@@ -133,7 +133,11 @@ impl Checkpoint {
             layout: self.layout(),
             layout_detail: self.assembly.description.clone(),
             file_count: self.files().len(),
-            file_bytes: self.files().iter().filter_map(|file| file.len).sum(),
+            file_bytes: self
+                .files()
+                .iter()
+                .filter_map(|file| Some(file.bytes.as_ref()?.len()))
+                .sum(),
             stored_tensor_count,
             stored_bytes,
             view: scope.view,

@@ -96,7 +96,8 @@ impl Seen {
     }
 }
 
-fn combine(first: u32, second: u32, second_len: u64) -> u32 {
+/// The CRC of two runs of bytes, end to end.
+pub fn combine(first: u32, second: u32, second_len: u64) -> u32 {
     let mut hasher = Hasher::new_with_initial(first);
     hasher.combine(&Hasher::new_with_initial_len(second, second_len));
     hasher.finalize()

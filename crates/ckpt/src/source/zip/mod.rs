@@ -3,6 +3,7 @@
 //! Opening an archive reads its central directory and nothing else. Where a record's data starts
 //! is known only from its local header, which is read when the record first is.
 
+mod amend;
 mod crc;
 mod inflate;
 mod write;
@@ -13,10 +14,11 @@ use std::sync::{Arc, OnceLock};
 use indexmap::IndexMap;
 use rawzip::{CompressionMethod, ZipArchive, ZipArchiveEntryWayfinder, ZipFileHeaderRecord};
 
-pub use self::crc::Crc;
+pub use self::amend::amend;
+pub use self::crc::{Crc, combine};
 use self::inflate::{Inflater, Spill};
 pub use self::write::{ALIGNMENT, ZipLayout};
-use super::{Source, Span};
+use super::{Overlay, Source, Span, Write};
 use crate::error::{Error, Result};
 
 /// No deflate stream expands by more than this.
@@ -27,10 +29,7 @@ const MAX_END_RECORD_BYTES: u64 = 22 + 0xFFFF;
 /// The records of `file` by name, in the directory's order. Folders are left out.
 pub fn records(file: &Span) -> Result<IndexMap<String, Span>> {
     let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
-    let zip = rawzip::ZipLocator::new()
-        .max_search_space(MAX_END_RECORD_BYTES)
-        .locate_in_reader(file.clone(), &mut buffer[..8 << 10], file.len())
-        .map_err(|(_, error)| zip_error(error))?;
+    let zip = locate(file, &mut buffer)?;
     let archive = Arc::new(Archive { file: file.clone(), zip, spill: Spill::default() });
 
     let mut records = IndexMap::new();
@@ -50,6 +49,13 @@ pub fn records(file: &Span) -> Result<IndexMap<String, Span>> {
     Ok(records)
 }
 
+fn locate(file: &Span, buffer: &mut [u8]) -> Result<ZipArchive<Span>> {
+    rawzip::ZipLocator::new()
+        .max_search_space(MAX_END_RECORD_BYTES)
+        .locate_in_reader(file.clone(), &mut buffer[..8 << 10], file.len())
+        .map_err(|(_, error)| zip_error(error))
+}
+
 struct Archive {
     file: Span,
     zip: ZipArchive<Span>,
@@ -61,6 +67,9 @@ struct Record {
     name: String,
     len: u64,
     wayfinder: ZipArchiveEntryWayfinder,
+    header_offset: u64,
+    /// Where its entry in the central directory is.
+    entry_offset: u64,
     body: OnceLock<Result<Span>>,
     inflater: Option<Inflater>,
     saved_crc: u32,
@@ -84,18 +93,32 @@ impl Record {
             let message = format!("record {name} claims {len} bytes, but stores {stored_len}");
             return Err(Error::damaged(message));
         }
-        let (archive, wayfinder) = (archive.clone(), entry.wayfinder());
-        let (saved_crc, crc) = (entry.crc32(), Crc::new(len));
-        Ok(Self { archive, name, len, wayfinder, body: OnceLock::new(), inflater, saved_crc, crc })
+        Ok(Self {
+            archive: archive.clone(),
+            name,
+            len,
+            wayfinder: entry.wayfinder(),
+            header_offset: entry.local_header_offset(),
+            entry_offset: entry.central_directory_offset(),
+            body: OnceLock::new(),
+            inflater,
+            saved_crc: entry.crc32(),
+            crc: Crc::new(len),
+        })
     }
 
-    fn read_unverified(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+    /// The data as the archive stores it.
+    fn body(&self) -> Result<&Span> {
         let body = self.body.get_or_init(|| {
             let entry = self.archive.zip.get_entry(self.wayfinder).map_err(zip_error)?;
             let (start, end) = entry.compressed_data_range();
             self.archive.file.slice(start, end - start)
         });
-        let body = body.as_ref().map_err(Error::clone)?;
+        body.as_ref().map_err(Error::clone)
+    }
+
+    fn read_unverified(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let body = self.body()?;
         match &self.inflater {
             Some(inflater) => inflater.read_at(body, self.len, &self.archive.spill, offset, buffer),
             None => body.read_at(offset, buffer),
@@ -136,6 +159,14 @@ impl Source for Record {
 
     fn is_sequential(&self) -> bool {
         self.inflater.is_some()
+    }
+
+    fn is_writable(&self) -> bool {
+        self.inflater.is_none()
+    }
+
+    fn pass_on(&self, changes: &Overlay) -> Result<Option<Vec<Write>>> {
+        self.overwrite(changes).map(Some)
     }
 }
 

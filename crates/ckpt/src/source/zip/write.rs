@@ -19,11 +19,11 @@ pub struct ZipLayout {
     directory_offset: u64,
 }
 
-struct Record {
+pub(super) struct Record {
     name: String,
     len: u64,
     header_offset: u64,
-    data_offset: u64,
+    pub data_offset: u64,
 }
 
 /// Appends integers in little-endian order.
@@ -33,15 +33,11 @@ macro_rules! put {
 
 impl ZipLayout {
     /// Places records of these names and sizes one after another.
-    pub fn new(records: impl IntoIterator<Item = (String, u64)>) -> Self {
+    pub fn new(records: impl IntoIterator<Item = (String, u64)>, alignment: u64) -> Self {
         let mut position = 0;
         let place = |(name, len): (String, u64)| {
-            let mut record = Record { name, len, header_offset: position, data_offset: 0 };
-            // The padding is an extra field, with four bytes of its own.
-            let header =
-                LOCAL_HEADER_BYTES + (record.name.len() + record.zip64_field().len()) as u64 + 4;
-            record.data_offset = (position + header).next_multiple_of(ALIGNMENT);
-            position = record.data_offset + len + record.descriptor(0).len() as u64;
+            let record = Record::new(name, len, position, alignment);
+            position = record.end();
             record
         };
         let records = records.into_iter().map(place).collect();
@@ -58,41 +54,53 @@ impl ZipLayout {
 
     /// Everything but the records' data, as bytes and where they go.
     pub fn frame(&self, crcs: &[u32]) -> Vec<(u64, Vec<u8>)> {
-        let around = |(record, &crc): (&Record, &u32)| {
-            [
-                (record.header_offset, record.local_header()),
-                (record.data_offset + record.len, record.descriptor(crc)),
-            ]
-        };
-        self.records
-            .iter()
-            .zip(crcs)
-            .flat_map(around)
-            .chain([(self.directory_offset, self.directory(crcs))])
-            .collect()
+        let records = self.records.iter().zip(crcs);
+        let around = records.flat_map(|(record, &crc)| record.frame(crc));
+        around.chain([(self.directory_offset, self.directory(crcs))]).collect()
     }
 
     fn directory(&self, crcs: &[u32]) -> Vec<u8> {
-        let mut bytes: Vec<u8> = self
-            .records
-            .iter()
-            .zip(crcs)
-            .flat_map(|(record, &crc)| record.directory_entry(crc))
-            .collect();
-        let (count, len, offset) =
-            (self.records.len() as u64, bytes.len() as u64, self.directory_offset);
-        bytes.extend(b"PK\x06\x06");
-        put!(bytes, 44u64, 0x031Eu16, 45u16, 0u32, 0u32, count, count, len, offset);
-        bytes.extend(b"PK\x06\x07");
-        put!(bytes, 0u32, offset + len, 1u32);
-        bytes.extend(b"PK\x05\x06");
-        let count = count.min(0xFFFF) as u16;
-        put!(bytes, 0u16, 0u16, count, count, narrow(len), narrow(offset), 0u16);
-        bytes
+        let entries =
+            self.records.iter().zip(crcs).map(|(record, &crc)| record.directory_entry(crc));
+        directory(entries.collect(), self.directory_offset, &[])
     }
 }
 
+/// The central directory that is to lie at `offset`, with the records that end an archive.
+pub(super) fn directory(entries: Vec<Vec<u8>>, offset: u64, comment: &[u8]) -> Vec<u8> {
+    let mut bytes = entries.concat();
+    let (count, len) = (entries.len() as u64, bytes.len() as u64);
+    bytes.extend(b"PK\x06\x06");
+    put!(bytes, 44u64, 0x031Eu16, 45u16, 0u32, 0u32, count, count, len, offset);
+    bytes.extend(b"PK\x06\x07");
+    put!(bytes, 0u32, offset + len, 1u32);
+    bytes.extend(b"PK\x05\x06");
+    let count = count.min(0xFFFF) as u16;
+    put!(bytes, 0u16, 0u16, count, count, narrow(len), narrow(offset), comment.len() as u16);
+    [&bytes, comment].concat()
+}
+
 impl Record {
+    pub fn new(name: String, len: u64, header_offset: u64, alignment: u64) -> Self {
+        let record = Self { name, len, header_offset, data_offset: 0 };
+        // The padding is an extra field, with four bytes of its own.
+        let header =
+            LOCAL_HEADER_BYTES + (record.name.len() + record.zip64_field().len()) as u64 + 4;
+        Self { data_offset: (header_offset + header).next_multiple_of(alignment), ..record }
+    }
+
+    pub fn end(&self) -> u64 {
+        self.data_offset + self.len + self.descriptor(0).len() as u64
+    }
+
+    /// What goes before and after the data, and where.
+    pub fn frame(&self, crc: u32) -> [(u64, Vec<u8>); 2] {
+        [
+            (self.header_offset, self.local_header()),
+            (self.data_offset + self.len, self.descriptor(crc)),
+        ]
+    }
+
     fn flags(&self) -> u16 {
         if self.len == 0 { UTF8_NAME } else { UTF8_NAME | HAS_DESCRIPTOR }
     }
@@ -144,7 +152,7 @@ impl Record {
         bytes
     }
 
-    fn directory_entry(&self, crc: u32) -> Vec<u8> {
+    pub fn directory_entry(&self, crc: u32) -> Vec<u8> {
         let (mut bytes, extra) = (b"PK\x01\x02".to_vec(), self.zip64_field());
         put!(
             bytes,

@@ -1,0 +1,103 @@
+//! A GGUF as ggml wants it: version 3, little-endian, with the tensors in the order of their table.
+
+use std::sync::Arc;
+
+use ckpt_numeric::DType;
+
+use super::cursor::Cursor;
+use super::encoder::{Dialect, Field};
+use super::types::{self, STRING};
+use super::{ALIGNMENT, PADDING, Row};
+use crate::error::Result;
+use crate::format::writer::{Blueprint, Frame, Manifest, Part};
+use crate::model::{Entry, Value};
+use crate::source::Span;
+
+const DIALECT: Dialect = Dialect::CURRENT;
+
+/// The keys of a model, less those that only describe the file that they were in.
+#[derive(Clone, Default)]
+pub struct Keys(Option<Arc<Vec<Field>>>);
+
+impl Keys {
+    pub fn of(file: &Span) -> Result<Self> {
+        let mut cursor = Cursor::after_version(file)?;
+        let (_, count) = (cursor.size()?, cursor.size()?);
+        let mut fields = DIALECT.fields(&mut cursor, count)?;
+        fields.retain(|(key, _)| !describes_its_file(&key.as_key()));
+        Ok(Self(Some(Arc::new(fields))))
+    }
+
+    /// Makes `general.file_type` true of a model whose matrices have been made `dtype`.
+    pub fn cast_to(&mut self, dtype: DType) -> Result<()> {
+        let file_type = [(DType::F32, 0), (DType::F16, 1), (DType::BF16, 32)]
+            .into_iter()
+            .find(|row| row.0 == dtype);
+        let fields = self.0.iter_mut().flat_map(Arc::make_mut);
+        for ((_, value), (_, id)) in
+            fields.filter(|(key, _)| key.as_key() == "general.file_type").zip(file_type)
+        {
+            *value = DIALECT.number(id, DType::U32)?;
+        }
+        Ok(())
+    }
+}
+
+fn describes_its_file(key: &str) -> bool {
+    matches!(key, PADDING | "split.no" | "split.count" | "split.tensors.count")
+}
+
+pub fn can_hold(dtype: DType) -> bool {
+    types::id(dtype).is_some()
+}
+
+/// Whether ggml's own reader takes a tensor. The format has no such limits.
+pub fn fits_ggml(entry: &Entry) -> bool {
+    entry.name.len() < 64 && entry.tensor.shape().len() <= 4
+}
+
+pub fn plan(manifest: &Manifest) -> Result<Blueprint> {
+    let fields = fields(manifest)?;
+    let (alignment, mut end) = (DIALECT.alignment(&fields)?, 0);
+    let row = |Entry { name, tensor, .. }: &Entry| {
+        let offset = end;
+        end = (end + tensor.byte_len()).next_multiple_of(alignment);
+        let type_id = types::id(tensor.dtype()).unwrap_or_default();
+        Row { name: Value::text(name), shape: tensor.shape().to_vec(), type_id, offset }
+    };
+    let rows: Vec<Row> = manifest.entries.iter().map(row).collect();
+    let header = DIALECT.header(&fields, &rows)?;
+    let start = (header.len() as u64).next_multiple_of(alignment);
+    let offsets = rows.iter().map(|row| start + row.offset).collect();
+    Ok(Blueprint { offsets, len: start + end, frame: Frame::Fixed(header) })
+}
+
+fn fields(manifest: &Manifest) -> Result<Vec<Field>> {
+    let text = |(key, text): (&String, &String)| {
+        Ok((Value::text(key), DIALECT.value(&Value::text(text), STRING)?))
+    };
+    let mut fields = match &manifest.typed_keys.0 {
+        Some(fields) => fields.to_vec(),
+        None => {
+            let strings = manifest
+                .metadata
+                .iter()
+                .filter(|(key, _)| *key != ALIGNMENT && !describes_its_file(key));
+            strings.map(text).collect::<Result<_>>()?
+        }
+    };
+    if let Some(Part { index, count, tensors }) = manifest.part {
+        fields.retain(|(key, _)| index == 0 || key.as_key() == ALIGNMENT);
+        let split = [
+            ("no", index, DType::U16),
+            ("count", count, DType::U16),
+            ("tensors.count", tensors, DType::I32),
+        ];
+        for (name, number, dtype) in split {
+            let key = format!("split.{name}");
+            let value = DIALECT.number(number as u64, dtype).map_err(|error| error.at_key(&key))?;
+            fields.push((Value::text(&key), value));
+        }
+    }
+    Ok(fields)
+}

@@ -1,0 +1,96 @@
+//! Creating keys.
+
+use super::ChangeKind;
+use super::find::{Finder, Place, Target};
+use super::literal::Given;
+use super::plan::{Plan, key_in};
+use super::set::{Request, set_stored};
+use crate::error::{Error, Result};
+use crate::format::Format;
+use crate::format::safetensors::METADATA;
+use crate::model::edit::Action;
+use crate::model::{Value, key};
+
+/// Creates `text` in the deepest map that a start of it leads to, in every file that has that map.
+pub fn add(plan: &mut Plan<'_>, text: &str, request: &Request<'_>) -> Result<()> {
+    let (finder, is_tensor) = (plan.finder, matches!(request.given, Given::Array(_)));
+    let (mut parents, mut name) = deepest_maps(finder, text)?;
+    let format = finder.files[parents[0].file].format();
+    let is_at_top = parents[0].path.is_empty();
+    // The files beside the model take a new key only under one of their own.
+    parents.retain(|parent| !is_at_top || parent.file < finder.checkpoint.files().len());
+
+    if is_tensor && parents.first().is_some_and(|parent| parent.key.is_empty()) {
+        parents = home_of_weights(finder)?.map_or(parents, |home| vec![home]);
+    } else if format == Format::Safetensors && !is_tensor && !parents.is_empty() {
+        // Only some shards may have metadata, or this key in it.
+        let own = key::under(&name, METADATA).unwrap_or(&name);
+        let prefix = &finder.files[parents[0].file].prefix;
+        let existing = finder.stored_at(&key::join(prefix, &key::join(METADATA, own)));
+        existing.iter().try_for_each(|place| set_stored(plan, place, request))?;
+        name = key::join(METADATA, own);
+        parents = finder.stored_at(prefix);
+        parents.retain(|root| {
+            finder.files[root.file].format() == format
+                && existing.iter().all(|place| place.file != root.file)
+        });
+    }
+    // Shards hold each tensor once, and only a GGUF's first part has keys.
+    if !finder.checkpoint.assembly.files_apart && (is_tensor || format == Format::Gguf) {
+        parents.truncate(1);
+    }
+
+    let (value, typing) = request.value(format, None)?;
+    plan.notes.extend(request.given.line_ends_note(&value));
+    for parent in &parents {
+        plan.edit(parent, Action::Insert(key_in(&parent.value, &name), value.clone(), typing));
+        plan.report(
+            ChangeKind::Add,
+            &key::join(&parent.key, &name),
+            Some(parent.file),
+            None,
+            Some(&value),
+        );
+    }
+    Ok(())
+}
+
+/// The maps, of which there is at least one, and the rest of the key.
+fn deepest_maps(finder: &Finder<'_>, text: &str) -> Result<(Vec<Place>, String)> {
+    let cuts = text
+        .rmatch_indices(['.', '['])
+        .map(|(at, _)| (&text[..at], text[at..].trim_start_matches('.')));
+    let maps = |(parent, name): (&str, &str)| {
+        let mut maps = finder.stored_at(parent);
+        maps.retain(|place| matches!(place.value, Value::Map(_)));
+        let unquoted = key::unquote(name).filter(|(_, rest)| rest.is_empty());
+        (!maps.is_empty() && !name.is_empty())
+            .then(|| (maps, unquoted.map_or(name.to_owned(), |(name, _)| name)))
+    };
+    cuts.chain([("", text)])
+        .find_map(maps)
+        .ok_or_else(|| Error::invalid("there is no dict to add it to"))
+}
+
+/// The map that the last weight of the view has its name in.
+fn home_of_weights(finder: &Finder<'_>) -> Result<Option<Place>> {
+    match finder.view().last().map(|entry| finder.target(entry)) {
+        Some(Target::Stored(last)) => {
+            let home = |depth: usize| {
+                let (path, rest) = last.path.split_at(depth);
+                let value = finder.files[last.file].root().follow(path)?.clone();
+                (key::at(&value, rest) == last.key).then(|| Place {
+                    file: last.file,
+                    path: path.to_vec(),
+                    key: String::new(),
+                    value,
+                })
+            };
+            Ok((0..last.path.len()).find_map(home))
+        }
+        Some(_) if !finder.checkpoint.stores_tensors_whole() => Err(Error::unsupported(
+            "a weight cannot be added to a checkpoint that is cut over ranks",
+        )),
+        _ => Ok(None),
+    }
+}

@@ -1,0 +1,95 @@
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use ckpt_numeric::DType;
+
+use crate::error::{Error, Result};
+use crate::model::key;
+
+/// A new value for a key, written `KEY=VALUE`, `KEY=@FILE` or `KEY:TYPE=VALUE`.
+///
+/// With no type, the value takes that of the value which it replaces. `@@` stands for one `@`.
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub(super) key: String,
+    pub(super) kind: Option<Type>,
+    pub(super) source: Source,
+}
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    Text(String),
+    File(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Type {
+    Int,
+    Float,
+    Bool,
+    Str,
+    Bytes,
+    Json,
+    Number(DType),
+}
+
+impl Type {
+    fn parse(name: &str) -> Option<Self> {
+        Some(match &*name.to_lowercase() {
+            "int" => Self::Int,
+            "float" => Self::Float,
+            "bool" => Self::Bool,
+            "str" | "string" => Self::Str,
+            "bytes" => Self::Bytes,
+            "json" => Self::Json,
+            other => Self::Number(DType::parse(other)?),
+        })
+    }
+}
+
+impl FromStr for Assignment {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (left, value) = split(text).ok_or_else(|| {
+            Error::invalid("a value is set with KEY=VALUE, with no spaces around the =")
+        })?;
+        // Other colons are a part of the key, as in TensorFlow's `kernel:0` or in a slice.
+        let typed =
+            left.rsplit_once(':').and_then(|(key, name)| Some((key, Some(Type::parse(name)?))));
+        let (key, kind) = typed.unwrap_or((left, None));
+        let source = match value.strip_prefix('@') {
+            Some(rest) if rest.starts_with('@') => Source::Text(rest.to_owned()),
+            Some(path) => Source::File(path.into()),
+            None => Source::Text(value.to_owned()),
+        };
+        Ok(Self { key: key.to_owned(), kind, source })
+    }
+}
+
+/// Splits at the first `=` that is not in a quoted part of the key.
+fn split(text: &str) -> Option<(&str, &str)> {
+    let mut rest = text;
+    while !rest.starts_with('=') {
+        rest = key::unquote(rest).map_or_else(
+            || rest.get(rest.chars().next()?.len_utf8()..),
+            |(_, after)| Some(after),
+        )?;
+    }
+    Some((&text[..text.len() - rest.len()], &rest[1..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_known_type_is_taken_off_a_key() {
+        let parts =
+            |text: &str| text.parse::<Assignment>().map(|parsed| (parsed.key, parsed.kind)).ok();
+        assert_eq!(parts("a.b:U32=x=y"), Some(("a.b".to_owned(), Some(Type::Number(DType::U32)))));
+        assert_eq!(parts("kernel:0=1"), Some(("kernel:0".to_owned(), None)));
+        assert_eq!(parts(r#"a["k=v"][0:2]=1"#), Some((r#"a["k=v"][0:2]"#.to_owned(), None)));
+        assert_eq!(parts("step"), None);
+    }
+}

@@ -1,0 +1,227 @@
+//! What a key stands for: places in files, or tensors that a view puts together.
+
+use std::cell::OnceCell;
+
+use foldhash::HashMap;
+use indexmap::IndexSet;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::layout::{Checkpoint, File, Scope, View};
+use crate::model::{Entry, Value, key};
+
+/// A value in a file.
+#[derive(Clone)]
+pub struct Place {
+    pub file: usize,
+    pub path: Vec<usize>,
+    /// What the user knows it as.
+    pub key: String,
+    pub value: Value,
+}
+
+pub enum Target {
+    Stored(Place),
+    Assembled(Entry),
+}
+
+pub struct Finder<'a> {
+    pub checkpoint: &'a Checkpoint,
+    /// The checkpoint's own, and then those that go with them.
+    pub files: Vec<&'a File>,
+    pub scope: &'a Scope,
+    view: Result<Vec<Entry>>,
+    /// For each file, its tensors by their identity.
+    tensors: Vec<OnceCell<HashMap<usize, Vec<Place>>>>,
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(checkpoint: &'a Checkpoint, others: &'a [File], scope: &'a Scope) -> Self {
+        let files: Vec<&File> = checkpoint.files().iter().chain(others).collect();
+        let view = match scope.view {
+            View::Stored => Ok(Vec::new()),
+            _ => checkpoint.tensors(scope.clone()).map(|tensors| tensors.entries),
+        };
+        Self {
+            checkpoint,
+            tensors: files.iter().map(|_| OnceCell::new()).collect(),
+            files,
+            scope,
+            view,
+        }
+    }
+
+    /// Plain values can be set even in a run whose tensors cannot be put together, and may mend it.
+    pub fn view(&self) -> &[Entry] {
+        self.view.as_deref().unwrap_or_default()
+    }
+
+    fn root(&self) -> &str {
+        self.scope.root.as_deref().unwrap_or("").trim_end_matches('.')
+    }
+
+    /// The value at `key` in each file that has one.
+    pub fn stored_at(&self, key: &str) -> Vec<Place> {
+        let full = key::join(self.root(), key);
+        let place = |(at, file): (usize, &&File)| {
+            let inner = if file.prefix.is_empty() || full == file.prefix {
+                &full[file.prefix.len()..]
+            } else {
+                key::under(&full, &file.prefix)?
+            };
+            let path = key::locate(file.root(), inner)?;
+            Some(Place {
+                file: at,
+                value: file.root().follow(&path)?.clone(),
+                path,
+                key: key.to_owned(),
+            })
+        };
+        // A data file of a distributed checkpoint, or a GGUF's later part, has no root of its own.
+        let speaks_for_others = |place: &Place| {
+            place.file == 0 || !place.path.is_empty() || !self.files[0].describes_others
+        };
+        self.files.iter().enumerate().filter_map(place).filter(speaks_for_others).collect()
+    }
+
+    /// Visits what is stored, going into a value if `visit` says so.
+    pub fn walk(&self, mut visit: impl FnMut(&dyn Fn() -> Place, &str, &Value) -> bool) {
+        for (file, stored) in self.files.iter().enumerate() {
+            key::walk_paths(stored.root(), &mut |key, path, value| {
+                let full = key::join(&stored.prefix, key);
+                match if self.root().is_empty() {
+                    Some(&*full)
+                } else {
+                    key::under(&full, self.root())
+                } {
+                    Some(key) => {
+                        let place = || Place {
+                            file,
+                            path: path.to_vec(),
+                            key: key.to_owned(),
+                            value: value.clone(),
+                        };
+                        visit(&place, key, value) && !value.is_array()
+                    }
+                    None => !value.is_array(),
+                }
+            });
+        }
+    }
+
+    /// The outermost stored values whose keys `matches`.
+    pub fn stored_matching(&self, matches: impl Fn(&str) -> bool) -> Vec<Place> {
+        let mut found = Vec::new();
+        self.walk(|place, key, _| {
+            let is_a_match = matches(key);
+            found.extend(is_a_match.then(place));
+            !is_a_match
+        });
+        found
+    }
+
+    /// What a pattern picks of the view, or if nothing, of what is stored.
+    pub fn matching(&self, matches: impl Fn(&str) -> bool) -> Vec<Target> {
+        let in_view: Vec<Target> = self
+            .view()
+            .iter()
+            .filter(|entry| matches(&entry.name))
+            .map(|entry| self.target(entry))
+            .collect();
+        // A view that unwraps nothing is only a part of what is stored under the same keys.
+        let is_as_stored = |target: &Target| matches!(target, Target::Stored(place) if self.stored_key(place) == key::join(self.root(), &place.key));
+        match in_view.iter().all(is_as_stored) {
+            true => self.stored_matching(matches).into_iter().map(Target::Stored).collect(),
+            false => in_view,
+        }
+    }
+
+    pub fn exactly(&self, key: &str) -> Vec<Target> {
+        match self.view().iter().find(|entry| entry.name == key) {
+            Some(entry) => vec![self.target(entry)],
+            None => self.stored_at(key).into_iter().map(Target::Stored).collect(),
+        }
+    }
+
+    pub fn target(&self, entry: &Entry) -> Target {
+        self.place_of(entry).map_or_else(|| Target::Assembled(entry.clone()), Target::Stored)
+    }
+
+    fn place_of(&self, entry: &Entry) -> Option<Place> {
+        let name = entry.file.as_deref().filter(|_| self.checkpoint.stores_tensors_whole())?;
+        let file = self.files.iter().position(|file| file.name() == name)?;
+        let full = entry.plain_name.as_ref().unwrap_or(&entry.name);
+        let own = key::under(full, &self.files[file].prefix).unwrap_or(full);
+        // A pickled module keeps its state dict's names between the names of its own fields.
+        let as_in_state_dict = |key: &str| {
+            key.split('.')
+                .filter(|part| !matches!(*part, "_modules" | "_parameters" | "_buffers"))
+                .collect::<Vec<_>>()
+                .join(".")
+        };
+        let names_it = |place: &&Place| {
+            key::ends_with(&place.key, own) || key::ends_with(&as_in_state_dict(&place.key), own)
+        };
+        let places = self.tensors_in(file).get(&entry.tensor.identity())?;
+        let place = places.iter().filter(names_it).min_by_key(|place| place.key.len())?;
+        Some(Place { key: entry.name.clone(), ..place.clone() })
+    }
+
+    /// Under their keys in the file.
+    pub fn tensors_in(&self, file: usize) -> &HashMap<usize, Vec<Place>> {
+        self.tensors[file].get_or_init(|| {
+            let (mut tensors, root) =
+                (HashMap::<usize, Vec<Place>>::default(), self.files[file].root());
+            let mut visit = |key: &str, path: &[usize], value: &Value| {
+                if let Some(tensor) = value.as_tensor() {
+                    let place = Place {
+                        file,
+                        path: path.to_vec(),
+                        key: key.to_owned(),
+                        value: value.clone(),
+                    };
+                    tensors.entry(tensor.identity()).or_default().push(place);
+                }
+                !value.is_array()
+            };
+            visit("", &[], root);
+            key::walk_paths(root, &mut visit);
+            tensors
+        })
+    }
+
+    pub fn stored_key(&self, place: &Place) -> String {
+        let file = self.files[place.file];
+        key::join(&file.prefix, &key::at(file.root(), &place.path))
+    }
+
+    /// An error for a key or a pattern that stands for nothing.
+    pub fn unknown(&self, text: &str, is_a_pattern: bool) -> Error {
+        let mut keys: IndexSet<String> =
+            self.view().iter().map(|entry| entry.name.clone()).collect();
+        self.walk(|_, key, _| {
+            keys.insert(key.to_owned());
+            true
+        });
+        let in_config = self
+            .checkpoint
+            .config()
+            .ok()
+            .flatten()
+            .and_then(|config| key::lookup(config, text))
+            .is_some();
+        match (&self.view, is_a_pattern) {
+            (Err(unassembled), _) => unassembled.clone(),
+            (_, true) => key::unknown(format!("nothing matches {text:?}"), text, keys)
+                .with_kind(ErrorKind::NoMatch),
+            _ if in_config => Error::invalid(format!(
+                "{text:?} is only in the config, and ckpt does not edit JSON"
+            ))
+            .with_help("use a text editor"),
+            (_, false) => {
+                let error = key::unknown(format!("there is no key {text:?}"), text, keys);
+                let help = format!("{} (--add creates a key)", error.help().unwrap_or_default());
+                error.with_help(help)
+            }
+        }
+    }
+}

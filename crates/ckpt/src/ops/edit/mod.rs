@@ -1,0 +1,228 @@
+//! Editing values and tensors.
+//!
+//! Everything is decided and checked before a byte is written: `find` says what a key stands for,
+//! `set` and `names` turn requests into edits and writes, the layout turns those into revisions of
+//! files, and `apply` carries these out.
+
+mod add;
+mod advice;
+mod apply;
+mod assignment;
+mod find;
+mod literal;
+mod names;
+mod plan;
+mod set;
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+pub use self::assignment::Assignment;
+use self::find::Finder;
+use self::plan::Plan;
+use crate::engine::Engine;
+use crate::error::{Error, ErrorKind, Note, Result};
+use crate::layout::{Checkpoint, Scope};
+use crate::model::{Patterns, Value};
+use crate::source::Location;
+use crate::source::journal::{self, Outcome};
+use crate::source::output::WritePolicy;
+use crate::transform::rename::Rename;
+
+/// What to change. Every key and pattern is of the checkpoint as it was before.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct EditOptions {
+    /// Where keys are looked for before they are looked for in what is stored.
+    pub scope: Scope,
+    /// New values.
+    pub assignments: Vec<Assignment>,
+    /// Create the keys of `assignments` that do not exist.
+    pub add: bool,
+    /// Remove what these match. Each must match something.
+    pub delete: Patterns,
+    /// Apply each of these to every name. Each must match something.
+    pub renames: Vec<Rename>,
+    /// Where the result goes.
+    pub target: EditTarget,
+    /// Work everything out, and write nothing.
+    pub dry_run: bool,
+    /// Whether a copy may replace files, and whether it is synced. An edit in place always is.
+    pub policy: WritePolicy,
+}
+
+/// Where the result of an edit goes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EditTarget {
+    /// Nowhere: the changes are only listed.
+    #[default]
+    Nowhere,
+    /// Into the checkpoint's own files, all or none.
+    InPlace,
+    /// To a file or a folder, as a complete checkpoint.
+    Copy(PathBuf),
+}
+
+/// What an edit did, or would do.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Edited {
+    /// The changes, one for each key and file.
+    pub changes: Vec<Change>,
+    /// The files that were written.
+    pub files: Vec<EditedFile>,
+    /// What did not change with them, and what else the user should know.
+    pub notes: Vec<Note>,
+}
+
+/// One change of an [`Edited`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// What was done.
+    pub kind: ChangeKind,
+    /// The key that it was done to.
+    pub key: String,
+    /// The file, unless the key is that of a tensor which is put together from several.
+    pub file: Option<String>,
+    /// The value before. A tensor of one element is given as that element.
+    pub old: Option<Value>,
+    /// The value after; after a rename, the new key.
+    pub new: Option<Value>,
+    /// The first elements of a tensor that was set: before, and after.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_values: Option<[Value; 2]>,
+}
+
+/// What a [`Change`] does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ChangeKind {
+    /// Gives a key a new value.
+    Set,
+    /// Nothing, since the key has the value already.
+    Unchanged,
+    /// Creates a key.
+    Add,
+    /// Removes a key.
+    Delete,
+    /// Gives a value a new key.
+    Rename,
+}
+
+/// One file of an [`Edited`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct EditedFile {
+    /// Where it is.
+    pub path: String,
+    /// Its size.
+    pub bytes: u64,
+    /// How it came to be.
+    pub method: Method,
+    /// How many of its bytes are new.
+    pub bytes_changed: u64,
+    /// Why it had to be rewritten.
+    pub reason: Option<String>,
+}
+
+/// How an [`EditedFile`] came to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Method {
+    /// It, or a copy of it, had some bytes changed.
+    Patched,
+    /// It was written anew.
+    Rewritten,
+    /// It is a copy of a file that the edit leaves alone.
+    Copied,
+}
+
+impl Checkpoint {
+    /// Changes values and tensors, in every file that has them, and leaves all else as it is.
+    ///
+    /// After an edit in place, this checkpoint describes files that are no more: open it again.
+    pub fn edit(&self, options: &EditOptions, engine: &Engine) -> Result<Edited> {
+        let lacks_files =
+            |error: &&Error| matches!(error.kind(), ErrorKind::MissingFile | ErrorKind::Truncated);
+        let views = [Some(&self.assembly.model), self.assembly.optimizer.as_ref()];
+        let incomplete = views
+            .into_iter()
+            .flatten()
+            .filter_map(|view| view.as_ref().err())
+            .find(lacks_files)
+            .cloned();
+        // An edit that missed a file would leave the others disagreeing with it.
+        if let Some(problem) = self.problems().into_iter().next().or(incomplete) {
+            return Err(problem);
+        }
+
+        let training_files = self.training_files(engine)?;
+        let finder = Finder::new(self, &training_files, &options.scope);
+        let mut plan = Plan::new(&finder);
+        let planned = names::delete(&mut plan, &options.delete)
+            .and_then(|()| names::rename(&mut plan, &options.renames))
+            .and_then(|()| {
+                options
+                    .assignments
+                    .iter()
+                    .try_for_each(|assignment| set::assign(&mut plan, assignment, options.add))
+            })
+            .and_then(|()| plan.require_consistent());
+        planned.map_err(|error| error.in_file(&self.location))?;
+        let advice = advice::of(&plan, engine)?;
+
+        let Plan { edits, writes, changes, notes, .. } = plan;
+        let is_in_place = !matches!(options.target, EditTarget::Copy(_));
+        let revised =
+            self.revise(finder.files.iter().copied().zip(edits).collect(), writes, is_in_place)?;
+        let dangers = advice::dangers(&finder.files, &revised, is_in_place);
+        let of_revisions = revised.iter().flat_map(|file| file.revision.notes.clone());
+        let mut notes: Vec<Note> = [self.notes(), notes, advice]
+            .concat()
+            .into_iter()
+            .chain(of_revisions)
+            .chain(dangers)
+            .collect();
+        let files = match &options.target {
+            EditTarget::Nowhere => Vec::new(),
+            EditTarget::InPlace => {
+                apply::in_place(&finder.files, &revised, options.dry_run, engine)?
+            }
+            EditTarget::Copy(to) => apply::to_copy(self, revised, to, options, &mut notes, engine)?,
+        };
+        let mut seen = foldhash::HashSet::default();
+        notes.retain(|note| seen.insert(note.message.clone()));
+        Ok(Edited { changes, files, notes })
+    }
+}
+
+/// One edit that [`recover`] has settled.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Recovery {
+    /// Which state its files are in now.
+    pub outcome: Outcome,
+    /// Those files.
+    pub files: Vec<String>,
+}
+
+/// Settles every edit of `path` that was cut short: each is undone or finished, across all its files.
+pub fn recover(path: impl AsRef<Path>) -> Result<Vec<Recovery>> {
+    let location = Location::local(path.as_ref());
+    location
+        .kind()?
+        .ok_or_else(|| Error::missing_file("no such file or folder").in_file(&location))?;
+    // An index or the first part of a GGUF stands for files that the journal may name in its place.
+    let opened = crate::layout::open(path).ok();
+    let files = opened.iter().flat_map(Checkpoint::files).map(|file| &file.location);
+    let settle = |pending: &journal::Pending| {
+        let files = pending.files.iter().map(|file| file.display().to_string()).collect();
+        Ok(Recovery { outcome: pending.recover()?, files })
+    };
+    journal::pending(&location, files).iter().map(settle).collect()
+}

@@ -1,0 +1,142 @@
+//! Deleting and renaming.
+
+use foldhash::HashMap;
+
+use super::ChangeKind;
+use super::find::{Place, Target};
+use super::plan::{Plan, key_in};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::edit::Action;
+use crate::model::{Pattern, Patterns, Value, key};
+use crate::transform::rename::Rename;
+
+pub fn delete(plan: &mut Plan<'_>, patterns: &Patterns) -> Result<()> {
+    let (finder, mut seen) = (plan.finder, foldhash::HashSet::default());
+    for (text, matching) in patterns.each() {
+        let exact = finder.exactly(text);
+        let pattern = Pattern::new(text, matching, !exact.is_empty())?;
+        let mut targets = finder.matching(|name| pattern.matches(name));
+        // A quoted key, or a position in a list, is none that a search spells out.
+        if targets.is_empty() && !text.is_empty() {
+            targets = exact;
+        }
+        if targets.is_empty() {
+            return Err(finder.unknown(text, true));
+        }
+        for target in targets {
+            let place = stored(target, "deleted")?;
+            if seen.insert((place.file, place.path.clone())) {
+                plan.edit(&place, Action::Remove);
+                plan.report(
+                    ChangeKind::Delete,
+                    &place.key,
+                    Some(place.file),
+                    Some(&place.value),
+                    None,
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+fn stored(target: Target, done: &str) -> Result<Place> {
+    match target {
+        Target::Stored(place) => Ok(place),
+        Target::Assembled(entry) => Err(Error::unsupported(format!("no file stores it under this name, so it cannot be {done}"))
+            .at_key(&entry.name)
+            .with_help("`ckpt convert` exports with --exclude and --rename; --view stored edits the files' own keys")),
+    }
+}
+
+/// A rule is for the names in the view if it matches any, and otherwise for what is stored.
+pub fn rename(plan: &mut Plan<'_>, rules: &[Rename]) -> Result<()> {
+    let finder = plan.finder;
+    let mut names: Vec<String> = finder.view().iter().map(|entry| entry.name.clone()).collect();
+    let apply = |rule: &&Rename| {
+        names.iter_mut().filter_map(|name| rule.apply(name).map(|new| *name = new)).count() > 0
+    };
+    let (for_view, mut for_stored): (Vec<&Rename>, Vec<_>) = rules.iter().partition(apply);
+
+    let renamed = finder.view().iter().zip(&names).filter(|(entry, name)| entry.name != **name);
+    let places = renamed
+        .map(|(entry, name)| Ok((stored(finder.target(entry), "renamed")?, name)))
+        .collect::<Result<Vec<_>>>()?;
+    let own_part = |(place, name): &(Place, &String)| {
+        let last = own_key(plan, place);
+        Some(name.strip_prefix(place.key.strip_suffix(&*last).unwrap_or(""))?.to_owned())
+    };
+    match places.iter().map(own_part).collect::<Option<Vec<String>>>() {
+        Some(parts) => places
+            .iter()
+            .zip(parts)
+            .try_for_each(|((place, name), part)| give_name(plan, place, &part, name))?,
+        // The part that changes is the key of a container.
+        None => for_stored.splice(0..0, for_view).for_each(drop),
+    }
+    if for_stored.is_empty() { Ok(()) } else { rename_stored(plan, &for_stored) }
+}
+
+fn rename_stored(plan: &mut Plan<'_>, rules: &[&Rename]) -> Result<()> {
+    let (mut matched, mut places) = (vec![false; rules.len()], Vec::new());
+    plan.finder.walk(|place, key, _| {
+        let apply = |name: String, (rule, matched): (&&Rename, &mut bool)| {
+            rule.apply(&name).inspect(|_| *matched = true).unwrap_or(name)
+        };
+        let new = rules.iter().zip(&mut matched).fold(key.to_owned(), apply);
+        places.extend((new != key).then(|| (place(), new)));
+        true
+    });
+    if let Some((rule, _)) = rules.iter().zip(matched).find(|(_, matched)| !matched) {
+        return Err(Error::new(
+            ErrorKind::NoMatch,
+            format!("--rename '{}' matches no name", rule.pattern()),
+        ));
+    }
+    let new_keys: HashMap<(usize, &[usize]), &String> =
+        places.iter().map(|(place, new)| ((place.file, &place.path[..]), new)).collect();
+    for (place, new) in &places {
+        let last = own_key(plan, place);
+        let old_parent = place.key.strip_suffix(&*last).unwrap_or("");
+        let new_parent = new_keys.get(&(place.file, &place.path[..place.path.len() - 1]));
+        let part = new_parent
+            .and_then(|parent| key::under(new, parent))
+            .or_else(|| new.strip_prefix(old_parent));
+        let part = part.ok_or_else(|| {
+            let parent = old_parent.trim_end_matches('.');
+            Error::unsupported(format!("as {new} it would have to move out of {parent}"))
+                .at_key(&place.key)
+                .with_help(format!(
+                    "rename that as a whole, with '^{}$=>NAME'",
+                    regex::escape(parent)
+                ))
+        })?;
+        if part != last {
+            give_name(plan, place, part, new)?;
+        }
+    }
+    Ok(())
+}
+
+/// The last step of the place's key.
+fn own_key(plan: &Plan<'_>, place: &Place) -> String {
+    let (parent, last) = place.path.split_at(place.path.len().saturating_sub(1));
+    plan.finder.files[place.file]
+        .root()
+        .follow(parent)
+        .map(|parent| key::at(parent, last))
+        .unwrap_or_default()
+}
+
+fn give_name(plan: &mut Plan<'_>, place: &Place, part: &str, full: &str) -> Result<()> {
+    let parent = place
+        .path
+        .split_last()
+        .and_then(|(_, parent)| plan.finder.files[place.file].root().follow(parent));
+    let map = parent.filter(|parent| matches!(parent, Value::Map(_)) && !part.is_empty());
+    let map = map
+        .ok_or_else(|| Error::invalid(format!("it cannot be named {full:?}")).at_key(&place.key))?;
+    plan.edit(place, Action::Rename(key_in(map, part)));
+    plan.report(ChangeKind::Rename, &place.key, Some(place.file), None, Some(&Value::text(full)));
+    Ok(())
+}

@@ -1,0 +1,305 @@
+//! Giving keys new values.
+
+use foldhash::HashSet;
+
+use super::assignment::{Assignment, Type};
+use super::find::{Place, Target};
+use super::literal::Given;
+use super::plan::Plan;
+use super::{ChangeKind, add, advice};
+use crate::error::{Error, Note, Result};
+use crate::format::{Format, pytorch};
+use crate::layout::View;
+use crate::model::edit::{Action, Typing};
+use crate::model::{Entry, Matching, Pattern, Slice, Tensor, Value, key};
+use crate::ops::get::{agree, is_glob};
+use crate::source::{Overlay, Write};
+use crate::text::some_of;
+use crate::transform::fit;
+
+pub struct Request<'a> {
+    pub given: Given,
+    kind: Option<Type>,
+    /// With its text.
+    slice: Option<(Slice, &'a str)>,
+    /// The stored values that it sets, by file and path.
+    places: HashSet<(usize, Vec<usize>)>,
+}
+
+pub fn assign(plan: &mut Plan<'_>, assignment: &Assignment, may_add: bool) -> Result<()> {
+    let (finder, text, given) = (plan.finder, &*assignment.key, Given::read(&assignment.source)?);
+    let find = |text: &str| match finder.exactly(text) {
+        none if none.is_empty() && (is_glob(text) || text.contains('{')) => {
+            Pattern::new(text, Matching::Strict, false)
+                .map(|glob| finder.matching(|name| glob.matches_whole(name)))
+        }
+        exact => Ok(exact),
+    };
+    // An exact name wins over the syntax of slices.
+    let sliced = key::split_slice(text).filter(|_| finder.exactly(text).is_empty());
+    let (targets, slice) = match sliced
+        .map(|(base, slice)| Ok::<_, Error>((find(base)?, slice)))
+        .transpose()?
+    {
+        Some((targets, slice)) if !targets.is_empty() => (targets, Some((slice.parse()?, slice))),
+        _ => (find(text)?, None),
+    };
+    let stored = |target: &Target| {
+        if let Target::Stored(place) = target {
+            Some((place.file, place.path.clone()))
+        } else {
+            None
+        }
+    };
+    let request = Request {
+        given,
+        kind: assignment.kind,
+        slice,
+        places: targets.iter().filter_map(stored).collect(),
+    };
+    if targets.is_empty() {
+        return match may_add && !is_glob(text) && sliced.is_none() {
+            true => add::add(plan, text, &request).map_err(|error| error.at_key(text)),
+            false => Err(finder.unknown(sliced.map_or(text, |(base, _)| base), is_glob(text))),
+        };
+    }
+    targets.iter().try_for_each(|target| match target {
+        Target::Stored(place) => {
+            set_stored(plan, place, &request).map_err(|error| error.at_key(&place.key))
+        }
+        Target::Assembled(entry) => {
+            set_assembled(plan, entry, &request).map_err(|error| error.at_key(&entry.name))
+        }
+    })
+}
+
+impl Request<'_> {
+    fn name(&self, key: &str) -> String {
+        self.slice.as_ref().map_or_else(|| key.to_owned(), |(_, text)| format!("{key}[{text}]"))
+    }
+
+    fn part_of(&self, tensor: &Tensor) -> Result<Tensor> {
+        self.slice.as_ref().map_or_else(|| Ok(tensor.clone()), |(slice, _)| tensor.select(slice))
+    }
+
+    /// The part of `tensor` that is set, and its new values.
+    fn values_for(&self, tensor: &Tensor) -> Result<(Tensor, Tensor)> {
+        if !tensor.has_shape() || tensor.dtype().block_elements() != 1 {
+            tensor.require_data()?;
+            return Err(Error::unsupported(format!(
+                "values cannot be packed as {}",
+                tensor.dtype()
+            ))
+            .with_help("state another dtype for the whole tensor, as in KEY:F16=@FILE"));
+        }
+        if self.slice.is_none() && tensor.element_count() != 1 && self.given.is_one_number() {
+            return Err(Error::invalid(format!("it is {tensor}, and not one number"))
+                .with_help("give a .npy with KEY=@FILE, or fill it with 'KEY[...]=NUMBER'"));
+        }
+        let part = self.part_of(tensor)?;
+        let values = self.given.tensor(part.dtype(), Some(part.shape()))?;
+        Ok((part, values))
+    }
+
+    /// A value for a file that may be able to hold only text.
+    pub fn value(&self, format: Format, old: Option<&Value>) -> Result<(Value, Typing)> {
+        if format != Format::Safetensors || matches!(self.given, Given::Array(_)) {
+            return self.given.value(old, self.kind);
+        }
+        self.given.value(old, self.kind).and_then(|_| self.given.value(None, Some(Type::Str)))
+    }
+}
+
+pub fn set_stored(plan: &mut Plan<'_>, place: &Place, request: &Request<'_>) -> Result<()> {
+    let (new, typing) = match (place.value.as_tensor(), request.kind, &request.slice) {
+        (Some(tensor), None, _) => return set_stored_tensor(plan, place, tensor, request),
+        (_, _, Some(_)) => {
+            return Err(Error::invalid("only a tensor is set by a slice, and in its own type")
+                .with_help("an item of a list is set as KEY.0=VALUE"));
+        }
+        (Some(old), Some(Type::Number(dtype)), None) => {
+            let new = request.given.tensor(dtype, None)?;
+            if (new.dtype(), new.shape()) == (old.dtype(), old.shape()) {
+                return set_stored_tensor(plan, place, old, request);
+            }
+            (Value::Tensor(new), Typing::Usual)
+        }
+        _ => request.value(plan.finder.files[place.file].format(), Some(&place.value))?,
+    };
+    plan.notes.extend(request.given.line_ends_note(&new));
+    let is_as_it_was = typing == Typing::Kept || matches!(new, Value::Str(_));
+    let is_unchanged = is_as_it_was && agree(&place.value, &new) && !plan.is_assigned(place);
+    plan.report(
+        if is_unchanged { ChangeKind::Unchanged } else { ChangeKind::Set },
+        &place.key,
+        Some(place.file),
+        Some(&place.value),
+        Some(&new),
+    );
+    if !is_unchanged {
+        plan.edit(place, Action::Put(new.clone(), typing));
+    }
+    plan.assign(place, new);
+    Ok(())
+}
+
+fn set_stored_tensor(
+    plan: &mut Plan<'_>,
+    place: &Place,
+    tensor: &Tensor,
+    request: &Request<'_>,
+) -> Result<()> {
+    let (part, values) = request.values_for(tensor)?;
+    let (old, new) = (Value::Tensor(part.clone()), Value::Tensor(values.clone()));
+    let is_unchanged = agree(&old, &new) && !plan.is_assigned(place);
+    plan.report(
+        if is_unchanged { ChangeKind::Unchanged } else { ChangeKind::Set },
+        &request.name(&place.key),
+        Some(place.file),
+        Some(&old),
+        Some(&new),
+    );
+    if is_unchanged {
+        plan.assign(place, new);
+        return Ok(());
+    }
+    if needs_own_storage(plan, place, tensor, request)? {
+        let so_far =
+            plan.edits[place.file].iter().rev().filter(|edit| edit.path == place.path).find_map(
+                |edit| match &edit.action {
+                    Action::Put(Value::Tensor(earlier), _) => Some(earlier),
+                    _ => None,
+                },
+            );
+        let bytes = so_far.unwrap_or(tensor).bytes();
+        let as_tensor = |bytes| Tensor::stored(tensor.dtype(), tensor.shape(), bytes, 0);
+        let changed = Overlay::after(
+            &bytes,
+            request.part_of(&as_tensor(&bytes)?)?.overwrite(0, &values.bytes())?,
+        )?
+        .span()?;
+        plan.edit(place, Action::Put(Value::Tensor(as_tensor(&changed)?), Typing::Kept));
+    } else {
+        plan.writes.extend(part.overwrite(0, &values.bytes())?);
+        plan.notes.extend(advice::of_weight(
+            plan.finder,
+            &Entry::new(&place.key, tensor.clone()),
+            &plan.finder.stored_key(place),
+        ));
+    }
+    plan.assign(place, new);
+    Ok(())
+}
+
+/// Whether overwriting a tensor in a pickle is impossible, or would change what was not named.
+/// Tied weights are one weight, so they do change together, and a note says so.
+fn needs_own_storage(
+    plan: &mut Plan<'_>,
+    place: &Place,
+    tensor: &Tensor,
+    request: &Request<'_>,
+) -> Result<bool> {
+    let (finder, file) = (plan.finder, plan.finder.files[place.file]);
+    if file.format() != Format::PyTorch || file.describes_others {
+        return Ok(false);
+    }
+    let is_writable =
+        tensor.targets().is_ok_and(|targets| targets.iter().all(|target| target.is_writable()));
+    let hull = tensor
+        .hull()
+        .filter(|(_, range)| range.end - range.start >= tensor.byte_len() && is_writable);
+    let meets = |other: &Place| {
+        let other = other.value.as_tensor().and_then(Tensor::hull);
+        hull.as_ref().zip(other).is_some_and(|((source, own), (its, range))| {
+            *source == its && own.start < range.end && range.start < own.end
+        })
+    };
+    let (mut ties, mut is_overlapped) = (Vec::new(), false);
+    for (identity, places) in finder.tensors_in(place.file) {
+        match *identity == tensor.identity() {
+            true => ties.extend(
+                places.iter().filter(|tie| !request.places.contains(&(tie.file, tie.path.clone()))),
+            ),
+            false => is_overlapped |= meets(&places[0]),
+        }
+    }
+    let is_parted = hull.is_none()
+        || is_overlapped
+        || !ties.is_empty()
+            && (tensor.element_count() == 1
+                || pytorch::is_shared_object(file.require_bytes()?, &place.path)?);
+    if is_parted && tensor.encoding().is_some() {
+        return Err(Error::unsupported(
+            "it is stored sparse or quantized, in a way that cannot be kept",
+        ));
+    }
+    let (name, others) = (&place.key, some_of(ties.iter().map(|tie| &tie.key), 3));
+    plan.notes.extend(match (is_parted, ties.is_empty(), is_overlapped) {
+        (false, false, _) => Some(Note::new(format!("{name} is tied to {others}, which changes with it"))),
+        (true, false, _) => Some(Note::warning(format!("{name} is no longer the same tensor as {others}; a glob that matches both keeps them one"))),
+        (true, _, true) => Some(Note::new(format!("{name} was a view of other tensors' storage, and now has its own"))),
+        _ => None,
+    });
+    Ok(is_parted)
+}
+
+/// Sets a tensor in all its pieces, and in every other copy that training keeps of it.
+fn set_assembled(plan: &mut Plan<'_>, entry: &Entry, request: &Request<'_>) -> Result<()> {
+    if request.kind.is_some_and(|kind| kind != Type::Number(entry.tensor.dtype())) {
+        return Err(Error::unsupported(format!(
+            "it is put together from what is stored, so it must stay {}",
+            entry.tensor
+        )));
+    }
+    let (part, values) = request.values_for(&entry.tensor).map_err(|error| {
+        match error.help().is_some_and(|help| help.contains("stored tensor")) {
+            true => error.with_help(
+                "its pieces lie among those of other tensors, so its shape cannot change",
+            ),
+            false => error,
+        }
+    })?;
+    let (finder, root) = (plan.finder, plan.finder.scope.root.as_deref().unwrap_or(""));
+    let (names, copies) = match finder.scope.view {
+        View::Model => finder.checkpoint.copies_of(&entry.renamed(key::join(root, &entry.name)))?,
+        _ => (Vec::new(), vec![entry.tensor.clone()]),
+    };
+    for copy in &copies {
+        let overwrite = |copy: &Tensor| -> Result<Vec<Write>> {
+            let rounded = fit::tensor(&values, copy.dtype())?.bytes();
+            if copy.dtype() != values.dtype() {
+                rounded.for_each_part(|_, _| Ok(()))?;
+            }
+            request.part_of(copy)?.overwrite(0, &rounded)
+        };
+        match copy.shape() == entry.tensor.shape() {
+            true => plan.writes.extend(overwrite(copy)?),
+            false => {
+                return Err(Error::damaged(format!(
+                    "it is {}, but another copy of it is {copy}",
+                    entry.tensor
+                )));
+            }
+        }
+    }
+    let dtypes: indexmap::IndexSet<_> = copies.iter().map(Tensor::dtype).collect();
+    plan.notes.extend((dtypes.len() > 1).then(|| {
+        Note::new(format!("the weights are kept as {}, and are set in each", some_of(dtypes, 3)))
+    }));
+    plan.notes.extend((names.len() > 1).then(|| {
+        Note::new(format!(
+            "{} is tied to {}, which changes with it",
+            entry.name,
+            some_of(&names[1..], 3)
+        ))
+    }));
+    plan.notes.extend(advice::of_weight(finder, entry, ""));
+    plan.report(
+        ChangeKind::Set,
+        &request.name(&entry.name),
+        None,
+        Some(&Value::Tensor(part)),
+        Some(&Value::Tensor(values)),
+    );
+    Ok(())
+}

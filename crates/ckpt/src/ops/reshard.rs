@@ -1,0 +1,117 @@
+//! Writing a ZeRO save for another number of ranks.
+
+use std::num::NonZero;
+use std::path::Path;
+
+use foldhash::HashSet;
+
+use super::convert::{Conversion, Written};
+use super::mirror::{Mirror, require_free};
+use crate::engine::Engine;
+use crate::error::{Note, Result};
+use crate::format::Body;
+use crate::layout::{Checkpoint, Resharding};
+use crate::source::Location;
+use crate::source::output::{Staging, WritePolicy};
+
+/// How a resharded save is written.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReshardOptions {
+    /// Work everything out, and write nothing.
+    pub dry_run: bool,
+    /// Whether to replace and to sync.
+    pub policy: WritePolicy,
+}
+
+impl Checkpoint {
+    /// Writes this ZeRO save, with its optimizer's state, so that DeepSpeed resumes it on
+    /// `world_size` data-parallel ranks.
+    ///
+    /// `to` becomes a run's folder, with the save in it and a `latest` that names it. If `to` has
+    /// the name of the save, it becomes the save itself.
+    pub fn reshard(
+        &self,
+        to: impl AsRef<Path>,
+        world_size: NonZero<u32>,
+        options: &ReshardOptions,
+        engine: &Engine,
+    ) -> Result<Conversion> {
+        self.problems().into_iter().next().map_or(Ok(()), Err)?;
+        let (to, resharding) = (
+            to.as_ref(),
+            Resharding::new(self, world_size.get().into())
+                .map_err(|error| error.in_file(&self.location))?,
+        );
+        let (save, mut mirror) = (resharding.folder(), Mirror::of(self, to)?);
+        let tag = save.canonical().and_then(|path| Some(path.file_name()?.to_str()?.to_owned()));
+        let tag = self.assembly.distribution.tag.clone().or(tag).unwrap_or_default();
+        let is_a_run = save.relative_to(&mirror.folder).is_some_and(|path| !path.is_empty());
+        let (inside, rest) = match (is_a_run, to.ends_with(&tag)) {
+            (true, _) => (format!("{tag}/"), String::new()),
+            (false, true) => Default::default(),
+            (false, false) => (format!("{tag}/"), format!("{tag}/")),
+        };
+        let (cut, mut kept): (Vec<_>, Vec<_>) = std::mem::take(&mut mirror.files)
+            .into_iter()
+            .partition(|(name, _)| Resharding::replaces(name.rsplit('/').next().unwrap_or(name)));
+        kept.retain(|(name, _)| name != "latest");
+        mirror.files =
+            kept.iter().map(|(name, bytes)| (format!("{rest}{name}"), bytes.clone())).collect();
+        if !inside.is_empty() {
+            mirror.point_at(&tag);
+        }
+
+        let size = |name: &str| mirror.folder.join(name).open().map(|file| file.len());
+        let total = cut.iter().chain(&kept).map(|(name, _)| size(name)).sum::<Result<u64>>()?;
+        // The rest may be cloned, and then takes no room.
+        let rewritten = cut
+            .iter()
+            .filter(|(name, _)| name.contains("optim"))
+            .map(|(name, _)| size(name))
+            .sum::<Result<u64>>()?;
+        let mut staging =
+            (!options.dry_run).then(|| Staging::new(to, rewritten, options.policy)).transpose()?;
+        let (meter, mut files) = (engine.meter_of("writing", total), Vec::new());
+        let mut write = |name: String, original: &Location, body: Body| {
+            require_free(self, &to.join(&name), options.policy)?;
+            if let Some(staging) = &mut staging {
+                body.write(original, &staging.create(&name)?, engine, &meter)?;
+            }
+            files.push(Written {
+                path: to.join(name).display().to_string(),
+                bytes: body.len(),
+                tensors: Vec::new(),
+            });
+            Ok(())
+        };
+        let notes = resharding.run(engine, &mut |name, file, revision| {
+            write(format!("{inside}{name}"), &file.location, revision.body)
+        })?;
+        for (name, bytes) in &mirror.files {
+            let original = mirror.folder.join(name.strip_prefix(&rest).unwrap_or(name));
+            write(name.clone(), &original, Body::copy_of(&original, bytes.as_ref())?)?;
+        }
+
+        // Files of ranks that are no more would spoil a save that this one replaces.
+        let there = Location::local(&to.join(&inside));
+        let written: HashSet<&str> =
+            files.iter().filter_map(|file| file.path.rsplit('/').next()).collect();
+        let old = if there.is_folder() { there.list()?.files } else { Vec::new() };
+        let obsolete = old
+            .iter()
+            .filter(|name| Resharding::replaces(name) && !written.contains(name.as_str()));
+        let obsolete: Vec<String> = obsolete.map(|name| format!("{inside}{name}")).collect();
+        obsolete.iter().try_for_each(|name| require_free(self, &to.join(name), options.policy))?;
+        staging.map_or(Ok(()), |staging| staging.commit(&obsolete))?;
+
+        let has_rng = mirror
+            .files
+            .iter()
+            .any(|(name, _)| name.starts_with("rng_state") || name.starts_with("random_states"));
+        let rng = has_rng.then(|| {
+            Note::new("the ranks' random states are copied as they are, so new ranks have none")
+        });
+        Ok(Conversion { files, notes: notes.into_iter().chain(mirror.notes).chain(rng).collect() })
+    }
+}

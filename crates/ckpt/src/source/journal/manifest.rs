@@ -1,0 +1,119 @@
+//! The journal's first line: which files an edit changes, and how to know them again.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::Site;
+use crate::error::{Error, Result};
+use crate::source::{Location, Overlay, Span};
+
+pub const VERSION: u32 = 1;
+const SAMPLES: u64 = 16;
+const SAMPLE_BYTES: u64 = 4 << 10;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Manifest {
+    pub version: u32,
+    /// Sets this edit's replacement files apart from those of any other.
+    pub id: u64,
+    pub files: Vec<Listed>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Listed {
+    /// From the journal's folder.
+    pub path: PathBuf,
+    pub change: Change,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Change {
+    Replaced,
+    Patched {
+        old_len: u64,
+        new_len: u64,
+        /// The ranges whose old bytes the journal saves, in order.
+        saved: Vec<Range<u64>>,
+        /// A CRC of samples of the bytes that the edit leaves alone.
+        fingerprint: u32,
+    },
+}
+
+impl Manifest {
+    /// The manifest, and the folder that it belongs in: the deepest that has all the files under it.
+    pub fn of(changes: &[(Site, Option<&Overlay>)]) -> Result<(PathBuf, Self)> {
+        let paths = || changes.iter().map(|(site, _)| &*site.path);
+        let mut folders = paths().take(1).flat_map(|first| first.ancestors().skip(1));
+        let folder = folders.find(|folder| paths().all(|path| path.starts_with(folder)));
+        let folder = folder.ok_or_else(|| Error::invalid("there is nothing to change"))?;
+        let mut seen = foldhash::HashSet::default();
+        if let Some(twice) = paths().find(|path| !seen.insert(*path)) {
+            let error = Error::invalid("two of the checkpoint's files are links to this one");
+            return Err(error.in_file(twice.display()).with_help("write an edited copy with -o"));
+        }
+        let listed = |(site, overlay): &(Site, Option<&Overlay>)| {
+            let path = site.path.strip_prefix(folder).unwrap_or(&site.path).to_owned();
+            Ok(Listed { path, change: overlay.map_or(Ok(Change::Replaced), Change::patched)? })
+        };
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        let id = now ^ u64::from(std::process::id()) << 32;
+        let files = changes.iter().map(listed).collect::<Result<_>>()?;
+        Ok((folder.to_owned(), Self { version: VERSION, id, files }))
+    }
+}
+
+impl Change {
+    fn patched(overlay: &Overlay) -> Result<Self> {
+        let (old_len, new_len) = (overlay.base().len(), overlay.len());
+        let overwritten = overlay.patches().map(|(at, patch)| at..(at + patch.len()).min(old_len));
+        let saved: Vec<_> = overwritten
+            .chain(std::iter::once(new_len..old_len))
+            .filter(|range| !range.is_empty())
+            .collect();
+        let fingerprint = fingerprint(overlay.base(), old_len.min(new_len), &saved)?;
+        Ok(Self::Patched { old_len, new_len, saved, fingerprint })
+    }
+
+    pub fn saved(&self) -> &[Range<u64>] {
+        if let Self::Patched { saved, .. } = self { saved } else { &[] }
+    }
+}
+
+impl Listed {
+    /// Old bytes would spoil a file that has been saved anew since the edit died.
+    pub fn require_same(&self, path: &Path) -> Result<()> {
+        let Change::Patched { old_len, new_len, ref saved, fingerprint: expected } = self.change
+        else {
+            return Ok(());
+        };
+        let (file, shorter) = (Location::local(path).open()?, old_len.min(new_len));
+        if (shorter..=old_len.max(new_len)).contains(&file.len())
+            && fingerprint(&file, shorter, saved)? == expected
+        {
+            return Ok(());
+        }
+        Err(Error::damaged(
+            "it is no longer the file that the edit was changing, so nothing was restored",
+        )
+        .in_file(path.display())
+        .with_help(format!(
+            "if the checkpoint has been saved or copied anew, delete {}",
+            super::NAME
+        )))
+    }
+}
+
+fn fingerprint(file: &Span, len: u64, touched: &[Range<u64>]) -> Result<u32> {
+    let mut masked = Overlay::new(file.clone());
+    touched.iter().for_each(|range| {
+        masked.write(range.start, Span::zeros(range.end.saturating_sub(range.start)))
+    });
+    masked.truncate(len);
+    let (masked, step) = (masked.span()?, len.div_ceil(SAMPLES).max(SAMPLE_BYTES));
+    let sample = |start: u64| masked.slice(start, SAMPLE_BYTES.min(len - start));
+    Span::concat("", (0..len).step_by(step as usize).map(sample).collect::<Result<Vec<_>>>()?).crc()
+}

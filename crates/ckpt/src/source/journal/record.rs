@@ -1,0 +1,211 @@
+//! The journal's file, version 1.
+//!
+//! ```text
+//! the manifest, as one line of JSON | the saved bytes | "sealed CRC\n" | "committed\n"
+//! ```
+//! Each mark is written only once all before it is on disk. The CRC is of the saved bytes, in hex.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use super::Pending;
+use super::manifest::{Change, Listed, Manifest, VERSION};
+use crate::error::{Error, Result};
+use crate::source::output::write_error;
+use crate::source::{Location, Overlay, Sink, Span, Tick};
+
+const COMMITTED: &str = "committed\n";
+const SEAL_BYTES: u64 = "sealed 01234567\n".len() as u64;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// No file has been touched.
+    Begun,
+    Sealed,
+    Committed,
+}
+
+/// A journal that this process has locked. The lock tells others that its edit is alive.
+pub struct Journal {
+    pub path: PathBuf,
+    pub manifest: Manifest,
+    line: Vec<u8>,
+    sink: Sink,
+}
+
+impl Journal {
+    /// `mode` keeps the saved bytes as private as the files that they are from.
+    pub fn create(path: &Path, manifest: Manifest, mode: u32) -> Result<Self> {
+        let mut line =
+            serde_json::to_vec(&manifest).map_err(|error| write_error(error.into(), path))?;
+        line.push(b'\n');
+        let file = match File::options().write(true).create_new(true).mode(mode | 0o600).open(path)
+        {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                return Err(Pending::at(path).error());
+            }
+            file => file.map_err(|error| write_error(error, path))?,
+        };
+        // Some cluster file systems have no locks. Creating the file has excluded others anyway.
+        let _ = file.lock();
+        Self::locked(path, manifest, line, file)
+    }
+
+    /// Opens the journal of an edit that has died.
+    pub fn take_over(path: &Path) -> Result<Self> {
+        let file =
+            File::options().write(true).open(path).map_err(|error| write_error(error, path))?;
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            return Err(Pending::at(path).error());
+        }
+        let (manifest, line) = read_manifest(path)?;
+        Self::locked(path, manifest, line, file)
+    }
+
+    fn locked(path: &Path, manifest: Manifest, line: Vec<u8>, file: File) -> Result<Self> {
+        // Whoever held the lock before may have removed the file.
+        if file.metadata().map_err(Error::io)?.nlink() == 0 {
+            return Err(Pending { is_running: true, ..Pending::at(path) }.error());
+        }
+        Ok(Self {
+            path: path.to_owned(),
+            manifest,
+            line,
+            sink: Sink { file, target: path.to_owned() },
+        })
+    }
+
+    /// Where a listed file is. A journal that came with a download must not reach out of its folder.
+    pub fn target(&self, file: &Listed) -> Result<PathBuf> {
+        let path = self.path.with_file_name("").join(&file.path);
+        let folder = self.path.parent().unwrap_or(&self.path);
+        match fs::canonicalize(&path).map_err(|error| Error::io(error).in_file(path.display()))? {
+            real if real == path && real.starts_with(folder) => Ok(path),
+            _ => Err(self.damaged(&format!("{} leads outside its folder", file.path.display()))),
+        }
+    }
+
+    /// Where the replacement of the file at `index` waits.
+    pub fn staged(&self, index: usize) -> PathBuf {
+        let target = self.path.with_file_name("").join(&self.manifest.files[index].path);
+        target.with_file_name(format!(".ckpt-staged-{:016x}-{index}", self.manifest.id))
+    }
+
+    pub fn begin(&self) -> Result<()> {
+        self.sink.write_at(0, &self.line)
+    }
+
+    /// Saves what `overlays`, which are those of the manifest's patched files, will overwrite.
+    pub fn seal<'a>(
+        &self,
+        overlays: impl Iterator<Item = &'a Overlay>,
+        tick: Tick<'_>,
+    ) -> Result<()> {
+        let (mut position, mut crc) = (self.line.len() as u64, crc32fast::Hasher::new());
+        let patched = self.manifest.files.iter().filter(|file| file.change != Change::Replaced);
+        for (file, overlay) in patched.zip(overlays) {
+            for range in file.change.saved() {
+                overlay.base().slice(range.start, range.end - range.start)?.for_each_part(
+                    |_, bytes| {
+                        self.sink.write_at(position, bytes)?;
+                        crc.update(bytes);
+                        position += bytes.len() as u64;
+                        tick(0)
+                    },
+                )?;
+            }
+        }
+        self.sync()?;
+        self.sink.write_at(position, seal(crc.finalize()).as_bytes())?;
+        self.sync().and_then(|()| super::sync_folder_of(&self.path))
+    }
+
+    pub fn commit(&self) -> Result<()> {
+        self.sink.write_at(self.seal_offset() + SEAL_BYTES, COMMITTED.as_bytes())?;
+        self.sync()
+    }
+
+    /// How far the edit came, by what the file holds.
+    pub fn stage(&self) -> Result<Stage> {
+        let file = Location::local(&self.path).open()?;
+        let Ok(marks) = file.tail(self.seal_offset()) else { return Ok(Stage::Begun) };
+        Ok(match marks.head(64)?.split_at_checked(SEAL_BYTES as usize) {
+            Some((_, rest)) if rest == COMMITTED.as_bytes() => Stage::Committed,
+            Some((seal, _)) if seal.starts_with(b"sealed ") => Stage::Sealed,
+            _ => Stage::Begun,
+        })
+    }
+
+    /// Puts the saved bytes back in the files, which `open` gives by their index.
+    pub fn restore(&self, open: impl Fn(usize) -> Result<Sink>) -> Result<()> {
+        let (journal, mut position) = (Location::local(&self.path).open()?, self.line.len() as u64);
+        let crc = journal.slice(position, self.seal_offset() - position)?.crc()?;
+        if journal.slice(self.seal_offset(), SEAL_BYTES)?.to_vec()? != seal(crc).as_bytes() {
+            return Err(self.damaged("the saved bytes are corrupt"));
+        }
+        for (index, file) in self.manifest.files.iter().enumerate() {
+            let Change::Patched { old_len, ref saved, .. } = file.change else { continue };
+            let (sink, mut old) = (open(index)?, Overlay::new(Span::zeros(old_len)));
+            for range in saved {
+                old.write(range.start, journal.slice(position, len_of(range))?);
+                position += len_of(range);
+            }
+            // First, since on a full disk it gives back the room that the edit took.
+            sink.file.set_len(old_len).map_err(|error| sink.fail(error))?;
+            sink.patch(&old, &|_| Ok(()))?;
+            sink.file.sync_all().map_err(|error| sink.fail(error))?;
+        }
+        Ok(())
+    }
+
+    fn seal_offset(&self) -> u64 {
+        let saved = self.manifest.files.iter().flat_map(|file| file.change.saved());
+        saved.map(len_of).fold(self.line.len() as u64, u64::saturating_add)
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.sink.file.sync_all().map_err(|error| self.sink.fail(error))
+    }
+
+    fn damaged(&self, detail: &str) -> Error {
+        damaged(&self.path, detail)
+    }
+}
+
+/// The manifest and its line. An edit that died before that was written lists no files.
+pub fn read_manifest(path: &Path) -> Result<(Manifest, Vec<u8>)> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let mut line = Vec::new();
+    let read = File::open(path).and_then(|file| BufReader::new(file).read_until(b'\n', &mut line));
+    read.map_err(|error| Error::io(error).in_file(path.display()))?;
+    if !line.ends_with(b"\n") {
+        return Ok((Manifest::default(), line));
+    }
+    if let Ok(Versioned { version }) = serde_json::from_slice(&line)
+        && version != VERSION
+    {
+        let error =
+            Error::unsupported(format!("the journal is of version {version}, from a later ckpt"));
+        return Err(error.in_file(path.display()).with_help("upgrade ckpt"));
+    }
+    let manifest =
+        serde_json::from_slice(&line).map_err(|error| damaged(path, &error.to_string()))?;
+    Ok((manifest, line))
+}
+
+fn seal(crc: u32) -> String {
+    format!("sealed {crc:08x}\n")
+}
+
+fn len_of(range: &std::ops::Range<u64>) -> u64 {
+    range.end.saturating_sub(range.start)
+}
+
+fn damaged(path: &Path, detail: &str) -> Error {
+    Error::damaged(format!("the journal is damaged: {detail}")).in_file(path.display())
+}

@@ -1,0 +1,61 @@
+//! Whether a file may be changed where it is.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+use crate::source::Location;
+
+/// A file that may be edited in place.
+pub struct Site {
+    /// With links resolved.
+    pub(super) path: PathBuf,
+    pub(super) metadata: Metadata,
+}
+
+impl Site {
+    pub fn of(location: &Location) -> Result<Self> {
+        let fail = |error| Error::io(error).in_file(location);
+        let path = fs::canonicalize(location.path()).map_err(fail)?;
+        let metadata = fs::metadata(&path).map_err(fail)?;
+        let refuse = |message: &str| {
+            Err(Error::invalid(message).in_file(location).with_help("write an edited copy with -o"))
+        };
+        if is_content_addressed(&path) {
+            return refuse(
+                "it is a blob in a cache, named by its hash, which an edit in place would make false",
+            );
+        }
+        if metadata.permissions().readonly() {
+            return refuse("it is read-only");
+        }
+        Ok(Self { path, metadata })
+    }
+
+    /// Whether other names, as in a backup made with `cp -l`, would change with it.
+    pub fn has_other_links(&self) -> bool {
+        self.metadata.nlink() > 1
+    }
+
+    pub(super) fn pass_on_ownership(&self, replacement: &File) -> io::Result<()> {
+        // Only root may give a file away, and only a member of a group may give it to that group.
+        let _ = std::os::unix::fs::fchown(replacement, None, Some(self.metadata.gid()));
+        let _ = std::os::unix::fs::fchown(replacement, Some(self.metadata.uid()), None);
+        replacement.set_permissions(self.metadata.permissions())
+    }
+}
+
+/// Hugging Face has `blobs/HEX`, Ollama `blobs/sha256-HEX`, and an OCI image `blobs/sha256/HEX`.
+fn is_content_addressed(path: &Path) -> bool {
+    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    let digest = name.rsplit(['-', ':']).next().unwrap_or(name);
+    matches!(digest.len(), 40 | 64)
+        && digest.bytes().all(|byte| byte.is_ascii_hexdigit())
+        && path
+            .ancestors()
+            .skip(1)
+            .take(3)
+            .any(|folder| folder.ends_with("blobs") || folder.ends_with("objects"))
+}
