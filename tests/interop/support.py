@@ -19,6 +19,22 @@ def run(*args, code=0):
     return done
 
 
+def reemit(data):
+    return subprocess.run([BUILD / "examples/reemit"], input=data, capture_output=True, check=True).stdout
+
+
+def llama_cpp(program, *args):
+    command = [REPOSITORY / ".venv/llama.cpp/bin" / program, *map(str, args)]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def hashes(path, *flags):
+    rows = run_json("ls", path, "--sha256", *flags)["tensors"]
+    return {row["name"]: (row["dtype"], row["shape"], row["sha256"]) for row in rows}
+
+
 def run_json(*args):
     return json.loads(run(*args, "--json").stdout)
 

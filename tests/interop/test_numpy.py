@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import run, run_json
+from support import assert_same, run, run_json
 
 draw = np.random.default_rng(0)
 ARRAYS = {
@@ -58,3 +58,12 @@ def test_strings_and_objects_are_values(tmp_path):
     np.savez(tmp_path / "a.npz", title="größe", labels=["a", "bc"], settings={"lr": 0.5, "mean": np.ones(2)})
     found = [run_json("get", tmp_path / "a.npz", key) for key in ("title", "labels", "settings.lr", "settings.mean")]
     assert found == ["größe", ["a", "bc"], 0.5, [1.0, 1.0]]
+
+
+def test_numpy_loads_an_exported_archive(tmp_path):
+    wanted = {"a.b": torch.randn(3, 4), "ints": torch.arange(5), "scalar": torch.tensor(True), "empty": torch.ones(0, 2)}
+    torch.save(wanted | {"half": torch.ones(2).bfloat16() / 3}, tmp_path / "c.pt")
+    assert "half (BF16)" in run("convert", tmp_path / "c.pt", tmp_path / "c.npz").stderr
+    run("set", tmp_path / "c.npz", "ints[0]=9", "--in-place")
+    wanted["ints"][0], wanted["half"] = 9, (torch.ones(2).bfloat16() / 3).float()
+    assert_same({name: torch.tensor(array) for name, array in np.load(tmp_path / "c.npz").items()}, wanted)

@@ -5,13 +5,12 @@ import collections
 import io
 import json
 import pickle
-import subprocess
 import zipfile
 
 import numpy as np
 import pytest
 import torch
-from support import BUILD, CORPUS, assert_same, exported, run_json
+from support import CORPUS, assert_same, exported, reemit, run_json
 
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
 
@@ -21,10 +20,6 @@ class Slotted:
 
     def __getstate__(self):
         return None, {"size": self.size}
-
-
-def reemit(data):
-    return subprocess.run([BUILD / "examples/reemit"], input=data, capture_output=True, check=True).stdout
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -70,3 +65,10 @@ def test_a_bare_pickle_reads_in_every_protocol(tmp_path, protocol):
     assert_same(exported(path), {"tensor": torch.arange(2000), **wanted})
     found = [run_json("get", path, key) for key in ("scalar", "args", "slotted.size", "text")]
     assert json.dumps(found) == json.dumps([-4, {"__class__": "argparse.Namespace", "lr": 0.5}, 3, "é"])
+
+
+def test_what_torch_saved_is_emitted_as_the_same_bytes(tmp_path):
+    state = {"model": torch.nn.Linear(2, 2).state_dict(), "many": list(range(2500)), "one": {"step": [2**40]}}
+    torch.save(state, tmp_path / "c.pt")
+    pickled = zipfile.ZipFile(tmp_path / "c.pt").read("c/data.pkl")
+    assert reemit(pickled) == pickled

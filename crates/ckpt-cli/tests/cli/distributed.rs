@@ -6,15 +6,11 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::support::{
-    Run, Table, ckpt, corpus, files_in, read_json, read_safetensors, scratch_copy, table,
+    Run, ckpt, corpus, files_in, hashes, read_json, read_safetensors, scratch_copy, table,
 };
 
 const TWO_TAGS: &str = "deepspeed/stage1-bf16-dp2-two-tags";
 const RANK_1: &str = "bf16_zero_pp_rank_1_mp_rank_00_optim_states.pt";
-
-fn hashes(folder: impl AsRef<Path>, args: &[&str]) -> Table {
-    table(&ckpt(folder, &[&["ls", "--sha256", "--json"], args].concat()).json())
-}
 
 /// Converts a copy of `case` that `harm` has been done to, and makes sure that nothing is written.
 fn refusal(case: &str, open: &str, harm: impl Fn(&Path)) -> Run {
@@ -37,8 +33,8 @@ fn remove(name: &'static str) -> impl Fn(&Path) {
 #[test]
 fn a_save_is_chosen_by_latest_by_tag_or_by_its_folder() {
     let run = corpus(TWO_TAGS);
-    assert_eq!(hashes(&run, &[".", "--tag", "global_step9"]), hashes(&run, &["global_step9"]));
-    assert_ne!(hashes(&run, &["."]), hashes(&run, &["global_step9"]));
+    assert_eq!(hashes(&run, ".", &["--tag", "global_step9"]), hashes(&run, "global_step9", &[]));
+    assert_ne!(hashes(&run, ".", &[]), hashes(&run, "global_step9", &[]));
     assert_eq!(
         ckpt(&run, &[".", "--json"]).json()["distribution"]["tags"],
         json!(["global_step9", "global_step10"])
@@ -56,7 +52,7 @@ fn the_half_weights_are_the_masters_rounded_and_outlive_the_optimizer_files() {
         fs::remove_file(at.join("case/global_step10").join(rank)).unwrap();
         ckpt(at, &["ls", "case"]).fails(2, &["missing", "--weights half"]);
         assert_eq!(
-            hashes(at, &["case", "--weights", "half"]),
+            hashes(at, "case", &["--weights", "half"]),
             read_safetensors(at.join("rounded.safetensors"))
         );
     }
@@ -67,7 +63,7 @@ fn the_half_weights_are_the_masters_rounded_and_outlive_the_optimizer_files() {
 #[test]
 fn mixed_precision_without_zero_has_masters_too() {
     let (scratch, run) = (tempfile::tempdir().unwrap(), corpus("deepspeed/stage0-fp16-dp2"));
-    assert_eq!(hashes(&run, &[".", "--weights", "master"])["embed.weight"]["dtype"], "F32");
+    assert_eq!(hashes(&run, ".", &["--weights", "master"])["embed.weight"]["dtype"], "F32");
     ckpt(
         scratch.path(),
         &[
@@ -83,7 +79,7 @@ fn mixed_precision_without_zero_has_masters_too() {
         ],
     )
     .ok();
-    let halves = hashes(&run, &["."]);
+    let halves = hashes(&run, ".", &[]);
     assert!(
         read_safetensors(scratch.path().join("o.safetensors"))
             .iter()
@@ -181,7 +177,7 @@ fn an_unknown_family_merges_by_the_users_rules() {
     let scratch = scratch_copy("tensor-parallel/opt-automatic-rules");
     let at = scratch.path().join("case");
     let expected = read_json(at.join("expected.json"));
-    assert_eq!(json!(hashes(&at, &[".", "--merge-rules", "rules.json"])), expected["with_rules"]);
+    assert_eq!(json!(hashes(&at, ".", &["--merge-rules", "rules.json"])), expected["with_rules"]);
     fs::write(at.join("rules.json"), r#"{"*.fc1": "sideways"}"#).unwrap();
     ckpt(&at, &["ls", ".", "--merge-rules", "rules.json"])
         .fails(2, &["rules.json: *.fc1", "is not a rule"]);
@@ -191,7 +187,7 @@ fn an_unknown_family_merges_by_the_users_rules() {
 fn a_users_rules_can_say_all_that_the_built_in_ones_do() {
     let scratch = scratch_copy("tensor-parallel/gpt2-2-shards");
     let at = scratch.path().join("case");
-    let built_in = hashes(&at, &["."]);
+    let built_in = hashes(&at, ".", &[]);
     fs::write(at.join("config.json"), r#"{"model_type": "unheard-of"}"#).unwrap();
     ckpt(&at, &["ls", "."]).fails(2, &["transformer.h.*.attn.c_attn.weight"]);
     let mut rules = json!({
@@ -199,7 +195,7 @@ fn a_users_rules_can_say_all_that_the_built_in_ones_do() {
         "*.c_proj.weight": 0, "*.c_fc.bias": {"axis": 0}, "*.ln_*": "replicated", "*.weight": 1,
     });
     fs::write(at.join("rules.json"), rules.to_string()).unwrap();
-    assert_eq!(hashes(&at, &[".", "--merge-rules", "rules.json"]), built_in);
+    assert_eq!(hashes(&at, ".", &["--merge-rules", "rules.json"]), built_in);
 
     rules["*.c_attn.bias"] = json!("first");
     rules["*.weight"] = json!("replicated");
@@ -249,7 +245,7 @@ fn zero_to_fp32_writes_only_the_weights() {
     ckpt(scratch.path(), &["zero-to-fp32", &run, "llama.fp32"]).ok();
     ckpt(scratch.path(), &["zero-to-fp32", &run, "old/style.bin"]).ok();
     assert_eq!(files_in(scratch.path()), ["llama.fp32/pytorch_model.bin", "old/style.bin"]);
-    assert_eq!(hashes(scratch.path(), &["llama.fp32"]), hashes(&run, &["."]));
+    assert_eq!(hashes(scratch.path(), "llama.fp32", &[]), hashes(&run, ".", &[]));
     ckpt(scratch.path(), &["zero-to-fp32", "llama.fp32", "again"])
         .fails(2, &["not a DeepSpeed run"]);
 }

@@ -2,8 +2,12 @@
 
 mod bad_input;
 mod convert;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod crashes;
 mod distributed;
+mod edit;
 mod folders;
+mod reshard;
 mod snapshots;
 #[path = "../support/mod.rs"]
 mod support;

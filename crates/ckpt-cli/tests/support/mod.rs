@@ -81,6 +81,12 @@ pub fn table(listing: &Value) -> Table {
     listing["tensors"].as_array().unwrap().iter().map(row).collect()
 }
 
+/// What `ls --sha256` gives for `path`.
+#[track_caller]
+pub fn hashes(folder: impl AsRef<Path>, path: &str, flags: &[&str]) -> Table {
+    table(&ckpt(folder, &[&["ls", path, "--sha256", "--json"], flags].concat()).json())
+}
+
 pub fn read_safetensors(path: impl AsRef<Path>) -> Table {
     let bytes = fs::read(path).unwrap();
     let tensors = safetensors::SafeTensors::deserialize(&bytes).unwrap().tensors();
@@ -128,6 +134,12 @@ pub fn files_in(folder: impl AsRef<Path>) -> Vec<String> {
     }
     files.sort();
     files
+}
+
+/// The bytes of every file under `folder`.
+pub fn contents(folder: impl AsRef<Path>) -> BTreeMap<String, Vec<u8>> {
+    let read = |name: String| (name.clone(), fs::read(folder.as_ref().join(name)).unwrap());
+    files_in(&folder).into_iter().map(read).collect()
 }
 
 /// A scratch folder with a copy of a corpus case in it, under `case`.

@@ -1,6 +1,7 @@
 //! The names in a pickle that are known to run code, or to reach anything that does.
 
-use ckpt_pickle::{Graph, Node};
+use ckpt_pickle::{Global, Graph, Node};
+use foldhash::HashSet;
 
 use super::builtins::global_name;
 use crate::model::key;
@@ -27,12 +28,49 @@ const DANGEROUS: &[&str] = &[
     "torch.hub", "torch.jit.load", "torch.utils.cpp_extension", "torch.utils.collect_env",
 ];
 
+/// The dangerous names among [`imports`].
 pub fn names(graph: &Graph) -> Vec<String> {
-    let name = |node: &Node| {
-        if let Node::Global(global) = node { Some(global_name(global)) } else { None }
+    imports(graph).iter().filter(|global| is_dangerous(global)).map(global_name).collect()
+}
+
+/// Every name that the pickle imports. Protocols before 4 spell a nested class as a call of
+/// `getattr` on its outer class, and such a call counts as the name that it stands for.
+fn imports(graph: &Graph) -> Vec<Global> {
+    let mut uses = vec![0u32; graph.nodes().len()];
+    graph.nodes().iter().for_each(|node| node.for_each_edge(|id| uses[id.index()] += 1));
+    let nested = |node: &Node| {
+        let Node::Object(call) = node else { return None };
+        let (Node::Global(function), Node::Tuple(args)) =
+            (&graph[call.callable], &graph[call.args])
+        else {
+            return None;
+        };
+        let &[outer, name] = &**args else { return None };
+        let (Node::Global(outer), Some(name)) = (&graph[outer], graph.text(name)) else {
+            return None;
+        };
+        let global =
+            Global { module: outer.module.clone(), name: format!("{}.{name}", outer.name).into() };
+        (global_name(function) == "builtins.getattr").then_some((call.callable, global))
     };
-    let is_dangerous = |name: &String| {
-        DANGEROUS.iter().any(|known| name == known || key::under(name, known).is_some())
+    let (explained, mut all): (Vec<_>, Vec<_>) = graph.nodes().iter().filter_map(nested).unzip();
+    explained.iter().for_each(|id| uses[id.index()] -= 1);
+    let explained: HashSet<usize> =
+        explained.iter().map(|id| id.index()).filter(|&at| uses[at] == 0).collect();
+    for (at, node) in graph.nodes().iter().enumerate() {
+        if let (Node::Global(global), false) = (node, explained.contains(&at)) {
+            all.push((**global).clone());
+        }
+    }
+    all
+}
+
+fn is_dangerous(global: &Global) -> bool {
+    let is_listed = |name: &str| {
+        DANGEROUS.iter().any(|known| name == *known || key::under(name, known).is_some())
     };
-    graph.nodes().iter().filter_map(name).filter(is_dangerous).collect()
+    // A name with dots walks attributes, and so reaches whatever its module has imported.
+    let walks = std::iter::successors(Some(&*global.name), |rest| Some(rest.split_once('.')?.1));
+    let mut walks = walks.filter(|rest| rest.contains('.'));
+    is_listed(&global_name(global)) || walks.any(|rest| is_listed(rest) || rest.contains(".__"))
 }

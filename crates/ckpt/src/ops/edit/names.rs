@@ -11,7 +11,7 @@ use crate::model::{Pattern, Patterns, Value, key};
 use crate::transform::rename::Rename;
 
 pub fn delete(plan: &mut Plan<'_>, patterns: &Patterns) -> Result<()> {
-    let (finder, mut seen) = (plan.finder, foldhash::HashSet::default());
+    let finder = plan.finder;
     for (text, matching) in patterns.each() {
         let exact = finder.exactly(text);
         let pattern = Pattern::new(text, matching, !exact.is_empty())?;
@@ -25,7 +25,7 @@ pub fn delete(plan: &mut Plan<'_>, patterns: &Patterns) -> Result<()> {
         }
         for target in targets {
             let place = stored(target, "deleted")?;
-            if seen.insert((place.file, place.path.clone())) {
+            if !plan.is_removed(place.file, &place.path) {
                 plan.edit(&place, Action::Remove);
                 plan.report(
                     ChangeKind::Delete,
@@ -129,6 +129,9 @@ fn own_key(plan: &Plan<'_>, place: &Place) -> String {
 }
 
 fn give_name(plan: &mut Plan<'_>, place: &Place, part: &str, full: &str) -> Result<()> {
+    if plan.is_removed(place.file, &place.path) {
+        return Ok(());
+    }
     let parent = place
         .path
         .split_last()

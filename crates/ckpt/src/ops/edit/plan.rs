@@ -17,6 +17,7 @@ pub struct Plan<'a> {
     pub writes: Vec<Write>,
     pub changes: Vec<Change>,
     pub notes: Vec<Note>,
+    removed: Vec<HashSet<Vec<usize>>>,
     /// The stored values that are set, with their new values.
     pub assigned: IndexMap<(usize, Vec<usize>), (Place, Value)>,
 }
@@ -26,6 +27,7 @@ impl<'a> Plan<'a> {
         let edits = vec![Vec::new(); finder.files.len()];
         Self {
             finder,
+            removed: vec![HashSet::default(); edits.len()],
             edits,
             writes: Vec::new(),
             changes: Vec::new(),
@@ -35,7 +37,15 @@ impl<'a> Plan<'a> {
     }
 
     pub fn edit(&mut self, place: &Place, action: Action) {
+        if matches!(action, Action::Remove) {
+            self.removed[place.file].insert(place.path.clone());
+        }
         self.edits[place.file].push(Edit { path: place.path.clone(), action });
+    }
+
+    /// Whether the value at `path`, or one that it is in, is deleted.
+    pub fn is_removed(&self, file: usize, path: &[usize]) -> bool {
+        (1..=path.len()).any(|len| self.removed[file].contains(&path[..len]))
     }
 
     pub fn assign(&mut self, place: &Place, new: Value) {
@@ -102,21 +112,13 @@ impl<'a> Plan<'a> {
             .enumerate()
             .filter(|(_, (_, edits))| !edits.is_empty())
         {
-            let removed: HashSet<&[usize]> = edits
-                .iter()
-                .filter(|edit| matches!(edit.action, Action::Remove))
-                .map(|edit| &edit.path[..])
-                .collect();
             let assigned =
                 self.assigned.keys().filter(|(file, _)| *file == at).map(|(_, path)| path);
             let inserted = edits
                 .iter()
                 .filter(|edit| matches!(edit.action, Action::Insert(..)))
                 .map(|edit| &edit.path);
-            if let Some(path) = assigned
-                .chain(inserted)
-                .find(|path| (1..=path.len()).any(|len| removed.contains(&path[..len])))
-            {
+            if let Some(path) = assigned.chain(inserted).find(|path| self.is_removed(at, path)) {
                 return Err(Error::invalid("it is both set and deleted")
                     .at_key(&key::at(file.root(), path)));
             }
@@ -140,7 +142,7 @@ impl<'a> Plan<'a> {
                     .iter()
                     .enumerate();
                 let kept = entries
-                    .filter(|(position, _)| !removed.contains(&[path, &[*position]].concat()[..]));
+                    .filter(|(position, _)| !self.is_removed(at, &[path, &[*position]].concat()));
                 let (mut seen, keys) = (
                     HashSet::default(),
                     kept.map(|(position, (key, _))| *renamed.get(&position).unwrap_or(&key)),

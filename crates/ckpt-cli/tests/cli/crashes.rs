@@ -1,0 +1,186 @@
+//! An edit in place, stopped at every call that changes the disk.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::support::{ckpt, command, contents, scratch_copy};
+
+static FAULTS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let library =
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("faults-{}.so", std::process::id()));
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/faults.c");
+    let mut compile = Command::new("cc");
+    assert!(
+        compile
+            .args(["-shared", "-fPIC", "-o"])
+            .args([&library, &source])
+            .arg("-ldl")
+            .status()
+            .unwrap()
+            .success()
+    );
+    library
+});
+
+const ZERO: &str = "deepspeed/stage2-fp16-dp3-frozen-tied";
+/// Every rank's pickle grows, and a weight is overwritten in two precisions.
+const ZERO_EDIT: &[&str] =
+    &["set", "case", "*.state.*.step=2600", "embed.weight[0]=1", "--in-place"];
+const SHARDS: &str = "safetensors/transformers-sharded";
+/// One shard is patched, and another and the index are replaced.
+const SHARDS_EDIT: &[&str] =
+    &["set", "case", "model.embed_tokens.weight[0]=1", "--delete", "model.norm", "--in-place"];
+
+fn faulty(scratch: &Path, args: &[&str], fault: &str, at: usize) -> Command {
+    let mut command = command(scratch, args);
+    command.args(["--threads", "1"].iter().filter(|_| !args.contains(&"--recover")));
+    command
+        .env("LD_PRELOAD", &*FAULTS)
+        .env("FAULT", fault)
+        .env("FAULT_AT", at.to_string())
+        .env("FAULT_LOG", "log");
+    command
+}
+
+/// Runs `args` with a fault. Returns the call that met it and whether the command said it had
+/// succeeded, or `None` if the command makes fewer calls.
+fn stopped(scratch: &Path, args: &[&str], fault: &str, at: usize) -> Option<(String, bool)> {
+    let succeeded = faulty(scratch, args, fault, at).output().unwrap().status.success();
+    let call = fs::read_to_string(scratch.join("log")).ok()?;
+    fs::remove_file(scratch.join("log")).unwrap();
+    Some((call, succeeded))
+}
+
+type State = BTreeMap<String, Vec<u8>>;
+
+fn old_and_new(case: &str, edit: &[&str]) -> [State; 2] {
+    let scratch = scratch_copy(case);
+    let old = contents(&scratch);
+    ckpt(&scratch, edit).ok();
+    [old, contents(&scratch)]
+}
+
+fn is_all_or_none(case: &str, edit: &[&str], fault: &str, calls: &[&str]) {
+    let states = old_and_new(case, edit);
+    let (mut met, mut left) = (BTreeSet::new(), BTreeSet::new());
+    for at in 1.. {
+        let scratch = scratch_copy(case);
+        let Some((call, succeeded)) = stopped(scratch.path(), edit, fault, at) else { break };
+        if !states.contains(&contents(&scratch)) {
+            assert!(!succeeded);
+            ckpt(&scratch, &["ls", "case"]).fails(2, &[".ckpt-journal", "ckpt set --recover"]);
+            ckpt(&scratch, &["set", "case", "--recover"]).ok();
+        }
+        let state = states.iter().position(|state| *state == contents(&scratch));
+        assert!(
+            state.is_some_and(|state| state == 1 || !succeeded),
+            "after {fault} at {call}, call {at}"
+        );
+        met.insert(call);
+        left.extend(state);
+    }
+    assert_eq!(
+        (Vec::from_iter(met), left.len()),
+        (calls.iter().map(|call| call.to_string()).collect(), 2)
+    );
+}
+
+#[test]
+fn patches_survive_a_kill() {
+    is_all_or_none(ZERO, ZERO_EDIT, "kill", &["sync", "truncate", "unlink", "write"]);
+}
+
+#[test]
+fn patches_survive_a_full_disk() {
+    is_all_or_none(ZERO, ZERO_EDIT, "full", &["sync", "truncate", "unlink", "write"]);
+}
+
+#[test]
+fn replacements_survive_a_kill() {
+    is_all_or_none(SHARDS, SHARDS_EDIT, "kill", &["rename", "sync", "truncate", "unlink", "write"]);
+}
+
+#[test]
+fn replacements_survive_a_full_disk() {
+    is_all_or_none(SHARDS, SHARDS_EDIT, "full", &["rename", "sync", "truncate", "unlink", "write"]);
+}
+
+/// A scratch copy of the ZeRO case in which the edit was killed when it had changed two files.
+fn half_edited() -> tempfile::TempDir {
+    let old = contents(scratch_copy(ZERO));
+    let changed = |scratch: &tempfile::TempDir| {
+        contents(scratch)
+            .iter()
+            .filter(|(name, bytes)| old.get(*name).is_some_and(|old| old != *bytes))
+            .count()
+    };
+    let killed = |at| {
+        let scratch = scratch_copy(ZERO);
+        stopped(scratch.path(), ZERO_EDIT, "kill", at).map(|_| scratch)
+    };
+    (1..).map_while(killed).find(|scratch| changed(scratch) == 2).unwrap()
+}
+
+#[test]
+fn a_recovery_survives_a_kill() {
+    let (scratch, recover) = (half_edited(), ["set", "case", "--recover"]);
+    assert!(
+        (1..).take_while(|&at| stopped(scratch.path(), &recover, "kill", at).is_some()).count() > 8
+    );
+    assert!(contents(&scratch) == contents(scratch_copy(ZERO)));
+}
+
+#[test]
+fn every_way_of_opening_the_files_meets_the_journal() {
+    let scratch = half_edited();
+    let file = "case/global_step3/mp_rank_00_model_states.pt";
+    for args in [
+        &["case"][..],
+        &["tree", "case/global_step3"],
+        &["convert", file, "out.pt"],
+        &["set", file, "iteration=1", "--in-place"],
+    ] {
+        ckpt(&scratch, args).fails(2, &["cut short", "ckpt set --recover"]);
+    }
+    assert!(ckpt(&scratch, &["set", file, "--recover"]).ok().stdout.contains("old state"));
+}
+
+#[test]
+fn recovery_leaves_a_file_that_was_saved_anew_alone() {
+    let scratch = half_edited();
+    let [first, second] = [0, 1].map(|rank| {
+        scratch
+            .path()
+            .join(format!("case/global_step3/zero_pp_rank_{rank}_mp_rank_00_optim_states.pt"))
+    });
+    fs::copy(second, first).unwrap();
+    let before = contents(&scratch);
+    ckpt(&scratch, &["set", "case", "--recover"]).fails(2, &["no longer the file"]);
+    assert!(contents(&scratch) == before);
+}
+
+#[test]
+fn a_second_edit_cannot_start_while_one_runs() {
+    let (scratch, [_, new]) = (scratch_copy(ZERO), old_and_new(ZERO, ZERO_EDIT));
+    let mut first = faulty(scratch.path(), ZERO_EDIT, "stop", 3)
+        .stdout(std::process::Stdio::null())
+        .stderr(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    let is_stopped =
+        || fs::read_to_string(format!("/proc/{}/stat", first.id())).unwrap().contains(") T ");
+    while !is_stopped() {
+        std::thread::yield_now();
+    }
+    let others =
+        [&["set", "case", "global_steps=9", "--in-place"][..], &["set", "case", "--recover"]]
+            .map(|args| ckpt(&scratch, args));
+    Command::new("sh").args(["-c", &format!("kill -CONT {}", first.id())]).status().unwrap();
+    assert!(first.wait().unwrap().success());
+    others.into_iter().for_each(|other| drop(other.fails(2, &["still running"])));
+    fs::remove_file(scratch.path().join("log")).unwrap();
+    assert!(contents(&scratch) == new);
+}

@@ -1,0 +1,385 @@
+//! `set`, as ckpt itself reads the result. The interop tests have the real loaders read it.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    ckpt, contents, corpus, files_in, hashes, read_json, read_safetensors, scratch_copy,
+    write_floats,
+};
+
+const ZERO: &str = "deepspeed/stage2-fp16-dp3-frozen-tied";
+const GGUF: &str = "case/tiny-mixtral.Q3_K_L.gguf";
+
+fn methods(edited: &Value) -> Vec<&str> {
+    edited["files"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|file| file["method"].as_str().unwrap())
+        .collect()
+}
+
+#[test]
+fn a_step_is_set_on_every_rank() {
+    for case in [
+        ZERO,
+        "deepspeed/stage3-bf16-dp2",
+        "deepspeed/v0-10-stage3-fp16-dp2",
+        "dcp/per-rank-dtensor-2-ranks",
+    ] {
+        let scratch = scratch_copy(case);
+        let path = format!(
+            "case/{}",
+            read_json(scratch.path().join("case/expected.json"))["open"].as_str().unwrap()
+        );
+        let weights = hashes(&scratch, &path, &[]);
+        let edited =
+            ckpt(&scratch, &["set", &path, "*state.*.step=2600", "--in-place", "--json"]).json();
+        assert!(
+            methods(&edited).len() > 1
+                && methods(&edited).iter().all(|method| *method == "patched"),
+            "{case}"
+        );
+        let steps = ckpt(&scratch, &["get", &path, "*state.*.step", "--json"]).json();
+        assert!(
+            steps
+                .as_object()
+                .unwrap()
+                .iter()
+                .all(|(key, step)| step.as_f64() == Some(2600.0) && !key.contains(".pt")),
+            "{steps}"
+        );
+        assert_eq!(hashes(&scratch, &path, &[]), weights);
+    }
+}
+
+#[test]
+fn what_does_not_follow_is_named() {
+    let scratch = scratch_copy(ZERO);
+    let run =
+        ckpt(&scratch, &["set", "case", "*.state.*.step=2600", "global_steps=2600", "--in-place"])
+            .ok();
+    assert!(run.stdout.contains("state.0.step  3 → 2600  in 3 files"), "{}", run.stdout);
+    assert!(
+        !run.says(&["global_samples (9)", "last_batch_iteration (2)", "cur_iter (3)"])
+            .stderr
+            .contains("global_steps")
+    );
+    let rank = "case/global_step3/zero_pp_rank_1_mp_rank_00_optim_states.pt";
+    ckpt(&scratch, &["set", rank, "*.state.*.step=7", "--in-place"])
+        .ok()
+        .says(&["disagrees with its 2 siblings"]);
+    ckpt(&scratch, &["convert", "case", "out.pt"]).fails(2, &["different steps"]);
+    assert!(
+        !ckpt(&scratch, &["set", rank, "*.state.*.step=2600", "--in-place"])
+            .ok()
+            .stderr
+            .contains("disagrees")
+    );
+}
+
+/// Turns the most scattered weight upside down and back again, in every layout of the corpus.
+#[test]
+fn a_weight_reaches_all_its_pieces_and_nothing_else() {
+    let cases =
+        ["deepspeed", "dcp", "tensor-parallel", "weight-map"].into_iter().flat_map(|family| {
+            fs::read_dir(corpus(family))
+                .unwrap()
+                .map(move |case| format!("{family}/{}", case.unwrap().file_name().display()))
+        });
+    for case in cases.filter(|case| !case.ends_with("flat-shards") && !case.contains("opt-auto")) {
+        let scratch = scratch_copy(&case);
+        let path = format!(
+            "case/{}",
+            read_json(scratch.path().join("case/expected.json"))["open"].as_str().unwrap()
+        );
+        let listing = ckpt(&scratch, &["ls", &path, "--json"]).json();
+        let rows =
+            listing["tensors"].as_array().unwrap().iter().filter(|row| row["tied_to"].is_null());
+        let widest = rows
+            .filter(|row| row["shape"].as_array().unwrap().len() == 2)
+            .max_by_key(|row| row["pieces"].as_array().unwrap().len());
+        let name = widest.unwrap()["name"].as_str().unwrap();
+        ckpt(&scratch, &["get", &path, name, "-o", "old.npy"]).ok();
+        ckpt(&scratch, &["get", &path, &format!("{name}[::-1]"), "-o", "new.npy"]).ok();
+        let before = contents(scratch.path().join("case"));
+
+        ckpt(&scratch, &["set", &path, &format!("{name}=@new.npy"), "--in-place"]).ok();
+        let values = |args: &[&str]| ckpt(&scratch, &[&["get", "--json"], args].concat()).json();
+        assert_eq!(values(&[&path, name]), values(&["new.npy"]), "{case}");
+        ckpt(&scratch, &["ls", &path, "--view", "stored", "--sha256"]).ok();
+        if case.starts_with("deepspeed") && !case.contains("stage3") {
+            let half = |key: &str| values(&[&path, key, "--weights", "half"]);
+            let dtype = ckpt(&scratch, &["ls", &path, name, "--weights", "half", "--json"]).json()
+                ["tensors"][0]["dtype"]
+                .clone();
+            ckpt(&scratch, &["convert", "new.npy", "half.pt", "--dtype", dtype.as_str().unwrap()])
+                .ok();
+            assert_eq!(half(name), values(&["half.pt"]), "{case}");
+        }
+        ckpt(&scratch, &["set", &path, &format!("{name}=@old.npy"), "--in-place"]).ok();
+        // Without ZeRO the view is the 16-bit weights, so the masters have lost their last digits.
+        let is_lossy = case.contains("stage0");
+        assert!(is_lossy || contents(scratch.path().join("case")) == before, "{case}");
+    }
+}
+
+#[test]
+fn a_request_that_fails_changes_nothing() {
+    let scratch = scratch_copy(ZERO);
+    ckpt(&scratch, &["get", "case", "layers.1.up.weight", "-o", "w.npy"]).ok();
+    let before = contents(&scratch);
+    let mistakes: [(&[&str], i32, &str); 11] = [
+        (&["global_step=1"], 2, "did you mean global_steps"),
+        (&["*.stpe=1"], 1, "nothing matches"),
+        (&["global_steps=1.5"], 2, "KEY:float=VALUE"),
+        (&["ds_config=1"], 2, "holds other values"),
+        (&["embed.weight=1"], 2, "not one number"),
+        (&["embed.weight=@w.npy"], 2, "[13, 9]"),
+        (&["embed.weight[0]=1e9"], 2, "does not fit F16"),
+        (&["embed.weight=@absent.npy"], 2, "absent.npy"),
+        (&["--delete", "embed.weight"], 2, "cannot be deleted"),
+        (&["--delete", "iteration"], 2, "both set and deleted"),
+        (&["--rename", "^skipped=>global"], 2, "collide"),
+    ];
+    for (mistake, code, words) in mistakes {
+        ckpt(&scratch, &[&["set", "case", "iteration=5", "--in-place"], mistake].concat())
+            .fails(code, &[words]);
+    }
+    ckpt(&scratch, &["set", "case", "iteration=5"]).fails(2, &["--in-place"]);
+    ckpt(&scratch, &["set", "case", "iteration=5", "--in-place", "--dry-run"]).ok();
+    assert!(contents(&scratch) == before);
+    fs::remove_file(
+        scratch.path().join("case/global_step3/zero_pp_rank_1_mp_rank_00_optim_states.pt"),
+    )
+    .unwrap();
+    ckpt(&scratch, &["set", "case", "*.state.*.step=5", "--in-place"])
+        .fails(2, &["rank 1, of 3, is missing"]);
+}
+
+#[test]
+fn a_copy_is_complete_and_has_only_the_save_that_was_edited() {
+    let scratch = scratch_copy("deepspeed/stage1-bf16-dp2-two-tags");
+    let (before, args) = (
+        contents(scratch.path().join("case")),
+        ["set", "case", "--tag", "global_step9", "iteration=1", "-o", "out"],
+    );
+    ckpt(&scratch, &args).ok().says(&["global_step10"]);
+    assert!(contents(scratch.path().join("case")) == before);
+    let wanted: Vec<String> =
+        before.into_keys().filter(|name| !name.starts_with("global_step10")).collect();
+    assert_eq!(files_in(scratch.path().join("out")), wanted);
+    assert_eq!(ckpt(&scratch, &["get", "out", "iteration"]).ok().stdout, "1\n");
+    ckpt(&scratch, &args).fails(2, &["--force"]);
+    ckpt(&scratch, &["set", "case", "iteration=1", "-o", "case", "--force"])
+        .fails(2, &["--in-place"]);
+}
+
+#[test]
+fn an_archive_does_not_grow_with_every_edit_or_keep_what_was_taken_out() {
+    let scratch = scratch_copy("pytorch/state-dict");
+    let set = |args: &[&str]| {
+        assert_eq!(
+            methods(
+                &ckpt(
+                    &scratch,
+                    &[&["set", "case/model.pt", "--in-place", "--json"], args].concat()
+                )
+                .json()
+            ),
+            ["patched"]
+        );
+        fs::read(scratch.path().join("case/model.pt")).unwrap()
+    };
+    let first = set(&["--add", "token=a secret"]);
+    set(&["token=a much longer secret"]);
+    assert!(set(&["token=a secret"]) == first);
+    assert!(!set(&["--delete", "token"]).windows(6).any(|bytes| bytes == b"secret"));
+}
+
+#[test]
+fn an_index_stays_true() {
+    let scratch = scratch_copy("safetensors/transformers-sharded");
+    ckpt(&scratch, &["get", "case", "model.norm.weight", "-o", "w.npy"]).ok();
+    ckpt(
+        &scratch,
+        &[
+            "set",
+            "case",
+            "--delete",
+            "model.layers.0",
+            "--rename",
+            "^model\\.=>",
+            "--add",
+            "extra=@w.npy",
+            "--in-place",
+        ],
+    )
+    .ok();
+    ckpt(
+        &scratch,
+        &[
+            "set",
+            "case/model-00001-of-00003.safetensors",
+            "--rename",
+            "embed_tokens=>wte",
+            "--in-place",
+        ],
+    )
+    .ok();
+    let (folder, mut stored, mut total) = (scratch.path().join("case"), serde_json::Map::new(), 0);
+    for file in files_in(&folder).into_iter().filter(|file| file.ends_with(".safetensors")) {
+        stored.extend(
+            read_safetensors(folder.join(&file)).into_keys().map(|name| (name, json!(file))),
+        );
+        total += ckpt(&folder, &["info", &file, "--json"]).json()["bytes"].as_u64().unwrap();
+    }
+    assert!(["wte.weight", "extra", "norm.weight"].iter().all(|name| stored.contains_key(*name)));
+    let index = read_json(folder.join("model.safetensors.index.json"));
+    assert_eq!(
+        (&index["weight_map"], &index["metadata"]["total_size"]),
+        (&json!(stored), &json!(total))
+    );
+    ckpt(&scratch, &["set", "case", "--rename", "^wte=>norm", "--in-place"]).fails(2, &["collide"]);
+}
+
+#[test]
+fn aliases_follow_a_rename() {
+    let scratch = tempfile::tempdir().unwrap();
+    write_floats(scratch.path().join("in.safetensors"), &[("a", &[1.0]), ("b", &[1.0])]);
+    ckpt(&scratch, &["convert", "in.safetensors", "m.safetensors", "--dedup"]).ok();
+    ckpt(&scratch, &["set", "m.safetensors", "--delete", "a", "--in-place"])
+        .fails(2, &["b is stored only as an alias"]);
+    ckpt(&scratch, &["set", "m.safetensors", "--rename", "a=>c", "--in-place"]).ok();
+    assert_eq!(Vec::from_iter(hashes(&scratch, "m.safetensors", &[]).into_keys()), ["b", "c"]);
+}
+
+#[test]
+fn a_header_that_fits_is_patched_and_any_other_says_why_not() {
+    for (case, path, key) in [
+        ("gguf/mixtral-q3-k-l", GGUF, "general.name"),
+        ("safetensors/metadata", "case/model.safetensors", "__metadata__.format"),
+    ] {
+        let scratch = scratch_copy(case);
+        let (tensors, old) =
+            (hashes(&scratch, path, &[]), ckpt(&scratch, &["get", path, key]).ok().stdout);
+        fs::set_permissions(scratch.path().join(path), PermissionsExt::from_mode(0o640)).unwrap();
+        for (text, method) in
+            [(old.trim().to_uppercase(), "patched"), ("x".repeat(500), "rewritten")]
+        {
+            fs::write(scratch.path().join("text"), format!("\u{feff}{text}")).unwrap();
+            let edited =
+                ckpt(&scratch, &["set", path, &format!("{key}=@text"), "--in-place", "--json"])
+                    .json();
+            assert_eq!(
+                (methods(&edited), edited["files"][0]["reason"].is_string()),
+                (vec![method], method == "rewritten")
+            );
+            assert_eq!(
+                (ckpt(&scratch, &["get", path, key, "--json"]).json(), hashes(&scratch, path, &[])),
+                (json!(text), tensors.clone())
+            );
+        }
+        assert_eq!(fs::metadata(scratch.path().join(path)).unwrap().mode() & 0o777, 0o640);
+    }
+}
+
+#[test]
+fn a_gguf_keeps_its_types_its_version_and_its_byte_order() {
+    for case in ["gguf/version-1", "gguf/big-endian", "gguf/alignment-256"] {
+        let scratch = scratch_copy(case);
+        let (before, set) = (contents(&scratch), |args: &[&str]| {
+            ckpt(&scratch, &[&["set", "case/model.gguf", "--in-place"], args].concat())
+        });
+        set(&["--add", "n:u8=5", "list=[1.5, 2]"]).ok();
+        set(&["n=256"]).fails(2, &["256 does not fit U8"]);
+        set(&["list.0=0.25", "list.1=3"]).ok();
+        assert_eq!(
+            ckpt(&scratch, &["get", "case/model.gguf", "list", "--json"]).json(),
+            json!([0.25, 3.0])
+        );
+        set(&["--delete", "n", "--delete", "list"]).ok();
+        assert!(contents(&scratch) == before, "{case}");
+    }
+}
+
+#[test]
+fn every_part_of_a_split_gguf_follows_a_deletion() {
+    let (scratch, first) =
+        (scratch_copy("gguf/mixtral-split"), "case/tiny-mixtral.Q3_K_L-00001-of-00003.gguf");
+    let mut tensors = hashes(&scratch, first, &[]);
+    ckpt(&scratch, &["set", first, "--delete", "*ffn_up*", "-o", "out"]).ok();
+    tensors.retain(|name, _| !name.contains("ffn_up"));
+    assert_eq!(hashes(&scratch, "out", &[]), tensors);
+    let last = "out/tiny-mixtral.Q3_K_L-00003-of-00003.gguf";
+    assert_eq!(
+        ckpt(&scratch, &["get", last, "split.tensors.count", "--json"]).json(),
+        json!(tensors.len())
+    );
+}
+
+#[test]
+fn a_blob_is_only_ever_copied() {
+    let scratch = scratch_copy("gguf/ollama-store");
+    let blob = scratch.path().join("repo/blobs").join("ab".repeat(32));
+    fs::create_dir_all(blob.parent().unwrap()).unwrap();
+    write_floats(&blob, &[("w", &[1.0])]);
+    symlink(&blob, scratch.path().join("model.safetensors")).unwrap();
+    for (path, edit, out) in
+        [("case", "general.name=x", "out.gguf"), ("model.safetensors", "w=2", "out.safetensors")]
+    {
+        ckpt(&scratch, &["set", path, edit, "--in-place"]).fails(2, &["named by its hash", "-o"]);
+        ckpt(&scratch, &["set", path, edit, "-o", out]).ok();
+    }
+    assert_eq!(
+        ["model.safetensors", "out.safetensors"].map(|path| ckpt(
+            &scratch,
+            &["get", path, "w", "--json"]
+        )
+        .json()),
+        [json!([1.0]), json!([2.0])]
+    );
+}
+
+#[test]
+fn a_hard_link_keeps_the_old_contents() {
+    let scratch = tempfile::tempdir().unwrap();
+    write_floats(scratch.path().join("a"), &[("w", &[1.0])]);
+    fs::hard_link(scratch.path().join("a"), scratch.path().join("backup")).unwrap();
+    assert!(ckpt(&scratch, &["set", "a", "w=2", "--in-place"]).ok().stdout.contains("hard links"));
+    assert_eq!(
+        ["a", "backup"].map(|path| ckpt(&scratch, &["get", path, "w", "--json"]).json()),
+        [json!([2.0]), json!([1.0])]
+    );
+}
+
+#[test]
+fn a_call_that_can_run_code_is_named_while_it_is_kept() {
+    let scratch = scratch_copy("unsafe/os-system");
+    let root = ckpt(&scratch, &["get", "case/model.pt", "--json"]).json();
+    let (payload, _) = root
+        .as_object()
+        .unwrap()
+        .iter()
+        .find(|(_, value)| value["__class__"] == "posix.system")
+        .unwrap();
+    ckpt(&scratch, &["set", "case/model.pt", "--add", "x=1", "-o", "kept.pt"])
+        .ok()
+        .says(&["can run code", "posix.system"]);
+    assert_eq!(
+        ckpt(&scratch, &["set", "case/model.pt", "--delete", payload, "-o", "clean.pt", "-q"])
+            .ok()
+            .stderr,
+        ""
+    );
+    let nested_class = corpus("dcp/per-rank-fsdp1");
+    assert!(
+        !ckpt(&scratch, &["set", &nested_class, "--add", "x=1", "-o", "out"])
+            .ok()
+            .stderr
+            .contains("can run code")
+    );
+}
