@@ -1,29 +1,29 @@
-//! Casts between float types, rounding to nearest with ties to even.
+//! Casts to float types, rounding to nearest with ties to even.
 
-use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
+use fearless_simd::f32x16;
+use fearless_simd::prelude::*;
 
-use crate::minifloat::Minifloat;
-use crate::{Class, DType};
-
-/// Elements in one pass through the stack, few enough to stay in the first-level cache.
-const BATCH: usize = 1024;
+use crate::halves::{narrow_bf16, narrow_f16};
+use crate::simd::vectorized;
+use crate::widen::{BATCH, batches, fill};
+use crate::{Class, DType, to_f32};
 
 /// Casts `source` into `target`, and returns how many finite values became infinite.
 ///
 /// # Panics
-/// Unless `from` is a float or a minifloat, `to` is a float, and both slices hold as many elements.
+/// Unless `from` is a float, a minifloat or a block, `to` is a float, and both slices hold as many
+/// elements.
 pub fn cast(from: DType, source: &[u8], to: DType, target: &mut [u8]) -> u64 {
-    assert!(matches!(from.class(), Class::Float | Class::Minifloat) && to.class() == Class::Float);
+    assert!(matches!(from.class(), Class::Float | Class::Minifloat | Class::Block));
+    assert_eq!(to.class(), Class::Float);
     let width = to.block_bytes() as usize;
     assert_eq!(from.byte_len((target.len() / width) as u64), Some(source.len() as u64));
     if from == to {
         target.copy_from_slice(source);
         return 0;
     }
-    let source_batch = BATCH / from.block_elements() as usize * from.block_bytes() as usize;
     let (mut floats, mut overflows) = ([0.0; BATCH], 0);
-    for (source, target) in source.chunks(source_batch).zip(target.chunks_mut(BATCH * width)) {
+    for (source, target) in batches(from, source, BATCH).zip(target.chunks_mut(BATCH * width)) {
         let floats = &mut floats[..target.len() / width];
         overflows += load(from, source, to, floats);
         overflows += store(floats, to, target);
@@ -34,55 +34,47 @@ pub fn cast(from: DType, source: &[u8], to: DType, target: &mut [u8]) -> u64 {
 /// Reads `source` as F32. Only F64 can overflow here.
 fn load(from: DType, source: &[u8], to: DType, floats: &mut [f32]) -> u64 {
     match from {
-        DType::F32 => fill(floats, source, f32::from_le_bytes),
-        DType::BF16 => {
-            fill(floats, source, |b| f32::from_bits(u32::from(u16::from_le_bytes(b)) << 16))
-        }
-        DType::F16 => {
-            let halves = &mut [f16::ZERO; BATCH][..floats.len()];
-            fill(halves, source, f16::from_le_bytes);
-            halves.convert_to_f32_slice(floats);
-        }
         DType::F64 if to == DType::F32 => {
-            fill(floats, source, |bytes| f64::from_le_bytes(bytes) as f32);
+            to_f32(from, source, floats);
             let wide = source.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes));
             return wide.zip(floats).filter(|(a, b)| a.is_finite() && b.is_infinite()).count()
                 as u64;
         }
         DType::F64 => fill(floats, source, |bytes| round_to_odd(f64::from_le_bytes(bytes))),
-        _ => {
-            let values = Minifloat::of(from).into_iter().flat_map(|format| format.values(source));
-            floats.iter_mut().zip(values).for_each(|(float, value)| *float = value);
-        }
+        _ => to_f32(from, source, floats),
     }
     0
 }
 
 fn store(floats: &[f32], to: DType, target: &mut [u8]) -> u64 {
-    // The smallest magnitudes that round to infinity.
-    const F16_LIMIT: f32 = 65520.0;
-    const BF16_LIMIT: f32 = f32::from_bits(0x7F7F_8000);
     match to {
-        DType::F16 => {
-            let halves = &mut [f16::ZERO; BATCH][..floats.len()];
-            halves.convert_from_f32_slice(floats);
-            spill(halves, target, f16::to_le_bytes);
-            return count_finite_from(floats, F16_LIMIT);
-        }
-        DType::BF16 => {
-            spill(floats, target, |float| bf16::from_f32(float).to_le_bytes());
-            return count_finite_from(floats, BF16_LIMIT);
-        }
+        DType::F16 => return vectorized!(simd => store_halves::<_, true>(simd, floats, target)),
+        DType::BF16 => return vectorized!(simd => store_halves::<_, false>(simd, floats, target)),
         DType::F32 => spill(floats, target, f32::to_le_bytes),
         _ => spill(floats, target, |float| f64::from(float).to_le_bytes()),
     }
     0
 }
 
-fn count_finite_from(floats: &[f32], limit: f32) -> u64 {
-    // Summed in 32 bits and with no branch, so that it vectorizes.
-    let beyond = |float: &f32| u32::from((float.abs() >= limit) & (float.abs() < f32::INFINITY));
-    floats.iter().map(beyond).sum::<u32>().into()
+#[inline(always)]
+fn store_halves<S: Simd, const F16: bool>(simd: S, floats: &[f32], target: &mut [u8]) -> u64 {
+    let ((rows, rest), (row_bytes, rest_bytes)) = (floats.as_chunks(), target.as_chunks_mut());
+    let mut largest = f32x16::splat(simd, 0.0);
+    for (row, bytes) in rows.iter().zip(row_bytes) {
+        let row = f32x16::load_array_ref(simd, row);
+        largest = row.abs().simd_gt(largest).select(row.abs(), largest);
+        *bytes = if F16 { narrow_f16(row) } else { narrow_bf16(row) };
+    }
+    if !rest.is_empty() {
+        let mut last = f32x16::splat(simd, 0.0);
+        last.as_mut_slice()[..rest.len()].copy_from_slice(rest);
+        let bytes = if F16 { narrow_f16(last) } else { narrow_bf16(last) };
+        rest_bytes.copy_from_slice(&bytes[..rest_bytes.len()]);
+    }
+    // The smallest magnitude that rounds to infinity.
+    let limit = if F16 { 65520.0 } else { f32::from_bits(0x7F7F_8000) };
+    let suspects = if largest.reduce_max() < limit { rest } else { floats };
+    suspects.iter().filter(|float| (limit..f32::INFINITY).contains(&float.abs())).count() as u64
 }
 
 /// Narrows so that a second rounding, to 16 bits, gives what a single one would have.
@@ -98,22 +90,16 @@ fn round_to_odd(wide: f64) -> f32 {
     f32::from_bits(truncated | 1)
 }
 
-fn fill<T, const N: usize>(values: &mut [T], bytes: &[u8], read: impl Fn([u8; N]) -> T) {
-    values.iter_mut().zip(bytes.as_chunks().0).for_each(|(value, &bytes)| *value = read(bytes));
-}
-
-fn spill<T: Copy, const N: usize>(values: &[T], bytes: &mut [u8], write: impl Fn(T) -> [u8; N]) {
-    bytes
-        .as_chunks_mut()
-        .0
-        .iter_mut()
-        .zip(values)
-        .for_each(|(bytes, &value)| *bytes = write(value));
+fn spill<const N: usize>(floats: &[f32], bytes: &mut [u8], write: impl Fn(f32) -> [u8; N]) {
+    vectorized!(_ => for (bytes, &float) in bytes.as_chunks_mut().0.iter_mut().zip(floats) {
+        *bytes = write(float);
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::floats_of;
 
     fn narrow(value: f64, to: DType) -> (u16, u64) {
         let mut bytes = [0; 2];
@@ -142,6 +128,17 @@ mod tests {
         assert_eq!(narrow(1e300, DType::BF16), (0x7F80, 1));
         assert_eq!(narrow(f64::INFINITY, DType::F16), (0x7C00, 0));
         assert_eq!(cast(DType::F64, &1e300f64.to_le_bytes(), DType::F32, &mut [0; 4]), 1);
+    }
+
+    #[test]
+    fn blocks_are_cast_with_their_overflows() {
+        // A scale of 1024, times -128 to 120 in steps of 8: 56 is the last factor that fits F16.
+        let factors = (0..32).map(|step| (step * 8 - 128) as u8);
+        let source = [0x00, 0x64].into_iter().chain(factors).collect::<Vec<u8>>().repeat(40);
+        let mut target = vec![0; 40 * 32 * 2];
+        assert_eq!(cast(DType::Q8_0, &source, DType::F16, &mut target), 40 * 17);
+        assert_eq!(cast(DType::Q8_0, &source, DType::BF16, &mut target), 0);
+        assert_eq!(floats_of(DType::BF16, &target), floats_of(DType::Q8_0, &source));
     }
 
     #[test]

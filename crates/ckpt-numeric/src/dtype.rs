@@ -147,6 +147,12 @@ impl DType {
         whole.then(|| (elements / self.block_elements()).checked_mul(self.block_bytes()))?
     }
 
+    /// How many elements the whole blocks of `bytes` hold; 0 for [`Self::Unknown`].
+    pub(crate) fn elements_in(self, bytes: &[u8]) -> usize {
+        let blocks = bytes.len().checked_div(self.block_bytes() as usize).unwrap_or(0);
+        blocks * self.block_elements() as usize
+    }
+
     /// The type of each half of a complex number, and otherwise the type itself.
     pub const fn component(self) -> Self {
         match self {

@@ -1,6 +1,7 @@
 //! The element types of model checkpoints, and kernels over slices of them.
 //!
 //! Every slice here is little-endian bytes with no alignment, as it comes from a file.
+//! Kernels choose their SIMD instructions at run time, and give the same results with any of them.
 //!
 //! ```
 //! use ckpt_numeric::{DType, Scalar, cast, decode};
@@ -12,12 +13,24 @@
 //! ```
 
 mod arithmetic;
+mod block;
 mod cast;
 mod dtype;
+mod halves;
 mod minifloat;
 mod scalar;
+mod scale;
+mod simd;
+#[cfg(test)]
+mod testing;
+mod unbounded;
+mod unpack;
+mod widen;
 
 pub use arithmetic::{add, conjugate, negate, swap_bytes};
 pub use cast::cast;
 pub use dtype::{Class, DType};
 pub use scalar::{Scalar, decode, shortest};
+pub use scale::{add_scaled, rescale};
+pub use unpack::unpack;
+pub use widen::to_f32;

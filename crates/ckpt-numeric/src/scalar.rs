@@ -1,5 +1,6 @@
 //! Single elements, for showing to people.
 
+use crate::widen::to_f64;
 use crate::{Class, DType, cast};
 
 /// The exact value of one element.
@@ -16,7 +17,7 @@ pub enum Scalar {
     Complex(f64, f64),
 }
 
-/// The elements in the whole blocks of `bytes`, or `None` if there is no decoder for `dtype`.
+/// The elements in the whole blocks of `bytes`, or `None` if `dtype` is unknown.
 pub fn decode(dtype: DType, bytes: &[u8]) -> Option<Vec<Scalar>> {
     let width = dtype.block_bytes() as usize;
     let bytes = &bytes[..bytes.len() - bytes.len().checked_rem(width)?];
@@ -31,22 +32,21 @@ pub fn decode(dtype: DType, bytes: &[u8]) -> Option<Vec<Scalar>> {
             };
             bytes.chunks(width).map(integer).collect()
         }
-        Class::Float | Class::Minifloat => {
+        Class::Float | Class::Minifloat | Class::Block => {
             widen(dtype, bytes).into_iter().map(Scalar::Float).collect()
         }
         Class::Complex => {
             let parts = widen(dtype.component(), bytes);
             parts.chunks(2).map(|pair| Scalar::Complex(pair[0], pair[1])).collect()
         }
-        Class::Block | Class::Unknown => return None,
+        Class::Unknown => return None,
     })
 }
 
 pub(crate) fn widen(dtype: DType, bytes: &[u8]) -> Vec<f64> {
-    let count = bytes.len() / dtype.block_bytes() as usize * dtype.block_elements() as usize;
-    let mut wide = vec![0; count * 8];
-    cast(dtype, bytes, DType::F64, &mut wide);
-    wide.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect()
+    let mut wide = vec![0.0; dtype.elements_in(bytes)];
+    to_f64(dtype, bytes, &mut wide);
+    wide
 }
 
 /// The number with the fewest decimal digits that `dtype` stores as `value`.
@@ -82,8 +82,8 @@ mod tests {
     }
 
     #[test]
-    fn blocks_and_unknown_types_have_no_decoder() {
-        assert_eq!(decode(DType::Q8_0, &[0; 34]), None);
+    fn only_unknown_types_have_no_decoder() {
+        assert_eq!(decode(DType::Q8_0, &[0; 35]), Some(vec![Scalar::Float(0.0); 32]));
         assert_eq!(decode(DType::Unknown, &[0; 4]), None);
     }
 

@@ -1,0 +1,102 @@
+//! Scales and offsets over F32 values. Each step is rounded by itself, as in torch and NumPy.
+
+use fearless_simd::f32x8;
+use fearless_simd::prelude::*;
+
+use crate::simd::vectorized;
+
+/// Sets each value `v` of run `g` to `(v - zeros[g]) * scales[g] + biases[g]`.
+///
+/// A run is `group` values, and the last may be short. An absent step is left out.
+///
+/// # Panics
+/// If `group` is 0, or if `zeros`, `scales` or `biases` has fewer entries than there are runs.
+pub fn rescale(
+    values: &mut [f32],
+    group: usize,
+    zeros: Option<&[f32]>,
+    scales: &[f32],
+    biases: Option<&[f32]>,
+) {
+    let runs = values.len().div_ceil(group);
+    let scales = &scales[..runs];
+    let (zeros, biases) = (zeros.map(|zeros| &zeros[..runs]), biases.map(|biases| &biases[..runs]));
+    // Subtracting 0 and adding -0 change nothing, not even the sign of a zero.
+    let zero = |run: usize| zeros.map_or(0.0, |zeros| zeros[run]);
+    let bias = |run: usize| biases.map_or(-0.0, |biases| biases[run]);
+    if group == 1 {
+        return vectorized!(_ => for (run, (value, scale)) in values.iter_mut().zip(scales).enumerate() {
+            *value = (*value - zero(run)) * scale + bias(run);
+        });
+    }
+    vectorized!(simd => for (run, values) in values.chunks_mut(group).enumerate() {
+        rescale_run(simd, values, zero(run), scales[run], bias(run));
+    })
+}
+
+/// The compiler's own loop takes up to 64 values at a time, which is more than many runs have.
+#[inline(always)]
+fn rescale_run<S: Simd>(simd: S, values: &mut [f32], zero: f32, scale: f32, bias: f32) {
+    let (rows, rest) = values.as_chunks_mut();
+    for row in rows {
+        ((f32x8::load_array_ref(simd, row) - zero) * scale + bias).store_array(row);
+    }
+    for value in rest {
+        *value = (*value - zero) * scale + bias;
+    }
+}
+
+/// Adds `factor * addends[i]` to each `sums[i]`.
+///
+/// # Panics
+/// Unless both slices are as long.
+pub fn add_scaled(sums: &mut [f32], factor: f32, addends: &[f32]) {
+    assert_eq!(sums.len(), addends.len());
+    vectorized!(_ => for (sum, addend) in sums.iter_mut().zip(addends) {
+        *sum += factor * addend;
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Random, on_every_level};
+
+    fn floats(random: &mut Random, count: usize) -> Vec<f32> {
+        let values = random.around(0.0, 8.0, count).into_iter();
+        values.map(|value| [0.0, -0.0, value as f32, value as f32][random.below(4)]).collect()
+    }
+
+    #[test]
+    fn rescaling_takes_only_the_steps_that_are_present() {
+        on_every_level(|| {
+            let mut random = Random(4);
+            for case in 0..400 {
+                let (count, group) = (random.below(300), [1, 3, 16, 44, 128][case % 5]);
+                let [values, zeros, scales, biases] = [(); 4].map(|()| floats(&mut random, count));
+                let zeros = (case & 1 == 0).then_some(&zeros[..]);
+                let biases = (case & 2 == 0).then_some(&biases[..]);
+                let mut found = values.clone();
+                rescale(&mut found, group, zeros, &scales, biases);
+                for (index, value) in values.into_iter().enumerate() {
+                    let run = index / group;
+                    let scaled = zeros.map_or(value, |zeros| value - zeros[run]) * scales[run];
+                    let expected = biases.map_or(scaled, |biases| scaled + biases[run]);
+                    assert_eq!(found[index].to_bits(), expected.to_bits());
+                }
+            }
+        });
+    }
+
+    #[test]
+    fn products_are_rounded_before_they_are_added() {
+        let [sums, addends] = [5, 6].map(|seed| floats(&mut Random(seed), 333));
+        on_every_level(|| {
+            let mut found = sums.clone();
+            add_scaled(&mut found, 0.3, &addends);
+            for (index, sum) in found.into_iter().enumerate() {
+                assert_eq!(sum.to_bits(), (sums[index] + 0.3 * addends[index]).to_bits());
+            }
+        });
+    }
+}
