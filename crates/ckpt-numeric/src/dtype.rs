@@ -153,6 +153,11 @@ impl DType {
         blocks * self.block_elements() as usize
     }
 
+    /// The size of the whole blocks among `elements` values that are in memory.
+    pub(crate) fn byte_len_of(self, elements: usize) -> usize {
+        elements / self.block_elements() as usize * self.block_bytes() as usize
+    }
+
     /// The type of each half of a complex number, and otherwise the type itself.
     pub const fn component(self) -> Self {
         match self {

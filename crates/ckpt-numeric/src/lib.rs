@@ -15,9 +15,12 @@
 mod arithmetic;
 mod block;
 mod cast;
+mod difference;
 mod dtype;
 mod halves;
+mod histogram;
 mod minifloat;
+mod moments;
 mod scalar;
 mod scale;
 mod simd;
@@ -29,7 +32,10 @@ mod widen;
 
 pub use arithmetic::{add, conjugate, negate, swap_bytes};
 pub use cast::cast;
+pub use difference::Difference;
 pub use dtype::{Class, DType};
+pub use histogram::histogram;
+pub use moments::Moments;
 pub use scalar::{Scalar, decode, shortest};
 pub use scale::{add_scaled, rescale};
 pub use unpack::unpack;

@@ -23,6 +23,10 @@ pub fn level() -> Level {
     Level::new()
 }
 
+/// A buffer whose vectors do not straddle cache lines.
+#[repr(align(64))]
+pub struct Aligned<T>(pub T);
+
 /// The first 16 bytes, one in each lane.
 #[inline(always)]
 pub fn unsigned_lanes<S: Simd>(simd: S, bytes: &[u8]) -> i32x16<S> {

@@ -77,6 +77,10 @@ pub fn floats_of(dtype: DType, bytes: &[u8]) -> Vec<f32> {
     floats
 }
 
+pub fn doubles_of(dtype: DType, bytes: &[u8]) -> Vec<f64> {
+    crate::scalar::widen(dtype, bytes)
+}
+
 /// The bits of `value`, with one pattern for all NaNs: arithmetic does not pin theirs.
 pub fn canonical_bits(value: f32) -> u32 {
     if value.is_nan() { 0x7FC0_0000 } else { value.to_bits() }

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 
 use crate::halves::{widen_bf16, widen_f16};
-use crate::simd::vectorized;
+use crate::simd::{Aligned, vectorized};
 use crate::{Class, DType, block, minifloat, unpack};
 
 /// Elements in one pass through the stack: whole blocks of every type, and few enough to stay in
@@ -52,6 +52,7 @@ pub fn to_f64(dtype: DType, bytes: &[u8], out: &mut [f64]) {
         DType::I64 => fill(out, bytes, |bytes| i64::from_le_bytes(bytes) as f64),
         DType::F32 => fill(out, bytes, |bytes| f32::from_le_bytes(bytes).into()),
         DType::F64 => fill(out, bytes, f64::from_le_bytes),
+        DType::BF16 => fill(out, bytes, |[low, high]| f32::from_le_bytes([0, 0, low, high]).into()),
         DType::C32 | DType::C64 | DType::C128 => {
             let mut parts = [[0.0; 2]; BATCH];
             for (bytes, out) in batches(dtype, bytes, BATCH).zip(out.chunks_mut(BATCH)) {
@@ -85,9 +86,23 @@ pub fn fits_f32(dtype: DType) -> bool {
 
 /// The whole blocks of `bytes`, in runs of `elements` and a last that may be shorter.
 pub fn batches(dtype: DType, bytes: &[u8], elements: usize) -> impl Iterator<Item = &[u8]> {
-    let byte_len =
-        |elements| elements / dtype.block_elements() as usize * dtype.block_bytes() as usize;
-    bytes[..byte_len(dtype.elements_in(bytes))].chunks(byte_len(elements).max(1))
+    bytes[..dtype.byte_len_of(dtype.elements_in(bytes))].chunks(dtype.byte_len_of(elements).max(1))
+}
+
+/// Calls `visit` with each batch as F64, padded with NaN to whole rows, and with its true length.
+pub fn for_rows(dtype: DType, bytes: &[u8], mut visit: impl FnMut(&[[f64; 8]], usize)) {
+    if bytes.is_empty() {
+        return;
+    }
+    let mut buffer = Aligned([[0.0; 8]; BATCH / 8]);
+    for batch in batches(dtype, bytes, BATCH) {
+        let count = dtype.elements_in(batch);
+        let rows = &mut buffer.0[..count.div_ceil(8)];
+        let (values, padding) = rows.as_flattened_mut().split_at_mut(count);
+        to_f64(dtype, batch, values);
+        padding.fill(f64::NAN);
+        visit(rows, count);
+    }
 }
 
 pub fn magnitude(real: f64, imaginary: f64) -> f64 {
