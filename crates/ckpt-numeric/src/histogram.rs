@@ -54,11 +54,11 @@ impl Edges {
     fn new(low: f64, high: f64, bins: usize) -> Self {
         let bins = bins as f64;
         if low == high {
-            // As with NumPy's range of 1 around the value, but with no rounding however large it is.
+            // As NumPy's range of 1 around the value, but with no rounding however large it is.
             return Self { low, high, bins, scale: 0.0, first: -(bins / 2.0).floor(), step: 1.0 };
         }
         let scale = match high - low {
-            1e290.. => 2f64.powi(-200),
+            f64::INFINITY => 0.5,
             ..1e-290 => 2f64.powi(200),
             _ => 1.0,
         };

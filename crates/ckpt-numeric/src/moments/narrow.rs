@@ -9,8 +9,8 @@ use crate::halves::{widen_bf16, widen_f16};
 use crate::simd::{f32_lanes, vectorized};
 use crate::{DType, to_f32};
 
-/// A lane sums 16 terms, and then 16 of those sums. So an F32 sum is off by at most 32 roundings
-/// of a partial sum, which comes to 1e-6 of a variance and half as much of its root.
+/// A lane sums 16 terms, and then 16 of those sums. Longer sums of like values in F32 drift by
+/// more than 1e-6.
 const TERMS: usize = 16;
 const GROUP: usize = 16 * TERMS;
 pub const BATCH: usize = GROUP * TERMS;
@@ -46,8 +46,8 @@ impl Kernel {
                 break;
             } else if min == max {
                 deviations = Deviations { origin: min, sum: 0.0, squares: 0.0 };
-            } else if sum * offset > 0.6 * squares {
-                // Most of the squares would cancel, and leave their rounding errors behind.
+            } else if sum * offset > squares / 16.0 {
+                // That part of the squares would cancel, and leave its rounding errors behind.
                 self.origin = (origin + offset) as f32;
                 continue;
             } else if squares < LEAST_MEAN_SQUARE * count as f64 {
