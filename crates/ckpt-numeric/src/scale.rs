@@ -21,14 +21,14 @@ pub fn rescale(
     let runs = values.len().div_ceil(group);
     let scales = &scales[..runs];
     let (zeros, biases) = (zeros.map(|zeros| &zeros[..runs]), biases.map(|biases| &biases[..runs]));
+    if group == 1 {
+        combine(values, zeros.unwrap_or_default(), |value, zero| value - zero);
+        combine(values, scales, |value, scale| value * scale);
+        return combine(values, biases.unwrap_or_default(), |value, bias| value + bias);
+    }
     // Subtracting 0 and adding -0 change nothing, not even the sign of a zero.
     let zero = |run: usize| zeros.map_or(0.0, |zeros| zeros[run]);
     let bias = |run: usize| biases.map_or(-0.0, |biases| biases[run]);
-    if group == 1 {
-        return vectorized!(_ => for (run, (value, scale)) in values.iter_mut().zip(scales).enumerate() {
-            *value = (*value - zero(run)) * scale + bias(run);
-        });
-    }
     vectorized!(simd => for (run, values) in values.chunks_mut(group).enumerate() {
         rescale_run(simd, values, zero(run), scales[run], bias(run));
     })
@@ -52,8 +52,17 @@ fn rescale_run<S: Simd>(simd: S, values: &mut [f32], zero: f32, scale: f32, bias
 /// Unless both slices are as long.
 pub fn add_scaled(sums: &mut [f32], factor: f32, addends: &[f32]) {
     assert_eq!(sums.len(), addends.len());
-    vectorized!(_ => for (sum, addend) in sums.iter_mut().zip(addends) {
-        *sum += factor * addend;
+    combine(sums, addends, move |sum, addend| sum + factor * addend);
+}
+
+/// Updates as many values as there are operands.
+fn combine(values: &mut [f32], operands: &[f32], operation: impl Fn(f32, f32) -> f32 + Copy) {
+    vectorized!(_ => {
+        // Behind a reference, what it captures might alias the values, and would be read for each.
+        let local = operation;
+        for (value, &operand) in values.iter_mut().zip(operands) {
+            *value = local(*value, operand);
+        }
     })
 }
 
