@@ -5,6 +5,7 @@ use std::fmt::Debug;
 
 use fearless_simd::Level;
 
+pub(crate) use crate::scalar::widen as doubles_of;
 use crate::{DType, cast, to_f32};
 
 thread_local! {
@@ -75,10 +76,6 @@ pub fn floats_of(dtype: DType, bytes: &[u8]) -> Vec<f32> {
     let mut floats = vec![0.0; dtype.elements_in(bytes)];
     to_f32(dtype, bytes, &mut floats);
     floats
-}
-
-pub fn doubles_of(dtype: DType, bytes: &[u8]) -> Vec<f64> {
-    crate::scalar::widen(dtype, bytes)
 }
 
 /// The bits of `value`, with one pattern for all NaNs: arithmetic does not pin theirs.

@@ -1,7 +1,7 @@
 //! Blocks of 256 in which an index picks a trained point of 4 or 8 values.
 //!
 //! The points are ggml's, by way of the `gguf` Python package: see `tables/NOTICE`.
-//! A "run" is 32 elements. "7-bit signs" are those of 8 elements, the last of which is their parity.
+//! A "run" is 32 elements. "7-bit signs" serve 8 elements: the eighth sign is their parity.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, i32x8};

@@ -58,7 +58,7 @@ pub fn q5_k<S: Simd>(simd: S, block: &[u8; 176], out: &mut [f32; 256]) {
 /// The 8 products d s and the 8 products m t, from 6-bit s and t.
 ///
 /// Four bytes hold the first four s, and four more the first four t. The top 2 bits of those bytes
-/// are the top bits of the last four s and t, whose low bits are the nibbles of the last four bytes.
+/// are the top bits of the last four s and t, whose low bits are the nibbles of four more bytes.
 #[inline(always)]
 fn scales_and_offsets<S: Simd>(simd: S, block: &[u8]) -> ([f32; 8], [f32; 8]) {
     let mut packed = [[0; 4]; 4];

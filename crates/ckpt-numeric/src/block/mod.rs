@@ -4,7 +4,8 @@
 //! offset. "Planes of n" means that n bytes hold n elements in their lowest field, the next n
 //! elements in the field above it, and so on; then the next n bytes start.
 //!
-//! The order of the multiplications is part of the format, since each of them rounds.
+//! The order of the multiplications is part of the format, since each of them rounds. Only
+//! the payload of a NaN is not pinned.
 
 mod codebook;
 mod fields;

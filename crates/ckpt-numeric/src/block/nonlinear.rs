@@ -18,7 +18,8 @@ pub fn iq4_nl<S: Simd>(simd: S, block: &[u8; 18], out: &mut [f32; 32]) {
     scale_codes(simd, IQ4_LEVELS, &block[2..], f16_at(block, 0), out);
 }
 
-/// d, the top 2 bits of 8 s, their low 4 bits, codes in planes of 16. The value is (d (s - 32)) level.
+/// d, the top 2 bits of 8 s, their low 4 bits, codes in planes of 16.
+/// The value is (d (s - 32)) level.
 #[inline(always)]
 pub fn iq4_xs<S: Simd>(simd: S, block: &[u8; 136], out: &mut [f32; 256]) {
     let d = f16_at(block, 0);

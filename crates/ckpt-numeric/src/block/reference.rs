@@ -148,3 +148,40 @@ fn random_blocks_match_the_plain_definition() {
         });
     }
 }
+
+/// The digests are of what `dequantize_row_*` gave for the same bytes in ggml 0.12.0, which lacks
+/// Q2_0 and cannot decode Q8_1. There are enough blocks to pin the codebooks too.
+#[test]
+fn random_blocks_match_ggml() {
+    let mix = |digest: u32, bits: u32| (digest.rotate_left(5) ^ bits).wrapping_mul(0x9E37_79B1);
+    for (dtype, digest) in [
+        (DType::Q4_0, 0xE819_88F8),
+        (DType::Q4_1, 0x2F24_FF79),
+        (DType::Q5_0, 0xD0A4_8ABE),
+        (DType::Q5_1, 0x834F_95BE),
+        (DType::Q8_0, 0x7193_4DD3),
+        (DType::Q2_K, 0x709F_99E4),
+        (DType::Q3_K, 0x4D3E_87C5),
+        (DType::Q4_K, 0xB3F5_9D3D),
+        (DType::Q5_K, 0x8030_BFB6),
+        (DType::Q6_K, 0x1589_85E8),
+        (DType::Q8_K, 0x1DCD_0DF9),
+        (DType::IQ2_XXS, 0x84A9_1483),
+        (DType::IQ2_XS, 0x039F_0856),
+        (DType::IQ3_XXS, 0x3E64_FE92),
+        (DType::IQ1_S, 0x94E4_E08E),
+        (DType::IQ4_NL, 0xD88F_6187),
+        (DType::IQ3_S, 0xFBD3_79FD),
+        (DType::IQ2_S, 0xC5CA_74B8),
+        (DType::IQ4_XS, 0xD8DE_D802),
+        (DType::IQ1_M, 0xEA33_C886),
+        (DType::TQ1_0, 0x916C_0452),
+        (DType::TQ2_0, 0x2AD5_F459),
+        (DType::MXFP4, 0x25EE_4806),
+        (DType::NVFP4, 0x9105_1F14),
+        (DType::Q1_0, 0x66E0_74FA),
+    ] {
+        let values = floats_of(dtype, &Random(15).elements(dtype, 1 << 18));
+        assert_eq!(values.into_iter().map(canonical_bits).fold(0, mix), digest, "{dtype}");
+    }
+}

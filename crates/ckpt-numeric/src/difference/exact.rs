@@ -1,4 +1,4 @@
-//! The plain comparison, one pair at a time: for complex numbers, large integers and extreme floats.
+//! The plain comparison, pair by pair: for complex numbers, large integers and extreme floats.
 
 use super::{Difference, Tolerance, is_same};
 use crate::unbounded::Unbounded;
