@@ -25,7 +25,9 @@ def reemit(data):
 
 def llama_cpp(program, *args):
     command = [REPOSITORY / ".venv/llama.cpp/bin" / program, *map(str, args)]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=120)
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=120
+    )
     assert done.returncode == 0, done.stderr
     return done
 

@@ -68,7 +68,9 @@ def torch_loads(path):
     return True
 
 
-@pytest.mark.parametrize("case", [case for case in sorted(HEALTHY) if any(map(is_a_pickle, case.rglob("*")))], ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case", [case for case in sorted(HEALTHY) if any(map(is_a_pickle, case.rglob("*")))], ids=lambda case: case.name
+)
 def test_every_corpus_pickle_is_equal_apart_from_the_edit(tmp_path, case):
     for original in filter(is_a_pickle, sorted(case.rglob("*"))):
         path = shutil.copyfile(original, tmp_path / "alone")
@@ -112,7 +114,15 @@ def test_values_keep_their_types(tmp_path, legacy, protocol):
     path, wanted = tmp_path / "c.pt", saved(70000, 0.25, "größer", True)
     torch.save(saved(3, 0.5, "a", False), path, pickle_protocol=protocol, _use_new_zipfile_serialization=not legacy)
     np.save(tmp_path / "a.npy", np.ascontiguousarray(wanted["array"], dtype=np.float64))
-    edits = ["int=7e4", f"big={70000**5}", "float=.25", "flag=true", "name=größer", "bytes=größer", "tuple=(0.25, 70000)"]
+    edits = [
+        "int=7e4",
+        f"big={70000**5}",
+        "float=.25",
+        "flag=true",
+        "name=größer",
+        "bytes=größer",
+        "tuple=(0.25, 70000)",
+    ]
     edits += ["size=[0,1,2,3,4,5]", "numpy.0=70000", "numpy.1=0.25", f"array=@{tmp_path}/a.npy", "tensor=70000"]
     run("set", path, *edits, "parameter=[0.25, 0.25]", "args.dtype=fp16", "--in-place")
     found = load(path)
@@ -122,10 +132,22 @@ def test_values_keep_their_types(tmp_path, legacy, protocol):
 
 def test_of_two_keys_that_share_an_object_only_one_changes(tmp_path):
     group, step, weight, name = {"lr": 0.1}, torch.tensor(3.0), torch.ones(2), "name"
-    root = {"a": group, "b": group, "c": group, "steps": [step, step], "v": weight, "w": weight, name: name, "other": name}
+    root = {
+        "a": group,
+        "b": group,
+        "c": group,
+        "steps": [step, step],
+        "v": weight,
+        "w": weight,
+        name: name,
+        "other": name,
+    }
     root["self"] = root
     torch.save(root, tmp_path / "c.pt")
-    assert "under other keys" in run("set", tmp_path / "c.pt", "{a,b}.lr=0.5", "steps.0=9", "v=[2,3]", "name=x", "--in-place").stderr
+    assert (
+        "under other keys"
+        in run("set", tmp_path / "c.pt", "{a,b}.lr=0.5", "steps.0=9", "v=[2,3]", "name=x", "--in-place").stderr
+    )
     found = load(tmp_path / "c.pt")
     assert found["a"] is found["b"] and found["self"] is found
     assert [found["a"], found["c"], found["name"], found["other"]] == [{"lr": 0.5}, {"lr": 0.1}, "x", "name"]
@@ -134,8 +156,14 @@ def test_of_two_keys_that_share_an_object_only_one_changes(tmp_path):
 
 def test_tied_weights_stay_tied_and_views_are_left_alone(tmp_path):
     base, weight = torch.arange(12.0).view(3, 4), torch.ones(2, 3)
-    torch.save({"base": base, "row": base[1], "embed": weight.detach(), "head": weight.detach(), "t": torch.zeros(3, 2).T}, tmp_path / "c.pt")
-    assert "tied to embed" in run("set", tmp_path / "c.pt", "row[1:]=-1", "head[0]=7", "t=[[1,2,3],[4,5,6]]", "--in-place").stderr
+    torch.save(
+        {"base": base, "row": base[1], "embed": weight.detach(), "head": weight.detach(), "t": torch.zeros(3, 2).T},
+        tmp_path / "c.pt",
+    )
+    assert (
+        "tied to embed"
+        in run("set", tmp_path / "c.pt", "row[1:]=-1", "head[0]=7", "t=[[1,2,3],[4,5,6]]", "--in-place").stderr
+    )
     found = load(tmp_path / "c.pt")
     assert found["embed"].data_ptr() == found["head"].data_ptr() and found["embed"].tolist() == [[7] * 3, [1] * 3]
     assert torch.equal(found["base"], base) and found["row"].tolist() == [4, -1, -1, -1]
@@ -148,12 +176,24 @@ def test_deleting_renaming_adding_and_resizing_tensors(tmp_path, legacy):
     state = model.state_dict()
     torch.save({"state_dict": state, "epoch": 1}, tmp_path / "c.pt", _use_new_zipfile_serialization=not legacy)
     np.save(tmp_path / "w.npy", np.arange(5.0))
-    flags = ["--delete", "0", "--rename", r"^1\.=>norm.", "--add", f"extra=@{tmp_path}/w.npy", f"2.bias:bf16=@{tmp_path}/w.npy"]
+    flags = [
+        "--delete",
+        "0",
+        "--rename",
+        r"^1\.=>norm.",
+        "--add",
+        f"extra=@{tmp_path}/w.npy",
+        f"2.bias:bf16=@{tmp_path}/w.npy",
+    ]
     run("set", tmp_path / "c.pt", *flags, "--in-place")
     found = load(tmp_path / "c.pt")["state_dict"]
     wanted = {name.replace("1.", "norm."): tensor for name, tensor in state.items() if not name.startswith("0.")}
     wanted |= {"2.bias": torch.arange(5).bfloat16(), "extra": torch.arange(5).double()}
-    assert list(found) == list(wanted) and isinstance(found, collections.OrderedDict) and found._metadata == state._metadata
+    assert (
+        list(found) == list(wanted)
+        and isinstance(found, collections.OrderedDict)
+        and found._metadata == state._metadata
+    )
     assert_same(found, wanted)
     assert (tmp_path / "c.pt").stat().st_size < 10_000
     assert legacy or torch.load(tmp_path / "c.pt", weights_only=True)["epoch"] == 1
@@ -195,18 +235,29 @@ def test_safetensors_reads_edited_metadata(tmp_path):
 
 def test_torch_loads_an_edited_distributed_checkpoint(tmp_path):
     source = next((CORPUS / "dcp/fsdp2-tp-2x2").rglob(".metadata")).parent
-    name, shape = next((row["name"], row["shape"]) for row in run_json("ls", source)["tensors"] if len(row["pieces"]) == 4)
+    name, shape = next(
+        (row["name"], row["shape"]) for row in run_json("ls", source)["tensors"] if len(row["pieces"]) == 4
+    )
     np.save(tmp_path / "w.npy", np.random.default_rng(0).normal(size=shape).astype(np.float32))
     run("set", source, f"{name}=@{tmp_path}/w.npy", "-o", tmp_path / "out")
     dcp_to_torch_save(source, tmp_path / "old.pt")
     dcp_to_torch_save(tmp_path / "out", tmp_path / "new.pt")
-    old, new = (run_json("ls", tmp_path / file, "--view", "stored", "--sha256")["tensors"] for file in ("old.pt", "new.pt"))
+    old, new = (
+        run_json("ls", tmp_path / file, "--view", "stored", "--sha256")["tensors"] for file in ("old.pt", "new.pt")
+    )
     (changed,) = (b["name"] for a, b in zip(old, new, strict=True) if a["sha256"] != b["sha256"])
-    assert changed.endswith(name) and run_json("get", tmp_path / "new.pt", changed) == np.load(tmp_path / "w.npy").tolist()
+    assert (
+        changed.endswith(name) and run_json("get", tmp_path / "new.pt", changed) == np.load(tmp_path / "w.npy").tolist()
+    )
 
 
 def test_plain_values_of_a_distributed_checkpoint(tmp_path):
-    state = {"model": {"w": torch.ones(2)}, "step": 3, "name": "a", "optim": {"lr": 0.1, "betas": (0.9, 0.99), "step": torch.tensor(3.0)}}
+    state = {
+        "model": {"w": torch.ones(2)},
+        "step": 3,
+        "name": "a",
+        "optim": {"lr": 0.1, "betas": (0.9, 0.99), "step": torch.tensor(3.0)},
+    }
     dcp.save(state, checkpoint_id=tmp_path, no_dist=True)
     run("set", tmp_path, "*step=70000", "name=" + "x" * 200, "optim.lr=0.5", "optim.betas.1=0.5", "--in-place")
     found = copy.deepcopy(state)

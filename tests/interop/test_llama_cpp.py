@@ -18,7 +18,11 @@ def completion(path):
 
 def keys(path):
     fields = gguf.GGUFReader(path).fields.items()
-    return [(name, field.types, [part.tolist() for part in field.parts]) for name, field in fields if not name.startswith("GGUF.")]
+    return [
+        (name, field.types, [part.tolist() for part in field.parts])
+        for name, field in fields
+        if not name.startswith("GGUF.")
+    ]
 
 
 def rendered_template(path):
@@ -26,9 +30,14 @@ def rendered_template(path):
     return done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("comment", ["", "{# " + "x" * 9 + " #}", "{# " + "long " * 200 + " #}"], ids=["shorter", "as long", "longer"])
+@pytest.mark.parametrize(
+    "comment", ["", "{# " + "x" * 9 + " #}", "{# " + "long " * 200 + " #}"], ids=["shorter", "as long", "longer"]
+)
 def test_a_new_chat_template(tmp_path, comment):
-    path, template = shutil.copyfile(MODEL, tmp_path / "m.gguf"), comment + "{% for m in messages %}<new>{{ m.content }}{% endfor %}"
+    path, template = (
+        shutil.copyfile(MODEL, tmp_path / "m.gguf"),
+        comment + "{% for m in messages %}<new>{{ m.content }}{% endfor %}",
+    )
     (tmp_path / "chat.jinja").write_text(template)
     run("set", path, f"tokenizer.chat_template=@{tmp_path}/chat.jinja", "--in-place")
     assert "<new>Hello" in rendered_template(path)
@@ -45,7 +54,10 @@ def test_a_large_file_is_not_rewritten_for_a_shorter_header(tmp_path):
         assert [file["method"] for file in files] == ["patched"]
         assert completion(tmp_path / "m.gguf") == completion(MODEL)
     run("convert", tmp_path / "m.gguf", tmp_path / "clean.gguf")
-    assert keys(tmp_path / "m.gguf")[-1][0] == "ckpt.pad" and keys(tmp_path / "clean.gguf") == keys(tmp_path / "m.gguf")[:-1]
+    assert (
+        keys(tmp_path / "m.gguf")[-1][0] == "ckpt.pad"
+        and keys(tmp_path / "clean.gguf") == keys(tmp_path / "m.gguf")[:-1]
+    )
 
 
 def test_a_split_and_a_merge(tmp_path):
@@ -64,7 +76,9 @@ def test_a_merge_of_llama_cpps_own_split(tmp_path):
     assert completion(tmp_path / "m.gguf") == completion(first)
 
 
-@pytest.mark.parametrize("case", ["metadata-all-types", "metadata-nested-arrays", "non-utf8-tokens", "alignment-256", "big-endian"])
+@pytest.mark.parametrize(
+    "case", ["metadata-all-types", "metadata-nested-arrays", "non-utf8-tokens", "alignment-256", "big-endian"]
+)
 def test_keys_keep_their_types(tmp_path, case):
     source = next((CORPUS / "gguf" / case).glob("*.gguf"))
     run("convert", source, tmp_path / "converted.gguf")

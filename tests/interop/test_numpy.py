@@ -61,7 +61,12 @@ def test_strings_and_objects_are_values(tmp_path):
 
 
 def test_numpy_loads_an_exported_archive(tmp_path):
-    wanted = {"a.b": torch.randn(3, 4), "ints": torch.arange(5), "scalar": torch.tensor(True), "empty": torch.ones(0, 2)}
+    wanted = {
+        "a.b": torch.randn(3, 4),
+        "ints": torch.arange(5),
+        "scalar": torch.tensor(True),
+        "empty": torch.ones(0, 2),
+    }
     torch.save(wanted | {"half": torch.ones(2).bfloat16() / 3}, tmp_path / "c.pt")
     assert "half (BF16)" in run("convert", tmp_path / "c.pt", tmp_path / "c.npz").stderr
     run("set", tmp_path / "c.npz", "ints[0]=9", "--in-place")

@@ -46,7 +46,11 @@ def sha256(tensor):
 @pytest.mark.parametrize("case", STAGES.values(), ids=STAGES)
 def test_after_a_step_edit_and_a_weight_edit(deepspeed, tmp_path, case):
     save, (before, _) = deepspeed(case, 2)
-    new = {"lm_head.weight": torch.randn(13, 9), "layers.0.up.weight": torch.randn(15, 9), "norm.running_mean": torch.randn(9)}
+    new = {
+        "lm_head.weight": torch.randn(13, 9),
+        "layers.0.up.weight": torch.randn(15, 9),
+        "norm.running_mean": torch.randn(9),
+    }
     for name, tensor in new.items():
         np.save(tmp_path / f"{name}.npy", tensor.numpy())
     run("set", save, "*.state.*.step=2600", "global_steps=70000", "*.loss_scaler.cur_scale:float=64", "--in-place")
@@ -56,10 +60,14 @@ def test_after_a_step_edit_and_a_weight_edit(deepspeed, tmp_path, case):
     new["embed.weight"] = new["lm_head.weight"]
     before["weights"]["embed.weight"]["sha256"] = sha256(new["embed.weight"])
     for name, tensor in new.items():
-        before["half"][name]["sha256"] = sha256(tensor.to(torch.float32 if before["half"][name]["dtype"] == "F32" else half))
+        before["half"][name]["sha256"] = sha256(
+            tensor.to(torch.float32 if before["half"][name]["dtype"] == "F32" else half)
+        )
     for after in deepspeed(case, 2, tmp_path / "edited")[1]:
         assert (set(after["steps"]), after["global_steps"]) == ({2601}, 70001)
-        assert [after[part] for part in ("weights", "optimizer", "half")] == [before[part] for part in ("weights", "optimizer", "half")]
+        assert [after[part] for part in ("weights", "optimizer", "half")] == [
+            before[part] for part in ("weights", "optimizer", "half")
+        ]
 
 
 @pytest.mark.parametrize("name", [*STAGES, *SETTINGS])
@@ -78,7 +86,9 @@ def test_after_a_reshard_from_2_to_3_and_from_3_to_2(deepspeed, tmp_path, name):
         for view in ("model", "optimizer"):
             assert hashes(save, "--view", view) == hashes(original, "--view", view)
         for file in (save / "global_step3").glob("*.pt"):
-            ours, theirs = (description(folder / file.name, name) for folder in (tmp_path / f"{world}/global_step3", file.parent))
+            ours, theirs = (
+                description(folder / file.name, name) for folder in (tmp_path / f"{world}/global_step3", file.parent)
+            )
             assert ours == theirs, file.name
 
 

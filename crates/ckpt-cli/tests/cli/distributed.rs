@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::support::{
-    Run, ckpt, corpus, files_in, hashes, read_json, read_safetensors, scratch_copy, table,
+    Run, ckpt, corpus, files_in, hashes, read_json, read_safetensors, scratch_copy,
 };
 
 const TWO_TAGS: &str = "deepspeed/stage1-bf16-dp2-two-tags";
