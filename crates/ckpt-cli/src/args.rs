@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
-use ckpt::{Checkpoint, Engine, Matching, OpenOptions, Scope, View, Weights, WritePolicy};
+use ckpt::{Checkpoint, Engine, Int8, Matching, OpenOptions, Scope, View, Weights, WritePolicy};
 use clap::{Args, CommandFactory, Parser, ValueEnum, ValueHint};
 
 use crate::commands::Command;
@@ -15,10 +15,12 @@ Examples:
   ckpt ls model.gguf attn_q               List some tensors
   ckpt tree checkpoint.pt                 See everything that it holds
   ckpt get run/ global_steps              Read one value
+  ckpt stats model/ --sort max            Look for trouble in the numbers
+  ckpt diff model/ model.gguf             What did quantizing cost?
   ckpt set run/ global_steps=900 -o new/  Change it
   ckpt convert run/ model/ --dtype bf16   Export a DeepSpeed run
 
-Exit codes: 0 fine, 1 a pattern matched nothing, 2 trouble.";
+Exit codes: 0 fine, 1 a difference or a pattern that matches nothing, 2 trouble.";
 
 /// Open any model checkpoint, see what is inside, edit it and convert it. Nothing from a file ever runs.
 #[derive(Parser)]
@@ -116,6 +118,10 @@ impl Input {
     }
 
     pub fn open(&self) -> ckpt::Result<Checkpoint> {
+        self.options().open(&self.path)
+    }
+
+    pub fn options(&self) -> OpenOptions {
         let mut options = OpenOptions::default();
         options.variant = self.variant.clone();
         options.tag = self.tag.clone();
@@ -125,7 +131,7 @@ impl Input {
         });
         options.merge_rules = self.merge_rules.clone();
         options.engine = self.engine();
-        options.open(&self.path)
+        options
     }
 
     pub fn scope(&self) -> Scope {
@@ -140,6 +146,38 @@ impl Input {
             None => default,
         });
         scope.root = self.root.clone();
+        scope
+    }
+}
+
+/// The flags of every command that can read quantized weights as numbers.
+#[derive(Args)]
+pub struct Decoding {
+    /// Read quantized weights (FP8, int8, GPTQ, AWQ, bitsandbytes, …) as the numbers they stand for
+    #[arg(long, help_heading = "Input")]
+    dequantize: bool,
+
+    /// What I8 weights are; implies --dequantize [default: as the config or their values say]
+    #[arg(long, value_enum, ignore_case = true, value_name = "KIND", help_heading = "Input")]
+    int8_as: Option<Int8Name>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Int8Name {
+    /// Integers
+    Int8,
+    /// The bits of FP8 E4M3 floats
+    Fp8,
+}
+
+impl Decoding {
+    pub fn scope(&self, input: &Input) -> Scope {
+        let mut scope = input.scope();
+        scope.int8_as = self.int8_as.map(|name| match name {
+            Int8Name::Int8 => Int8::Integer,
+            Int8Name::Fp8 => Int8::Fp8,
+        });
+        scope.dequantize = self.dequantize || scope.int8_as.is_some();
         scope
     }
 }

@@ -45,6 +45,11 @@ impl Console {
         self.status
     }
 
+    /// Makes the exit code 1, unless something worse has happened.
+    pub fn answer_no(&mut self) {
+        self.status = self.status.max(Status::Negative);
+    }
+
     pub fn paint<'a>(&self, style: Style, text: &'a str) -> Painted<'a> {
         Painted(if self.colour { style } else { Style::new() }, text)
     }

@@ -18,7 +18,8 @@ use crate::console::Console;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Status {
     Fine = 0,
-    NoMatch = 1,
+    /// The answer is no: things differ, or nothing matches.
+    Negative = 1,
     Trouble = 2,
     Interrupted = 130,
 }
@@ -51,7 +52,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
 impl From<ErrorKind> for Status {
     fn from(kind: ErrorKind) -> Self {
         match kind {
-            ErrorKind::NoMatch => Self::NoMatch,
+            ErrorKind::NoMatch => Self::Negative,
             ErrorKind::Cancelled => Self::Interrupted,
             _ => Self::Trouble,
         }

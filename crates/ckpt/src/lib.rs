@@ -56,6 +56,7 @@ pub use crate::layout::{
 };
 pub use crate::model::{Bytes, Entry, Map, Matching, Patterns, Slice, Tensor, Value};
 pub use crate::ops::convert::{Conversion, ConvertOptions, Written};
+pub use crate::ops::diff::{Diff, DiffOptions, TensorChange, ValueChange};
 pub use crate::ops::edit::{
     Assignment, Change, ChangeKind, EditOptions, EditTarget, Edited, EditedFile, Method, Recovery,
     recover,
@@ -64,9 +65,11 @@ pub use crate::ops::get::Found;
 pub use crate::ops::list::Order;
 pub use crate::ops::outline::{Outline, OutlineOptions, OutlineValue};
 pub use crate::ops::reshard::ReshardOptions;
+pub use crate::ops::stats::{Flag, FlagKind, Grouping, Histogram, Statistics, Stats, StatsOptions};
 pub use crate::ops::summary::{
     Architecture, LayerStack, Mirror, Spread, Summary, Totals, Training,
 };
 pub use crate::source::journal::Outcome;
 pub use crate::source::output::WritePolicy;
+pub use crate::transform::quantized::Int8;
 pub use crate::transform::rename::Rename;

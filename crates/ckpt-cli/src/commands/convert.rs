@@ -7,7 +7,7 @@ use ckpt::{
 };
 use clap::{Args, ValueEnum, ValueHint};
 
-use crate::args::{Input, Writing, matching};
+use crate::args::{Decoding, Input, Writing, matching};
 use crate::console::Console;
 use crate::progress;
 use crate::render::style;
@@ -27,10 +27,14 @@ Examples:
   ckpt convert last.ckpt ema.safetensors --root ema --strip-prefix module
   ckpt convert model/ trunk.safetensors --exclude lm_head --rename 'layers\\.(\\d+)=>h.$1'
   ckpt convert model.gguf parts/model.gguf --max-shard-size 40GB
+  ckpt convert gptq/ plain/ --dequantize --dtype bf16 --merge-lora adapter/
   ckpt convert reward/ out/ --dedup --dry-run")]
 pub struct Convert {
     #[command(flatten)]
     input: Input,
+
+    #[command(flatten)]
+    decoding: Decoding,
 
     /// A .safetensors, .bin, .pt, .pth, .gguf or .npz file, or a folder
     #[arg(value_name = "DST", value_hint = ValueHint::AnyPath)]
@@ -39,6 +43,10 @@ pub struct Convert {
     /// Cast F64, F32, F16 and BF16 tensors to one of those, rounding to nearest even
     #[arg(long, value_parser = dtype)]
     dtype: Option<DType>,
+
+    /// Fold a PEFT LoRA adapter into the weights. Repeatable
+    #[arg(long, value_name = "ADAPTER", value_hint = ValueHint::AnyPath)]
+    merge_lora: Vec<PathBuf>,
 
     /// Keep only the tensors that match: a name, a prefix that ends at a dot, or a glob. Repeatable
     #[arg(long, value_name = "PATTERN")]
@@ -110,7 +118,8 @@ impl Convert {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         let matching = matching(self.regex, Matching::Strict);
         let mut options = ConvertOptions::default();
-        options.scope = self.input.scope();
+        options.scope = self.decoding.scope(&self.input);
+        options.merge_lora = self.merge_lora;
         options.include = Patterns::new(self.include, matching);
         options.exclude = Patterns::new(self.exclude, matching);
         options.strip_prefixes = self.strip_prefix;

@@ -5,7 +5,7 @@ use anyhow::{Context, bail};
 use ckpt::{Checkpoint, Found, OutlineOptions, Value};
 use clap::Args;
 
-use crate::args::{Input, Writing};
+use crate::args::{Decoding, Input, Writing};
 use crate::console::Console;
 use crate::progress;
 use crate::render::escape::escaped_lines;
@@ -30,6 +30,9 @@ pub struct Get {
     #[command(flatten)]
     input: Input,
 
+    #[command(flatten)]
+    decoding: Decoding,
+
     /// The key, with or without a slice. A file that is one tensor needs none
     #[arg(default_value = "", hide_default_value = true)]
     key: String,
@@ -45,7 +48,8 @@ pub struct Get {
 impl Get {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         let checkpoint = self.input.open()?;
-        let found = checkpoint.get(&self.key, self.input.scope())?;
+        let found = checkpoint.get(&self.key, self.decoding.scope(&self.input))?;
+        self.explain_codes(console, &checkpoint, &found);
         let shown = match &self.output {
             Some(path) => return self.save(console, &checkpoint, &found, path),
             None if console.json => print_json(console, &found),
@@ -61,6 +65,24 @@ impl Get {
             console.warn(&problem.to_string());
         }
         Ok(())
+    }
+
+    /// Says how a quantized weight was read.
+    fn explain_codes(&self, console: &mut Console, checkpoint: &Checkpoint, found: &[Found]) {
+        let scope = self.decoding.scope(&self.input);
+        let is_a_tensor = found.iter().any(|found| found.value.as_tensor().is_some());
+        let Some(mut tensors) =
+            is_a_tensor.then(|| checkpoint.tensors(scope.clone()).ok()).flatten()
+        else {
+            return;
+        };
+        tensors.entries.retain(|entry| {
+            self.key
+                .strip_prefix(&entry.name)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('['))
+        });
+        console.notes(&checkpoint.quantization_note(&tensors.entries, &scope));
+        console.notes(tensors.notes.iter().filter(|_| scope.dequantize));
     }
 
     fn save(

@@ -4,7 +4,7 @@ use ckpt::{
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
-use crate::args::{Input, matching};
+use crate::args::{Decoding, Input, matching};
 use crate::console::Console;
 use crate::progress;
 use crate::render::table::{self, Column};
@@ -26,6 +26,9 @@ Examples:
 pub struct Ls {
     #[command(flatten)]
     input: Input,
+
+    #[command(flatten)]
+    decoding: Decoding,
 
     /// List only the tensors that one of these matches
     #[arg(value_name = "PATTERN")]
@@ -97,7 +100,7 @@ fn as_values<S: serde::Serializer>(
 impl Ls {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         let checkpoint = self.input.open()?;
-        let mut tensors = checkpoint.tensors(self.input.scope())?;
+        let mut tensors = checkpoint.tensors(self.decoding.scope(&self.input))?;
         let misses = tensors
             .keep(&Patterns::new(&self.patterns, matching(self.regex, Matching::Substring)))?;
         match self.sort {
@@ -125,6 +128,11 @@ impl Ls {
         }
 
         console.notes(checkpoint.notes().iter().chain(&tensors.notes));
+        if self.values.is_some() {
+            console.notes(
+                &checkpoint.quantization_note(&tensors.entries, &self.decoding.scope(&self.input)),
+            );
+        }
         let (undecodable, failed): (Vec<_>, Vec<_>) =
             unread.into_iter().partition(|error| error.kind() == ErrorKind::Unsupported);
         if let Some(first) = undecodable.first() {

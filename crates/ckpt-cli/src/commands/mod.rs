@@ -1,12 +1,14 @@
 //! One file for each command: its arguments, its help, and how its result is shown.
 
 mod convert;
+mod diff;
 mod get;
 mod info;
 mod ls;
 mod manual;
 mod reshard;
 mod set;
+mod stats;
 mod tree;
 mod zero_to_fp32;
 
@@ -20,6 +22,8 @@ pub enum Command {
     Ls(ls::Ls),
     Tree(tree::Tree),
     Get(get::Get),
+    Stats(stats::StatsCommand),
+    Diff(diff::DiffCommand),
     Set(set::Set),
     Convert(convert::Convert),
     Reshard(reshard::Reshard),
@@ -35,6 +39,8 @@ impl Command {
             Self::Ls(command) => command.run(console),
             Self::Tree(command) => command.run(console),
             Self::Get(command) => command.run(console),
+            Self::Stats(command) => command.run(console),
+            Self::Diff(command) => command.run(console),
             Self::Set(command) => command.run(console),
             Self::Convert(command) => command.run(console),
             Self::Reshard(command) => command.run(console),

@@ -31,6 +31,30 @@ pub fn brief(number: f64) -> String {
     if number != 0.0 && number.abs() < 1e-3 { format!("{number:e}") } else { number.to_string() }
 }
 
+/// A measured number in at most ten characters, or a dash if there is none.
+pub fn figure(number: Option<f64>) -> String {
+    match number {
+        None => "-".to_owned(),
+        Some(number) if number.fract() == 0.0 && number.abs() < 1e7 || !number.is_finite() => {
+            number.to_string()
+        }
+        Some(number) if (1e-3..1e5).contains(&number.abs()) => {
+            format!("{number:.*}", (3 - number.abs().log10().floor() as i32).max(0) as usize)
+        }
+        Some(number) => format!("{number:.3e}"),
+    }
+}
+
+/// A share from 0 to 1. It is never rounded to none or to all.
+pub fn percent(share: f64) -> String {
+    match share {
+        0.0 | 1.0 => format!("{}%", share * 100.0),
+        ..0.001 => "<0.1%".to_owned(),
+        0.999.. => ">99.9%".to_owned(),
+        _ => format!("{:.1}%", share * 100.0),
+    }
+}
+
 /// The parts that there are, with commas between.
 pub fn listed(parts: impl IntoIterator<Item = Option<impl Display>>) -> String {
     parts.into_iter().flatten().map(|part| part.to_string()).collect::<Vec<_>>().join(", ")

@@ -1,6 +1,7 @@
 //! The one place that moves tensors' bytes: in bounded chunks, on a few threads, with progress
 //! and cancellation. Its results never depend on the thread count or the chunk size.
 
+mod fold;
 mod meter;
 mod parallel;
 

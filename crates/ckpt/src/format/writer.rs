@@ -162,9 +162,10 @@ impl Writer {
                 self.format,
                 count(unfit.len(), "tensor")
             ));
-            return Err(
-                error.with_help("leave them out with --exclude, or pick others with --include")
-            );
+            return Err(error.with_help(match unfit[0].tensor.dtype().block_elements() {
+                1 => "leave them out with --exclude, or pick others with --include",
+                _ => "decode them with --dequantize, or leave them out with --exclude",
+            }));
         }
         // Below this, no writer's arithmetic can overflow.
         if manifest.entries.iter().map(|entry| entry.tensor.byte_len()).fold(0, u64::saturating_add)

@@ -8,6 +8,7 @@ use crate::format::{self, Format};
 use crate::model::{Entry, Tensor, Value, key};
 use crate::source::Location;
 use crate::text::count;
+use crate::transform::quantized::Int8;
 
 /// Which tensors of a checkpoint to look at.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -31,11 +32,15 @@ pub struct Scope {
     pub view: View,
     /// The key of a subtree to take as the whole, such as `ema`.
     pub root: Option<String>,
+    /// Give each quantized weight as the F32 tensor that it stands for, without its scales.
+    pub dequantize: bool,
+    /// What `I8` weights are. By default the config decides, or else their values.
+    pub int8_as: Option<Int8>,
 }
 
 impl From<View> for Scope {
     fn from(view: View) -> Self {
-        Self { view, root: None }
+        Self { view, ..Self::default() }
     }
 }
 
@@ -95,11 +100,12 @@ impl Checkpoint {
 
     /// The tensors of a view or a subtree.
     pub fn tensors(&self, scope: impl Into<Scope>) -> Result<Tensors> {
-        let Scope { view, root } = scope.into();
-        match root {
-            Some(root) => self.subtree(view, root.trim_end_matches('.')),
-            None => self.view(view),
-        }
+        let scope = scope.into();
+        let tensors = match &scope.root {
+            Some(root) => self.subtree(scope.view, root.trim_end_matches('.')),
+            None => self.view(scope.view),
+        }?;
+        if scope.dequantize { self.dequantized(tensors, &scope) } else { Ok(tensors) }
     }
 
     fn view(&self, view: View) -> Result<Tensors> {

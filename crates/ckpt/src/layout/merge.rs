@@ -55,12 +55,7 @@ fn require_rules(splits: &[Split]) -> Result<()> {
     let mut undecided = IndexMap::<String, &Split>::new();
     for split in splits.iter().filter(|split| split.rule.is_none()) {
         // One line of a rules file covers every layer.
-        let parts = split
-            .entry
-            .name
-            .split('.')
-            .map(|part| if part.parse::<u64>().is_ok() { "*" } else { part });
-        undecided.entry(parts.collect::<Vec<_>>().join(".")).or_insert(split);
+        undecided.entry(key::kind(&split.entry.name)).or_insert(split);
     }
     if undecided.is_empty() {
         return Ok(());

@@ -7,6 +7,7 @@ mod assembly;
 mod belongings;
 mod checkpoint;
 mod dcp;
+mod decode;
 mod deepspeed;
 pub mod family;
 mod file;

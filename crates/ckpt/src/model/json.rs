@@ -79,3 +79,11 @@ impl Serialize for super::Entry {
         Named { name: &self.name, tensor: &self.tensor }.serialize(out)
     }
 }
+
+/// For a field that may not be finite.
+pub fn serialize_float<S: Serializer>(
+    float: &(impl Copy + Into<Option<f64>>),
+    out: S,
+) -> Result<S::Ok, S::Error> {
+    (*float).into().map(Value::Float).serialize(out)
+}

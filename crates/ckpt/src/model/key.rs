@@ -20,6 +20,18 @@ pub fn ends_with(name: &str, end: &str) -> bool {
     name.strip_suffix(end).is_some_and(|before| before.is_empty() || before.ends_with('.'))
 }
 
+pub fn is_number(part: &str) -> bool {
+    part.parse::<u64>().is_ok()
+}
+
+/// `name` with a `*` for each part that is a number, which makes it the same in every layer.
+pub fn kind(name: &str) -> String {
+    name.split('.')
+        .map(|part| if is_number(part) { "*" } else { part })
+        .collect::<Vec<_>>()
+        .join(".")
+}
+
 pub fn join(prefix: &str, name: &str) -> String {
     if prefix.is_empty() || name.is_empty() {
         [prefix, name].concat()

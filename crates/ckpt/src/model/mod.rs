@@ -11,6 +11,7 @@ mod tensor;
 mod value;
 
 pub use entry::{Entry, Role};
+pub use json::serialize_float;
 pub use pattern::{Matching, Pattern, Patterns};
 pub use slice::Slice;
 pub use tensor::{

@@ -34,6 +34,9 @@ impl Checkpoint {
         let scope = scope.into();
         // Plain values can be had even from a run whose tensors cannot be put together.
         let view = self.tensors(scope.clone()).map(|tensors| tensors.entries);
+        if let (Err(error), true) = (&view, scope.dequantize) {
+            return Err(error.clone());
+        }
         let search = Search {
             checkpoint: self,
             joined: self.assembly.joined.as_ref().filter(|_| scope.view == View::Model),

@@ -1,6 +1,7 @@
 //! What users ask of a checkpoint. None of it knows one layout from another.
 
 pub mod convert;
+pub mod diff;
 pub mod edit;
 pub mod get;
 pub mod list;
@@ -8,5 +9,6 @@ mod mirror;
 pub mod outline;
 pub mod reshard;
 mod save_npy;
+pub mod stats;
 pub mod summary;
 mod write;

@@ -15,7 +15,7 @@ use crate::transform::elementwise;
 impl Checkpoint {
     /// Writes one of this checkpoint's tensors as a `.npy` file.
     ///
-    /// Floats that NumPy has no type for are widened to `F32`, which loses nothing, and a note says so.
+    /// Floats and blocks that NumPy has no type for are widened to `F32`, which loses nothing, and a note says so.
     pub fn save_npy(
         &self,
         tensor: &Tensor,
@@ -23,7 +23,7 @@ impl Checkpoint {
         policy: WritePolicy,
         engine: &Engine,
     ) -> Result<Option<Note>> {
-        tensor.require_values()?;
+        tensor.require_data()?;
         let (dtype, shape) = (tensor.dtype(), tensor.shape());
         let is_native = numpy::can_hold(dtype);
         let saved = if is_native { tensor.clone() } else { elementwise::cast(tensor, DType::F32)? };

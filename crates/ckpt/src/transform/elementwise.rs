@@ -26,7 +26,7 @@ pub fn swap_bytes(input: &Tensor) -> Result<Tensor> {
     }
 }
 
-/// Casts between floats.
+/// Casts floats of any width, and ggml's blocks, to a float.
 pub fn cast(input: &Tensor, dtype: DType) -> Result<Tensor> {
     cast_counting(input, dtype, Arc::default())
 }
@@ -35,7 +35,7 @@ pub fn cast(input: &Tensor, dtype: DType) -> Result<Tensor> {
 pub fn cast_counting(input: &Tensor, dtype: DType, overflows: Arc<AtomicU64>) -> Result<Tensor> {
     match (input.dtype().class(), dtype.class()) {
         _ if input.dtype() == dtype => Ok(input.clone()),
-        (Class::Float | Class::Minifloat, Class::Float) => Tensor::computed(
+        (Class::Float | Class::Minifloat | Class::Block, Class::Float) => Tensor::computed(
             dtype,
             input.shape(),
             Cast { input: [input.clone()], dtype, overflows },
@@ -47,9 +47,9 @@ pub fn cast_counting(input: &Tensor, dtype: DType, overflows: Arc<AtomicU64>) ->
 impl Tensor {
     /// A part of the tensor, which reads only the bytes that it needs.
     ///
-    /// Floats narrower than a byte cannot be cut apart, and come out as `F32`.
+    /// Floats narrower than a byte, and ggml's blocks, cannot be cut apart, and come out as `F32`.
     pub fn slice(&self, slice: &Slice) -> Result<Self> {
-        self.require_values()?;
+        self.require_data()?;
         match self.dtype().block_elements() {
             1 => self.select(slice),
             _ => cast(self, DType::F32)?.select(slice),

@@ -23,7 +23,7 @@ pub fn tensor(input: &Tensor, dtype: DType) -> Result<Tensor> {
     if input.dtype() == dtype {
         return Ok(input.clone());
     }
-    input.require_values()?;
+    input.require_data()?;
     if dtype.block_elements() != 1 || input.dtype().block_elements() != 1 {
         let error =
             Error::unsupported(format!("{} values cannot be packed as {dtype}", input.dtype()));

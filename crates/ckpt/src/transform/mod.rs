@@ -2,8 +2,12 @@
 
 pub mod dedup;
 pub mod elementwise;
+mod field;
 pub mod fit;
-pub mod quantization;
+pub mod llama_cpp;
+pub mod lora;
+mod low_rank;
+pub mod quantized;
 pub mod rename;
 pub mod replicas;
 pub mod sparse;

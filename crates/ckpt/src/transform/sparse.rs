@@ -102,7 +102,7 @@ impl Dense {
             run,
             batches: OnceLock::new(),
         };
-        Ok(Tensor::computed(dtype, shape, dense)?.with_encoding(Encoding::Sparse))
+        Ok(Tensor::computed(dtype, shape, dense)?.with_encoding(Encoding::Sparse, None))
     }
 
     fn width(&self) -> u64 {

@@ -13,7 +13,7 @@ use super::{Pickle, builtins, legacy};
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::model::{Encoding, Tensor, Value};
 use crate::text::count;
-use crate::transform::{elementwise, sparse};
+use crate::transform::{elementwise, quantized, sparse};
 
 /// Everything that decides a tensor's values. Tensors that agree in it are tied.
 #[derive(PartialEq, Eq, Hash)]
@@ -91,9 +91,12 @@ impl<'a> Rebuilder<'a> {
             ("_rebuild_tensor_v3", _) => {
                 dtype(args.get(6)).and_then(|dtype| self.view(args, Some(dtype), args.get(7)))
             }
-            ("_rebuild_qtensor", _) => {
-                self.view(args, None, None).map(|view| view.with_encoding(Encoding::TorchQuantized))
-            }
+            ("_rebuild_qtensor", _) => self.view(args, None, None).map(|integers| {
+                let parameters = args.get(4).and_then(Value::as_list).unwrap_or_default();
+                let values = quantized::torch::dequantize(&integers, parameters);
+                let values = values.unwrap_or_else(|error| spoiled(error, &self.file));
+                integers.with_encoding(Encoding::TorchQuantized, Some(values))
+            }),
             (
                 "_rebuild_sparse_tensor" | "_rebuild_sparse_csr_tensor",
                 [layout, Value::List(parts)],

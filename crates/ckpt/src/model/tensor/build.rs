@@ -51,6 +51,7 @@ impl Tensor {
         let own = match &recipe {
             Recipe::Stored(span) if span.is_sequential() => Access::Sequential,
             Recipe::Strided(strided) if strided.is_scattered() => Access::Scattered,
+            Recipe::Computed(computed) => computed.access(),
             _ => Access::Direct,
         };
         let access = inputs.iter().map(|input| input.access()).fold(own, Access::max);
@@ -63,6 +64,7 @@ impl Tensor {
             recipe: fault.map_or(recipe, Recipe::Absent),
             access,
             encoding: None,
+            dequantized: None,
         })))
     }
 
@@ -96,12 +98,13 @@ impl Tensor {
             recipe: Recipe::Absent(reason),
             access: Access::Direct,
             encoding: None,
+            dequantized: None,
         }))
     }
 
-    pub(crate) fn with_encoding(&self, encoding: Encoding) -> Self {
+    pub(crate) fn with_encoding(&self, encoding: Encoding, dequantized: Option<Self>) -> Self {
         let (shape, recipe) = (self.0.shape.clone(), self.0.recipe.clone());
-        Self(Arc::new(Inner { shape, recipe, encoding: Some(encoding), ..*self.0 }))
+        Self(Arc::new(Inner { shape, recipe, encoding: Some(encoding), dequantized, ..*self.0 }))
     }
 
     /// The same bytes, from `offset` on, under another dtype and shape.

@@ -18,7 +18,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ckpt_numeric::{Class, DType, Scalar};
+use ckpt_numeric::{DType, Scalar};
 
 pub use self::build::{element_count, row_major_strides};
 use self::grid::Grid;
@@ -39,6 +39,8 @@ struct Inner {
     recipe: Recipe,
     access: Access,
     encoding: Option<Encoding>,
+    /// What the integers of one of torch's quantized tensors stand for.
+    dequantized: Option<Tensor>,
 }
 
 #[derive(Clone)]
@@ -64,6 +66,11 @@ enum Recipe {
 /// Values that are worked out from other tensors: cast, byte-swapped, made dense.
 pub trait Computed: Send + Sync {
     fn inputs(&self) -> &[Tensor];
+
+    /// How it is best read, if its inputs are no trouble.
+    fn access(&self) -> Access {
+        Access::Direct
+    }
 
     /// Fills `out` with the logical bytes from `offset`. Both lie on blocks of the result's dtype.
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()>;
@@ -142,6 +149,10 @@ impl Tensor {
         self.0.encoding
     }
 
+    pub(crate) fn dequantized(&self) -> Option<&Self> {
+        self.0.dequantized.as_ref()
+    }
+
     /// Fills `out` with the row-major, little-endian bytes from `offset` on.
     ///
     /// The range must start and end on a block of the dtype, which for most is one element.
@@ -175,7 +186,7 @@ impl Tensor {
 
     /// Reads a range of elements, counted in row-major order, and no more bytes than hold them.
     pub fn values(&self, range: Range<u64>) -> Result<Vec<Scalar>> {
-        self.require_values()?;
+        self.require_data()?;
         if range.start > range.end || range.end > self.element_count() {
             return Err(Error::invalid(format!("elements {range:?} are not within {self}")));
         }
@@ -191,14 +202,20 @@ impl Tensor {
         self.fault().map_or(Ok(()), |fault| Err(fault.clone()))
     }
 
-    /// Fails unless the bytes are there and can be turned into numbers.
-    pub(crate) fn require_values(&self) -> Result<()> {
+    /// Fails unless its values are there, and are not absurdly many for the bytes that hold them.
+    pub(crate) fn require_bounded(&self) -> Result<()> {
+        const MAX_UNCHECKED_BYTES: u64 = 4 << 30;
+        const MAX_EXPANSION: u64 = 1 << 12;
         self.require_data()?;
-        match self.dtype() {
-            dtype if dtype.class() == Class::Block => {
-                Err(Error::unsupported(format!("{dtype} blocks cannot be decoded by this version")))
-            }
-            _ => Ok(()),
+        if self.byte_len() <= MAX_UNCHECKED_BYTES {
+            return Ok(());
+        }
+        match self.bytes_by_file().values().sum::<u64>() {
+            stored if self.byte_len() / MAX_EXPANSION <= stored => Ok(()),
+            stored => Err(Error::unsupported(format!(
+                "{self} is made from only {stored} stored bytes, and is too large to go through"
+            ))
+            .with_help("a slice of it can be read with `ckpt get`")),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Correcting the dtype in the text of a `config.json`, so that all else in it stays as it was.
+//! Correcting the text of a `config.json`, so that all else in it stays as it was.
 
 use crate::error::Result;
 use crate::model::{Pattern, Value};
@@ -37,15 +37,54 @@ pub fn with_dtype(text: &str, config: &Value, dtype: &str, throughout: bool) -> 
     {
         return Ok(text.into_owned());
     }
-    // Every release of transformers reads this spelling. Of a repeated key, the last counts.
+    // Every release of transformers reads this spelling.
+    Ok(with(&text, "torch_dtype", &format!("\"{dtype}\"")))
+}
+
+/// `text` with a key at its end. Of a repeated key, the last counts.
+pub fn with(text: &str, key: &str, json: &str) -> String {
     let body =
-        text.rsplit_once('}').map_or(&*text, |(body, _)| body).trim_end().trim_end_matches(',');
-    Ok(format!("{body},\n  \"torch_dtype\": \"{dtype}\"\n}}\n"))
+        text.rsplit_once('}').map_or(text, |(body, _)| body).trim_end().trim_end_matches(',');
+    format!("{body}{}\n  \"{key}\": {json}\n}}\n", if body.ends_with('{') { "" } else { "," })
+}
+
+/// `text` less these keys and their values, at any depth.
+pub fn without(text: &str, keys: &[&str]) -> Result<String> {
+    let tokens = Pattern::regex(r#""((?:[^"\\]|\\.)*)"(\s*:)?|[{}\[\],]"#)?;
+    // Inside a key that goes, how many brackets are open.
+    let (mut kept, mut from, mut depth) = (String::new(), 0, None);
+    for token in tokens.captures_iter(text) {
+        let whole = token.get_match();
+        match (depth, whole.as_str()) {
+            (None, _) if token.get(2).is_some() && keys.contains(&&token[1]) => {
+                kept.push_str(text[from..whole.start()].trim_end());
+                depth = Some(0);
+            }
+            (Some(0), ",") => (from, depth) = (whole.end(), None),
+            (Some(0), "}") => {
+                kept.truncate(kept.trim_end_matches(',').len());
+                (from, depth) = (text[..whole.start()].trim_end().len(), None);
+            }
+            (Some(open), "{" | "[") => depth = Some(open + 1),
+            (Some(open @ 1..), "}" | "]") => depth = Some(open - 1),
+            _ => {}
+        }
+    }
+    Ok(kept + &text[from..])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_goes_with_its_value_and_one_comma() {
+        let less = |text| without(text, &["q"]).unwrap();
+        assert_eq!(
+            less(r#"{"q": {"a": [1, "}"]}, "b": "q", "c": {"q": 1}, "q": true }"#),
+            r#"{ "b": "q", "c": {} }"#
+        );
+    }
 
     #[test]
     fn only_models_sections_are_corrected() {

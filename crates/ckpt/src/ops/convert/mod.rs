@@ -3,6 +3,7 @@
 //! Everything is decided and checked before a byte is written: `select` says which tensors go
 //! out and as what, and `plan` says which files they make.
 
+mod adapters;
 mod config;
 mod destination;
 mod metadata;
@@ -10,7 +11,7 @@ mod plan;
 mod select;
 pub(super) mod side_files;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ckpt_numeric::DType;
 use serde::Serialize;
@@ -33,6 +34,8 @@ use crate::transform::rename::Rename;
 pub struct ConvertOptions {
     /// The view or subtree.
     pub scope: Scope,
+    /// PEFT LoRA adapters to fold into the weights.
+    pub merge_lora: Vec<PathBuf>,
     /// Keep only what these match, by the names in the source. Each must match something.
     pub include: Patterns,
     /// Leave out what these match.

@@ -59,7 +59,7 @@ pub fn outputs(
     destination: &Destination,
     options: &ConvertOptions,
 ) -> Result<Vec<Output>> {
-    let (Selection { items, notes }, writer) = (selection, destination.writer);
+    let (Selection { items, notes, is_head_untied }, writer) = (selection, destination.writer);
     if writer.format == Format::Gguf {
         return gguf_outputs(checkpoint, items, destination, options, notes);
     }
@@ -79,8 +79,13 @@ pub fn outputs(
         };
         let subfolder = if prefix.is_empty() { String::new() } else { format!("{prefix}/") };
         if !options.weights_only {
-            let side_files =
-                SideFiles { checkpoint, component, items: &own, is_cast: options.dtype.is_some() };
+            let side_files = SideFiles {
+                checkpoint,
+                component,
+                items: &own,
+                options,
+                is_head_untied: *is_head_untied,
+            };
             outputs.extend(side_files.outputs(&subfolder, destination, notes)?);
         }
         if own.is_empty() {
@@ -127,9 +132,9 @@ fn gguf_outputs(
             ));
         }
     }
-    if let Some(dtype) = options
-        .dtype
-        .filter(|_| items.iter().all(|item| item.entry.tensor.dtype().block_elements() == 1))
+    let dtype = options.dtype.or(options.scope.dequantize.then_some(ckpt_numeric::DType::F32));
+    if let Some(dtype) =
+        dtype.filter(|_| items.iter().all(|item| item.entry.tensor.dtype().block_elements() == 1))
     {
         files.typed_keys.cast_to(dtype)?;
     }

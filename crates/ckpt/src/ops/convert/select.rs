@@ -7,7 +7,7 @@ use ckpt_numeric::{Class, DType};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use super::ConvertOptions;
+use super::{ConvertOptions, adapters};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::format::Format;
@@ -15,7 +15,7 @@ use crate::format::writer::{Aliasing, Writer};
 use crate::layout::{Checkpoint, Tensors};
 use crate::model::{Encoding, Entry, Role, key};
 use crate::text::{count, some_of};
-use crate::transform::{dedup, elementwise, quantization};
+use crate::transform::{dedup, elementwise, quantized};
 
 pub struct Item {
     pub entry: Entry,
@@ -31,6 +31,8 @@ pub struct Item {
 pub struct Selection {
     pub items: Vec<Item>,
     pub notes: Vec<Note>,
+    /// Whether an adapter has parted the head from the embedding.
+    pub is_head_untied: bool,
 }
 
 impl Selection {
@@ -60,6 +62,11 @@ impl Selection {
                 (checkpoint.format(), writer.format) == (Format::Gguf, Format::Gguf);
             selection.cast(dtype, keeps_vectors)?;
         }
+        if options.scope.dequantize && options.dtype.is_none() {
+            selection.notes.push(Note::new(
+                "dequantized weights are written as F32, which is exact; --dtype bf16 halves them",
+            ));
+        }
         if writer.format == Format::Npz {
             selection.widen(writer)?;
         }
@@ -68,8 +75,9 @@ impl Selection {
 
     fn filtered(checkpoint: &Checkpoint, options: &ConvertOptions) -> Result<Self> {
         let mut tensors = checkpoint.tensors(options.scope.clone())?;
+        let is_head_untied = adapters::merge(checkpoint, &mut tensors, options)?;
         // Found before filtering, which may part a scale from its weight.
-        let members = tensors.entries.iter().zip(quantization::members(&tensors.entries));
+        let members = tensors.entries.iter().zip(quantized::members(&tensors.entries));
         let quantized: HashSet<String> =
             members.filter(|(_, is)| *is).map(|(entry, _)| entry.name.clone()).collect();
 
@@ -99,7 +107,7 @@ impl Selection {
         if let Some(fault) = entries.iter().find_map(Entry::fault) {
             let is_one_of_few = fault.kind() != ErrorKind::Damaged
                 && entries.iter().any(|entry| entry.tensor.fault().is_none());
-            return Err(if is_one_of_few {
+            return Err(if is_one_of_few && fault.kind() != ErrorKind::InvalidRequest {
                 fault.with_help("--exclude it to export the rest")
             } else {
                 fault
@@ -107,17 +115,14 @@ impl Selection {
         }
 
         let item = |entry: Entry| {
-            let full_name = key::join(options.scope.root.as_deref().unwrap_or(""), &entry.name);
-            let component = checkpoint
-                .components()
-                .iter()
-                .position(|part| key::under(&full_name, &part.prefix).is_some());
-            let (quantized, component) = (quantized.contains(&entry.name), component.unwrap_or(0));
+            let quantized = quantized.contains(&entry.name);
+            let component = checkpoint.component_of(&options.scope, &entry.name);
             Item { entry, aliases: Vec::new(), quantized, component, overflows: Arc::default() }
         };
         Ok(Self {
             items: entries.into_iter().map(item).collect(),
             notes: [checkpoint.notes(), notes].concat(),
+            is_head_untied,
         })
     }
 
@@ -174,7 +179,7 @@ impl Selection {
         }
         if encoded(Encoding::TorchQuantized).next().is_some() {
             let names = some_of(encoded(Encoding::TorchQuantized), 3);
-            self.notes.push(Note::warning(format!("torch's quantized tensors are written as their integers, without scales or zero points: {names}")));
+            self.notes.push(Note::warning(format!("torch's quantized tensors are written as their integers, without scales or zero points (--dequantize applies those): {names}")));
         }
     }
 

@@ -3,15 +3,16 @@
 use ckpt_numeric::{Class, DType};
 use foldhash::HashMap;
 
-use super::config;
 use super::destination::Destination;
 use super::plan::{Content, Output};
 use super::select::Item;
+use super::{ConvertOptions, config};
 use crate::error::{Note, Result};
 use crate::format::json;
 use crate::layout::{Checkpoint, Component, Layout, ShardName};
 use crate::source::{Listing, Location, Span};
 use crate::text::some_of;
+use crate::transform::quantized::{CONFIG_FILES, CONFIG_KEYS};
 
 const CONFIG: &str = "config.json";
 const PARTS: &[&str] = &["token", "vocab", "chat_template", "config"];
@@ -41,7 +42,8 @@ pub struct SideFiles<'a> {
     pub checkpoint: &'a Checkpoint,
     pub component: &'a Component,
     pub items: &'a [&'a Item],
-    pub is_cast: bool,
+    pub options: &'a ConvertOptions,
+    pub is_head_untied: bool,
 }
 
 impl SideFiles<'_> {
@@ -59,7 +61,8 @@ impl SideFiles<'_> {
         let Some(home) = &self.component.home else { return Ok(Vec::new()) };
         notes.extend(self.not_copied(&listing));
         let mut outputs = Vec::new();
-        for name in listing.files.iter().filter(|name| is_side_file(name)) {
+        let is_moot = |name: &str| self.options.scope.dequantize && CONFIG_FILES.contains(&name);
+        for name in listing.files.iter().filter(|name| is_side_file(name) && !is_moot(name)) {
             let (source, name_there) = (home.join(name), format!("{subfolder}{name}"));
             let file = source.open()?;
             let original = file.to_vec()?;
@@ -105,14 +108,25 @@ impl SideFiles<'_> {
         if let Some((wrapper, class)) = &self.checkpoint.assembly.class_correction {
             text = text.replace(&format!("\"{wrapper}\""), &format!("\"{class}\""));
         }
+        if self.options.scope.dequantize {
+            text = config::without(&text, CONFIG_KEYS)?;
+        }
+        if self.is_head_untied {
+            text = config::with(
+                &config::without(&text, &["tie_word_embeddings"])?,
+                "tie_word_embeddings",
+                "false",
+            );
+        }
+        let is_cast = self.options.dtype.is_some();
         // A quantized model's dtype is what it computes in, which its stored tensors need not have.
-        let follows_the_weights = self.is_cast || !self.items.iter().any(|item| item.quantized);
+        let follows_the_weights = is_cast || !self.items.iter().any(|item| item.quantized);
         match self.main_dtype().and_then(DType::torch_name).filter(|_| follows_the_weights) {
             Some(name) => config::with_dtype(
                 &text,
                 &parsed,
                 name,
-                self.is_cast || self.checkpoint.layout() == Layout::DeepSpeed,
+                is_cast || self.checkpoint.layout() == Layout::DeepSpeed,
             ),
             None => Ok(text),
         }

@@ -10,7 +10,7 @@ use crate::error::{Note, Result};
 use crate::layout::{File, Layout, Revised};
 use crate::model::{Entry, Tensor, Value, key};
 use crate::ops::get::agree;
-use crate::text::{count, skeleton, some_of};
+use crate::text::{count, some_of};
 
 /// The ends of keys that training moves together, each set with what it is called.
 #[rustfmt::skip]
@@ -59,7 +59,7 @@ fn left_behind(plan: &Plan<'_>, name: &str, ends: &[&str]) -> Option<Note> {
             .map(|number| number.to_string())
             .or_else(|| value.is_array().then(|| value.to_string()));
         if let Some(number) = number {
-            left.entry(skeleton(&key).0.replace(".#", ".*")).or_default().insert(number);
+            left.entry(key::kind(&key)).or_default().insert(number);
         }
     };
     plan.finder.walk(|place, key, value| {

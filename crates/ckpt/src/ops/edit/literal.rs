@@ -32,7 +32,7 @@ impl Given {
                 let array = root.as_tensor().ok_or_else(|| {
                     Error::invalid("it is not an array of numbers").in_file(file.file())
                 })?;
-                array.require_values().map(|()| Self::Array(array.clone()))
+                array.require_data().map(|()| Self::Array(array.clone()))
             }
             _ => Ok(Self::Text(file)),
         }

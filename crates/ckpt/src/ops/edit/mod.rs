@@ -147,6 +147,11 @@ impl Checkpoint {
     ///
     /// After an edit in place, this checkpoint describes files that are no more: open it again.
     pub fn edit(&self, options: &EditOptions, engine: &Engine) -> Result<Edited> {
+        if options.scope.dequantize {
+            return Err(Error::invalid(
+                "dequantized weights are worked out as they are read, and cannot be set",
+            ));
+        }
         let lacks_files =
             |error: &&Error| matches!(error.kind(), ErrorKind::MissingFile | ErrorKind::Truncated);
         let views = [Some(&self.assembly.model), self.assembly.optimizer.as_ref()];

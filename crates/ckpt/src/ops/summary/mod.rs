@@ -6,9 +6,9 @@ mod training;
 
 use std::cmp::Reverse;
 
-use ckpt_numeric::DType;
+use ckpt_numeric::{Class, DType};
 use foldhash::HashSet;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
 pub use self::architecture::Architecture;
@@ -18,8 +18,8 @@ use crate::error::{Note, Result};
 use crate::format::{Format, gguf};
 use crate::layout::{Checkpoint, Distribution, File, Layout, Piece, Scope, Tensors, View, family};
 use crate::model::{Entry, Role, Value};
-use crate::text::count;
-use crate::transform::quantization;
+use crate::text::{count, some_of};
+use crate::transform::quantized;
 
 /// What a checkpoint is. A field is `None` where the checkpoint does not say.
 #[derive(Clone, Debug, Serialize)]
@@ -47,7 +47,8 @@ pub struct Summary {
     pub tensor_count: usize,
     /// How many of them are second names of a tied tensor.
     pub tied_count: usize,
-    /// The elements in the view, a tied tensor once.
+    /// The elements in the view, a tied tensor once. A quantized weight counts as the numbers
+    /// that it stands for, and its scales do not count.
     pub parameters: Option<u64>,
     /// Of a mixture of experts, those that one token uses.
     pub active_parameters: Option<u64>,
@@ -123,8 +124,25 @@ impl Checkpoint {
         };
         let (stored_tensor_count, stored_bytes) = totals.fold((0, Some(0)), add);
         let distinct = untied(&entries);
-        let (parameters, bytes) = (elements(&distinct), size(&distinct));
-        let architecture = Architecture::of(self, config, &entries);
+        // A config that cannot be read has been reported above.
+        let (mut weights, inferred) = self.quantized_weights(&entries, &scope).unwrap_or_default();
+        let scheme = quantized::describe(&weights);
+        let undecoded: Vec<_> = weights.extract_if(.., |weight| weight.values.is_err()).collect();
+        notes.extend(inferred.into_iter().chain(undecoded.first().and_then(|weight| {
+            let reason = weight.values.as_ref().err()?.clone().at_key(&weight.name);
+            Some(Note::warning(format!(
+                "the parameters of {} are counted as stored, since {reason}",
+                count(undecoded.len(), "quantized weight")
+            )))
+        })));
+        let logical = if weights.is_empty() {
+            entries.clone()
+        } else {
+            quantized::dequantize(&entries, &weights)?
+        };
+        let plain = untied(&logical);
+        let (parameters, bytes) = (elements(&plain), size(&distinct));
+        let architecture = Architecture::of(self, config, &logical);
         let mut dtypes = group_by(&distinct, |entry| entry.tensor.dtype().name());
         dtypes.sort_by_key(|group| Reverse(group.bytes));
         Ok(Summary {
@@ -145,15 +163,15 @@ impl Checkpoint {
             tied_count: entries.len() - distinct.len(),
             parameters,
             active_parameters: parameters
-                .and_then(|all| architecture.active_parameters(all, &distinct)),
+                .and_then(|all| architecture.active_parameters(all, &plain)),
             bytes,
             bits_per_weight: bytes
                 .zip(parameters)
                 .filter(|pair| pair.1 > 0)
                 .map(|(bytes, count)| 8.0 * bytes as f64 / count as f64),
             dtypes,
-            roles: roles(&distinct),
-            quantization: quantization(self.files().first(), config, &entries),
+            roles: roles(&plain),
+            quantization: scheme.or_else(|| quantization(self.files().first(), config, &entries)),
             architecture,
             training: Training::of(self),
             distribution: self.assembly.distribution.clone(),
@@ -225,6 +243,7 @@ fn roles(entries: &[&Entry]) -> Vec<Totals> {
     groups
 }
 
+/// For a model in which no scheme is recognised.
 fn quantization(first: Option<&File>, config: Option<&Value>, entries: &[Entry]) -> Option<String> {
     let mix =
         first.and_then(|file| gguf::mix_name(file.root().child("general.file_type")?.as_u64()?));
@@ -239,11 +258,9 @@ fn quantization(first: Option<&File>, config: Option<&Value>, entries: &[Entry])
         words.reduce(|a, b| format!("{a}, {b}"))
     });
     mix.map(str::to_owned).or(declared).or_else(|| {
-        let weights: Vec<&Entry> = quantization::weights(entries).collect();
-        Some(format!(
-            "{} stored as {}",
-            count(weights.len(), "weight"),
-            weights.first()?.tensor.dtype()
-        ))
+        let is_narrow = |dtype: &DType| matches!(dtype.class(), Class::Block | Class::Minifloat);
+        let dtypes: IndexSet<DType> =
+            entries.iter().map(|entry| entry.tensor.dtype()).filter(is_narrow).collect();
+        (!dtypes.is_empty()).then(|| some_of(dtypes, 4))
     })
 }

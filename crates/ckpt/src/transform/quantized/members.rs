@@ -3,7 +3,7 @@
 use ckpt_numeric::Class;
 use foldhash::HashSet;
 
-use crate::model::Entry;
+use crate::model::{Entry, Tensor};
 
 /// What a quantized weight is called within its module.
 const WEIGHTS: &[&str] = &["weight", "qweight", "weight_packed", "W_q"];
@@ -43,14 +43,6 @@ pub fn members(entries: &[Entry]) -> Vec<bool> {
     entries.iter().map(is_member).collect()
 }
 
-/// One entry for each quantized weight.
-pub fn weights(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
-    let mut seen = HashSet::default();
-    entries
-        .iter()
-        .filter(move |entry| quantized_module(entry).is_some_and(|module| seen.insert(module)))
-}
-
 /// The module whose weight `entry` shows to be quantized.
 fn quantized_module(entry: &Entry) -> Option<&str> {
     // A 4-bit bitsandbytes weight can be labelled BF16, and only its state gives it away.
@@ -58,9 +50,13 @@ fn quantized_module(entry: &Entry) -> Option<&str> {
         return Some(module);
     }
     let (module, leaf) = split(&entry.name);
-    let narrow =
-        matches!(entry.tensor.dtype().class(), Class::Signed | Class::Unsigned | Class::Minifloat);
-    (narrow && entry.tensor.dtype().block_bytes() <= 4 && WEIGHTS.contains(&leaf)).then_some(module)
+    is_narrow_weight(leaf, &entry.tensor).then_some(module)
+}
+
+pub fn is_narrow_weight(leaf: &str, tensor: &Tensor) -> bool {
+    let is_narrow =
+        matches!(tensor.dtype().class(), Class::Signed | Class::Unsigned | Class::Minifloat);
+    is_narrow && tensor.dtype().block_bytes() <= 4 && WEIGHTS.contains(&leaf)
 }
 
 fn split(name: &str) -> (&str, &str) {

@@ -1,0 +1,117 @@
+//! Summing tensors up, on all threads, to results whose every bit is the same each time.
+//!
+//! A float sum depends on how it is grouped. So the groups are fixed, whatever the threads and the
+//! chunk size are: pieces add up to a part, and the parts are merged in order.
+
+use std::sync::Mutex;
+
+use ckpt_numeric::DType;
+
+use super::{Engine, Meter, parallel, steps};
+use crate::error::{ErrorKind, Result};
+use crate::model::{Access, Entry, with_scratch};
+use crate::source::lock;
+
+/// Whole blocks of every dtype, and few enough to stay in a core's cache.
+const PIECE_ELEMENTS: u64 = 64 << 10;
+const PART_ELEMENTS: u64 = 32 * PIECE_ELEMENTS;
+
+impl Engine {
+    /// Reads the tensors of each of `sets`, which have as many elements, side by side. `add` gets
+    /// the set's index and a piece of each. A set that cannot be read spoils only its own result.
+    pub(crate) fn fold<const N: usize, R: Default + Send>(
+        &self,
+        task: &'static str,
+        sets: &[[&Entry; N]],
+        add: impl Fn(usize, &mut R, [(DType, &[u8]); N]) + Sync,
+        merge: impl Fn(&mut R, &R),
+    ) -> Result<Vec<Result<R>>> {
+        let checked = |set: &[&Entry; N]| {
+            set.iter().try_for_each(|entry| {
+                entry.tensor.require_bounded().map_err(|error| error.at_key(&entry.name))
+            })
+        };
+        let mut results: Vec<Result<R>> =
+            sets.iter().map(|set| checked(set).map(|()| R::default())).collect();
+        let readable = || sets.iter().enumerate().filter(|(at, _)| results[*at].is_ok());
+        let meter = self.meter(task, readable().flat_map(|(_, set)| *set));
+        let jobs: Vec<_> = readable()
+            .flat_map(|(at, set)| {
+                let count = set[0].tensor.element_count();
+                let step =
+                    if access(set) == Access::Sequential { count.max(1) } else { PART_ELEMENTS };
+                steps(0..count, step).map(move |range| (at, range))
+            })
+            .collect();
+
+        let parts = Mutex::new(Vec::new());
+        parallel::for_each(self.threads, jobs.into_iter(), |(at, range)| {
+            for part in steps(range, PART_ELEMENTS) {
+                let mut sum = R::default();
+                let read = self.pieces(&sets[at], part.clone(), &meter, &mut |pieces| {
+                    add(at, &mut sum, pieces)
+                });
+                let has_failed = read.is_err();
+                lock(&parts).push(((at, part.start), read.map(|()| sum)));
+                if has_failed {
+                    break;
+                }
+            }
+            self.require_running()
+        })?;
+        let mut parts = std::mem::take(&mut *lock(&parts));
+        parts.sort_by_key(|(place, _)| *place);
+        for ((at, _), part) in parts {
+            match (&mut results[at], part) {
+                (_, Err(error)) if error.kind() == ErrorKind::Cancelled => return Err(error),
+                (Ok(sum), Ok(part)) => merge(sum, &part),
+                (result @ Ok(_), Err(error)) => *result = Err(error),
+                (Err(_), _) => {}
+            }
+        }
+        Ok(results)
+    }
+
+    fn pieces<const N: usize>(
+        &self,
+        set: &[&Entry; N],
+        part: std::ops::Range<u64>,
+        meter: &Meter,
+        add: &mut dyn FnMut([(DType, &[u8]); N]),
+    ) -> Result<()> {
+        let dtypes = set.map(|entry| entry.tensor.dtype());
+        let bytes = |at: usize, elements: u64| {
+            (elements / dtypes[at].block_elements() * dtypes[at].block_bytes()) as usize
+        };
+        let step = if access(set) == Access::Scattered { PART_ELEMENTS } else { PIECE_ELEMENTS };
+        steps(part, step).try_for_each(|range| {
+            let count = range.end - range.start;
+            // Each tensor starts on a cache line of its own.
+            let start = |at: usize| {
+                (0..at).map(|before| bytes(before, count).next_multiple_of(64)).sum::<usize>()
+            };
+            with_scratch(start(N), |buffer| {
+                for (at, entry) in set.iter().enumerate() {
+                    let out = &mut buffer[start(at)..][..bytes(at, count)];
+                    entry
+                        .tensor
+                        .read(bytes(at, range.start) as u64, out)
+                        .map_err(|error| error.at_key(&entry.name))?;
+                }
+                for piece in steps(0..count, PIECE_ELEMENTS) {
+                    add(std::array::from_fn(|at| {
+                        (
+                            dtypes[at],
+                            &buffer[start(at)..][bytes(at, piece.start)..bytes(at, piece.end)],
+                        )
+                    }));
+                }
+                self.advance(meter, (0..N).map(|at| bytes(at, count) as u64).sum())
+            })
+        })
+    }
+}
+
+fn access(set: &[&Entry]) -> Access {
+    set.iter().map(|entry| entry.tensor.access()).max().unwrap_or(Access::Direct)
+}

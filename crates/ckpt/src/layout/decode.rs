@@ -1,0 +1,77 @@
+//! Reading a view's quantized weights as numbers, with each model's own config.
+
+use super::{Checkpoint, Scope, Tensors};
+use crate::error::{Error, Note, Result};
+use crate::model::{Entry, key};
+use crate::transform::quantized::{self, CONFIG_FILES, Settings, Weight};
+
+impl Checkpoint {
+    /// The quantized weights among `entries`, which are those of `scope`.
+    pub(crate) fn quantized_weights(
+        &self,
+        entries: &[Entry],
+        scope: &Scope,
+    ) -> Result<(Vec<Weight>, Vec<Note>)> {
+        let (mut weights, mut notes) = (Vec::new(), Vec::new());
+        for (at, component) in self.components().iter().enumerate() {
+            let is_its_own = |entry: &&Entry| self.component_of(scope, &entry.name) == at;
+            let own: Vec<Entry> = entries.iter().filter(is_its_own).cloned().collect();
+            let file = CONFIG_FILES
+                .iter()
+                .find_map(|name| component.json(name).transpose())
+                .transpose()?;
+            let config = if at == 0 { self.config()?.cloned() } else { component.config()? };
+            let (found, said) = quantized::weights(
+                &own,
+                &Settings { config: config.as_ref(), file: file.as_ref(), int8: scope.int8_as },
+            );
+            weights.extend(found);
+            notes.extend(said);
+        }
+        Ok((weights, notes))
+    }
+
+    /// The index of the component that a tensor of `scope` is in.
+    pub(crate) fn component_of(&self, scope: &Scope, name: &str) -> usize {
+        let Some((_, others)) =
+            self.components().split_first().filter(|(_, others)| !others.is_empty())
+        else {
+            return 0;
+        };
+        let name = key::join(scope.root.as_deref().unwrap_or(""), name);
+        others
+            .iter()
+            .position(|part| key::under(&name, &part.prefix).is_some())
+            .map_or(0, |at| at + 1)
+    }
+
+    pub(super) fn dequantized(&self, tensors: Tensors, scope: &Scope) -> Result<Tensors> {
+        let (weights, notes) = self.quantized_weights(&tensors.entries, scope)?;
+        let entries = quantized::dequantize(&tensors.entries, &weights)?;
+        let is_unchanged = entries.len() == tensors.entries.len()
+            && entries
+                .iter()
+                .zip(&tensors.entries)
+                .all(|(new, old)| new.tensor.is_tied_to(&old.tensor));
+        let declared =
+            self.config()?.and_then(|config| config.at("quantization_config.quant_method"));
+        // Its tensors are under names that no scheme knows, and would pass for plain ones.
+        if let Some(method) = declared
+            .filter(|_| is_unchanged && scope.view == super::View::Model && scope.root.is_none())
+        {
+            return Err(Error::unsupported(format!("the config names the quantization method {method}, but no tensor of a known scheme is here"))
+                .in_file(&self.location)
+                .with_help("without --dequantize, the tensors are read as they are stored"));
+        }
+        let idle = is_unchanged.then(|| Note::new("--dequantize found nothing that is quantized"));
+        Ok(Tensors { entries, notes: tensors.notes.into_iter().chain(notes).chain(idle).collect() })
+    }
+
+    /// A note for `entries` of `scope` that are shown as their codes, where numbers may be wanted.
+    pub fn quantization_note(&self, entries: &[Entry], scope: &Scope) -> Option<Note> {
+        let has_codes = !scope.dequantize
+            && (quantized::members(entries).contains(&true)
+                || entries.iter().any(|entry| entry.tensor.dequantized().is_some()));
+        has_codes.then(|| Note::new("quantized weights are read as their stored codes; --dequantize gives the numbers that they stand for"))
+    }
+}

@@ -1,0 +1,129 @@
+//! The plain values of two checkpoints, where they are of a kind that can be compared.
+
+use foldhash::HashSet;
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::DiffOptions;
+use crate::error::{Note, Result};
+use crate::layout::{Checkpoint, Layout};
+use crate::model::{Entry, Value, key};
+use crate::ops::get::agree;
+use crate::text::skeleton;
+use crate::transform::quantized::CONFIG_KEYS;
+
+/// What describes a file or its export, and not the model.
+const OF_THE_FILE: &[&str] = &["__metadata__.format", "__metadata__.ckpt", "ckpt.pad", "split"];
+const OF_THE_EXPORT: &[&str] = &["dtype", "torch_dtype", "transformers_version", "_name_or_path"];
+
+/// A plain value that differs.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ValueChange {
+    /// Its key. One of the config starts with `config.`.
+    pub key: String,
+    /// The value in the first checkpoint, if that has the key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub a: Option<Value>,
+    /// The value in the second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub b: Option<Value>,
+}
+
+type Values = IndexMap<String, Value>;
+
+pub fn changes(
+    sides: [&Checkpoint; 2],
+    entries: &[Vec<Entry>; 2],
+    options: &DiffOptions,
+    notes: &mut Vec<Note>,
+) -> Result<Vec<ValueChange>> {
+    let kinds = sides.map(|side| {
+        (
+            side.format(),
+            Some(side.layout())
+                .filter(|layout| !matches!(layout, Layout::Single | Layout::Sharded)),
+        )
+    });
+    let stored = [0, 1].map(|at| stored(sides[at], &entries[at]));
+    let mut changes = Vec::new();
+    // An export has none of its source's counters, and that is no difference between the models.
+    if kinds[0] == kinds[1] && stored.iter().all(|values| !values.is_empty()) {
+        changes = differences(stored);
+    } else if stored.iter().any(|values| !values.is_empty()) {
+        notes.push(Note::new("the metadata in the files is not compared, since they are of different kinds or only one has any"));
+    }
+
+    let is_corrected = sides.iter().any(|side| side.assembly.class_correction.is_some());
+    let counts = |key: &str| {
+        let is_moot = options.scope.dequantize
+            && key.split('.').any(|part| CONFIG_KEYS.contains(&part))
+            || is_corrected && key == "architectures";
+        !is_moot && !OF_THE_EXPORT.iter().any(|end| key::ends_with(key, end))
+    };
+    if let [Some(a), Some(b)] = [sides[0].config()?, sides[1].config()?] {
+        let values = |config| {
+            leaves(config)
+                .into_iter()
+                .filter(|(key, _)| counts(key))
+                .map(|(key, value)| (key::join("config", &key), value))
+                .collect()
+        };
+        changes.extend(differences([values(a), values(b)]));
+    }
+    Ok(changes)
+}
+
+/// One rank's file speaks for the others. A tensor counts if it is a number outside the view.
+fn stored(checkpoint: &Checkpoint, view: &[Entry]) -> Values {
+    let (mut values, mut kinds) = (Values::new(), HashSet::default());
+    let in_view: HashSet<usize> = view.iter().map(|entry| entry.tensor.identity()).collect();
+    let view_names: HashSet<&str> = view.iter().map(|entry| &*entry.name).collect();
+    for file in checkpoint.files().iter().filter(|file| kinds.insert(skeleton(file.name()).0)) {
+        for (key, value) in leaves(file.root()) {
+            let key = key::join(&file.prefix, &key);
+            let is_its_own =
+                !OF_THE_FILE.iter().any(|start| key == *start || key::under(&key, start).is_some());
+            let value = match value.as_tensor() {
+                Some(tensor)
+                    if in_view.contains(&tensor.identity())
+                        || view_names.contains(&*key)
+                        || !tensor.shape().is_empty() =>
+                {
+                    None
+                }
+                Some(_) => value.number().map(Value::Float),
+                None => Some(value),
+            };
+            values.extend(
+                value
+                    .filter(|_| is_its_own && !values.contains_key(&key))
+                    .map(|value| (key, value)),
+            );
+        }
+    }
+    values
+}
+
+fn leaves(root: &Value) -> Vec<(String, Value)> {
+    let mut leaves = Vec::new();
+    key::walk(root, &mut |key, value| {
+        let is_a_leaf = !value.is_container() || value.is_array() && !value.holds_tensors();
+        leaves.extend(is_a_leaf.then(|| (key.to_owned(), value.clone())));
+        !is_a_leaf
+    });
+    leaves
+}
+
+fn differences([a, mut b]: [Values; 2]) -> Vec<ValueChange> {
+    let mut changes = Vec::new();
+    for (key, a) in a {
+        let b = b.swap_remove(&key);
+        if !b.as_ref().is_some_and(|b| agree(&a, b)) {
+            changes.push(ValueChange { key, a: Some(a), b });
+        }
+    }
+    b.sort_keys();
+    changes.extend(b.into_iter().map(|(key, b)| ValueChange { key, a: None, b: Some(b) }));
+    changes
+}

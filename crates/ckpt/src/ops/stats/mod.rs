@@ -1,0 +1,249 @@
+//! Statistics of tensors, and of groups of them.
+
+mod flags;
+
+use std::num::NonZero;
+use std::sync::Mutex;
+
+use ckpt_numeric::Moments;
+use foldhash::HashMap;
+use indexmap::IndexMap;
+use serde::Serialize;
+
+pub use self::flags::{Flag, FlagKind};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::model::{Entry, Tensor, key, serialize_float};
+use crate::source::lock;
+
+/// What to work out beyond each tensor's figures.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct StatsOptions {
+    /// Also sum the tensors up in groups.
+    pub group_by: Option<Grouping>,
+    /// Count the values of each tensor, or of each group, in this many bins. It takes a second pass.
+    pub histogram: Option<NonZero<u16>>,
+}
+
+/// Which tensors are summed up together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Grouping {
+    /// Those whose names are the same up to their first number.
+    Layer,
+    /// Those whose names differ only in their numbers.
+    Kind,
+}
+
+/// The result of [`Engine::stats`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// The tensors that could be read, in the order that they were given in.
+    pub tensors: Vec<Stats>,
+    /// The groups, if any were asked for. A tied tensor counts once in each.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<Stats>,
+    /// Why the others could not.
+    #[serde(skip)]
+    pub errors: Vec<Error>,
+}
+
+/// The figures of a tensor or a group. All but the counts are of its finite values.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The tensor's name, or the group's.
+    pub name: String,
+    /// The tensor, unless this is a group.
+    #[serde(flatten)]
+    pub tensor: Option<Tensor>,
+    /// How many values there are.
+    pub count: u64,
+    /// The least.
+    pub min: Option<f64>,
+    /// The greatest.
+    pub max: Option<f64>,
+    /// The mean.
+    pub mean: Option<f64>,
+    /// The population's standard deviation.
+    pub std: Option<f64>,
+    /// The square root of the sum of squares.
+    #[serde(serialize_with = "serialize_float")]
+    pub l2: f64,
+    /// How many are zero.
+    pub zeros: u64,
+    /// How many are NaN.
+    pub nan: u64,
+    /// How many are infinite.
+    pub inf: u64,
+    /// What stands out.
+    pub flags: Vec<Flag>,
+    /// The histogram, if one was asked for and a value is finite.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub histogram: Option<Histogram>,
+}
+
+/// Counts of values in bins of one width.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Histogram {
+    /// Where the first bin starts.
+    pub low: f64,
+    /// Where the last bin ends. It has that value too.
+    pub high: f64,
+    /// The counts.
+    pub bins: Vec<u64>,
+}
+
+impl Stats {
+    fn new(name: &str, tensor: Option<&Tensor>, moments: &Moments) -> Self {
+        let inf = moments.positive_infinite() + moments.negative_infinite();
+        Self {
+            name: name.to_owned(),
+            tensor: tensor.cloned(),
+            count: moments.finite() + moments.nan() + inf,
+            min: moments.min(),
+            max: moments.max(),
+            mean: moments.mean(),
+            std: moments.std(),
+            l2: moments.l2(),
+            zeros: moments.zeros(),
+            nan: moments.nan(),
+            inf,
+            flags: Vec::new(),
+            histogram: None,
+        }
+    }
+
+    /// The greatest magnitude.
+    pub fn max_abs(&self) -> Option<f64> {
+        Some(self.max?.max(-self.min?))
+    }
+}
+
+impl Grouping {
+    fn of(self, name: &str) -> String {
+        let parts: Vec<&str> = name.split('.').collect();
+        match (self, parts.iter().position(|part| key::is_number(part))) {
+            (Self::Kind, _) => key::kind(name),
+            (Self::Layer, Some(at)) => parts[..=at].join("."),
+            (Self::Layer, None) => {
+                name.rsplit_once('.').map_or(name, |(module, _)| module).to_owned()
+            }
+        }
+    }
+}
+
+impl Engine {
+    /// The statistics of `entries`, from one pass over their values.
+    pub fn stats(&self, entries: &[Entry], options: &StatsOptions) -> Result<Statistics> {
+        let (mut read, mut errors) = (Vec::new(), Vec::new());
+        for (entry, moments) in entries.iter().zip(self.moments(entries)?) {
+            moments
+                .map(|moments| read.push((entry, moments)))
+                .unwrap_or_else(|error| errors.push(error));
+        }
+        let mut tensors: Vec<Stats> = read
+            .iter()
+            .map(|(entry, moments)| Stats::new(&entry.name, Some(&entry.tensor), moments))
+            .collect();
+        flags::raise(&mut tensors);
+
+        let mut members = IndexMap::<String, IndexMap<usize, usize>>::new();
+        for (grouping, (at, (entry, _))) in options
+            .group_by
+            .iter()
+            .flat_map(|grouping| std::iter::repeat(grouping).zip(read.iter().enumerate()))
+        {
+            members
+                .entry(grouping.of(&entry.name))
+                .or_default()
+                .entry(entry.tensor.identity())
+                .or_insert(at);
+        }
+        let sum = |(name, members): (&String, &IndexMap<usize, usize>)| {
+            let mut moments = Moments::default();
+            members.values().for_each(|&at| moments.merge(&read[at].1));
+            let flags = members
+                .values()
+                .flat_map(|&at| tensors[at].flags.iter().map(move |flag| (at, flag)));
+            let flags = flags.map(|(at, flag)| Flag {
+                message: format!("{}: {}", tensors[at].name, flag.message),
+                ..*flag
+            });
+            Stats { flags: flags.collect(), ..Stats::new(name, None, &moments) }
+        };
+        let mut groups: Vec<Stats> = members.iter().map(sum).collect();
+
+        if let Some(bins) = options.histogram {
+            let (rows, sources): (_, Vec<(usize, usize)>) = match options.group_by {
+                Some(_) => (
+                    &mut groups,
+                    members
+                        .values()
+                        .enumerate()
+                        .flat_map(|(row, members)| members.values().map(move |&at| (row, at)))
+                        .collect(),
+                ),
+                None => (&mut tensors, (0..read.len()).map(|at| (at, at)).collect()),
+            };
+            self.histograms(
+                rows,
+                &Vec::from_iter(sources.into_iter().map(|(row, at)| (row, read[at].0))),
+                bins.get().into(),
+            )?;
+        }
+        Ok(Statistics { tensors, groups, errors })
+    }
+
+    /// A tied tensor is read once.
+    pub(crate) fn moments(&self, entries: &[Entry]) -> Result<Vec<Result<Moments>>> {
+        let (mut firsts, mut sets) = (HashMap::default(), Vec::new());
+        let identity = |entry: &Entry| entry.tensor.identity();
+        let place = |entry| {
+            *firsts.entry(identity(entry)).or_insert_with(|| {
+                sets.push([entry]);
+                sets.len() - 1
+            })
+        };
+        let places: Vec<usize> = entries.iter().map(place).collect();
+        let sums = self.fold(
+            "reading",
+            &sets,
+            |_, sum: &mut Moments, [(dtype, bytes)]| sum.add(dtype, bytes),
+            Moments::merge,
+        )?;
+        Ok(places.into_iter().map(|at| sums[at].clone()).collect())
+    }
+
+    /// `sources` are the tensors, each with the row that it is counted in.
+    fn histograms(
+        &self,
+        rows: &mut [Stats],
+        sources: &[(usize, &Entry)],
+        bins: usize,
+    ) -> Result<()> {
+        let empty = |row: &Stats| {
+            Some(Mutex::new(Histogram { low: row.min?, high: row.max?, bins: vec![0; bins] }))
+        };
+        let histograms: Vec<_> = rows.iter().map(empty).collect();
+        let count = |at: usize, (): &mut (), [(dtype, bytes)]: [(_, &[u8]); 1]| {
+            let row = sources[at].0;
+            if let (Some(histogram), Some(low), Some(high)) =
+                (&histograms[row], rows[row].min, rows[row].max)
+            {
+                let mut counts = vec![0; bins];
+                ckpt_numeric::histogram(dtype, bytes, low, high, &mut counts);
+                lock(histogram).bins.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+            }
+        };
+        let sets: Vec<[&Entry; 1]> = sources.iter().map(|(_, entry)| [*entry]).collect();
+        self.fold("counting", &sets, count, |(), ()| {})?.into_iter().collect::<Result<()>>()?;
+        for (row, histogram) in rows.iter_mut().zip(histograms) {
+            row.histogram = histogram.map(|histogram| lock(&histogram).clone());
+        }
+        Ok(())
+    }
+}

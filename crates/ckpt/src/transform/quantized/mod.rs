@@ -1,0 +1,187 @@
+//! Quantized weights that are spread over several tensors, as the plain weights they stand for.
+//!
+//! A scheme recognises its tensors by their names, and says how they make a field of codes and
+//! the grid of scales over it. The result is a lazy F32 tensor, like any other.
+
+mod bitsandbytes;
+mod gptq;
+mod int8;
+mod members;
+mod packed;
+mod plain;
+mod scaled;
+mod settings;
+pub mod torch;
+
+use ckpt_numeric::{Class, DType};
+use foldhash::{HashMap, HashSet};
+
+pub use self::int8::Int8;
+pub use self::members::members;
+pub use self::settings::{CONFIG_FILES, CONFIG_KEYS, Settings};
+use super::elementwise;
+use super::field::{self, misshapen};
+use crate::error::{Error, Note, Result};
+use crate::model::{Entry, Tensor, key};
+use crate::text::{count, some_of};
+
+/// Tensors that scale a layer's input or cache. They mean nothing to a plain model.
+const ACTIVATION_SCALES: &[&str] = &[
+    "in_scale",
+    "scale_input",
+    "input_scale",
+    "input_zero_point",
+    "input_global_scale",
+    "output_scale",
+    "k_scale",
+    "v_scale",
+];
+
+/// One quantized weight.
+pub struct Weight {
+    /// The scheme, in words.
+    pub scheme: String,
+    /// Its name as a plain weight.
+    pub name: String,
+    /// The stored tensors that it replaces, with the one that has its codes first.
+    pub members: Vec<String>,
+    pub values: Result<Tensor>,
+}
+
+/// The tensors of a model by name, as a scheme sees them from one of them.
+struct Module<'a> {
+    all: &'a HashMap<&'a str, &'a Tensor>,
+    /// The name up to its last dot.
+    prefix: &'a str,
+    leaf: &'a str,
+    codes: &'a Tensor,
+    settings: &'a Settings<'a>,
+}
+
+impl Module<'_> {
+    fn get(&self, leaf: &str) -> Option<&Tensor> {
+        self.all.get(&*key::join(self.prefix, leaf)).copied()
+    }
+
+    fn require(&self, leaf: &str) -> Result<&Tensor> {
+        self.get(leaf).ok_or_else(|| {
+            Error::damaged(format!("it is quantized, and its {leaf} is not here"))
+                .with_help("if that is in another shard, open the folder with all of them")
+        })
+    }
+
+    /// The weight `name` of this module, which uses up those of `companions` that are there.
+    fn weight(
+        &self,
+        scheme: impl Into<String>,
+        name: &str,
+        companions: &[&str],
+        values: Result<Tensor>,
+    ) -> Weight {
+        let present = companions.iter().filter(|leaf| self.get(leaf).is_some());
+        let members =
+            [&self.leaf].into_iter().chain(present).map(|leaf| key::join(self.prefix, leaf));
+        Weight {
+            scheme: scheme.into(),
+            name: key::join(self.prefix, name),
+            members: members.collect(),
+            values,
+        }
+    }
+}
+
+/// The quantized weights among `entries`, and what had to be inferred about them.
+pub fn weights(entries: &[Entry], settings: &Settings<'_>) -> (Vec<Weight>, Vec<Note>) {
+    let all: HashMap<&str, &Tensor> =
+        entries.iter().map(|entry| (&*entry.name, &entry.tensor)).collect();
+    let module = |entry: &'_ Entry| {
+        let (name, codes) = all.get_key_value(&*entry.name)?;
+        let (prefix, leaf) = name.rsplit_once('.').unwrap_or(("", name));
+        codes.has_shape().then_some(Module { all: &all, prefix, leaf, codes, settings })
+    };
+    let modules: Vec<Module<'_>> = entries.iter().filter_map(module).collect();
+    let (readings, mut notes) = int8::Readings::of(&modules, settings);
+    let schemes = [torch::weight, bitsandbytes::weight, gptq::weight, packed::weight];
+    let recognise = |module: &Module<'_>| {
+        schemes
+            .iter()
+            .find_map(|scheme| scheme(module))
+            .or_else(|| plain::weight(module, &readings))
+    };
+    let mut weights: Vec<Weight> = modules.iter().filter_map(recognise).collect();
+
+    // Without a scale, a narrow weight is only a plain one if nothing suggests that it had one.
+    let claimed: HashSet<String> =
+        weights.iter().flat_map(|weight| weight.members.clone()).collect();
+    if settings.is_declared() || !claimed.is_empty() {
+        let is_bare = |module: &&Module<'_>| {
+            members::is_narrow_weight(module.leaf, module.codes)
+                && !claimed.contains(&key::join(module.prefix, module.leaf))
+        };
+        let unscaled = |module: &Module<'_>| {
+            module.weight(
+                "quantized, with no scale",
+                module.leaf,
+                &[],
+                module
+                    .require("scale")
+                    .cloned()
+                    .and(Err(Error::unsupported("its scheme is unknown"))),
+            )
+        };
+        weights.extend(modules.iter().filter(is_bare).map(unscaled));
+    }
+    if let Err(unknown) = settings.require_known() {
+        for weight in &mut weights {
+            (weight.scheme, weight.values) =
+                (settings.method().unwrap_or_default(), Err(unknown.clone()));
+        }
+    }
+    notes.extend(gptq::note(&weights, settings));
+    (weights, notes)
+}
+
+/// `entries` with every quantized tensor as F32, and without the tensors that only served those.
+/// A weight that cannot be decoded keeps its place, with a fault.
+pub fn dequantize(entries: &[Entry], weights: &[Weight]) -> Result<Vec<Entry>> {
+    let by_codes: HashMap<&str, &Weight> =
+        weights.iter().map(|weight| (&*weight.members[0], weight)).collect();
+    let used: HashSet<&str> =
+        weights.iter().flat_map(|weight| &weight.members).map(String::as_str).collect();
+    let (mut plain, mut decoded) = (Vec::new(), HashMap::<usize, Tensor>::default());
+    for entry in entries {
+        let is_for_activations = !weights.is_empty()
+            && ACTIVATION_SCALES.iter().any(|end| key::ends_with(&entry.name, end));
+        let (name, tensor) = match (by_codes.get(&*entry.name), entry.tensor.dtype().class()) {
+            (Some(Weight { name, values: Ok(tensor), .. }), _) => (name, tensor.clone()),
+            (Some(Weight { name, values: Err(fault), .. }), _) => {
+                (name, Tensor::undescribed(fault.clone()))
+            }
+            _ if used.contains(&*entry.name) || is_for_activations => continue,
+            (_, Class::Block | Class::Minifloat) => {
+                (&entry.name, elementwise::cast(&entry.tensor, DType::F32)?)
+            }
+            _ => {
+                plain.push(
+                    torch::plain_name(&entry.name)
+                        .map_or_else(|| entry.clone(), |name| entry.renamed(name)),
+                );
+                continue;
+            }
+        };
+        // Tied weights stay tied.
+        let tensor = decoded.entry(entry.tensor.identity()).or_insert(tensor).clone();
+        plain.push(Entry { tensor, ..entry.renamed(name) });
+    }
+    Ok(plain)
+}
+
+/// The schemes in words, the commonest first.
+pub fn describe(weights: &[Weight]) -> Option<String> {
+    let mut counts = indexmap::IndexMap::<&str, usize>::new();
+    weights.iter().for_each(|weight| *counts.entry(&weight.scheme).or_default() += 1);
+    counts.sort_by_cached_key(|_, count| std::cmp::Reverse(*count));
+    let each =
+        counts.iter().map(|(scheme, weights)| format!("{scheme} ({})", count(*weights, "weight")));
+    (!counts.is_empty()).then(|| some_of(each, 3))
+}

@@ -1,0 +1,241 @@
+//! `(code - zero) * scale + bias`, with a zero, a scale and a bias for each block of a matrix.
+
+use std::sync::OnceLock;
+
+use ckpt_numeric::DType;
+
+use super::field::{Field, read_floats, rows};
+use super::misshapen;
+use crate::error::{Error, Result};
+use crate::model::{Computed, Tensor, element_count};
+
+/// A grid of numbers, one for each block. An axis that a weight has and the grid lacks is one block.
+pub struct Grid {
+    pub scales: Field,
+    pub zeros: Option<Field>,
+    pub biases: Option<Field>,
+    /// The block of each column, where blocks are not runs of neighbours.
+    pub order: Option<Field>,
+}
+
+impl From<Field> for Grid {
+    fn from(scales: Field) -> Self {
+        Self { scales, zeros: None, biases: None, order: None }
+    }
+}
+
+impl Grid {
+    /// The weight of `codes`. `stated` are the sizes that a block may have along its last two axes.
+    ///
+    /// They come first, since the last block may be short, and then the shapes alone would mislead.
+    pub fn apply(self, codes: Field, stated: &[Vec<u64>; 2]) -> Result<Tensor> {
+        let (shape, mut cells) = (codes.shape.clone(), self.scales.shape.clone());
+        let unfit = || {
+            misshapen(format!(
+                "{:?} scales cannot be spread over {shape:?} values",
+                self.scales.shape
+            ))
+        };
+        let count = element_count(&cells)?;
+        if [&self.zeros, &self.biases]
+            .into_iter()
+            .flatten()
+            .any(|other| element_count(&other.shape) != Ok(count))
+        {
+            return Err(misshapen("it has another number of zero points or biases than of scales"));
+        }
+        if count == 1 || cells.len() <= shape.len() {
+            cells.resize(shape.len().max(1), 1);
+        }
+        let (matrix, grid) = match (&shape[..], &cells[..]) {
+            ([] | [_], &[cells]) => ([1, element_count(&shape)?], [1, cells]),
+            ([first, rest @ ..], &[rows, ..])
+                if rows == count
+                    && (rest.len() == 1 || rows == 1 || rows == *first)
+                    && cells.len() == shape.len() =>
+            {
+                ([*first, element_count(rest)?], [rows, 1])
+            }
+            ([outer @ .., rows, columns], [same @ .., high, wide]) if outer == same => {
+                ([*rows, *columns], [*high, *wide])
+            }
+            _ => return Err(unfit()),
+        };
+        let block =
+            |axis: usize| {
+                let (len, cells) = (matrix[axis], grid[axis]);
+                let fits = |size: &u64| *size > 0 && len.div_ceil(*size) == cells;
+                stated[axis].iter().copied().find(fits).or_else(|| {
+                    len.checked_div(cells).filter(|size| size * cells == len && *size > 0)
+                })
+            };
+        let columns = if self.order.is_some() { Some(1) } else { block(1) };
+        let block = [block(0).ok_or_else(unfit)?, columns.ok_or_else(unfit)?];
+        if self.order.as_ref().is_some_and(|order| order.shape != [matrix[1]]) {
+            return Err(misshapen("its g_idx does not have an entry for each column"));
+        }
+        let fields = [
+            Some(&codes),
+            Some(&self.scales),
+            self.zeros.as_ref(),
+            self.biases.as_ref(),
+            self.order.as_ref(),
+        ];
+        let inputs = fields.into_iter().flatten().map(|field| field.source.clone()).collect();
+        let scaled =
+            Scaled { codes, numbers: self, matrix, grid, block, inputs, order: OnceLock::new() };
+        Tensor::computed(DType::F32, &shape, scaled)
+    }
+}
+
+/// Matrices of one size, one after another.
+struct Scaled {
+    codes: Field,
+    numbers: Grid,
+    matrix: [u64; 2],
+    grid: [u64; 2],
+    block: [u64; 2],
+    inputs: Vec<Tensor>,
+    order: OnceLock<Result<Vec<u32>>>,
+}
+
+impl Scaled {
+    /// The first cell of the grid's row that a position is in.
+    fn row_start(&self, position: u64) -> u64 {
+        let row = position / self.matrix[1];
+        (row / self.matrix[0] * self.grid[0] + row % self.matrix[0] / self.block[0]) * self.grid[1]
+    }
+
+    fn order(&self) -> Result<Option<&[u32]>> {
+        let Some(order) = &self.numbers.order else { return Ok(None) };
+        let read = || {
+            let cell =
+                |cell: f32| (cell >= 0.0 && (cell as u64) < self.grid[1]).then_some(cell as u32);
+            let cells =
+                order.to_vec(0..self.matrix[1])?.into_iter().map(cell).collect::<Option<_>>();
+            cells.ok_or_else(|| {
+                misshapen(format!("its g_idx names a group that is not among its {}", self.grid[1]))
+            })
+        };
+        self.order.get_or_init(read).as_ref().map(|cells| Some(&cells[..])).map_err(Error::clone)
+    }
+
+    fn fill(&self, first: u64, out: &mut [f32]) -> Result<()> {
+        self.codes.fill(first, out)?;
+        let (len, width, last, order) =
+            (self.matrix[1], self.block[1], first + out.len() as u64 - 1, self.order()?);
+        let cell = |position: u64| self.row_start(position) + position % len / width;
+        let cells = match order.is_none() && first / len == last / len {
+            true => cell(first)..cell(last) + 1,
+            false => self.row_start(first)..self.row_start(last) + self.grid[1],
+        };
+        let read = |field: &Option<Field>| {
+            field.as_ref().map(|field| field.to_vec(cells.clone())).transpose()
+        };
+        let numbers = [
+            read(&self.numbers.zeros)?,
+            Some(self.numbers.scales.to_vec(cells.clone())?),
+            read(&self.numbers.biases)?,
+        ];
+        let rescale = |values: &mut [f32],
+                       width: u64,
+                       [zeros, scales, biases]: [Option<&[f32]>; 3]| {
+            ckpt_numeric::rescale(values, width as usize, zeros, scales.unwrap_or_default(), biases)
+        };
+        let from = |cell: u64, count: usize| {
+            numbers
+                .each_ref()
+                .map(|all| all.as_ref().map(|all| &all[(cell - cells.start) as usize..][..count]))
+        };
+        for (at, run) in rows(first, len, out) {
+            let Some(order) = order else {
+                // A read can start inside a block.
+                let (head, rest) =
+                    run.split_at_mut(run.len().min(((width - at % len % width) % width) as usize));
+                for (at, run) in [(at + head.len() as u64, rest), (at, head)]
+                    .into_iter()
+                    .filter(|(_, run)| !run.is_empty())
+                {
+                    rescale(run, width, from(cell(at), run.len().div_ceil(width as usize)));
+                }
+                continue;
+            };
+            let of_columns = |row: &[f32]| {
+                order[(at % len) as usize..][..run.len()]
+                    .iter()
+                    .map(|&cell| row[cell as usize])
+                    .collect::<Vec<_>>()
+            };
+            let spread =
+                from(self.row_start(at), self.grid[1] as usize).map(|row| row.map(of_columns));
+            rescale(run, 1, spread.each_ref().map(Option::as_deref));
+        }
+        Ok(())
+    }
+}
+
+impl Computed for Scaled {
+    fn inputs(&self) -> &[Tensor] {
+        &self.inputs
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        read_floats(offset, out, |first, floats| self.fill(first, floats))
+    }
+}
+
+/// A grid of scales as it is stored. In a byte, a scale is a power of two: 2^(byte - 127).
+pub fn scales(stored: &Tensor) -> Result<Tensor> {
+    match stored.dtype() {
+        DType::U8 => stored.window(DType::F8_E8M0, stored.shape(), 0),
+        _ => Ok(stored.clone()),
+    }
+}
+
+/// The one number in `tensor`.
+pub fn only(tensor: &Tensor) -> Result<f32> {
+    match tensor.element_count() {
+        1 => Ok(Field::plain(tensor)?.to_vec(0..1)?[0]),
+        _ => Err(misshapen(format!("{tensor} should be one number"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ckpt_numeric::Scalar;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::source::Span;
+    use crate::testing::{seeded, tensor};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_range_is_what_the_formula_gives(
+            (count, rows, columns, high, wide) in (1..3u64, 1..7u64, 1..40u64, 1..4u64, 1..20u64),
+            bits in 1..=8u64,
+            bytes in prop::collection::vec(any::<u8>(), 600),
+            (from, len) in (any::<u64>(), any::<u64>()),
+        ) {
+            let (shape, cells) = ([count, rows, columns], [count, rows.div_ceil(high), columns.div_ceil(wide)]);
+            let row_bytes = (columns * bits).div_ceil(32) * 4;
+            let words = Tensor::stored(DType::U8, &[count * rows * row_bytes], &Span::new_bytes(bytes.clone()), 0).unwrap();
+            let numbers = |first: u32| Field::plain(&tensor(&cells, &Vec::from_iter(first..first + 500))).unwrap();
+            let grid = Grid { zeros: Some(numbers(3)), ..numbers(1).into() };
+            let weight = grid.apply(Field::stream(&words, &shape, Field::integers(bits, 0)).unwrap(), &[vec![high], vec![wide]]).unwrap();
+
+            let value = |at: u64| {
+                let (row, column) = (at / columns, at % columns);
+                let bit = |bit: u64| u64::from(bytes[(row * row_bytes + bit / 8) as usize] >> (bit % 8) & 1);
+                let code: u64 = (0..bits).map(|place| bit(column * bits + place) << place).sum();
+                let cell = ((row / rows * cells[1] + row % rows / high) * cells[2] + column / wide) as f64;
+                Scalar::Float((code as f64 - (cell + 3.0)) * (cell + 1.0))
+            };
+            let first = from % weight.element_count();
+            let range = first..first + 1 + len % (weight.element_count() - first);
+            prop_assert_eq!(weight.values(range.clone()).unwrap(), range.map(value).collect::<Vec<_>>());
+        }
+    }
+}
