@@ -20,7 +20,7 @@ const MAX_LISTED: usize = 20;
 /// is compared with its Hugging Face source under that model's names. The exit code is 0 if they
 /// are the same, and 1 if they differ.
 #[derive(Args)]
-#[command(mut_arg("path", |path| path.value_name("A").help("The first checkpoint")), after_help = "\
+#[command(mut_arg("path", |path| path.index(1).value_name("A").help("The first checkpoint")), after_help = "\
 Examples:
   ckpt diff run/ export/
   ckpt diff run/global_step1000 run/global_step2000
@@ -32,14 +32,14 @@ pub struct DiffCommand {
     input: Input,
 
     /// The second
-    #[arg(value_name = "B", value_hint = ValueHint::AnyPath)]
+    #[arg(index = 2, value_name = "B", value_hint = ValueHint::AnyPath)]
     other: PathBuf,
 
     #[command(flatten)]
     decoding: Decoding,
 
     /// Compare only the tensors that match: a name, a prefix that ends at a dot, or a glob
-    #[arg(value_name = "PATTERN")]
+    #[arg(index = 3, value_name = "PATTERN")]
     patterns: Vec<String>,
 
     /// Read the patterns as regular expressions
