@@ -1,4 +1,4 @@
-"""Time the release build on checkpoints that this script makes, beside DeepSpeed's exporter and `cp`.
+"""Time the release build on checkpoints that this script makes, beside DeepSpeed's exporter, `cp` and `dd`.
 
     cargo build --release && .venv/bin/python scripts/bench.py SCRATCH
 
@@ -88,6 +88,11 @@ def main() -> None:
         found, wanted = (safetensors.torch.load_file(folder / "model.safetensors") for folder in (ours, theirs))
         assert found.keys() == wanted.keys() and all(torch.equal(found[key], wanted[key]) for key in wanted)
         measure("`cp` of the result", out, "cp", ours / "model.safetensors", out)
+        model = ours / "model.safetensors"
+        measure("`dd bs=1M` of the result", out, "dd", f"if={model}", "of=/dev/null", "bs=1M")
+        measure("`ckpt stats` of the result", out, CKPT, "stats", model)
+        measure("`ckpt stats --threads 1`", out, CKPT, "stats", model, "--threads", "1")
+        measure("`ckpt diff` of the run and the result", out, CKPT, "diff", run, model)
         measure("`ckpt convert --dtype bf16`", out, CKPT, "convert", run, out, "--dtype", "bf16")
         measure("`ckpt zero-to-fp32`, to `.bin`", out, CKPT, "zero-to-fp32", run, out)
         for ranks in (64, 256, 1024):

@@ -192,7 +192,7 @@ def test_deleting_renaming_adding_and_resizing_tensors(tmp_path, legacy):
     assert (
         list(found) == list(wanted)
         and isinstance(found, collections.OrderedDict)
-        and found._metadata == state._metadata
+        and found._metadata == {name.replace("1", "norm"): entry for name, entry in state._metadata.items()}
     )
     assert_same(found, wanted)
     assert (tmp_path / "c.pt").stat().st_size < 10_000
@@ -264,3 +264,23 @@ def test_plain_values_of_a_distributed_checkpoint(tmp_path):
     dcp.load(found, checkpoint_id=tmp_path, no_dist=True)
     optim = {"lr": 0.5, "betas": (0.9, 0.5), "step": torch.tensor(70000.0)}
     assert repr(found) == repr(state | {"step": 70000, "name": "x" * 200, "optim": optim})
+
+
+def test_a_pickled_module_keeps_its_ties_and_its_optimizer(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Embedding(3, 2), torch.nn.Linear(2, 3))
+    model[1].weight = model[0].weight
+    torch.save({"model": model, "optimizer": torch.optim.SGD(model.parameters(), lr=1)}, tmp_path / "c.pt")
+    run("set", tmp_path / "c.pt", "1.weight[...]=5", "--in-place")
+    found = load(tmp_path / "c.pt")
+    weight = found["model"][1].weight
+    assert weight is found["model"][0].weight is found["optimizer"].param_groups[0]["params"][0]
+    assert weight.tolist() == [[5, 5]] * 3
+
+
+def test_module_versions_follow_a_rename(tmp_path):
+    inner = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.ReLU(), torch.nn.BatchNorm1d(3))
+    state = torch.nn.ModuleDict({"module": inner}).state_dict()
+    torch.save(state, tmp_path / "c.pt")
+    run("set", tmp_path / "c.pt", "--rename", r"^module\.=>", "--in-place")
+    found = load(tmp_path / "c.pt")
+    assert list(found) == list(inner.state_dict()) and found._metadata == inner.state_dict()._metadata

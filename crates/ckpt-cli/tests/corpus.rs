@@ -47,7 +47,7 @@ impl Case {
         let is_broken = self.expected["fault"]["kind"]
             .as_str()
             .is_some_and(|kind| !matches!(kind, "unsafe" | "non-finite"));
-        let all: [(bool, Aspect); 9] = [
+        let all: [(bool, Aspect); 11] = [
             (
                 self.has("stored"),
                 ("stored", |case| case.require(&case.listing("stored"), "stored")),
@@ -58,6 +58,8 @@ impl Case {
             (self.has("values"), ("values", Self::values)),
             (is_convertible, ("converted", Self::converted)),
             (is_convertible && self.has("aliases"), ("dedup", Self::dedup)),
+            (self.has("dequantized"), ("dequantized", Self::dequantized)),
+            (self.has("merged"), ("merged", Self::merged)),
             (is_broken, ("refused", Self::refused)),
             (!self.has("fault"), ("shown", Self::shown)),
         ];
@@ -153,6 +155,34 @@ impl Case {
         self.require(&table(&restored), self.main_view());
     }
 
+    fn dequantized(&self) {
+        let scratch = tempfile::tempdir().unwrap();
+        let out = scratch.path().join("out.safetensors");
+        self.convert(&out, &["--dequantize", "--dtype", "f32"]).ok();
+        let tolerance = &self.expected["tolerance"];
+        match tolerance["reference"].as_str() {
+            None => {
+                let found = read_safetensors(out);
+                for (name, tensor) in self.wanted("dequantized") {
+                    assert_eq!(found.get(&name), Some(&tensor), "{name}");
+                }
+            }
+            Some(reference) => {
+                let [rtol, atol] = ["rtol", "atol"].map(|key| tolerance[key].as_f64().unwrap());
+                require_close(&out, &self.folder.join(reference), rtol, atol);
+            }
+        }
+    }
+
+    fn merged(&self) {
+        let scratch = tempfile::tempdir().unwrap();
+        let out = scratch.path().join("out.safetensors");
+        let base = self.expected["base"].as_str().unwrap();
+        ckpt(&self.folder, &["convert", base, out.to_str().unwrap(), "--merge-lora", self.path()])
+            .ok();
+        require_close(&out, &self.folder.join("merged-reference.safetensors"), 1e-5, 1e-6);
+    }
+
     fn refused(&self) {
         let scratch = tempfile::tempdir().unwrap();
         let mentions = self.expected["fault"]["mentions"].as_array().unwrap();
@@ -168,6 +198,18 @@ impl Case {
         assert_eq!(summary["tensor_count"], listed["tensors"].as_array().unwrap().len());
         let tree = ckpt(&self.folder, &["tree", self.path(), "--json"]).json();
         assert_eq!(tree["tensor_count"], summary["stored_tensor_count"]);
+    }
+}
+
+fn require_close(found: &Path, wanted: &Path, rtol: f64, atol: f64) {
+    let [found, wanted] = [found, wanted].map(support::read_floats);
+    for (name, (shape, values)) in &wanted {
+        let is_close =
+            |(a, b): (&f32, &f32)| f64::from((a - b).abs()) <= atol + rtol * f64::from(b.abs());
+        assert!(
+            found[name].0 == *shape && found[name].1.iter().zip(values).all(is_close),
+            "{name}"
+        );
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::support::{ckpt, command, contents, scratch_copy};
+use crate::support::{ckpt, command, contents, scratch_copy, write_floats};
 
 static FAULTS: LazyLock<PathBuf> = LazyLock::new(|| {
     let library =
@@ -183,4 +183,20 @@ fn a_second_edit_cannot_start_while_one_runs() {
     others.into_iter().for_each(|other| drop(other.fails(2, &["still running"])));
     fs::remove_file(scratch.path().join("log")).unwrap();
     assert!(contents(&scratch) == new);
+}
+
+#[test]
+fn recovery_leaves_a_file_that_was_saved_anew() {
+    let edit = ["set", "m.safetensors", "--delete", "a", "--in-place"];
+    let scratch = (1..).find_map(|at| {
+        let scratch = tempfile::tempdir().unwrap();
+        write_floats(scratch.path().join("m.safetensors"), &[("a", &[1.0]), ("b", &[2.0])]);
+        let (call, _) = stopped(scratch.path(), &edit, "kill", at).unwrap();
+        (call == "rename").then_some(scratch)
+    });
+    let scratch = scratch.unwrap();
+    write_floats(scratch.path().join("m.safetensors"), &[("a", &[3.0]), ("b", &[4.0])]);
+    let saved = contents(&scratch);
+    ckpt(&scratch, &["set", "m.safetensors", "--recover"]).fails(2, &["no longer the file"]);
+    assert_eq!(contents(&scratch), saved);
 }

@@ -383,3 +383,31 @@ fn a_call_that_can_run_code_is_named_while_it_is_kept() {
             .contains("can run code")
     );
 }
+
+#[test]
+fn a_copy_over_an_older_one_removes_what_would_be_loaded_instead() {
+    let scratch = scratch_copy("safetensors/transformers-sharded");
+    fs::create_dir(scratch.path().join("out")).unwrap();
+    write_floats(scratch.path().join("out/model.safetensors"), &[("old", &[1.0])]);
+    let edit = ["set", "case", "model.norm.weight[0]=4", "-o", "out"];
+    ckpt(&scratch, &edit).fails(2, &["model.safetensors", "--force"]);
+    ckpt(&scratch, &[&edit[..], &["--force"]].concat()).ok();
+    assert_eq!(files_in(scratch.path().join("out")), files_in(scratch.path().join("case")));
+}
+
+#[test]
+fn a_step_that_is_a_file_of_its_own_is_found() {
+    let scratch = scratch_copy("deepspeed/universal-from-stage2");
+    ckpt(&scratch, &["set", "case", "*/step.pt=7", "--in-place"]).ok();
+    let step = "case/global_step3_universal/zero/embed.weight/step.pt";
+    assert_eq!(ckpt(&scratch, &["stats", step, "--json"]).json()["tensors"][0]["max"], 7.0);
+}
+
+#[test]
+fn the_master_is_rounded_from_the_value_given() {
+    let scratch = scratch_copy(ZERO);
+    let edit = ["set", "case", "--weights", "half", "embed.weight[0,0]=0.1234567", "--in-place"];
+    ckpt(&scratch, &edit).ok();
+    let master = ckpt(&scratch, &["get", "case", "embed.weight[0,0]", "--json"]).json();
+    assert_eq!(master.as_f64().unwrap() as f32, 0.1234567);
+}

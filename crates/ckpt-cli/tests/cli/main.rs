@@ -7,6 +7,7 @@ mod crashes;
 mod distributed;
 mod edit;
 mod folders;
+mod numbers;
 mod reshard;
 mod snapshots;
 #[path = "../support/mod.rs"]

@@ -94,6 +94,17 @@ pub fn read_safetensors(path: impl AsRef<Path>) -> Table {
     tensors.into_iter().map(|(name, view)| (name, describe(view))).collect()
 }
 
+/// The shapes and values of a file of `F32` tensors.
+pub fn read_floats(path: impl AsRef<Path>) -> BTreeMap<String, (Vec<usize>, Vec<f32>)> {
+    let bytes = std::fs::read(path).unwrap();
+    let floats = |(name, tensor): (&str, safetensors::tensor::TensorView<'_>)| {
+        assert_eq!(tensor.dtype(), safetensors::Dtype::F32, "{name}");
+        let values = tensor.data().as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes));
+        (name.to_owned(), (tensor.shape().to_vec(), values.collect()))
+    };
+    safetensors::SafeTensors::deserialize(&bytes).unwrap().iter().map(floats).collect()
+}
+
 pub fn read_json(path: impl AsRef<Path>) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }

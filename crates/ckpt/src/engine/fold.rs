@@ -12,6 +12,9 @@ use crate::error::{ErrorKind, Result};
 use crate::model::{Access, Entry, with_scratch};
 use crate::source::lock;
 
+/// The same elements of each of `N` tensors.
+type Chunks<'a, const N: usize> = [(DType, &'a [u8]); N];
+
 /// Whole blocks of every dtype, and few enough to stay in a core's cache.
 const PIECE_ELEMENTS: u64 = 64 << 10;
 const PART_ELEMENTS: u64 = 32 * PIECE_ELEMENTS;
@@ -77,7 +80,7 @@ impl Engine {
         set: &[&Entry; N],
         part: std::ops::Range<u64>,
         meter: &Meter,
-        add: &mut dyn FnMut([(DType, &[u8]); N]),
+        add: &mut dyn FnMut(Chunks<'_, N>),
     ) -> Result<()> {
         let dtypes = set.map(|entry| entry.tensor.dtype());
         let bytes = |at: usize, elements: u64| {

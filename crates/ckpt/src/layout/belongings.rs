@@ -53,6 +53,11 @@ impl Checkpoint {
         engine.map(&names, |name| File::open_in(&folder, name).and_then(shards::require_whole))
     }
 
+    /// The folder's pickles that are neither the model nor what a training loop saves with it.
+    pub(crate) fn other_pickles(&self) -> Result<Vec<String>> {
+        self.bystanders(|name| !name.is_training_state() && name.format == Some(Format::PyTorch))
+    }
+
     /// Weights in the folder that a loader may take in place of these.
     pub(crate) fn rival_weights(&self) -> Result<Vec<String>> {
         self.bystanders(|name| name.is_conventional() && name.format.is_some())

@@ -6,6 +6,7 @@ pub mod edit;
 pub mod get;
 pub mod list;
 mod mirror;
+mod obsolete;
 pub mod outline;
 pub mod reshard;
 mod save_npy;

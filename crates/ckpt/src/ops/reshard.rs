@@ -3,12 +3,11 @@
 use std::num::NonZero;
 use std::path::Path;
 
-use foldhash::HashSet;
-
 use super::convert::{Conversion, Written};
 use super::mirror::{Mirror, require_free};
+use super::obsolete;
 use crate::engine::Engine;
-use crate::error::{Note, Result};
+use crate::error::{Error, Note, Result};
 use crate::format::Body;
 use crate::layout::{Checkpoint, Resharding};
 use crate::source::Location;
@@ -44,6 +43,10 @@ impl Checkpoint {
                 .map_err(|error| error.in_file(&self.location))?,
         );
         let (save, mut mirror) = (resharding.folder(), Mirror::of(self, to)?);
+        if save.canonical().is_some_and(|save| Location::local(to).canonical() == Some(save)) {
+            let error = Error::invalid("it is the save that is being read");
+            return Err(error.in_file(to.display()).with_help("write somewhere else"));
+        }
         let tag = save.canonical().and_then(|path| Some(path.file_name()?.to_str()?.to_owned()));
         let tag = self.assembly.distribution.tag.clone().or(tag).unwrap_or_default();
         let is_a_run = save.relative_to(&mirror.folder).is_some_and(|path| !path.is_empty());
@@ -73,16 +76,18 @@ impl Checkpoint {
         let mut staging =
             (!options.dry_run).then(|| Staging::new(to, rewritten, options.policy)).transpose()?;
         let (meter, mut files) = (engine.meter_of("writing", total), Vec::new());
+        let mut names = Vec::new();
         let mut write = |name: String, original: &Location, body: Body| {
             require_free(self, &to.join(&name), options.policy)?;
             if let Some(staging) = &mut staging {
                 body.write(original, &staging.create(&name)?, engine, &meter)?;
             }
             files.push(Written {
-                path: to.join(name).display().to_string(),
+                path: to.join(&name).display().to_string(),
                 bytes: body.len(),
                 tensors: Vec::new(),
             });
+            names.push(name);
             Ok(())
         };
         let notes = resharding.run(engine, &mut |name, file, revision| {
@@ -93,15 +98,8 @@ impl Checkpoint {
             write(name.clone(), &original, Body::copy_of(&original, bytes.as_ref())?)?;
         }
 
-        // Files of ranks that are no more would spoil a save that this one replaces.
-        let there = Location::local(&to.join(&inside));
-        let written: HashSet<&str> =
-            files.iter().filter_map(|file| file.path.rsplit('/').next()).collect();
-        let old = if there.is_folder() { there.list()?.files } else { Vec::new() };
-        let obsolete = old
-            .iter()
-            .filter(|name| Resharding::replaces(name) && !written.contains(name.as_str()));
-        let obsolete: Vec<String> = obsolete.map(|name| format!("{inside}{name}")).collect();
+        let (obsolete, _) =
+            obsolete::beside(to, &Vec::from_iter(names.iter().map(String::as_str)))?;
         obsolete.iter().try_for_each(|name| require_free(self, &to.join(name), options.policy))?;
         staging.map_or(Ok(()), |staging| staging.commit(&obsolete))?;
 

@@ -5,6 +5,8 @@ use ckpt_numeric::DType;
 use crate::error::{Error, Result};
 use crate::model::{Computed, Tensor, with_scratch};
 
+type Mapping = dyn Fn(&mut [f32]) + Send + Sync;
+
 /// The values of the 4-bit float of NVFP4 and MXFP4.
 pub const E2M1: [f32; 16] =
     [0., 0.5, 1., 1.5, 2., 3., 4., 6., -0., -0.5, -1., -1.5, -2., -3., -4., -6.];
@@ -19,7 +21,7 @@ pub struct Field {
 
 enum Packing {
     /// Each element, through a function.
-    Plain(Box<dyn Fn(&mut [f32]) + Send + Sync>),
+    Plain(Box<Mapping>),
     /// Each row is a stream of fields from the lowest bit up, which index `levels`.
     Stream { levels: Vec<f32>, row_bytes: u64, is_high_first: bool },
     /// Each word has a column of eight rows.

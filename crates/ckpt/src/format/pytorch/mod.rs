@@ -20,7 +20,7 @@ mod write;
 use ckpt_pickle::Graph;
 
 pub use self::archive::read_archive;
-pub use self::edit::{is_shared_object, revise};
+pub use self::edit::{revise, shared_objects};
 use self::storage::Storages;
 pub use self::write::plan;
 use super::{Contents, Format};

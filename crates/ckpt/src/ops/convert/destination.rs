@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use foldhash::HashSet;
-
 use super::ConvertOptions;
 use super::plan::Output;
 use crate::error::{Error, Note, Result};
 use crate::format::Format;
 use crate::format::writer::{WRITERS, Writer};
-use crate::layout::{Checkpoint, ShardName};
+use crate::layout::Checkpoint;
+use crate::ops::obsolete::{self, Set};
 use crate::source::Location;
 use crate::source::output::{self, WritePolicy};
 use crate::text::some_of;
@@ -74,8 +73,7 @@ impl Destination {
         if self.folder == Path::new(".") { name.into() } else { self.folder.join(name) }
     }
 
-    /// Fails if the outputs may not be written, and otherwise names the files that they supersede:
-    /// an old `model.safetensors`, left there, would be loaded in place of new shards.
+    /// Fails if the outputs may not be written, and otherwise names the files that they supersede.
     pub fn check(
         &self,
         checkpoint: &Checkpoint,
@@ -83,18 +81,11 @@ impl Destination {
         policy: WritePolicy,
         notes: &mut Vec<Note>,
     ) -> Result<Vec<String>> {
-        let set_of = |path: &str| {
-            let (subfolder, name) = path.rsplit_once('/').unwrap_or(("", path));
-            let name = ShardName::parse(name);
-            let format =
-                name.format.filter(|_| name.is_conventional() && name.variant.is_none())?;
-            Some((subfolder.to_owned(), name.export_stem(), format))
+        let names: Vec<&str> = outputs.iter().map(|output| &*output.name).collect();
+        let (obsolete, kept) = match (&self.file, outputs) {
+            (Some(_), [_]) => Default::default(),
+            _ => obsolete::beside(&self.folder, &names)?,
         };
-        let sets: HashSet<_> = outputs.iter().filter_map(|output| set_of(&output.name)).collect();
-        let (obsolete, kept): (Vec<String>, _) = self
-            .bystanders(outputs)?
-            .into_iter()
-            .partition(|path| set_of(path).is_some_and(|set| sets.contains(&set)));
         for path in outputs
             .iter()
             .map(|output| &output.name)
@@ -108,34 +99,14 @@ impl Destination {
         let home = checkpoint.components()[0].home.as_ref().and_then(Location::canonical);
         let is_foreign = home.is_none() || home != Location::local(&self.folder).canonical();
         let would_be_loaded =
-            |path: &&String| set_of(path).is_some() || super::side_files::is_side_file(path);
+            |path: &&String| Set::of(path).is_some() || super::side_files::is_side_file(path);
         let kept: Vec<&String> = kept.iter().filter(would_be_loaded).collect();
-        if is_foreign && !kept.is_empty() {
+        if is_foreign && self.file.is_none() && !kept.is_empty() {
             notes.push(Note::warning(format!(
                 "the folder also has {}, which a loader may take for this model's",
                 some_of(kept, 5)
             )));
         }
         Ok(obsolete)
-    }
-
-    /// The files that are already in the folders of a folder's outputs, and are none of them.
-    fn bystanders(&self, outputs: &[Output]) -> Result<Vec<String>> {
-        let subfolders: HashSet<&str> = outputs
-            .iter()
-            .map(|output| output.name.rsplit_once('/').map_or("", |(subfolder, _)| subfolder))
-            .collect();
-        let mut found = Vec::new();
-        for subfolder in subfolders.into_iter().filter(|_| self.file.is_none()) {
-            let folder = Location::local(&self.folder.join(subfolder));
-            let names = if folder.is_folder() { folder.list()?.files } else { Vec::new() };
-            found.extend(
-                names.iter().map(|name| Path::new(subfolder).join(name).display().to_string()),
-            );
-        }
-        let written: HashSet<&String> = outputs.iter().map(|output| &output.name).collect();
-        found.retain(|path| !written.contains(path));
-        found.sort();
-        Ok(found)
     }
 }

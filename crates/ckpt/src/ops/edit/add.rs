@@ -11,9 +11,19 @@ use crate::format::safetensors::METADATA;
 use crate::model::edit::Action;
 use crate::model::{Value, key};
 
+/// The fields under `general` that are text, and may look like numbers.
+const GGUF_TEXTS: &[&str] =
+    &["name", "basename", "finetune", "version", "size_label", "description", "doi", "uuid"];
+
 /// Creates `text` in the deepest map that a start of it leads to, in every file that has that map.
 pub fn add(plan: &mut Plan<'_>, text: &str, request: &Request<'_>) -> Result<()> {
     let (finder, is_tensor) = (plan.finder, matches!(request.given, Given::Array(_)));
+    let is_a_word = |end: &&str| !end.is_empty() && end.chars().all(char::is_alphabetic);
+    if let Some(word) = text.rsplit_once(':').map(|(_, end)| end).filter(is_a_word) {
+        return Err(Error::invalid(format!("{word:?} is not a type")).with_help(
+            "the types are int, float, bool, str, bytes, json and the dtypes; quote a key with a colon as [\"a:b\"]",
+        ));
+    }
     let (mut parents, mut name) = deepest_maps(finder, text)?;
     let format = finder.files[parents[0].file].format();
     let is_at_top = parents[0].path.is_empty();
@@ -40,7 +50,10 @@ pub fn add(plan: &mut Plan<'_>, text: &str, request: &Request<'_>) -> Result<()>
         parents.truncate(1);
     }
 
-    let (value, typing) = request.value(format, None)?;
+    // `general.version=1.10` is not a number.
+    let is_text = format == Format::Gguf
+        && name.strip_prefix("general.").is_some_and(|field| GGUF_TEXTS.contains(&field));
+    let (value, typing) = request.value(format, is_text.then(|| Value::text("")).as_ref())?;
     plan.notes.extend(request.given.line_ends_note(&value));
     for parent in &parents {
         plan.edit(parent, Action::Insert(key_in(&parent.value, &name), value.clone(), typing));

@@ -1,13 +1,14 @@
 //! What an edit leaves as it was, though the user may expect it to follow.
 
+use foldhash::HashSet;
 use indexmap::{IndexMap, IndexSet};
 
-use super::ChangeKind;
-use super::find::Finder;
 use super::plan::Plan;
+use super::{Change, ChangeKind};
 use crate::engine::Engine;
 use crate::error::{Note, Result};
-use crate::layout::{File, Layout, Revised};
+use crate::format::Format;
+use crate::layout::{self, File, Layout, Revised};
 use crate::model::{Entry, Tensor, Value, key};
 use crate::ops::get::agree;
 use crate::text::{count, some_of};
@@ -20,19 +21,22 @@ const RELATED: &[(&str, &[&str])] = &[
         "global_samples", "consumed_train_samples", "last_batch_iteration", "last_epoch", "_step_count",
         "cur_iter", "base_optimizer_state_step", "epoch",
     ]),
-    ("learning rates, from which a scheduler sets it again,", &["lr", "initial_lr", "base_lrs", "_last_lr", "warmup_max_lr"]),
+    ("learning rates, which a scheduler goes by,", &["lr", "initial_lr", "base_lrs", "_last_lr", "warmup_max_lr"]),
 ];
 
 pub fn of(plan: &Plan<'_>, engine: &Engine) -> Result<Vec<Note>> {
     let mut notes: Vec<Note> =
         RELATED.iter().filter_map(|(name, ends)| left_behind(plan, name, ends)).collect();
     notes.extend(disagreeing_ranks(plan, engine)?);
-    let is_a_weight = |key: &str| {
-        plan.finder
-            .view()
-            .iter()
-            .any(|entry| entry.name == key::split_slice(key).map_or(key, |(name, _)| name))
-    };
+    notes.extend(of_weights(plan));
+    notes.extend(of_other_files(plan)?);
+    let weights: HashSet<&str> = plan.finder.view().iter().map(|entry| &*entry.name).collect();
+    let is_a_weight =
+        |key: &str| weights.contains(key::split_slice(key).map_or(key, |(name, _)| name));
+    let is_of_the_split = |change: &Change| change.key.split('.').next() == Some("split");
+    if plan.finder.checkpoint.format() == Format::Gguf && plan.changes.iter().any(is_of_the_split) {
+        notes.push(Note::warning("the parts of a split GGUF are found and counted by these keys"));
+    }
     if plan
         .changes
         .iter()
@@ -50,7 +54,10 @@ pub fn of(plan: &Plan<'_>, engine: &Engine) -> Result<Vec<Note>> {
 }
 
 fn left_behind(plan: &Plan<'_>, name: &str, ends: &[&str]) -> Option<Note> {
-    let is_related = |key: &str| ends.iter().any(|end| key::ends_with(key, end));
+    let is_related = |key: &str| {
+        let file = key.strip_suffix(".pt").and_then(|path| path.rsplit('/').next());
+        ends.iter().any(|end| key::ends_with(file.unwrap_or(key), end))
+    };
     plan.assigned.values().find(|(place, _)| is_related(&place.key))?;
     let mut left = IndexMap::<String, IndexSet<String>>::new();
     let mut notice = |key: String, value: &Value| {
@@ -99,39 +106,64 @@ fn disagreeing_ranks(plan: &Plan<'_>, engine: &Engine) -> Result<Option<Note>> {
     };
     let others: Vec<&str> = siblings.iter().filter(disagrees).map(File::name).collect();
     Ok((!others.is_empty()).then(|| {
+        let folder = layout::open(plan.finder.checkpoint.location.parent().path());
+        let how = if folder.is_ok() { "on their folder to change them all" } else { "in each" };
         Note::warning(format!(
-            "this file now disagrees with its {}, {}; set the key on their folder to change them all",
+            "this file now disagrees with its {}, {}; set the key {how}",
             count(others.len(), "sibling"),
             some_of(&others, 3)
         ))
     }))
 }
 
-/// For a tensor that is about to be overwritten. `stored_key` is its key in its file, if it has one.
-pub fn of_weight(finder: &Finder<'_>, weight: &Entry, stored_key: &str) -> Option<Note> {
-    if finder.checkpoint.layout() == Layout::DeepSpeed && stored_key.starts_with("module.") {
-        let name = &stored_key["module.".len()..];
-        return Some(Note::warning(format!(
-            "only this copy is set, and training resumes from the masters; set {name} to change both"
-        )));
-    }
+/// Which of the folder's other files a key was looked for in.
+fn of_other_files(plan: &Plan<'_>) -> Result<Option<Note>> {
+    let (checkpoint, files) = (plan.finder.checkpoint, &plan.finder.files);
+    let searched = &files[checkpoint.files().len()..];
+    let others = checkpoint.other_pickles()?;
+    let others = (!others.is_empty()).then(|| format!(", but not in {}", some_of(others, 5)));
+    Ok((!searched.is_empty()).then(|| {
+        let names = some_of(searched.iter().map(|file| file.name()), 5);
+        Note::new(format!("keys are also looked for in {names}{}", others.unwrap_or_default()))
+    }))
+}
+
+/// The copies of overwritten weights that stay as they are.
+fn of_weights(plan: &Plan<'_>) -> Vec<Note> {
     // safetensors and DCP store tied weights as copies, with no mark.
-    let start = |tensor: &Tensor| tensor.values(0..tensor.element_count().min(64)).ok();
-    let own = start(&weight.tensor).filter(|values| {
-        weight.tensor.shape().len() > 1 && values.iter().any(|value| *value != values[0])
-    })?;
-    let is_a_copy = |other: &&Entry| {
-        other.name != weight.name
-            && other.tensor.shape() == weight.tensor.shape()
-            && !other.tensor.is_tied_to(&weight.tensor)
-            && ["embed", "head", "wte", "output"].iter().any(|part| other.name.contains(part))
-            && start(&other.tensor).as_ref() == Some(&own)
+    let start = |tensor: &Tensor| {
+        let values = tensor.values(0..tensor.element_count().min(64)).ok()?;
+        (tensor.shape().len() > 1 && values.iter().any(|value| *value != values[0]))
+            .then_some(values)
     };
-    let twin = finder.view().iter().find(is_a_copy)?;
-    Some(Note::warning(format!(
-        "{} began with the same values as {}; if the model ties them, both must be set",
-        twin.name, weight.name
-    )))
+    let is_set: HashSet<&str> = plan.overwritten.iter().map(|(entry, _)| &*entry.name).collect();
+    let may_be_tied = |entry: &&Entry| {
+        ["embed", "head", "wte", "output"].iter().any(|part| entry.name.contains(part))
+            && !is_set.is_empty()
+            && !is_set.contains(&*entry.name)
+    };
+    let candidates = plan.finder.view().iter().filter(may_be_tied);
+    let candidates: Vec<_> = candidates.map(|entry| (entry, start(&entry.tensor))).collect();
+
+    let is_deepspeed = plan.finder.checkpoint.layout() == Layout::DeepSpeed;
+    let note = |(weight, stored_key): &(Entry, String)| {
+        if let Some(name) = stored_key.strip_prefix("module.").filter(|_| is_deepspeed) {
+            return Some(Note::warning(format!(
+                "only this copy is set, and training resumes from the masters; set {name} to change both"
+            )));
+        }
+        let own = start(&weight.tensor)?;
+        let (twin, _) = candidates.iter().find(|(other, start)| {
+            other.tensor.shape() == weight.tensor.shape()
+                && start.as_ref() == Some(&own)
+                && !other.tensor.is_tied_to(&weight.tensor)
+        })?;
+        Some(Note::warning(format!(
+            "{} began with the same values as {}; if the model ties them, both must be set",
+            twin.name, weight.name
+        )))
+    };
+    plan.overwritten.iter().filter_map(note).collect()
 }
 
 /// A warning for the files that are written with a call that can run code.

@@ -10,6 +10,7 @@ use crate::error::{Error, Note, Result};
 use crate::format::Body;
 use crate::layout::{Checkpoint, File, Revised, ShardName};
 use crate::ops::mirror::{Mirror, require_free};
+use crate::ops::obsolete;
 use crate::source::journal::{self, Site};
 use crate::source::output::{self, Staging};
 use crate::source::{Location, Overlay, Span};
@@ -147,6 +148,14 @@ pub fn to_copy(
     }
     let files: Vec<EditedFile> =
         outputs.iter().map(|(name, _, body)| EditedFile::new(&path_of(name), body)).collect();
+    let names: Vec<&str> = outputs.iter().map(|(name, ..)| &**name).collect();
+    let obsolete = match is_a_folder || names.len() > 1 {
+        true => obsolete::beside(folder, &names)?.0,
+        false => Vec::new(),
+    };
+    obsolete
+        .iter()
+        .try_for_each(|name| require_free(checkpoint, &path_of(name), options.policy))?;
     if !options.dry_run {
         // A copy may be a clone, which takes no room.
         let mut staging = Staging::new(
@@ -158,7 +167,7 @@ pub fn to_copy(
         for (name, original, body) in &outputs {
             body.write(original, &staging.create(name)?, engine, &meter)?;
         }
-        staging.commit(&[])?;
+        staging.commit(&obsolete)?;
     }
     Ok(files)
 }

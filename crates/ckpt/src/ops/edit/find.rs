@@ -2,12 +2,14 @@
 
 use std::cell::OnceCell;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 
-use crate::error::{Error, ErrorKind, Result};
+use super::sharing::Sharing;
+use crate::error::{Error, ErrorKind, Note, Result};
 use crate::layout::{Checkpoint, File, Scope, View};
-use crate::model::{Entry, Value, key};
+use crate::model::{Entry, Tensor, Value, key};
+use crate::text::some_of;
 
 /// A value in a file.
 #[derive(Clone)]
@@ -32,6 +34,7 @@ pub struct Finder<'a> {
     view: Result<Vec<Entry>>,
     /// For each file, its tensors by their identity.
     tensors: Vec<OnceCell<HashMap<usize, Vec<Place>>>>,
+    sharing: Vec<OnceCell<Result<Sharing>>>,
 }
 
 impl<'a> Finder<'a> {
@@ -44,6 +47,7 @@ impl<'a> Finder<'a> {
         Self {
             checkpoint,
             tensors: files.iter().map(|_| OnceCell::new()).collect(),
+            sharing: files.iter().map(|_| OnceCell::new()).collect(),
             files,
             scope,
             view,
@@ -59,11 +63,18 @@ impl<'a> Finder<'a> {
         self.scope.root.as_deref().unwrap_or("").trim_end_matches('.')
     }
 
+    /// A universal checkpoint has files that are one tensor each, with no key but their paths.
+    fn is_known_by_name(&self, file: &File) -> bool {
+        self.files.len() > 1 && file.prefix.is_empty() && !file.root().is_container()
+    }
+
     /// The value at `key` in each file that has one.
     pub fn stored_at(&self, key: &str) -> Vec<Place> {
         let full = key::join(self.root(), key);
         let place = |(at, file): (usize, &&File)| {
-            let inner = if file.prefix.is_empty() || full == file.prefix {
+            let inner = if self.is_known_by_name(file) && full == file.name() {
+                ""
+            } else if file.prefix.is_empty() || full == file.prefix {
                 &full[file.prefix.len()..]
             } else {
                 key::under(&full, &file.prefix)?
@@ -86,7 +97,7 @@ impl<'a> Finder<'a> {
     /// Visits what is stored, going into a value if `visit` says so.
     pub fn walk(&self, mut visit: impl FnMut(&dyn Fn() -> Place, &str, &Value) -> bool) {
         for (file, stored) in self.files.iter().enumerate() {
-            key::walk_paths(stored.root(), &mut |key, path, value| {
+            let mut step = |key: &str, path: &[usize], value: &Value| {
                 let full = key::join(&stored.prefix, key);
                 match if self.root().is_empty() {
                     Some(&*full)
@@ -104,7 +115,11 @@ impl<'a> Finder<'a> {
                     }
                     None => !value.is_array(),
                 }
-            });
+            };
+            if self.is_known_by_name(stored) {
+                step(stored.name(), &[], stored.root());
+            }
+            key::walk_paths(stored.root(), &mut step);
         }
     }
 
@@ -119,8 +134,9 @@ impl<'a> Finder<'a> {
         found
     }
 
-    /// What a pattern picks of the view, or if nothing, of what is stored.
-    pub fn matching(&self, matches: impl Fn(&str) -> bool) -> Vec<Target> {
+    /// What a pattern picks of the view, or if nothing, of what is stored. The note names the
+    /// stored tensors that it matches too, and leaves.
+    pub fn matching(&self, matches: impl Fn(&str) -> bool) -> (Vec<Target>, Option<Note>) {
         let in_view: Vec<Target> = self
             .view()
             .iter()
@@ -129,10 +145,22 @@ impl<'a> Finder<'a> {
             .collect();
         // A view that unwraps nothing is only a part of what is stored under the same keys.
         let is_as_stored = |target: &Target| matches!(target, Target::Stored(place) if self.stored_key(place) == key::join(self.root(), &place.key));
-        match in_view.iter().all(is_as_stored) {
-            true => self.stored_matching(matches).into_iter().map(Target::Stored).collect(),
-            false => in_view,
+        if in_view.iter().all(is_as_stored) {
+            return (self.stored_matching(matches).into_iter().map(Target::Stored).collect(), None);
         }
+        let mut left = Vec::new();
+        if self.checkpoint.stores_tensors_whole() {
+            let in_view = self.view().iter().map(|entry| entry.tensor.identity());
+            let in_view: HashSet<usize> = in_view.collect();
+            let is_apart = |tensor: &Tensor| !in_view.contains(&tensor.identity());
+            left = self.stored_matching(matches);
+            left.retain(|place| place.value.as_tensor().is_some_and(is_apart));
+        }
+        let note = (!left.is_empty()).then(|| {
+            let names = some_of(left.iter().map(|place| &place.key), 3);
+            Note::new(format!("only the model's weights are matched, not {names} (--view stored)"))
+        });
+        (in_view, note)
     }
 
     pub fn exactly(&self, key: &str) -> Vec<Target> {
@@ -187,6 +215,11 @@ impl<'a> Finder<'a> {
             key::walk_paths(root, &mut visit);
             tensors
         })
+    }
+
+    pub fn sharing_in(&self, file: usize) -> Result<&Sharing> {
+        let work_out = || Sharing::of(self.files[file], self.tensors_in(file));
+        self.sharing[file].get_or_init(work_out).as_ref().map_err(Error::clone)
     }
 
     pub fn stored_key(&self, place: &Place) -> String {

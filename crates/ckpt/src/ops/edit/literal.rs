@@ -92,16 +92,29 @@ impl Given {
         })
     }
 
+    /// With no type to go by, `2024_01` and `007` are names, which a number would not keep.
+    fn guess(&self) -> Result<Value> {
+        let value = self.literal()?;
+        let is_a_name = |text: &String| {
+            text.contains('_') || matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..])
+        };
+        let name = value.number().and(self.text().ok()).filter(is_a_name);
+        Ok(name.map_or(value, |name| Value::text(&name)))
+    }
+
     /// The value to put in the place of `old`, or under a new key.
     pub fn value(&self, old: Option<&Value>, kind: Option<Type>) -> Result<(Value, Typing)> {
         let model = match (kind, old) {
             (None | Some(Type::Number(_)), None) if let Self::Array(array) = self => {
                 let dtype =
                     if let Some(Type::Number(dtype)) = kind { dtype } else { array.dtype() };
-                return Ok((Value::Tensor(self.tensor(dtype, None)?), Typing::Usual));
+                return Ok((Value::Tensor(self.tensor(dtype)?), Typing::Usual));
             }
-            (None, None | Some(Value::None)) => return Ok((self.literal()?, Typing::Usual)),
+            (None, None | Some(Value::None)) => return Ok((self.guess()?, Typing::Usual)),
             (None, Some(old)) => old.clone(),
+            (Some(Type::Json), _) if matches!(self.literal()?, Value::None) => {
+                return Ok((Value::None, Typing::Usual));
+            }
             (Some(Type::Json), _) => {
                 return Ok((
                     json::parse(&Span::new_bytes(self.text()?.into_bytes()))
@@ -126,8 +139,7 @@ impl Given {
         Ok((value, if kind.is_some() { Typing::Usual } else { Typing::Kept }))
     }
 
-    /// The values as a tensor of `dtype`. It must have `shape`, if one is given, or be one element.
-    pub fn tensor(&self, dtype: DType, shape: Option<&[u64]>) -> Result<Tensor> {
+    pub fn tensor(&self, dtype: DType) -> Result<Tensor> {
         let tensor = match self {
             Self::Array(array) => fit::tensor(array, dtype)?,
             Self::Text(_) => from_lists(&self.literal()?, dtype)?,
@@ -136,21 +148,7 @@ impl Given {
         if matches!(self, Self::Array(array) if array.dtype() != dtype) {
             tensor.bytes().for_each_part(|_, _| Ok(()))?;
         }
-        match shape {
-            Some(shape) if tensor.element_count() == 1 && shape != tensor.shape() => {
-                tensor.strided(shape, 0, &vec![0; shape.len()])
-            }
-            Some(shape) if shape != tensor.shape() => {
-                let error = Error::invalid(format!(
-                    "it has the shape {shape:?}, and the new values have {:?}",
-                    tensor.shape()
-                ));
-                Err(error.with_help(format!(
-                    "to change a stored tensor's shape, state its dtype, as in KEY:{dtype}=@FILE"
-                )))
-            }
-            _ => Ok(tensor),
-        }
+        Ok(tensor)
     }
 
     pub fn is_one_number(&self) -> bool {

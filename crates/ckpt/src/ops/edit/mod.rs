@@ -13,6 +13,7 @@ mod literal;
 mod names;
 mod plan;
 mod set;
+mod sharing;
 
 use std::path::{Path, PathBuf};
 

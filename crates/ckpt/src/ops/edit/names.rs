@@ -15,7 +15,8 @@ pub fn delete(plan: &mut Plan<'_>, patterns: &Patterns) -> Result<()> {
     for (text, matching) in patterns.each() {
         let exact = finder.exactly(text);
         let pattern = Pattern::new(text, matching, !exact.is_empty())?;
-        let mut targets = finder.matching(|name| pattern.matches(name));
+        let (mut targets, left) = finder.matching(|name| pattern.matches(name));
+        plan.notes.extend(left);
         // A quoted key, or a position in a list, is none that a search spells out.
         if targets.is_empty() && !text.is_empty() {
             targets = exact;
@@ -98,7 +99,8 @@ fn rename_stored(plan: &mut Plan<'_>, rules: &[&Rename]) -> Result<()> {
     for (place, new) in &places {
         let last = own_key(plan, place);
         let old_parent = place.key.strip_suffix(&*last).unwrap_or("");
-        let new_parent = new_keys.get(&(place.file, &place.path[..place.path.len() - 1]));
+        let new_parent =
+            new_keys.get(&(place.file, &place.path[..place.path.len().saturating_sub(1)]));
         let part = new_parent
             .and_then(|parent| key::under(new, parent))
             .or_else(|| new.strip_prefix(old_parent));

@@ -7,7 +7,7 @@ use super::find::{Finder, Place};
 use super::{Change, ChangeKind};
 use crate::error::{Error, Note, Result};
 use crate::model::edit::{Action, Edit};
-use crate::model::{Key, Value, key};
+use crate::model::{Entry, Key, Value, key};
 use crate::source::Write;
 
 pub struct Plan<'a> {
@@ -15,6 +15,8 @@ pub struct Plan<'a> {
     /// For each of the finder's files.
     pub edits: Vec<Vec<Edit>>,
     pub writes: Vec<Write>,
+    /// The tensors that `writes` are for, each with its key in its file, if it has one.
+    pub overwritten: Vec<(Entry, String)>,
     pub changes: Vec<Change>,
     pub notes: Vec<Note>,
     removed: Vec<HashSet<Vec<usize>>>,
@@ -30,6 +32,7 @@ impl<'a> Plan<'a> {
             removed: vec![HashSet::default(); edits.len()],
             edits,
             writes: Vec::new(),
+            overwritten: Vec::new(),
             changes: Vec::new(),
             notes: Vec::new(),
             assigned: IndexMap::new(),

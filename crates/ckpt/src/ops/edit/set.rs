@@ -6,9 +6,9 @@ use super::assignment::{Assignment, Type};
 use super::find::{Place, Target};
 use super::literal::Given;
 use super::plan::Plan;
-use super::{ChangeKind, add, advice};
+use super::{ChangeKind, add};
 use crate::error::{Error, Note, Result};
-use crate::format::{Format, pytorch};
+use crate::format::Format;
 use crate::layout::View;
 use crate::model::edit::{Action, Typing};
 use crate::model::{Entry, Matching, Pattern, Slice, Tensor, Value, key};
@@ -28,10 +28,12 @@ pub struct Request<'a> {
 
 pub fn assign(plan: &mut Plan<'_>, assignment: &Assignment, may_add: bool) -> Result<()> {
     let (finder, text, given) = (plan.finder, &*assignment.key, Given::read(&assignment.source)?);
-    let find = |text: &str| match finder.exactly(text) {
+    let mut find = |text: &str| match finder.exactly(text) {
         none if none.is_empty() && (is_glob(text) || text.contains('{')) => {
-            Pattern::new(text, Matching::Strict, false)
-                .map(|glob| finder.matching(|name| glob.matches_whole(name)))
+            let glob = Pattern::new(text, Matching::Strict, false)?;
+            let (targets, left) = finder.matching(|name| glob.matches_whole(name));
+            plan.notes.extend(left);
+            Ok::<_, Error>(targets)
         }
         exact => Ok(exact),
     };
@@ -82,8 +84,8 @@ impl Request<'_> {
         self.slice.as_ref().map_or_else(|| Ok(tensor.clone()), |(slice, _)| tensor.select(slice))
     }
 
-    /// The part of `tensor` that is set, and its new values.
-    fn values_for(&self, tensor: &Tensor) -> Result<(Tensor, Tensor)> {
+    /// The part of `tensor` that is set, and its new values. `if_resized` is advice.
+    fn values_for(&self, tensor: &Tensor, if_resized: &str) -> Result<(Tensor, Tensor)> {
         if !tensor.has_shape() || tensor.dtype().block_elements() != 1 {
             tensor.require_data()?;
             return Err(Error::unsupported(format!(
@@ -97,7 +99,16 @@ impl Request<'_> {
                 .with_help("give a .npy with KEY=@FILE, or fill it with 'KEY[...]=NUMBER'"));
         }
         let part = self.part_of(tensor)?;
-        let values = self.given.tensor(part.dtype(), Some(part.shape()))?;
+        let (given, shape) = (self.given.tensor(part.dtype())?, part.shape());
+        let values = match given.shape() {
+            own if own == shape => given,
+            _ if given.element_count() == 1 => given.strided(shape, 0, &vec![0; shape.len()])?,
+            own => {
+                let message =
+                    format!("it has the shape {shape:?}, and the new values have {own:?}");
+                return Err(Error::invalid(message).with_help(if_resized));
+            }
+        };
         Ok((part, values))
     }
 
@@ -118,7 +129,7 @@ pub fn set_stored(plan: &mut Plan<'_>, place: &Place, request: &Request<'_>) -> 
                 .with_help("an item of a list is set as KEY.0=VALUE"));
         }
         (Some(old), Some(Type::Number(dtype)), None) => {
-            let new = request.given.tensor(dtype, None)?;
+            let new = request.given.tensor(dtype)?;
             if (new.dtype(), new.shape()) == (old.dtype(), old.shape()) {
                 return set_stored_tensor(plan, place, old, request);
             }
@@ -149,7 +160,9 @@ fn set_stored_tensor(
     tensor: &Tensor,
     request: &Request<'_>,
 ) -> Result<()> {
-    let (part, values) = request.values_for(tensor)?;
+    let dtype = tensor.dtype();
+    let if_resized = format!("to change its shape, state its dtype, as in KEY:{dtype}=@FILE");
+    let (part, values) = request.values_for(tensor, &if_resized)?;
     let (old, new) = (Value::Tensor(part.clone()), Value::Tensor(values.clone()));
     let is_unchanged = agree(&old, &new) && !plan.is_assigned(place);
     plan.report(
@@ -181,18 +194,13 @@ fn set_stored_tensor(
         plan.edit(place, Action::Put(Value::Tensor(as_tensor(&changed)?), Typing::Kept));
     } else {
         plan.writes.extend(part.overwrite(0, &values.bytes())?);
-        plan.notes.extend(advice::of_weight(
-            plan.finder,
-            &Entry::new(&place.key, tensor.clone()),
-            &plan.finder.stored_key(place),
-        ));
+        let stored_key = plan.finder.stored_key(place);
+        plan.overwritten.push((Entry::new(&place.key, tensor.clone()), stored_key));
     }
     plan.assign(place, new);
     Ok(())
 }
 
-/// Whether overwriting a tensor in a pickle is impossible, or would change what was not named.
-/// Tied weights are one weight, so they do change together, and a note says so.
 fn needs_own_storage(
     plan: &mut Plan<'_>,
     place: &Place,
@@ -203,43 +211,14 @@ fn needs_own_storage(
     if file.format() != Format::PyTorch || file.describes_others {
         return Ok(false);
     }
-    let is_writable =
-        tensor.targets().is_ok_and(|targets| targets.iter().all(|target| target.is_writable()));
-    let hull = tensor
-        .hull()
-        .filter(|(_, range)| range.end - range.start >= tensor.byte_len() && is_writable);
-    let meets = |other: &Place| {
-        let other = other.value.as_tensor().and_then(Tensor::hull);
-        hull.as_ref().zip(other).is_some_and(|((source, own), (its, range))| {
-            *source == its && own.start < range.end && range.start < own.end
-        })
-    };
-    let (mut ties, mut is_overlapped) = (Vec::new(), false);
-    for (identity, places) in finder.tensors_in(place.file) {
-        match *identity == tensor.identity() {
-            true => ties.extend(
-                places.iter().filter(|tie| !request.places.contains(&(tie.file, tie.path.clone()))),
-            ),
-            false => is_overlapped |= meets(&places[0]),
-        }
-    }
-    let is_parted = hull.is_none()
-        || is_overlapped
-        || !ties.is_empty()
-            && (tensor.element_count() == 1
-                || pytorch::is_shared_object(file.require_bytes()?, &place.path)?);
-    if is_parted && tensor.encoding().is_some() {
-        return Err(Error::unsupported(
-            "it is stored sparse or quantized, in a way that cannot be kept",
-        ));
-    }
-    let (name, others) = (&place.key, some_of(ties.iter().map(|tie| &tie.key), 3));
-    plan.notes.extend(match (is_parted, ties.is_empty(), is_overlapped) {
-        (false, false, _) => Some(Note::new(format!("{name} is tied to {others}, which changes with it"))),
-        (true, false, _) => Some(Note::warning(format!("{name} is no longer the same tensor as {others}; a glob that matches both keeps them one"))),
-        (true, _, true) => Some(Note::new(format!("{name} was a view of other tensors' storage, and now has its own"))),
-        _ => None,
-    });
+    let ties = finder.tensors_in(place.file).get(&tensor.identity()).into_iter().flatten();
+    let ties = ties.filter(|tie| !request.places.contains(&(tie.file, tie.path.clone())));
+    let steps = key::along(file.root(), &place.path);
+    let is_in_a_module =
+        steps.iter().any(|step| matches!(step.as_str(), Some("_parameters" | "_buffers")));
+    let sharing = finder.sharing_in(place.file)?;
+    let (is_parted, note) = sharing.parts(place, tensor, &Vec::from_iter(ties), is_in_a_module)?;
+    plan.notes.extend(note);
     Ok(is_parted)
 }
 
@@ -251,23 +230,21 @@ fn set_assembled(plan: &mut Plan<'_>, entry: &Entry, request: &Request<'_>) -> R
             entry.tensor
         )));
     }
-    let (part, values) = request.values_for(&entry.tensor).map_err(|error| {
-        match error.help().is_some_and(|help| help.contains("stored tensor")) {
-            true => error.with_help(
-                "its pieces lie among those of other tensors, so its shape cannot change",
-            ),
-            false => error,
-        }
-    })?;
+    let if_resized = "its pieces lie among those of other tensors, so its shape cannot change";
+    let (part, values) = request.values_for(&entry.tensor, if_resized)?;
     let (finder, root) = (plan.finder, plan.finder.scope.root.as_deref().unwrap_or(""));
     let (names, copies) = match finder.scope.view {
         View::Model => finder.checkpoint.copies_of(&entry.renamed(key::join(root, &entry.name)))?,
         _ => (Vec::new(), vec![entry.tensor.clone()]),
     };
+    // As in training, the other copies are rounded from the master.
+    let master = copies.iter().filter(|copy| copy.shape() == entry.tensor.shape());
+    let master = master.max_by_key(|copy| copy.byte_len()).unwrap_or(&entry.tensor);
+    let (_, exact) = request.values_for(master, if_resized)?;
     for copy in &copies {
         let overwrite = |copy: &Tensor| -> Result<Vec<Write>> {
-            let rounded = fit::tensor(&values, copy.dtype())?.bytes();
-            if copy.dtype() != values.dtype() {
+            let rounded = fit::tensor(&exact, copy.dtype())?.bytes();
+            if copy.dtype() != exact.dtype() {
                 rounded.for_each_part(|_, _| Ok(()))?;
             }
             request.part_of(copy)?.overwrite(0, &rounded)
@@ -293,7 +270,7 @@ fn set_assembled(plan: &mut Plan<'_>, entry: &Entry, request: &Request<'_>) -> R
             some_of(&names[1..], 3)
         ))
     }));
-    plan.notes.extend(advice::of_weight(finder, entry, ""));
+    plan.overwritten.push((entry.clone(), String::new()));
     plan.report(
         ChangeKind::Set,
         &request.name(&entry.name),

@@ -29,10 +29,14 @@ pub struct Listed {
     pub change: Change,
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Change {
-    Replaced,
+    Replaced {
+        old_len: u64,
+        /// A CRC of samples of the old file.
+        fingerprint: u32,
+    },
     Patched {
         old_len: u64,
         new_len: u64,
@@ -57,7 +61,10 @@ impl Manifest {
         }
         let listed = |(site, overlay): &(Site, Option<&Overlay>)| {
             let path = site.path.strip_prefix(folder).unwrap_or(&site.path).to_owned();
-            Ok(Listed { path, change: overlay.map_or(Ok(Change::Replaced), Change::patched)? })
+            Ok(Listed {
+                path,
+                change: overlay.map_or_else(|| Change::replaced(site), Change::patched)?,
+            })
         };
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         let id = now ^ u64::from(std::process::id()) << 32;
@@ -67,6 +74,15 @@ impl Manifest {
 }
 
 impl Change {
+    fn replaced(site: &Site) -> Result<Self> {
+        let old = Location::local(&site.path).open()?;
+        Ok(Self::Replaced { old_len: old.len(), fingerprint: fingerprint(&old, old.len(), &[])? })
+    }
+
+    pub fn is_replaced(&self) -> bool {
+        matches!(self, Self::Replaced { .. })
+    }
+
     fn patched(overlay: &Overlay) -> Result<Self> {
         let (old_len, new_len) = (overlay.base().len(), overlay.len());
         let overwritten = overlay.patches().map(|(at, patch)| at..(at + patch.len()).min(old_len));
@@ -84,24 +100,26 @@ impl Change {
 }
 
 impl Listed {
-    /// Old bytes would spoil a file that has been saved anew since the edit died.
+    /// Old bytes, or a replacement, would spoil a file that has been saved anew since the edit died.
     pub fn require_same(&self, path: &Path) -> Result<()> {
-        let Change::Patched { old_len, new_len, ref saved, fingerprint: expected } = self.change
-        else {
-            return Ok(());
+        let (old_len, new_len, expected) = match self.change {
+            Change::Replaced { old_len, fingerprint } => (old_len, old_len, fingerprint),
+            Change::Patched { old_len, new_len, fingerprint, .. } => {
+                (old_len, new_len, fingerprint)
+            }
         };
         let (file, shorter) = (Location::local(path).open()?, old_len.min(new_len));
         if (shorter..=old_len.max(new_len)).contains(&file.len())
-            && fingerprint(&file, shorter, saved)? == expected
+            && fingerprint(&file, shorter, self.change.saved())? == expected
         {
             return Ok(());
         }
         Err(Error::damaged(
-            "it is no longer the file that the edit was changing, so nothing was restored",
+            "it is no longer the file that the edit was changing, so it was left as it is",
         )
         .in_file(path.display())
         .with_help(format!(
-            "if the checkpoint has been saved or copied anew, delete {}",
+            "if the checkpoint has been saved or copied anew, delete {} and any .ckpt-staged files",
             super::NAME
         )))
     }

@@ -20,7 +20,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 pub use self::find::{NAME, Pending, pending};
-use self::manifest::{Change, Manifest};
+use self::manifest::Manifest;
 use self::record::{Journal, Stage};
 pub use self::site::Site;
 use super::output::{sync_path, write_error};
@@ -105,14 +105,18 @@ fn settle(journal: &Journal) -> Result<Outcome> {
     let stage = journal.stage()?;
     let files = || journal.manifest.files.iter().enumerate();
     let targets = files().map(|(_, file)| journal.target(file)).collect::<Result<Vec<_>>>();
+    let replacements =
+        || files().filter(|(at, file)| file.change.is_replaced() && journal.staged(*at).exists());
     if stage == Stage::Sealed {
         let targets = targets.as_ref().map_err(Error::clone)?;
-        files().try_for_each(|(at, file)| file.require_same(&targets[at]))?;
+        let mut patched = files().filter(|(_, file)| !file.change.is_replaced());
+        patched.try_for_each(|(at, file)| file.require_same(&targets[at]))?;
         journal.restore(|at| open_to_patch(&targets[at]))?;
     }
-    for (at, _) in
-        files().filter(|(at, file)| file.change == Change::Replaced && journal.staged(*at).exists())
-    {
+    for (at, file) in replacements().filter(|_| stage == Stage::Committed) {
+        file.require_same(&targets.as_ref().map_err(Error::clone)?[at])?;
+    }
+    for (at, _) in replacements() {
         let staged = journal.staged(at);
         let target = &targets.as_ref().map_err(Error::clone)?[at];
         let done = if stage == Stage::Committed {

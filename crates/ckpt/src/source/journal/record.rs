@@ -104,7 +104,7 @@ impl Journal {
         tick: Tick<'_>,
     ) -> Result<()> {
         let (mut position, mut crc) = (self.line.len() as u64, crc32fast::Hasher::new());
-        let patched = self.manifest.files.iter().filter(|file| file.change != Change::Replaced);
+        let patched = self.manifest.files.iter().filter(|file| !file.change.is_replaced());
         for (file, overlay) in patched.zip(overlays) {
             for range in file.change.saved() {
                 overlay.base().slice(range.start, range.end - range.start)?.for_each_part(

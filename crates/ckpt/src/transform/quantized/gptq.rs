@@ -48,7 +48,9 @@ fn gptq(module: &Module<'_>, bits: u64) -> Result<Tensor> {
         (None | Some("gptq"), _) => 1,
         (Some("gptq_v2"), _) => 0,
         (Some(other), _) => {
-            return Err(Error::unsupported(format!("GPTQ in the format {other} cannot be decoded")));
+            return Err(Error::unsupported(format!(
+                "GPTQ in the format {other} cannot be decoded"
+            )));
         }
     };
     let (words, scales, zeros) =

@@ -2,11 +2,13 @@
 //! values (`values`), change those edges (`splice`), and put the pickle back (`container`).
 
 mod container;
+mod module_versions;
 mod route;
 mod splice;
 mod values;
 
 use ckpt_pickle::{Graph, Node, NodeId, Payload};
+use foldhash::HashSet;
 use indexmap::IndexSet;
 
 use self::route::Router;
@@ -62,9 +64,13 @@ pub fn revise(file: &Span, root: &Value, edits: &[Edit]) -> Result<Revision> {
     finish(edited, body)
 }
 
-/// Whether other keys lead to the very object at `path`. Tied weights are not one object, but two
-/// on one storage.
-pub fn is_shared_object(file: &Span, path: &[usize]) -> Result<bool> {
+/// Those of `paths` whose very objects other keys lead to. A state dict's tied weights are not one
+/// object, but two on one storage.
+pub fn shared_objects(file: &Span, paths: &[&[usize]]) -> Result<HashSet<Vec<usize>>> {
+    let mut shared = HashSet::default();
+    if paths.is_empty() {
+        return Ok(shared);
+    }
     let pickle = match detect(file)? {
         Signature::Zip => {
             Archive::of(&zip::records(file)?).ok_or_else(only_overwritten)?.pickle("data")?
@@ -76,9 +82,13 @@ pub fn is_shared_object(file: &Span, path: &[usize]) -> Result<bool> {
     };
     let (mut router, references, root) =
         (Router::new(&pickle)?, splice::references(&pickle.graph), pickle.graph.root());
-    let route = router.find(root, path)?.1.value;
-    let mut on_the_way = (1..=route.len()).filter_map(|len| router.follow(root, &route[..len]));
-    Ok(on_the_way.any(|id| references[id.index()] > 1))
+    for path in paths {
+        // What has no route cannot be given another storage.
+        let route = router.find(root, path).map(|(_, member)| member.value).unwrap_or_default();
+        let mut on_the_way = (1..=route.len()).filter_map(|len| router.follow(root, &route[..len]));
+        shared.extend(on_the_way.any(|id| references[id.index()] > 1).then(|| path.to_vec()));
+    }
+    Ok(shared)
 }
 
 fn edit<'a>(
@@ -95,6 +105,7 @@ fn edit<'a>(
     for edit in edits {
         changes.extend(maker.changes(edit).map_err(|error| error.at_key(&edit.name(root)))?);
     }
+    changes.extend(module_versions::follow(&mut maker, root, edits)?);
     let parted = splice::apply(&mut maker.builder.graph, &changes).then(|| {
         Note::warning("an object that was edited is under other keys too; those keep it as it was, and no longer share it")
     });

@@ -249,6 +249,14 @@ impl<'a> Router<'a> {
         states.flat_map(of_state).collect()
     }
 
+    /// The `_metadata` of the state dict at `id`, which is no child of its value, and the route there.
+    pub fn module_versions(&self, id: NodeId) -> Option<(NodeId, Route)> {
+        let Node::Object(object) = &self.graph[id] else { return None };
+        let mut attributes = self.attributes(id, object).into_iter();
+        let route = attributes.find(|member| member.name.as_str() == Some("_metadata"))?.value;
+        Some((self.follow(id, &route)?, route)).filter(|_| self.value(id).class().is_none())
+    }
+
     /// Where the new entries of the map at `id` go.
     pub fn entries_of(&self, id: NodeId) -> Option<Route> {
         let is_dict = |route: &Route| {

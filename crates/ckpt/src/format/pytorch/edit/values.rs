@@ -238,7 +238,7 @@ impl<'a> Maker<'a> {
         Ok(node)
     }
 
-    fn plain(&mut self, value: &Value) -> Result<NodeId> {
+    pub fn plain(&mut self, value: &Value) -> Result<NodeId> {
         let node = match value {
             Value::None => Node::None,
             Value::Bool(value) => Node::Bool(*value),

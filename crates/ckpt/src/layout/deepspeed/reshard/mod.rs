@@ -147,7 +147,7 @@ impl<'a> Job<'a> {
         Ok(Self { model, partitions, template: ranks[0], old_size, world_size, masters, moments })
     }
 
-    /// A ZeRO setting. DeepSpeed saves its config only if it was given a dict, and not a path.
+    /// A ZeRO setting. Not every save has its config.
     fn setting(&self, name: &str) -> Option<&Value> {
         self.model.file.root().at("ds_config.zero_optimization")?.child(name)
     }
@@ -272,7 +272,7 @@ impl<'a> Job<'a> {
     fn batch_note(&self) -> Option<Note> {
         (self.old_size != self.world_size).then(|| {
             Note::new(format!(
-                "on {} ranks and not {}, the batch changes size unless the micro-batch or the accumulation steps make up for it",
+                "with a data-parallel size of {} and not {}, the batch changes size unless the micro-batch or the accumulation steps make up for it",
                 self.world_size, self.old_size
             ))
         })

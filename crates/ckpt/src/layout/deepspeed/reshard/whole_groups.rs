@@ -61,7 +61,10 @@ pub fn reshard(job: &Job<'_>, emit: Emit<'_>) -> Result<Option<Note>> {
         let values = values.map(|(name, value)| (key::join(FIELDS, name), value)).into();
         job.emit_optimizer(rank, groups.iter().map(part).collect::<Result<_>>()?, values, emit)?;
     }
-    Ok((!job.has_config() && !is_round_robin && !is_bf16_optimizer && job.old_size == 1).then(|| {
+    // With no more parameters than ranks, dealing them out leaves their order as it is.
+    let is_few = |flat: &Flat<'_>| flat.parameters.len() as u64 <= job.old_size;
+    let is_hidden = job.old_size == 1 || job.partitions.flats.iter().all(is_few);
+    Ok((!job.has_config() && !is_round_robin && !is_bf16_optimizer && is_hidden).then(|| {
         Note::warning("the save has no DeepSpeed config; it is resharded for a run without round_robin_gradients")
     }))
 }

@@ -1,0 +1,119 @@
+//! `stats`, `diff` and `--dequantize`. The interop tests hold their figures against NumPy.
+
+use serde_json::{Value, json};
+
+use crate::support::{ckpt, corpus, write_floats};
+
+fn column<'a>(rows: &'a Value, field: &str) -> Vec<&'a Value> {
+    rows.as_array().unwrap().iter().map(|row| &row[field]).collect()
+}
+
+#[test]
+fn what_stands_out_is_flagged() {
+    let scratch = tempfile::tempdir().unwrap();
+    let names: Vec<String> = (0..12).map(|at| format!("layers.{at}.w")).collect();
+    let values: Vec<[f32; 4]> = (0..12)
+        .map(|at| [1.0, -1.0, 0.5, -0.5].map(|value| value * if at == 7 { 300.0 } else { 1.0 }))
+        .collect();
+    let mut tensors: Vec<(&str, &[f32])> =
+        names.iter().zip(&values).map(|(name, values)| (&**name, &values[..])).collect();
+    tensors.extend([("big", &[7e4, 1.0][..]), ("dead", &[0.0, 0.0]), ("nan", &[f32::NAN, 1.0])]);
+    write_floats(scratch.path().join("m.safetensors"), &tensors);
+
+    let flagged = ckpt(&scratch, &["stats", "m.safetensors", "--flagged", "--json"]).json();
+    assert_eq!(column(&flagged["tensors"], "name"), ["big", "dead", "layers.7.w", "nan"]);
+    insta::assert_snapshot!(ckpt(&scratch, &["stats", "m.safetensors", "--flagged"]).ok().stdout);
+}
+
+#[test]
+fn figures_do_not_depend_on_the_threads() {
+    let scratch = tempfile::tempdir().unwrap();
+    for (file, phase) in [("a.safetensors", 0.0), ("b.safetensors", 0.01)] {
+        let values: Vec<f32> = (0..3_000_000).map(|at| (at as f32 + phase).sin()).collect();
+        write_floats(scratch.path().join(file), &[("w", &values)]);
+    }
+    for command in [&["stats", "a.safetensors"][..], &["diff", "a.safetensors", "b.safetensors"]] {
+        let [one, three] = ["1", "3"]
+            .map(|threads| ckpt(&scratch, &[command, &["--json", "--threads", threads]].concat()));
+        assert!(one.stdout.contains(r#""name":"w""#));
+        assert_eq!(one.stdout, three.stdout);
+    }
+}
+
+#[test]
+fn a_name_in_a_csv_is_no_formula() {
+    let scratch = tempfile::tempdir().unwrap();
+    write_floats(scratch.path().join("m.safetensors"), &[("=1+1,x", &[-1.0])]);
+    let csv = ckpt(&scratch, &["stats", "m.safetensors", "--csv"]).ok().stdout;
+    assert!(csv.lines().nth(1).unwrap().starts_with("\"'=1+1,x\","), "{csv}");
+}
+
+#[test]
+fn a_distributed_save_is_the_same_as_its_export() {
+    for case in ["deepspeed/stage3-bf16-dp2", "deepspeed/stage2-fp16-dp3-frozen-tied"] {
+        let scratch = tempfile::tempdir().unwrap();
+        ckpt(&scratch, &["convert", &corpus(case), "out.safetensors"]).ok();
+        let diff = ckpt(&scratch, &["diff", &corpus(case), "out.safetensors", "--json"]).json();
+        assert!(diff["equal"] == true && diff["same"].as_u64() > Some(3), "{diff}");
+    }
+}
+
+#[test]
+fn differences_are_listed_worst_first() {
+    let scratch = tempfile::tempdir().unwrap();
+    let write =
+        |file: &str, tensors: &[(&str, &[f32])]| write_floats(scratch.path().join(file), tensors);
+    write("a", &[("far", &[3.0, 4.0]), ("gone", &[1.0]), ("near", &[1.0, 2.0]), ("same", &[1.0])]);
+    write("b", &[("far", &[3.0, 9.0]), ("near", &[1.0, 2.001]), ("new", &[1.0]), ("same", &[1.0])]);
+    let diff = |flags: &[&str], code| {
+        let run = ckpt(&scratch, &[&["diff", "a", "b", "--json"], flags].concat());
+        assert_eq!(run.code, code, "{flags:?}");
+        serde_json::from_str::<Value>(&run.stdout).unwrap()
+    };
+    let all = diff(&[], 1);
+    assert_eq!(column(&all["changed"], "name"), ["far", "near"]);
+    assert_eq!([&all["changed"][0]["max_abs"], &all["changed"][0]["rel_l2"]], [5.0, 1.0]);
+    assert_eq!(all["same"], 1);
+    assert_eq!(column(&diff(&["--atol", "0.01"], 1)["changed"], "name"), ["far"]);
+    assert_eq!(diff(&["--structure", "--rename", "gone=>new"], 0)["changed"], json!([]));
+    insta::assert_snapshot!(ckpt(&scratch, &["diff", "a", "b"]).stdout);
+}
+
+#[test]
+fn a_mere_prefix_is_noticed() {
+    let scratch = tempfile::tempdir().unwrap();
+    write_floats(scratch.path().join("a"), &[("module.v", &[1.0]), ("module.w", &[2.0])]);
+    write_floats(scratch.path().join("b"), &[("v", &[1.0]), ("w", &[2.0])]);
+    let run = ckpt(&scratch, &["diff", "a", "b"]).says(&[r"--rename '^module\.=>'"]);
+    assert_eq!(run.code, 1);
+    ckpt(&scratch, &["diff", "a", "b", "--rename", r"^module\.=>"]).ok();
+}
+
+#[test]
+fn the_reading_of_int8_is_stated_and_can_be_chosen() {
+    let read = |case: &str, flags: &[&str]| {
+        let model = corpus(&format!("quantized/{case}/transformer"));
+        ckpt(".", &[&["stats", &model, "*to_q.weight", "--json"], flags].concat()).ok()
+    };
+    let as_fp8 = read("flux-fp8-bits-in-int8", &["--dequantize"]).says(&["FP8"]).stdout;
+    assert_eq!(read("flux-fp8-bits-in-int8", &["--int8-as", "fp8"]).stdout, as_fp8);
+    assert_ne!(read("flux-fp8-bits-in-int8", &["--int8-as", "int8"]).stdout, as_fp8);
+    let as_int8 = read("flux-true-int8", &["--dequantize"]).says(&["integers"]).stdout;
+    assert_eq!(read("flux-true-int8", &["--int8-as", "int8"]).stdout, as_int8);
+}
+
+#[test]
+fn a_slice_of_a_quantized_weight_is_that_part_of_the_whole() {
+    const WEIGHT: &str = "model.layers.0.mlp.down_proj.weight";
+    for case in ["gptq-int3", "gptq-int4-act-order", "awq-gemm", "bnb-nf4-double-quant", "ct-nvfp4"]
+    {
+        let model = corpus(&format!("quantized/{case}/model"));
+        let scratch = tempfile::tempdir().unwrap();
+        ckpt(&scratch, &["convert", &model, "out.safetensors", "--dequantize"]).ok();
+        let slice = format!("{WEIGHT}[3:9:2, 29:37]");
+        assert_eq!(
+            ckpt(&scratch, &["get", &model, &slice, "--dequantize", "--json"]).json(),
+            ckpt(&scratch, &["get", "out.safetensors", &slice, "--json"]).json(),
+        );
+    }
+}

@@ -1,0 +1,60 @@
+//! The files of an earlier output that a new one supersedes. An old `model.safetensors`, left
+//! there, would be loaded in place of new shards, and an old rank would spoil a smaller save.
+
+use std::path::Path;
+
+use foldhash::HashSet;
+use indexmap::IndexSet;
+
+use crate::error::Result;
+use crate::format::Format;
+use crate::layout::{Resharding, ShardName};
+use crate::source::Location;
+
+/// Files that a loader takes together, or takes one in place of the other.
+#[derive(PartialEq, Eq, Hash)]
+pub enum Set {
+    /// Under a name that Hugging Face's libraries look for.
+    Weights(&'static str, Format),
+    SplitGguf(String),
+    DeepSpeedRanks,
+}
+
+impl Set {
+    /// With the subfolder that the file at `path` is in.
+    pub fn of(path: &str) -> Option<(&str, Self)> {
+        let (subfolder, name) = split(path);
+        let parsed = ShardName::parse(name);
+        let set = match parsed.format? {
+            _ if Resharding::replaces(name) => Self::DeepSpeedRanks,
+            Format::Gguf if parsed.position.is_some() => Self::SplitGguf(parsed.stem),
+            format if parsed.is_conventional() && parsed.variant.is_none() => {
+                Self::Weights(parsed.export_stem(), format)
+            }
+            _ => return None,
+        };
+        Some((subfolder, set))
+    }
+}
+
+fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+/// The files that are already beside those `written` under `folder`: the ones that these
+/// supersede, and the others.
+pub fn beside(folder: &Path, written: &[&str]) -> Result<(Vec<String>, Vec<String>)> {
+    let subfolders: IndexSet<&str> = written.iter().map(|path| split(path).0).collect();
+    let mut found = Vec::new();
+    for subfolder in subfolders {
+        let there = Location::local(&folder.join(subfolder));
+        let names = if there.is_folder() { there.list()?.files } else { Vec::new() };
+        found
+            .extend(names.iter().map(|name| Path::new(subfolder).join(name).display().to_string()));
+    }
+    let sets: HashSet<_> = written.iter().filter_map(|path| Set::of(path)).collect();
+    let written: HashSet<&str> = written.iter().copied().collect();
+    found.retain(|path| !written.contains(path.as_str()));
+    found.sort();
+    Ok(found.into_iter().partition(|path| Set::of(path).is_some_and(|set| sets.contains(&set))))
+}
