@@ -14,7 +14,7 @@ const SAMPLES: u64 = 4;
 const SAMPLE_BYTES: u64 = 1 << 10;
 /// With fewer values of either sign, chance alone makes two spreads differ.
 const MIN_VALUES: u64 = 200;
-/// The right reading is under 0.15 on every real file seen, and the wrong one over 0.7.
+/// For trained weights, the right reading is about 0.1 from symmetric, and the wrong one 0.7.
 const MAX_DISTANCE: f64 = 0.3;
 const MIN_MARGIN: f64 = 0.25;
 
