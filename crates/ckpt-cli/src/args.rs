@@ -22,7 +22,7 @@ Examples:
 
 Exit codes: 0 fine, 1 a difference or a pattern that matches nothing, 2 trouble.";
 
-/// Open any model checkpoint, see what is inside, edit it and convert it. Nothing from a file ever runs.
+/// Open any model checkpoint, see what is inside, check it, edit it and convert it. Nothing from a file ever runs.
 #[derive(Parser)]
 #[command(name = "ckpt", version, after_help = EXAMPLES, max_term_width = 100, arg_required_else_help = true)]
 #[command(override_usage = "ckpt <PATH>\n       ckpt <COMMAND> [OPTIONS]")]

@@ -26,6 +26,24 @@ pub fn parse(
     len: u64,
     defer_over: u64,
 ) -> Result<(Graph, u64), Error> {
+    let Survey { graph, outcome, .. } = survey(reader, len, defer_over);
+    Ok((graph, outcome?))
+}
+
+/// All that was learned of a pickle, whether or not it is sound.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Survey {
+    /// What it makes. Python would make as much of a broken one before it gave up.
+    pub graph: Graph,
+    /// The distinct opcodes that it uses.
+    pub opcodes: Vec<u8>,
+    /// Its length, or why it has no end.
+    pub outcome: Result<u64, Error>,
+}
+
+/// As [`parse`], but keeps what came before an error.
+pub fn survey(reader: impl BufRead + Seek, len: u64, defer_over: u64) -> Survey {
     let mut machine = Machine {
         input: Input::new(reader, len, defer_over),
         graph: Graph::new(0),
@@ -33,9 +51,11 @@ pub fn parse(
         marks: Vec::new(),
         memo: HashMap::default(),
         opcode_offset: 0,
+        is_used: [false; 256],
     };
-    machine.run()?;
-    Ok((machine.graph, machine.input.position()))
+    let outcome = machine.run().map(|()| machine.input.position());
+    let opcodes = (0..=u8::MAX).filter(|&opcode| machine.is_used[usize::from(opcode)]).collect();
+    Survey { graph: machine.graph, opcodes, outcome }
 }
 
 struct Machine<R> {
@@ -46,6 +66,7 @@ struct Machine<R> {
     marks: Vec<usize>,
     memo: HashMap<u64, NodeId>,
     opcode_offset: u64,
+    is_used: [bool; 256],
 }
 
 impl<R: BufRead + Seek> Machine<R> {
@@ -53,6 +74,7 @@ impl<R: BufRead + Seek> Machine<R> {
         while self.graph.nodes.len() < MAX_NODES {
             self.opcode_offset = self.input.position();
             let [opcode] = self.input.array()?;
+            self.is_used[usize::from(opcode)] = true;
             if opcode == STOP {
                 self.graph.root = self.pop()?;
                 return Ok(());

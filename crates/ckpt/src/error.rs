@@ -118,6 +118,16 @@ impl Error {
         self
     }
 
+    /// What is wrong, without where.
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub(crate) fn with_message(mut self, message: impl Into<String>) -> Self {
+        self.0.message = message.into();
+        self
+    }
+
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.0.kind = kind;
         self
@@ -161,8 +171,8 @@ pub struct Note {
     pub message: String,
 }
 
-/// How much a [`Note`] matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+/// How much a [`Note`] or a [`Finding`](crate::Finding) matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Severity {
@@ -170,6 +180,8 @@ pub enum Severity {
     Note,
     /// The result may not be what the user wants.
     Warning,
+    /// The checkpoint is not sound. Only a finding is this grave.
+    Error,
 }
 
 impl Note {

@@ -1,4 +1,4 @@
-//! Open any model checkpoint, see what is inside, edit it and convert it. Nothing from a file
+//! Open any model checkpoint, see what is inside, check it, edit it and convert it. Nothing from a file
 //! ever runs.
 //!
 //! [`open`] reads headers and gives a [`Checkpoint`]: a tree of [`Value`]s with [`Tensor`]s at some
@@ -51,10 +51,12 @@ pub use ckpt_numeric::{DType, Scalar};
 pub use crate::engine::{Engine, Progress};
 pub use crate::error::{Error, ErrorKind, Note, Result, Severity};
 pub use crate::format::Format;
+pub use crate::format::pytorch::Safety;
 pub use crate::layout::{
     Checkpoint, Distribution, File, Layout, OpenOptions, Piece, Scope, Tensors, View, Weights, open,
 };
 pub use crate::model::{Bytes, Entry, Map, Matching, Patterns, Slice, Tensor, Value};
+pub use crate::ops::check::{CheckOptions, Checked, Finding, FindingKind, Pickles, Report, check};
 pub use crate::ops::convert::{Conversion, ConvertOptions, Written};
 pub use crate::ops::diff::{Diff, DiffOptions, TensorChange, ValueChange};
 pub use crate::ops::edit::{

@@ -44,6 +44,10 @@ pub struct Convert {
     #[arg(long, value_parser = dtype)]
     dtype: Option<DType>,
 
+    /// Export the intact tensors of a truncated or corrupt checkpoint, and list those that are lost
+    #[arg(long)]
+    salvage: bool,
+
     /// Fold a PEFT LoRA adapter into the weights. Repeatable
     #[arg(long, value_name = "ADAPTER", value_hint = ValueHint::AnyPath)]
     merge_lora: Vec<PathBuf>,
@@ -119,7 +123,7 @@ impl Convert {
         let matching = matching(self.regex, Matching::Strict);
         let mut options = ConvertOptions::default();
         options.scope = self.decoding.scope(&self.input);
-        options.merge_lora = self.merge_lora;
+        (options.merge_lora, options.salvage) = (self.merge_lora, self.salvage);
         options.include = Patterns::new(self.include, matching);
         options.exclude = Patterns::new(self.exclude, matching);
         options.strip_prefixes = self.strip_prefix;
@@ -136,9 +140,11 @@ impl Convert {
         options.dry_run = self.dry_run;
         options.policy = self.writing.policy();
 
+        let mut opening = self.input.options();
+        opening.salvage = self.salvage;
         export(
             console,
-            &self.input.open()?,
+            &opening.open(&self.input.path)?,
             &self.destination,
             &options,
             self.input.engine(),

@@ -58,7 +58,7 @@ pub struct DiffCommand {
     #[arg(long)]
     structure: bool,
 
-    /// Pair up tensors whose names differ; it is tried on either side. Repeatable
+    /// Pair up tensors whose names differ; it goes to the side where it pairs the most. Repeatable
     #[arg(long, value_name = "REGEX=>TEXT")]
     rename: Vec<Rename>,
 
@@ -173,8 +173,12 @@ fn print(console: &mut Console, diff: &Diff, limit: usize, is_structure: bool) -
         some(diff.changed.len(), "changed"),
         some(diff.only_a.len(), "only in A"),
         some(diff.only_b.len(), "only in B"),
+        some(diff.uncompared.len(), "not compared"),
     ];
-    writeln!(console.out(), "{}", listed([Some(same)].into_iter().chain(counts).chain([values])))
+    let overall = diff.rel_l2.filter(|error| *error > 0.0);
+    let overall = overall.map(|error| format!("; rel L2 {} over all", figure(Some(error))));
+    let totals = listed([Some(same)].into_iter().chain(counts).chain([values]));
+    writeln!(console.out(), "{totals}{}", overall.unwrap_or_default())
 }
 
 fn cells(change: &TensorChange) -> [String; 7] {
@@ -186,7 +190,7 @@ fn cells(change: &TensorChange) -> [String; 7] {
     };
     let measured = |text: String| if change.max_abs.is_some() { text } else { String::new() };
     [
-        change.name.clone(),
+        change.name_b.as_ref().map_or(change.name.clone(), |b| format!("{} → {b}", change.name)),
         kinds,
         measured(figure(change.max_abs)),
         measured(figure(change.rel_l2)),
@@ -195,7 +199,7 @@ fn cells(change: &TensorChange) -> [String; 7] {
         change
             .non_finite
             .filter(|&count| count > 0)
-            .map(|count| format!("{} NaN or Inf on one side", grouped(count)))
+            .map(|count| format!("{} NaN or Inf that differ", grouped(count)))
             .unwrap_or_default(),
     ]
 }

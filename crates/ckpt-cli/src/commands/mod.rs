@@ -1,8 +1,10 @@
 //! One file for each command: its arguments, its help, and how its result is shown.
 
+mod check;
 mod convert;
 mod diff;
 mod get;
+mod index;
 mod info;
 mod ls;
 mod manual;
@@ -24,9 +26,11 @@ pub enum Command {
     Get(get::Get),
     Stats(stats::StatsCommand),
     Diff(diff::DiffCommand),
+    Check(check::Check),
     Set(set::Set),
     Convert(convert::Convert),
     Reshard(reshard::Reshard),
+    Index(index::Index),
     ZeroToFp32(zero_to_fp32::ZeroToFp32),
     Completions(manual::Completions),
     Man(manual::Man),
@@ -41,6 +45,8 @@ impl Command {
             Self::Get(command) => command.run(console),
             Self::Stats(command) => command.run(console),
             Self::Diff(command) => command.run(console),
+            Self::Check(command) => command.run(console),
+            Self::Index(command) => command.run(console),
             Self::Set(command) => command.run(console),
             Self::Convert(command) => command.run(console),
             Self::Reshard(command) => command.run(console),

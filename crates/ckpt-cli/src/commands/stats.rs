@@ -1,7 +1,8 @@
+use std::collections::BTreeSet;
 use std::io;
 use std::num::NonZero;
 
-use ckpt::{Grouping, Histogram, Matching, Order, Patterns, Stats, StatsOptions};
+use ckpt::{Flag, Grouping, Histogram, Matching, Order, Patterns, Stats, StatsOptions};
 use clap::{Args, ValueEnum};
 
 use crate::args::{Decoding, Input, matching};
@@ -96,10 +97,10 @@ impl Sort {
             Self::Min => row.min.map(|min| -min),
             Self::Max => row.max,
             Self::AbsMax => row.max_abs(),
-            Self::Mean => row.mean,
+            Self::Mean => row.mean.map(f64::abs),
             Self::Std => row.std,
             Self::L2 => Some(row.l2),
-            Self::Zeros => Some(row.zeros as f64),
+            Self::Zeros => Some(row.zeros as f64 / row.count.max(1) as f64),
             Self::Nan => Some(row.nan as f64),
             Self::Inf => Some(row.inf as f64),
         };
@@ -197,6 +198,12 @@ fn sparkline(histogram: &Histogram) -> String {
     histogram.bins.iter().map(|&count| BARS[(count as f64 / most * 8.0).ceil() as usize]).collect()
 }
 
+/// As JSON names them, each once.
+fn kinds(row: &Stats) -> String {
+    let name = |flag: &Flag| Some(serde_json::to_value(flag.kind).ok()?.as_str()?.to_owned());
+    Vec::from_iter(BTreeSet::from_iter(row.flags.iter().filter_map(name))).join(" ")
+}
+
 fn print_csv(console: &mut Console, rows: &[Stats], has_histograms: bool) -> io::Result<()> {
     // A spreadsheet would run a cell that starts like a formula.
     let text = |text: &str| {
@@ -239,7 +246,7 @@ fn print_csv(console: &mut Console, rows: &[Stats], has_histograms: bool) -> io:
             .chain(figures);
         let cells = cells
             .chain([row.zeros, row.nan, row.inf].map(|count| Some(count.to_string())))
-            .chain([Some(text(&flags(row))), bins]);
+            .chain([Some(kinds(row)), bins]);
         out.write_record(cells.take(columns).map(Option::unwrap_or_default))?;
     }
     io::Write::write_all(console.out(), &out.into_inner().map_err(csv::IntoInnerError::into_error)?)

@@ -87,6 +87,8 @@ pub struct Assembly {
     pub distribution: Distribution,
     /// The class that `config.json` should name, where it names a wrapper: the wrong and the right.
     pub class_correction: Option<(&'static str, String)>,
+    /// The name of the index, and the `total_size` that it states.
+    pub stated_size: Option<(String, u64)>,
     /// Damage to the set of files, beyond what each file reports of itself.
     pub problems: Vec<Error>,
     pub notes: Vec<Note>,
@@ -111,6 +113,7 @@ impl Assembly {
             components: vec![Component { prefix: String::new(), home: None, stem: "model" }],
             distribution: Distribution::default(),
             class_correction: None,
+            stated_size: None,
             problems: Vec::new(),
             notes: Vec::new(),
         }

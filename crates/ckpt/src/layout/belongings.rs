@@ -6,15 +6,21 @@ use super::open::note_if_alone;
 use super::{Checkpoint, File, Layout, ShardName, deepspeed, shards};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::format::Format;
-use crate::model::{Entry, Tensor};
-use crate::source::Location;
+use crate::format::{self, Format};
+use crate::model::{Entry, Tensor, Value};
+use crate::source::{Location, Span};
 use crate::text::skeleton;
 
 impl Checkpoint {
     /// Whether a tensor of a view is simply one that a file stores.
     pub(crate) fn stores_tensors_whole(&self) -> bool {
         matches!(self.layout(), Layout::Single | Layout::Sharded | Layout::Diffusers)
+    }
+
+    /// Whether it is one shard of several, opened by itself.
+    pub(crate) fn is_one_shard(&self) -> bool {
+        let [only] = self.files() else { return false };
+        ShardName::parse(only.name()).position.is_some_and(|(_, total)| total > 1)
     }
 
     /// The folder that was opened, or its snapshot. The files of a model in a store have none.
@@ -61,6 +67,29 @@ impl Checkpoint {
     /// Weights in the folder that a loader may take in place of these.
     pub(crate) fn rival_weights(&self) -> Result<Vec<String>> {
         self.bystanders(|name| name.is_conventional() && name.format.is_some())
+    }
+
+    /// The `torch.save` files that lie end to end in a distributed checkpoint's data files, each
+    /// with the path of the one that it is in.
+    pub(crate) fn embedded_files(&self) -> Vec<(String, Result<Span>)> {
+        let by_name: foldhash::HashMap<&str, &File> =
+            self.files().iter().map(|file| (file.name(), file)).collect();
+        let item = |(_, info): &(Value, Value)| {
+            let file = by_name.get(info.child("relative_path")?.as_str()?)?;
+            let (offset, len) = (info.child("offset")?.as_u64()?, info.child("length")?.as_u64()?);
+            let bytes = match info.at("transform_descriptors.0") {
+                Some(transform) => Err(Error::unsupported(format!("it is behind {transform}"))),
+                None => file.require_bytes().and_then(|bytes| bytes.slice(offset, len)),
+            };
+            Some((file.location.to_string(), bytes))
+        };
+        let catalogues = self.files().iter().filter(|file| file.describes_others);
+        let catalogues = catalogues.filter_map(|file| format::read(file.bytes.as_ref()?).ok());
+        let items = |contents: format::Contents| {
+            let places = contents.root.child("storage_data").map(Value::entries);
+            places.unwrap_or_default().iter().filter_map(item).collect::<Vec<_>>()
+        };
+        catalogues.flat_map(items).collect()
     }
 
     /// The other ranks' files, if one rank's was opened by itself.

@@ -66,6 +66,12 @@ impl Checkpoint {
         Self { location, assembly, config: OnceLock::new() }
     }
 
+    /// A file by itself, whatever it is a part of.
+    pub(crate) fn of_one_file(location: &Location) -> Result<Self> {
+        let file = File::open_in(&location.parent(), &location.name())?;
+        Ok(Self::new(location.clone(), Assembly::single(file)))
+    }
+
     /// The format of the files with the tensors.
     pub fn format(&self) -> Format {
         self.files().first().map_or(Format::Json, File::format)

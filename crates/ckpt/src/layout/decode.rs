@@ -1,8 +1,11 @@
 //! Reading a view's quantized weights as numbers, with each model's own config.
 
+use ckpt_numeric::Class;
+
 use super::{Checkpoint, Scope, Tensors};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, key};
+use crate::text::some_of;
 use crate::transform::quantized::{self, CONFIG_FILES, Settings, Weight};
 
 impl Checkpoint {
@@ -13,6 +16,7 @@ impl Checkpoint {
         scope: &Scope,
     ) -> Result<(Vec<Weight>, Vec<Note>)> {
         let (mut weights, mut notes) = (Vec::new(), Vec::new());
+        let is_a_part = self.is_one_shard();
         for (at, component) in self.components().iter().enumerate() {
             let is_its_own = |entry: &&Entry| self.component_of(scope, &entry.name) == at;
             let own: Vec<Entry> = entries.iter().filter(is_its_own).cloned().collect();
@@ -23,7 +27,12 @@ impl Checkpoint {
             let config = if at == 0 { self.config()?.cloned() } else { component.config()? };
             let (found, said) = quantized::weights(
                 &own,
-                &Settings { config: config.as_ref(), file: file.as_ref(), int8: scope.int8_as },
+                &Settings {
+                    config: config.as_ref(),
+                    file: file.as_ref(),
+                    int8: scope.int8_as,
+                    is_a_part,
+                },
             );
             weights.extend(found);
             notes.extend(said);
@@ -46,7 +55,17 @@ impl Checkpoint {
     }
 
     pub(super) fn dequantized(&self, tensors: Tensors, scope: &Scope) -> Result<Tensors> {
-        let (weights, notes) = self.quantized_weights(&tensors.entries, scope)?;
+        let known = Settings { config: self.config()?, ..Settings::default() }.require_known();
+        known.map_err(|error| error.in_file(&self.location))?;
+        let (weights, mut notes) = self.quantized_weights(&tensors.entries, scope)?;
+        let dropped = quantized::activation_scales(&tensors.entries, &weights);
+        notes.extend((!dropped.is_empty()).then(|| {
+            Note::new(format!("left out the scales of activations: {}", some_of(dropped, 3)))
+        }));
+        let is_narrow = |entry: &Entry| entry.tensor.dtype().class() == Class::Minifloat;
+        if weights.is_empty() && tensors.entries.iter().any(is_narrow) {
+            notes.push(Note::new("its narrow floats have no scales, and are only cast"));
+        }
         let entries = quantized::dequantize(&tensors.entries, &weights)?;
         let is_unchanged = entries.len() == tensors.entries.len()
             && entries

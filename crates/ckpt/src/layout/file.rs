@@ -4,7 +4,7 @@ use super::ShardName;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{self, Contents, Format};
 use crate::model::{Entry, Value, key};
-use crate::source::{Location, Span};
+use crate::source::{Location, Span, zip};
 
 /// One file of a checkpoint.
 pub struct File {
@@ -54,6 +54,19 @@ impl File {
     pub(crate) fn open(location: &Location, name: &str) -> Result<Self> {
         let bytes = location.open()?;
         Ok(Self::new(location.clone(), name, Some(bytes.clone()), format::read(&bytes)?))
+    }
+
+    /// What is left of a zip archive that failed to open because it is `truncated`.
+    pub(super) fn salvage(location: &Location, name: &str, truncated: Error) -> Result<Self> {
+        let bytes = zip::salvage(&location.open()?)?;
+        let contents = format::read(&bytes).ok().filter(|contents| contents.root.holds_tensors());
+        let contents = contents.ok_or_else(|| {
+            truncated
+                .clone()
+                .with_help("what describes its tensors is lost, so none can be salvaged")
+        })?;
+        let contents = Contents { problem: Some(truncated), ..contents };
+        Ok(Self::new(location.clone(), name, Some(bytes), contents))
     }
 
     /// Opens `name` in `folder`.

@@ -55,7 +55,8 @@ impl Index {
             Ok((folder.join_untrusted(shard).map_err(|e| e.in_file(&own))?, shard.clone()))
         };
         let locations = self.shards.keys().map(locate).collect::<Result<Vec<_>>>()?;
-        let opened = options.engine.map(&locations, |(_, name)| Ok(File::open_in(folder, name)))?;
+        let opened =
+            options.engine.map(&locations, |(_, name)| Ok(options.open_in(folder, name)))?;
 
         let is_absent =
             |error: &Error| error.kind() == ErrorKind::MissingFile && error.help().is_none();
@@ -88,8 +89,12 @@ impl Index {
         } else {
             format!("{shards}, listed in {}", self.name)
         };
-        let assembly =
-            Assembly { problems, ..Assembly::new(Layout::Sharded, description, files, model) };
+        let stated_size = self.total_size.map(|size| (self.name.clone(), size));
+        let assembly = Assembly {
+            problems,
+            stated_size,
+            ..Assembly::new(Layout::Sharded, description, files, model)
+        };
         Ok(assembly.at_home(folder, &self.name).with_notes(alone.then(|| self.alone_note())))
     }
 

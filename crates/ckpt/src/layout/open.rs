@@ -10,7 +10,7 @@ use super::{
     pipeline, split_gguf, tensor_parallel,
 };
 use crate::engine::Engine;
-use crate::error::{Error, Note, Result};
+use crate::error::{Error, ErrorKind, Note, Result};
 use crate::model::key;
 use crate::source::Location;
 use crate::source::journal::{self, Pending};
@@ -32,6 +32,8 @@ pub struct OpenOptions {
     pub weights: Option<Weights>,
     /// A JSON file that says how to merge tensor-parallel pieces. It comes before the built-in rules.
     pub merge_rules: Option<PathBuf>,
+    /// Open a zip archive that has lost its directory, by looking through it for whole records.
+    pub salvage: bool,
     /// What reads the files' headers side by side.
     pub engine: Engine,
 }
@@ -60,6 +62,19 @@ impl OpenOptions {
         let assembly =
             with_journals(&location, assembly).map_err(|error| error.in_file(&location))?;
         Ok(Checkpoint::new(location, assembly))
+    }
+
+    pub(super) fn open_in(&self, folder: &Location, name: &str) -> Result<File> {
+        self.or_salvaged(File::open_in(folder, name), &folder.join(name), name)
+    }
+
+    fn or_salvaged(&self, opened: Result<File>, location: &Location, name: &str) -> Result<File> {
+        match opened {
+            Err(error) if self.salvage && error.kind() == ErrorKind::Truncated => {
+                File::salvage(location, name, error)
+            }
+            opened => opened,
+        }
     }
 
     pub(super) fn rules(&self) -> Result<Rules> {
@@ -132,7 +147,7 @@ impl OpenOptions {
             return Err(Error::invalid("this is one rank's part of a distributed checkpoint")
                 .with_help("open its folder"));
         }
-        let file = File::open(location, &name)?;
+        let file = self.or_salvaged(File::open(location, &name), location, &name)?;
         if dcp::is_metadata(&file)
             && let Some(assembly) = dcp::open(&folder, &folder.list()?, self)?
         {

@@ -1,12 +1,14 @@
 //! Files that each hold some of the tensors, with no index to say which.
 
 use foldhash::HashMap;
+use indexmap::IndexMap;
 
 use super::assembly::Assembly;
-use super::{File, Layout, OpenOptions, ShardName, Tensors, weights};
+use super::{Checkpoint, File, Layout, OpenOptions, ShardName, Tensors, weights};
 use crate::error::{Error, Result};
+use crate::format::Format;
 use crate::source::Location;
-use crate::text::count;
+use crate::text::{count, some_of};
 
 /// Opens every shard of the set that `member`, named `…-00002-of-00005…`, is in.
 pub fn open_numbered(
@@ -26,8 +28,45 @@ pub fn open_numbered(
     open_all(folder, &names, options)
 }
 
+impl OpenOptions {
+    /// The numbered shards in `folder`, with no regard for an index, and the name that theirs has.
+    pub(crate) fn open_shards(&self, folder: &Location) -> Result<(Checkpoint, String)> {
+        let mut sets = IndexMap::<String, (ShardName, u64)>::new();
+        for parsed in folder.list()?.files.iter().map(|name| ShardName::parse(name)) {
+            let is_indexed = matches!(parsed.format, Some(Format::Safetensors | Format::PyTorch));
+            if let Some((_, total)) =
+                parsed.position.filter(|_| is_indexed && parsed.variant == self.variant)
+            {
+                sets.insert(parsed.sibling(1), (parsed, total));
+            }
+        }
+        let best = sets.values().map(|(parsed, _)| parsed.format).min();
+        sets.retain(|_, (parsed, _)| Some(parsed.format) == best);
+        let (first, (parsed, total)) = match (sets.first(), sets.len()) {
+            (Some(only), 1) => only,
+            (None, _) => {
+                return Err(Error::invalid(
+                    "it has no shards named like model-00001-of-00002.safetensors",
+                ));
+            }
+            _ => {
+                let error = Error::invalid(format!(
+                    "it has several sets of shards: {}",
+                    some_of(sets.keys(), 5)
+                ));
+                return Err(error.with_help("move away those that are left from another save"));
+            }
+        };
+        let assembly = join(open_numbered(folder, parsed, *total, self)?)?;
+        let extension = first.rsplit('.').next().unwrap_or_default();
+        let variant = parsed.variant.as_ref().map(|variant| format!(".{variant}"));
+        let name = format!("{}.{extension}.index{}.json", parsed.stem, variant.unwrap_or_default());
+        Ok((Checkpoint::new(folder.clone(), assembly), name))
+    }
+}
+
 pub fn open_all(folder: &Location, names: &[String], options: &OpenOptions) -> Result<Vec<File>> {
-    options.engine.map(names, |name| File::open_in(folder, name))
+    options.engine.map(names, |name| options.open_in(folder, name))
 }
 
 /// For a rank's file, which is of no use in part.

@@ -1,9 +1,11 @@
 //! What users ask of a checkpoint. None of it knows one layout from another.
 
+pub mod check;
 pub mod convert;
 pub mod diff;
 pub mod edit;
 pub mod get;
+mod index;
 pub mod list;
 mod mirror;
 mod obsolete;

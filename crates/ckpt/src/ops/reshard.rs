@@ -110,6 +110,10 @@ impl Checkpoint {
         let rng = has_rng.then(|| {
             Note::new("the ranks' random states are copied as they are, so new ranks have none")
         });
-        Ok(Conversion { files, notes: notes.into_iter().chain(mirror.notes).chain(rng).collect() })
+        Ok(Conversion {
+            files,
+            lost: Vec::new(),
+            notes: notes.into_iter().chain(mirror.notes).chain(rng).collect(),
+        })
     }
 }

@@ -48,6 +48,11 @@ pub trait Source: Send + Sync {
         Ok(None)
     }
 
+    /// Reads whatever its checksum still needs, if it has one, and fails unless that holds.
+    fn verify(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Fails if the file is no longer as it was when it was opened.
     fn require_current(&self) -> Result<()> {
         Ok(())
@@ -114,6 +119,11 @@ impl Span {
 
     pub fn is_writable(&self) -> bool {
         self.source.is_writable()
+    }
+
+    /// Verifies all of its source, and not only this range.
+    pub fn verify(&self) -> Result<()> {
+        self.source.verify()
     }
 
     pub fn require_current(&self) -> Result<()> {

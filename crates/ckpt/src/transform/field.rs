@@ -213,5 +213,7 @@ impl Computed for Field {
 }
 
 pub fn misshapen(what: impl std::fmt::Display) -> Error {
-    Error::damaged(format!("its tensors do not fit together: {what}"))
+    Error::damaged(format!("its tensors do not fit together: {what}")).with_help(
+        "the weights or the config may be damaged, or laid out in a way that is not known",
+    )
 }

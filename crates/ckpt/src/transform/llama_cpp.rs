@@ -10,6 +10,9 @@ use crate::model::{Entry, Tensor, Value};
 /// Mistral and Mixtral are `llama` too.
 const ARCHITECTURES: &[&str] = &["llama", "qwen2", "qwen2moe", "qwen3", "qwen3moe"];
 
+/// What the converter works out from the config, and so has no counterpart.
+const FROM_THE_CONFIG: &[&str] = &["rope_freqs", "rope_factors_long", "rope_factors_short"];
+
 const OUTER: &[(&str, &str)] =
     &[("token_embd", "model.embed_tokens"), ("output_norm", "model.norm"), ("output", "lm_head")];
 /// Each module of a block, with the names that it has in one model or another.
@@ -74,6 +77,7 @@ pub fn as_hugging_face(entries: &[Entry], keys: &Value, original: &[Entry]) -> R
             known(&theirs, names.iter().map(|name| format!("model.layers.{layer}.{name}.weight")))
         };
         match parts[..] {
+            [module, _] if FROM_THE_CONFIG.contains(&module) => {}
             [module, leaf] if let Some((_, name)) = OUTER.iter().find(|row| row.0 == module) => {
                 push(format!("{name}.{leaf}"), tensor.clone())?
             }

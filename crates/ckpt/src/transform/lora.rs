@@ -118,7 +118,7 @@ impl Merger<'_> {
         if let Some(embedding) = embedding.filter(|_| std::mem::take(&mut self.ties_head)) {
             self.weights.entry(HEAD.to_owned()).or_insert_with(|| embedding.renamed(HEAD));
             self.notes.push(Note::new(format!(
-                "the adapter unties {HEAD} from {}; the config needs tie_word_embeddings false",
+                "the adapter unties {HEAD} from {}; a config that is written with it says so",
                 embedding.name
             )));
         }

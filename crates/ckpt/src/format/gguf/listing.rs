@@ -23,13 +23,13 @@ fn describe(json: &Value, metadata: &Value, rows: &Value) -> Result<Contents> {
         (key.clone(), value.child("value").unwrap_or(value).clone())
     };
     let mut entries: Vec<_> = metadata.entries().iter().map(unwrap).collect();
-    let (mut listed, mut wrong_sizes) = (0u64, 0);
+    let (mut listed, mut sizes) = (0u64, Vec::new());
     for (key, row) in rows.children() {
         let name = row.child("name").unwrap_or(&key).clone();
         let tensor = tensor(row).map_err(|error| error.at_key(&name.as_key()))?;
         listed = listed.saturating_add(tensor.element_count());
-        wrong_sizes += usize::from(
-            row.child("size").and_then(Value::as_u64).is_some_and(|size| size != tensor.byte_len()),
+        sizes.extend(
+            row.child("size").and_then(Value::as_u64).map(|size| (size, tensor.byte_len())),
         );
         entries.push((name, Value::Tensor(tensor)));
     }
@@ -43,9 +43,16 @@ fn describe(json: &Value, metadata: &Value, rows: &Value) -> Result<Contents> {
         let apart = stated.abs_diff(listed);
         notes.push(Note::warning(format!("it states {stated} parameters, but its tensors hold {listed}: {apart} are unaccounted for")));
     }
-    if wrong_sizes > 0 {
+    let wrong = sizes.iter().filter(|(stated, true_size)| stated != true_size).count();
+    if wrong > 0 {
+        let is_shifted = sizes.len() > 2 && sizes.windows(2).all(|pair| pair[1].0 == pair[0].1);
+        let why = if is_shifted {
+            ": they are shifted by one, each being that of the tensor before"
+        } else {
+            ""
+        };
         notes.push(Note::warning(format!(
-            "{wrong_sizes} of its sizes do not fit their type and shape; the true sizes are shown"
+            "{wrong} of its sizes do not fit their type and shape{why}; the true sizes are shown"
         )));
     }
     Ok(Contents {

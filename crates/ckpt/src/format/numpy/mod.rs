@@ -67,6 +67,23 @@ fn header_span(file: &Span) -> Result<(Span, u64)> {
     Ok((file.slice(start, len)?, start + len))
 }
 
+/// The pickle of an array of objects, or of records with an object in them.
+pub fn pickled_part(file: &Span) -> Result<Option<Span>> {
+    if file.head(MAGIC.len())? != MAGIC {
+        return Ok(None);
+    }
+    let (header, start) = header_span(file)?;
+    let header = String::from_utf8_lossy(&header.to_vec()?).into_owned();
+    let is_plain = parse_header(&header).is_some_and(|(descr, ..)| match descr {
+        "structured" => !header.contains(['O', '\\']) && !header.contains("object"),
+        descr => {
+            !matches!(Descr::parse(descr), Descr::Objects) && header.matches("descr").count() == 1
+        }
+    });
+    let data = file.tail(start)?;
+    Ok(Some(data).filter(|data| !is_plain && data.len() > 0))
+}
+
 fn array(file: &Span) -> Result<Value> {
     let (header, start) = header_span(file)?;
     let header = header.to_vec()?;

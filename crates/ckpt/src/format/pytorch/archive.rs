@@ -5,16 +5,27 @@
 
 use indexmap::IndexMap;
 
-use super::storage::Storages;
+use super::storage::{Storages, storage_keys};
 use super::{Pickle, lower};
 use crate::error::{Error, Result};
 use crate::format::Contents;
 use crate::model::Value;
-use crate::source::Span;
+use crate::source::{Span, zip};
 
 /// The checkpoint in an archive, or `None` if the archive is not one of torch's.
 pub fn read_archive(records: &IndexMap<String, Span>) -> Option<Result<Contents>> {
     Archive::of(records).map(|archive| archive.read())
+}
+
+/// The storages in `file` that its pickle never names, with their sizes.
+pub fn unused_records(file: &Span) -> Result<Vec<(String, u64)>> {
+    let records = zip::records(file)?;
+    let Some(archive) = Archive::of(&records) else { return Ok(Vec::new()) };
+    let (pickle, folder) = (archive.pickle("data")?, archive.path("data/"));
+    let keys = storage_keys(&pickle.graph);
+    let is_unused = |name: &str| name.strip_prefix(&folder).is_some_and(|key| !keys.contains(key));
+    let unused = records.iter().filter(|(name, _)| is_unused(name));
+    Ok(unused.map(|(name, record)| (name.clone(), record.len())).collect())
 }
 
 pub struct Archive<'a> {

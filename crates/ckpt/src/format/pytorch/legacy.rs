@@ -20,8 +20,8 @@ use crate::source::Span;
 
 const MAGIC: &[u8] = b"\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 
-pub fn is_magic(pickle: &Pickle) -> bool {
-    matches!(&pickle.graph[pickle.graph.root()], Node::BigInt(bytes) if **bytes == *MAGIC)
+pub fn is_magic(graph: &Graph) -> bool {
+    matches!(&graph[graph.root()], Node::BigInt(bytes) if **bytes == *MAGIC)
 }
 
 /// Where the parts of a file are.

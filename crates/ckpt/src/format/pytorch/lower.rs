@@ -9,9 +9,10 @@ use std::sync::Arc;
 use ckpt_pickle::{Node, NodeId, Object, Payload};
 use foldhash::HashMap;
 
+use super::scan::danger;
 use super::storage::Storages;
 use super::tensors::Rebuilder;
-use super::{Pickle, builtins, contents_of, danger, numpy};
+use super::{Pickle, builtins, contents_of, numpy};
 use crate::error::{Error, Result};
 use crate::format::Contents;
 use crate::model::{Bytes, Key, MAX_DEPTH, Map, Value};

@@ -8,19 +8,20 @@
 mod archive;
 mod build;
 mod builtins;
-mod danger;
 mod edit;
 mod legacy;
 mod lower;
 mod numpy;
+mod scan;
 mod storage;
 mod tensors;
 mod write;
 
 use ckpt_pickle::Graph;
 
-pub use self::archive::read_archive;
+pub use self::archive::{read_archive, unused_records};
 pub use self::edit::{revise, shared_objects};
+pub use self::scan::{Safety, Scan};
 use self::storage::Storages;
 pub use self::write::plan;
 use super::{Contents, Format};
@@ -41,19 +42,23 @@ impl Pickle {
     fn parse(input: &Span) -> Result<Self> {
         let parsed =
             ckpt_pickle::parse(Reader::buffered(input.clone()), input.len(), MAX_INLINE_BYTES);
-        let (graph, len) = parsed.map_err(|error| match error {
-            ckpt_pickle::Error::Io(error) => Error::io(error),
-            ckpt_pickle::Error::Truncated { .. } => Error::truncated(error),
-            _ => Error::damaged(error.to_string()),
-        })?;
+        let (graph, len) = parsed.map_err(pickle_error)?;
         Ok(Self { graph, bytes: input.slice(0, len)? })
+    }
+}
+
+fn pickle_error(error: ckpt_pickle::Error) -> Error {
+    match error {
+        ckpt_pickle::Error::Io(error) => Error::io(error),
+        ckpt_pickle::Error::Truncated { .. } => Error::truncated(error),
+        _ => Error::damaged(error.to_string()),
     }
 }
 
 /// Reads a file that starts with a pickle: a legacy checkpoint, or a pickle and nothing else.
 pub fn read_pickle(file: &Span) -> Result<Contents> {
     let first = Pickle::parse(file)?;
-    if legacy::is_magic(&first) {
+    if legacy::is_magic(&first.graph) {
         return legacy::read(file, &first, 0);
     }
     let mut contents = lower::contents(&first, &Storages::none(), 0)?.in_form("bare pickle");

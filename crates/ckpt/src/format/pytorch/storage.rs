@@ -1,6 +1,8 @@
 //! Storages: the flat arrays, kept outside the pickle, that tensors are views of.
 
 use ckpt_numeric::DType::{self, *};
+use ckpt_pickle::{Graph, Node, NodeId};
+use indexmap::IndexSet;
 
 use crate::error::{Error, Result};
 use crate::model::{Tensor, Value};
@@ -72,4 +74,19 @@ impl Storages<'_> {
             _ => Ok(whole),
         }
     }
+}
+
+/// Each reference to a storage, as the tuple that names it and its key.
+pub fn storage_ids(graph: &Graph) -> impl Iterator<Item = (NodeId, &str)> {
+    graph.nodes().iter().filter_map(|node| {
+        let Node::Persistent(id) = node else { return None };
+        let Node::Tuple(fields) = &graph[*id] else { return None };
+        let &[kind, _, key] = fields.first_chunk()?;
+        Some((*id, graph.text(key).filter(|_| graph.text(kind) == Some("storage"))?))
+    })
+}
+
+/// The keys of the storages of a graph that is as it was parsed, in the order of their first use.
+pub fn storage_keys(graph: &Graph) -> IndexSet<&str> {
+    storage_ids(graph).map(|(_, key)| key).collect()
 }

@@ -185,7 +185,7 @@ impl Candidate {
             {
                 shards::join(shards::open_numbered(folder, &self.parsed, *total, options)?)?
             }
-            Members::One | Members::Numbered { .. } => match File::open_in(folder, &self.name)? {
+            Members::One | Members::Numbered { .. } => match options.open_in(folder, &self.name)? {
                 part if split_gguf::is_part(&part) => split_gguf::open(part, options)?,
                 file => Assembly::single(file),
             },

@@ -5,6 +5,7 @@ use std::ops::Range;
 use indexmap::IndexMap;
 
 use super::{Recipe, Tensor, links};
+use crate::error::Result;
 
 impl Tensor {
     /// How many bytes come from each file, in the order that the files are first needed.
@@ -36,6 +37,21 @@ impl Tensor {
             Recipe::Strided(view) => view.base.hull(),
             Recipe::Computed(computed) => computed.inputs().first()?.hull(),
             _ => None,
+        }
+    }
+
+    /// Fails if a record that it is read from fails its checksum. Nothing is read twice for this.
+    pub(crate) fn verify_storage(&self) -> Result<()> {
+        match &self.0.recipe {
+            Recipe::Stored(span) => span.verify(),
+            Recipe::Window { base, .. } => base.verify_storage(),
+            Recipe::Strided(view) => view.base.verify_storage(),
+            Recipe::Chain(parts) => parts.iter().try_for_each(|(_, part)| part.verify_storage()),
+            Recipe::Grid(grid) => grid.tensors().try_for_each(Self::verify_storage),
+            Recipe::Computed(computed) => {
+                computed.inputs().iter().try_for_each(Self::verify_storage)
+            }
+            Recipe::Absent(_) => Ok(()),
         }
     }
 

@@ -8,6 +8,7 @@ mod config;
 mod destination;
 mod metadata;
 mod plan;
+mod salvage;
 mod select;
 pub(super) mod side_files;
 
@@ -40,6 +41,9 @@ pub struct ConvertOptions {
     pub include: Patterns,
     /// Leave out what these match.
     pub exclude: Patterns,
+    /// Leave out what is cut off, missing or corrupt, in place of failing. A zip archive with no
+    /// directory must have been opened with [`OpenOptions::salvage`](crate::OpenOptions::salvage).
+    pub salvage: bool,
     /// Leave out the parameters that the checkpoint marks as frozen.
     pub exclude_frozen: bool,
     /// Take each of these off the front of the names that have it.
@@ -69,6 +73,9 @@ pub struct ConvertOptions {
 pub struct Conversion {
     /// The files.
     pub files: Vec<Written>,
+    /// The tensors that salvaging had to leave out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lost: Vec<String>,
     /// What was left out, left as it was, or lost.
     pub notes: Vec<Note>,
 }
@@ -99,7 +106,7 @@ impl Checkpoint {
         // What is missing need not stand in the way of tensors that were picked by name.
         let problems = self.problems();
         let is_avoidable = |kind| {
-            !options.include.is_empty()
+            (options.salvage || !options.include.is_empty())
                 && matches!(kind, ErrorKind::MissingFile | ErrorKind::Truncated)
         };
         if let Some(problem) = problems.iter().find(|problem| !is_avoidable(problem.kind())) {
@@ -133,6 +140,7 @@ impl Checkpoint {
         };
         Ok(Conversion {
             files: outputs.iter().map(written).collect(),
+            lost: std::mem::take(&mut selection.lost),
             notes: selection.into_notes(),
         })
     }

@@ -59,7 +59,7 @@ pub fn outputs(
     destination: &Destination,
     options: &ConvertOptions,
 ) -> Result<Vec<Output>> {
-    let (Selection { items, notes, is_head_untied }, writer) = (selection, destination.writer);
+    let (Selection { items, notes, is_head_untied, .. }, writer) = (selection, destination.writer);
     if writer.format == Format::Gguf {
         return gguf_outputs(checkpoint, items, destination, options, notes);
     }

@@ -7,7 +7,7 @@ use ckpt_numeric::{Class, DType};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use super::{ConvertOptions, adapters};
+use super::{ConvertOptions, adapters, salvage};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::format::Format;
@@ -31,6 +31,7 @@ pub struct Item {
 pub struct Selection {
     pub items: Vec<Item>,
     pub notes: Vec<Note>,
+    pub lost: Vec<String>,
     /// Whether an adapter has parted the head from the embedding.
     pub is_head_untied: bool,
 }
@@ -42,7 +43,7 @@ impl Selection {
         writer: &Writer,
         engine: &Engine,
     ) -> Result<Self> {
-        let mut selection = Self::filtered(checkpoint, options)
+        let mut selection = Self::filtered(checkpoint, options, engine)
             .map_err(|error| error.in_file(&checkpoint.location))?;
         selection.rename(options)?;
         selection.note_losses();
@@ -73,7 +74,11 @@ impl Selection {
         Ok(selection)
     }
 
-    fn filtered(checkpoint: &Checkpoint, options: &ConvertOptions) -> Result<Self> {
+    fn filtered(
+        checkpoint: &Checkpoint,
+        options: &ConvertOptions,
+        engine: &Engine,
+    ) -> Result<Self> {
         let mut tensors = checkpoint.tensors(options.scope.clone())?;
         let is_head_untied = adapters::merge(checkpoint, &mut tensors, options)?;
         // Found before filtering, which may part a scale from its weight.
@@ -87,6 +92,11 @@ impl Selection {
         }
         tensors.entries.retain(|entry| !options.exclude_frozen || entry.role != Some(Role::Frozen));
         let unused = tensors.filter(&options.exclude, false)?;
+        let kept = tensors.entries.len();
+        let lost = match options.salvage {
+            true => salvage::drop_damaged(&mut tensors, engine)?,
+            false => Vec::new(),
+        };
         let Tensors { entries, mut notes } = tensors;
         notes.extend(unused.iter().map(|miss| {
             Note::warning(format!("--exclude: {miss}; {}", miss.help().unwrap_or_default()))
@@ -98,10 +108,10 @@ impl Selection {
                 "--exclude leaves no tensors"
             }));
         }
-        if entries.len() < before {
+        if kept < before {
             notes.push(Note::new(format!(
                 "the filters leave out {} of {before} tensors",
-                before - entries.len()
+                before - kept
             )));
         }
         if let Some(fault) = entries.iter().find_map(Entry::fault) {
@@ -122,6 +132,7 @@ impl Selection {
         Ok(Self {
             items: entries.into_iter().map(item).collect(),
             notes: [checkpoint.notes(), notes].concat(),
+            lost,
             is_head_untied,
         })
     }

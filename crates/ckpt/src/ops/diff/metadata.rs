@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::DiffOptions;
-use crate::error::{Note, Result};
+use crate::error::Note;
 use crate::layout::{Checkpoint, Layout};
 use crate::model::{Entry, Value, key};
 use crate::ops::get::agree;
@@ -37,7 +37,7 @@ pub fn changes(
     entries: &[Vec<Entry>; 2],
     options: &DiffOptions,
     notes: &mut Vec<Note>,
-) -> Result<Vec<ValueChange>> {
+) -> Vec<ValueChange> {
     let kinds = sides.map(|side| {
         (
             side.format(),
@@ -61,7 +61,11 @@ pub fn changes(
             || is_corrected && key == "architectures";
         !is_moot && !OF_THE_EXPORT.iter().any(|end| key::ends_with(key, end))
     };
-    if let [Some(a), Some(b)] = [sides[0].config()?, sides[1].config()?] {
+    let unread = sides.iter().filter_map(|side| side.config().err());
+    notes.extend(
+        unread.map(|error| Note::warning(format!("the configs are not compared: {error}"))),
+    );
+    if let [Ok(Some(a)), Ok(Some(b))] = sides.map(Checkpoint::config) {
         let values = |config| {
             leaves(config)
                 .into_iter()
@@ -71,7 +75,7 @@ pub fn changes(
         };
         changes.extend(differences([values(a), values(b)]));
     }
-    Ok(changes)
+    changes
 }
 
 /// One rank's file speaks for the others. A tensor counts if it is a number outside the view.

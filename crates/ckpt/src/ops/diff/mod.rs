@@ -9,7 +9,7 @@ use serde::Serialize;
 pub use self::metadata::ValueChange;
 use self::pairs::Pairs;
 use crate::engine::Engine;
-use crate::error::{Error, Note, Result};
+use crate::error::{Error, ErrorKind, Note, Result};
 use crate::format::Format;
 use crate::layout::{Checkpoint, Scope, Tensors};
 use crate::model::{Entry, Patterns, Tensor, serialize_float};
@@ -51,6 +51,11 @@ pub struct Diff {
     pub changed: Vec<TensorChange>,
     /// How many do not.
     pub same: usize,
+    /// `‖a - b‖ / ‖a‖` over all the tensors whose values were compared, if any were.
+    #[serde(serialize_with = "serialize_float")]
+    pub rel_l2: Option<f64>,
+    /// The tensors of both whose values could not be read.
+    pub uncompared: Vec<String>,
     /// The plain values that differ.
     pub metadata: Vec<ValueChange>,
     /// What was inferred, translated or left out.
@@ -66,7 +71,10 @@ pub struct Diff {
 pub struct TensorChange {
     /// Its name in the first checkpoint.
     pub name: String,
-    /// The tensor there.
+    /// Its name in the second, if that is another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name_b: Option<String>,
+    /// The tensor in the first.
     pub a: Tensor,
     /// The tensor in the second.
     pub b: Tensor,
@@ -88,6 +96,7 @@ impl TensorChange {
     fn new([a, b]: [&Entry; 2], values: Option<&Difference>) -> Self {
         Self {
             name: a.name.clone(),
+            name_b: (a.name != b.name).then(|| b.name.clone()),
             a: a.tensor.clone(),
             b: b.tensor.clone(),
             max_abs: values.map(Difference::max_abs),
@@ -109,8 +118,17 @@ impl Checkpoint {
     pub fn diff(&self, other: &Self, options: &DiffOptions, engine: &Engine) -> Result<Diff> {
         let sides = [self, other];
         let (mut notes, mut errors) = (Vec::new(), [self.problems(), other.problems()].concat());
-        let mut tensors = |side: &Self, label: &str| {
-            let Tensors { entries, notes: own } = side.tensors(options.scope.clone())?;
+        let found = sides.map(|side| side.tensors(options.scope.clone()));
+        let has_root = options.scope.root.is_some() && found.iter().any(Result::is_ok);
+        let mut tensors = |side: &Self, found: Result<Tensors>, label: &str| {
+            let Tensors { entries, notes: own } = match found {
+                // An export is all that `ema` was in its source.
+                Err(error) if has_root && error.kind() == ErrorKind::UnknownKey => {
+                    notes.push(Note::new(format!("{label} has no such root, and is taken whole")));
+                    side.tensors(Scope { root: None, ..options.scope.clone() })?
+                }
+                found => found?,
+            };
             let all = side.notes().into_iter().chain(own).chain(
                 side.quantization_note(&entries, &options.scope)
                     .filter(|_| !options.structure_only),
@@ -120,7 +138,10 @@ impl Checkpoint {
             );
             Ok::<_, Error>(entries)
         };
-        let mut entries = [tensors(self, "A")?, tensors(other, "B")?];
+        let [a, b] = found;
+        let mut entries = [tensors(self, a, "A")?, tensors(other, b, "B")?];
+        let [a, b] = sides.map(|side| side.files().first().map(|file| file.location.canonical()));
+        notes.extend((a == b).then(|| Note::warning("A and B are the same files")));
         notes.extend(translate(sides, &mut entries));
         let mut pairs = Pairs::of(&entries, &options.renames, &mut notes);
         errors.extend(pairs.keep(&options.include)?);
@@ -130,6 +151,7 @@ impl Checkpoint {
         let (described, unknown): (Vec<_>, Vec<_>) =
             pairs.both.iter().copied().partition(is_described);
         errors.extend(unknown.iter().flatten().filter_map(|entry| entry.fault()));
+        let mut uncompared: Vec<String> = unknown.iter().map(|[a, _]| a.name.clone()).collect();
         let (alike, reshaped): (Vec<_>, Vec<_>) =
             described.into_iter().partition(|[a, b]| a.tensor.shape() == b.tensor.shape());
         let mut changed: Vec<TensorChange> =
@@ -145,12 +167,17 @@ impl Checkpoint {
                 Difference::merge,
             )?
             .into_iter();
-        let (is_tolerant, mut same, mut recast) =
-            (!options.structure_only && options.atol + options.rtol > 0.0, 0, 0);
+        let mut total = Difference::default();
+        values.as_slice().iter().flatten().for_each(|one| total.merge(one));
+        let rel_l2 = (total.count() > 0).then(|| total.rel_l2());
+        let (is_tolerant, mut same, mut recast) = (options.atol + options.rtol > 0.0, 0, 0);
         for pair @ [a, b] in alike {
             let is_recast = a.tensor.dtype() != b.tensor.dtype();
             match values.next().transpose() {
-                Err(error) => errors.push(error),
+                Err(error) => {
+                    uncompared.push(a.name.clone());
+                    errors.push(error);
+                }
                 Ok(values)
                     if is_recast && !is_tolerant
                         || values.is_some_and(|values| values.beyond() > 0) =>
@@ -161,7 +188,10 @@ impl Checkpoint {
             }
         }
         notes.extend((recast > 0).then(|| {
-            Note::new(format!("{} of another dtype, within the tolerance", count(recast, "tensor")))
+            Note::new(format!(
+                "{} of another dtype, which the tolerance allows",
+                count(recast, "tensor")
+            ))
         }));
         changed.sort_by(|a, b| {
             b.badness()
@@ -173,7 +203,7 @@ impl Checkpoint {
         let has_metadata =
             !options.skip_metadata && options.include.is_empty() && options.scope.root.is_none();
         let metadata = if has_metadata {
-            metadata::changes(sides, &entries, options, &mut notes)?
+            metadata::changes(sides, &entries, options, &mut notes)
         } else {
             Vec::new()
         };
@@ -187,7 +217,18 @@ impl Checkpoint {
             && changed.is_empty()
             && metadata.is_empty()
             && errors.is_empty();
-        Ok(Diff { equal, only_a, only_b, changed, same, metadata, notes, errors })
+        Ok(Diff {
+            equal,
+            only_a,
+            only_b,
+            changed,
+            same,
+            rel_l2,
+            uncompared,
+            metadata,
+            notes,
+            errors,
+        })
     }
 }
 
@@ -209,7 +250,7 @@ fn translate(sides: [&Checkpoint; 2], entries: &mut [Vec<Entry>; 2]) -> Option<N
             Ok(translated) => {
                 entries[at] = translated;
                 Note::new(
-                    "the GGUF's tensors are compared under Hugging Face's names, and in its order of rows and experts",
+                    "the GGUF's tensors are compared under Hugging Face's names, and in its order of rows and experts, less any table of RoPE factors",
                 )
             }
             Err(error) => Note::warning(format!("{error}; --rename can pair tensors up")),

@@ -13,45 +13,34 @@ pub struct Pairs<'a> {
 }
 
 impl<'a> Pairs<'a> {
-    /// The user need not say which side a rule is for: it is tried on each, and then on both.
     pub fn of(entries: &'a [Vec<Entry>; 2], rules: &[Rename], notes: &mut Vec<Note>) -> Self {
-        let mut pairs =
-            Self { both: Vec::new(), only: entries.each_ref().map(|side| side.iter().collect()) };
-        let name = |entry: &Entry, is_renamed: bool| {
-            let name = entry.plain_name.as_ref().unwrap_or(&entry.name).clone();
-            rules
-                .iter()
-                .filter(|_| is_renamed)
-                .fold(name, |name, rule| rule.apply(&name).unwrap_or(name))
-        };
-        let passes = [(true, false), (false, true), (true, true), (false, false)];
-        for (renames_a, renames_b) in passes.into_iter().skip(if rules.is_empty() { 3 } else { 0 })
-        {
-            // The stored view has a name once for each rank, and those pair up in order.
-            let mut waiting = HashMap::<String, Vec<usize>>::default();
-            pairs.only[1]
-                .iter()
-                .enumerate()
-                .rev()
-                .for_each(|(at, b)| waiting.entry(name(b, renames_b)).or_default().push(at));
-            let (mut taken, [a, b]) = (HashSet::default(), &mut pairs.only);
-            a.retain(|a| {
-                let found = waiting.get_mut(&name(a, renames_a)).and_then(Vec::pop);
-                pairs.both.extend(found.map(|at| [*a, b[at]]));
-                taken.extend(found);
-                found.is_none()
-            });
-            let mut positions = 0..;
-            b.retain(|_| !positions.next().is_some_and(|at| taken.contains(&at)));
+        let own = |entry: &Entry| entry.plain_name.as_ref().unwrap_or(&entry.name).clone();
+        let originals = entries.each_ref().map(|side| side.iter().map(own).collect::<Vec<_>>());
+        let mut names = originals.clone();
+        for rule in rules {
+            let (renamed, note) = apply(rule, names, &originals);
+            names = renamed;
+            notes.push(note);
         }
-        let is_idle = |rule: &&Rename| {
-            entries.iter().flatten().all(|entry| rule.apply(&entry.name).is_none())
-        };
-        notes.extend(
-            rules.first().filter(is_idle).map(|rule| {
-                Note::warning(format!("--rename '{}' matches no name", rule.pattern()))
-            }),
-        );
+        // A name that a rule has made goes before the same name that was there already. The stored
+        // view has a name once for each rank, and those pair up in order.
+        let [a, b] = [0, 1].map(|side| {
+            let mut order: Vec<usize> = (0..names[side].len()).collect();
+            order.sort_by_key(|&at| names[side][at] == originals[side][at]);
+            order
+        });
+        let mut waiting = HashMap::<&str, Vec<usize>>::default();
+        b.iter().rev().for_each(|&at| waiting.entry(&names[1][at]).or_default().push(at));
+        let mut pairs = Self { both: Vec::new(), only: Default::default() };
+        for at in a {
+            match waiting.get_mut(&*names[0][at]).and_then(Vec::pop) {
+                Some(other) => pairs.both.push([&entries[0][at], &entries[1][other]]),
+                None => pairs.only[0].push(&entries[0][at]),
+            }
+        }
+        let mut left: Vec<usize> = waiting.into_values().flatten().collect();
+        left.sort_unstable();
+        pairs.only[1] = left.into_iter().map(|at| &entries[1][at]).collect();
         pairs
     }
 
@@ -105,5 +94,38 @@ impl<'a> Pairs<'a> {
             count(paired, "name"),
             regex::escape(from)
         )))
+    }
+}
+
+type Names = [Vec<String>; 2];
+
+/// The user need not say which side a rule is for. It goes where it makes the most new pairs.
+fn apply(rule: &Rename, names: Names, originals: &Names) -> (Names, Note) {
+    let new = |name: &String| rule.apply(name).unwrap_or_else(|| name.clone());
+    let renamed: Names = names.each_ref().map(|side| side.iter().map(new).collect());
+    let after =
+        |sides: [bool; 2]| [0, 1].map(|at| if sides[at] { &renamed[at] } else { &names[at] });
+    let gains = |(sides, _): &([bool; 2], &str)| {
+        let [a, b] = after(*sides);
+        let in_b: HashSet<(&String, &String)> = b.iter().zip(&originals[1]).collect();
+        let known: HashSet<&String> = b.iter().collect();
+        let renamed_b: HashSet<&String> =
+            in_b.iter().filter(|(now, was)| now != was).map(|(now, _)| *now).collect();
+        let is_new = |(now, was): &(&String, &String)| match now == was {
+            true => renamed_b.contains(now),
+            false => known.contains(now) && !in_b.contains(&(now, was)),
+        };
+        a.iter().zip(&originals[0]).filter(is_new).count()
+    };
+    let choices = [([true, true], "A and B"), ([false, true], "B"), ([true, false], "A")];
+    let has_effect =
+        |(sides, _): &([bool; 2], &str)| (0..2).all(|at| !sides[at] || renamed[at] != names[at]);
+    let pattern = rule.pattern();
+    match choices.into_iter().filter(has_effect).max_by_key(gains) {
+        Some((sides, label)) => (
+            after(sides).map(Vec::clone),
+            Note::new(format!("--rename '{pattern}' is applied to {label}")),
+        ),
+        None => (names, Note::warning(format!("--rename '{pattern}' matches no name"))),
     }
 }

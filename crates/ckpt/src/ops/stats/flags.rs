@@ -59,7 +59,11 @@ pub fn raise(tensors: &mut [Stats]) {
                     .join(", "),
             );
         }
-        if stats.zeros == stats.count && (stats.count > 1 || is_real && stats.count == 1) {
+        let is_an_index = ["g_idx", "zero_point"].iter().any(|end| stats.name.ends_with(end));
+        if stats.zeros == stats.count
+            && !is_an_index
+            && (stats.count > 1 || is_real && stats.count == 1)
+        {
             flag(FlagKind::AllZero, "all zero".to_owned());
         }
         if is_real && stats.max.zip(stats.min).is_some_and(|(max, min)| max.max(-min) >= F16_LIMIT)

@@ -5,7 +5,7 @@ mod flags;
 use std::num::NonZero;
 use std::sync::Mutex;
 
-use ckpt_numeric::Moments;
+use ckpt_numeric::{Class, Moments};
 use foldhash::HashMap;
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -125,6 +125,10 @@ impl Stats {
 
 impl Grouping {
     fn of(self, name: &str) -> String {
+        // An optimizer's moments are of unlike sizes, and are kept apart.
+        if let Some((parameter, moment @ ("exp_avg" | "exp_avg_sq"))) = name.rsplit_once('.') {
+            return key::join(&self.of(parameter), moment);
+        }
         let parts: Vec<&str> = name.split('.').collect();
         match (self, parts.iter().position(|part| key::is_number(part))) {
             (Self::Kind, _) => key::kind(name),
@@ -157,6 +161,10 @@ impl Engine {
             .iter()
             .flat_map(|grouping| std::iter::repeat(grouping).zip(read.iter().enumerate()))
         {
+            // A counter such as `num_batches_tracked` would swamp its layer's weights.
+            if entry.tensor.shape().is_empty() && entry.tensor.dtype().class() == Class::Signed {
+                continue;
+            }
             members
                 .entry(grouping.of(&entry.name))
                 .or_default()

@@ -89,7 +89,7 @@ const TOKEN_EMBEDDINGS: &[&str] = &[
 const POSITION_EMBEDDINGS: &[&str] = &["wpe", "position_embeddings"];
 
 impl Architecture {
-    pub(super) fn of(checkpoint: &Checkpoint, config: Option<&Value>, entries: &[Entry]) -> Self {
+    pub(crate) fn of(checkpoint: &Checkpoint, config: Option<&Value>, entries: &[Entry]) -> Self {
         let declared = checkpoint.files().first().and_then(|file| Self::from_gguf(file.root()));
         let stacks = structure::stacks(entries);
         let mut found = declared

@@ -39,7 +39,7 @@ pub struct Training {
 }
 
 impl Training {
-    pub(super) fn of(checkpoint: &Checkpoint) -> Self {
+    pub(crate) fn of(checkpoint: &Checkpoint) -> Self {
         let (mut training, mut kinds) = (Self::default(), HashSet::default());
         // One rank's file speaks for the others.
         for file in checkpoint.files().iter().filter(|file| kinds.insert(skeleton(file.name()).0)) {

@@ -51,6 +51,11 @@ impl Crc {
         }
     }
 
+    /// What has not been seen.
+    pub fn gaps(&self) -> Vec<Range<u64>> {
+        lock(&self.seen).gaps(0..self.len)
+    }
+
     /// What is left to read, once that is next to nothing.
     pub fn last_gaps(&self) -> Vec<Range<u64>> {
         let seen = lock(&self.seen);

@@ -4,8 +4,10 @@
 //! is known only from its local header, which is read when the record first is.
 
 mod amend;
+mod audit;
 mod crc;
 mod inflate;
+mod salvage;
 mod write;
 
 use std::io;
@@ -15,8 +17,10 @@ use indexmap::IndexMap;
 use rawzip::{CompressionMethod, ZipArchive, ZipArchiveEntryWayfinder, ZipFileHeaderRecord};
 
 pub use self::amend::amend;
+pub use self::audit::ambiguity;
 pub use self::crc::{Crc, combine};
 use self::inflate::{Inflater, Spill};
+pub use self::salvage::salvage;
 pub use self::write::{ALIGNMENT, ZipLayout};
 use super::{Overlay, Source, Span, Write};
 use crate::error::{Error, Result};
@@ -155,6 +159,18 @@ impl Source for Record {
             );
             Err(Error::damaged(message).with_help("copy or download the file again"))
         })
+    }
+
+    fn verify(&self) -> Result<()> {
+        const STEP: usize = 1 << 20;
+        let gaps = self.crc.gaps().into_iter().filter(|_| self.saved_crc != 0);
+        for gap in gaps {
+            let mut buffer = vec![0; (gap.end - gap.start).min(STEP as u64) as usize];
+            for start in gap.clone().step_by(STEP) {
+                self.read_at(start, &mut buffer[..(gap.end - start).min(STEP as u64) as usize])?;
+            }
+        }
+        self.read_at(0, &mut [])
     }
 
     fn is_sequential(&self) -> bool {

@@ -56,7 +56,10 @@ fn gptq(module: &Module<'_>, bits: u64) -> Result<Tensor> {
     let (words, scales, zeros) =
         (transposed(module, "qweight")?, transposed(module, "scales")?, module.require("qzeros")?);
     let (outputs, groups) = (scales.shape()[0], scales.shape()[1]);
-    let order = module.get("g_idx").map(Field::plain).transpose()?;
+    let order = module
+        .demand("g_idx", groups > 1 && module.settings.is_reordered())?
+        .map(Field::plain)
+        .transpose()?;
     let inputs = order.as_ref().and_then(|order| order.shape.first().copied());
     let inputs = inputs.or((words.shape()[1] * 32).checked_div(bits)).unwrap_or(0);
     let zeros = Field::stream(zeros, &[groups, outputs], Field::integers(bits, offset))?

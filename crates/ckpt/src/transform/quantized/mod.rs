@@ -15,9 +15,11 @@ pub mod torch;
 
 use ckpt_numeric::{Class, DType};
 use foldhash::{HashMap, HashSet};
+use indexmap::IndexSet;
 
 pub use self::int8::Int8;
 pub use self::members::members;
+pub use self::plain::FP8_AS_I8;
 pub use self::settings::{CONFIG_FILES, CONFIG_KEYS, Settings};
 use super::elementwise;
 use super::field::{self, misshapen};
@@ -35,6 +37,8 @@ const ACTIVATION_SCALES: &[&str] = &[
     "output_scale",
     "k_scale",
     "v_scale",
+    "q_scale",
+    "prob_scale",
 ];
 
 /// One quantized weight.
@@ -64,10 +68,16 @@ impl Module<'_> {
     }
 
     fn require(&self, leaf: &str) -> Result<&Tensor> {
-        self.get(leaf).ok_or_else(|| {
-            Error::damaged(format!("it is quantized, and its {leaf} is not here"))
-                .with_help("if that is in another shard, open the folder with all of them")
-        })
+        self.get(leaf).ok_or_else(|| lacks(leaf))
+    }
+
+    /// A tensor that a scheme can do without, unless the config says that it `is_needed`.
+    fn demand(&self, leaf: &str, is_needed: bool) -> Result<Option<&Tensor>> {
+        if is_needed { self.require(leaf).map(Some) } else { Ok(self.get(leaf)) }
+    }
+
+    fn zero_points(&self, leaf: &str) -> Result<Option<&Tensor>> {
+        self.demand(leaf, self.settings.is_asymmetric())
     }
 
     /// The weight `name` of this module, which uses up those of `companions` that are there.
@@ -90,6 +100,11 @@ impl Module<'_> {
     }
 }
 
+fn lacks(leaf: &str) -> Error {
+    Error::damaged(format!("it is quantized, and its {leaf} is not here"))
+        .with_help("if that is in another shard, open the folder with all of them")
+}
+
 /// The quantized weights among `entries`, and what had to be inferred about them.
 pub fn weights(entries: &[Entry], settings: &Settings<'_>) -> (Vec<Weight>, Vec<Note>) {
     let all: HashMap<&str, &Tensor> =
@@ -107,30 +122,17 @@ pub fn weights(entries: &[Entry], settings: &Settings<'_>) -> (Vec<Weight>, Vec<
             .iter()
             .find_map(|scheme| scheme(module))
             .or_else(|| plain::weight(module, &readings))
+            .map(|weight| match module.get("pre_quant_scale") {
+                Some(_) => Weight {
+                    values: Err(Error::unsupported("its pre_quant_scale cannot be folded in")),
+                    ..weight
+                },
+                None => weight,
+            })
     };
     let mut weights: Vec<Weight> = modules.iter().filter_map(recognise).collect();
 
-    // Without a scale, a narrow weight is only a plain one if nothing suggests that it had one.
-    let claimed: HashSet<String> =
-        weights.iter().flat_map(|weight| weight.members.clone()).collect();
-    if settings.is_declared() || !claimed.is_empty() {
-        let is_bare = |module: &&Module<'_>| {
-            members::is_narrow_weight(module.leaf, module.codes)
-                && !claimed.contains(&key::join(module.prefix, module.leaf))
-        };
-        let unscaled = |module: &Module<'_>| {
-            module.weight(
-                "quantized, with no scale",
-                module.leaf,
-                &[],
-                module
-                    .require("scale")
-                    .cloned()
-                    .and(Err(Error::unsupported("its scheme is unknown"))),
-            )
-        };
-        weights.extend(modules.iter().filter(is_bare).map(unscaled));
-    }
+    weights.extend(unscaled(&modules, &weights, settings));
     if let Err(unknown) = settings.require_known() {
         for weight in &mut weights {
             (weight.scheme, weight.values) =
@@ -141,6 +143,47 @@ pub fn weights(entries: &[Entry], settings: &Settings<'_>) -> (Vec<Weight>, Vec<
     (weights, notes)
 }
 
+/// The narrow weights that no scheme explains. One is a plain weight only if nothing suggests that
+/// it had a scale.
+fn unscaled(modules: &[Module<'_>], known: &[Weight], settings: &Settings<'_>) -> Vec<Weight> {
+    let claimed: HashSet<&str> =
+        known.iter().flat_map(|weight| &weight.members).map(String::as_str).collect();
+    let with_scales = modules.iter().filter(|module| module.leaf.contains("scale"));
+    let with_scales: HashSet<&str> = with_scales.map(|module| module.prefix).collect();
+    let is_evident = settings.is_declared() || !claimed.is_empty() || settings.is_a_part;
+    let is_bare = |module: &&Module<'_>| {
+        let codes = module.codes;
+        let is_a_matrix = codes.dtype().class() == Class::Minifloat && codes.shape().len() > 1;
+        (is_a_matrix || members::is_narrow_weight(module.leaf, codes))
+            && (is_evident || with_scales.contains(module.prefix))
+            && !claimed.contains(&*key::join(module.prefix, module.leaf))
+    };
+    let weight = |module: &Module<'_>| {
+        let reason = match is_evident {
+            true => lacks("scale"),
+            false => Error::unsupported("it has a scale beside it, in no scheme that is known"),
+        };
+        module.weight("quantized, with no known scale", module.leaf, &[], Err(reason))
+    };
+    modules.iter().filter(is_bare).map(weight).collect()
+}
+
+/// The names of the tensors that scale a quantized model's activations or its cache.
+pub fn activation_scales<'a>(entries: &'a [Entry], weights: &[Weight]) -> IndexSet<&'a str> {
+    let module = |name: &str| name.rsplit_once('.').map_or("", |(module, _)| module).to_owned();
+    let quantized: HashSet<String> = weights.iter().map(|weight| module(&weight.name)).collect();
+    let is_one = |entry: &&Entry| {
+        ACTIVATION_SCALES.iter().any(|end| key::ends_with(&entry.name, end))
+            && (entry.tensor.element_count() == 1 || quantized.contains(&module(&entry.name)))
+    };
+    entries
+        .iter()
+        .filter(|_| !weights.is_empty())
+        .filter(is_one)
+        .map(|entry| &*entry.name)
+        .collect()
+}
+
 /// `entries` with every quantized tensor as F32, and without the tensors that only served those.
 /// A weight that cannot be decoded keeps its place, with a fault.
 pub fn dequantize(entries: &[Entry], weights: &[Weight]) -> Result<Vec<Entry>> {
@@ -148,16 +191,15 @@ pub fn dequantize(entries: &[Entry], weights: &[Weight]) -> Result<Vec<Entry>> {
         weights.iter().map(|weight| (&*weight.members[0], weight)).collect();
     let used: HashSet<&str> =
         weights.iter().flat_map(|weight| &weight.members).map(String::as_str).collect();
+    let for_activations = activation_scales(entries, weights);
     let (mut plain, mut decoded) = (Vec::new(), HashMap::<usize, Tensor>::default());
     for entry in entries {
-        let is_for_activations = !weights.is_empty()
-            && ACTIVATION_SCALES.iter().any(|end| key::ends_with(&entry.name, end));
         let (name, tensor) = match (by_codes.get(&*entry.name), entry.tensor.dtype().class()) {
             (Some(Weight { name, values: Ok(tensor), .. }), _) => (name, tensor.clone()),
             (Some(Weight { name, values: Err(fault), .. }), _) => {
                 (name, Tensor::undescribed(fault.clone()))
             }
-            _ if used.contains(&*entry.name) || is_for_activations => continue,
+            _ if used.contains(&*entry.name) || for_activations.contains(&*entry.name) => continue,
             (_, Class::Block | Class::Minifloat) => {
                 (&entry.name, elementwise::cast(&entry.tensor, DType::F32)?)
             }

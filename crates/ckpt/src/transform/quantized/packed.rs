@@ -103,7 +103,7 @@ fn integers(module: &Module<'_>) -> Result<(u64, Tensor)> {
     };
     let (levels, scales) =
         (Field::integers(bits, -(1 << (bits - 1))), module.require("weight_scale")?);
-    let zeros = match (module.get("weight_zero_point"), scales.shape()) {
+    let zeros = match (module.zero_points("weight_zero_point")?, scales.shape()) {
         (Some(words), &[rows, groups])
             if words.dtype() == DType::I32 && words.shape().len() == 2 =>
         {
@@ -117,7 +117,10 @@ fn integers(module: &Module<'_>) -> Result<(u64, Tensor)> {
     };
     let (zeros, order) = (
         zeros.as_ref().map(Field::plain).transpose()?,
-        module.get("weight_g_idx").map(Field::plain).transpose()?,
+        module
+            .demand("weight_g_idx", module.settings.is_reordered())?
+            .map(Field::plain)
+            .transpose()?,
     );
     let grid = Grid { zeros, order, ..Field::plain(scales)?.into() };
     Ok((bits, grid.apply(Field::stream(module.codes, &shape, levels)?, &module.settings.blocks())?))
@@ -131,12 +134,13 @@ fn fp4(module: &Module<'_>) -> Result<Tensor> {
     if scales.dtype() != DType::F8_E8M0 && module.leaf == "weight_packed" {
         module.require("weight_global_scale")?;
     }
+    let width = if scales.dtype() == DType::F8_E8M0 { 32 } else { 16 };
     let scales = Field::mapped(&scales, move |scales| {
         scales.iter_mut().for_each(|scale| *scale = *scale / divisor * factor)
     })?;
     let shape = with_rows_of(module.codes, 2 * module.codes.shape().last().unwrap_or(&0));
     Grid::from(scales)
-        .apply(Field::stream(module.codes, &shape, E2M1.into())?, &module.settings.blocks())
+        .apply(Field::stream(module.codes, &shape, E2M1.into())?, &[Vec::new(), vec![width]])
 }
 
 fn mlx(module: &Module<'_>, mode: &str, sizes: Option<(u64, u64)>) -> Result<Tensor> {

@@ -9,6 +9,8 @@ use super::{Module, Weight};
 use crate::error::Result;
 use crate::model::Tensor;
 
+pub const FP8_AS_I8: &str = "FP8 stored as I8";
+
 /// What DeepSeek's `weight_scale_inv` is for, where no config says.
 const USUAL_BLOCK: u64 = 128;
 
@@ -35,12 +37,12 @@ pub(super) fn weight(module: &Module<'_>, readings: &Readings) -> Option<Weight>
     let reading = (module.codes.dtype() == DType::I8).then(|| readings.of_weight(module));
     let kind = match reading {
         None => "FP8",
-        Some(Ok(Int8::Fp8)) => "FP8 stored as I8",
+        Some(Ok(Int8::Fp8)) => FP8_AS_I8,
         Some(Ok(Int8::Integer)) => "int8",
         Some(Err(_)) => "I8 that may be int8 or FP8",
     };
     let reach = match (scales.element_count(), module.codes.shape().split_last()) {
-        (1, _) => "tensor",
+        (1, _) if module.settings.blocks()[0].is_empty() => "tensor",
         (count, Some((_, outer))) if count == outer.iter().product::<u64>() => "channel",
         _ => "block",
     };
@@ -52,10 +54,10 @@ pub(super) fn weight(module: &Module<'_>, readings: &Readings) -> Option<Weight>
             module.codes.clone()
         };
         let mut blocks = module.settings.blocks();
-        if leaf.ends_with("_inv") && !module.settings.is_declared() {
+        if leaf.ends_with("_inv") && blocks[0].is_empty() {
             blocks = [vec![USUAL_BLOCK], vec![USUAL_BLOCK]];
         }
-        let zeros = module.get(&zeros).map(Field::plain).transpose()?;
+        let zeros = module.zero_points(&zeros)?.map(Field::plain).transpose()?;
         Grid { zeros, ..Field::plain(&scaled::scales(scales)?)?.into() }
             .apply(Field::plain(&codes)?, &blocks)
     };

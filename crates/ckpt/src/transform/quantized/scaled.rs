@@ -32,8 +32,9 @@ impl Grid {
         let (shape, mut cells) = (codes.shape.clone(), self.scales.shape.clone());
         let unfit = || {
             misshapen(format!(
-                "{:?} scales cannot be spread over {shape:?} values",
-                self.scales.shape
+                "{:?} scales cannot be spread over {shape:?} values{}",
+                self.scales.shape,
+                stated[1].first().map(|size| format!(" in blocks of {size}")).unwrap_or_default()
             ))
         };
         let count = element_count(&cells)?;
@@ -61,14 +62,14 @@ impl Grid {
             }
             _ => return Err(unfit()),
         };
-        let block =
-            |axis: usize| {
-                let (len, cells) = (matrix[axis], grid[axis]);
-                let fits = |size: &u64| *size > 0 && len.div_ceil(*size) == cells;
-                stated[axis].iter().copied().find(fits).or_else(|| {
-                    len.checked_div(cells).filter(|size| size * cells == len && *size > 0)
-                })
-            };
+        let block = |axis: usize| {
+            let (len, cells) = (matrix[axis], grid[axis]);
+            let fits = |size: &u64| *size > 0 && len.div_ceil(*size) == cells;
+            // Groups along a row are usual enough to go by the shapes. Blocks of rows are not.
+            let is_evident = cells == 1 || cells == len || axis == 1 && stated[axis].is_empty();
+            let even = len.checked_div(cells).filter(|size| size * cells == len && is_evident);
+            stated[axis].iter().copied().find(fits).or(even.map(|size| size.max(1)))
+        };
         let columns = if self.order.is_some() { Some(1) } else { block(1) };
         let block = [block(0).ok_or_else(unfit)?, columns.ok_or_else(unfit)?];
         if self.order.as_ref().is_some_and(|order| order.shape != [matrix[1]]) {

@@ -28,6 +28,8 @@ pub struct Settings<'a> {
     pub file: Option<&'a Value>,
     /// What the user says that I8 weights are.
     pub int8: Option<Int8>,
+    /// Whether the tensors are only one shard's, so that a scale may be elsewhere.
+    pub is_a_part: bool,
 }
 
 impl Settings<'_> {
@@ -61,7 +63,7 @@ impl Settings<'_> {
     }
 
     /// Another tool may well use the same names for tensors that it packs otherwise.
-    pub(super) fn require_known(&self) -> Result<()> {
+    pub fn require_known(&self) -> Result<()> {
         match self.method().filter(|method| !METHODS.contains(&&**method)) {
             Some(method) => Err(Error::unsupported(format!(
                 "the quantization method {method} cannot be decoded"
@@ -77,6 +79,23 @@ impl Settings<'_> {
         groups.iter().filter_map(move |(_, group)| group.child("weights")?.child(key))
     }
 
+    /// Whether all of those groups give `key` a value that is `wanted`.
+    fn all_groups(&self, key: &str, wanted: impl Fn(&Value) -> bool) -> bool {
+        let groups = self.get("config_groups").map_or(0, |groups| groups.entries().len());
+        groups > 0 && self.of_groups(key).filter(|value| wanted(value)).count() == groups
+    }
+
+    pub(super) fn is_asymmetric(&self) -> bool {
+        self.all_groups("symmetric", |value| matches!(value, Value::Bool(false)))
+    }
+
+    /// Whether a column's group is not given by its position.
+    pub(super) fn is_reordered(&self) -> bool {
+        let is_true = |key| matches!(self.get(key), Some(Value::Bool(true)));
+        is_true("desc_act") && !is_true("static_groups")
+            || self.all_groups("actorder", |value| value.as_str() == Some("group"))
+    }
+
     /// The sizes, along each axis of a matrix, that the config gives to what shares a scale.
     pub(super) fn blocks(&self) -> [Vec<u64>; 2] {
         let grids =
@@ -87,6 +106,9 @@ impl Settings<'_> {
             .into_iter()
             .filter_map(|key| self.get(key))
             .chain(self.of_groups("group_size"));
+        // GPTQModel gives single layers other sizes, by regular expressions.
+        let others = self.get("dynamic").map(Value::entries).unwrap_or_default().iter();
+        let groups = groups.chain(others.filter_map(|(_, layers)| layers.child("group_size")));
         let along = |axis: usize| grids.iter().map(move |sizes| sizes[axis]);
         [along(0).collect(), along(1).chain(groups.filter_map(Value::as_u64)).collect()]
     }

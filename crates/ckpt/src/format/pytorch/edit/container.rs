@@ -3,12 +3,13 @@
 use ckpt_pickle::{Graph, Node};
 use foldhash::HashMap;
 
-use super::{Edited, emit, storage_ids, storage_keys};
+use super::{Edited, emit};
 use crate::error::{Error, Result};
 use crate::format::Body;
 use crate::format::pytorch::archive::Archive;
 use crate::format::pytorch::build::Builder;
 use crate::format::pytorch::legacy::Legacy;
+use crate::format::pytorch::storage::{storage_ids, storage_keys};
 use crate::format::pytorch::{Pickle, storage};
 use crate::format::writer::Image;
 use crate::source::{Overlay, Span, zip};

@@ -7,9 +7,8 @@ mod route;
 mod splice;
 mod values;
 
-use ckpt_pickle::{Graph, Node, NodeId, Payload};
+use ckpt_pickle::{Graph, Payload};
 use foldhash::HashSet;
-use indexmap::IndexSet;
 
 use self::route::Router;
 use self::values::{Container, Maker};
@@ -47,7 +46,7 @@ pub fn revise(file: &Span, root: &Value, edits: &[Edit]) -> Result<Revision> {
         return finish(edited, body);
     }
     let first = Pickle::parse(file)?;
-    if legacy::is_magic(&first) {
+    if legacy::is_magic(&first.graph) {
         let legacy = Legacy::parse(file, &first)?;
         let edited = edit(
             &legacy.object,
@@ -76,7 +75,7 @@ pub fn shared_objects(file: &Span, paths: &[&[usize]]) -> Result<HashSet<Vec<usi
             Archive::of(&zip::records(file)?).ok_or_else(only_overwritten)?.pickle("data")?
         }
         _ => match Pickle::parse(file)? {
-            first if legacy::is_magic(&first) => Legacy::parse(file, &first)?.object,
+            first if legacy::is_magic(&first.graph) => Legacy::parse(file, &first)?.object,
             only => only,
         },
     };
@@ -125,19 +124,4 @@ fn emit(graph: &Graph, source: &Span) -> Result<Pickle> {
     };
     let parts = ckpt_pickle::emit_parts(graph).into_iter().map(part).collect::<Result<Vec<_>>>()?;
     Pickle::parse(&Span::concat(source.file(), parts))
-}
-
-/// Each reference to a storage, as the tuple that names it and its key.
-fn storage_ids(graph: &Graph) -> impl Iterator<Item = (NodeId, &str)> {
-    graph.nodes().iter().filter_map(|node| {
-        let Node::Persistent(id) = node else { return None };
-        let Node::Tuple(fields) = &graph[*id] else { return None };
-        let &[kind, _, key] = fields.first_chunk()?;
-        Some((*id, graph.text(key).filter(|_| graph.text(kind) == Some("storage"))?))
-    })
-}
-
-/// The keys of the storages of a graph that is as it was parsed, in the order of their first use.
-fn storage_keys(graph: &Graph) -> IndexSet<&str> {
-    storage_ids(graph).map(|(_, key)| key).collect()
 }

@@ -3,7 +3,7 @@
 use ckpt_pickle::{Global, Graph, Node};
 use foldhash::HashSet;
 
-use super::builtins::global_name;
+use crate::format::pytorch::builtins::global_name;
 use crate::model::key;
 
 /// Each is a function, or a module with all that is in it.
@@ -35,7 +35,7 @@ pub fn names(graph: &Graph) -> Vec<String> {
 
 /// Every name that the pickle imports. Protocols before 4 spell a nested class as a call of
 /// `getattr` on its outer class, and such a call counts as the name that it stands for.
-fn imports(graph: &Graph) -> Vec<Global> {
+pub fn imports(graph: &Graph) -> Vec<Global> {
     let mut uses = vec![0u32; graph.nodes().len()];
     graph.nodes().iter().for_each(|node| node.for_each_edge(|id| uses[id.index()] += 1));
     let nested = |node: &Node| {
@@ -65,7 +65,7 @@ fn imports(graph: &Graph) -> Vec<Global> {
     all
 }
 
-fn is_dangerous(global: &Global) -> bool {
+pub fn is_dangerous(global: &Global) -> bool {
     let is_listed = |name: &str| {
         DANGEROUS.iter().any(|known| name == *known || key::under(name, known).is_some())
     };

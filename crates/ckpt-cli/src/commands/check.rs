@@ -1,0 +1,237 @@
+use std::io::{self, Write};
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use ckpt::{CheckOptions, Checked, Engine, Finding, Pickles, Report, Safety, Severity};
+use clap::{Args, ValueHint};
+use serde::Serialize;
+
+use crate::console::Console;
+use crate::progress;
+use crate::render::style;
+use crate::render::units::{counted, listed};
+
+/// A run that has diverged has NaN in a thousand tensors.
+const MAX_OF_A_KIND: usize = 10;
+
+/// Say all that is wrong with a checkpoint: damage, missing parts, NaN, and pickles that run code
+///
+/// It reads every byte once. In a folder of steps it checks each, and names the newest that is
+/// sound. The exit code is 0 if all are sound, and 1 if not.
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  ckpt check model/
+  ckpt check run/                             Every step, and the one to resume from
+  ckpt check --quick --strict downloads/*.pt
+  ckpt check model.pt --all                   With every global that its pickle imports")]
+pub struct Check {
+    /// Files, indexes, folders, or folders of steps
+    #[arg(value_name = "PATH", required = true, value_hint = ValueHint::AnyPath)]
+    paths: Vec<PathBuf>,
+
+    /// Read only headers and pickles, and no tensor's values or checksum
+    #[arg(long)]
+    quick: bool,
+
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+
+    /// In a folder, the variant of the weights to open, such as `fp16`
+    #[arg(long, value_name = "NAME", help_heading = "Input")]
+    variant: Option<String>,
+
+    /// In a DeepSpeed run's folder, the one save to check
+    #[arg(long, help_heading = "Input")]
+    tag: Option<String>,
+
+    /// JSON from patterns to how tensor-parallel pieces merge
+    #[arg(long, value_name = "FILE", help_heading = "Input")]
+    merge_rules: Option<PathBuf>,
+
+    /// Threads to read with [default: one for each core, up to 8]
+    #[arg(long, value_name = "N", help_heading = "Input")]
+    threads: Option<NonZero<usize>>,
+
+    /// List every finding, however many are alike, and every global
+    #[arg(long, help_heading = "Output")]
+    all: bool,
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    findings: Vec<Placed<'a>>,
+    checkpoints: Vec<&'a Checked>,
+    newest_sound: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Placed<'a> {
+    checkpoint: &'a str,
+    #[serde(flatten)]
+    finding: &'a Finding,
+}
+
+impl Check {
+    pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
+        let engine = self.threads.into_iter().fold(Engine::default(), Engine::threads);
+        let mut options = CheckOptions::default();
+        (options.quick, options.strict) = (self.quick, self.strict);
+        (options.open.variant, options.open.tag) = (self.variant.clone(), self.tag.clone());
+        (options.open.merge_rules, options.open.engine) =
+            (self.merge_rules.clone(), engine.clone());
+        let mut reports = Vec::new();
+        for path in &self.paths {
+            let check = |engine: &Engine| ckpt::check(path, &options, engine);
+            match progress::with_bar(engine.clone(), console, check) {
+                Ok(report) => {
+                    if report.checkpoints.iter().any(|checked| !checked.sound) {
+                        console.answer_no();
+                    }
+                    if !console.json {
+                        self.print(console, &report)?;
+                    }
+                    reports.push(report);
+                }
+                Err(error) => console.error(&error),
+            }
+        }
+        if console.json {
+            let checkpoints: Vec<&Checked> =
+                reports.iter().flat_map(|report| &report.checkpoints).collect();
+            let findings = checkpoints.iter().flat_map(|checked| {
+                checked.findings.iter().map(|finding| Placed { checkpoint: &checked.path, finding })
+            });
+            let newest_sound =
+                reports.iter().filter_map(|report| report.newest_sound.as_deref()).collect();
+            console.print_json(&Json {
+                findings: findings.collect(),
+                checkpoints: checkpoints.clone(),
+                newest_sound,
+            })?;
+        }
+        Ok(())
+    }
+
+    fn print(&self, console: &mut Console, report: &Report) -> io::Result<()> {
+        for checked in &report.checkpoints {
+            let total = |severity, noun| {
+                let found = checked.findings.iter().filter(|finding| finding.severity == severity);
+                Some(found.count()).filter(|count| *count > 0).map(|count| counted(count, noun))
+            };
+            let (verdict, colour) = match (checked.sound, self.quick) {
+                (true, true) => ("sound, by its headers", style::VALUE),
+                (true, false) => ("sound", style::VALUE),
+                (false, _) => ("not sound", style::ERROR),
+            };
+            let totals = [
+                Some(verdict.to_owned()),
+                total(Severity::Error, "error"),
+                total(Severity::Warning, "warning"),
+            ];
+            let totals = listed(totals);
+            let (path, totals) =
+                (console.paint(style::STRONG, &checked.path), console.paint(colour, &totals));
+            writeln!(console.out(), "{path}: {totals}")?;
+            self.print_findings(console, checked)?;
+            checked
+                .pickles
+                .iter()
+                .try_for_each(|pickles| self.print_pickles(console, checked, pickles))?;
+        }
+        if let Some(path) = &report.newest_sound {
+            let path = console.paint(style::STRONG, path);
+            writeln!(console.out(), "the newest sound step is {path}")?;
+        }
+        console.flush()
+    }
+
+    fn print_findings(&self, console: &mut Console, checked: &Checked) -> io::Result<()> {
+        let (mut shown, mut left_out): (Vec<&Finding>, _) = (Vec::new(), 0);
+        for finding in &checked.findings {
+            let alike = |other: &&&Finding| {
+                (other.kind, other.severity) == (finding.kind, finding.severity)
+            };
+            match self.all || shown.iter().filter(alike).count() < MAX_OF_A_KIND {
+                true if console.quiet && finding.severity == Severity::Note => {}
+                true => shown.push(finding),
+                false => left_out += 1,
+            }
+        }
+        for (at, finding) in shown.iter().enumerate() {
+            let (colour, label) = match finding.severity {
+                Severity::Error => (style::ERROR, "error"),
+                Severity::Warning => (style::WARNING, "warning"),
+                _ => (style::NOTE, "note"),
+            };
+            line(console, (colour, label), within(&finding.message, checked))?;
+            // Findings with one remedy have it once, after the last of them.
+            if let Some(help) = finding
+                .help
+                .as_ref()
+                .filter(|_| shown.get(at + 1).is_none_or(|next| next.help != finding.help))
+            {
+                line(console, (style::FAINT, "help"), help)?;
+            }
+        }
+        match left_out {
+            0 => Ok(()),
+            more => line(
+                console,
+                (style::FAINT, ""),
+                &format!("and {more} more like these (--all lists them)"),
+            ),
+        }
+    }
+
+    fn print_pickles(
+        &self,
+        console: &mut Console,
+        checked: &Checked,
+        pickles: &Pickles,
+    ) -> io::Result<()> {
+        let verdict = match pickles.verdict {
+            Safety::Inert => "only build data",
+            Safety::Unsafe => "can run code",
+            _ => "not shown to be safe",
+        };
+        let weights_only = match (&pickles.refusal, pickles.weights_only) {
+            (Some(reason), _) => format!("; weights_only=True refuses {}", within(reason, checked)),
+            (None, Some(_)) => "; weights_only=True accepts them".to_owned(),
+            (None, None) => String::new(),
+        };
+        let globals = counted(pickles.globals.len(), "global");
+        line(
+            console,
+            (style::FAINT, "pickles"),
+            &format!("{verdict}, with {globals}{weights_only}"),
+        )?;
+        pickles.globals.iter().filter(|_| self.all).try_for_each(|(name, safety)| {
+            let label = match safety {
+                Safety::Inert => (style::FAINT, "inert"),
+                Safety::Unsafe => (style::ERROR, "unsafe"),
+                _ => (style::WARNING, "unknown"),
+            };
+            line(console, label, name)
+        })
+    }
+}
+
+/// `message` without the checkpoint's own path at its start, which the heading has.
+fn within<'a>(message: &'a str, checked: &Checked) -> &'a str {
+    let rest = message.strip_prefix(checked.path.trim_end_matches('/'));
+    let rest =
+        rest.and_then(|rest| ["/: ", ": ", "/"].iter().find_map(|joint| rest.strip_prefix(joint)));
+    rest.unwrap_or(message)
+}
+
+fn line(
+    console: &mut Console,
+    (colour, label): (anstyle::Style, &str),
+    text: &str,
+) -> io::Result<()> {
+    let label = format!("{label:<7}");
+    let (label, text) = (console.paint(colour, &label), console.paint(style::PLAIN, text));
+    writeln!(console.out(), "  {label}  {text}")
+}

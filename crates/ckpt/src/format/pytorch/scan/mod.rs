@@ -1,0 +1,239 @@
+//! What Python would import and call on loading a file.
+//!
+//! This goes by the pickles' graphs, and not by the values that they are lowered to. So it sees what
+//! a pickle makes and then drops, and what a broken one does before it breaks.
+
+pub mod danger;
+mod inert;
+
+use std::collections::BTreeMap;
+
+use ckpt_pickle::{Construction, Graph, Node, NodeId, Payload};
+use foldhash::HashSet;
+use serde::Serialize;
+
+use super::builtins::global_name;
+use super::{MAX_INLINE_BYTES, legacy};
+use crate::error::{Error, Result};
+use crate::format::{Signature, detect, numpy};
+use crate::source::{Reader, Span, zip};
+
+/// It loads a whole legacy file from its argument, with no restriction.
+const NESTED_LOADER: &str = "torch.storage._load_from_bytes";
+const MAX_NESTING: usize = 4;
+/// A legacy file's pickles, after which its storages start.
+const LEGACY_PICKLES: usize = 5;
+
+/// What can be said of loading a name, a file or a checkpoint with Python's `pickle`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Safety {
+    /// It only builds data.
+    #[default]
+    Inert,
+    /// It has not been shown to be safe.
+    Unknown,
+    /// It can run code.
+    Unsafe,
+}
+
+#[derive(Default)]
+pub struct Scan {
+    pub has_pickles: bool,
+    pub imports: BTreeMap<String, Safety>,
+    /// Why the file may do more than `imports` show.
+    pub doubt: Option<String>,
+    /// Whether it is a file for `torch.load`, and if so, why `weights_only=True` refuses it.
+    pub weights_only: Option<Result<(), String>>,
+}
+
+impl Scan {
+    /// With `is_named_as_pickle`, a file of another format is also tried as a pickle: one can be both.
+    pub fn of(file: &Span, is_named_as_pickle: bool) -> Self {
+        let mut scan = Self::default();
+        let read = match detect(file) {
+            Ok(Signature::Zip) => scan.archive(file),
+            Ok(Signature::Npy) => scan.array(file),
+            Ok(Signature::Pickle) => {
+                scan.weights_only = Some(Err("it is not a zip archive".to_owned()));
+                scan.stream(file, 0)
+            }
+            _ if is_named_as_pickle => {
+                let read = scan.stream(file, 0);
+                if scan.imports.is_empty() {
+                    return Self::default();
+                }
+                read
+            }
+            _ => Ok(()),
+        };
+        if let Err(error) = read {
+            scan.give_up(&error);
+        }
+        scan
+    }
+
+    /// Of bytes that could not be had.
+    pub fn unread(error: &Error) -> Self {
+        let mut scan = Self::default();
+        scan.give_up(error);
+        scan
+    }
+
+    fn give_up(&mut self, error: &Error) {
+        self.has_pickles = true;
+        self.doubt(format!("it could not be read to its end: {}", error.message()));
+        self.refuse(Some("it is damaged".to_owned()));
+    }
+
+    pub fn safety(&self) -> Safety {
+        let doubt = self.doubt.as_ref().map(|_| Safety::Unknown);
+        self.imports.values().copied().chain(doubt).max().unwrap_or_default()
+    }
+
+    fn doubt(&mut self, reason: impl Into<String>) {
+        self.doubt.get_or_insert_with(|| reason.into());
+    }
+
+    fn refuse(&mut self, reason: Option<String>) {
+        if let (Some(Ok(())), Some(reason)) = (&self.weights_only, reason) {
+            self.weights_only = Some(Err(reason));
+        }
+    }
+
+    fn archive(&mut self, file: &Span) -> Result<()> {
+        let records = zip::records(file)?;
+        if records.keys().any(|name| name.ends_with("data.pkl")) {
+            self.weights_only = Some(Ok(()));
+        }
+        for (name, record) in &records {
+            match name.to_ascii_lowercase().rsplit_once('.') {
+                Some((_, "pkl")) => drop(self.pickle(&buffered(record)?, 0)?),
+                Some((_, "py")) => {
+                    self.doubt("it holds Python or TorchScript source, which is not examined");
+                    self.refuse(Some("it is TorchScript".to_owned()));
+                }
+                // NumPy knows an array by its first bytes, and not by its name.
+                _ if self.weights_only.is_none() || name.ends_with(".npy") => self.array(record)?,
+                _ => {}
+            }
+        }
+        if let Some(reason) = zip::ambiguity(file)?.filter(|_| self.has_pickles) {
+            self.doubt(format!("zip readers may differ on it, since {reason}"));
+        }
+        Ok(())
+    }
+
+    fn array(&mut self, file: &Span) -> Result<()> {
+        numpy::pickled_part(file)?.map_or(Ok(()), |pickle| self.stream(&pickle, 0))
+    }
+
+    /// Pickles in a row.
+    fn stream(&mut self, file: &Span, nesting: usize) -> Result<()> {
+        let (mut position, mut left) = (0, usize::MAX);
+        while left > 0 && (position == 0 || position < file.len()) {
+            let (graph, len) = self.pickle(&file.tail(position)?, nesting)?;
+            if position == 0 && legacy::is_magic(&graph) {
+                left = LEGACY_PICKLES;
+            }
+            (position, left) = (position + len, left - 1);
+        }
+        Ok(())
+    }
+
+    fn pickle(&mut self, bytes: &Span, nesting: usize) -> Result<(Graph, u64)> {
+        let survey =
+            ckpt_pickle::survey(Reader::buffered(bytes.clone()), bytes.len(), MAX_INLINE_BYTES);
+        self.has_pickles = true;
+        self.refuse(inert::refusal(&survey));
+        let graph = &survey.graph;
+        let has_only_known_input = self.nested(graph, bytes, nesting);
+        for global in danger::imports(graph) {
+            let name = global_name(&global);
+            let safety = match &*name {
+                _ if danger::is_dangerous(&global) => Safety::Unsafe,
+                NESTED_LOADER if has_only_known_input => Safety::Inert,
+                _ if inert::is_inert(&name) => Safety::Inert,
+                _ => Safety::Unknown,
+            };
+            let known = self.imports.entry(name).or_default();
+            *known = safety.max(*known);
+        }
+        for node in graph.nodes() {
+            match node {
+                Node::Extension(code) => self.doubt(format!("it names a class by the code {code}")),
+                Node::Object(object)
+                    if object.construction == Construction::Existing
+                        && matches!(graph[object.callable], Node::Global(_)) =>
+                {
+                    self.doubt("it changes a class or a function that it imports");
+                }
+                _ => {}
+            }
+        }
+        let len = survey.outcome.map_err(super::pickle_error)?;
+        Ok((survey.graph, len))
+    }
+
+    /// Scans what [`NESTED_LOADER`] is called with, and says whether that was every use of it.
+    fn nested(&mut self, graph: &Graph, source: &Span, nesting: usize) -> bool {
+        let is_loader = |id: NodeId| is_named(graph, id, NESTED_LOADER);
+        let (mut unexplained, mut seen) =
+            (usize::from(is_loader(graph.root())), HashSet::default());
+        for node in graph.nodes() {
+            node.for_each_edge(|id| unexplained += usize::from(is_loader(id)));
+            let Node::Object(call) = node else { continue };
+            let argument = first_argument(graph, call.args).filter(|_| is_loader(call.callable));
+            let Some(argument) = argument.filter(|_| nesting < MAX_NESTING) else { continue };
+            let Some(literal) = literal(graph, argument) else { continue };
+            let mut scan = || match payload(graph, literal, source) {
+                Some(inner) if matches!(detect(&inner), Ok(Signature::Pickle)) => {
+                    self.stream(&inner, nesting + 1).is_ok()
+                }
+                _ => false,
+            };
+            // One that failed has been counted already.
+            unexplained -= usize::from(!seen.insert(literal) || scan());
+        }
+        unexplained == 0
+    }
+}
+
+/// Reading a record whole checks its CRC, and spares a compressed one any seeking.
+fn buffered(record: &Span) -> Result<Span> {
+    Ok(Span::memory(&record.file().into(), record.to_vec()?))
+}
+
+fn is_named(graph: &Graph, id: NodeId, name: &str) -> bool {
+    matches!(&graph[id], Node::Global(global)
+        if name.strip_prefix(&*global.module).and_then(|rest| rest.strip_prefix('.')) == Some(&*global.name))
+}
+
+fn first_argument(graph: &Graph, args: NodeId) -> Option<NodeId> {
+    if let Node::Tuple(args) = &graph[args] { args.first().copied() } else { None }
+}
+
+/// The node that spells out the bytes at `id`. Protocol 2 has them as text, to be encoded.
+fn literal(graph: &Graph, id: NodeId) -> Option<NodeId> {
+    match &graph[id] {
+        Node::Bytes(_) => Some(id),
+        Node::Object(call) if is_named(graph, call.callable, "_codecs.encode") => {
+            let Node::Tuple(args) = &graph[call.args] else { return None };
+            let &[text, encoding] = &**args else { return None };
+            (graph.text(encoding) == Some("latin1") && graph.text(text).is_some()).then_some(text)
+        }
+        _ => None,
+    }
+}
+
+fn payload(graph: &Graph, literal: NodeId, source: &Span) -> Option<Span> {
+    match &graph[literal] {
+        Node::Bytes(Payload::Inline(bytes)) => Some(Span::new_bytes(&**bytes)),
+        Node::Bytes(Payload::Deferred { offset, len }) => source.slice(*offset, *len).ok(),
+        _ => {
+            let bytes = graph.text(literal)?.chars().map(|c| u8::try_from(c).ok());
+            bytes.collect::<Option<Vec<u8>>>().map(Span::new_bytes)
+        }
+    }
+}

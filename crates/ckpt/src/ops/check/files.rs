@@ -1,0 +1,223 @@
+//! What headers show to be wrong with the files, and with the set of them.
+
+use ckpt_numeric::DType;
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
+
+use super::Views;
+use super::finding::{FindingKind, Findings};
+use crate::engine::Engine;
+use crate::error::{Error, ErrorKind, Result, Severity};
+use crate::format::{Format, pytorch};
+use crate::layout::{Checkpoint, File, Layout, Resharding, ShardName};
+use crate::model::{Entry, Value};
+use crate::source::Location;
+use crate::text::{count, some_of};
+
+/// Less is not worth a line.
+const MIN_UNUSED_BYTES: u64 = 64 << 10;
+
+/// A file in a checkpoint's folder that is not one of those it was opened from.
+pub struct Other {
+    pub location: Location,
+    /// Whether training needs it. The same weights in another format need not have been fetched.
+    is_needed: bool,
+}
+
+pub fn others(location: &Location, opened: Option<&Checkpoint>) -> Result<Vec<Other>> {
+    let files = opened.map_or(&[][..], Checkpoint::files);
+    let own: HashSet<String> = files.iter().map(|file| file.location.to_string()).collect();
+    let homes = files.iter().filter(|file| !file.name().starts_with("zero/"));
+    let folders = [location.clone()].into_iter().chain(homes.map(|file| file.location.parent()));
+    let folders: IndexMap<_, Location> = folders
+        .filter(|_| location.is_folder())
+        .map(|folder| (folder.canonical(), folder))
+        .collect();
+    let mut found = Vec::new();
+    for folder in folders.into_values().filter(Location::is_folder) {
+        for name in folder.list()?.files {
+            let (parsed, location) = (ShardName::parse(&name), folder.join(&name));
+            let is_data =
+                parsed.format.is_some() && !name.ends_with(".json") && !name.starts_with('.');
+            if is_data && !own.contains(&location.to_string()) {
+                let is_needed =
+                    opened.is_none() || parsed.is_training_state() || Resharding::replaces(&name);
+                found.push(Other { location, is_needed });
+            }
+        }
+    }
+    Ok(found)
+}
+
+pub fn examine_other(
+    other: &Other,
+    quick: bool,
+    findings: &mut Findings,
+    engine: &Engine,
+) -> Result<()> {
+    let before = findings.all.len();
+    match Checkpoint::of_one_file(&other.location) {
+        Ok(checkpoint) => super::examine(&checkpoint, false, quick, findings, engine)?,
+        Err(error) => problem(error, findings),
+    }
+    for finding in findings.all[before..].iter_mut().filter(|_| !other.is_needed) {
+        finding.severity = finding.severity.min(Severity::Warning);
+    }
+    Ok(())
+}
+
+pub fn problem(error: Error, findings: &mut Findings) {
+    findings.failure(Severity::Error, error);
+}
+
+pub fn examine(checkpoint: &Checkpoint, views: &Views, findings: &mut Findings) -> Result<()> {
+    faults(checkpoint, views, findings);
+    for file in checkpoint.files().iter().filter(|file| file.contents.problem.is_none()) {
+        match (file.format(), &file.bytes) {
+            (Format::PyTorch, Some(_)) if checkpoint.layout() != Layout::Dcp => {
+                unused_storage(file, findings)
+            }
+            (Format::Gguf, Some(_)) => gguf_gaps(file, findings),
+            _ => {}
+        }
+    }
+    if checkpoint.layout() == Layout::Sharded {
+        index(checkpoint, &views.stored, findings)?;
+    }
+    Ok(())
+}
+
+/// One finding for each cause, with the tensors that it costs.
+fn faults(checkpoint: &Checkpoint, views: &Views, findings: &mut Findings) {
+    let entries = views.model.iter().flatten().chain(&views.optimizer).chain(&views.stored);
+    let (mut by_cause, mut seen) = (IndexMap::<String, Vec<&Entry>>::new(), HashSet::default());
+    for entry in entries.filter(|entry| seen.insert(entry.tensor.identity())) {
+        if let Some(fault) = entry.tensor.fault() {
+            by_cause.entry(fault.to_string()).or_default().push(entry);
+        }
+    }
+    let problems = checkpoint.problems();
+    for entries in by_cause.into_values() {
+        let Some(fault) = entries[0].tensor.fault().cloned() else { continue };
+        let fault = fault.in_file(&checkpoint.location);
+        let names = some_of(entries.iter().map(|entry| &entry.name), 3);
+        let is_known =
+            entries[0].tensor.dtype() != DType::Unknown || !entries[0].tensor.has_shape();
+        match fault.kind() {
+            ErrorKind::Truncated => {
+                let lost = format!("{} cut off: {names}", count(entries.len(), "tensor"));
+                let error = Error::truncated("").with_message(lost);
+                let error = error.in_file(fault.file().unwrap_or_default());
+                problem(fault, findings);
+                problem(error.with_help("`ckpt convert --salvage` exports the others"), findings);
+            }
+            _ if problems.contains(&fault) => {}
+            ErrorKind::NoData | ErrorKind::Unsupported if is_known => {
+                let message = format!(
+                    "{}, so {} cannot be checked: {names}",
+                    fault.message(),
+                    count(entries.len(), "tensor")
+                );
+                findings.failure(Severity::Warning, fault.with_message(message));
+            }
+            _ => problem(fault.at_key(&names), findings),
+        }
+    }
+}
+
+/// torch saves all of a storage, however little of it the tensors show.
+fn unused_storage(file: &File, findings: &mut Findings) {
+    let (stored, mut seen) = (file.stored(), HashSet::default());
+    let mut storages = HashMap::<_, (u64, &str)>::default();
+    for entry in stored.iter().filter(|entry| seen.insert(entry.tensor.identity())) {
+        if let Some(hull) = entry.tensor.hull().filter(|_| entry.tensor.encoding().is_none()) {
+            let used = &mut storages.entry(hull).or_insert((0, &entry.name)).0;
+            *used = used.saturating_add(entry.tensor.byte_len());
+        }
+    }
+    let spare = storages
+        .iter()
+        .map(|((_, range), (used, name))| ((range.end - range.start).saturating_sub(*used), *name));
+    let (total, largest) = (spare.clone().map(|(bytes, _)| bytes).sum::<u64>(), spare.max());
+    let mut report = |message: String| {
+        let error = Error::invalid(message).in_file(&file.location);
+        let help = "`ckpt convert` writes only what the tensors use";
+        findings.add(Severity::Warning, FindingKind::UnusedBytes, error.with_help(help));
+    };
+    // A rank's weights are views of a flat group, of which it may own only a part.
+    if let Some((_, name)) = largest
+        .filter(|_| total >= MIN_UNUSED_BYTES && !Resharding::replaces(&file.location.name()))
+    {
+        report(format!(
+            "{total} bytes of its storages are in no tensor, most of all behind {name}"
+        ));
+    }
+    let orphans = file.bytes.as_ref().and_then(|bytes| pytorch::unused_records(bytes).ok());
+    if let Some(orphans) = orphans.filter(|orphans| !orphans.is_empty()) {
+        let bytes: u64 = orphans.iter().map(|(_, len)| len).sum();
+        let names = some_of(orphans.iter().map(|(name, _)| name), 3);
+        report(format!("its pickle never names {names}, of {bytes} bytes"));
+    }
+}
+
+/// llama.cpp refuses a file unless each tensor starts where the one before it ends, aligned.
+fn gguf_gaps(file: &File, findings: &mut Findings) {
+    let alignment = file.root().child("general.alignment").and_then(Value::as_u64).unwrap_or(32);
+    let stored = file.stored();
+    let gap = |pair: &[Entry]| {
+        let [(_, before), (_, own)] = [pair[0].tensor.hull()?, pair[1].tensor.hull()?];
+        let expected = before.start + (before.end - before.start).next_multiple_of(alignment);
+        (own.start != expected).then(|| {
+            let message = format!(
+                "it starts at byte {}, and llama.cpp expects it at {expected}, after {}",
+                own.start, pair[0].name
+            );
+            Error::invalid(message).in_file(&file.location).at_key(&pair[1].name)
+        })
+    };
+    if let Some(error) = stored.windows(2).find_map(gap) {
+        let error = error.with_help("`ckpt convert` to a .gguf lays the tensors out anew");
+        findings.add(Severity::Warning, FindingKind::UnusedBytes, error);
+    }
+}
+
+fn index(checkpoint: &Checkpoint, stored: &[Entry], findings: &mut Findings) -> Result<()> {
+    let Some(first) = checkpoint.files().first() else { return Ok(()) };
+    let folder = first.location.parent();
+    let mut seen = HashSet::default();
+    let size = |entry: &Entry| u128::from(entry.tensor.byte_len());
+    let untied = stored.iter().filter(|entry| seen.insert(entry.tensor.identity()));
+    let sizes = [untied.map(size).sum::<u128>(), stored.iter().map(size).sum()];
+    if let Some((name, stated)) = &checkpoint.assembly.stated_size
+        && !sizes.contains(&u128::from(*stated))
+        && stored.iter().all(|entry| entry.tensor.has_shape())
+    {
+        let error = Error::invalid(format!(
+            "its total_size is {stated}, and the tensors take {} bytes",
+            sizes[0]
+        ));
+        let error = error
+            .in_file(folder.join(name))
+            .with_help(format!("`ckpt index {folder} --force` writes a true index"));
+        findings.add(Severity::Warning, FindingKind::Index, error);
+    }
+
+    let own: HashSet<String> = checkpoint.files().iter().map(|file| file.location.name()).collect();
+    let set = |name: &str| {
+        let parsed = ShardName::parse(name);
+        parsed.position.map(|_| (parsed.stem, parsed.variant, parsed.format))
+    };
+    let wanted = set(&first.location.name());
+    let mut strays = folder.list()?.files;
+    strays.retain(|name| wanted.is_some() && !own.contains(name) && set(name) == wanted);
+    if !strays.is_empty() {
+        let error = Error::invalid(format!(
+            "it also has {}, named as shards of this model",
+            some_of(strays, 3)
+        ));
+        let error =
+            error.in_file(&folder).with_help("if they are left from another save, delete them");
+        findings.add(Severity::Warning, FindingKind::Index, error);
+    }
+    Ok(())
+}

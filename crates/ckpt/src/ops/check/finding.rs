@@ -1,0 +1,111 @@
+//! One thing that a check has to say.
+
+use serde::Serialize;
+
+use crate::error::{Error, ErrorKind, Note, Severity};
+
+/// Something that is wrong with a checkpoint, or worth knowing about it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// An error means that the checkpoint should not be used as it is.
+    pub severity: Severity,
+    /// What it is about.
+    pub kind: FindingKind,
+    /// The file, if it is about one.
+    pub file: Option<String>,
+    /// The tensor or value, if it is about one.
+    pub key: Option<String>,
+    /// One line, which starts with the file and the key.
+    pub message: String,
+    /// What to do about it.
+    pub help: Option<String>,
+}
+
+/// What a [`Finding`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum FindingKind {
+    /// A file, such as a shard or a rank's, is not there.
+    MissingFile,
+    /// The file is something else: empty, a Git LFS pointer, a web page.
+    NotACheckpoint,
+    /// The file ends before its contents do.
+    Truncated,
+    /// The file breaks its format's rules, fails a checksum, or disagrees with another file.
+    Damaged,
+    /// Something could not be examined.
+    Unchecked,
+    /// An edit in place is running, or was cut short.
+    UnfinishedEdit,
+    /// Stored bytes belong to no tensor.
+    UnusedBytes,
+    /// An index and the files beside it disagree.
+    Index,
+    /// A layer is not there.
+    MissingLayer,
+    /// A shape is not what the config says.
+    Shape,
+    /// A quantized weight lacks a part, or is easily misread.
+    Quantization,
+    /// A weight was saved with none of its values.
+    Placeholder,
+    /// Parts of the training state do not fit together.
+    TrainingState,
+    /// Values are NaN or infinite.
+    NonFinite,
+    /// Loading it with Python can run code.
+    Unsafe,
+    /// It has not been shown that loading it with Python runs no code.
+    NotShownSafe,
+    /// What was chosen, inferred or passed over in opening it.
+    Remark,
+}
+
+impl Finding {
+    pub(super) fn new(severity: Severity, kind: FindingKind, error: &Error) -> Self {
+        Self {
+            severity,
+            kind,
+            file: error.file().map(str::to_owned),
+            key: error.key().map(str::to_owned),
+            message: error.to_string(),
+            help: error.help().map(str::to_owned),
+        }
+    }
+}
+
+/// Findings, each once, however many ways lead to it.
+#[derive(Default)]
+pub struct Findings {
+    pub all: Vec<Finding>,
+    seen: foldhash::HashSet<String>,
+}
+
+impl Findings {
+    pub fn add(&mut self, severity: Severity, kind: FindingKind, error: Error) {
+        if self.seen.insert(error.to_string()) {
+            self.all.push(Finding::new(severity, kind, &error));
+        }
+    }
+
+    /// An error of a reader's or a layout's, as what its kind says.
+    pub fn failure(&mut self, severity: Severity, error: Error) {
+        let kind = match error.kind() {
+            ErrorKind::MissingFile => FindingKind::MissingFile,
+            ErrorKind::NotACheckpoint => FindingKind::NotACheckpoint,
+            ErrorKind::Truncated => FindingKind::Truncated,
+            ErrorKind::Damaged => FindingKind::Damaged,
+            ErrorKind::UnfinishedEdit => FindingKind::UnfinishedEdit,
+            _ => FindingKind::Unchecked,
+        };
+        self.add(severity, kind, error);
+    }
+
+    pub fn remarks<'a>(&mut self, notes: impl IntoIterator<Item = &'a Note>) {
+        for note in notes {
+            self.add(note.severity, FindingKind::Remark, Error::invalid(&*note.message));
+        }
+    }
+}

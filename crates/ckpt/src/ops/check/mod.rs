@@ -1,0 +1,145 @@
+//! Saying all that is wrong with a checkpoint.
+//!
+//! The readers and layouts find most damage as they open it, and keep it where it is: this gathers
+//! that, and adds what only a check looks for. Nothing here stops at a finding.
+
+mod files;
+mod finding;
+mod model;
+mod safety;
+mod saves;
+mod values;
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use self::finding::Findings;
+pub use self::finding::{Finding, FindingKind};
+pub use self::safety::Pickles;
+use self::saves::Save;
+use crate::engine::Engine;
+use crate::error::{ErrorKind, Result, Severity};
+use crate::layout::{Checkpoint, OpenOptions, Tensors, View};
+use crate::model::Entry;
+use crate::source::Location;
+
+/// How to check.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct CheckOptions {
+    /// Read headers and pickles, and leave the tensors' values and their checksums.
+    pub quick: bool,
+    /// Take a checkpoint with a warning as not sound.
+    pub strict: bool,
+    /// What to open.
+    pub open: OpenOptions,
+}
+
+/// The result of [`check`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// One, or for a folder of steps, one for each step from the oldest on.
+    pub checkpoints: Vec<Checked>,
+    /// For a folder of steps, the path of the last that is sound.
+    pub newest_sound: Option<String>,
+}
+
+/// One checkpoint of a [`Report`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Checked {
+    /// Where it is.
+    pub path: String,
+    /// Whether it has no error, and with `strict`, no warning.
+    pub sound: bool,
+    /// What its pickles would do, if it has any.
+    pub pickles: Option<Pickles>,
+    /// The findings, errors first.
+    #[serde(skip)]
+    pub findings: Vec<Finding>,
+}
+
+/// Checks a checkpoint, or each one in a folder of steps. Damage is a finding; this fails only if
+/// nothing is at `path`, if the options do not suit it, or if it is cancelled.
+pub fn check(path: impl AsRef<Path>, options: &CheckOptions, engine: &Engine) -> Result<Report> {
+    let saves = saves::at(path.as_ref(), &options.open)?;
+    let (mut checkpoints, mut newest_sound) = (Vec::new(), None);
+    for save in saves {
+        let is_a_step = save.is_a_step;
+        let checked = check_save(save, options, engine)?;
+        if is_a_step && checked.sound {
+            newest_sound = Some(checked.path.clone());
+        }
+        checkpoints.push(checked);
+    }
+    Ok(Report { checkpoints, newest_sound })
+}
+
+fn check_save(save: Save, options: &CheckOptions, engine: &Engine) -> Result<Checked> {
+    let (location, mut findings) = (save.location.clone(), Findings::default());
+    let opened = save.open(&options.open);
+    match &opened {
+        Ok(checkpoint) => examine(checkpoint, true, options.quick, &mut findings, engine)?,
+        Err(error) => findings.failure(Severity::Error, error.clone()),
+    }
+    let others = files::others(&location, opened.as_ref().ok())?;
+    for other in &others {
+        files::examine_other(other, options.quick, &mut findings, engine)?;
+    }
+    let lone = Some(&location).filter(|_| opened.is_err() && !location.is_folder());
+    let others: Vec<&Location> = others.iter().map(|other| &other.location).chain(lone).collect();
+    let pickles = safety::examine(opened.as_ref().ok(), &others, &mut findings, engine)?;
+
+    let mut findings = findings.all;
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    let limit = if options.strict { Severity::Warning } else { Severity::Error };
+    let sound = findings.iter().all(|finding| finding.severity < limit);
+    Ok(Checked { path: location.to_string(), sound, pickles, findings })
+}
+
+/// The views of a checkpoint that could be put together.
+struct Views {
+    model: Option<Vec<Entry>>,
+    optimizer: Vec<Entry>,
+    stored: Vec<Entry>,
+}
+
+/// `is_a_model` is false for a file that merely lies beside one.
+fn examine(
+    checkpoint: &Checkpoint,
+    is_a_model: bool,
+    quick: bool,
+    findings: &mut Findings,
+    engine: &Engine,
+) -> Result<()> {
+    checkpoint.problems().into_iter().for_each(|problem| files::problem(problem, findings));
+    let mut view = |view: View| match checkpoint.tensors(view) {
+        Ok(Tensors { entries, notes }) => {
+            findings
+                .remarks(notes.iter().filter(|note| note.severity > Severity::Note && is_a_model));
+            Some(entries)
+        }
+        Err(error) => {
+            match (error.kind(), view) {
+                (ErrorKind::UnknownKey, _) => {}
+                (ErrorKind::InvalidRequest | ErrorKind::Unsupported, View::Optimizer)
+                | (ErrorKind::InvalidRequest, _) => findings.failure(Severity::Warning, error),
+                _ => findings.failure(Severity::Error, error),
+            }
+            None
+        }
+    };
+    let (model, stored) = (view(View::Model), view(View::Stored).unwrap_or_default());
+    // A plain optimizer's state is among what is stored, or in a file that is checked by itself.
+    let optimizer = checkpoint.assembly.optimizer.as_ref().and_then(|_| view(View::Optimizer));
+    let views = Views { model, optimizer: optimizer.unwrap_or_default(), stored };
+
+    files::examine(checkpoint, &views, findings)?;
+    if let Some(entries) = views.model.as_ref().filter(|_| is_a_model) {
+        findings.remarks(&checkpoint.notes());
+        model::examine(checkpoint, entries, findings)?;
+    }
+    if quick { Ok(()) } else { values::examine(checkpoint, &views, findings, engine) }
+}

@@ -1,0 +1,215 @@
+//! Whether the tensors make the model that they should: its layers, shapes, scales and counters.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use indexmap::IndexMap;
+
+use super::finding::{FindingKind, Findings};
+use crate::error::{Error, ErrorKind, Result, Severity};
+use crate::layout::{Checkpoint, File, Layout, Resharding, View};
+use crate::model::{Entry, key};
+use crate::ops::summary::{Architecture, Training};
+use crate::text::{count, some_of};
+use crate::transform::quantized;
+
+/// What lists of a transformer's layers are called.
+const STACKS: &[&str] = &["layers", "layer", "h", "blk", "blocks", "block"];
+/// The families whose every layer has the sizes in the config. Others may have exceptions.
+const UNIFORM: &[&str] =
+    &["llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma", "gemma2", "gpt2"];
+
+type Size = (&'static str, fn(&Architecture) -> Option<u64>);
+const WIDTH: Option<Size> = Some(("width", |sizes| sizes.width));
+const INNER: Option<Size> = Some(("feed-forward size", |sizes| sizes.feed_forward));
+const VOCABULARY: Option<Size> = Some(("vocabulary", |sizes| sizes.vocabulary));
+
+/// Modules of a language model, as Hugging Face and GGUF name them, with their weights' axes.
+#[rustfmt::skip]
+const SHAPES: &[(&[&str], &[Option<Size>])] = &[
+    (&["model.embed_tokens", "lm_head", "token_embd", "output", "wte", "transformer.wte"], &[VOCABULARY, WIDTH]),
+    (&["model.norm", "output_norm", "model.layers.*.input_layernorm", "blk.*.attn_norm"], &[WIDTH]),
+    (&["model.layers.*.self_attn.q_proj", "model.layers.*.self_attn.k_proj", "model.layers.*.self_attn.v_proj",
+       "blk.*.attn_q", "blk.*.attn_k", "blk.*.attn_v"], &[None, WIDTH]),
+    (&["model.layers.*.self_attn.o_proj", "blk.*.attn_output"], &[WIDTH, None]),
+    (&["model.layers.*.mlp.gate_proj", "blk.*.ffn_gate"], &[INNER, WIDTH]),
+    (&["model.layers.*.mlp.up_proj", "blk.*.ffn_up"], &[None, WIDTH]),
+    (&["model.layers.*.mlp.down_proj", "blk.*.ffn_down"], &[WIDTH, INNER]),
+];
+
+pub fn examine(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findings) -> Result<()> {
+    // One shard or one rank's file is only a part, and says so.
+    let is_one_rank = |file: &File| Resharding::replaces(file.name());
+    let is_a_part = checkpoint.is_one_shard()
+        || checkpoint.layout() == Layout::Single && checkpoint.files().iter().any(is_one_rank);
+    let config = checkpoint.config().unwrap_or_else(|error| {
+        findings.failure(Severity::Error, error);
+        None
+    });
+    counters(checkpoint, findings);
+    if is_a_part {
+        return Ok(());
+    }
+    let place = |error: Error, entry: &Entry| {
+        let file = Some(entry.tensor.file()).filter(|file| !file.is_empty());
+        error.in_file(file.map_or(checkpoint.location.to_string(), str::to_owned))
+    };
+    let is_hollow =
+        |entry: &&Entry| entry.tensor.shape() == [0] && key::ends_with(&entry.name, "weight");
+    let hollow: Vec<&Entry> = entries.iter().filter(is_hollow).collect();
+    if let Some(first) = hollow.first() {
+        let names = some_of(hollow.iter().map(|entry| &entry.name), 3);
+        let error = Error::invalid(format!(
+            "{} saved with no values, as ZeRO-3's placeholders are: {names}",
+            count(hollow.len(), "weight")
+        ));
+        let help = "the values are only in the DeepSpeed save; export that with `ckpt convert`";
+        findings.add(
+            Severity::Error,
+            FindingKind::Placeholder,
+            place(error, first).with_help(help),
+        );
+    }
+
+    let plain = decoded(checkpoint, entries, findings)?;
+    let architecture = Architecture::of(checkpoint, config, entries);
+    let is_declared = !architecture.inferred && checkpoint.layout() != Layout::Diffusers;
+    if !entries.iter().any(|entry| entry.name.contains("lora_")) {
+        layers(checkpoint, entries, architecture.layers.filter(|_| is_declared), findings);
+    }
+    let is_uniform = architecture.family.as_deref().is_some_and(|family| UNIFORM.contains(&family));
+    let severity = if is_uniform { Severity::Error } else { Severity::Warning };
+    let mut wrong = IndexMap::<String, Vec<&Entry>>::new();
+    for entry in plain.iter().filter(|entry| is_declared && !is_hollow(entry)) {
+        if let Some(reason) = misfit(entry, &architecture) {
+            wrong.entry(reason).or_default().push(entry);
+        }
+    }
+    for (reason, entries) in wrong {
+        let error = place(Error::invalid(reason), entries[0])
+            .at_key(&some_of(entries.iter().map(|entry| &entry.name), 2));
+        let help = "the weights and the config may be of different models, or of different saves";
+        findings.add(severity, FindingKind::Shape, error.with_help(help));
+    }
+    Ok(())
+}
+
+/// The entries with each quantized weight in its true shape.
+fn decoded(
+    checkpoint: &Checkpoint,
+    entries: &[Entry],
+    findings: &mut Findings,
+) -> Result<Vec<Entry>> {
+    let (weights, _) =
+        checkpoint.quantized_weights(entries, &View::Model.into()).unwrap_or_default();
+    let mut by_cause = IndexMap::<String, (&Error, Vec<&str>)>::new();
+    let is_readable: HashMap<&str, bool> =
+        entries.iter().map(|entry| (&*entry.name, entry.tensor.fault().is_none())).collect();
+    for weight in
+        weights.iter().filter(|weight| weight.members.iter().all(|name| is_readable[&**name]))
+    {
+        if let Err(error) = &weight.values {
+            by_cause.entry(error.to_string()).or_insert((error, Vec::new())).1.push(&weight.name);
+        }
+    }
+    for (error, names) in by_cause.into_values() {
+        let severity =
+            if error.kind() == ErrorKind::Damaged { Severity::Error } else { Severity::Warning };
+        let error = error.clone().in_file(&checkpoint.location).at_key(&some_of(names, 3));
+        findings.add(severity, FindingKind::Quantization, error);
+    }
+    let disguised = weights.iter().filter(|weight| weight.scheme.starts_with(quantized::FP8_AS_I8));
+    if let disguised @ 1.. = disguised.count() {
+        let message = format!(
+            "{} stored as I8 are FP8 bit patterns; read as integers, they look plausible and are wrong",
+            count(disguised, "weight")
+        );
+        let error = Error::invalid(message).in_file(&checkpoint.location);
+        let error = error.with_help("`ckpt convert --dequantize` writes them as plain floats");
+        findings.add(Severity::Warning, FindingKind::Quantization, error);
+    }
+    quantized::dequantize(entries, &weights)
+}
+
+fn misfit(entry: &Entry, architecture: &Architecture) -> Option<String> {
+    let module =
+        key::kind(entry.name.strip_suffix(".weight").filter(|_| entry.tensor.has_shape())?);
+    let (_, axes) = SHAPES.iter().find(|(modules, _)| modules.contains(&&*module))?;
+    let shape = entry.tensor.shape();
+    // Codes of a scheme that is not known may be packed in any shape.
+    if matches!(
+        entry.tensor.dtype().class(),
+        ckpt_numeric::Class::Unsigned | ckpt_numeric::Class::Signed
+    ) {
+        return None;
+    }
+    if shape.len() != axes.len() {
+        return Some(format!("its shape is {shape:?}, and it should have {} axes", axes.len()));
+    }
+    axes.iter().zip(shape).find_map(|(axis, &size)| {
+        let (name, read) = (*axis)?;
+        let stated = read(architecture).filter(|&stated| stated != size)?;
+        Some(format!("its shape is {shape:?}, but the model's {name} is given as {stated}"))
+    })
+}
+
+fn layers(
+    checkpoint: &Checkpoint,
+    entries: &[Entry],
+    stated: Option<u64>,
+    findings: &mut Findings,
+) {
+    // Only modules with modules inside count: a Sequential has no tensors at its activations.
+    let mut stacks = IndexMap::<String, BTreeSet<u64>>::new();
+    for entry in entries {
+        let parts: Vec<&str> = entry.name.split('.').collect();
+        if let Some(at) = parts.iter().position(|part| key::is_number(part))
+            && (at > 0 && STACKS.contains(&parts[at - 1]) && parts.len() > at + 2)
+            && let Ok(number) = parts[at].parse()
+        {
+            stacks.entry(parts[..at].join(".")).or_default().insert(number);
+        }
+    }
+    let is_met = stacks.values().any(|numbers| Some(numbers.len() as u64) >= stated);
+    let is_alone = stacks.len() == 1;
+    for (name, numbers) in stacks {
+        let (present, last) = (numbers.len() as u64, numbers.last().copied().unwrap_or_default());
+        let is_short = is_alone && !is_met;
+        let end = stated.filter(|_| is_short).unwrap_or(0).max(last);
+        let mut missing = (0..end).filter(|number| !numbers.contains(number)).take(1000).peekable();
+        if missing.peek().is_none() {
+            continue;
+        }
+        let of = stated
+            .filter(|_| is_short)
+            .map(|stated| format!(" of the {stated} that it should have"));
+        let message = format!(
+            "it has {}{}, and lacks number {}",
+            count(present as usize, "layer"),
+            of.unwrap_or_default(),
+            some_of(missing, 5)
+        );
+        let error = Error::invalid(message).in_file(&checkpoint.location).at_key(&name);
+        let severity = if is_short { Severity::Error } else { Severity::Warning };
+        let help = "a shard or a pipeline stage may have been left out";
+        findings.add(severity, FindingKind::MissingLayer, error.with_help(help));
+    }
+}
+
+fn counters(checkpoint: &Checkpoint, findings: &mut Findings) {
+    let training = Training::of(checkpoint);
+    let Some((own, step)) = training.optimizer_step.zip(training.step) else { return };
+    let skipped = training.skipped_steps.unwrap_or(0);
+    // Some optimizers take a step of their own at the start.
+    if own.abs_diff(step.saturating_sub(skipped)) > 1 {
+        let error = Error::invalid(format!(
+            "the optimizer is at step {own}, and the run at {step}, of which {skipped} were skipped"
+        ));
+        let help = "the optimizer was reset or loaded from elsewhere; its step drives only the bias correction";
+        findings.add(
+            Severity::Note,
+            FindingKind::TrainingState,
+            error.in_file(&checkpoint.location).with_help(help),
+        );
+    }
+}

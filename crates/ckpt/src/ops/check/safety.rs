@@ -1,0 +1,106 @@
+//! The verdict on all the pickles that loading a checkpoint would run.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::finding::{FindingKind, Findings};
+use crate::engine::Engine;
+use crate::error::{Error, Result, Severity};
+use crate::format::Format;
+use crate::format::pytorch::{Safety, Scan};
+use crate::layout::{Checkpoint, ShardName};
+use crate::source::{Location, Span};
+use crate::text::some_of;
+
+/// What a checkpoint's pickles would do.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Pickles {
+    /// The worst that can be said of any of them.
+    pub verdict: Safety,
+    /// Every name that they import, nested pickles included.
+    pub globals: BTreeMap<String, Safety>,
+    /// Whether `torch.load(weights_only=True)` accepts each of the files that are for `torch.load`.
+    pub weights_only: Option<bool>,
+    /// If not, one file that it refuses, and why.
+    pub refusal: Option<String>,
+}
+
+pub fn examine(
+    checkpoint: Option<&Checkpoint>,
+    others: &[&Location],
+    findings: &mut Findings,
+    engine: &Engine,
+) -> Result<Option<Pickles>> {
+    let own = checkpoint.into_iter().flat_map(Checkpoint::files);
+    // A distributed checkpoint's data files are scanned item by item.
+    let has_items =
+        checkpoint.is_some_and(|own| own.files().iter().any(|file| file.describes_others));
+    let own = own.filter(|file| file.describes_others || !has_items).filter_map(|file| {
+        Some((file.location.clone(), file.bytes.clone()?, file.describes_others))
+    });
+    // What cannot be opened has been reported, and cannot be loaded either.
+    let others =
+        others.iter().filter_map(|&other| Some((other.clone(), other.open().ok()?, false)));
+    let files: Vec<(Location, Span, bool)> = own.chain(others).collect();
+    let mut scans = engine.map(&files, |(location, bytes, describes_others)| {
+        engine.require_running()?;
+        let mut scan =
+            Scan::of(bytes, ShardName::parse(&location.name()).format == Some(Format::PyTorch));
+        scan.weights_only = scan.weights_only.filter(|_| !describes_others);
+        Ok((location.to_string(), scan))
+    })?;
+    for (file, item) in checkpoint.map(Checkpoint::embedded_files).unwrap_or_default() {
+        engine.require_running()?;
+        let scan = item.map_or_else(|error| Scan::unread(&error), |item| Scan::of(&item, true));
+        scans.push((file, Scan { weights_only: None, ..scan }));
+    }
+    scans.retain(|(_, scan)| scan.has_pickles);
+
+    let (mut pickles, mut by_reason) =
+        (Pickles::default(), IndexMap::<_, indexmap::IndexSet<&str>>::new());
+    for (file, scan) in &scans {
+        let names = |wanted: Safety| {
+            let names = scan.imports.iter().filter(|(_, safety)| **safety == wanted);
+            Some(some_of(names.map(|(name, _)| name), 8)).filter(|names| !names.is_empty())
+        };
+        let reasons = [
+            names(Safety::Unsafe).map(|names| {
+                (Safety::Unsafe, format!("loading it with Python can run code, through {names}"))
+            }),
+            names(Safety::Unknown).map(|names| {
+                (Safety::Unknown, format!("it is not shown to be safe, since it imports {names}"))
+            }),
+            scan.doubt
+                .as_ref()
+                .map(|doubt| (Safety::Unknown, format!("it is not shown to be safe: {doubt}"))),
+        ];
+        for reason in reasons.into_iter().flatten() {
+            by_reason.entry(reason).or_default().insert(file);
+        }
+        pickles.verdict = pickles.verdict.max(scan.safety());
+        for (name, safety) in &scan.imports {
+            let known = pickles.globals.entry(name.clone()).or_default();
+            *known = (*safety).max(*known);
+        }
+        if let Some(outcome) = scan.weights_only.as_ref().filter(|_| pickles.refusal.is_none()) {
+            pickles.weights_only = Some(outcome.is_ok());
+            pickles.refusal = outcome.as_ref().err().map(|reason| format!("{file}: {reason}"));
+        }
+    }
+    for ((safety, message), files) in by_reason {
+        let more = Some(files.len() - 1)
+            .filter(|more| *more > 0)
+            .map(|more| format!(" (and so for {more} more files)"));
+        let error = Error::invalid(message + &more.unwrap_or_default()).in_file(files[0]);
+        let error = error
+            .with_help("unless you trust its source, load only what `ckpt convert` exports of it");
+        match safety {
+            Safety::Unsafe => findings.add(Severity::Error, FindingKind::Unsafe, error),
+            _ => findings.add(Severity::Warning, FindingKind::NotShownSafe, error),
+        }
+    }
+    Ok((!scans.is_empty()).then_some(pickles))
+}

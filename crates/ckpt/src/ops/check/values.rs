@@ -1,0 +1,191 @@
+//! What only the values show. Each byte is read once: checksums and replicas are verified by the
+//! reads that pass, and what those leave of a record is read at the end.
+
+use ckpt_numeric::{Class, DType, Difference, Moments};
+use foldhash::{HashMap, HashSet};
+
+use super::Views;
+use super::finding::{FindingKind, Findings};
+use crate::engine::Engine;
+use crate::error::{Error, ErrorKind, Result, Severity};
+use crate::layout::{Checkpoint, Layout};
+use crate::model::{Entry, Role, key};
+use crate::text::{count, some_of};
+
+/// How much a tensor's values matter.
+#[derive(Clone, Copy, PartialEq)]
+enum Rank {
+    Trained,
+    Incidental,
+}
+
+pub fn examine(
+    checkpoint: &Checkpoint,
+    views: &Views,
+    findings: &mut Findings,
+    engine: &Engine,
+) -> Result<()> {
+    let model = views.model.as_deref().unwrap_or_default();
+    let mut seen = HashSet::default();
+    let pairs = two_precisions(checkpoint, model);
+    seen.extend(pairs.iter().flatten().map(|entry| entry.tensor.identity()));
+    compare_precisions(checkpoint, &pairs, findings, engine)?;
+
+    // Ranks' flat groups have been read as the views, and their padding may hold anything.
+    let has_stored = checkpoint.stores_tensors_whole()
+        || checkpoint.layout() == Layout::Dcp
+        || views.model.is_none();
+    let stored = views.stored.iter().filter(|_| has_stored).map(|entry| {
+        let is_a_moment = entry.name.contains("exp_avg") || entry.name.ends_with("momentum_buffer");
+        (entry, if is_a_moment { Rank::Trained } else { Rank::Incidental })
+    });
+    let (entries, ranks): (Vec<Entry>, Vec<Rank>) = (model.iter().chain(&views.optimizer))
+        .map(|entry| (entry, Rank::Trained))
+        .chain(stored)
+        .filter(|(entry, _)| entry.tensor.fault().is_none() && seen.insert(entry.tensor.identity()))
+        .map(|(entry, rank)| (entry.clone(), rank))
+        .unzip();
+    for ((entry, rank), moments) in entries.iter().zip(ranks).zip(engine.moments(&entries)?) {
+        match moments {
+            Ok(moments) => judge(entry, rank, &moments, findings),
+            Err(error) => unreadable(error, findings),
+        }
+    }
+
+    let reported: HashSet<String> =
+        findings.all.iter().map(|finding| finding.message.clone()).collect();
+    let rest = engine.map(&views.stored, |entry| {
+        engine.require_running().map(|()| entry.tensor.verify_storage().err())
+    })?;
+    for (entry, error) in views.stored.iter().zip(rest) {
+        let is_new = |error: &Error| !reported.iter().any(|said| said.ends_with(error.message()));
+        if let Some(error) = error.filter(is_new) {
+            unreadable(error.at_key(&entry.name), findings);
+        }
+    }
+    Ok(())
+}
+
+fn unreadable(error: Error, findings: &mut Findings) {
+    let is_ours = error.kind() == ErrorKind::Unsupported;
+    findings.failure(if is_ours { Severity::Warning } else { Severity::Error }, error);
+}
+
+fn judge(entry: &Entry, rank: Rank, moments: &Moments, findings: &mut Findings) {
+    let error =
+        |message: String| Error::invalid(message).in_file(entry.tensor.file()).at_key(&entry.name);
+    let (nan, up, down) = (moments.nan(), moments.positive_infinite(), moments.negative_infinite());
+    if nan + up + down > 0 {
+        let counts = [(nan, "NaN"), (up, "+Inf"), (down, "-Inf")]
+            .into_iter()
+            .filter(|(count, _)| *count > 0);
+        let counts = some_of(counts.map(|(count, what)| format!("{count} {what}")), 3);
+        let error = error(format!(
+            "{counts} among its {}",
+            count(entry.tensor.element_count() as usize, "value")
+        ));
+        let is_square = matches!(entry.tensor.shape(), [.., _, rows, columns] if rows == columns);
+        // Masks have -Inf, and a best loss or an observer's range starts out infinite.
+        let is_a_mask = nan + up == 0
+            && (entry.name.to_lowercase().contains("mask")
+                || is_square && entry.name.ends_with("bias")
+                || entry.role == Some(Role::Buffer));
+        let is_a_bound = nan == 0
+            && (entry.tensor.shape().is_empty()
+                || entry.name.ends_with("_val")
+                || entry.role == Some(Role::Buffer));
+        match rank {
+            _ if is_a_mask => findings.add(
+                Severity::Note,
+                FindingKind::NonFinite,
+                error.with_help("a mask has these by design"),
+            ),
+            Rank::Trained if !is_a_bound => findings.add(
+                Severity::Error,
+                FindingKind::NonFinite,
+                error.with_help("training diverged or a cast overflowed; use an earlier save"),
+            ),
+            _ => findings.add(Severity::Warning, FindingKind::NonFinite, error),
+        }
+    }
+    let is_a_square =
+        key::ends_with(&entry.name, "exp_avg_sq") && entry.tensor.dtype().class() == Class::Float;
+    if let Some(min) = moments.min().filter(|min| *min < 0.0 && is_a_square) {
+        let error = error(format!("a second moment cannot be negative, and its least is {min:e}"));
+        let help = "the next step would make the weight NaN; use another save";
+        findings.add(Severity::Error, FindingKind::TrainingState, error.with_help(help));
+    }
+}
+
+/// Each weight that training keeps twice: the master, and its rounded copy.
+fn two_precisions<'a>(checkpoint: &'a Checkpoint, model: &'a [Entry]) -> Vec<[&'a Entry; 2]> {
+    let others =
+        checkpoint.assembly.other_precision.iter().flatten().flat_map(|view| &view.entries);
+    let others: HashMap<&str, &Entry> = others.map(|entry| (&*entry.name, entry)).collect();
+    let mut seen = HashSet::default();
+    let pair = |own: &'a Entry| {
+        let mut pair = [own, *others.get(&*own.name)?];
+        pair.sort_by_key(|entry| std::cmp::Reverse(entry.tensor.byte_len()));
+        let is_fit = |entry: &&Entry| {
+            entry.tensor.dtype().class() == Class::Float
+                && entry.tensor.fault().is_none()
+                && entry.tensor.shape() == own.tensor.shape()
+        };
+        (pair.iter().all(is_fit)
+            && !pair[0].tensor.is_tied_to(&pair[1].tensor)
+            && seen.insert(own.tensor.identity()))
+        .then_some(pair)
+    };
+    model.iter().filter_map(pair).collect()
+}
+
+fn compare_precisions(
+    checkpoint: &Checkpoint,
+    pairs: &[[&Entry; 2]],
+    findings: &mut Findings,
+    engine: &Engine,
+) -> Result<()> {
+    type Sums = ([Moments; 2], Difference);
+    let add = |_, (moments, difference): &mut Sums, [master, half]: [(DType, &[u8]); 2]| {
+        let mut rounded = vec![0; half.1.len()];
+        ckpt_numeric::cast(master.0, master.1, half.0, &mut rounded);
+        difference.add((half.0, &rounded), half, 0.0, 0.0);
+        moments[0].add(master.0, master.1);
+        moments[1].add(half.0, half.1);
+    };
+    let merge = |sums: &mut Sums, other: &Sums| {
+        sums.0.iter_mut().zip(&other.0).for_each(|(sum, other)| sum.merge(other));
+        sums.1.merge(&other.1);
+    };
+    let (mut apart, mut is_gross) = (Vec::new(), false);
+    for (pair, sums) in pairs.iter().zip(engine.fold("reading", pairs, add, merge)?) {
+        match sums {
+            Ok((moments, difference)) => {
+                pair.iter()
+                    .zip(&moments)
+                    .for_each(|(entry, moments)| judge(entry, Rank::Trained, moments, findings));
+                let (changed, all) = (difference.changed(), difference.count());
+                apart.extend(
+                    (changed > 0).then(|| format!("{} ({changed} of {all} values)", pair[0].name)),
+                );
+                is_gross |= changed > all / 8;
+            }
+            Err(error) => unreadable(error, findings),
+        }
+    }
+    if !apart.is_empty() {
+        let error = Error::invalid(format!(
+            "the master weights do not round to the 16-bit ones in {}",
+            some_of(apart, 3)
+        ));
+        let help =
+            "training resumes from the masters; the files may be mixed, or one copy was edited";
+        let severity = if is_gross { Severity::Error } else { Severity::Warning };
+        findings.add(
+            severity,
+            FindingKind::TrainingState,
+            error.in_file(&checkpoint.location).with_help(help),
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! Writing the index of a folder's shards from what they hold.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::json;
+
+use super::convert::{Conversion, Written};
+use crate::error::{Note, Result};
+use crate::format;
+use crate::layout::{OpenOptions, View};
+use crate::source::Location;
+use crate::source::output::{self, Staging, WritePolicy};
+
+impl OpenOptions {
+    /// Writes the index of the shards in `folder`, whatever an index that is there says. Of that
+    /// one's metadata, all but the totals carries over.
+    pub fn write_index(&self, folder: impl AsRef<Path>, policy: WritePolicy) -> Result<Conversion> {
+        let folder = Location::local(folder.as_ref());
+        let (checkpoint, name) =
+            self.open_shards(&folder).map_err(|error| error.in_file(&folder))?;
+        checkpoint.problems().into_iter().next().map_or(Ok(()), Err)?;
+        let (entries, mut seen) =
+            (checkpoint.tensors(View::Model)?.entries, foldhash::HashSet::default());
+        entries.iter().find_map(|entry| entry.fault()).map_or(Ok(()), Err)?;
+        let weight_map: BTreeMap<&str, &str> = entries
+            .iter()
+            .filter_map(|entry| Some((&*entry.name, entry.file.as_deref()?)))
+            .collect();
+        let untied = entries
+            .iter()
+            .map(|entry| &entry.tensor)
+            .filter(|tensor| seen.insert(tensor.identity()));
+        let (bytes, parameters) = untied.fold((0u64, 0u64), |(bytes, parameters), tensor| {
+            (
+                bytes.saturating_add(tensor.byte_len()),
+                parameters.saturating_add(tensor.element_count()),
+            )
+        });
+
+        let target = folder.join(&name);
+        let old = target.open().and_then(|file| format::json::parse(&file)).ok();
+        let old = old.and_then(|old| serde_json::to_value(old).ok()).unwrap_or_default();
+        let mut metadata = old["metadata"].as_object().cloned().unwrap_or_default();
+        metadata.insert("total_size".to_owned(), bytes.into());
+        metadata.entry("total_parameters").and_modify(|stated| *stated = parameters.into());
+        let index = json!({"metadata": metadata, "weight_map": weight_map});
+        let mut written =
+            Conversion { files: Vec::new(), lost: Vec::new(), notes: checkpoint.notes() };
+        if index == old {
+            written.notes.push(Note::new(format!("{target} is true as it is")));
+            return Ok(written);
+        }
+        let text = format!("{index:#}\n");
+        output::require_vacant(target.path(), policy)?;
+        let mut staging = Staging::new(folder.path(), text.len() as u64, policy)?;
+        staging.create(&name)?.write_at(0, text.as_bytes())?;
+        staging.commit(&[])?;
+        written.files.push(Written {
+            path: target.to_string(),
+            bytes: text.len() as u64,
+            tensors: entries,
+        });
+        Ok(written)
+    }
+}
