@@ -47,7 +47,7 @@ impl Case {
         let is_broken = self.expected["fault"]["kind"]
             .as_str()
             .is_some_and(|kind| !matches!(kind, "unsafe" | "non-finite"));
-        let all: [(bool, Aspect); 11] = [
+        let all: [(bool, Aspect); 13] = [
             (
                 self.has("stored"),
                 ("stored", |case| case.require(&case.listing("stored"), "stored")),
@@ -60,6 +60,8 @@ impl Case {
             (is_convertible && self.has("aliases"), ("dedup", Self::dedup)),
             (self.has("dequantized"), ("dequantized", Self::dequantized)),
             (self.has("merged"), ("merged", Self::merged)),
+            (!self.has("fault"), ("healthy", Self::healthy)),
+            (self.has("fault"), ("diagnosed", Self::diagnosed)),
             (is_broken, ("refused", Self::refused)),
             (!self.has("fault"), ("shown", Self::shown)),
         ];
@@ -190,6 +192,26 @@ impl Case {
             mentions.iter().map(|word| word.as_str().unwrap()).chain(["help: "]).collect();
         self.convert(&scratch.path().join("out.safetensors"), &[]).fails(2, &words);
         assert_eq!(files_in(scratch.path()), [""; 0]);
+    }
+
+    /// The exit code of `check`, and its errors.
+    fn errors(&self) -> (i32, Vec<Value>) {
+        let run = ckpt(&self.folder, &["check", self.path(), "--json"]);
+        let report: Value = serde_json::from_str(&run.stdout).unwrap();
+        let findings = report["findings"].as_array().unwrap().iter();
+        (run.code, findings.filter(|finding| finding["severity"] == "error").cloned().collect())
+    }
+
+    fn healthy(&self) {
+        assert_eq!(self.errors(), (0, Vec::new()));
+    }
+
+    fn diagnosed(&self) {
+        let (code, errors) = self.errors();
+        let said = Value::from(errors).to_string();
+        for word in self.expected["fault"]["mentions"].as_array().unwrap() {
+            assert!(code == 1 && said.contains(word.as_str().unwrap()), "{word} is not in {said}");
+        }
     }
 
     fn shown(&self) {

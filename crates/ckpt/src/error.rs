@@ -169,6 +169,9 @@ pub struct Note {
     pub severity: Severity,
     /// One line of text.
     pub message: String,
+    /// Whether it only says which of several things in a folder was opened.
+    #[serde(skip)]
+    pub(crate) is_a_choice: bool,
 }
 
 /// How much a [`Note`] or a [`Finding`](crate::Finding) matters.
@@ -186,10 +189,14 @@ pub enum Severity {
 
 impl Note {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { severity: Severity::Note, message: message.into() }
+        Self { severity: Severity::Note, message: message.into(), is_a_choice: false }
+    }
+
+    pub(crate) fn choice(message: impl Into<String>) -> Self {
+        Self { is_a_choice: true, ..Self::new(message) }
     }
 
     pub(crate) fn warning(message: impl Into<String>) -> Self {
-        Self { severity: Severity::Warning, message: message.into() }
+        Self { severity: Severity::Warning, ..Self::new(message) }
     }
 }

@@ -196,17 +196,15 @@ impl Check {
             Safety::Unsafe => "can run code",
             _ => "not shown to be safe",
         };
-        let weights_only = match (&pickles.refusal, pickles.weights_only) {
-            (Some(reason), _) => format!("; weights_only=True refuses {}", within(reason, checked)),
-            (None, Some(_)) => "; weights_only=True accepts them".to_owned(),
-            (None, None) => String::new(),
-        };
         let globals = counted(pickles.globals.len(), "global");
-        line(
-            console,
-            (style::FAINT, "pickles"),
-            &format!("{verdict}, with {globals}{weights_only}"),
-        )?;
+        line(console, (style::FAINT, "pickles"), &format!("{verdict}, with {globals}"))?;
+        let answer = match (&pickles.refusal, pickles.weights_only) {
+            (Some(reason), _) => Some(format!("fails: {}", within(reason, checked))),
+            (None, accepts) => accepts.map(|_| "works".to_owned()),
+        };
+        if let Some(answer) = answer {
+            line(console, (style::FAINT, "torch"), &format!("weights_only=True {answer}"))?;
+        }
         pickles.globals.iter().filter(|_| self.all).try_for_each(|(name, safety)| {
             let label = match safety {
                 Safety::Inert => (style::FAINT, "inert"),

@@ -1,12 +1,14 @@
 //! The command as users meet it.
 
 mod bad_input;
+mod check;
 mod convert;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod crashes;
 mod distributed;
 mod edit;
 mod folders;
+mod mend;
 mod numbers;
 mod reshard;
 mod snapshots;

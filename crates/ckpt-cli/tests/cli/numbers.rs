@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{ckpt, corpus, write_floats};
+use crate::support::{ckpt, corpus, scratch_copy, write_floats};
 
 fn column<'a>(rows: &'a Value, field: &str) -> Vec<&'a Value> {
     rows.as_array().unwrap().iter().map(|row| &row[field]).collect()
@@ -100,6 +100,34 @@ fn the_reading_of_int8_is_stated_and_can_be_chosen() {
     assert_ne!(read("flux-fp8-bits-in-int8", &["--int8-as", "int8"]).stdout, as_fp8);
     let as_int8 = read("flux-true-int8", &["--dequantize"]).says(&["integers"]).stdout;
     assert_eq!(read("flux-true-int8", &["--int8-as", "int8"]).stdout, as_int8);
+}
+
+#[test]
+fn a_weight_that_lacks_what_its_config_promises_is_refused() {
+    for (case, part) in [
+        ("gptq-int4-act-order", "g_idx"),
+        ("ct-int4-asymmetric", "weight_zero_point"),
+        ("fp8-block-128", "weight_scale_inv"),
+    ] {
+        let scratch = scratch_copy(&format!("quantized/{case}"));
+        ckpt(
+            &scratch,
+            &["set", "case/model", "--delete", &format!("*up_proj.{part}"), "--in-place"],
+        )
+        .ok();
+        let convert = ["convert", "case/model", "out.safetensors", "--dequantize"];
+        ckpt(&scratch, &convert).fails(2, &["up_proj.weight", "is not here"]);
+    }
+}
+
+#[test]
+fn a_renamed_tensor_goes_before_one_that_had_its_name() {
+    let scratch = tempfile::tempdir().unwrap();
+    write_floats(scratch.path().join("a"), &[("l.0", &[1.0]), ("l.1", &[2.0])]);
+    write_floats(scratch.path().join("b"), &[("l.0", &[2.0])]);
+    let run = ckpt(&scratch, &["diff", "a", "b", "--rename", "l.1=>l.0", "--json"]);
+    let diff: Value = serde_json::from_str(&run.stdout).unwrap();
+    assert_eq!([&diff["same"], &diff["only_a"]], [&json!(1), &json!(["l.0"])]);
 }
 
 #[test]

@@ -84,7 +84,7 @@ pub fn open_best(
     let has_variants = others.iter().any(|other| !other.is_variant(None));
     let note = (!others.is_empty()).then(|| {
         let how = if has_variants { "name a file, or use --variant" } else { "name a file" };
-        Note::new(format!("opened {}, and passed over {} ({how})", best.name, names(&others)))
+        Note::choice(format!("opened {}, and passed over {} ({how})", best.name, names(&others)))
     });
     Ok(best.open(folder, options)?.with_notes(note))
 }

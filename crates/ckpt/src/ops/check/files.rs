@@ -8,7 +8,7 @@ use super::Views;
 use super::finding::{FindingKind, Findings};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
-use crate::format::{Format, pytorch};
+use crate::format::{self, Format, Signature, pytorch};
 use crate::layout::{Checkpoint, File, Layout, Resharding, ShardName};
 use crate::model::{Entry, Value};
 use crate::source::Location;
@@ -66,7 +66,17 @@ pub fn examine_other(
     Ok(())
 }
 
-pub fn problem(error: Error, findings: &mut Findings) {
+pub fn problem(mut error: Error, findings: &mut Findings) {
+    let is_a_zip = |path: &str| {
+        let signature =
+            Location::local(path.as_ref()).open().and_then(|file| format::detect(&file));
+        signature == Ok(Signature::Zip)
+            && !Resharding::replaces(path.rsplit('/').next().unwrap_or(path))
+    };
+    if error.kind() == ErrorKind::Truncated && error.file().is_some_and(is_a_zip) {
+        error = error
+            .with_help("fetch it again, or export what is intact with `ckpt convert --salvage`");
+    }
     findings.failure(Severity::Error, error);
 }
 

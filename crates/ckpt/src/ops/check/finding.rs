@@ -59,7 +59,7 @@ pub enum FindingKind {
     Unsafe,
     /// It has not been shown that loading it with Python runs no code.
     NotShownSafe,
-    /// What was chosen, inferred or passed over in opening it.
+    /// What was inferred or left out in opening it.
     Remark,
 }
 

@@ -82,7 +82,7 @@ fn check_save(save: Save, options: &CheckOptions, engine: &Engine) -> Result<Che
     let opened = save.open(&options.open);
     match &opened {
         Ok(checkpoint) => examine(checkpoint, true, options.quick, &mut findings, engine)?,
-        Err(error) => findings.failure(Severity::Error, error.clone()),
+        Err(error) => files::problem(error.clone(), &mut findings),
     }
     let others = files::others(&location, opened.as_ref().ok())?;
     for other in &others {
@@ -138,7 +138,8 @@ fn examine(
 
     files::examine(checkpoint, &views, findings)?;
     if let Some(entries) = views.model.as_ref().filter(|_| is_a_model) {
-        findings.remarks(&checkpoint.notes());
+        // What opening passed over is checked as well.
+        findings.remarks(checkpoint.notes().iter().filter(|note| !note.is_a_choice));
         model::examine(checkpoint, entries, findings)?;
     }
     if quick { Ok(()) } else { values::examine(checkpoint, &views, findings, engine) }

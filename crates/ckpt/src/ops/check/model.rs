@@ -47,6 +47,7 @@ pub fn examine(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findin
         None
     });
     counters(checkpoint, findings);
+    let plain = decoded(checkpoint, entries, is_a_part, findings)?;
     if is_a_part {
         return Ok(());
     }
@@ -71,7 +72,6 @@ pub fn examine(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findin
         );
     }
 
-    let plain = decoded(checkpoint, entries, findings)?;
     let architecture = Architecture::of(checkpoint, config, entries);
     let is_declared = !architecture.inferred && checkpoint.layout() != Layout::Diffusers;
     if !entries.iter().any(|entry| entry.name.contains("lora_")) {
@@ -98,6 +98,7 @@ pub fn examine(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findin
 fn decoded(
     checkpoint: &Checkpoint,
     entries: &[Entry],
+    is_a_part: bool,
     findings: &mut Findings,
 ) -> Result<Vec<Entry>> {
     let (weights, _) =
@@ -113,8 +114,11 @@ fn decoded(
         }
     }
     for (error, names) in by_cause.into_values() {
-        let severity =
-            if error.kind() == ErrorKind::Damaged { Severity::Error } else { Severity::Warning };
+        let severity = if error.kind() == ErrorKind::Damaged && !is_a_part {
+            Severity::Error
+        } else {
+            Severity::Warning
+        };
         let error = error.clone().in_file(&checkpoint.location).at_key(&some_of(names, 3));
         findings.add(severity, FindingKind::Quantization, error);
     }
@@ -200,11 +204,11 @@ fn counters(checkpoint: &Checkpoint, findings: &mut Findings) {
     let training = Training::of(checkpoint);
     let Some((own, step)) = training.optimizer_step.zip(training.step) else { return };
     let skipped = training.skipped_steps.unwrap_or(0);
+    let less = if skipped > 0 { format!(", less {skipped} skipped") } else { String::new() };
     // Some optimizers take a step of their own at the start.
     if own.abs_diff(step.saturating_sub(skipped)) > 1 {
-        let error = Error::invalid(format!(
-            "the optimizer is at step {own}, and the run at {step}, of which {skipped} were skipped"
-        ));
+        let error =
+            Error::invalid(format!("the optimizer is at step {own}, and the run at {step}{less}"));
         let help = "the optimizer was reset or loaded from elsewhere; its step drives only the bias correction";
         findings.add(
             Severity::Note,

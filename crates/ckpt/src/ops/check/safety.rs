@@ -54,7 +54,7 @@ pub fn examine(
     })?;
     for (file, item) in checkpoint.map(Checkpoint::embedded_files).unwrap_or_default() {
         engine.require_running()?;
-        let scan = item.map_or_else(|error| Scan::unread(&error), |item| Scan::of(&item, true));
+        let scan = item.map_or_else(|_| Scan::unread(), |item| Scan::of(&item, true));
         scans.push((file, Scan { weights_only: None, ..scan }));
     }
     scans.retain(|(_, scan)| scan.has_pickles);

@@ -48,10 +48,15 @@ pub fn at(path: &Path, options: &OpenOptions) -> Result<Vec<Save>> {
                 && !steps.iter().any(is_of_a_step)
         }
     };
-    let is_a_series = steps.iter().all(|name| name.contains(|c: char| c.is_ascii_digit()));
+    // `last.ckpt` says nothing of its age, and files named unlike are no series.
+    let is_a_step = |name: &String| {
+        let (words, numbers) = skeleton(name);
+        let is_alike = |other: &String| other != name && skeleton(other).0 == words;
+        !numbers.is_empty() && (location.join(name).is_folder() || steps.iter().any(is_alike))
+    };
     let step = |name: &String| Save {
         location: location.join(name),
-        is_a_step: is_a_series,
+        is_a_step: is_a_step(name),
         opened: None,
     };
     let own = Save { location: location.clone(), is_a_step: false, opened: Some(opened) };
@@ -84,7 +89,6 @@ fn steps_in(
         };
         steps.extend(listing.files.into_iter().filter(is_whole));
     }
-    // `last.ckpt` says nothing of its age, so it is not taken for the newest.
     steps.sort_by(|a, b| natural_order(a, b));
     Ok(steps)
 }

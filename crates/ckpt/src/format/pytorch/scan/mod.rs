@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::builtins::global_name;
 use super::{MAX_INLINE_BYTES, legacy};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::{Signature, detect, numpy};
 use crate::source::{Reader, Span, zip};
 
@@ -68,22 +68,23 @@ impl Scan {
             }
             _ => Ok(()),
         };
-        if let Err(error) = read {
-            scan.give_up(&error);
+        if read.is_err() {
+            scan.give_up();
         }
         scan
     }
 
     /// Of bytes that could not be had.
-    pub fn unread(error: &Error) -> Self {
+    pub fn unread() -> Self {
         let mut scan = Self::default();
-        scan.give_up(error);
+        scan.give_up();
         scan
     }
 
-    fn give_up(&mut self, error: &Error) {
+    /// The reader has said why.
+    fn give_up(&mut self) {
         self.has_pickles = true;
-        self.doubt(format!("it could not be read to its end: {}", error.message()));
+        self.doubt("it could not be read to its end");
         self.refuse(Some("it is damaged".to_owned()));
     }
 

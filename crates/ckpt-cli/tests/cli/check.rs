@@ -1,0 +1,148 @@
+//! `check`, on sound cases that are spoiled one way at a time. The corpus has the damaged files,
+//! and the interop tests have the pickles.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::support::{ckpt, corpus, read_json, scratch_copy, write_floats};
+
+const SHARDS: &str = "safetensors/transformers-sharded";
+const ZERO: &str = "deepspeed/stage2-bf16-dp2-aligned";
+
+fn report(folder: impl AsRef<Path>, args: &[&str]) -> Value {
+    let run = ckpt(folder, &[&["check", "--json"], args].concat());
+    let report: Value = serde_json::from_str(&run.stdout).unwrap();
+    let is_sound = |checked: &Value| checked["sound"] == true;
+    assert_eq!(
+        run.code,
+        i32::from(!report["checkpoints"].as_array().unwrap().iter().all(is_sound))
+    );
+    report
+}
+
+/// Fails unless there is a finding of this severity and kind, with all of `words` in it.
+#[track_caller]
+fn finds(report: &Value, severity: &str, kind: &str, words: &[&str]) {
+    let is_it = |finding: &Value| {
+        let message = finding["message"].as_str().unwrap();
+        finding["severity"] == severity
+            && finding["kind"] == kind
+            && words.iter().all(|word| message.contains(word))
+    };
+    assert!(report["findings"].as_array().unwrap().iter().any(is_it), "{report:#}");
+}
+
+fn edited(case: &str, path: &str, edit: &[&str]) -> Value {
+    let scratch = scratch_copy(case);
+    ckpt(&scratch, &[&["set", path, "--in-place"], edit].concat()).ok();
+    report(&scratch, &[path])
+}
+
+fn with_json(file: &str, change: impl Fn(&mut Value)) -> tempfile::TempDir {
+    let scratch = scratch_copy(SHARDS);
+    let path = scratch.path().join("case").join(file);
+    let mut json = read_json(&path);
+    change(&mut json);
+    fs::write(path, json.to_string()).unwrap();
+    scratch
+}
+
+#[test]
+fn every_finding_comes_at_once() {
+    let scratch = scratch_copy(SHARDS);
+    ckpt(&scratch, &["set", "case", "model.norm.weight[0]=nan", "--in-place"]).ok();
+    let shard = scratch.path().join("case/model-00001-of-00003.safetensors");
+    let bytes = fs::read(&shard).unwrap();
+    fs::write(&shard, &bytes[..bytes.len() - 10]).unwrap();
+    fs::remove_file(scratch.path().join("case/model-00002-of-00003.safetensors")).unwrap();
+    fs::copy(corpus("unsafe/os-system/model.pt"), scratch.path().join("case/training_args.bin"))
+        .unwrap();
+    let run = ckpt(&scratch, &["check", "case"]);
+    assert_eq!(run.code, 1);
+    insta::assert_snapshot!(run.stdout);
+}
+
+#[test]
+fn quick_reads_no_values_and_strict_fails_on_a_warning() {
+    let flipped = corpus("damaged/flipped-storage-byte/model.pt");
+    assert_eq!(report(".", &[&flipped, "--quick"])["checkpoints"][0]["sound"], true);
+    let module = corpus("pytorch/whole-module/model.pt");
+    assert_eq!(report(".", &[&module])["checkpoints"][0]["sound"], true);
+    assert_eq!(report(".", &[&module, "--strict"])["checkpoints"][0]["sound"], false);
+    ckpt(".", &["check", &module, "absent.pt"]).fails(2, &["absent.pt"]);
+}
+
+#[test]
+fn the_config_is_held_against_the_tensors() {
+    let scratch = with_json("config.json", |config| config["intermediate_size"] = 1000.into());
+    finds(&report(&scratch, &["case"]), "error", "shape", &["gate_proj", "1000"]);
+    let scratch = with_json("config.json", |config| config["num_hidden_layers"] = 3.into());
+    finds(&report(&scratch, &["case"]), "error", "missing-layer", &["lacks number 2"]);
+    let report = edited(SHARDS, "case", &["--delete", "model.layers.0"]);
+    finds(&report, "error", "missing-layer", &["lacks number 0"]);
+}
+
+#[test]
+fn the_index_is_held_against_the_shards() {
+    let scratch = with_json("model.safetensors.index.json", |index| {
+        index["metadata"]["total_size"] = 5.into();
+        index["weight_map"].as_object_mut().unwrap().remove("model.norm.weight").unwrap();
+    });
+    write_floats(scratch.path().join("case/model-00001-of-00009.safetensors"), &[("w", &[1.0])]);
+    let report = report(&scratch, &["case"]);
+    finds(&report, "warning", "index", &["total_size is 5"]);
+    finds(&report, "warning", "index", &["model-00001-of-00009"]);
+    finds(&report, "warning", "remark", &["model.norm.weight", "does not list"]);
+}
+
+#[test]
+fn a_quantized_weight_needs_its_scale() {
+    let report =
+        edited("quantized/fp8-per-channel", "case/model", &["--delete", "*q_proj.weight_scale"]);
+    finds(&report, "error", "quantization", &["q_proj.weight", "scale"]);
+    let disguised = corpus("quantized/flux-fp8-bits-in-int8/transformer");
+    finds(&self::report(".", &[&disguised]), "warning", "quantization", &["FP8"]);
+}
+
+#[test]
+fn training_state_must_fit_together() {
+    let report = edited(ZERO, "case", &["--view", "optimizer", "embed.weight.exp_avg_sq[0,0]=-1"]);
+    finds(&report, "error", "training-state", &["embed.weight.exp_avg_sq", "negative"]);
+    // Far from the start of any rank's part, which is all that opening samples.
+    let report = edited(ZERO, "case", &["--view", "stored", "module.norm.weight[-1]=7"]);
+    finds(&report, "warning", "training-state", &["do not round", "norm.weight (1 of"]);
+    finds(&edited(ZERO, "case", &["global_steps=900"]), "note", "training-state", &["900"]);
+    finds(&edited(ZERO, "case", &["norm.weight[0]=nan"]), "error", "non-finite", &["norm.weight"]);
+}
+
+#[test]
+fn placeholders_are_no_weights_and_a_mask_is_no_error() {
+    let scratch = tempfile::tempdir().unwrap();
+    write_floats(scratch.path().join("hollow"), &[("l.weight", &[]), ("l.bias", &[1.0])]);
+    finds(&report(&scratch, &["hollow"]), "error", "placeholder", &["l.weight"]);
+    write_floats(scratch.path().join("masked"), &[("attn.causal_mask", &[0.0, f32::NEG_INFINITY])]);
+    finds(&report(&scratch, &["masked"]), "note", "non-finite", &["causal_mask"]);
+}
+
+#[test]
+fn the_newest_sound_step_is_named() {
+    for name in ["run/checkpoint-N/model.safetensors", "run/epochN.safetensors"] {
+        let scratch = tempfile::tempdir().unwrap();
+        for (step, value) in [("9", 1.0), ("10", 1.0), ("11", f32::NAN)] {
+            let path = scratch.path().join(name.replace('N', step));
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            write_floats(path, &[("w", &[value, 2.0])]);
+        }
+        let report = report(&scratch, &["run"]);
+        assert_eq!(report["checkpoints"].as_array().unwrap().len(), 3);
+        assert_eq!(
+            report["newest_sound"][0],
+            name.replace('N', "10").trim_end_matches("/model.safetensors")
+        );
+    }
+    let scratch = scratch_copy("deepspeed/stage1-bf16-dp2-two-tags");
+    fs::remove_file(scratch.path().join("case/global_step10/mp_rank_00_model_states.pt")).unwrap();
+    assert_eq!(report(&scratch, &["case"])["newest_sound"][0], "case/global_step9");
+}
