@@ -108,7 +108,8 @@ def test_the_answer_on_weights_only_is_that_of_torch():
     wanted, found = {}, {}
     for path in files:
         try:
-            wanted[path] = torch.load(path, weights_only=True, map_location="cpu") is not NotImplemented
+            torch.load(io.BytesIO(path.read_bytes()), weights_only=True, map_location="cpu")
+            wanted[path] = True
         except (pickle.UnpicklingError, RuntimeError):
             wanted[path] = False
         found[path] = pickles(path)["weights_only"]

@@ -10,7 +10,7 @@ use crate::support::{ckpt, corpus, hashes, read_json, scratch_copy};
 fn what_is_salvaged_of_a_cut_file_is_exact_and_the_rest_is_listed() {
     for (file, out) in [
         ("pytorch/state-dict/model.pt", "out.safetensors"),
-        ("pytorch/legacy-dtypes/model.pt", "out.safetensors"),
+        ("pytorch/legacy-dtypes/model.pth", "out.pt"),
         ("safetensors/transformers-sharded/model-00001-of-00003.safetensors", "out.safetensors"),
         ("gguf/types-k-quants/model.gguf", "out.gguf"),
     ] {

@@ -121,6 +121,10 @@ impl Span {
         self.source.is_writable()
     }
 
+    pub fn source_len(&self) -> u64 {
+        self.source.len()
+    }
+
     /// Verifies all of its source, and not only this range.
     pub fn verify(&self) -> Result<()> {
         self.source.verify()

@@ -77,7 +77,7 @@ pub fn find(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Resul
             "`latest` names {tag}, but there is also {later}, which may be unfinished"
         ))
     });
-    let notes = other_saves.into_iter().chain(exports).map(Note::new).chain(stale).collect();
+    let notes = other_saves.into_iter().chain(exports).map(Note::choice).chain(stale).collect();
     Ok(Some(Save { folder: folder.join(&tag), home: folder.clone(), tag: Some(tag), notes, tags }))
 }
 

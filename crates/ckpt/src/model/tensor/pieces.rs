@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 
 use super::{Recipe, Tensor, links};
 use crate::error::Result;
+use crate::source::Span;
 
 impl Tensor {
     /// How many bytes come from each file, in the order that the files are first needed.
@@ -27,17 +28,21 @@ impl Tensor {
         if let Recipe::Stored(span) = &self.0.recipe { Some(span.place()) } else { None }
     }
 
-    /// For a view of one stored range, an identity of its source, and a range there that has it all.
-    pub(crate) fn hull(&self) -> Option<(usize, Range<u64>)> {
+    /// For a view of one stored range, that range.
+    pub(crate) fn span(&self) -> Option<&Span> {
         match &self.0.recipe {
-            Recipe::Stored(span) => {
-                Some(span.place()).map(|(source, start)| (source, start..start + span.len()))
-            }
-            Recipe::Window { base, .. } => base.hull(),
-            Recipe::Strided(view) => view.base.hull(),
-            Recipe::Computed(computed) => computed.inputs().first()?.hull(),
+            Recipe::Stored(span) => Some(span),
+            Recipe::Window { base, .. } => base.span(),
+            Recipe::Strided(view) => view.base.span(),
+            Recipe::Computed(computed) => computed.inputs().first()?.span(),
             _ => None,
         }
+    }
+
+    /// For a view of one stored range, an identity of its source, and a range there that has it all.
+    pub(crate) fn hull(&self) -> Option<(usize, Range<u64>)> {
+        let span = self.span()?;
+        Some(span.place()).map(|(source, start)| (source, start..start + span.len()))
     }
 
     /// Fails if a record that it is read from fails its checksum. Nothing is read twice for this.

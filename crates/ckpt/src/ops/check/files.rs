@@ -138,16 +138,19 @@ fn faults(checkpoint: &Checkpoint, views: &Views, findings: &mut Findings) {
 /// torch saves all of a storage, however little of it the tensors show.
 fn unused_storage(file: &File, findings: &mut Findings) {
     let (stored, mut seen) = (file.stored(), HashSet::default());
-    let mut storages = HashMap::<_, (u64, &str)>::default();
+    let mut storages = HashMap::<usize, (u64, &str)>::default();
     for entry in stored.iter().filter(|entry| seen.insert(entry.tensor.identity())) {
-        if let Some(hull) = entry.tensor.hull().filter(|_| entry.tensor.encoding().is_none()) {
-            let used = &mut storages.entry(hull).or_insert((0, &entry.name)).0;
-            *used = used.saturating_add(entry.tensor.byte_len());
+        // What is in the pickle itself is no storage.
+        if let Some(span) = entry.tensor.span().filter(|span| span.is_writable()) {
+            let left =
+                &mut storages.entry(span.place().0).or_insert((span.source_len(), &entry.name)).0;
+            *left = left.saturating_sub(entry.tensor.byte_len());
         }
     }
-    let spare = storages
-        .iter()
-        .map(|((_, range), (used, name))| ((range.end - range.start).saturating_sub(*used), *name));
+    // A legacy file is all one source, with its pickle, and a sparse tensor is several.
+    let is_countable = file.contents.form.as_deref().is_some_and(|form| form.starts_with("zip"))
+        && stored.iter().all(|entry| entry.tensor.encoding().is_none());
+    let spare = storages.values().copied().filter(|_| is_countable);
     let (total, largest) = (spare.clone().map(|(bytes, _)| bytes).sum::<u64>(), spare.max());
     let mut report = |message: String| {
         let error = Error::invalid(message).in_file(&file.location);
