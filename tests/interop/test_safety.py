@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import subprocess
+import tarfile
 import zipfile
 
 import numpy as np
@@ -58,6 +59,17 @@ def nested(value, protocol):
     return pickle.dumps(Call(torch.storage._load_from_bytes, inner), protocol)
 
 
+def also_a_tar():
+    member = tarfile.TarInfo("x")
+    header = bytearray(member.tobuf(tarfile.USTAR_FORMAT))
+    legacy = b"".join(pickle.dumps(part, 2) for part in (torch.serialization.MAGIC_NUMBER, 1001, {}, {}, []))
+    header[: len(legacy)] = legacy
+    header[148:156] = b"%06o\0 " % tarfile.calc_chksums(header)[0]
+    data = bytes(header) + bytes(1024)
+    assert tarfile.is_tarfile(io.BytesIO(data))
+    return data
+
+
 PLAIN = saved({"w": torch.ones(2)})
 UNSAFE = {
     "nested as text": nested(ECHO, 2),
@@ -70,6 +82,7 @@ UNSAFE = {
     ),
     "under a name in another case": with_record(PLAIN, "archive/DATA.PKL", pickle.dumps(ECHO)),
     "in an array": as_npy(np.array([ECHO], dtype=object)),
+    "in an array beside a pickle": with_record(PLAIN, "w", as_npy(np.array([ECHO], dtype=object))),
     "in a record's field": as_npy(np.array([(ECHO,)], dtype=[("a", object)])),
 }
 NOT_SHOWN = {
@@ -77,6 +90,7 @@ NOT_SHOWN = {
     "a loader that is passed on": pickle.dumps(
         Call(torch._tensor._rebuild_from_type_v2, torch.storage._load_from_bytes, torch.Tensor, (b"",), {})
     ),
+    "also a tar": also_a_tar(),
     "cut short": PLAIN[:-30],
     "an unknown class": pickle.dumps(Call(json.JSONDecoder)),
 }

@@ -82,6 +82,14 @@ fn the_config_is_held_against_the_tensors() {
     finds(&report(&scratch, &["case"]), "error", "missing-layer", &["lacks number 2"]);
     let report = edited(SHARDS, "case", &["--delete", "model.layers.0"]);
     finds(&report, "error", "missing-layer", &["lacks number 0"]);
+    let report = edited(SHARDS, "case", &["--delete", "model.layers.1.mlp"]);
+    finds(&report, "error", "missing-layer", &["model.layers.1", "mlp.down_proj.weight"]);
+    finds(
+        &edited(SHARDS, "case", &["--delete", "model.layers"]),
+        "error",
+        "missing-layer",
+        &["none"],
+    );
 }
 
 #[test]
@@ -145,4 +153,19 @@ fn the_newest_sound_step_is_named() {
     let scratch = scratch_copy("deepspeed/stage1-bf16-dp2-two-tags");
     fs::remove_file(scratch.path().join("case/global_step10/mp_rank_00_model_states.pt")).unwrap();
     assert_eq!(report(&scratch, &["case"])["newest_sound"][0], "case/global_step9");
+}
+
+#[test]
+fn a_step_that_was_cut_short_is_not_the_one_to_resume_from() {
+    let scratch = tempfile::tempdir().unwrap();
+    for file in ["step_1/model", "step_1/optimizer", "step_2/model", "step_3/optimizer"] {
+        let path = scratch.path().join(format!("run/{file}.safetensors"));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        write_floats(path, &[("w", &[1.0])]);
+    }
+    let lenient = report(&scratch, &["run"]);
+    finds(&lenient, "error", "missing-file", &["step_3", "no weights"]);
+    finds(&lenient, "warning", "missing-file", &["step_2", "optimizer"]);
+    assert_eq!(lenient["newest_sound"][0], "run/step_2");
+    assert_eq!(report(&scratch, &["run", "--strict"])["newest_sound"][0], "run/step_1");
 }

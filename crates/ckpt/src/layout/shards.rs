@@ -57,7 +57,8 @@ impl OpenOptions {
                 return Err(error.with_help("move away those that are left from another save"));
             }
         };
-        let assembly = join(open_numbered(folder, parsed, *total, self)?)?;
+        let assembly = join(open_numbered(folder, parsed, *total, self)?)
+            .map_err(|error| error.with_help("the shards may be from different saves"))?;
         let extension = first.rsplit('.').next().unwrap_or_default();
         let variant = parsed.variant.as_ref().map(|variant| format!(".{variant}"));
         let name = format!("{}.{extension}.index{}.json", parsed.stem, variant.unwrap_or_default());

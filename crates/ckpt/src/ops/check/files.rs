@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 
 use super::Views;
 use super::finding::{FindingKind, Findings};
+use super::saves::step_number;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::format::{self, Format, Signature, pytorch};
@@ -28,7 +29,17 @@ pub fn others(location: &Location, opened: Option<&Checkpoint>) -> Result<Vec<Ot
     let files = opened.map_or(&[][..], Checkpoint::files);
     let own: HashSet<String> = files.iter().map(|file| file.location.to_string()).collect();
     let homes = files.iter().filter(|file| !file.name().starts_with("zero/"));
+    // Steps and saves are checkpoints of their own.
+    let tags = opened.map_or(&[][..], |own| &own.assembly.distribution.tags);
+    let is_a_part = |name: &String| {
+        !name.starts_with('.') && step_number(name).is_none() && !tags.contains(name)
+    };
+    let home = opened.and_then(Checkpoint::folder);
+    let parts = home.as_ref().map(Location::list).transpose()?.unwrap_or_default().folders;
+    let parts =
+        parts.into_iter().filter(is_a_part).filter_map(|name| Some(home.as_ref()?.join(&name)));
     let folders = [location.clone()].into_iter().chain(homes.map(|file| file.location.parent()));
+    let folders = folders.chain(parts);
     let folders: IndexMap<_, Location> = folders
         .filter(|_| location.is_folder())
         .map(|folder| (folder.canonical(), folder))
@@ -209,9 +220,8 @@ fn index(checkpoint: &Checkpoint, stored: &[Entry], findings: &mut Findings) -> 
             "its total_size is {stated}, and the tensors take {} bytes",
             sizes[0]
         ));
-        let error = error
-            .in_file(folder.join(name))
-            .with_help(format!("`ckpt index {folder} --force` writes a true index"));
+        let error =
+            error.in_file(folder.join(name)).with_help("`ckpt index --force` writes a true one");
         findings.add(Severity::Warning, FindingKind::Index, error);
     }
 

@@ -5,6 +5,7 @@
 
 mod files;
 mod finding;
+mod layers;
 mod model;
 mod safety;
 mod saves;
@@ -19,8 +20,8 @@ pub use self::finding::{Finding, FindingKind};
 pub use self::safety::Pickles;
 use self::saves::Save;
 use crate::engine::Engine;
-use crate::error::{ErrorKind, Result, Severity};
-use crate::layout::{Checkpoint, OpenOptions, Tensors, View};
+use crate::error::{Error, ErrorKind, Result, Severity};
+use crate::layout::{Checkpoint, File, OpenOptions, ShardName, Tensors, View};
 use crate::model::Entry;
 use crate::source::Location;
 
@@ -65,21 +66,28 @@ pub struct Checked {
 /// nothing is at `path`, if the options do not suit it, or if it is cancelled.
 pub fn check(path: impl AsRef<Path>, options: &CheckOptions, engine: &Engine) -> Result<Report> {
     let saves = saves::at(path.as_ref(), &options.open)?;
-    let (mut checkpoints, mut newest_sound) = (Vec::new(), None);
-    for save in saves {
-        let is_a_step = save.is_a_step;
-        let checked = check_save(save, options, engine)?;
-        if is_a_step && checked.sound {
-            newest_sound = Some(checked.path.clone());
-        }
-        checkpoints.push(checked);
-    }
+    let steps: Vec<Option<u64>> = saves.iter().map(|save| save.step).collect();
+    let checked = saves.into_iter().map(|save| check_save(save, options, engine));
+    let checkpoints: Vec<Checked> = checked.collect::<Result<_>>()?;
+    // A step may be several files, such as `model_200.pt` and `optimizer_200.pt`.
+    let numbered = steps.into_iter().zip(&checkpoints).filter(|(step, _)| step.is_some());
+    let numbered: Vec<_> = numbered.collect();
+    let mut steps = numbered.chunk_by(|a, b| a.0 == b.0);
+    let newest = steps.rfind(|step| step.iter().all(|(_, checked)| checked.sound));
+    let newest_sound = newest.map(|step| step[0].1.path.clone());
     Ok(Report { checkpoints, newest_sound })
 }
 
 fn check_save(save: Save, options: &CheckOptions, engine: &Engine) -> Result<Checked> {
     let (location, mut findings) = (save.location.clone(), Findings::default());
+    save.shortfall.iter().for_each(|error| findings.failure(Severity::Warning, error.clone()));
     let opened = save.open(&options.open);
+    let is_no_model = |file: &File| ShardName::parse(file.name()).is_training_state();
+    if location.is_folder() && opened.as_ref().is_ok_and(|own| own.files().iter().all(is_no_model))
+    {
+        let error = Error::missing_file("it has training state, and no weights").in_file(&location);
+        findings.failure(Severity::Error, error.with_help("the save may be unfinished"));
+    }
     match &opened {
         Ok(checkpoint) => examine(checkpoint, true, options.quick, &mut findings, engine)?,
         Err(error) => files::problem(error.clone(), &mut findings),

@@ -1,11 +1,10 @@
-//! Whether the tensors make the model that they should: its layers, shapes, scales and counters.
-
-use std::collections::BTreeSet;
+//! Whether the tensors make the model that they should: its shapes, scales and counters.
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::finding::{FindingKind, Findings};
+use super::layers::{self, Stated};
 use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::layout::{Checkpoint, File, Layout, Resharding, View};
 use crate::model::{Entry, key};
@@ -13,8 +12,6 @@ use crate::ops::summary::{Architecture, Training};
 use crate::text::{count, some_of};
 use crate::transform::quantized;
 
-/// What lists of a transformer's layers are called.
-const STACKS: &[&str] = &["layers", "layer", "h", "blk", "blocks", "block"];
 /// The families whose every layer has the sizes in the config. Others may have exceptions.
 const UNIFORM: &[&str] =
     &["llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma", "gemma2", "gpt2"];
@@ -74,10 +71,12 @@ pub fn examine(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findin
 
     let architecture = Architecture::of(checkpoint, config, entries);
     let is_declared = !architecture.inferred && checkpoint.layout() != Layout::Diffusers;
-    if !entries.iter().any(|entry| entry.name.contains("lora_")) {
-        layers(checkpoint, entries, architecture.layers.filter(|_| is_declared), findings);
-    }
     let is_uniform = architecture.family.as_deref().is_some_and(|family| UNIFORM.contains(&family));
+    if !entries.iter().any(|entry| entry.name.contains("lora_")) {
+        let layers = architecture.layers.filter(|_| is_declared);
+        let stated = Stated { layers, config, is_uniform: is_uniform && is_declared };
+        layers::examine(&checkpoint.location, &plain, &stated, findings);
+    }
     let severity = if is_uniform { Severity::Error } else { Severity::Warning };
     let mut wrong = IndexMap::<String, Vec<&Entry>>::new();
     for entry in plain.iter().filter(|entry| is_declared && !is_hollow(entry)) {
@@ -155,49 +154,6 @@ fn misfit(entry: &Entry, architecture: &Architecture) -> Option<String> {
         let stated = read(architecture).filter(|&stated| stated != size)?;
         Some(format!("its shape is {shape:?}, but the model's {name} is given as {stated}"))
     })
-}
-
-fn layers(
-    checkpoint: &Checkpoint,
-    entries: &[Entry],
-    stated: Option<u64>,
-    findings: &mut Findings,
-) {
-    // Only modules with modules inside count: a Sequential has no tensors at its activations.
-    let mut stacks = IndexMap::<String, BTreeSet<u64>>::new();
-    for entry in entries {
-        let parts: Vec<&str> = entry.name.split('.').collect();
-        if let Some(at) = parts.iter().position(|part| key::is_number(part))
-            && (at > 0 && STACKS.contains(&parts[at - 1]) && parts.len() > at + 2)
-            && let Ok(number) = parts[at].parse()
-        {
-            stacks.entry(parts[..at].join(".")).or_default().insert(number);
-        }
-    }
-    let is_met = stacks.values().any(|numbers| Some(numbers.len() as u64) >= stated);
-    let is_alone = stacks.len() == 1;
-    for (name, numbers) in stacks {
-        let (present, last) = (numbers.len() as u64, numbers.last().copied().unwrap_or_default());
-        let is_short = is_alone && !is_met;
-        let end = stated.filter(|_| is_short).unwrap_or(0).max(last);
-        let mut missing = (0..end).filter(|number| !numbers.contains(number)).take(1000).peekable();
-        if missing.peek().is_none() {
-            continue;
-        }
-        let of = stated
-            .filter(|_| is_short)
-            .map(|stated| format!(" of the {stated} that it should have"));
-        let message = format!(
-            "it has {}{}, and lacks number {}",
-            count(present as usize, "layer"),
-            of.unwrap_or_default(),
-            some_of(missing, 5)
-        );
-        let error = Error::invalid(message).in_file(&checkpoint.location).at_key(&name);
-        let severity = if is_short { Severity::Error } else { Severity::Warning };
-        let help = "a shard or a pipeline stage may have been left out";
-        findings.add(severity, FindingKind::MissingLayer, error.with_help(help));
-    }
 }
 
 fn counters(checkpoint: &Checkpoint, findings: &mut Findings) {

@@ -80,10 +80,8 @@ fn judge(entry: &Entry, rank: Rank, moments: &Moments, findings: &mut Findings) 
             .into_iter()
             .filter(|(count, _)| *count > 0);
         let counts = some_of(counts.map(|(count, what)| format!("{count} {what}")), 3);
-        let error = error(format!(
-            "{counts} among its {}",
-            count(entry.tensor.element_count() as usize, "value")
-        ));
+        let error =
+            error(format!("{counts} in {}", count(entry.tensor.element_count() as usize, "value")));
         let is_square = matches!(entry.tensor.shape(), [.., _, rows, columns] if rows == columns);
         // Masks have -Inf, and a best loss or an observer's range starts out infinite.
         let is_a_mask = nan + up == 0
@@ -100,12 +98,13 @@ fn judge(entry: &Entry, rank: Rank, moments: &Moments, findings: &mut Findings) 
                 FindingKind::NonFinite,
                 error.with_help("a mask has these by design"),
             ),
-            Rank::Trained if !is_a_bound => findings.add(
+            _ if is_a_bound => findings.add(Severity::Note, FindingKind::NonFinite, error),
+            Rank::Trained => findings.add(
                 Severity::Error,
                 FindingKind::NonFinite,
                 error.with_help("training diverged or a cast overflowed; use an earlier save"),
             ),
-            _ => findings.add(Severity::Warning, FindingKind::NonFinite, error),
+            Rank::Incidental => findings.add(Severity::Warning, FindingKind::NonFinite, error),
         }
     }
     let is_a_square =

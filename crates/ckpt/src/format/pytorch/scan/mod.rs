@@ -23,6 +23,7 @@ const NESTED_LOADER: &str = "torch.storage._load_from_bytes";
 const MAX_NESTING: usize = 4;
 /// A legacy file's pickles, after which its storages start.
 const LEGACY_PICKLES: usize = 5;
+const TAR_HEADER_BYTES: usize = 512;
 
 /// What can be said of loading a name, a file or a checkpoint with Python's `pickle`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
@@ -52,7 +53,15 @@ impl Scan {
     /// With `is_named_as_pickle`, a file of another format is also tried as a pickle: one can be both.
     pub fn of(file: &Span, is_named_as_pickle: bool) -> Self {
         let mut scan = Self::default();
-        let read = match detect(file) {
+        // torch and NumPy go by the first bytes alone, where `detect` tries safetensors first.
+        let head = file.head(TAR_HEADER_BYTES).unwrap_or_default();
+        let signature =
+            if head.starts_with(b"PK\x03\x04") { Ok(Signature::Zip) } else { detect(file) };
+        if is_a_tar(&head) && (is_named_as_pickle || signature == Ok(Signature::Pickle)) {
+            scan.has_pickles = true;
+            scan.doubt("torch would take it for a tar archive, whose pickles are not examined");
+        }
+        let read = match signature {
             Ok(Signature::Zip) => scan.archive(file),
             Ok(Signature::Npy) => scan.array(file),
             Ok(Signature::Pickle) => {
@@ -61,7 +70,7 @@ impl Scan {
             }
             _ if is_named_as_pickle => {
                 let read = scan.stream(file, 0);
-                if scan.imports.is_empty() {
+                if scan.imports.is_empty() && scan.doubt.is_none() {
                     return Self::default();
                 }
                 read
@@ -106,7 +115,9 @@ impl Scan {
     fn archive(&mut self, file: &Span) -> Result<()> {
         let records = zip::records(file)?;
         if records.keys().any(|name| name.ends_with("data.pkl")) {
-            self.weights_only = Some(Ok(()));
+            let has_version = records.keys().any(|name| name.ends_with("/version"));
+            self.weights_only =
+                Some(has_version.then_some(()).ok_or("torch did not write it".to_owned()));
         }
         for (name, record) in &records {
             match name.to_ascii_lowercase().rsplit_once('.') {
@@ -115,10 +126,10 @@ impl Scan {
                     self.doubt("it holds Python or TorchScript source, which is not examined");
                     self.refuse(Some("it is TorchScript".to_owned()));
                 }
-                // NumPy knows an array by its first bytes, and not by its name.
-                _ if self.weights_only.is_none() || name.ends_with(".npy") => self.array(record)?,
                 _ => {}
             }
+            // NumPy knows an array by its first bytes, and not by its name.
+            self.array(record)?;
         }
         if let Some(reason) = zip::ambiguity(file)?.filter(|_| self.has_pickles) {
             self.doubt(format!("zip readers may differ on it, since {reason}"));
@@ -199,6 +210,26 @@ impl Scan {
         }
         unexplained == 0
     }
+}
+
+/// Python's `tarfile` asks only that a header add up to the checksum in it.
+fn is_a_tar(head: &[u8]) -> bool {
+    let Some(field) = head.get(148..156).filter(|_| head.len() == TAR_HEADER_BYTES) else {
+        return false;
+    };
+    let stated = match field {
+        [0x80, rest @ ..] => rest.iter().fold(0, |sum, &byte| sum << 8 | i64::from(byte)),
+        _ => {
+            let digits =
+                field.iter().take_while(|&&byte| byte != 0).filter(|byte| byte.is_ascii_digit());
+            digits.fold(0, |sum, &digit| sum * 8 + i64::from(digit - b'0'))
+        }
+    };
+    // The field counts as spaces, and some writers take the bytes as signed.
+    let sum = |value: fn(&u8) -> i64| {
+        256 + head[..148].iter().chain(&head[156..]).map(value).sum::<i64>()
+    };
+    sum(|&byte| byte.into()) == stated || sum(|&byte| (byte as i8).into()).abs() == stated
 }
 
 /// Reading a record whole checks its CRC, and spares a compressed one any seeking.
