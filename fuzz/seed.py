@@ -1,0 +1,48 @@
+"""Fills each target's corpus from the files of tests/corpus."""
+
+import hashlib
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+HERE = Path(__file__).parent
+KEYS = [
+    "epoch",
+    "state_dict.module.0.weight[1:3, ::-2]",
+    'optimizer["param_groups"][0].betas[-1]',
+    "*.{weight,bias}[..., 0]",
+    r"^state_dict\.(\w+)\.\d+",
+    "epoch:int=0x10",
+    "optimizer.param_groups.0.lr=1e-4",
+    "state_dict.module.3.bias[0:2]=[1.5, nan]",
+    'new.key:json={"a": [1, null]}',
+    "arch:BF16=[[1, 2], [3, 4]]",
+]
+
+
+def seeds(path: Path) -> Iterator[tuple[str, bytes]]:
+    data = path.read_bytes()
+    if data[8:9] == b"{":
+        yield "safetensors", data
+    elif data.startswith(b"GGUF"):
+        yield "gguf", data
+    elif path.suffix in (".npy", ".npz"):
+        yield "npy", data
+    elif data.startswith(b"\x80"):
+        yield from (("pytorch", data), ("pickle", data))
+    elif data.startswith(b"PK"):
+        yield "pytorch", data
+        try:
+            with zipfile.ZipFile(path) as archive:
+                names = [name for name in archive.namelist() if name.endswith(".pkl")]
+                yield from (("pickle", archive.read(name)) for name in names)
+        except zipfile.BadZipFile:
+            pass
+
+
+files = [path for path in (HERE.parent / "tests/corpus").rglob("*") if path.is_file()]
+found = [seed for path in files for seed in seeds(path)]
+for target, seed in found + [("keys", key.encode()) for key in KEYS]:
+    folder = HERE / "corpus" / target
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
