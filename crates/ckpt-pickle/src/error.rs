@@ -22,6 +22,12 @@ pub enum Error {
         /// The rule that it breaks.
         reason: String,
     },
+    /// More of it would have to be held in memory than [`parse_within`](crate::parse_within) allows.
+    #[error("the pickle is over the limit of {limit} bytes")]
+    TooLarge {
+        /// The limit.
+        limit: u64,
+    },
     /// The graph holds a [`Payload::Deferred`](crate::Payload::Deferred), whose bytes it lacks.
     #[error("the graph leaves a byte string in its input, so it cannot be emitted")]
     Deferred,

@@ -9,11 +9,14 @@ pub struct Input<R> {
     position: u64,
     len: u64,
     defer_over: u64,
+    limit: u64,
+    /// What is left of `limit`.
+    allowed: u64,
 }
 
 impl<R: BufRead + Seek> Input<R> {
-    pub fn new(reader: R, len: u64, defer_over: u64) -> Self {
-        Self { reader, position: 0, len, defer_over }
+    pub fn new(reader: R, len: u64, defer_over: u64, limit: u64) -> Self {
+        Self { reader, position: 0, len, defer_over, limit, allowed: limit }
     }
 
     pub fn position(&self) -> u64 {
@@ -32,8 +35,17 @@ impl<R: BufRead + Seek> Input<R> {
         Ok(())
     }
 
+    fn spend(&mut self, bytes: u64) -> Result<(), Error> {
+        let Some(allowed) = self.allowed.checked_sub(bytes) else {
+            return Err(Error::TooLarge { limit: self.limit });
+        };
+        self.allowed = allowed;
+        Ok(())
+    }
+
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Error> {
         self.claim(N as u64)?;
+        self.spend(N as u64)?;
         let mut bytes = [0; N];
         self.reader.read_exact(&mut bytes)?;
         Ok(bytes)
@@ -48,6 +60,7 @@ impl<R: BufRead + Seek> Input<R> {
 
     fn bytes(&mut self, len: u64) -> Result<Box<[u8]>, Error> {
         self.claim(len)?;
+        self.spend(len)?;
         let mut bytes = vec![0; len as usize];
         self.reader.read_exact(&mut bytes)?;
         Ok(bytes.into())
@@ -73,8 +86,9 @@ impl<R: BufRead + Seek> Input<R> {
 
     /// The bytes up to a newline, which is consumed and left out.
     pub fn line(&mut self) -> Result<Vec<u8>, Error> {
-        let (mut line, left) = (Vec::new(), self.left());
+        let (mut line, left) = (Vec::new(), self.left().min(self.allowed.saturating_add(1)));
         self.position += (&mut self.reader).take(left).read_until(b'\n', &mut line)? as u64;
+        self.spend(line.len() as u64)?;
         match line.pop() {
             Some(b'\n') => Ok(line),
             _ => Err(Error::Truncated { offset: self.position, needed: 1, left: 0 }),

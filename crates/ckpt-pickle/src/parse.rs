@@ -26,12 +26,22 @@ pub fn parse(
     len: u64,
     defer_over: u64,
 ) -> Result<(Graph, u64), Error> {
+    parse_within(reader, len, defer_over, u64::MAX)
+}
+
+/// As [`parse`], but fails once it has read `limit` bytes. Those stepped over do not count.
+pub fn parse_within(
+    reader: impl BufRead + Seek,
+    len: u64,
+    defer_over: u64,
+    limit: u64,
+) -> Result<(Graph, u64), Error> {
     let mut machine = Machine {
-        input: Input::new(reader, len, defer_over),
+        input: Input::new(reader, len, defer_over, limit),
         graph: Graph::new(0),
         stack: Vec::new(),
         marks: Vec::new(),
-        memo: HashMap::default(),
+        memo: Memo::default(),
         opcode_offset: 0,
     };
     machine.run()?;
@@ -44,8 +54,35 @@ struct Machine<R> {
     stack: Vec<NodeId>,
     /// The height of the stack at each open `MARK`.
     marks: Vec<usize>,
-    memo: HashMap<u64, NodeId>,
+    memo: Memo,
     opcode_offset: u64,
+}
+
+/// Python numbers its entries from 0, and a list takes millions of those far faster than a map.
+#[derive(Default)]
+struct Memo {
+    in_order: Vec<NodeId>,
+    others: HashMap<u64, NodeId>,
+}
+
+impl Memo {
+    fn len(&self) -> usize {
+        self.in_order.len() + self.others.len()
+    }
+
+    fn get(&self, key: &u64) -> Option<&NodeId> {
+        self.in_order.get(*key as usize).or_else(|| self.others.get(key))
+    }
+
+    fn insert(&mut self, key: u64, id: NodeId) {
+        if let Some(entry) = self.in_order.get_mut(key as usize) {
+            *entry = id;
+        } else if key == self.in_order.len() as u64 && self.others.is_empty() {
+            self.in_order.push(id);
+        } else {
+            self.others.insert(key, id);
+        }
+    }
 }
 
 impl<R: BufRead + Seek> Machine<R> {

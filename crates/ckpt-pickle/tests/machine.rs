@@ -35,6 +35,18 @@ fn protocol_0_spells_values_as_text() {
 }
 
 #[test]
+fn memo_entries_may_be_set_in_any_order_and_set_again() {
+    // Entries 0, 2, 1, 2 and 0, and then the next by count, which is 3.
+    let graph = parse_slice(
+        b"K\x01q\0K\x02q\x02K\x03q\x01K\x04q\x02K\x05q\0K\x06\x94(h\0h\x01h\x02h\x03t.",
+    )
+    .unwrap();
+    let nodes: Vec<_> =
+        items(&graph, graph.root()).into_iter().map(|id| graph[id].clone()).collect();
+    assert_eq!(nodes, [5, 3, 4, 6].map(Node::Int));
+}
+
+#[test]
 fn shared_and_equal_objects_stay_apart() {
     let graph = again(b"\x80\x02(]q\x00h\x00]t.");
     let [first, shared, equal] = items(&graph, graph.root())[..] else { panic!() };

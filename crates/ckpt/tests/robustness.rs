@@ -82,6 +82,23 @@ fn a_file_that_shrinks_after_it_was_opened_gives_an_error() {
     assert_eq!(entries[0].values(0..1).unwrap_err().kind(), ErrorKind::Io);
 }
 
+#[test]
+fn a_file_that_vanishes_after_it_was_opened_gives_its_values_or_an_error() {
+    // More shards than are kept open, so that some must be opened again.
+    let scratch = tempfile::tempdir().unwrap();
+    for shard in 1..=100 {
+        let header = format!(r#"{{"w{shard}":{{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}}}"#);
+        let bytes = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &[7]].concat();
+        fs::write(scratch.path().join(format!("model-{shard:05}-of-00100.safetensors")), bytes)
+            .unwrap();
+    }
+    let entries = ckpt::open(&scratch).unwrap().tensors(View::Model).unwrap().entries;
+    scratch.close().unwrap();
+    let errors: Vec<_> = entries.iter().filter_map(|entry| entry.values(0..1).err()).collect();
+    assert!(!errors.is_empty());
+    assert!(errors.iter().all(|error| error.file().is_some()), "{errors:?}");
+}
+
 const SEEDS: &[&str] = &[
     "gguf/big-endian/model.gguf",
     "gguf/metadata-nested-arrays/model.gguf",

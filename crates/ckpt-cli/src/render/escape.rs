@@ -10,6 +10,11 @@ fn is_active(character: char) -> bool {
     character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Whether `text` is printable ASCII, as nearly all is. With no early exit, the loop is vectorized.
+fn is_plain(text: &str) -> bool {
+    text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'))
+}
+
 /// `text` on one line, with every active character spelled out.
 pub fn escaped(text: &str) -> Cow<'_, str> {
     escape_unless(text, |_| false)
@@ -22,7 +27,7 @@ pub fn escaped_lines(text: &str) -> Cow<'_, str> {
 
 fn escape_unless(text: &str, stays: impl Fn(char) -> bool) -> Cow<'_, str> {
     let must_go = |character| is_active(character) && !stays(character);
-    if !text.contains(must_go) {
+    if is_plain(text) || !text.contains(must_go) {
         return text.into();
     }
     text.chars()
@@ -32,7 +37,7 @@ fn escape_unless(text: &str, stays: impl Fn(char) -> bool) -> Cow<'_, str> {
 
 /// How many columns `text` takes once it is escaped.
 pub fn width(text: &str) -> usize {
-    escaped(text).width()
+    if is_plain(text) { text.len() } else { escaped(text).width() }
 }
 
 /// Compact JSON that also escapes the active characters which JSON itself allows.

@@ -51,3 +51,115 @@ fn a_servers_reply_under_a_weight_files_name_is_quoted() {
         .unwrap();
     ckpt(scratch.path(), &["."]).fails(2, &["Access is restricted"]);
 }
+
+#[test]
+fn a_cycle_is_shown_as_one() {
+    assert!(tree_of(b"\x80\x02}q\0\x8c\x04selfh\0s.").ok().stdout.contains("cycle"));
+}
+
+/// A file of `len` bytes that starts with `head`, and takes no room for the rest.
+fn tree_of_sparse(head: &[u8], len: u64) -> Run {
+    let scratch = tempfile::tempdir().unwrap();
+    let path = scratch.path().join("file");
+    fs::write(&path, head).unwrap();
+    fs::File::options().write(true).open(path).unwrap().set_len(len).unwrap();
+    ckpt(scratch.path(), &["tree", "file"])
+}
+
+#[test]
+fn a_header_or_pickle_over_the_limit_is_refused() {
+    let len = &(3u64 << 30).to_le_bytes()[..];
+    for head in [
+        [len, b"{"].concat(),
+        [b"\x80\x04\x8d", len].concat(),
+        [b"GGUF\x03\0\0\0", &[0; 8][..], &1u64.to_le_bytes(), len].concat(),
+        [b"\x93NUMPY\x02\0", &len[..4]].concat(),
+        b"{\"a\":".to_vec(),
+    ] {
+        tree_of_sparse(&head, 4 << 30).fails(2, &["limit of 2 GiB"]);
+    }
+}
+
+#[test]
+fn a_pickled_array_does_not_count_towards_the_limit() {
+    let head = [&b"\x80\x04\x8e"[..], &(3u64 << 30).to_le_bytes()].concat();
+    tree_of_sparse(&head, 4 << 30).fails(2, &["unknown opcode"]);
+}
+
+#[test]
+fn more_than_ten_million_tensors_are_refused() {
+    let gguf = [&b"GGUF\x03\0\0\0"[..], &10_000_001u64.to_le_bytes()].concat();
+    tree_of_sparse(&gguf, 1 << 30).fails(2, &["limit of 10 million"]);
+
+    // One tensor in 4,000 by 4,000 places, after enough bytes that it may unfold so far.
+    let padding = [&b"\x80\x04B"[..], &(8u32 << 20).to_le_bytes(), &vec![0; 8 << 20]].concat();
+    let copies = b"2".repeat(3999);
+    let tensor = b"((ctorch._utils\n_rebuild_tensor\n)R";
+    tree_of(&[&padding[..], tensor, &copies, b"t", &copies, b"t."].concat())
+        .fails(2, &["limit of 10 million"]);
+}
+
+/// A zip of one deflated record.
+fn deflated(name: &str, bytes: &[u8]) -> Vec<u8> {
+    let mut zip = Vec::new();
+    let mut archive = rawzip::ZipArchiveWriter::new(&mut zip);
+    let file = archive.new_file(name).compression_method(rawzip::CompressionMethod::DEFLATE);
+    let (mut entry, config) = file.start().unwrap();
+    let mut data = config.wrap(flate2::write::DeflateEncoder::new(&mut entry, Default::default()));
+    std::io::Write::write_all(&mut data, bytes).unwrap();
+    let (encoder, descriptor) = data.finish().unwrap();
+    encoder.finish().unwrap();
+    entry.finish(descriptor).unwrap();
+    archive.finish().unwrap();
+    zip
+}
+
+#[test]
+fn a_deflate_bomb_is_refused_as_metadata_and_listed_as_data() {
+    const LEN: usize = 6 << 20;
+    let npy = |descr: &str, data: &[u8]| {
+        let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({LEN},)}}");
+        [b"\x93NUMPY\x01\0", &[header.len() as u8, 0][..], header.as_bytes(), data].concat()
+    };
+    let pickle = [&b"\x80\x02"[..], &b"]".repeat(LEN), b"."].concat();
+    let header = [b"\x93NUMPY\x02\0", &(LEN as u32).to_le_bytes()[..], &vec![b' '; LEN]].concat();
+    tree_of(&deflated("a/data.pkl", &pickle)).fails(2, &["inflates"]);
+    tree_of(&deflated("a.npy", &header)).fails(2, &["inflates"]);
+    tree_of(&deflated("a.npy", &npy("|O", &pickle))).fails(2, &["inflates"]);
+    tree_of(&deflated("a.npy", &npy("|u1", &vec![0; LEN]))).ok();
+}
+
+/// A call that loads a legacy file, whose object is `object` and whose storages are `storages`.
+fn nested(object: &[u8], storages: &[u8]) -> Vec<u8> {
+    let preamble = &b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.N.N."[..];
+    let file = [preamble, object, storages].concat();
+    [b"ctorch.storage\n_load_from_bytes\nC", &[file.len() as u8][..], &file, b"\x85R"].concat()
+}
+
+#[test]
+fn a_nested_pickle_cannot_multiply_what_the_outer_one_unfolds_to() {
+    let doubled = |times| b"2\x86".repeat(times);
+    let inner = nested(&[b"N", &doubled(18)[..], b"."].concat(), b"].");
+    tree_of(&[b"\x80\x03", &inner[..], &doubled(12), b"."].concat()).ok();
+}
+
+#[test]
+fn a_huge_tensor_of_one_stored_element_is_listed_and_never_gone_through() {
+    let storage = nested(
+        b"(\x8c\x07storagectorch\nFloatStorage\n\x8c\x010\x8c\x03cpuK\x01tQ.",
+        b"(\x8c\x010l.\x01\0\0\0\0\0\0\0\0\0\xc0\x3f",
+    );
+    let pickle = [
+        &b"\x80\x04}\x8c\x01wctorch._utils\n_rebuild_tensor\n("[..],
+        &storage,
+        // The offset, a shape of 2^30 by 2^30, and strides of zero.
+        b"K\0J\0\0\0\x402\x86K\x002\x86tRs.",
+    ];
+    let scratch = tempfile::tempdir().unwrap();
+    fs::write(scratch.path().join("file"), pickle.concat()).unwrap();
+    let run = |args: &[&str]| ckpt(scratch.path(), args);
+    assert!(run(&["ls", "file", "--values", "2"]).ok().stdout.contains("1.5, 1.5"));
+    run(&["ls", "file", "--sha256"]).says(&["only 4 stored bytes"]);
+    run(&["stats", "file"]).fails(2, &["only 4 stored bytes"]);
+    run(&["convert", "file", "out.safetensors"]).fails(2, &["too large"]);
+}

@@ -60,6 +60,8 @@ pub fn detect(file: &Span) -> Result<Signature> {
         [0x80, 2..=5, ..] => Ok(Signature::Pickle),
         _ if text.starts_with(b"{") || text.starts_with(b"[") => Ok(Signature::Json),
         [first, ..] if b"(}])cL".contains(first) && is_text_pickle(file) => Ok(Signature::Pickle),
+        // Its reader says that the header is over the limit.
+        [_, _, _, _, _, _, _, _, b'{', ..] if header_len < file.len() => Ok(Signature::Safetensors),
         _ => Err(explain(&head, text, file.len()).in_file(file.file())),
     }
 }

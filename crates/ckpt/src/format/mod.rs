@@ -18,6 +18,9 @@ use crate::model::Value;
 use crate::source::{Span, zip};
 use crate::text::some_of;
 
+/// The most tensors that one file may hold.
+const MAX_TENSORS: u64 = 10_000_000;
+
 /// A file format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -103,9 +106,25 @@ pub fn read(file: &Span) -> Result<Contents> {
             gguf::read_listing(&root).unwrap_or_else(|| Ok(Contents::new(Format::Json, root)))
         }
     });
+    let contents = contents.and_then(|contents| count_tensors(&contents.root, 0).map(|_| contents));
     let mut contents = contents.map_err(|error| error.in_file(file.file()))?;
     contents.problem = contents.problem.map(|error| error.in_file(file.file()));
     Ok(contents)
+}
+
+/// Adds the tensors under `value` to `count`, and stops at the limit. A shared one counts each time.
+fn count_tensors(value: &Value, count: u64) -> Result<u64> {
+    match value {
+        Value::Tensor(_) => require_tensor_count(count + 1).map(|()| count + 1),
+        _ => value.children().try_fold(count, |count, (_, child)| count_tensors(child, count)),
+    }
+}
+
+fn require_tensor_count(count: u64) -> Result<()> {
+    if count > MAX_TENSORS {
+        return Err(Error::unsupported("it has more tensors than the limit of 10 million"));
+    }
+    Ok(())
 }
 
 fn read_zip(file: &Span) -> Result<Contents> {

@@ -22,6 +22,9 @@ use crate::error::{Error, Result};
 
 /// The most that a header, an index or a pickle may take. Anything real is far below it.
 pub const MAX_HEADER_BYTES: u64 = 2 << 30;
+/// Compressed metadata may inflate to this, plus [`INFLATION_FACTOR`] times its stored size.
+const INFLATION_ALLOWANCE: u64 = 4 << 20;
+const INFLATION_FACTOR: u64 = 32;
 
 /// A run of bytes that any thread can read at any position: a file, or a record inside one.
 pub trait Source: Send + Sync {
@@ -36,6 +39,11 @@ pub trait Source: Send + Sync {
     /// Whether reading out of order is costly, as in a compressed stream.
     fn is_sequential(&self) -> bool {
         false
+    }
+
+    /// The bytes that it takes in its file, if it is compressed.
+    fn compressed_len(&self) -> Option<u64> {
+        None
     }
 
     /// Whether the bytes lie in a file as they are, so that they can be overwritten there.
@@ -186,7 +194,38 @@ impl Span {
             let message = format!("{} bytes of metadata is over the limit of 2 GiB", self.len);
             return Err(Error::unsupported(message).in_file(self.file()));
         }
-        self.head(usize::MAX)
+        // One wrong byte in a length can ask for gigabytes, and a failed allocation would abort.
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(self.len as usize).map_err(|_| {
+            let message = format!("{} bytes of metadata do not fit in memory", self.len);
+            Error::new(crate::ErrorKind::Io, message).in_file(self.file())
+        })?;
+        bytes.resize(self.len as usize, 0);
+        self.read_at(0, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// As [`Self::to_vec`], for a header or a pickle that may be compressed.
+    pub fn metadata(&self) -> Result<Vec<u8>> {
+        if self.len > self.metadata_limit() { Err(self.too_much_metadata()) } else { self.to_vec() }
+    }
+
+    /// How many of these bytes may be parsed. Parsed, each can take dozens in memory.
+    pub fn metadata_limit(&self) -> u64 {
+        let stored = self.source.compressed_len().unwrap_or(u64::MAX).min(MAX_HEADER_BYTES);
+        (INFLATION_ALLOWANCE + INFLATION_FACTOR * stored).min(MAX_HEADER_BYTES)
+    }
+
+    /// The error for passing [`Self::metadata_limit`].
+    pub fn too_much_metadata(&self) -> Error {
+        let error = match (self.source.compressed_len(), self.metadata_limit()) {
+            (Some(stored), limit @ ..MAX_HEADER_BYTES) => Error::unsupported(format!(
+                "a record of {stored} bytes inflates to more than the limit of {limit} bytes of metadata"
+            ))
+            .with_help("if you trust the file, zip it again with no compression (`zip -0`)"),
+            _ => Error::unsupported("its header or pickle is over the limit of 2 GiB"),
+        };
+        error.in_file(self.file())
     }
 }
 

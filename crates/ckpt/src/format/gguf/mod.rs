@@ -47,6 +47,7 @@ pub fn read(file: &Span) -> Result<Contents> {
     let mut cursor = Cursor::after_version(file)?;
     // The smallest row and the smallest key, in version 1.
     let (tensor_count, key_count) = (cursor.count(20)?, cursor.count(9)?);
+    super::require_tensor_count(tensor_count)?;
     let mut entries = Vec::new();
     for _ in 0..key_count {
         let key = cursor.string()?;

@@ -69,7 +69,7 @@ fn header_span(file: &Span) -> Result<(Span, u64)> {
 
 fn array(file: &Span) -> Result<Value> {
     let (header, start) = header_span(file)?;
-    let header = header.to_vec()?;
+    let header = header.metadata()?;
     let header = String::from_utf8_lossy(&header);
     let (descr, fortran, shape) = parse_header(&header).ok_or_else(|| {
         Error::damaged(format!("the header is malformed: {:.200}", header.trim()))

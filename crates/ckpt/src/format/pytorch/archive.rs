@@ -57,7 +57,7 @@ impl<'a> Archive<'a> {
     pub fn pickle(&self, name: &str) -> Result<Pickle> {
         let record = self.require(&format!("{name}.pkl"))?;
         // Reading it whole checks its CRC before anything in it is believed.
-        Pickle::parse(&Span::memory(&record.file().into(), record.to_vec()?))
+        Pickle::parse(&Span::memory(&record.file().into(), record.metadata()?))
     }
 
     fn read(&self) -> Result<Contents> {

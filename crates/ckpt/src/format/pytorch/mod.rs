@@ -39,11 +39,12 @@ pub struct Pickle {
 impl Pickle {
     /// Parses the pickle at the start of `input`.
     fn parse(input: &Span) -> Result<Self> {
-        let parsed =
-            ckpt_pickle::parse(Reader::buffered(input.clone()), input.len(), MAX_INLINE_BYTES);
+        let (reader, limit) = (Reader::buffered(input.clone()), input.metadata_limit());
+        let parsed = ckpt_pickle::parse_within(reader, input.len(), MAX_INLINE_BYTES, limit);
         let (graph, len) = parsed.map_err(|error| match error {
             ckpt_pickle::Error::Io(error) => Error::io(error),
             ckpt_pickle::Error::Truncated { .. } => Error::truncated(error),
+            ckpt_pickle::Error::TooLarge { .. } => input.too_much_metadata(),
             _ => Error::damaged(error.to_string()),
         })?;
         Ok(Self { graph, bytes: input.slice(0, len)? })

@@ -120,6 +120,10 @@ impl<'a> Rebuilder<'a> {
                 let inner =
                     Pickle::parse(&bytes.0).and_then(|magic| legacy::read(&bytes.0, &magic, depth));
                 self.nested_dangers.extend(inner.iter().flat_map(|inner| inner.dangers.clone()));
+                // Anything but a storage would unfold, uncounted, wherever this call is shared.
+                if inner.as_ref().is_ok_and(|inner| inner.root.is_container()) {
+                    return None;
+                }
                 return Some(inner.map_or_else(
                     |error| Value::Tensor(spoiled(error, &self.file)),
                     |inner| inner.root,

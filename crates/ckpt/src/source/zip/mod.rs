@@ -161,6 +161,10 @@ impl Source for Record {
         self.inflater.is_some()
     }
 
+    fn compressed_len(&self) -> Option<u64> {
+        self.inflater.is_some().then(|| self.wayfinder.compressed_size_hint())
+    }
+
     fn is_writable(&self) -> bool {
         self.inflater.is_none()
     }
