@@ -73,7 +73,7 @@ pub fn pickled_part(file: &Span) -> Result<Option<Span>> {
         return Ok(None);
     }
     let (header, start) = header_span(file)?;
-    let header = String::from_utf8_lossy(&header.to_vec()?).into_owned();
+    let header = String::from_utf8_lossy(&header.metadata()?).into_owned();
     let is_plain = parse_header(&header).is_some_and(|(descr, ..)| match descr {
         "structured" => !header.contains(['O', '\\']) && !header.contains("object"),
         descr => {
@@ -86,7 +86,7 @@ pub fn pickled_part(file: &Span) -> Result<Option<Span>> {
 
 fn array(file: &Span) -> Result<Value> {
     let (header, start) = header_span(file)?;
-    let header = header.to_vec()?;
+    let header = header.metadata()?;
     let header = String::from_utf8_lossy(&header);
     let (descr, fortran, shape) = parse_header(&header).ok_or_else(|| {
         Error::damaged(format!("the header is malformed: {:.200}", header.trim()))

@@ -17,7 +17,7 @@ mod storage;
 mod tensors;
 mod write;
 
-use ckpt_pickle::Graph;
+use ckpt_pickle::{Graph, Survey};
 
 pub use self::archive::{read_archive, unused_records};
 pub use self::edit::{revise, shared_objects};
@@ -40,17 +40,19 @@ pub struct Pickle {
 impl Pickle {
     /// Parses the pickle at the start of `input`.
     fn parse(input: &Span) -> Result<Self> {
-        let parsed =
-            ckpt_pickle::parse(Reader::buffered(input.clone()), input.len(), MAX_INLINE_BYTES);
-        let (graph, len) = parsed.map_err(pickle_error)?;
+        let (reader, limit) = (Reader::buffered(input.clone()), input.metadata_limit());
+        let Survey { graph, outcome, .. } =
+            ckpt_pickle::survey(reader, input.len(), MAX_INLINE_BYTES, limit);
+        let len = outcome.map_err(|error| pickle_error(error, input))?;
         Ok(Self { graph, bytes: input.slice(0, len)? })
     }
 }
 
-fn pickle_error(error: ckpt_pickle::Error) -> Error {
+fn pickle_error(error: ckpt_pickle::Error, input: &Span) -> Error {
     match error {
         ckpt_pickle::Error::Io(error) => Error::io(error),
         ckpt_pickle::Error::Truncated { .. } => Error::truncated(error),
+        ckpt_pickle::Error::TooLarge { .. } => input.too_much_metadata(),
         _ => Error::damaged(error.to_string()),
     }
 }

@@ -14,13 +14,14 @@ use serde::Serialize;
 
 use super::builtins::global_name;
 use super::{MAX_INLINE_BYTES, legacy};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::{Signature, detect, numpy};
 use crate::source::{Reader, Span, zip};
 
 /// It loads a whole legacy file from its argument, with no restriction.
 const NESTED_LOADER: &str = "torch.storage._load_from_bytes";
 const MAX_NESTING: usize = 4;
+const MAX_IN_A_ROW: usize = 1000;
 /// A legacy file's pickles, after which its storages start.
 const LEGACY_PICKLES: usize = 5;
 const TAR_HEADER_BYTES: usize = 512;
@@ -143,20 +144,21 @@ impl Scan {
 
     /// Pickles in a row.
     fn stream(&mut self, file: &Span, nesting: usize) -> Result<()> {
-        let (mut position, mut left) = (0, usize::MAX);
-        while left > 0 && (position == 0 || position < file.len()) {
+        let (mut position, mut is_legacy) = (0, false);
+        for count in 1..=MAX_IN_A_ROW {
             let (graph, len) = self.pickle(&file.tail(position)?, nesting)?;
-            if position == 0 && legacy::is_magic(&graph) {
-                left = LEGACY_PICKLES;
+            position += len;
+            is_legacy |= count == 1 && legacy::is_magic(&graph);
+            if position == file.len() || is_legacy && count == LEGACY_PICKLES {
+                return Ok(());
             }
-            (position, left) = (position + len, left - 1);
         }
-        Ok(())
+        Err(Error::unsupported("it has too many pickles in a row"))
     }
 
     fn pickle(&mut self, bytes: &Span, nesting: usize) -> Result<(Graph, u64)> {
-        let survey =
-            ckpt_pickle::survey(Reader::buffered(bytes.clone()), bytes.len(), MAX_INLINE_BYTES);
+        let (reader, limit) = (Reader::buffered(bytes.clone()), bytes.metadata_limit());
+        let survey = ckpt_pickle::survey(reader, bytes.len(), MAX_INLINE_BYTES, limit);
         self.has_pickles = true;
         self.refuse(inert::refusal(&survey));
         let graph = &survey.graph;
@@ -184,7 +186,7 @@ impl Scan {
                 _ => {}
             }
         }
-        let len = survey.outcome.map_err(super::pickle_error)?;
+        let len = survey.outcome.map_err(|error| super::pickle_error(error, bytes))?;
         Ok((survey.graph, len))
     }
 
@@ -234,7 +236,7 @@ fn is_a_tar(head: &[u8]) -> bool {
 
 /// Reading a record whole checks its CRC, and spares a compressed one any seeking.
 fn buffered(record: &Span) -> Result<Span> {
-    Ok(Span::memory(&record.file().into(), record.to_vec()?))
+    Ok(Span::memory(&record.file().into(), record.metadata()?))
 }
 
 fn is_named(graph: &Graph, id: NodeId, name: &str) -> bool {
