@@ -26,13 +26,15 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, limit: usize) -> 
 /// A name cut at its runs of digits: `rank_3_of_8` is `rank_#_of_#` with `3` and `8`.
 pub fn skeleton(name: &str) -> (String, Vec<&str>) {
     let (mut skeleton, mut numbers, mut rest) = (String::new(), Vec::new(), name);
+    // A `#` of the name's own must not pass for a number. No other digit is left in a skeleton.
+    let literal = |text: &str| text.replace('#', "0");
     while let Some(start) = rest.find(|c: char| c.is_ascii_digit()) {
         let digits = rest[start..].bytes().take_while(u8::is_ascii_digit).count();
-        skeleton.extend([&rest[..start], "#"]);
+        skeleton.extend([&*literal(&rest[..start]), "#"]);
         numbers.push(&rest[start..start + digits]);
         rest = &rest[start + digits..];
     }
-    (skeleton + rest, numbers)
+    (skeleton + &literal(rest), numbers)
 }
 
 /// Among names of one skeleton, which run of digits tells them apart, if just one does.

@@ -163,3 +163,10 @@ fn a_huge_tensor_of_one_stored_element_is_listed_and_never_gone_through() {
     run(&["stats", "file"]).fails(2, &["only 4 stored bytes"]);
     run(&["convert", "file", "out.safetensors"]).fails(2, &["too large"]);
 }
+
+#[test]
+fn a_hash_sign_in_a_name_is_not_taken_for_a_number() {
+    let entry = r#"{"dtype":"U8","shape":[0],"data_offsets":[0,0]}"#;
+    let header = format!(r##"{{"1":{entry},"#":{entry}}}"##);
+    assert!(tree_of(&safetensors_header(&header)).ok().stdout.contains('#'));
+}
