@@ -93,6 +93,7 @@ def main() -> None:
         measure("`ckpt stats` of the result", out, CKPT, "stats", model)
         measure("`ckpt stats --threads 1`", out, CKPT, "stats", model, "--threads", "1")
         measure("`ckpt diff` of the run and the result", out, CKPT, "diff", run, model)
+        measure("`ckpt check` of the run", out, CKPT, "check", run)
         measure("`ckpt convert --dtype bf16`", out, CKPT, "convert", run, out, "--dtype", "bf16")
         measure("`ckpt zero-to-fp32`, to `.bin`", out, CKPT, "zero-to-fp32", run, out)
         for ranks in (64, 256, 1024):
