@@ -411,3 +411,14 @@ fn the_master_is_rounded_from_the_value_given() {
     let master = ckpt(&scratch, &["get", "case", "embed.weight[0,0]", "--json"]).json();
     assert_eq!(master.as_f64().unwrap() as f32, 0.1234567);
 }
+
+#[test]
+fn text_that_looks_like_a_number_stays_text() {
+    let scratch = scratch_copy("gguf/mixtral-q3-k-l");
+    ckpt(&scratch, &["set", GGUF, "--add", "general.version=1.10", "run=2024_01", "--in-place"])
+        .ok();
+    for (key, text) in [("general.version", "1.10"), ("run", "2024_01")] {
+        assert_eq!(ckpt(&scratch, &["get", GGUF, key, "--json"]).json(), text);
+    }
+    ckpt(&scratch, &["set", GGUF, "--add", "epoch:flaot=3", "-n"]).fails(2, &["not a type"]);
+}

@@ -8,7 +8,7 @@ use super::set::{Request, set_stored};
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::format::safetensors::METADATA;
-use crate::model::edit::Action;
+use crate::model::edit::{Action, Typing};
 use crate::model::{Value, key};
 
 /// The fields under `general` that are text, and may look like numbers.
@@ -54,6 +54,7 @@ pub fn add(plan: &mut Plan<'_>, text: &str, request: &Request<'_>) -> Result<()>
     let is_text = format == Format::Gguf
         && name.strip_prefix("general.").is_some_and(|field| GGUF_TEXTS.contains(&field));
     let (value, typing) = request.value(format, is_text.then(|| Value::text("")).as_ref())?;
+    let typing = if typing == Typing::Kept { Typing::Usual } else { typing };
     plan.notes.extend(request.given.line_ends_note(&value));
     for parent in &parents {
         plan.edit(parent, Action::Insert(key_in(&parent.value, &name), value.clone(), typing));
