@@ -1,6 +1,8 @@
 """llama.cpp loads the GGUF files that ckpt edits and writes, and gguf-py reads the same keys in them."""
 
 import shutil
+import tempfile
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -10,10 +12,17 @@ from support import CORPUS, hashes, llama_cpp, run, run_json
 MODEL = next((CORPUS / "gguf/mixtral-q3-k-l").glob("*.gguf"))
 
 
+def session(path, *flags):
+    """The tokens and the KV cache that a run ends with. What it prints can be cut short as it exits."""
+    with tempfile.TemporaryDirectory() as scratch:
+        saved = Path(scratch, "session")
+        flags = (*flags, "--temp", 0, "-t", 1, "--prompt-cache", saved, "--prompt-cache-all")
+        llama_cpp("llama-completion", "-m", path, *flags)
+        return saved.read_bytes()
+
+
 def completion(path):
-    done = llama_cpp("llama-completion", "-m", path, "-p", "hello", "-n", 8, "--temp", 0, "-no-cnv", "-t", 1)
-    assert done.stdout.strip()
-    return done.stdout
+    return session(path, "-p", "hello", "-n", 8, "-no-cnv")
 
 
 def keys(path):
@@ -25,9 +34,11 @@ def keys(path):
     ]
 
 
-def rendered_template(path):
-    done = llama_cpp("llama-completion", "-m", path, "-p", "hi", "-n", 1, "--jinja", "-cnv", "-st", "-t", 1)
-    return done.stdout + done.stderr
+def renders_as(path, prompt):
+    """Whether the message `hi`, put through the file's chat template, is `prompt`."""
+    return session(path, "-p", "hi", "-n", 1, "--jinja", "-cnv", "-st") == session(
+        path, "-p", prompt, "-n", 1, "-no-cnv"
+    )
 
 
 @pytest.mark.parametrize(
@@ -40,7 +51,7 @@ def test_a_new_chat_template(tmp_path, comment):
     )
     (tmp_path / "chat.jinja").write_text(template)
     run("set", path, f"tokenizer.chat_template=@{tmp_path}/chat.jinja", "--in-place")
-    assert "<new>Hello" in rendered_template(path)
+    assert renders_as(path, "<new>hi") and not renders_as(MODEL, "<new>hi")
     assert completion(path) == completion(MODEL)
     assert [a[0] for a, b in zip(keys(path), keys(MODEL), strict=True) if a != b] == ["tokenizer.chat_template"]
 
