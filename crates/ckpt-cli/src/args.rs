@@ -114,7 +114,7 @@ enum WeightsName {
 
 impl Input {
     pub fn engine(&self) -> Engine {
-        self.threads.map_or_else(Engine::default, |threads| Engine::default().threads(threads))
+        engine(self.threads)
     }
 
     pub fn open(&self) -> ckpt::Result<Checkpoint> {
@@ -200,6 +200,10 @@ impl Writing {
         (policy.force, policy.sync) = (self.force, self.sync);
         policy
     }
+}
+
+pub fn engine(threads: Option<NonZero<usize>>) -> Engine {
+    threads.into_iter().fold(Engine::default(), Engine::threads)
 }
 
 pub fn matching(regex: bool, otherwise: Matching) -> Matching {

@@ -6,6 +6,7 @@ use ckpt::{CheckOptions, Checked, Engine, Finding, Pickles, Report, Safety, Seve
 use clap::{Args, ValueHint};
 use serde::Serialize;
 
+use crate::args::engine;
 use crate::console::Console;
 use crate::progress;
 use crate::render::style;
@@ -75,7 +76,7 @@ struct Placed<'a> {
 
 impl Check {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
-        let engine = self.threads.into_iter().fold(Engine::default(), Engine::threads);
+        let engine = engine(self.threads);
         let mut options = CheckOptions::default();
         (options.quick, options.strict) = (self.quick, self.strict);
         (options.open.variant, options.open.tag) = (self.variant.clone(), self.tag.clone());

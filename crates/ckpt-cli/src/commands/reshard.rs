@@ -1,11 +1,11 @@
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use ckpt::{Engine, OpenOptions, ReshardOptions};
+use ckpt::{OpenOptions, ReshardOptions};
 use clap::{Args, ValueHint};
 
 use super::convert::report;
-use crate::args::Writing;
+use crate::args::{Writing, engine};
 use crate::console::Console;
 use crate::progress;
 
@@ -49,7 +49,7 @@ pub struct Reshard {
 
 impl Reshard {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
-        let engine = self.threads.into_iter().fold(Engine::default(), Engine::threads);
+        let engine = engine(self.threads);
         let (mut opening, mut options) = (OpenOptions::default(), ReshardOptions::default());
         (opening.tag, opening.engine) = (self.tag, engine.clone());
         (options.dry_run, options.policy) = (self.dry_run, self.writing.policy());

@@ -68,10 +68,9 @@ impl Engine {
         let meter = self.meter("hashing", entries);
         self.map(entries, |entry| {
             let mut hasher = sha2::Sha256::new();
-            let read = entry.fault().map_or(Ok(()), Err).and_then(|()| {
-                entry.tensor.require_bounded().map_err(|error| error.at_key(&entry.name))?;
-                self.stream(entry, &meter, |bytes| hasher.update(bytes))
-            });
+            let bounded = entry.tensor.require_bounded().map_err(|error| error.at_key(&entry.name));
+            let read =
+                bounded.and_then(|()| self.stream(entry, &meter, |bytes| hasher.update(bytes)));
             self.require_running().map(|()| read.map(|()| hasher.finalize().into()))
         })
     }

@@ -8,7 +8,7 @@ use super::revise::{Draft, Renamed, Revised};
 use crate::error::{Error, Note, Result};
 use crate::format::writer::Image;
 use crate::format::{self, Body, Revision};
-use crate::model::{Tensor, Value, key};
+use crate::model::{Tensor, Value, key, totals};
 use crate::source::{Location, Span};
 
 pub fn revise_indexes(drafts: &[Draft<'_>], after: &[Vec<Renamed>]) -> Result<Vec<Revised>> {
@@ -104,15 +104,4 @@ fn revise_index(
     let revision =
         Revision { notes, ..Body::Rewritten(image, "it lists the tensors".to_owned()).into() };
     Ok(Some(Revised { location: location.clone(), old, revision }))
-}
-
-/// The bytes and the elements, with a tied tensor counted once.
-fn totals<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> [i128; 2] {
-    let mut seen = HashSet::default();
-    tensors.filter(|tensor| seen.insert(tensor.identity())).fold(
-        [0, 0],
-        |[bytes, elements], tensor| {
-            [bytes + i128::from(tensor.byte_len()), elements + i128::from(tensor.element_count())]
-        },
-    )
 }

@@ -1,5 +1,7 @@
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
 use super::Tensor;
 use crate::error::{Error, Result};
 
@@ -49,4 +51,19 @@ impl Entry {
     pub fn fault(&self) -> Option<Error> {
         self.tensor.fault().map(|fault| fault.clone().at_key(&self.name))
     }
+}
+
+/// `entries` with each tensor under only the first of its names.
+pub fn untied<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Vec<&'a Entry> {
+    let mut seen = HashSet::default();
+    entries.into_iter().filter(|entry| seen.insert(entry.tensor.identity())).collect()
+}
+
+/// The bytes and the elements, with a tied tensor counted once, as an index states them.
+pub fn totals<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> [i128; 2] {
+    let mut seen = HashSet::default();
+    let add = |[bytes, elements]: [i128; 2], tensor: &Tensor| {
+        [bytes + i128::from(tensor.byte_len()), elements + i128::from(tensor.element_count())]
+    };
+    tensors.filter(|tensor| seen.insert(tensor.identity())).fold([0, 0], add)
 }

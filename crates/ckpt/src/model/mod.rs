@@ -10,7 +10,7 @@ mod slice;
 mod tensor;
 mod value;
 
-pub use entry::{Entry, Role};
+pub use entry::{Entry, Role, totals, untied};
 pub use json::serialize_float;
 pub use pattern::{Matching, Pattern, Patterns};
 pub use slice::Slice;

@@ -9,6 +9,7 @@ use super::convert::{Conversion, Written};
 use crate::error::{Note, Result};
 use crate::format;
 use crate::layout::{OpenOptions, View};
+use crate::model::totals;
 use crate::source::Location;
 use crate::source::output::{self, Staging, WritePolicy};
 
@@ -20,23 +21,14 @@ impl OpenOptions {
         let (checkpoint, name) =
             self.open_shards(&folder).map_err(|error| error.in_file(&folder))?;
         checkpoint.problems().into_iter().next().map_or(Ok(()), Err)?;
-        let (entries, mut seen) =
-            (checkpoint.tensors(View::Model)?.entries, foldhash::HashSet::default());
+        let entries = checkpoint.tensors(View::Model)?.entries;
         entries.iter().find_map(|entry| entry.fault()).map_or(Ok(()), Err)?;
         let weight_map: BTreeMap<&str, &str> = entries
             .iter()
             .filter_map(|entry| Some((&*entry.name, entry.file.as_deref()?)))
             .collect();
-        let untied = entries
-            .iter()
-            .map(|entry| &entry.tensor)
-            .filter(|tensor| seen.insert(tensor.identity()));
-        let (bytes, parameters) = untied.fold((0u64, 0u64), |(bytes, parameters), tensor| {
-            (
-                bytes.saturating_add(tensor.byte_len()),
-                parameters.saturating_add(tensor.element_count()),
-            )
-        });
+        let [bytes, parameters] = totals(entries.iter().map(|entry| &entry.tensor))
+            .map(|total| u64::try_from(total).unwrap_or(u64::MAX));
 
         let target = folder.join(&name);
         let old = target.open().and_then(|file| format::json::parse(&file)).ok();

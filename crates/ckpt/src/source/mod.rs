@@ -224,6 +224,12 @@ impl Span {
         if self.len > self.metadata_limit() { Err(self.too_much_metadata()) } else { self.to_vec() }
     }
 
+    /// [`Self::metadata`] as a span. Reading a record whole checks its CRC before anything in it is
+    /// believed, and spares a compressed one any seeking.
+    pub fn loaded(&self) -> Result<Self> {
+        Ok(Self::memory(&self.file().into(), self.metadata()?))
+    }
+
     /// How many of these bytes may be parsed. Parsed, each can take dozens in memory.
     pub fn metadata_limit(&self) -> u64 {
         let stored = self.source.compressed_len().unwrap_or(u64::MAX).min(MAX_HEADER_BYTES);

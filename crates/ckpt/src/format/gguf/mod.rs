@@ -30,8 +30,8 @@ use crate::model::{Key, Tensor, Value};
 use crate::source::Span;
 use crate::transform::elementwise;
 
-const ALIGNMENT: &str = "general.alignment";
-const DEFAULT_ALIGNMENT: u64 = 32;
+pub const ALIGNMENT: &str = "general.alignment";
+pub const DEFAULT_ALIGNMENT: u64 = 32;
 /// The key that fills out a header which an edit in place has made shorter.
 const PADDING: &str = "ckpt.pad";
 

@@ -66,9 +66,7 @@ impl<'a> Archive<'a> {
     }
 
     pub fn pickle(&self, name: &str) -> Result<Pickle> {
-        let record = self.require(&format!("{name}.pkl"))?;
-        // Reading it whole checks its CRC before anything in it is believed.
-        Pickle::parse(&Span::memory(&record.file().into(), record.metadata()?))
+        Pickle::parse(&self.require(&format!("{name}.pkl"))?.loaded()?)
     }
 
     fn read(&self) -> Result<Contents> {

@@ -9,9 +9,9 @@ use super::finding::{FindingKind, Findings};
 use super::saves::step_number;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
-use crate::format::{self, Format, Signature, pytorch};
+use crate::format::{self, Format, Signature, gguf, pytorch};
 use crate::layout::{Checkpoint, File, Layout, Resharding, ShardName};
-use crate::model::{Entry, Value};
+use crate::model::{Entry, Value, totals, untied};
 use crate::source::Location;
 use crate::text::{count, some_of};
 
@@ -26,6 +26,9 @@ pub struct Other {
 }
 
 pub fn others(location: &Location, opened: Option<&Checkpoint>) -> Result<Vec<Other>> {
+    if !location.is_folder() {
+        return Ok(Vec::new());
+    }
     let files = opened.map_or(&[][..], Checkpoint::files);
     let own: HashSet<String> = files.iter().map(|file| file.location.to_string()).collect();
     let homes = files.iter().filter(|file| !file.name().starts_with("zero/"));
@@ -40,10 +43,8 @@ pub fn others(location: &Location, opened: Option<&Checkpoint>) -> Result<Vec<Ot
         parts.into_iter().filter(is_a_part).filter_map(|name| Some(home.as_ref()?.join(&name)));
     let folders = [location.clone()].into_iter().chain(homes.map(|file| file.location.parent()));
     let folders = folders.chain(parts);
-    let folders: IndexMap<_, Location> = folders
-        .filter(|_| location.is_folder())
-        .map(|folder| (folder.canonical(), folder))
-        .collect();
+    let folders: IndexMap<_, Location> =
+        folders.map(|folder| (folder.canonical(), folder)).collect();
     let mut found = Vec::new();
     for folder in folders.into_values().filter(Location::is_folder) {
         for name in folder.list()?.files {
@@ -111,8 +112,8 @@ pub fn examine(checkpoint: &Checkpoint, views: &Views, findings: &mut Findings) 
 /// One finding for each cause, with the tensors that it costs.
 fn faults(checkpoint: &Checkpoint, views: &Views, findings: &mut Findings) {
     let entries = views.model.iter().flatten().chain(&views.optimizer).chain(&views.stored);
-    let (mut by_cause, mut seen) = (IndexMap::<String, Vec<&Entry>>::new(), HashSet::default());
-    for entry in entries.filter(|entry| seen.insert(entry.tensor.identity())) {
+    let mut by_cause = IndexMap::<String, Vec<&Entry>>::new();
+    for entry in untied(entries) {
         if let Some(fault) = entry.tensor.fault() {
             by_cause.entry(fault.to_string()).or_default().push(entry);
         }
@@ -148,9 +149,9 @@ fn faults(checkpoint: &Checkpoint, views: &Views, findings: &mut Findings) {
 
 /// torch saves all of a storage, however little of it the tensors show.
 fn unused_storage(file: &File, findings: &mut Findings) {
-    let (stored, mut seen) = (file.stored(), HashSet::default());
+    let stored = file.stored();
     let mut storages = HashMap::<usize, (u64, &str)>::default();
-    for entry in stored.iter().filter(|entry| seen.insert(entry.tensor.identity())) {
+    for entry in untied(&stored) {
         // What is in the pickle itself is no storage.
         if let Some(span) = entry.tensor.span().filter(|span| span.is_writable()) {
             let left =
@@ -186,7 +187,8 @@ fn unused_storage(file: &File, findings: &mut Findings) {
 
 /// llama.cpp refuses a file unless each tensor starts where the one before it ends, aligned.
 fn gguf_gaps(file: &File, findings: &mut Findings) {
-    let alignment = file.root().child("general.alignment").and_then(Value::as_u64).unwrap_or(32);
+    let alignment = file.root().child(gguf::ALIGNMENT).and_then(Value::as_u64);
+    let alignment = alignment.unwrap_or(gguf::DEFAULT_ALIGNMENT);
     let stored = file.stored();
     let gap = |pair: &[Entry]| {
         let [(_, before), (_, own)] = [pair[0].tensor.hull()?, pair[1].tensor.hull()?];
@@ -208,12 +210,11 @@ fn gguf_gaps(file: &File, findings: &mut Findings) {
 fn index(checkpoint: &Checkpoint, stored: &[Entry], findings: &mut Findings) -> Result<()> {
     let Some(first) = checkpoint.files().first() else { return Ok(()) };
     let folder = first.location.parent();
-    let mut seen = HashSet::default();
-    let size = |entry: &Entry| u128::from(entry.tensor.byte_len());
-    let untied = stored.iter().filter(|entry| seen.insert(entry.tensor.identity()));
-    let sizes = [untied.map(size).sum::<u128>(), stored.iter().map(size).sum()];
+    let tensors = || stored.iter().map(|entry| &entry.tensor);
+    let with_ties = tensors().map(|tensor| i128::from(tensor.byte_len())).sum();
+    let sizes = [totals(tensors())[0], with_ties];
     if let Some((name, stated)) = &checkpoint.assembly.stated_size
-        && !sizes.contains(&u128::from(*stated))
+        && !sizes.contains(&i128::from(*stated))
         && stored.iter().all(|entry| entry.tensor.has_shape())
     {
         let error = Error::invalid(format!(

@@ -240,7 +240,10 @@ fn set_assembled(plan: &mut Plan<'_>, entry: &Entry, request: &Request<'_>) -> R
     // As in training, the other copies are rounded from the master.
     let master = copies.iter().filter(|copy| copy.shape() == entry.tensor.shape());
     let master = master.max_by_key(|copy| copy.byte_len()).unwrap_or(&entry.tensor);
-    let (_, exact) = request.values_for(master, if_resized)?;
+    let exact = match master.dtype() == values.dtype() {
+        true => values.clone(),
+        false => request.values_for(master, if_resized)?.1,
+    };
     for copy in &copies {
         let overwrite = |copy: &Tensor| -> Result<Vec<Write>> {
             let rounded = fit::tensor(&exact, copy.dtype())?.bytes();

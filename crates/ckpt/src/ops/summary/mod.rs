@@ -7,7 +7,6 @@ mod training;
 use std::cmp::Reverse;
 
 use ckpt_numeric::{Class, DType};
-use foldhash::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
@@ -17,7 +16,7 @@ pub use self::training::Training;
 use crate::error::{Note, Result};
 use crate::format::{Format, gguf};
 use crate::layout::{Checkpoint, Distribution, File, Layout, Piece, Scope, Tensors, View, family};
-use crate::model::{Entry, Role, Value};
+use crate::model::{Entry, Role, Value, untied};
 use crate::text::{count, some_of};
 use crate::transform::quantized;
 
@@ -196,11 +195,6 @@ impl Checkpoint {
             pieces: self.pieces(&widest.tensor),
         })
     }
-}
-
-fn untied(entries: &[Entry]) -> Vec<&Entry> {
-    let mut seen = HashSet::default();
-    entries.iter().filter(|entry| seen.insert(entry.tensor.identity())).collect()
 }
 
 fn elements(entries: &[&Entry]) -> Option<u64> {

@@ -122,7 +122,7 @@ impl Scan {
         }
         for (name, record) in &records {
             match name.to_ascii_lowercase().rsplit_once('.') {
-                Some((_, "pkl")) => drop(self.pickle(&buffered(record)?, 0)?),
+                Some((_, "pkl")) => drop(self.pickle(&record.loaded()?, 0)?),
                 Some((_, "py")) => {
                     self.doubt("it holds Python or TorchScript source, which is not examined");
                     self.refuse(Some("it is TorchScript".to_owned()));
@@ -232,11 +232,6 @@ fn is_a_tar(head: &[u8]) -> bool {
         256 + head[..148].iter().chain(&head[156..]).map(value).sum::<i64>()
     };
     sum(|&byte| byte.into()) == stated || sum(|&byte| (byte as i8).into()).abs() == stated
-}
-
-/// Reading a record whole checks its CRC, and spares a compressed one any seeking.
-fn buffered(record: &Span) -> Result<Span> {
-    Ok(Span::memory(&record.file().into(), record.metadata()?))
 }
 
 fn is_named(graph: &Graph, id: NodeId, name: &str) -> bool {
