@@ -140,6 +140,12 @@ impl Error {
         matches!(self.kind(), ErrorKind::Network | ErrorKind::AccessDenied)
     }
 
+    /// Whether it is about this machine or a server, such as a permission or a full `TMPDIR`. The
+    /// same checkpoint may be read without it later, or elsewhere.
+    pub(crate) fn is_circumstantial(&self) -> bool {
+        self.is_remote() || matches!(self.kind(), ErrorKind::Io | ErrorKind::Cancelled)
+    }
+
     /// What is wrong, without where.
     pub(crate) fn message(&self) -> &str {
         &self.0.message

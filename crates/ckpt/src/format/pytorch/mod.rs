@@ -19,12 +19,12 @@ mod storage;
 mod tensors;
 mod write;
 
-use ckpt_pickle::{Graph, Options, Survey};
+use ckpt_pickle::{Graph, Node, Options, Survey};
 
 pub use self::archive::read_archive;
 pub use self::edit::{revise, shared_objects};
 pub use self::pickled::Pickled;
-pub use self::scan::{Safety, Scan};
+pub use self::scan::{Safety, Scan, Vetted, vet};
 use self::storage::Storages;
 pub use self::write::plan;
 use super::{Contents, Format};
@@ -36,6 +36,8 @@ const MAX_INLINE_BYTES: u64 = 4 << 10;
 /// A pickle may have this many opcodes and values, plus [`VALUES_PER_BYTE`] for each byte that stores it.
 const VALUE_ALLOWANCE: u64 = 2 << 20;
 const VALUES_PER_BYTE: u64 = 8;
+/// The opcode of protocol 5 that stands for an out-of-band buffer.
+const NEXT_BUFFER: u8 = 0x97;
 
 /// A parsed pickle, and the bytes that it was parsed from.
 pub struct Pickle {
@@ -46,8 +48,19 @@ pub struct Pickle {
 impl Pickle {
     /// Parses the pickle at the start of `input`.
     fn parse(input: &Span) -> Result<Self> {
-        let Survey { graph, outcome, .. } = survey(input);
-        let len = outcome.map_err(|error| pickle_error(error, input))?;
+        let Survey { graph, outcome, opcodes, .. } = survey(input);
+        let len = outcome.map_err(|error| match error {
+            ckpt_pickle::Error::Io(error) => Error::io(error),
+            _ if has_joblib_arrays(&graph) => {
+                Error::unsupported("joblib wrote it, with arrays that this version cannot read")
+                    .with_help("if you trust it, load it with joblib and save the arrays as .npz")
+            }
+            _ if opcodes.contains(&NEXT_BUFFER) => {
+                Error::unsupported("the pickle's buffers were saved outside it")
+                    .with_help("save it again with no `buffer_callback`")
+            }
+            _ => pickle_error(error, input),
+        })?;
         Ok(Self { graph, bytes: input.slice(0, len)? })
     }
 }
@@ -59,6 +72,15 @@ fn survey(input: &Span) -> Survey {
     // Only a few large arrays could bring it within that, and they take few opcodes.
     options.max_opcodes = if inflates_too_far(input) { VALUE_ALLOWANCE } else { max_values(input) };
     ckpt_pickle::survey_with(Reader::buffered(input.clone()), input.len(), options)
+}
+
+/// joblib writes an array's raw bytes between two opcodes, where no plain unpickler can go on. See
+/// `NumpyArrayWrapper.write_array` in `joblib/numpy_pickle.py`.
+fn has_joblib_arrays(graph: &Graph) -> bool {
+    graph.nodes().iter().any(|node| {
+        matches!(node, Node::Global(global)
+            if global.module.ends_with("joblib.numpy_pickle") && &*global.name == "NumpyArrayWrapper")
+    })
 }
 
 fn inflates_too_far(input: &Span) -> bool {

@@ -9,10 +9,10 @@ use super::finding::{FindingKind, Findings};
 use crate::engine::Engine;
 use crate::error::{Error, Result, Severity};
 use crate::format::Format;
-use crate::format::pytorch::{Safety, Scan};
+use crate::format::pytorch::{Safety, Scan, Vetted, vet};
 use crate::layout::{Checkpoint, ShardName};
 use crate::source::{Location, Span};
-use crate::text::{count, some_of};
+use crate::text::count;
 
 /// What a checkpoint's pickles would do.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -41,20 +41,26 @@ pub fn examine(
     let own = own.filter(|file| file.describes_others || !has_items).filter_map(|file| {
         Some((file.location.clone(), file.bytes.clone()?, file.describes_others))
     });
-    // What cannot be opened has been reported, and cannot be loaded either.
-    let others =
-        others.iter().filter_map(|&other| Some((other.clone(), other.open().ok()?, false)));
-    let files: Vec<(Location, Span, bool)> = own.chain(others).collect();
-    let mut scans = engine.map(&files, |(location, bytes, describes_others)| {
-        engine.require_running()?;
-        let mut scan =
-            Scan::of(bytes, ShardName::parse(&location.name()).format == Some(Format::PyTorch));
+    let own: Vec<(Location, Span, bool)> = own.collect();
+    let mut scans = engine.map(&own, |(location, bytes, describes_others)| {
+        let mut scan = Scan::of(bytes, is_for_torch(location))?;
         scan.weights_only = scan.weights_only.filter(|_| !describes_others);
         Ok((location.to_string(), scan))
     })?;
+    let vetted = engine.map(others, |other| match other.open() {
+        Ok(bytes) => vet(&bytes),
+        Err(error) if error.is_circumstantial() => Err(error),
+        // It has been reported, and cannot be loaded either.
+        Err(_) => Ok(Vetted::NoPickle),
+    })?;
+    for (other, vetted) in others.iter().zip(vetted) {
+        if let Vetted::Pickles(scan) = vetted {
+            scans.push((other.to_string(), scan));
+        }
+    }
     for (file, item) in checkpoint.map(Checkpoint::embedded_files).unwrap_or_default() {
         engine.require_running()?;
-        let scan = item.map_or_else(|_| Scan::unread(), |item| Scan::of(&item, true));
+        let scan = item.map_or_else(|_| Ok(Scan::unread()), |item| Scan::of(&item, true))?;
         scans.push((file, Scan { weights_only: None, ..scan }));
     }
     scans.retain(|(_, scan)| scan.has_pickles);
@@ -62,22 +68,7 @@ pub fn examine(
     let (mut pickles, mut by_reason) =
         (Pickles::default(), IndexMap::<_, indexmap::IndexSet<&str>>::new());
     for (file, scan) in &scans {
-        let names = |wanted: Safety| {
-            let names = scan.imports.iter().filter(|(_, safety)| **safety == wanted);
-            Some(some_of(names.map(|(name, _)| name), 8)).filter(|names| !names.is_empty())
-        };
-        let reasons = [
-            names(Safety::Unsafe).map(|names| {
-                (Safety::Unsafe, format!("loading it with Python can run code, through {names}"))
-            }),
-            names(Safety::Unknown).map(|names| {
-                (Safety::Unknown, format!("it is not shown to be safe, since it imports {names}"))
-            }),
-            scan.doubt
-                .as_ref()
-                .map(|doubt| (Safety::Unknown, format!("it is not shown to be safe: {doubt}"))),
-        ];
-        for reason in reasons.into_iter().flatten() {
+        for reason in scan.reasons() {
             by_reason.entry(reason).or_default().insert(file);
         }
         pickles.verdict = pickles.verdict.max(scan.safety());
@@ -103,4 +94,8 @@ pub fn examine(
         }
     }
     Ok((!scans.is_empty()).then_some(pickles))
+}
+
+fn is_for_torch(file: &Location) -> bool {
+    ShardName::parse(&file.name()).format == Some(Format::PyTorch)
 }

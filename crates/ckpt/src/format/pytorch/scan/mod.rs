@@ -5,6 +5,7 @@
 
 pub mod danger;
 mod inert;
+mod vet;
 
 use std::collections::BTreeMap;
 
@@ -12,11 +13,13 @@ use ckpt_pickle::{Construction, Graph, Node, NodeId, Payload};
 use foldhash::HashSet;
 use serde::Serialize;
 
+pub use self::vet::{Vetted, vet};
 use super::builtins::global_name;
 use super::legacy;
 use crate::error::{Error, Result};
 use crate::format::{Signature, detect, numpy};
 use crate::source::{Span, zip};
+use crate::text::some_of;
 
 /// It loads a whole legacy file from its argument, with no restriction.
 const NESTED_LOADER: &str = "torch.storage._load_from_bytes";
@@ -52,10 +55,11 @@ pub struct Scan {
 
 impl Scan {
     /// With `is_named_as_pickle`, a file of another format is also tried as a pickle: one can be both.
-    pub fn of(file: &Span, is_named_as_pickle: bool) -> Self {
+    /// Damage is a doubt. This fails only for trouble that says nothing of the file.
+    pub fn of(file: &Span, is_named_as_pickle: bool) -> Result<Self> {
         let mut scan = Self::default();
         // torch and NumPy go by the first bytes alone, where `detect` tries safetensors first.
-        let head = file.head(TAR_HEADER_BYTES).unwrap_or_default();
+        let head = file.head(TAR_HEADER_BYTES)?;
         let signature =
             if head.starts_with(b"PK\x03\x04") { Ok(Signature::Zip) } else { detect(file) };
         if is_a_tar(&head) && (is_named_as_pickle || signature == Ok(Signature::Pickle)) {
@@ -69,23 +73,24 @@ impl Scan {
                 scan.weights_only = Some(Err("it is not a zip archive".to_owned()));
                 scan.stream(file, 0)
             }
-            _ if is_named_as_pickle => {
-                let read = scan.stream(file, 0);
-                if scan.imports.is_empty() && scan.doubt.is_none() {
-                    return Self::default();
-                }
-                read
-            }
+            _ if is_named_as_pickle => match scan.stream(file, 0) {
+                Err(error) if error.is_circumstantial() => Err(error),
+                _ if scan.imports.is_empty() && scan.doubt.is_none() => return Ok(Self::default()),
+                read => read,
+            },
             _ => Ok(()),
         };
-        if read.is_err() {
+        if let Err(error) = read {
+            if error.is_circumstantial() {
+                return Err(error.in_file(file.file()));
+            }
             if is_named_as_pickle {
                 // It is a file for `torch.load`, though too little of it was read to show that.
                 scan.weights_only.get_or_insert(Ok(()));
             }
             scan.give_up();
         }
-        scan
+        Ok(scan)
     }
 
     /// Of bytes that could not be had.
@@ -105,6 +110,25 @@ impl Scan {
     pub fn safety(&self) -> Safety {
         let doubt = self.doubt.as_ref().map(|_| Safety::Unknown);
         self.imports.values().copied().chain(doubt).max().unwrap_or_default()
+    }
+
+    /// Each reason that it is not inert, the gravest first.
+    pub fn reasons(&self) -> Vec<(Safety, String)> {
+        let mut reasons = Vec::new();
+        for (safety, wording) in [
+            (Safety::Unsafe, "loading it with Python can run code, through"),
+            (Safety::Unknown, "it is not shown to be safe, since it imports"),
+        ] {
+            let imports = self.imports.iter().filter(|(_, own)| **own == safety);
+            let names = some_of(imports.map(|(name, _)| name), 8);
+            if !names.is_empty() {
+                reasons.push((safety, format!("{wording} {names}")));
+            }
+        }
+        if let Some(doubt) = &self.doubt {
+            reasons.push((Safety::Unknown, format!("it is not shown to be safe: {doubt}")));
+        }
+        reasons
     }
 
     fn doubt(&mut self, reason: impl Into<String>) {
@@ -189,6 +213,9 @@ impl Scan {
                 }
                 _ => {}
             }
+        }
+        if survey.outcome.is_err() && super::has_joblib_arrays(graph) {
+            self.doubt("what follows the first of joblib's arrays in it is not examined");
         }
         let len = survey.outcome.map_err(|error| super::pickle_error(error, bytes))?;
         Ok((survey.graph, len))
