@@ -1,12 +1,14 @@
-//! An edit in place, stopped at every call that changes the disk.
+//! Commands that are stopped at every call that changes the disk. Here, an edit in place.
+
+mod replacing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
-use crate::support::{ckpt, command, contents, scratch_copy, write_floats};
+use crate::support::{Run, ckpt, command, contents, scratch_copy, write_floats};
 
 static FAULTS: LazyLock<PathBuf> = LazyLock::new(|| {
     let library =
@@ -36,7 +38,9 @@ const SHARDS_EDIT: &[&str] =
 
 fn faulty(scratch: &Path, args: &[&str], fault: &str, at: usize) -> Command {
     let mut command = command(scratch, args);
-    command.args(["--threads", "1"].iter().filter(|_| !args.contains(&"--recover")));
+    if !args.contains(&"--recover") && args[0] != "index" {
+        command.args(["--threads", "1"]);
+    }
     command
         .env("LD_PRELOAD", &*FAULTS)
         .env("FAULT", fault)
@@ -52,6 +56,46 @@ fn stopped(scratch: &Path, args: &[&str], fault: &str, at: usize) -> Option<(Str
     let call = fs::read_to_string(scratch.join("log")).ok()?;
     fs::remove_file(scratch.join("log")).unwrap();
     Some((call, succeeded))
+}
+
+/// A command that has been suspended at one of its calls.
+struct Suspended(Child);
+
+impl Suspended {
+    /// `None` if the command makes fewer calls, and so has run to its end.
+    fn at(scratch: &Path, args: &[&str], at: usize) -> Option<(Self, String)> {
+        let mut command = faulty(scratch, args, "stop", at);
+        let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let stat = format!("/proc/{}/stat", child.id());
+        while !fs::read_to_string(&stat).unwrap().contains(") T ") {
+            if child.try_wait().unwrap().is_some() {
+                return None;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        let call = fs::read_to_string(scratch.join("log")).unwrap();
+        fs::remove_file(scratch.join("log")).unwrap();
+        Some((Self(child), call))
+    }
+
+    fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.0.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    fn resume(mut self) -> Run {
+        self.signal("CONT");
+        let stderr = std::io::read_to_string(self.0.stderr.take().unwrap()).unwrap();
+        Run { code: self.0.wait().unwrap().code().unwrap_or(-1), stdout: String::new(), stderr }
+    }
+}
+
+/// A test that fails must leave no process behind.
+impl Drop for Suspended {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
 }
 
 type State = BTreeMap<String, Vec<u8>>;
@@ -165,23 +209,12 @@ fn recovery_leaves_a_file_that_was_saved_anew_alone() {
 #[test]
 fn a_second_edit_cannot_start_while_one_runs() {
     let (scratch, [_, new]) = (scratch_copy(ZERO), old_and_new(ZERO, ZERO_EDIT));
-    let mut first = faulty(scratch.path(), ZERO_EDIT, "stop", 3)
-        .stdout(std::process::Stdio::null())
-        .stderr(std::process::Stdio::null())
-        .spawn()
-        .unwrap();
-    let is_stopped =
-        || fs::read_to_string(format!("/proc/{}/stat", first.id())).unwrap().contains(") T ");
-    while !is_stopped() {
-        std::thread::yield_now();
-    }
+    let (first, _) = Suspended::at(scratch.path(), ZERO_EDIT, 3).unwrap();
     let others =
         [&["set", "case", "global_steps=9", "--in-place"][..], &["set", "case", "--recover"]]
             .map(|args| ckpt(&scratch, args));
-    Command::new("sh").args(["-c", &format!("kill -CONT {}", first.id())]).status().unwrap();
-    assert!(first.wait().unwrap().success());
+    first.resume().ok();
     others.into_iter().for_each(|other| drop(other.fails(2, &["still running"])));
-    fs::remove_file(scratch.path().join("log")).unwrap();
     assert!(contents(&scratch) == new);
 }
 
@@ -199,4 +232,36 @@ fn recovery_leaves_a_file_that_was_saved_anew() {
     let saved = contents(&scratch);
     ckpt(&scratch, &["set", "m.safetensors", "--recover"]).fails(2, &["no longer the file"]);
     assert_eq!(contents(&scratch), saved);
+}
+
+#[test]
+fn an_edit_leaves_a_file_that_a_trainer_rewrites_while_it_syncs() {
+    let shard = |scratch: &Path, number: u32| {
+        scratch.join(format!("case/model-0000{number}-of-00002.safetensors"))
+    };
+    let patches = ["set", "case", "a[0]=9", "b[0]=9", "--in-place"];
+    let patches_and_replaces = ["set", "case", "a[0]=9", "--delete", "c", "--in-place"];
+    for edit in [&patches[..], &patches_and_replaces] {
+        let mut refusals = 0;
+        for at in 1.. {
+            let scratch = tempfile::tempdir().unwrap();
+            fs::create_dir(scratch.path().join("case")).unwrap();
+            let [first, second] = [1, 2].map(|number| shard(scratch.path(), number));
+            write_floats(&first, &[("a", &[1.0, 2.0])]);
+            write_floats(&second, &[("b", &[3.0, 4.0]), ("c", &[5.0])]);
+            let Some((editing, call)) = Suspended::at(scratch.path(), edit, at) else { break };
+            if call != "sync" {
+                continue;
+            }
+            // It differs only where the edit writes, so no sample of the rest tells them apart.
+            write_floats(&second, &[("b", &[7.0, 4.0]), ("c", &[5.0])]);
+            let saved = fs::read(&second).unwrap();
+            let run = editing.resume();
+            assert_eq!(fs::read(&second).unwrap(), saved, "call {at}");
+            let a = crate::support::read_floats(&first)["a"].1[0];
+            assert_eq!((a, contents(&scratch).len()), (if run.code == 0 { 9.0 } else { 1.0 }, 2));
+            refusals += usize::from(run.code == 2);
+        }
+        assert!(refusals >= 4);
+    }
 }

@@ -54,7 +54,7 @@ impl OpenOptions {
         output::require_vacant(target.path(), policy)?;
         let mut staging = Staging::new(folder.path(), text.len() as u64, policy)?;
         staging.create(&name)?.write_at(0, text.as_bytes())?;
-        staging.commit(&[])?;
+        staging.commit(&checkpoint.spans())?;
         written.files.push(Written {
             path: target.to_string(),
             bytes: text.len() as u64,

@@ -13,6 +13,7 @@ mod mirror;
 mod obsolete;
 pub mod outline;
 pub mod output_file;
+mod replace;
 pub mod reshard;
 mod save_npy;
 pub mod stats;

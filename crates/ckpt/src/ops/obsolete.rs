@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use crate::error::Result;
 use crate::format::Format;
 use crate::layout::{ShardName, is_deepspeed_rank};
-use crate::source::Location;
+use crate::source::{Location, name};
 
 /// Files that a loader takes together, or takes one in place of the other.
 #[derive(PartialEq, Eq, Hash)]
@@ -47,7 +47,7 @@ pub fn beside(folder: &Path, written: &[&str]) -> Result<(Vec<String>, Vec<Strin
     let subfolders: IndexSet<&str> = written.iter().map(|path| split(path).0).collect();
     let mut found = Vec::new();
     for subfolder in subfolders {
-        let there = Location::parse(&folder.join(subfolder))?;
+        let there = Location::parse(&folder.join(name::to_path(subfolder)))?;
         let names = if there.unless_cut_off(|| Ok(there.is_folder()))? {
             there.list()?.files
         } else {

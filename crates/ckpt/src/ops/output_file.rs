@@ -41,7 +41,7 @@ impl OutputFile {
     pub fn write(self, bytes: &[u8]) -> Result<()> {
         let (folder, name) = output::split(&self.path)?;
         let mut staging = Staging::new(folder, bytes.len() as u64, self.policy)?;
-        staging.create(name)?.write_at(0, bytes)?;
+        staging.create(&name)?.write_at(0, bytes)?;
         staging.commit(&[])
     }
 }

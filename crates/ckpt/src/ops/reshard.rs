@@ -5,13 +5,13 @@ use std::path::Path;
 
 use super::convert::{Conversion, Written};
 use super::mirror::{Mirror, require_free};
-use super::obsolete;
+use super::replace::{self, Replacement, path_in};
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::format::Body;
 use crate::layout::{Checkpoint, Resharding, is_deepspeed_rank};
-use crate::source::Location;
 use crate::source::output::{Staging, WritePolicy};
+use crate::source::{Location, name};
 
 /// How a resharded save is written.
 #[derive(Clone, Debug, Default)]
@@ -47,10 +47,10 @@ impl Checkpoint {
             let error = Error::invalid("it is the save that is being read");
             return Err(error.in_file(to.display()).with_help("write somewhere else"));
         }
-        let tag = save.canonical().and_then(|path| Some(path.file_name()?.to_str()?.to_owned()));
+        let tag = save.canonical().and_then(|path| Some(name::to_text(path.file_name()?)));
         let tag = self.assembly.distribution.tag.clone().or(tag).unwrap_or_default();
         let is_a_run = save.relative_to(&mirror.folder).is_some_and(|path| !path.is_empty());
-        let (inside, rest) = match (is_a_run, to.ends_with(&tag)) {
+        let (inside, rest) = match (is_a_run, to.ends_with(name::to_path(&tag))) {
             (true, _) => (format!("{tag}/"), String::new()),
             (false, true) => Default::default(),
             (false, false) => (format!("{tag}/"), format!("{tag}/")),
@@ -73,17 +73,20 @@ impl Checkpoint {
             .filter(|(name, _)| name.contains("optim"))
             .map(|(name, _)| size(name))
             .sum::<Result<u64>>()?;
-        let mut staging =
-            (!options.dry_run).then(|| Staging::new(to, rewritten, options.policy)).transpose()?;
+        let mut staging = None;
+        if !options.dry_run {
+            replace::prepare(to, engine)?;
+            staging = Some(Staging::new(to, rewritten, options.policy)?);
+        }
         let (meter, mut files) = (engine.meter_of("writing", total), Vec::new());
         let mut names = Vec::new();
         let mut write = |name: String, original: &Location, body: Body| {
-            require_free(self, &to.join(&name), options.policy)?;
+            require_free(self, &path_in(to, &name), options.policy)?;
             if let Some(staging) = &mut staging {
                 body.write(original, &staging.create(&name)?, engine, &meter)?;
             }
             files.push(Written {
-                path: to.join(&name).display().to_string(),
+                path: to.join(name::to_path(&name)).display().to_string(),
                 bytes: body.len(),
                 tensors: Vec::new(),
             });
@@ -98,10 +101,12 @@ impl Checkpoint {
             write(name.clone(), &original, Body::copy_of(&original, bytes.as_ref())?)?;
         }
 
-        let (obsolete, _) =
-            obsolete::beside(to, &Vec::from_iter(names.iter().map(String::as_str)))?;
-        obsolete.iter().try_for_each(|name| require_free(self, &to.join(name), options.policy))?;
-        staging.map_or(Ok(()), |staging| staging.commit(&obsolete))?;
+        let names = names.iter().map(String::as_str).collect();
+        let replacement = Replacement { source: self, folder: to, names, policy: options.policy };
+        match staging {
+            Some(staging) => replacement.commit(staging, &self.spans(), engine)?,
+            None => drop(replacement.survey()?),
+        }
 
         let has_rng = mirror
             .files

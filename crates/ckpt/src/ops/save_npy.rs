@@ -42,11 +42,11 @@ impl Checkpoint {
         write::tensors(
             &entries,
             &blueprint,
-            &staging.create(name)?,
+            &staging.create(&name)?,
             engine,
             &engine.meter("writing", &entries),
         )?;
-        staging.commit(&[])?;
+        staging.commit(&self.spans())?;
         Ok((!is_native)
             .then(|| Note::new(format!("NumPy has no {dtype}, so the values are saved as F32"))))
     }

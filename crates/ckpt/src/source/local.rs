@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::{Kind, Source, Store, lock};
+use super::{Kind, Source, Store, lock, name};
 use crate::error::{Error, ErrorKind, Result};
 
 const MAX_OPEN_FILES: usize = 64;
@@ -38,7 +38,7 @@ impl Store for Disk {
             let entry = entry?;
             let kind = entry.file_type()?;
             let is_folder = kind.is_dir() || kind.is_symlink() && entry.path().is_dir();
-            let name = entry.file_name().to_string_lossy().into_owned();
+            let name = name::to_text(entry.file_name());
             Ok((name, if is_folder { Kind::Folder } else { Kind::File }))
         };
         fs::read_dir(folder).and_then(|entries| entries.map(describe).collect()).map_err(Error::io)
@@ -73,14 +73,14 @@ impl Store for Disk {
 
 /// Enough to notice that a path has come to mean other bytes.
 #[derive(Clone, Copy, PartialEq)]
-struct Identity {
+pub(super) struct Identity {
     inode: (u64, u64),
     modified: (i64, i64),
     len: u64,
 }
 
 impl Identity {
-    fn of(metadata: &Metadata) -> Self {
+    pub fn of(metadata: &Metadata) -> Self {
         Self {
             inode: (metadata.dev(), metadata.ino()),
             modified: (metadata.mtime(), metadata.mtime_nsec()),
@@ -150,6 +150,13 @@ impl Source for DiskFile {
     fn require_current(&self) -> Result<()> {
         let now = Identity::of(&fs::metadata(&self.given).map_err(Error::io)?);
         if now == self.identity { Ok(()) } else { Err(changed()) }
+    }
+
+    fn require_unchanged(&self) -> Result<()> {
+        match fs::metadata(&self.path) {
+            Ok(now) if Identity::of(&now) != self.identity => Err(changed()),
+            _ => Ok(()),
+        }
     }
 }
 

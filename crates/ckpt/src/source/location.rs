@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::local::Disk;
 #[cfg(feature = "remote")]
 use super::remote::locate;
-use super::{Kind, Span, Store, url};
+use super::{Kind, Span, Store, name, url};
 use crate::error::{Error, Result};
 use crate::text::natural_order;
 
@@ -76,17 +76,20 @@ impl Location {
 
     /// The last part of the path.
     pub fn name(&self) -> String {
-        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+        name::to_text(self.path.file_name().unwrap_or_default())
     }
 
     /// The path from `folder`, if this was reached from there.
     pub fn relative_to(&self, folder: &Self) -> Option<String> {
-        Some(self.path.strip_prefix(&folder.path).ok()?.display().to_string())
+        self.path.strip_prefix(&folder.path).ok().map(name::to_text)
     }
 
     /// A name that is ours, or that came from listing this folder.
     pub fn join(&self, name: &str) -> Self {
-        self.at(self.path.join(name))
+        match self.is_remote() {
+            true => self.at(self.path.join(name)),
+            false => self.at(self.path.join(name::to_path(name))),
+        }
     }
 
     /// A name read from a file, which must not lead out of this folder.

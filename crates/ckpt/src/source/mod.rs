@@ -6,6 +6,7 @@ pub mod journal;
 pub mod ledger;
 mod local;
 mod location;
+pub mod name;
 pub mod output;
 mod overlay;
 mod reader;
@@ -83,8 +84,13 @@ pub trait Source: Send + Sync {
         None
     }
 
-    /// Fails if the file is no longer as it was when it was opened.
+    /// Fails unless the path that the file was opened by still leads to it, as it was.
     fn require_current(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if the file has been written to, or another put in its place. It may be gone.
+    fn require_unchanged(&self) -> Result<()> {
         Ok(())
     }
 }
@@ -184,6 +190,10 @@ impl Span {
 
     pub fn require_current(&self) -> Result<()> {
         self.source.require_current().map_err(|error| error.in_file(self.file()))
+    }
+
+    pub fn require_unchanged(&self) -> Result<()> {
+        self.source.require_unchanged().map_err(|error| error.in_file(self.file()))
     }
 
     /// An identity of the source, and where in it this starts.

@@ -1,16 +1,23 @@
 //! Output that appears under its name only when it is complete.
 //!
-//! Files are written in a hidden folder on the target's file system, and renamed out of it by
-//! [`Staging::commit`]. Dropping the staging instead, on an error or a cancellation, removes it.
+//! Files are written in a hidden folder on the target's file system, and renamed out of it when
+//! it is committed. Dropping the staging instead, on an error or a cancellation, removes it.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexSet;
 use tempfile::TempDir;
 
-use super::{Location, Sink, url};
+use super::journal::{Move, Swap};
+use super::{Location, Sink, Span, Tick, name, url};
 use crate::error::{Error, ErrorKind, Result};
+
+/// How the name of a hidden folder starts if nothing in it is needed once its process has ended.
+pub(super) const PARTIAL: &str = ".ckpt-partial-";
+/// The staged files' folder in that one.
+const FILES: &str = "files";
 
 /// What output may replace, and how durable it must be.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,7 +35,7 @@ pub struct Staging {
     /// The nearest ancestor of `folder` that existed, or `folder` itself.
     anchor: PathBuf,
     scratch: TempDir,
-    names: Vec<String>,
+    names: IndexSet<String>,
     policy: WritePolicy,
 }
 
@@ -39,67 +46,151 @@ impl Staging {
         let fail = |error| write_error(error, folder);
         let folder = std::path::absolute(folder).map_err(fail)?;
         let anchor = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder).to_owned();
-        let scratch = TempDir::with_prefix_in(".ckpt-partial-", &anchor).map_err(fail)?;
+        let scratch = TempDir::with_prefix_in(PARTIAL, &anchor).map_err(fail)?;
         require_room(&anchor, &folder, bytes)?;
-        Ok(Self { folder, anchor, scratch, names: Vec::new(), policy })
+        Ok(Self { folder, anchor, scratch, names: IndexSet::new(), policy })
     }
 
     fn staged(&self, name: &str) -> PathBuf {
-        self.scratch.path().join("files").join(name)
+        self.scratch.path().join(FILES).join(name::to_path(name))
+    }
+
+    fn target(&self, name: &str) -> PathBuf {
+        self.folder.join(name::to_path(name))
     }
 
     /// Starts a file. `name` may lead into a subfolder.
     pub fn create(&mut self, name: &str) -> Result<Sink> {
-        let (staged, target) = (self.staged(name), self.folder.join(name));
+        let (staged, target) = (self.staged(name), self.target(name));
         create_parent(&staged).map_err(|error| write_error(error, &target))?;
-        self.names.push(name.to_owned());
+        self.names.insert(name.to_owned());
         Sink::create(&staged, target)
     }
 
-    /// Gives the files their names, in the order they were created, and removes `obsolete` ones.
-    pub fn commit(self, obsolete: &[String]) -> Result<()> {
-        let replaces =
-            !obsolete.is_empty() || self.names.iter().any(|name| exists(&self.folder.join(name)));
-        let sync = self.policy.sync || replaces;
-        for name in self.names.iter().filter(|_| sync) {
-            sync_path(&self.staged(name))
-                .map_err(|error| write_error(error, &self.folder.join(name)))?;
+    /// Gives a file that stands by itself its name, unless one of `inputs` has changed.
+    pub fn commit(mut self, inputs: &[&Span]) -> Result<()> {
+        debug_assert_eq!(self.names.len(), 1, "several files are committed as a set");
+        let sync = self.policy.sync || self.names.iter().any(|name| exists(&self.target(name)));
+        self.seal(sync, inputs)?;
+        if !self.become_folder()? {
+            for name in &self.names {
+                let (staged, target) = (self.staged(name), self.target(name));
+                require_vacant(&target, self.policy)?;
+                move_into_place(&staged, &target).map_err(|error| write_error(error, &target))?;
+            }
         }
-        let fail = |error| write_error(error, &self.folder);
-        if exists(&self.folder) {
-            self.move_each()?;
-            obsolete
-                .iter()
-                .try_for_each(|name| fs::remove_file(self.folder.join(name)))
-                .map_err(fail)?;
-        } else {
-            create_parent(&self.folder)
-                .and_then(|()| fs::rename(self.staged(""), &self.folder))
-                .map_err(fail)?;
-        }
-        if sync {
-            let changed = self.folder.ancestors().take_while(|path| path.starts_with(&self.anchor));
-            changed.into_iter().try_for_each(sync_path).map_err(fail)?;
-        }
-        Ok(())
+        self.sync_folders(sync)
     }
 
-    fn move_each(&self) -> Result<()> {
-        let targets = self.names.iter().map(|name| self.folder.join(name));
-        targets.clone().try_for_each(|target| require_vacant(&target, self.policy))?;
-        self.names.iter().zip(targets).try_for_each(|(name, target)| {
-            move_into_place(&self.staged(name), &target)
-                .map_err(|error| write_error(error, &target))
-        })
+    /// Gives the files their names, all or none, unless one of `inputs` has changed.
+    ///
+    /// `survey` lists them in the order that they must arrive, with those that they supersede.
+    pub fn commit_set(
+        mut self,
+        inputs: &[&Span],
+        survey: &dyn Fn() -> Result<Vec<String>>,
+        tick: Tick<'_>,
+    ) -> Result<()> {
+        let sync = self.policy.sync || survey()?.iter().any(|name| exists(&self.target(name)));
+        self.seal(sync, inputs)?;
+        tick(0)?;
+        if !self.become_folder()? {
+            let moves = || {
+                let names = survey()?;
+                // Another process may have put files there since the first look.
+                if !sync && names.iter().any(|name| exists(&self.target(name))) {
+                    self.seal(true, inputs)?;
+                }
+                let as_move = |name: &String| {
+                    let path = name::to_path(name);
+                    let new = self.names.contains(name).then(|| Path::new(FILES).join(&path));
+                    Move { name: path, new }
+                };
+                Ok(names.iter().map(as_move).collect())
+            };
+            Swap { folder: &self.folder, room: self.scratch.path(), sync }.run(&moves, tick)?;
+            if self.anchor == self.folder {
+                return Ok(());
+            }
+        }
+        self.sync_folders(sync)
+    }
+
+    /// The inputs are looked at last, since a sync can take minutes.
+    fn seal(&self, sync: bool, inputs: &[&Span]) -> Result<()> {
+        if sync {
+            for name in &self.names {
+                sync_path(&self.staged(name))
+                    .map_err(|error| write_error(error, &self.target(name)))?;
+            }
+        }
+        inputs.iter().try_for_each(|input| input.require_unchanged())
+    }
+
+    /// If there is no folder yet, makes the staged files into it with one rename, and says so.
+    /// Otherwise it leaves them in a hidden folder in it.
+    fn become_folder(&mut self) -> Result<bool> {
+        let fail = |error| write_error(error, &self.folder);
+        if self.anchor == self.folder {
+            return Ok(false);
+        }
+        if !exists(&self.folder) {
+            create_parent(&self.folder).map_err(fail)?;
+            match fs::rename(self.staged(""), &self.folder) {
+                Ok(()) => return Ok(true),
+                Err(error) if !self.folder.is_dir() => return Err(fail(error)),
+                // Another process has just made it.
+                Err(_) => {}
+            }
+        }
+        let inside = TempDir::with_prefix_in(PARTIAL, &self.folder).map_err(fail)?;
+        fs::rename(self.staged(""), inside.path().join(FILES)).map_err(fail)?;
+        self.scratch = inside;
+        Ok(false)
+    }
+
+    fn sync_folders(&self, sync: bool) -> Result<()> {
+        if !sync {
+            return Ok(());
+        }
+        let mut changed = self.folder.ancestors().take_while(|path| path.starts_with(&self.anchor));
+        changed.try_for_each(sync_path).map_err(|error| write_error(error, &self.folder))
     }
 }
 
 pub(super) fn move_into_place(staged: &Path, target: &Path) -> io::Result<()> {
-    // A private file stays private when it is replaced.
-    if let Ok(old) = fs::metadata(target) {
-        fs::set_permissions(staged, old.permissions())?;
-    }
+    keep_permissions(target, staged)?;
     create_parent(target).and_then(|()| fs::rename(staged, target))
+}
+
+/// A private file stays private when it is replaced.
+pub(super) fn keep_permissions(old: &Path, new: &Path) -> io::Result<()> {
+    fs::metadata(old).map_or(Ok(()), |old| fs::set_permissions(new, old.permissions()))
+}
+
+/// Removes one of our hidden folders, which other processes may be writing in or removing too.
+pub(super) fn remove_hidden(path: &Path) -> io::Result<()> {
+    const TRIES: usize = 4;
+    // Under another name it is gone for them at once, and none of them finds half of it. The name
+    // is always the same, so that the next call clears up after one that was killed.
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    let bin = path.with_file_name(format!("{PARTIAL}{:016x}", xxhash_rust::xxh3::xxh3_64(name)));
+    let is_stuck = exists(path) && unless_gone(fs::rename(path, &bin)).is_err();
+    let remove = || {
+        if is_stuck {
+            unless_gone(fs::remove_dir_all(path))?;
+        }
+        unless_gone(fs::remove_dir_all(&bin))
+    };
+    // A call that was under way can still add a file.
+    (1..TRIES).fold(remove(), |removed, _| removed.or_else(|_| remove()))
+}
+
+pub(super) fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
 }
 
 /// Fails unless `bytes` for `folder` fit on the file system that `existing` is on.
@@ -128,6 +219,9 @@ pub fn require_vacant(path: &Path, policy: WritePolicy) -> Result<()> {
         Ok(_) if !policy.force => {
             Err(taken("it already exists").with_help("replace it with --force"))
         }
+        Err(error) if error.kind() == io::ErrorKind::InvalidFilename => {
+            Err(write_error(error, path).with_help("choose a shorter name"))
+        }
         _ => Ok(()),
     }
 }
@@ -154,8 +248,8 @@ pub fn locate(path: &Path) -> Result<Location> {
 }
 
 /// The folder that a file goes in, and its name there.
-pub fn split(path: &Path) -> Result<(&Path, &str)> {
-    let name = path.file_name().and_then(|name| name.to_str());
+pub fn split(path: &Path) -> Result<(&Path, String)> {
+    let name = path.file_name().map(name::to_text);
     let name =
         name.ok_or_else(|| Error::invalid("this is not a file name").in_file(path.display()))?;
     Ok((path.parent().filter(|parent| *parent != "").unwrap_or(Path::new(".")), name))
@@ -165,7 +259,7 @@ fn require_disk(path: &Path) -> Result<()> {
     url::require_local(path, "this output needs a disk", "write it locally, and upload it")
 }
 
-fn exists(path: &Path) -> bool {
+pub(super) fn exists(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok()
 }
 

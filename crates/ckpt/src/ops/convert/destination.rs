@@ -7,11 +7,11 @@ use super::plan::Output;
 use crate::error::{Error, Note, Result};
 use crate::format::Format;
 use crate::format::writer::{WRITERS, Writer};
-use crate::layout::Checkpoint;
+use crate::layout::{Checkpoint, Layout, ShardName, View};
 use crate::ops::obsolete::{self, Set};
-use crate::source::Location;
+use crate::ops::replace::{Replacement, path_in};
 use crate::source::output::{self, WritePolicy};
-use crate::source::url;
+use crate::source::{Location, ledger, url};
 use crate::text::some_of;
 
 pub struct Destination {
@@ -73,19 +73,95 @@ impl Destination {
         output::split(path).map(|(folder, name)| Self {
             folder: folder.to_owned(),
             location: location.parent(),
-            file: Some(name.to_owned()),
+            file: Some(name),
             writer,
         })
     }
 
     pub fn path_of(&self, name: &str) -> PathBuf {
-        if self.folder == Path::new(".") { name.into() } else { self.folder.join(name) }
+        path_in(&self.folder, name)
     }
 
     /// The hidden folder that keeps the state of a conversion in parts.
     pub fn ledger(&self) -> PathBuf {
-        let file = self.file.as_ref().map(|name| format!("-{name}")).unwrap_or_default();
-        self.folder.join(format!("{}{file}", crate::source::ledger::NAME))
+        self.folder.join(self.file.as_deref().map_or(ledger::NAME.into(), ledger::name_for))
+    }
+
+    /// The outputs as a set that takes an earlier one's place, or `None` for a file by itself.
+    pub fn replacement<'a>(
+        &'a self,
+        source: &'a Checkpoint,
+        outputs: &'a [Output],
+        policy: WritePolicy,
+    ) -> Option<Replacement<'a>> {
+        let names = outputs.iter().map(|output| &*output.name).collect();
+        let is_alone = self.file.is_some() && outputs.len() == 1;
+        (!is_alone).then_some(Replacement { source, folder: &self.folder, names, policy })
+    }
+
+    /// An output beside the input can be what a loader then takes in its place. This fails if the
+    /// input would be hidden behind a part of itself, and warns if behind other names or values.
+    pub fn require_no_shadow(
+        &self,
+        checkpoint: &Checkpoint,
+        outputs: &[Output],
+        options: &ConvertOptions,
+        notes: &mut Vec<Note>,
+    ) -> Result<()> {
+        let is_partial = !options.include.is_empty()
+            || !options.exclude.is_empty()
+            || options.exclude_frozen
+            || options.scope.root.is_some()
+            || options.scope.view != View::Model;
+        let is_altered = options.dtype.is_some()
+            || options.scope.dequantize
+            || !options.merge_lora.is_empty()
+            || !options.renames.is_empty()
+            || !options.strip_prefixes.is_empty();
+        if !is_partial && !is_altered {
+            return Ok(());
+        }
+        let Some(output) = outputs.iter().find(|output| self.shadows(&output.name, checkpoint))
+        else {
+            return Ok(());
+        };
+        let path = self.path_of(&output.name);
+        // A file that was opened by its own name still opens by it.
+        if is_partial && (checkpoint.location.is_folder() || checkpoint.layout() != Layout::Single)
+        {
+            let message =
+                "it would be loaded in place of the input beside it, of which it is only a part";
+            return Err(Error::invalid(message)
+                .in_file(path.display())
+                .with_help("write it in another folder, or under another name"));
+        }
+        notes.push(Note::warning(format!(
+            "whatever loads the folder takes {} in place of the input",
+            path.display()
+        )));
+        Ok(())
+    }
+
+    /// Loaders prefer safetensors to PyTorch, and one file to shards.
+    fn shadows(&self, output: &str, checkpoint: &Checkpoint) -> bool {
+        let Some((subfolder, Set::Weights(stem, format))) = Set::of(output) else { return false };
+        let Some(folder) = self.location.join(subfolder).canonical() else { return false };
+        let is_plain = matches!(
+            checkpoint.layout(),
+            Layout::Single | Layout::Sharded | Layout::Diffusers | Layout::TensorParallel
+        );
+        let is_passed_over = |file: &crate::File| {
+            let name = ShardName::parse(&file.location.name());
+            let is_a_rival = match name.is_conventional() {
+                true => name.export_stem() == stem,
+                false => checkpoint.location.is_folder(),
+            };
+            is_a_rival
+                && name.variant.is_none()
+                && format <= file.format()
+                && file.location.parent().canonical().as_ref() == Some(&folder)
+        };
+        is_plain && checkpoint.files().iter().any(is_passed_over)
     }
 
     /// Fails if the outputs may not be written, and otherwise names the files that they supersede.

@@ -7,6 +7,7 @@ mod adapters;
 mod config;
 mod destination;
 mod fingerprint;
+mod inputs;
 mod metadata;
 mod plan;
 mod resume;
@@ -30,9 +31,10 @@ use crate::error::{ErrorKind, Note, Result};
 use crate::format::Format;
 use crate::layout::{Checkpoint, Scope};
 use crate::model::{Entry, Patterns};
+use crate::ops::replace;
 use crate::source::ledger::Ledger;
 use crate::source::output::{Staging, WritePolicy};
-use crate::source::url;
+use crate::source::{Span, url};
 use crate::transform::rename::Rename;
 
 /// What to export, and how. The steps are applied in the order of the fields.
@@ -113,6 +115,7 @@ impl Checkpoint {
     /// With the feature `remote`, `to` may be a URL in a bucket.
     ///
     /// The output appears under its name only when it is complete. With `resume`, each file does.
+    /// Files that it replaces are replaced all or none.
     pub fn convert(
         &self,
         to: impl AsRef<Path>,
@@ -134,10 +137,19 @@ impl Checkpoint {
             url::require_local(to.as_ref(), rule, "convert at once, or write locally and upload")?;
         }
         let destination = Destination::parse(to.as_ref(), options)?;
+        let inputs = inputs::of(self, options);
+        let inputs: Vec<&Span> = inputs.iter().collect();
         let mut selection = Selection::of(self, options, destination.writer, engine)?;
         selection.notes.extend(problems.first().map(|problem| Note::warning(problem.to_string())));
         let outputs = plan::outputs(self, &mut selection, &destination, options)?;
-        let job = Job { checkpoint: self, destination: &destination, options, outputs: &outputs };
+        destination.require_no_shadow(self, &outputs, options, &mut selection.notes)?;
+        let job = Job {
+            checkpoint: self,
+            inputs: &inputs,
+            destination: &destination,
+            options,
+            outputs: &outputs,
+        };
         let (own, complete) = match (is_resumable, options.dry_run, options.part) {
             (true, false, _) => job.run(&mut selection, engine)?,
             (true, true, Some(part)) => (job.share(Some(part)), false),
@@ -162,7 +174,12 @@ impl Checkpoint {
 }
 
 fn write_at_once(job: &Job<'_>, notes: &mut Vec<Note>, engine: &Engine) -> Result<()> {
-    let Job { checkpoint, destination, options, outputs } = *job;
+    let Job { checkpoint, inputs, destination, options, outputs } = *job;
+    let replacement = destination.replacement(checkpoint, outputs, options.policy);
+    if replacement.is_some() && !options.dry_run && !destination.location.is_remote() {
+        replace::prepare(&destination.folder, engine)?;
+    }
+    #[cfg_attr(not(feature = "remote"), expect(unused_variables))]
     let obsolete =
         destination.check(checkpoint, outputs, options.policy, notes).map_err(|error| {
             match (options.policy.force, Ledger::find(&destination.ledger())) {
@@ -177,7 +194,8 @@ fn write_at_once(job: &Job<'_>, notes: &mut Vec<Note>, engine: &Engine) -> Resul
     }
     #[cfg(feature = "remote")]
     if destination.location.is_remote() {
-        return upload::all(&destination.folder, outputs, &obsolete, engine);
+        upload::all(&destination.folder, outputs, &obsolete, engine)?;
+        return inputs.iter().try_for_each(|input| input.require_unchanged());
     }
     let total = outputs.iter().map(Output::len).fold(0, u64::saturating_add);
     let mut staging = Staging::new(&destination.folder, total, options.policy)?;
@@ -186,5 +204,9 @@ fn write_at_once(job: &Job<'_>, notes: &mut Vec<Note>, engine: &Engine) -> Resul
         output.write(&staging.create(&output.name)?, engine, &meter)?;
     }
     engine.require_running()?;
-    staging.commit(&obsolete).and_then(|()| Ledger::discard(&destination.ledger()))
+    match replacement {
+        Some(replacement) => replacement.commit(staging, inputs, engine)?,
+        None => staging.commit(inputs)?,
+    }
+    Ledger::discard(&destination.ledger())
 }

@@ -3,9 +3,13 @@
 //! The unit of work is one file of tensors. Each process plans the whole conversion, holds its plan
 //! against the ledger's, and writes its share of the files. The one that finds them all finished
 //! writes the rest, with the index last.
+//!
+//! Two processes may do the same share, as when a job is submitted twice. Whichever finds that the
+//! other has ended the job under it starts over, and then has only the result to compare.
 
 use std::collections::BTreeMap;
 
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::destination::Destination;
@@ -15,10 +19,14 @@ use super::{ConvertOptions, fingerprint};
 use crate::engine::{Coverage, Engine, Part};
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::layout::Checkpoint;
-use crate::source::Location;
+use crate::ops::replace;
 use crate::source::ledger::Ledger;
 use crate::source::output::{WritePolicy, require_vacant};
+use crate::source::{Location, Span};
 use crate::text::count;
+
+/// Each attempt after the first is owed to another process that has got ahead.
+const MAX_ATTEMPTS: usize = 16;
 
 /// What the writer of a file has learnt, and the process that finishes must know.
 #[derive(Serialize, Deserialize)]
@@ -29,6 +37,8 @@ struct Remarks {
 
 pub struct Job<'a> {
     pub checkpoint: &'a Checkpoint,
+    /// The files that must not change.
+    pub inputs: &'a [&'a Span],
     pub destination: &'a Destination,
     pub options: &'a ConvertOptions,
     pub outputs: &'a [Output],
@@ -57,24 +67,76 @@ impl Job<'_> {
             )));
             return Ok((own, false));
         }
-        if !engine.is_shared() && self.is_done_already(&own, engine)? {
-            selection.notes.push(Note::new("an earlier run has finished, so nothing was written"));
-            return Ledger::discard(&self.destination.ledger()).map(|()| (Vec::new(), true));
+        let (notes_before, mut last_error) = (selection.notes.len(), None);
+        for attempt in 1.. {
+            selection.notes.truncate(notes_before);
+            let may_retry = attempt < MAX_ATTEMPTS && !engine.is_shared();
+            let may_be_done = !engine.is_shared() && (attempt > 1 || !self.options.policy.force);
+            let ledger = match self.join(&own, may_be_done, &mut selection.notes, engine) {
+                Ok(Some(ledger)) => ledger,
+                Ok(None) => break,
+                // What it saw of the folder may have been from before and after the job's end.
+                Err(error) if may_retry && is_of_the_folder(&error, last_error.as_ref()) => {
+                    last_error = Some(error);
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+            let result = self.contribute(&ledger, &own, selection, engine);
+            let is_overtaken = match &result {
+                Ok((_, true)) => false,
+                Ok((_, false)) => part.is_none() || !self.unfinished(&ledger, &own)?.is_empty(),
+                Err(error) => {
+                    error.kind() != ErrorKind::Cancelled && ledger.require_standing().is_err()
+                }
+            };
+            if !(is_overtaken && may_retry) {
+                return result;
+            }
         }
-        let (ledger, obsolete) = self.ledger(&mut selection.notes)?;
-        let kept = own.len() - self.unfinished(&ledger, &own)?.len();
+        selection.notes.push(Note::new("an earlier run has finished, so nothing was written"));
+        Ok((Vec::new(), true))
+    }
+
+    /// The job's ledger, or `None` if the job `may_be_done` and is.
+    fn join(
+        &self,
+        own: &[usize],
+        may_be_done: bool,
+        notes: &mut Vec<Note>,
+        engine: &Engine,
+    ) -> Result<Option<Ledger>> {
+        if self.destination.file.is_none() || self.outputs.len() > 1 {
+            replace::prepare(&self.destination.folder, engine)?;
+        }
+        if may_be_done && self.is_done_already(own, engine)? {
+            return Ledger::discard(&self.destination.ledger()).map(|()| None);
+        }
+        self.ledger(notes).map(Some)
+    }
+
+    /// Writes what is left of `own`, and finishes the job if nothing else is left.
+    fn contribute(
+        &self,
+        ledger: &Ledger,
+        own: &[usize],
+        selection: &mut Selection,
+        engine: &Engine,
+    ) -> Result<(Vec<usize>, bool)> {
+        let (part, all) = (self.options.part, self.share(None));
+        let kept = own.len() - self.unfinished(ledger, own)?.len();
         let note = Note::new(format!("kept {} from an earlier run", count(kept, "finished file")));
         selection.notes.extend((kept > 0).then_some(note));
         engine.rounds().next(|engine| {
-            self.write(&ledger, &self.share(engine.part().or(part)), selection, engine)
+            self.write(ledger, &self.share(engine.part().or(part)), selection, engine)
         })?;
 
-        let finished = all.iter().map(|&at| self.finished(&ledger, at).transpose());
+        let finished = all.iter().map(|&at| self.finished(ledger, at).transpose());
         let finished: Vec<Remarks> = finished.flatten().collect::<Result<_>>()?;
         if finished.len() < all.len() || !ledger.claim_finish()? {
             let note = "the part that ends last writes the index";
             selection.notes.push(Note::new(note));
-            return Ok((own, false));
+            return Ok((own.to_vec(), false));
         }
         let mut coverage = Coverage::default();
         for remarks in finished {
@@ -85,42 +147,74 @@ impl Job<'_> {
         let rest = Vec::from_iter((0..self.outputs.len()).filter(|at| !all.contains(at)));
         let policy =
             WritePolicy { force: self.options.policy.force || ledger.replaces(), sync: true };
-        for at in self.unfinished(&ledger, &rest)? {
-            require_vacant(&self.destination.path_of(&self.outputs[at].name), policy)?;
+        for at in self.unfinished(ledger, &rest)? {
+            let vacant = require_vacant(&self.destination.path_of(&self.outputs[at].name), policy);
+            if vacant.is_err() && !self.are_there(&[at], engine)? {
+                vacant?;
+            }
         }
-        self.write(&ledger, &rest, selection, engine)?;
-        let names: Vec<&str> = self.outputs.iter().map(|output| &*output.name).collect();
-        ledger.finish(&names, &obsolete)?;
-        let mut own = [own, rest].concat();
+        self.write(ledger, &rest, selection, engine)?;
+        self.finish(ledger, policy, engine)?;
+        let mut own = [own, &rest].concat();
         own.sort_unstable();
         Ok((own, true))
+    }
+
+    fn finish(&self, ledger: &Ledger, policy: WritePolicy, engine: &Engine) -> Result<()> {
+        self.require_unchanged_inputs()?;
+        // The job's own files may have their names already.
+        let forced = WritePolicy { force: true, ..policy };
+        let Some(set) = self.destination.replacement(self.checkpoint, self.outputs, forced) else {
+            return ledger.finish_one(&self.outputs[0].name);
+        };
+        let own: HashSet<&str> = set.names.iter().copied().collect();
+        let survey = || {
+            let names = set.survey()?;
+            let mut obsolete = names.iter().filter(|name| !own.contains(name.as_str()));
+            obsolete
+                .try_for_each(|name| require_vacant(&self.destination.path_of(name), policy))?;
+            Ok(names)
+        };
+        ledger.finish_set(&set.names, &survey, &|_| engine.require_running())
+    }
+
+    fn require_unchanged_inputs(&self) -> Result<()> {
+        self.inputs.iter().try_for_each(|input| input.require_unchanged())
+    }
+
+    fn file(&self, output: &Output) -> Location {
+        Location::local(&self.destination.path_of(&output.name))
     }
 
     /// A finished job leaves no ledger, and a job that is run again must not fail for that. So if
     /// every file is there, this call's share is compared with what it would write.
     fn is_done_already(&self, own: &[usize], engine: &Engine) -> Result<bool> {
-        let file = |output: &Output| Location::local(&self.destination.path_of(&output.name));
-        let are_all_there = self.outputs.iter().all(|output| file(output).is_file());
-        if self.options.policy.force
-            || !are_all_there
-            || Ledger::find(&self.destination.ledger())?.is_some()
-        {
+        let have_names = self.outputs.iter().all(|output| self.file(output).is_file());
+        if !have_names || Ledger::find(&self.destination.ledger())?.is_some() {
             return Ok(false);
         }
-        let own = || own.iter().map(|&at| &self.outputs[at]);
-        let meter = engine.meter("comparing", own().flat_map(Output::entries));
-        for output in own().chain(self.outputs.iter().filter(|output| !output.has_tensors())) {
-            if !output.equals(&file(output).open()?, engine, &meter)? {
+        let small = (0..self.outputs.len()).filter(|&at| !self.outputs[at].has_tensors());
+        self.are_there(&Vec::from_iter(small.chain(own.iter().copied())), engine)
+    }
+
+    /// Whether these files have their names, and the bytes that would be written.
+    fn are_there(&self, numbers: &[usize], engine: &Engine) -> Result<bool> {
+        let outputs = || numbers.iter().map(|&at| &self.outputs[at]);
+        let meter = engine.meter("comparing", outputs().flat_map(Output::entries));
+        for output in outputs() {
+            let file = self.file(output);
+            if !file.is_file() || !output.equals(&file.open()?, engine, &meter)? {
                 return Ok(false);
             }
         }
-        Ok(true)
+        self.require_unchanged_inputs().map(|()| true)
     }
 
-    /// The ledger of this very conversion, and the files that it supersedes.
-    fn ledger(&self, notes: &mut Vec<Note>) -> Result<(Ledger, Vec<String>)> {
-        let Self { checkpoint, destination, options, outputs } = *self;
+    /// The ledger of this very conversion.
+    fn ledger(&self, notes: &mut Vec<Note>) -> Result<Ledger> {
+        let Self { checkpoint, destination, options, outputs, .. } = *self;
         let plan = fingerprint::of(checkpoint, options, outputs)?;
+        self.require_unchanged_inputs()?;
         let forced = WritePolicy { force: true, ..options.policy };
         let obsolete = destination.check(checkpoint, outputs, forced, notes)?;
         // Looked at before the ledger, so that another part's new file is not taken for an old one.
@@ -145,8 +239,7 @@ impl Job<'_> {
                 .in_file(destination.folder.display())
                 .with_help(help));
         }
-        let obsolete = if ledger.replaces() { obsolete } else { Vec::new() };
-        Ok((ledger, obsolete))
+        Ok(ledger)
     }
 
     fn finished(&self, ledger: &Ledger, at: usize) -> Result<Option<Remarks>> {
@@ -172,9 +265,16 @@ impl Job<'_> {
         left.iter().zip(outputs()).try_for_each(|(&at, output)| {
             ledger.write(at, &output.name, |sink| {
                 output.write(sink, engine, &meter)?;
+                self.require_unchanged_inputs()?;
                 let coverage = Coverage::of(output.entries());
                 Ok(Remarks { overflows: selection.overflows(), coverage })
             })
         })
     }
+}
+
+/// Whether `error` may come of the folder changing. One that repeats `last` does not.
+fn is_of_the_folder(error: &Error, last: Option<&Error>) -> bool {
+    matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::MissingFile | ErrorKind::Io)
+        && last != Some(error)
 }

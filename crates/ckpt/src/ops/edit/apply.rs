@@ -10,7 +10,7 @@ use crate::error::{Error, Note, Result};
 use crate::format::Body;
 use crate::layout::{Checkpoint, File, Revised, ShardName};
 use crate::ops::mirror::{Mirror, require_free};
-use crate::ops::obsolete;
+use crate::ops::replace::{self, Replacement, path_in};
 use crate::source::journal::{self, Site};
 use crate::source::output::{self, Staging};
 use crate::source::{Location, Overlay, Span};
@@ -101,9 +101,9 @@ pub fn to_copy(
                     .in_file(to.display())
                     .with_help("`ckpt convert` changes the format"));
             }
-            let own_name = only.location.name();
-            let (folder, name) = if is_a_folder { (to, &*own_name) } else { output::split(to)? };
-            (folder, vec![(name.to_owned(), only.location.clone(), None)])
+            let (folder, name) =
+                if is_a_folder { (to, only.location.name()) } else { output::split(to)? };
+            (folder, vec![(name, only.location.clone(), None)])
         }
         _ if named_format.is_some() || Location::local(to).is_file() => {
             let error =
@@ -125,8 +125,11 @@ pub fn to_copy(
 
     let mut bodies: HashMap<String, Body> =
         revised.into_iter().map(|file| (file.location.to_string(), file.revision.body)).collect();
-    let path_of =
-        |name: &str| if folder == Path::new(".") { name.into() } else { folder.join(name) };
+    let path_of = |name: &str| path_in(folder, name);
+    let is_a_set = is_a_folder || folder == to || sources.len() > 1;
+    if is_a_set && !options.dry_run {
+        replace::prepare(folder, engine)?;
+    }
     let mut outputs = Vec::new();
     for (name, original, bytes) in sources {
         require_free(checkpoint, &path_of(&name), options.policy).map_err(
@@ -149,13 +152,10 @@ pub fn to_copy(
     let files: Vec<EditedFile> =
         outputs.iter().map(|(name, _, body)| EditedFile::new(&path_of(name), body)).collect();
     let names: Vec<&str> = outputs.iter().map(|(name, ..)| &**name).collect();
-    let obsolete = match is_a_folder || names.len() > 1 {
-        true => obsolete::beside(folder, &names)?.0,
-        false => Vec::new(),
-    };
-    obsolete
-        .iter()
-        .try_for_each(|name| require_free(checkpoint, &path_of(name), options.policy))?;
+    let replacement = Replacement { source: checkpoint, folder, names, policy: options.policy };
+    if is_a_set {
+        replacement.survey()?;
+    }
     if !options.dry_run {
         // A copy may be a clone, which takes no room.
         let mut staging = Staging::new(
@@ -167,7 +167,10 @@ pub fn to_copy(
         for (name, original, body) in &outputs {
             body.write(original, &staging.create(name)?, engine, &meter)?;
         }
-        staging.commit(&obsolete)?;
+        match is_a_set {
+            true => replacement.commit(staging, &checkpoint.spans(), engine)?,
+            false => staging.commit(&checkpoint.spans())?,
+        }
     }
     Ok(files)
 }

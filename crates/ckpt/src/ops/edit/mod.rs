@@ -221,13 +221,11 @@ pub struct Recovery {
     pub files: Vec<String>,
 }
 
-/// Settles every edit of `path` that was cut short: each is undone or finished, across all its files.
+/// Settles every edit of `path`, and every replacement of its files, that was cut short: each is
+/// undone or finished, across all its files.
 pub fn recover(path: impl AsRef<Path>) -> Result<Vec<Recovery>> {
     require_editable(path.as_ref())?;
     let location = Location::local(path.as_ref());
-    location
-        .kind()?
-        .ok_or_else(|| Error::missing_file("no such file or folder").in_file(&location))?;
     // An index or the first part of a GGUF stands for files that the journal may name in its place.
     let opened = crate::layout::open(path).ok();
     let files = opened.iter().flat_map(Checkpoint::files).map(|file| &file.location);
@@ -235,7 +233,11 @@ pub fn recover(path: impl AsRef<Path>) -> Result<Vec<Recovery>> {
         let files = pending.files.iter().map(|file| file.display().to_string()).collect();
         Ok(Recovery { outcome: pending.recover()?, files })
     };
-    journal::pending(&location, files).iter().map(settle).collect()
+    let pending = journal::pending(&location, files);
+    if pending.is_empty() && location.kind()?.is_none() {
+        return Err(Error::missing_file("no such file or folder").in_file(&location));
+    }
+    pending.iter().map(settle).collect()
 }
 
 fn require_editable(path: &Path) -> Result<()> {

@@ -1,16 +1,21 @@
-//! The journal's first line: which files an edit changes, and how to know them again.
+//! The journal's first line: which files change, and how to know them again.
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::Site;
+use super::{Move, Site};
 use crate::error::{Error, Result};
-use crate::source::{Location, Overlay, Span};
+use crate::source::output::write_error;
+use crate::source::{Location, Overlay, Span, name};
 
-pub const VERSION: u32 = 1;
+pub const EDIT_VERSION: u32 = 1;
+/// Version 2 adds swaps. An edit is still written as version 1, which every release recovers.
+pub const SWAP_VERSION: u32 = 2;
 const SAMPLES: u64 = 16;
 const SAMPLE_BYTES: u64 = 4 << 10;
 
@@ -20,11 +25,30 @@ pub struct Manifest {
     /// Sets this edit's replacement files apart from those of any other.
     pub id: u64,
     pub files: Vec<Listed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub swap: Option<Swapping>,
+}
+
+/// What the journal of a swap says beyond its files. Paths are from the journal's folder.
+#[derive(Serialize, Deserialize)]
+pub struct Swapping {
+    /// The machine that it runs on.
+    pub host: Option<String>,
+    /// The hidden folder where the new files wait.
+    #[serde(with = "name::as_text")]
+    pub room: PathBuf,
+    /// The folders that it makes, each before those in it.
+    pub new_folders: Vec<String>,
+}
+
+pub fn this_host() -> Option<String> {
+    fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().to_owned())
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Listed {
     /// From the journal's folder.
+    #[serde(with = "name::as_text")]
     pub path: PathBuf,
     pub change: Change,
 }
@@ -45,6 +69,16 @@ pub enum Change {
         /// A CRC of samples of the bytes that the edit leaves alone.
         fingerprint: u32,
     },
+    /// In a swap, a new file takes the name.
+    Arriving {
+        #[serde(with = "name::as_text")]
+        from: PathBuf,
+        len: u64,
+        /// A CRC of samples of the new file.
+        fingerprint: u32,
+    },
+    /// In a swap, no new file takes the name.
+    Leaving,
 }
 
 impl Manifest {
@@ -66,11 +100,52 @@ impl Manifest {
                 change: overlay.map_or_else(|| Change::replaced(site), Change::patched)?,
             })
         };
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        let id = now ^ u64::from(std::process::id()) << 32;
         let files = changes.iter().map(listed).collect::<Result<_>>()?;
-        Ok((folder.to_owned(), Self { version: VERSION, id, files }))
+        Ok((folder.to_owned(), Self { version: EDIT_VERSION, id: new_id(), files, swap: None }))
     }
+
+    /// As [`Self::of`], for a swap in `folder`. That is its journal's folder too, unless a link to a
+    /// subfolder leads out of it.
+    pub fn of_swap(folder: &Path, room: &Path, moves: &[Move]) -> Result<(PathBuf, Self)> {
+        let folder = fs::canonicalize(folder).map_err(|error| write_error(error, folder))?;
+        let room = folder.join(room.file_name().unwrap_or_default());
+        let places: Vec<PathBuf> =
+            moves.iter().map(|entry| place_of(&folder.join(&entry.name))).collect();
+        let has_all = |above: &&Path| places.iter().all(|place| place.starts_with(above));
+        let home = folder.ancestors().find(has_all).unwrap_or(&folder);
+        let from_home = |path: &Path| path.strip_prefix(home).unwrap_or(path).to_owned();
+
+        let (mut files, mut new_folders) = (Vec::new(), BTreeSet::new());
+        for (entry, place) in moves.iter().zip(&places) {
+            let change = match &entry.new {
+                Some(new) => {
+                    let from = room.join(new);
+                    let file = Location::local(&from).open()?;
+                    let fingerprint = fingerprint(&file, file.len(), &[])?;
+                    Change::Arriving { from: from_home(&from), len: file.len(), fingerprint }
+                }
+                None => Change::Leaving,
+            };
+            files.push(Listed { path: from_home(place), change });
+            let missing = place.ancestors().skip(1).take_while(|folder| !folder.exists());
+            new_folders.extend(missing.map(|folder| name::to_text(from_home(folder))));
+        }
+        let new_folders = new_folders.into_iter().collect();
+        let swap = Some(Swapping { host: this_host(), room: from_home(&room), new_folders });
+        Ok((home.to_owned(), Self { version: SWAP_VERSION, id: new_id(), files, swap }))
+    }
+}
+
+fn new_id() -> u64 {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+    now ^ u64::from(std::process::id()) << 32
+}
+
+/// `path` with the links among its folders resolved. It need not exist, and may itself be a link.
+pub fn place_of(path: &Path) -> PathBuf {
+    let resolved =
+        |folder: &Path| Some(fs::canonicalize(folder).ok()?.join(path.strip_prefix(folder).ok()?));
+    path.ancestors().skip(1).find_map(resolved).unwrap_or_else(|| path.to_owned())
 }
 
 impl Change {
@@ -107,6 +182,8 @@ impl Listed {
             Change::Patched { old_len, new_len, fingerprint, .. } => {
                 (old_len, new_len, fingerprint)
             }
+            Change::Arriving { len, fingerprint, .. } => (len, len, fingerprint),
+            Change::Leaving => return Err(saved_anew(path)),
         };
         let (file, shorter) = (Location::local(path).open()?, old_len.min(new_len));
         if (shorter..=old_len.max(new_len)).contains(&file.len())
@@ -114,15 +191,17 @@ impl Listed {
         {
             return Ok(());
         }
-        Err(Error::damaged(
-            "it is no longer the file that the edit was changing, so it was left as it is",
-        )
+        Err(saved_anew(path))
+    }
+}
+
+pub fn saved_anew(path: &Path) -> Error {
+    Error::damaged("it is no longer the file that was being changed, so it was left as it is")
         .in_file(path.display())
         .with_help(format!(
-            "if the checkpoint has been saved or copied anew, delete {} and any .ckpt-staged files",
+            "if the checkpoint has been saved or copied anew, delete {} and any .ckpt-staged or .ckpt-old files",
             super::NAME
-        )))
-    }
+        ))
 }
 
 fn fingerprint(file: &Span, len: u64, touched: &[Range<u64>]) -> Result<u32> {

@@ -1,4 +1,4 @@
-//! The journal's file, version 1.
+//! The journal's file.
 //!
 //! ```text
 //! the manifest, as one line of JSON | the saved bytes | "sealed CRC\n" | "committed\n"
@@ -8,10 +8,10 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
-use super::Pending;
-use super::manifest::{Change, Listed, Manifest, VERSION};
+use super::manifest::{Change, EDIT_VERSION, Listed, Manifest, SWAP_VERSION, place_of};
+use super::{Outcome, Pending};
 use crate::error::{Error, Result};
 use crate::source::output::write_error;
 use crate::source::{Location, Overlay, Sink, Span, Tick};
@@ -21,7 +21,6 @@ const SEAL_BYTES: u64 = "sealed 01234567\n".len() as u64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
-    /// No file has been touched.
     Begun,
     Sealed,
     Committed,
@@ -31,6 +30,10 @@ pub enum Stage {
 pub struct Journal {
     pub path: PathBuf,
     pub manifest: Manifest,
+    /// Whether each step is synced. Only a swap that takes no file's place goes without.
+    pub is_durable: bool,
+    /// Whether the process that wrote it has died.
+    pub is_taken_over: bool,
     line: Vec<u8>,
     sink: Sink,
 }
@@ -61,7 +64,7 @@ impl Journal {
             return Err(Pending::at(path).error());
         }
         let (manifest, line) = read_manifest(path)?;
-        Self::locked(path, manifest, line, file)
+        Ok(Self { is_taken_over: true, ..Self::locked(path, manifest, line, file)? })
     }
 
     fn locked(path: &Path, manifest: Manifest, line: Vec<u8>, file: File) -> Result<Self> {
@@ -72,19 +75,39 @@ impl Journal {
         Ok(Self {
             path: path.to_owned(),
             manifest,
+            is_durable: true,
+            is_taken_over: false,
             line,
             sink: Sink { file, target: path.to_owned() },
         })
     }
 
-    /// Where a listed file is. A journal that came with a download must not reach out of its folder.
-    pub fn target(&self, file: &Listed) -> Result<PathBuf> {
-        let path = self.path.with_file_name("").join(&file.path);
-        let folder = self.path.parent().unwrap_or(&self.path);
-        match fs::canonicalize(&path).map_err(|error| Error::io(error).in_file(path.display()))? {
-            real if real == path && real.starts_with(folder) => Ok(path),
-            _ => Err(self.damaged(&format!("{} leads outside its folder", file.path.display()))),
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// Where a listed name is. A journal that came with a download must not reach out of its folder.
+    pub fn place(&self, listed: &Path) -> Result<PathBuf> {
+        let path = self.folder().join(listed);
+        let is_plain = listed.components().all(|part| matches!(part, Component::Normal(_)));
+        match is_plain && path != self.folder() && place_of(&path) == path {
+            true => Ok(path),
+            false => Err(self.leads_outside(listed)),
         }
+    }
+
+    /// As [`Self::place`], for a file that is written to, and so must be there and be no link.
+    pub fn target(&self, file: &Listed) -> Result<PathBuf> {
+        let path = self.place(&file.path)?;
+        let found = fs::symlink_metadata(&path);
+        match found.map_err(|error| Error::io(error).in_file(path.display()))?.is_symlink() {
+            true => Err(self.leads_outside(&file.path)),
+            false => Ok(path),
+        }
+    }
+
+    fn leads_outside(&self, listed: &Path) -> Error {
+        self.damaged(&format!("{} leads outside its folder", listed.display()))
     }
 
     /// Where the replacement of the file at `index` waits.
@@ -119,12 +142,34 @@ impl Journal {
         }
         self.sync()?;
         self.sink.write_at(position, seal(crc.finalize()).as_bytes())?;
-        self.sync().and_then(|()| super::sync_folder_of(&self.path))
+        self.sync().and_then(|()| self.sync_folder())
     }
 
     pub fn commit(&self) -> Result<()> {
         self.sink.write_at(self.seal_offset() + SEAL_BYTES, COMMITTED.as_bytes())?;
         self.sync()
+    }
+
+    /// Takes back the marks that follow `stage`.
+    pub fn rewind(&self, stage: Stage) -> Result<()> {
+        let marks = match stage {
+            Stage::Begun => 0,
+            Stage::Sealed => SEAL_BYTES,
+            Stage::Committed => return Ok(()),
+        };
+        self.sink
+            .file
+            .set_len(self.seal_offset() + marks)
+            .map_err(|error| self.sink.fail(error))?;
+        self.sync()
+    }
+
+    /// Removes it, once the files are all in the state that `stage` calls for.
+    pub fn remove(&self, stage: Stage) -> Result<Outcome> {
+        fs::remove_file(&self.path).map_err(|error| write_error(error, &self.path))?;
+        // If this is lost, the journal comes back, and settling it again changes nothing.
+        let _ = self.sync_folder();
+        Ok(if stage == Stage::Committed { Outcome::Completed } else { Outcome::RolledBack })
     }
 
     /// How far the edit came, by what the file holds.
@@ -138,8 +183,8 @@ impl Journal {
         })
     }
 
-    /// Puts the saved bytes back in the files, which `open` gives by their index.
-    pub fn restore(&self, open: impl Fn(usize) -> Result<Sink>) -> Result<()> {
+    /// Puts the saved bytes back in those files that `open` gives by their index.
+    pub fn restore(&self, open: impl Fn(usize) -> Result<Option<Sink>>) -> Result<()> {
         let (journal, mut position) = (Location::local(&self.path).open()?, self.line.len() as u64);
         let crc = journal.slice(position, self.seal_offset() - position)?.crc()?;
         if journal.slice(self.seal_offset(), SEAL_BYTES)?.to_vec()? != seal(crc).as_bytes() {
@@ -147,11 +192,12 @@ impl Journal {
         }
         for (index, file) in self.manifest.files.iter().enumerate() {
             let Change::Patched { old_len, ref saved, .. } = file.change else { continue };
-            let (sink, mut old) = (open(index)?, Overlay::new(Span::zeros(old_len)));
+            let mut old = Overlay::new(Span::zeros(old_len));
             for range in saved {
                 old.write(range.start, journal.slice(position, len_of(range))?);
                 position += len_of(range);
             }
+            let Some(sink) = open(index)? else { continue };
             // First, since on a full disk it gives back the room that the edit took.
             sink.file.set_len(old_len).map_err(|error| sink.fail(error))?;
             sink.patch(&old, &|_| Ok(()))?;
@@ -165,8 +211,15 @@ impl Journal {
         saved.map(len_of).fold(self.line.len() as u64, u64::saturating_add)
     }
 
-    fn sync(&self) -> Result<()> {
-        self.sink.file.sync_all().map_err(|error| self.sink.fail(error))
+    pub fn sync(&self) -> Result<()> {
+        match self.is_durable {
+            true => self.sink.file.sync_all().map_err(|error| self.sink.fail(error)),
+            false => Ok(()),
+        }
+    }
+
+    fn sync_folder(&self) -> Result<()> {
+        if self.is_durable { super::sync_folder_of(&self.path) } else { Ok(()) }
     }
 
     fn damaged(&self, detail: &str) -> Error {
@@ -187,7 +240,7 @@ pub fn read_manifest(path: &Path) -> Result<(Manifest, Vec<u8>)> {
         return Ok((Manifest::default(), line));
     }
     if let Ok(Versioned { version }) = serde_json::from_slice(&line)
-        && version != VERSION
+        && !matches!(version, EDIT_VERSION | SWAP_VERSION)
     {
         let error =
             Error::unsupported(format!("the journal is of version {version}, from a later ckpt"));
