@@ -28,6 +28,7 @@ const MAX_LISTED_FILES: usize = 6;
 #[command(after_help = "\
 Examples:
   ckpt set run/ '*.state.*.step=2600' --in-place
+  ckpt set run/ '*.param_groups.*.lr*=0.1' --in-place
   ckpt set run/ lm_head.weight=@w.npy -o edited/      In every rank and precision
   ckpt set model.gguf tokenizer.chat_template=@chat.jinja --in-place
   ckpt set model.gguf --add my.build:u32=5 --in-place
@@ -37,7 +38,7 @@ pub struct Set {
     #[command(flatten)]
     input: Input,
 
-    /// A new value; @FILE reads text or a .npy, and KEY[0:4] sets a slice
+    /// A new value; @FILE reads text or a .npy, KEY[0:4] sets a slice, and *= and += do arithmetic
     #[arg(value_name = "KEY=VALUE")]
     assignments: Vec<Assignment>,
 
@@ -69,7 +70,7 @@ pub struct Set {
     #[arg(short = 'n', long, help_heading = "Output")]
     dry_run: bool,
 
-    /// Undo or finish an edit in place that was cut short
+    /// Undo or finish an edit in place, or a replacement of files, that was cut short
     #[arg(long, conflicts_with_all = ["assignments", "add", "delete", "rename", "output", "dry_run"])]
     recover: bool,
 
@@ -133,7 +134,7 @@ fn recover(console: &mut Console, input: &Input) -> anyhow::Result<()> {
         };
         writeln!(
             console.out(),
-            "{done} an edit of {}; the checkpoint is in its {state} state",
+            "{done} a change to {}; the checkpoint is in its {state} state",
             counted(recovery.files.len(), "file")
         )?;
     }

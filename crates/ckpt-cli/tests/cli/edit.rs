@@ -455,3 +455,78 @@ fn a_glob_with_a_slice_passes_over_plain_values() {
     ckpt(&scratch, &["set", "a.safetensors", "*[...]=0", "--in-place"]).ok();
     assert_eq!(ckpt(&scratch, &["get", "a.safetensors", "w[1]", "--json"]).json(), 0.0);
 }
+
+#[test]
+fn numbers_can_be_multiplied_and_added_to() {
+    let scratch = scratch_copy(ZERO);
+    let all = |key: &str| {
+        let found = ckpt(&scratch, &["get", "case", key, "--json"]).json();
+        Vec::from_iter(found.as_object().unwrap().values().map(|value| value.as_f64().unwrap()))
+    };
+    let (rates, steps) = (all("*param_groups.*.lr"), all("*.state.*.step"));
+    let edit = ["*param_groups.*.lr*=0.1", "*.state.*.step+=7", "global_steps *= 10"];
+    ckpt(&scratch, &[&["set", "case", "--in-place"], &edit[..]].concat()).ok();
+    assert_eq!(all("*param_groups.*.lr"), Vec::from_iter(rates.iter().map(|rate| rate * 0.1)));
+    assert_eq!(all("*.state.*.step"), Vec::from_iter(steps.iter().map(|step| step + 7.0)));
+
+    let set = |edit: &str| ckpt(&scratch, &["set", "case", edit, "--add", "-n", "--json"]);
+    assert_eq!(set("global_steps*=0.1").json()["changes"][0]["new"], json!(3));
+    set("global_steps*=0.11").fails(2, &["an integer"]);
+    set("global_steps+=x").fails(2, &["a number"]);
+    set("global_stops+=1").fails(2, &["no key"]);
+    set("ds_version*=2").fails(2, &["works on numbers"]);
+    set("embed.weight*=2").fails(2, &["works on numbers"]);
+}
+
+#[test]
+fn a_glob_that_ends_in_a_star_is_never_taken_for_a_product_unawares() {
+    let scratch = tempfile::tempdir().unwrap();
+    let tensors = ["g.lr", "g.lr_decay", "h*", "h", "c+"].map(|name| (name, &[4.0][..]));
+    write_floats(scratch.path().join("m"), &tensors);
+    let set = |edit: &str| ckpt(&scratch, &["set", "m", edit, "-n", "--json"]);
+    set("g.lr*=2").fails(2, &["g.lr_decay", "'g.lr *= NUMBER'", "'g.lr{*}=NUMBER'"]);
+    set("g.l*=2").ok().says(&["taken as a glob"]);
+    for (edit, expected) in [
+        ("g.lr *= 2", &[8.0][..]),
+        ("g.lr_decay*=2", &[8.0]),
+        ("g.lr[0]*=2", &[8.0]),
+        ("g.**=2", &[8.0, 8.0]),
+        ("g.lr{*}=2", &[2.0, 2.0]),
+        ("g.*=2", &[2.0, 2.0]),
+        ("g.l*=2", &[2.0, 2.0]),
+        ("h*=2", &[2.0]),
+        ("c+=2", &[2.0]),
+    ] {
+        let edited = set(edit).json();
+        let new = edited["changes"].as_array().unwrap().iter().map(|change| change["new"].clone());
+        assert_eq!(Value::from_iter(new), json!(expected), "{edit}");
+    }
+}
+
+#[test]
+fn a_gguf_key_that_llama_cpp_knows_gets_its_type() {
+    let scratch = tempfile::tempdir().unwrap();
+    write_floats(scratch.path().join("m"), &[("w", &[1.0])]);
+    ckpt(&scratch, &["convert", "m", "m.gguf"]).ok();
+    let add =
+        |edit: &str| ckpt(&scratch, &["set", "m.gguf", "--add", edit, "-o", "o.gguf", "--force"]);
+    // What follows the key in the file: the type's number, and then the value or the items' type.
+    for (edit, kind, start) in [
+        ("llama.rope.scaling.factor=4", 6, &4f32.to_le_bytes()[..]),
+        ("other.rope.freq_base=1000000", 6, &1e6f32.to_le_bytes()),
+        ("other.context_length=8e3", 4, &8000u32.to_le_bytes()),
+        ("general.sampling.top_k=40", 5, &[40]),
+        ("tokenizer.ggml.add_bos_token=1", 7, &[1]),
+        ("tokenizer.ggml.scores=[0, -1]", 9, &[6]),
+        ("general.base_model.0.version=1.10", 8, &[4]),
+        ("llama.rope.scaling.factor:u8=4", 0, &[4]),
+        ("my.factor=4", 4, &[4]),
+    ] {
+        add(edit).ok();
+        let key = edit.split([':', '=']).next().unwrap();
+        let expected = [key.as_bytes(), &[kind, 0, 0, 0], start].concat();
+        let bytes = fs::read(scratch.path().join("o.gguf")).unwrap();
+        assert!(bytes.windows(expected.len()).any(|window| window == expected), "{edit}");
+    }
+    add("llama.context_length=-1").fails(2, &["llama.cpp needs it to be u32"]);
+}

@@ -1,9 +1,13 @@
-use globset::{GlobBuilder, GlobMatcher};
-use regex::Regex;
+use globset::GlobBuilder;
+use memchr::memmem::Finder;
+use regex::{Regex, bytes};
 
 use super::key;
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::url::display_path;
+
+/// Looking for the nearest names is slow, and nobody reads a thousand suggestions.
+const MAX_SUGGESTIONS: usize = 5;
 
 /// How the text of a pattern is read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,12 +53,9 @@ impl Patterns {
             let pattern = Pattern::new(text, self.matching, names.contains(&text.as_str()))?;
             let hits = names.iter().zip(&mut selected).filter(|(name, _)| pattern.matches(name));
             if hits.map(|(_, selected)| *selected = true).count() == 0 {
-                let miss = key::unknown(
-                    format!("no tensor matches {:?}", display_path(text)),
-                    text,
-                    names,
-                )
-                .with_kind(ErrorKind::NoMatch);
+                let known = if misses.len() < MAX_SUGGESTIONS { names } else { &[] };
+                let message = format!("no tensor matches {:?}", display_path(text));
+                let miss = key::unknown(message, text, known).with_kind(ErrorKind::NoMatch);
                 let inside = self.matching == Matching::Strict
                     && names.iter().any(|name| name.contains(text));
                 misses.push(match inside {
@@ -70,7 +71,7 @@ impl Patterns {
 pub enum Pattern {
     Prefix(String),
     Substring(String),
-    Glob(GlobMatcher),
+    Glob(Box<Glob>),
     Regex(Regex),
 }
 
@@ -80,12 +81,7 @@ impl Pattern {
         Ok(match matching {
             Matching::Regex => Self::Regex(Self::regex(text)?),
             _ if is_a_name => Self::Prefix(text.to_owned()),
-            _ if text.contains(['*', '?', '[', '{']) => {
-                let glob = GlobBuilder::new(&expand_ranges(text)?)
-                    .build()
-                    .map_err(|error| Error::invalid(error.to_string()))?;
-                Self::Glob(glob.compile_matcher())
-            }
+            _ if text.contains(['*', '?', '[', '{']) => Self::Glob(Box::new(Glob::new(text)?)),
             Matching::Substring => Self::Substring(text.to_owned()),
             Matching::Strict => Self::Prefix(text.strip_suffix('.').unwrap_or(text).to_owned()),
         })
@@ -104,7 +100,7 @@ impl Pattern {
     pub fn matches_whole(&self, name: &str) -> bool {
         match self {
             Self::Prefix(whole) => name == whole,
-            Self::Glob(glob) => glob.is_match(name),
+            Self::Glob(glob) => glob.admits(name) && glob.whole.is_match(name.as_bytes()),
             _ => self.matches(name),
         }
     }
@@ -117,13 +113,49 @@ impl Pattern {
                 let is_digit = |c: char| c.is_ascii_digit();
                 !(text.ends_with(is_digit) && name[at + text.len()..].starts_with(is_digit))
             }),
-            Self::Glob(glob) => {
-                glob.is_match(name)
-                    || name.match_indices('.').any(|(at, _)| glob.is_match(&name[..at]))
-            }
+            Self::Glob(glob) => glob.admits(name) && glob.up_to_a_dot.is_match(name.as_bytes()),
             Self::Regex(regex) => regex.is_match(name),
         }
     }
+}
+
+/// A thousand globs can each meet a hundred thousand names, and most names fail most globs.
+pub struct Glob {
+    /// Text that every match has, which is far quicker to look for.
+    literal: Finder<'static>,
+    whole: bytes::Regex,
+    up_to_a_dot: bytes::Regex,
+}
+
+impl Glob {
+    fn new(text: &str) -> Result<Self> {
+        let glob = GlobBuilder::new(&expand_ranges(text)?)
+            .build()
+            .map_err(|error| Error::invalid(error.to_string()))?;
+        let start = glob.regex().strip_suffix('$').unwrap_or(glob.regex());
+        let ending_in = |end: &str| {
+            let regex =
+                bytes::RegexBuilder::new(&[start, end].concat()).dot_matches_new_line(true).build();
+            regex
+                .map_err(|error| Error::invalid(format!("the glob {text:?} is too large: {error}")))
+        };
+        Ok(Self {
+            literal: Finder::new(longest_literal(text)).into_owned(),
+            whole: ending_in("$")?,
+            up_to_a_dot: ending_in(r"(?:$|\.)")?,
+        })
+    }
+
+    fn admits(&self, name: &str) -> bool {
+        self.literal.find(name.as_bytes()).is_some()
+    }
+}
+
+/// The longest run of plain text before any class, choice or escape.
+fn longest_literal(glob: &str) -> &str {
+    let plain = glob.split(['[', '{', '\\']).next().unwrap_or_default();
+    // A slash beside `**` need not be there.
+    plain.split(['*', '?', '/']).max_by_key(|run| run.len()).unwrap_or_default()
 }
 
 /// Spells out the ranges that `tree` prints: `{0..2,7}` is `{0,1,2,7}`.
@@ -173,6 +205,25 @@ mod tests {
     fn a_star_crosses_dots_and_slashes() {
         assert_eq!(picked("*w", Matching::Strict), [NAMES[0], NAMES[1], NAMES[4]]);
         assert_eq!(picked("m.*.up", Matching::Strict), NAMES[1..2]);
+    }
+
+    #[test]
+    fn a_glob_matches_as_globset_has_it() {
+        let names = ["", "w", "a.b", "a.bc.d", "x/a.b", "a\nb.c", "a*", "é.b", "a/x/b", "a/b"];
+        let globs = ["*", "a.?", "**/a.b", "a/**/b", "a*b", r"a\*", "{a,é}.b*", "[!a]*.b", "*.b?"];
+        for text in globs {
+            let pattern = Pattern::new(text, Matching::Strict, false).unwrap();
+            let plain = globset::Glob::new(text).unwrap().compile_matcher();
+            for name in names {
+                let is_under = name.match_indices('.').any(|(at, _)| plain.is_match(&name[..at]));
+                assert_eq!(pattern.matches_whole(name), plain.is_match(name), "{text} {name}");
+                assert_eq!(
+                    pattern.matches(name),
+                    plain.is_match(name) || is_under,
+                    "{text} {name}"
+                );
+            }
+        }
     }
 
     #[test]

@@ -5,6 +5,7 @@
 //! filled out with the key `ckpt.pad`, whose text is `v1` and then spaces.
 
 use ckpt_numeric::DType;
+use foldhash::HashMap;
 
 use super::cursor::Cursor;
 use super::encoder::{Dialect, Field, kind_of};
@@ -26,11 +27,32 @@ type Stored = (Row, Option<Span>);
 
 struct Header {
     dialect: Dialect,
-    /// Under the keys that they had. `None` once removed.
-    fields: Vec<(Key, Option<Field>)>,
-    rows: Vec<(Key, Option<Stored>)>,
+    fields: Table<Field>,
+    rows: Table<Stored>,
     /// Whether the data can no longer stay as it lies.
     is_rearranged: bool,
+}
+
+/// A header's fields or rows in their order, which are found by the keys that they had.
+struct Table<T> {
+    /// `None` once removed.
+    items: Vec<Option<T>>,
+    positions: HashMap<String, usize>,
+}
+
+impl<T> Table<T> {
+    fn new(items: impl Iterator<Item = T>, key_of: impl Fn(&T) -> &Key) -> Self {
+        let mut table = Self { items: Vec::new(), positions: HashMap::default() };
+        for (at, item) in items.enumerate() {
+            table.positions.entry(key_of(&item).as_key().into_owned()).or_insert(at);
+            table.items.push(Some(item));
+        }
+        table
+    }
+
+    fn position(&self, key: &Key) -> Result<usize> {
+        self.positions.get(&*key.as_key()).copied().ok_or_else(gone)
+    }
 }
 
 pub fn revise(file: &Span, root: &Value, edits: &[Edit], in_place: bool) -> Result<Revision> {
@@ -44,12 +66,12 @@ pub fn revise(file: &Span, root: &Value, edits: &[Edit], in_place: bool) -> Resu
     let data = file.tail(start.min(file.len()))?;
     let with_bytes = |row: Row| {
         let bytes = row.byte_len().and_then(|len| data.slice(row.offset, len).ok());
-        (row.name.clone(), Some((row, bytes)))
+        (row, bytes)
     };
     let mut header = Header {
         dialect,
-        fields: fields.into_iter().map(|field| (field.0.clone(), Some(field))).collect(),
-        rows: rows.into_iter().map(with_bytes).collect(),
+        fields: Table::new(fields.into_iter(), |(key, _)| key),
+        rows: Table::new(rows.into_iter().map(with_bytes), |(row, _)| &row.name),
         is_rearranged: false,
     };
     let mut root = root.clone();
@@ -57,10 +79,9 @@ pub fn revise(file: &Span, root: &Value, edits: &[Edit], in_place: bool) -> Resu
         header.apply(&mut root, edit).map_err(|error| error.at_key(&edit.name(&root)))?;
     }
 
-    let fields = header.fields.into_iter().filter_map(|(_, field)| field);
+    let fields = header.fields.items.into_iter().flatten();
     let mut fields: Vec<Field> = fields.filter(|(key, _)| key.as_key() != PADDING).collect();
-    let (mut rows, bytes): (Vec<Row>, Vec<_>) =
-        header.rows.into_iter().filter_map(|(_, row)| row).unzip();
+    let (mut rows, bytes): (Vec<Row>, Vec<_>) = header.rows.items.into_iter().flatten().unzip();
     let alignment = dialect.alignment(&fields)?;
     if header.is_rearranged || alignment != old_alignment {
         let image = rearranged(dialect, &fields, &mut rows, bytes, alignment)?;
@@ -130,19 +151,18 @@ impl Header {
             return match &edit.action {
                 Action::Insert(key, Value::Tensor(tensor), _) => {
                     self.is_rearranged = true;
-                    self.row(key, tensor).map(|row| self.rows.push((Value::None, Some(row))))
+                    self.row(key, tensor).map(|row| self.rows.items.push(Some(row)))
                 }
                 Action::Insert(key, value, typing) => self
                     .field(key, value, *typing, &[])
-                    .map(|field| self.fields.push((Value::None, Some(field)))),
+                    .map(|field| self.fields.items.push(Some(field))),
                 _ => Err(Error::invalid("the whole file cannot be set")),
             };
         };
-        let is_it = |name: &Key| name.as_key() == key.as_key() && !matches!(name, Value::None);
         if old.as_tensor().is_some() {
-            let at = self.rows.iter().position(|(name, _)| is_it(name)).ok_or_else(gone)?;
+            let at = self.rows.position(&key)?;
             self.is_rearranged |= !matches!(edit.action, Action::Rename(_));
-            self.rows[at].1 = match (&edit.action, self.rows[at].1.take()) {
+            self.rows.items[at] = match (&edit.action, self.rows.items[at].take()) {
                 (Action::Remove, _) | (_, None) => None,
                 (Action::Rename(name), Some((row, bytes))) => {
                     require_fit(name, &old)?;
@@ -156,9 +176,9 @@ impl Header {
             return Ok(());
         }
 
-        let at = self.fields.iter().position(|(name, _)| is_it(name)).ok_or_else(gone)?;
-        let Some((name, encoded)) = self.fields[at].1.take() else { return Ok(()) };
-        self.fields[at].1 = match (&edit.action, &edit.path[1..]) {
+        let at = self.fields.position(&key)?;
+        let Some((name, encoded)) = self.fields.items[at].take() else { return Ok(()) };
+        self.fields.items[at] = match (&edit.action, &edit.path[1..]) {
             (Action::Remove, []) => None,
             (Action::Rename(name), []) => Some((name.clone(), encoded)),
             (Action::Put(value, typing), []) => Some(self.field(&name, value, *typing, &encoded)?),

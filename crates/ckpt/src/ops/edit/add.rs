@@ -1,21 +1,17 @@
 //! Creating keys.
 
-use super::ChangeKind;
 use super::find::{Finder, Place, Target};
 use super::plan::{Plan, key_in};
 use super::set::{Request, set_stored};
+use super::{ChangeKind, gguf_keys};
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::format::safetensors::METADATA;
 use crate::model::edit::{Action, Typing};
 use crate::model::{Value, key};
 
-/// The fields under `general` that are text, and may look like numbers.
-const GGUF_TEXTS: &[&str] =
-    &["name", "basename", "finetune", "version", "size_label", "description", "doi", "uuid"];
-
 /// Creates `text` in the deepest map that a start of it leads to, in every file that has that map.
-pub fn add(plan: &mut Plan<'_>, text: &str, request: &Request<'_>) -> Result<()> {
+pub fn add(plan: &mut Plan<'_>, text: &str, mut request: Request<'_>) -> Result<()> {
     let finder = plan.finder;
     let is_a_word = |end: &&str| !end.is_empty() && end.chars().all(char::is_alphabetic);
     if let Some(word) = text.rsplit_once(':').map(|(_, end)| end).filter(is_a_word) {
@@ -38,7 +34,7 @@ pub fn add(plan: &mut Plan<'_>, text: &str, request: &Request<'_>) -> Result<()>
         let own = key::under(&name, METADATA).unwrap_or(&name);
         let prefix = &finder.files[parents[0].file].prefix;
         let existing = finder.stored_at(&key::join(prefix, &key::join(METADATA, own)));
-        existing.iter().try_for_each(|place| set_stored(plan, place, request))?;
+        existing.iter().try_for_each(|place| set_stored(plan, place, &request))?;
         name = key::join(METADATA, own);
         parents = finder.stored_at(prefix);
         parents.retain(|root| {
@@ -51,12 +47,17 @@ pub fn add(plan: &mut Plan<'_>, text: &str, request: &Request<'_>) -> Result<()>
         parents.truncate(1);
     }
 
-    // `general.version=1.10` is not a number.
-    let is_text = format == Format::Gguf
-        && name.strip_prefix("general.").is_some_and(|field| GGUF_TEXTS.contains(&field));
-    let (value, typing) = match tensor {
-        Some(tensor) => (Value::Tensor(tensor), Typing::Usual),
-        None => request.value(format, is_text.then(|| Value::text("")).as_ref())?,
+    let known = if format == Format::Gguf { gguf_keys::type_of(&name) } else { None };
+    let (value, typing) = match (tensor, known, request.kind) {
+        (Some(tensor), ..) => (Value::Tensor(tensor), Typing::Usual),
+        (None, Some(known), None) => {
+            request.kind = Some(known);
+            let help = format!(
+                "llama.cpp needs it to be {known}; to store another type, write KEY:TYPE=VALUE"
+            );
+            request.value(format, None).map_err(|error| error.with_help(help))?
+        }
+        (None, ..) => request.value(format, None)?,
     };
     let typing = if typing == Typing::Kept { Typing::Usual } else { typing };
     plan.notes.extend(request.given.line_ends_note(&value));

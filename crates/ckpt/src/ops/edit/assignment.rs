@@ -1,19 +1,34 @@
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use ckpt_numeric::DType;
 
+use super::arithmetic::Operator;
 use crate::error::{Error, Result};
 use crate::model::{Value, key};
 
 /// A new value for a key, written `KEY=VALUE`, `KEY=@FILE` or `KEY:TYPE=VALUE`.
 ///
 /// With no type, the value takes that of the value which it replaces. `@@` stands for one `@`.
+/// `KEY*=NUMBER` multiplies the value that is there, and `KEY+=NUMBER` adds to it.
 #[derive(Clone, Debug)]
 pub struct Assignment {
     pub(super) key: String,
     pub(super) kind: Option<Type>,
     pub(super) source: Source,
+    /// The other way to read it, if `key` ends in what may be an operator.
+    pub(super) arithmetic: Option<Arithmetic>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Arithmetic {
+    /// Less the operator.
+    pub key: String,
+    pub kind: Option<Type>,
+    pub operator: Operator,
+    /// Whether a space sets the operator apart, so that it is no part of a glob.
+    pub is_certain: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -48,6 +63,21 @@ impl Type {
     }
 }
 
+impl fmt::Display for Type {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self {
+            Self::Int => "int",
+            Self::Float => "float",
+            Self::Bool => "bool",
+            Self::Str => "str",
+            Self::Bytes => "bytes",
+            Self::Json => "json",
+            Self::Number(dtype) => dtype.name(),
+        };
+        out.write_str(&name.to_lowercase())
+    }
+}
+
 impl Assignment {
     /// Gives `key`, which may end in `:TYPE`, a value that needs no parsing.
     pub fn new(key: &str, value: Value) -> Self {
@@ -55,12 +85,15 @@ impl Assignment {
     }
 
     fn of(left: &str, source: Source) -> Self {
-        // Other colons are a part of the key, as in TensorFlow's `kernel:0` or in a slice.
-        let typed =
-            left.rsplit_once(':').and_then(|(key, name)| Some((key, Some(Type::parse(name)?))));
-        let (key, kind) = typed.unwrap_or((left, None));
-        Self { key: key.to_owned(), kind, source }
+        let (key, kind) = split_type(left);
+        Self { key: key.to_owned(), kind, source, arithmetic: None }
     }
+}
+
+/// Other colons are a part of the key, as in TensorFlow's `kernel:0` or in a slice.
+fn split_type(left: &str) -> (&str, Option<Type>) {
+    let typed = left.rsplit_once(':').and_then(|(key, name)| Some((key, Some(Type::parse(name)?))));
+    typed.unwrap_or((left, None))
 }
 
 impl FromStr for Assignment {
@@ -75,7 +108,11 @@ impl FromStr for Assignment {
             Some(path) => Source::File(path.into()),
             None => Source::Text(value.to_owned()),
         };
-        Ok(Self::of(left, source))
+        let arithmetic = Operator::split(left).map(|(before, operator)| {
+            let (key, kind) = split_type(before.trim_end());
+            Arithmetic { key: key.to_owned(), kind, operator, is_certain: before.ends_with(' ') }
+        });
+        Ok(Self { arithmetic, ..Self::of(left, source) })
     }
 }
 

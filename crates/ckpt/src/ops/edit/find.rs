@@ -1,5 +1,6 @@
 //! What a key stands for: places in files, or tensors that a view puts together.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 
 use foldhash::{HashMap, HashSet};
@@ -26,12 +27,32 @@ pub enum Target {
     Assembled(Entry),
 }
 
+impl Target {
+    pub fn key(&self) -> &str {
+        match self {
+            Self::Stored(place) => &place.key,
+            Self::Assembled(entry) => &entry.name,
+        }
+    }
+
+    pub fn value(&self) -> Value {
+        match self {
+            Self::Stored(place) => place.value.clone(),
+            Self::Assembled(entry) => Value::Tensor(entry.tensor.clone()),
+        }
+    }
+}
+
 pub struct Finder<'a> {
     pub checkpoint: &'a Checkpoint,
     /// The checkpoint's own, and then those that go with them.
     pub files: Vec<&'a File>,
     pub scope: &'a Scope,
     view: Result<Vec<Entry>>,
+    /// The identities of the view's tensors.
+    in_view: OnceCell<HashSet<usize>>,
+    /// The files' indexes, by their names.
+    by_name: HashMap<&'a str, usize>,
     /// For each file, its tensors by their identity.
     tensors: Vec<OnceCell<HashMap<usize, Vec<Place>>>>,
     sharing: Vec<OnceCell<Result<Sharing>>>,
@@ -46,6 +67,8 @@ impl<'a> Finder<'a> {
         };
         Self {
             checkpoint,
+            in_view: OnceCell::new(),
+            by_name: files.iter().enumerate().rev().map(|(at, file)| (file.name(), at)).collect(),
             tensors: files.iter().map(|_| OnceCell::new()).collect(),
             sharing: files.iter().map(|_| OnceCell::new()).collect(),
             files,
@@ -98,7 +121,10 @@ impl<'a> Finder<'a> {
     pub fn walk(&self, mut visit: impl FnMut(&dyn Fn() -> Place, &str, &Value) -> bool) {
         for (file, stored) in self.files.iter().enumerate() {
             let mut step = |key: &str, path: &[usize], value: &Value| {
-                let full = key::join(&stored.prefix, key);
+                let full: Cow<'_, str> = match &*stored.prefix {
+                    "" => key.into(),
+                    prefix => key::join(prefix, key).into(),
+                };
                 match if self.root().is_empty() {
                     Some(&*full)
                 } else {
@@ -150,8 +176,8 @@ impl<'a> Finder<'a> {
         }
         let mut left = Vec::new();
         if self.checkpoint.stores_tensors_whole() {
-            let in_view = self.view().iter().map(|entry| entry.tensor.identity());
-            let in_view: HashSet<usize> = in_view.collect();
+            let identities = || self.view().iter().map(|entry| entry.tensor.identity()).collect();
+            let in_view = self.in_view.get_or_init(identities);
             let is_apart = |tensor: &Tensor| !in_view.contains(&tensor.identity());
             left = self.stored_matching(matches);
             left.retain(|place| place.value.as_tensor().is_some_and(is_apart));
@@ -176,7 +202,7 @@ impl<'a> Finder<'a> {
 
     fn place_of(&self, entry: &Entry) -> Option<Place> {
         let name = entry.file.as_deref().filter(|_| self.checkpoint.stores_tensors_whole())?;
-        let file = self.files.iter().position(|file| file.name() == name)?;
+        let file = *self.by_name.get(name)?;
         let full = entry.plain_name.as_ref().unwrap_or(&entry.name);
         let own = key::under(full, &self.files[file].prefix).unwrap_or(full);
         // A pickled module keeps its state dict's names between the names of its own fields.

@@ -73,7 +73,7 @@ impl Given {
     }
 
     /// A number, a truth value, `None` or a list, as Python or JSON writes it, and otherwise text.
-    fn literal(&self) -> Result<Value> {
+    pub fn literal(&self) -> Result<Value> {
         match self {
             Self::Array(array) => return as_lists(array),
             Self::Value(value) => return Ok(value.clone()),

@@ -7,8 +7,10 @@
 mod add;
 mod advice;
 mod apply;
+mod arithmetic;
 mod assignment;
 mod find;
+mod gguf_keys;
 mod literal;
 mod names;
 mod plan;
