@@ -144,8 +144,21 @@ def test_progress_is_reported_to_the_end(run, capsys):
 def test_other_threads_run_meanwhile_and_ctrl_c_stops_it(huge):
     started = threading.Event()
     threading.Thread(target=lambda: started.wait() and os.kill(os.getpid(), signal.SIGINT), daemon=True).start()
-    with pytest.raises(KeyboardInterrupt):
-        ckpt.stats(huge, progress=lambda *report: started.set())
+    # A background job is started with SIGINT ignored, and Python then installs no handler.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            ckpt.stats(huge, progress=lambda *report: started.set())
+    finally:
+        signal.signal(signal.SIGINT, inherited)
+
+
+def test_a_closed_pipe_hides_no_failure_of_the_command(run):
+    reader, writer = os.pipe()
+    os.close(reader)
+    checked = subprocess.run([sys.executable, "-m", "ckpt", "check", run, run, run / "missing"], stdout=writer)
+    os.close(writer)
+    assert checked.returncode == 2
 
 
 def test_all_that_is_public_is_documented(monkeypatch, corpus):

@@ -9,6 +9,7 @@ use ckpt::{Checkpoint, Entry, ErrorKind, Note, Severity, Traffic};
 use serde::Serialize;
 
 use crate::Status;
+use crate::pipe::Pipe;
 use crate::render::escape::{self, escaped};
 use crate::render::style;
 use crate::render::units::{counted, size};
@@ -19,7 +20,7 @@ const MAX_ERRORS: usize = 10;
 pub struct Console {
     pub json: bool,
     pub quiet: bool,
-    out: BufWriter<StdoutLock<'static>>,
+    out: BufWriter<Pipe<StdoutLock<'static>>>,
     colour: bool,
     status: Status,
     reported: Vec<ckpt::Error>,
@@ -37,7 +38,7 @@ impl fmt::Display for Painted<'_> {
 impl Console {
     pub fn new(json: bool, quiet: bool) -> Self {
         let colour = anstream::AutoStream::choice(&io::stdout()) != ColorChoice::Never;
-        let out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+        let out = BufWriter::with_capacity(64 << 10, Pipe::new(io::stdout().lock()));
         Self { json, quiet, out, colour, status: Status::Fine, reported: Vec::new() }
     }
 
@@ -48,6 +49,13 @@ impl Console {
     /// Makes the exit code 1, unless something worse has happened.
     pub fn answer_no(&mut self) {
         self.status = self.status.max(Status::Negative);
+    }
+
+    /// Makes the exit code say that the work is unfinished, unless it tells of a failure already.
+    pub fn give_up(&mut self) {
+        if self.status == Status::Fine {
+            self.status = Status::Unread;
+        }
     }
 
     pub fn paint<'a>(&self, style: Style, text: &'a str) -> Painted<'a> {

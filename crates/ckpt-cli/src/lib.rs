@@ -6,10 +6,12 @@ mod browse;
 mod cluster;
 mod commands;
 mod console;
+mod pipe;
 mod progress;
 mod render;
 mod report;
 mod sides;
+mod signals;
 
 use std::ffi::OsString;
 use std::io;
@@ -28,6 +30,8 @@ enum Status {
     Negative = 1,
     Trouble = 2,
     Interrupted = 130,
+    /// Nobody was reading the output, so the work was left unfinished. A shell gives SIGPIPE this.
+    Unread = 141,
 }
 
 /// Runs the command with `args`, which start with the program's name, and returns its exit code.
@@ -54,14 +58,17 @@ pub fn run_with(
         }
     };
     let mut console = Console::new(cli.json, cli.quiet);
-    let result = cli.command.run(&mut console, &executor).and_then(|()| Ok(console.flush()?));
+    let result = signals::survive_size_limit()
+        .map_err(anyhow::Error::from)
+        .and_then(|()| cli.command.run(&mut console, &executor))
+        .and_then(|()| Ok(console.flush()?));
     if let Err(error) = result {
         let is_closed_pipe = error
             .downcast_ref::<io::Error>()
             .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
         match error.downcast_ref::<ckpt::Error>() {
             Some(error) => console.error(error),
-            None if is_closed_pipe => {}
+            None if is_closed_pipe => console.give_up(),
             None => console.fail(Status::Trouble, &error.to_string(), None),
         }
     }

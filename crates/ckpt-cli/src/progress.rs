@@ -1,15 +1,13 @@
 //! A progress bar, and Ctrl-C, for the commands that read bulk data.
 
 use std::io::{self, IsTerminal};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use ckpt::{Engine, Progress};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::console::Console;
+use crate::signals;
 
 /// Work that is done sooner than this shows no bar.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -44,14 +42,5 @@ pub fn with_bar<T>(engine: Engine, console: &Console, work: impl FnOnce(&Engine)
 /// Makes Ctrl-C cancel the engine's work instead of killing the process, so that partial output
 /// is removed. A second one kills it after all.
 pub fn interruptible(engine: Engine) -> io::Result<Engine> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    signal_hook::flag::register_conditional_default(SIGINT, interrupted.clone())?;
-    // Under nohup no stream is a terminal, and a hang-up is meant to be ignored.
-    let hang_up =
-        (io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal())
-            .then_some(SIGHUP);
-    for signal in [SIGINT, SIGTERM].into_iter().chain(hang_up) {
-        signal_hook::flag::register(signal, interrupted.clone())?;
-    }
-    Ok(engine.cancel_on(interrupted))
+    Ok(engine.cancel_on(signals::catch_interrupts()?))
 }

@@ -32,6 +32,7 @@ impl Index {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         let mut options = OpenOptions::default();
         options.variant = self.variant;
+        options.engine = crate::progress::interruptible(options.engine)?;
         let written = options.write_index(&self.folder, self.writing.policy())?;
         Ok(report(console, &written, "wrote", false)?)
     }

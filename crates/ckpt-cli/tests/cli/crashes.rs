@@ -64,7 +64,10 @@ struct Suspended(Child);
 impl Suspended {
     /// `None` if the command makes fewer calls, and so has run to its end.
     fn at(scratch: &Path, args: &[&str], at: usize) -> Option<(Self, String)> {
-        let mut command = faulty(scratch, args, "stop", at);
+        Self::start(scratch, faulty(scratch, args, "stop", at))
+    }
+
+    fn start(scratch: &Path, mut command: Command) -> Option<(Self, String)> {
         let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         let stat = format!("/proc/{}/stat", child.id());
         while !fs::read_to_string(&stat).unwrap().contains(") T ") {

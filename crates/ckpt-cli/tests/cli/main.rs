@@ -8,6 +8,7 @@ mod crashes;
 mod distributed;
 mod edit;
 mod folders;
+mod limits;
 mod mend;
 mod numbers;
 mod parts;

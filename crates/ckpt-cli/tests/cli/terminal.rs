@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use crate::support::{ckpt, command, corpus, write_floats};
+use crate::support::{ckpt, command, corpus, run, safetensors_header, write_floats};
 
 #[test]
 fn control_characters_from_a_file_stay_text() {
@@ -49,6 +49,40 @@ fn a_closed_pipe_ends_quietly() {
         let output =
             command(".".as_ref(), args).stdout(writer).stderr(Stdio::piped()).output().unwrap();
         assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()), "{args:?}");
+    }
+}
+
+#[test]
+fn a_closed_pipe_hides_no_failure_and_no_unfinished_work() {
+    let scratch = tempfile::tempdir().unwrap();
+    let names: Vec<String> = (0..900).map(|number| format!("{number:0100}")).collect();
+    for (file, value) in [("a", 1.0), ("b", 2.0)] {
+        let values = [value];
+        let tensors = Vec::from_iter(names.iter().map(|name| (&**name, &values[..])));
+        write_floats(scratch.path().join(file), &tensors);
+    }
+    let whole = std::fs::read(scratch.path().join("a")).unwrap();
+    std::fs::write(scratch.path().join("cut"), &whole[..whole.len() - 4]).unwrap();
+    let header = r#"{"w":{"dtype":"I64","shape":[2000000],"data_offsets":[0,16000000]}}"#;
+    let dump = [safetensors_header(header), vec![0x80; 16_000_000]].concat();
+    std::fs::write(scratch.path().join("dump"), dump).unwrap();
+    for (line, code) in [
+        ("check a a a cut", 1),
+        ("check a a a missing", 2),
+        ("diff a b", 1),
+        ("diff a b --json", 1),
+        ("ls cut", 2),
+        ("ls a 0 nothing", 1),
+        ("tree cut --no-fold", 2),
+        ("stats cut", 2),
+        ("get cut * --json", 2),
+        ("get dump w --json", 141),
+        ("check a b", 0),
+    ] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let args: Vec<&str> = line.split(' ').collect();
+        assert_eq!(run(command(scratch.path(), &args).stdout(writer)).code, code, "{line}");
     }
 }
 

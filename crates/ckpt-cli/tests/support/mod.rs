@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+mod watchdog;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -27,13 +29,19 @@ pub struct Run {
 }
 
 pub fn command(folder: &Path, args: &[&str]) -> Command {
+    watchdog::feed();
     let mut command = Command::new(env!("CARGO_BIN_EXE_ckpt"));
     command.args(args).current_dir(folder).env_remove("CLICOLOR_FORCE");
     command
 }
 
 pub fn ckpt(folder: impl AsRef<Path>, args: &[&str]) -> Run {
-    let output = command(folder.as_ref(), args).output().unwrap();
+    run(&mut command(folder.as_ref(), args))
+}
+
+pub fn run(command: &mut Command) -> Run {
+    watchdog::feed();
+    let output = command.output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Run {
         code: output.status.code().expect("killed by a signal"),

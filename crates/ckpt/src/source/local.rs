@@ -4,13 +4,14 @@
 //! file that shrinks into a signal. Handles are pooled, since a run can have thousands of files.
 
 use std::collections::VecDeque;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::descriptors::{self, Handle};
 use super::{Kind, Source, Store, lock, name};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -90,7 +91,7 @@ impl Identity {
 }
 
 /// The open files, with the most recently used first, and when each was last seen unchanged.
-type Handles = Mutex<VecDeque<(Identity, Arc<File>, Instant)>>;
+type Handles = Mutex<VecDeque<(Identity, Arc<Handle>, Instant)>>;
 
 struct DiskFile {
     name: String,
@@ -102,13 +103,15 @@ struct DiskFile {
 }
 
 impl DiskFile {
-    fn handle(&self) -> Result<Arc<File>> {
+    fn handle(&self) -> Result<Arc<Handle>> {
         let mut handles = lock(&self.handles);
         let position = handles.iter().position(|(identity, ..)| *identity == self.identity);
         let (file, checked) = match position.and_then(|position| handles.remove(position)) {
             Some((_, file, checked)) if checked.elapsed() < TRUSTED_FOR => (file, checked),
             held => {
-                let open = || File::open(&self.path).map(Arc::new).map_err(Error::io);
+                let open = || {
+                    Handle::open(&self.path, || handles.clear()).map(Arc::new).map_err(Error::io)
+                };
                 let file = held.map_or_else(open, |(_, file, _)| Ok(file))?;
                 if Identity::of(&file.metadata().map_err(Error::io)?) != self.identity {
                     return Err(changed());
@@ -118,6 +121,7 @@ impl DiskFile {
         };
         handles.push_front((self.identity, file.clone(), checked));
         handles.truncate(MAX_OPEN_FILES);
+        while descriptors::are_scarce() && handles.pop_back().is_some() {}
         Ok(file)
     }
 }

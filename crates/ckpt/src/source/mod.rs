@@ -1,6 +1,7 @@
 //! Where bytes come from and go to. Nothing outside this folder touches the file system.
 
 mod compose;
+mod descriptors;
 pub mod interrupt;
 pub mod journal;
 pub mod ledger;

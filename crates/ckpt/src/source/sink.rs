@@ -77,6 +77,20 @@ impl Sink {
         }
         Ok(())
     }
+
+    /// Writes `overlay`'s patches only as far as they differ from what is there. Where an edit
+    /// failed to write, undoing it might fail too.
+    pub fn mend(&self, overlay: &Overlay) -> Result<()> {
+        for (start, patch) in overlay.patches() {
+            patch.for_each_part(|offset, bytes| {
+                let (at, mut there) = (start + offset, vec![0; bytes.len()]);
+                self.file.read_exact_at(&mut there, at).map_err(|error| self.fail(error))?;
+                let last = bytes.iter().zip(&there).rposition(|(old, now)| old != now);
+                last.map_or(Ok(()), |last| self.write_at(at, &bytes[..=last]))
+            })?;
+        }
+        Ok(())
+    }
 }
 
 /// The next range from `offset` on that is not a hole. Where holes cannot be asked for, all is data.

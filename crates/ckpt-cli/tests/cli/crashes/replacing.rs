@@ -385,3 +385,22 @@ fn a_name_may_be_long_or_not_utf_8() {
     run("ls NAME", b"caf\xe9-00001-of-00002.gguf");
     assert!(has(b"caf\xe9-00002-of-00002.gguf") && has(b"caf\xe9/config.json"));
 }
+
+#[test]
+fn a_hang_up_cleans_up_unless_it_is_ignored() {
+    let (bench, args) = (Bench::of(&SHARDS), words(SHARDS.command));
+    let (old, new) = (contents(bench.0.path().join("before")), bench.after(SHARDS.command));
+    for (disposition, code, state) in
+        [("--default-signal=HUP", 130, old), ("--ignore-signal=HUP", 0, new)]
+    {
+        let scratch = bench.fresh().path();
+        let ckpt = super::faulty(scratch, &args, "stop", 1);
+        let mut env = std::process::Command::new("env");
+        env.arg(disposition).arg(ckpt.get_program()).args(ckpt.get_args()).current_dir(scratch);
+        env.envs(ckpt.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let (converting, _) = Suspended::start(scratch, env).unwrap();
+        converting.signal("HUP");
+        assert_eq!(converting.resume().code, code);
+        assert!(contents(scratch.join("out")) == state);
+    }
+}

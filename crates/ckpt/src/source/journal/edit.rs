@@ -148,6 +148,10 @@ pub fn settle(journal: &Journal, needs_restoring: impl Fn(usize) -> bool) -> Res
 }
 
 fn open_to_patch(path: &Path) -> Result<Sink> {
-    let file = File::options().write(true).open(path).map_err(|error| write_error(error, path))?;
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .open(path)
+        .map_err(|error| write_error(error, path))?;
     Ok(Sink { file, target: path.to_owned() })
 }

@@ -200,7 +200,7 @@ impl Journal {
             let Some(sink) = open(index)? else { continue };
             // First, since on a full disk it gives back the room that the edit took.
             sink.file.set_len(old_len).map_err(|error| sink.fail(error))?;
-            sink.patch(&old, &|_| Ok(()))?;
+            sink.mend(&old)?;
             sink.file.sync_all().map_err(|error| sink.fail(error))?;
         }
         Ok(())

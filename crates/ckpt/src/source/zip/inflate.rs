@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use flate2::bufread::DeflateDecoder;
 
@@ -18,23 +18,46 @@ use crate::source::{Reader, Span, lock};
 const MAX_RESTARTS: u32 = 4;
 /// A stream that has come no further is dropped after the read: its buffers outweigh the restart.
 const CHEAP_BYTES: u64 = 16 << 10;
+/// Further archives share a temporary file, so that hundreds need no more descriptors.
+const MAX_SCRATCH_FILES: usize = 4;
+
+/// Those that some archive still uses.
+static SCRATCH_FILES: Mutex<Vec<Weak<Scratch>>> = Mutex::new(Vec::new());
+
+struct Scratch {
+    file: File,
+    len: AtomicU64,
+    /// The process that made it. A fork would count `len` apart, and write over its records.
+    owner: u32,
+}
+
+impl Scratch {
+    fn obtain() -> Result<Arc<Self>> {
+        let (mut files, owner) = (lock(&SCRATCH_FILES), std::process::id());
+        files.retain(|file| file.upgrade().is_some_and(|file| file.owner == owner));
+        if let Some(shared) = files.get(MAX_SCRATCH_FILES - 1).and_then(Weak::upgrade) {
+            return Ok(shared);
+        }
+        let file = tempfile::tempfile().map_err(spill_error)?;
+        let scratch = Arc::new(Self { file, len: AtomicU64::new(0), owner });
+        files.push(Arc::downgrade(&scratch));
+        Ok(scratch)
+    }
+}
 
 /// One temporary file for all the spilled records of an archive.
 #[derive(Default)]
-pub struct Spill {
-    file: OnceLock<Result<File>>,
-    len: AtomicU64,
-}
+pub struct Spill(OnceLock<Result<Arc<Scratch>>>);
 
 impl Spill {
-    fn file(&self) -> Result<&File> {
-        let file = self.file.get_or_init(|| tempfile::tempfile().map_err(spill_error));
-        file.as_ref().map_err(Error::clone)
+    fn scratch(&self) -> Result<&Scratch> {
+        self.0.get_or_init(Scratch::obtain).as_deref().map_err(Error::clone)
     }
 
     /// Copies in `len` bytes of `stream`, and returns where they start.
     fn take(&self, mut stream: Stream, len: u64) -> Result<u64> {
-        let (file, start) = (self.file()?, self.len.fetch_add(len, Ordering::Relaxed));
+        let Scratch { file, len: used, .. } = self.scratch()?;
+        let start = used.fetch_add(len, Ordering::Relaxed);
         let mut buffer = vec![0; len.min(1 << 20) as usize];
         while stream.position < len {
             let at = stream.position;
@@ -75,7 +98,11 @@ impl Inflater {
             }
         }
         if let Some(start) = state.spilled_at {
-            return spill.file()?.read_exact_at(buffer, start + offset).map_err(spill_error);
+            return spill
+                .scratch()?
+                .file
+                .read_exact_at(buffer, start + offset)
+                .map_err(spill_error);
         }
         let mut stream = stream.unwrap_or_else(|| Box::new(Stream::new(body)));
         stream.read_at(offset, buffer)?;
@@ -115,4 +142,27 @@ impl Stream {
 fn spill_error(error: io::Error) -> Error {
     Error::new(ErrorKind::Io, format!("cannot inflate a record to a temporary file: {error}"))
         .with_help("set TMPDIR to a folder with enough room")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_archives_spill_into_few_files() {
+        let spills: Vec<Spill> = (0..100).map(|_| Spill::default()).collect();
+        let spilled = |(spill, byte): (&Spill, u8)| {
+            // A deflate stream of one stored block, with one byte.
+            let body = Span::new_bytes([1, 1, 0, 0xfe, 0xff, byte]);
+            spill.take(Stream::new(&body), 1).unwrap()
+        };
+        let starts: Vec<u64> = spills.iter().zip(0..).map(spilled).collect();
+        for ((spill, start), expected) in spills.iter().zip(starts).zip(0..) {
+            let mut byte = [0];
+            spill.scratch().unwrap().file.read_exact_at(&mut byte, start).unwrap();
+            assert_eq!(byte, [expected]);
+        }
+        let files = spills.iter().map(|spill| std::ptr::from_ref(spill.scratch().unwrap()));
+        assert!(files.collect::<foldhash::HashSet<_>>().len() <= MAX_SCRATCH_FILES);
+    }
 }

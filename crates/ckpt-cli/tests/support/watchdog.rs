@@ -1,0 +1,45 @@
+//! Making a test that hangs fail.
+
+use std::fs;
+use std::io::Write;
+use std::process::Command;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::Duration;
+
+/// Far more than any one command takes on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+thread_local! {
+    static SIGNS_OF_LIFE: Sender<()> = watch();
+}
+
+/// Says that this thread's test is getting on. From now until the thread ends, it must do so again
+/// and again, or the test binary fails.
+pub fn feed() {
+    SIGNS_OF_LIFE.with(|signs| signs.send(()).unwrap());
+}
+
+fn watch() -> Sender<()> {
+    let (sender, signs) = mpsc::channel();
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    std::thread::spawn(move || {
+        let silence = std::iter::repeat_with(|| signs.recv_timeout(PATIENCE)).find_map(Result::err);
+        if silence == Some(RecvTimeoutError::Timeout) {
+            // Not `eprintln!`, whose text the harness would keep back.
+            let _ = writeln!(std::io::stderr(), "{test} has hung for {PATIENCE:?}");
+            kill_children();
+            std::process::exit(101);
+        }
+    });
+    sender
+}
+
+/// Linux lists them. Elsewhere they are left.
+fn kill_children() {
+    for thread in fs::read_dir("/proc/self/task").into_iter().flatten().flatten() {
+        let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+        if !children.is_empty() {
+            let _ = Command::new("sh").args(["-c", &format!("kill -KILL {children}")]).status();
+        }
+    }
+}
