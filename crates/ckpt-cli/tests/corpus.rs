@@ -47,7 +47,8 @@ impl Case {
         let is_broken = self.expected["fault"]["kind"]
             .as_str()
             .is_some_and(|kind| !matches!(kind, "unsafe" | "non-finite"));
-        let all: [(bool, Aspect); 13] = [
+        let is_healthy = !self.has("fault") && !self.has("flagged");
+        let all: [(bool, Aspect); 15] = [
             (
                 self.has("stored"),
                 ("stored", |case| case.require(&case.listing("stored"), "stored")),
@@ -60,10 +61,12 @@ impl Case {
             (is_convertible && self.has("aliases"), ("dedup", Self::dedup)),
             (self.has("dequantized"), ("dequantized", Self::dequantized)),
             (self.has("merged"), ("merged", Self::merged)),
-            (!self.has("fault"), ("healthy", Self::healthy)),
+            (self.has("flagged"), ("flagged", Self::flagged)),
+            (self.has("salvaged"), ("salvaged", Self::salvaged)),
+            (is_healthy, ("healthy", Self::healthy)),
             (self.has("fault"), ("diagnosed", Self::diagnosed)),
             (is_broken, ("refused", Self::refused)),
-            (!self.has("fault"), ("shown", Self::shown)),
+            (is_healthy, ("shown", Self::shown)),
         ];
         all.into_iter().filter_map(|(applies, aspect)| applies.then_some(aspect)).collect()
     }
@@ -212,6 +215,24 @@ impl Case {
         for word in self.expected["fault"]["mentions"].as_array().unwrap() {
             assert!(code == 1 && said.contains(word.as_str().unwrap()), "{word} is not in {said}");
         }
+    }
+
+    fn flagged(&self) {
+        let run = ckpt(&self.folder, &["check", self.path(), "--strict", "--quiet"]);
+        for word in self.expected["flagged"].as_array().unwrap() {
+            assert!(run.code == 1 && run.stdout.contains(word.as_str().unwrap()), "{run:?}");
+        }
+    }
+
+    fn salvaged(&self) {
+        let listed = ckpt(&self.folder, &["ls", self.path(), "--sha256", "--json"]);
+        self.require(&table(&serde_json::from_str(&listed.stdout).unwrap()), "salvaged");
+        let scratch = tempfile::tempdir().unwrap();
+        let out = scratch.path().join("out.safetensors");
+        self.convert(&out, &[]).fails(2, &["--salvage"]);
+        self.convert(&out, &["--salvage"]).ok().says(&["warning"]);
+        self.require(&read_safetensors(out), "salvaged");
+        ckpt(&scratch, &["check", "out.safetensors", "--strict"]).ok();
     }
 
     fn shown(&self) {

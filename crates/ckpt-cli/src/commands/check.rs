@@ -15,7 +15,8 @@ use crate::render::style;
 /// Say all that is wrong with a checkpoint: damage, missing parts, NaN, and pickles that run code
 ///
 /// It reads every byte once. In a folder of steps it checks each, and names the newest that is
-/// sound. The exit code is 0 if all are sound, and 1 if not.
+/// sound. The exit code is 0 if all are sound, 1 if not, and 2 if one could not be read, as for
+/// want of a permission.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:

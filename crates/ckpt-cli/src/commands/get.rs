@@ -124,6 +124,7 @@ fn label(found: &Found) -> Option<String> {
 }
 
 fn print_json(console: &mut Console, found: &[Found]) -> anyhow::Result<()> {
+    Found::require_printable(found)?;
     let write = |console: &mut Console, value: &Value| match value {
         Value::Tensor(tensor) => nested::write(console, tensor),
         _ => Ok(console.write_json(value)?),

@@ -1,6 +1,6 @@
 //! What a check found, in words.
 
-use ckpt::{Checked, Finding, Pickles, Safety, Severity};
+use ckpt::{Checked, Finding, FindingKind, Pickles, Safety, Severity};
 
 use super::units::{counted, listed};
 
@@ -13,9 +13,13 @@ pub fn verdict(checked: &Checked, quick: bool) -> String {
         let found = checked.findings.iter().filter(|finding| finding.severity == severity);
         Some(found.count()).filter(|count| *count > 0).map(|count| counted(count, noun))
     };
+    let is_undecided = checked.findings.iter().any(|finding| finding.severity == Severity::Error)
+        && (checked.findings.iter())
+            .all(|it| it.severity < Severity::Error || it.kind == FindingKind::Unchecked);
     let verdict = match (checked.sound, quick) {
         (true, true) => "sound, by its headers",
         (true, false) => "sound",
+        (false, _) if is_undecided => "could not be checked",
         (false, _) => "not sound",
     };
     listed([

@@ -124,9 +124,13 @@ fn a_zip_of_too_many_records_is_refused_before_its_directory_is_read() {
 
 /// A zip with `bytes`, deflated, under each of `names`.
 fn deflated(names: &[&str], bytes: &[u8]) -> Vec<u8> {
+    deflated_records(&Vec::from_iter(names.iter().map(|&name| (name, bytes))))
+}
+
+pub fn deflated_records(records: &[(&str, &[u8])]) -> Vec<u8> {
     let mut zip = Vec::new();
     let mut archive = rawzip::ZipArchiveWriter::new(&mut zip);
-    for &name in names {
+    for &(name, bytes) in records {
         let file = archive.new_file(name).compression_method(rawzip::CompressionMethod::DEFLATE);
         let (mut entry, config) = file.start().unwrap();
         let mut data =
@@ -215,4 +219,84 @@ fn a_hash_sign_in_a_name_is_not_taken_for_a_number() {
     let entry = r#"{"dtype":"U8","shape":[0],"data_offsets":[0,0]}"#;
     let header = format!(r##"{{"1":{entry},"#":{entry}}}"##);
     assert!(tree_of(&safetensors_header(&header)).ok().stdout.contains('#'));
+}
+
+/// What each of `commands` does, with the file that holds `bytes` as its first argument.
+fn run_each(bytes: &[u8], commands: &[&[&str]]) -> Vec<Run> {
+    let scratch = tempfile::tempdir().unwrap();
+    fs::write(scratch.path().join("file"), bytes).unwrap();
+    let run = |args: &&[&str]| ckpt(&scratch, &[&[args[0], "file"], &args[1..]].concat());
+    commands.iter().map(run).collect()
+}
+
+/// A pickle's opcodes for a vector of 2^`log_len` floats, all one stored element.
+fn blown_up(log_len: u32) -> Vec<u8> {
+    let storage = nested(
+        b"(\x8c\x07storagectorch\nFloatStorage\n\x8c\x010\x8c\x03cpuK\x01tQ.",
+        b"(\x8c\x010l.\x01\0\0\0\0\0\0\0\0\0\xc0\x3f",
+    );
+    let len = (1u32 << log_len).to_le_bytes();
+    [&b"ctorch._utils\n_rebuild_tensor\n("[..], &storage, b"K\0J", &len, b"\x85K\0\x85tR"].concat()
+}
+
+#[test]
+fn a_long_key_is_not_spelled_out_for_all_that_is_under_it() {
+    let key = "k".repeat(100_000);
+    let start = [&b"\x80\x04}X"[..], &100_000u32.to_le_bytes(), key.as_bytes(), b"("].concat();
+    let pickle = [&start[..], &blown_up(0), &b"2".repeat(50_000), b"ls."].concat();
+    let json = format!(r#"{{"{key}": [{}]}}"#, "{},".repeat(50_000));
+    for bytes in [&pickle, json.as_bytes()] {
+        for run in run_each(bytes, &[&["info"], &["tree"], &["get", "*"]]) {
+            run.fails(2, &["keys, spelled out", "limit"]);
+        }
+        assert!(run_each(bytes, &[&["check"]])[0].stdout.contains("limit"));
+    }
+}
+
+#[test]
+fn shared_lists_do_not_make_an_outline_of_a_million_lines() {
+    tree_of(&[&b"\x80\x02N"[..], &b"2\x86".repeat(19), b"."].concat()).fails(2, &["limit", "keys"]);
+    // A row of plain values that is shared a thousand times has only a thousand keys.
+    let thousand = [&b"2".repeat(999)[..], b"l"].concat();
+    tree_of(&[b"\x80\x02((K\0", &thousand[..], &thousand, b"."].concat()).ok();
+}
+
+#[test]
+fn the_limit_on_blown_up_tensors_holds_for_all_of_them_together() {
+    let apart = blown_up(29).repeat(200);
+    let tied = [blown_up(29), b"2".repeat(199)].concat();
+    let commands: [&[&str]; 4] =
+        [&["ls", "--sha256"], &["get", "*", "--json"], &["stats"], &["diff", "file"]];
+    for (tensors, commands) in [(&apart, &commands[..]), (&tied, &commands[..2])] {
+        for run in run_each(&[b"\x80\x04(", &tensors[..], b"l."].concat(), commands) {
+            run.says(&["only 4 stored bytes", "limit"]);
+        }
+    }
+    let mixed = [b"\x80\x04(", &apart[..], &blown_up(1), b"l."].concat();
+    let checked = run_each(&mixed, &[&["check"]]).remove(0).ok().stdout;
+    assert!(checked.contains("limit") && checked.contains("191 more"), "{checked}");
+}
+
+#[test]
+fn a_tensor_of_no_values_is_not_printed_as_endless_brackets() {
+    let get = |shape: &str| {
+        let header = format!(r#"{{"w":{{"dtype":"F32","shape":{shape},"data_offsets":[0,0]}}}}"#);
+        run_each(&safetensors_header(&header), &[&["get", "w", "--json"]]).remove(0)
+    };
+    get("[1099511627776,0]").fails(2, &["limit", "empty lists"]);
+    assert_eq!(get("[2,0,1099511627776]").ok().stdout, "[[],[]]\n");
+}
+
+#[test]
+fn a_tensor_of_too_many_axes_is_refused_and_hides_no_other() {
+    let header = format!(
+        r#"{{"w":{{"dtype":"U8","shape":[{}1],"data_offsets":[0,1]}},
+            "v":{{"dtype":"U8","shape":[],"data_offsets":[1,2]}}}}"#,
+        "1,".repeat(100_000)
+    );
+    let file = [safetensors_header(&header), vec![0, 7]].concat();
+    for run in run_each(&file, &[&["get", "w"], &["get", "w", "--json"]]) {
+        run.fails(2, &["100001 axes", "limit"]);
+    }
+    assert_eq!(run_each(&file, &[&["get", "v"]]).remove(0).ok().stdout, "7\n");
 }

@@ -2,6 +2,8 @@
 //! and the interop tests have the pickles.
 
 use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use serde_json::Value;
@@ -350,4 +352,217 @@ fn one_corrupt_record_is_one_finding() {
     let report = report(corrupt_views(), &["case/model.pt"]);
     finds(&report, "error", "damaged", &["corrupt", "transposed"]);
     assert_eq!(report["findings"].as_array().unwrap().len(), 1, "{report:#}");
+}
+
+const CALL: &[u8] = b"\x80\x04cos\nsystem\n(S'true'\ntR.";
+
+/// A scratch folder with these files. One that is given no bytes is a sound safetensors file.
+fn folder_of(files: &[(&str, &[u8])]) -> tempfile::TempDir {
+    let scratch = tempfile::tempdir().unwrap();
+    for (name, bytes) in files {
+        let path = scratch.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        if bytes.is_empty() {
+            write_floats(path, &[("w", &[1.0])]);
+        } else {
+            fs::write(path, bytes).unwrap();
+        }
+    }
+    scratch
+}
+
+#[test]
+fn a_pickle_is_found_under_any_name_at_any_depth() {
+    let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), Default::default());
+    std::io::Write::write_all(&mut zlib, CALL).unwrap();
+    let zlib = zlib.finish().unwrap();
+    let torch = fs::read(corpus("unsafe/os-system/model.pt")).unwrap();
+    for (name, bytes) in [
+        ("scaler.joblib", CALL),
+        ("packed.joblib", &zlib),
+        ("packed.pkl", &zlib),
+        ("a/b/c/extra.pt", &torch),
+        (".hidden/notes.txt", &CALL[2..]),
+        ("a/checkpoint-5/state", CALL),
+    ] {
+        for model in ["model.safetensors", "checkpoint-1/model.safetensors"] {
+            let scratch = folder_of(&[(model, b""), (name, bytes)]);
+            finds(&report(&scratch, &["."]), "error", "unsafe", &[name, "system"]);
+        }
+    }
+}
+
+#[test]
+fn a_steps_pickle_counts_against_that_step_alone() {
+    let scratch = folder_of(&[
+        ("run/step_1/model.safetensors", b""),
+        ("run/step_2/model.safetensors", b""),
+        ("run/step_2/a/b/x.joblib", CALL),
+        ("run/train.py", b"import torch"),
+    ]);
+    let report = report(&scratch, &["run"]);
+    assert_eq!(report["checkpoints"].as_array().unwrap().len(), 2);
+    assert_eq!(report["newest_sound"][0], "run/step_1");
+    finds(&report, "note", "not-shown-safe", &["train.py"]);
+}
+
+#[test]
+fn code_and_what_was_not_examined_are_named() {
+    let xz = b"\xfd7zXZ\0\0\x04";
+    let scratch = folder_of(&[
+        ("m/model.safetensors", b""),
+        ("m/tokenizer_config.json", br#"{"auto_map": {"AutoTokenizer": "tok.Mine"}}"#),
+        ("m/tok.py", b"import os"),
+        ("m/data.xz", xz),
+        ("m/scaler.joblib", xz),
+        ("m/old/fp16/model.safetensors", b""),
+        ("m/.git/HEAD", b"ref"),
+        ("outside/x.pkl", CALL),
+    ]);
+    symlink("..", scratch.path().join("m/old/loop")).unwrap();
+    symlink("../../../outside", scratch.path().join("m/old/fp16/link")).unwrap();
+    let report = report(&scratch, &["m"]);
+    assert_eq!(report["checkpoints"][0]["sound"], true, "{report:#}");
+    finds(&report, "warning", "not-shown-safe", &["auto_map", "tok.Mine"]);
+    finds(&report, "warning", "not-shown-safe", &["scaler.joblib", "xz"]);
+    finds(&report, "note", "not-shown-safe", &["tok.py"]);
+    for name in ["data.xz", "old/fp16/model.safetensors", ".git", "old/fp16/link"] {
+        finds(&report, "note", "unchecked", &[name]);
+    }
+}
+
+/// The exit code and the output of `check` in `folder`, for a user to whom `closed` is closed.
+fn check_without_access(folder: &Path, closed: &str, args: &[&str]) -> (i32, String) {
+    const NOBODY: u32 = 65534;
+    let set_mode = |path: &Path, mode| fs::set_permissions(path, PermissionsExt::from_mode(mode));
+    // That user may not be able to reach the build folder.
+    let bin = tempfile::tempdir().unwrap();
+    let program = bin.path().join("ckpt");
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_ckpt"));
+    if fs::metadata(folder).unwrap().uid() == 0 {
+        let copy =
+            std::process::Command::new("cp").arg(command.get_program()).arg(&program).status();
+        assert!(copy.unwrap().success());
+        set_mode(bin.path(), 0o755).and_then(|()| set_mode(folder, 0o755)).unwrap();
+        command = std::process::Command::new(program);
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    set_mode(&folder.join(closed), 0).unwrap();
+    let output = command.arg("check").args(args).current_dir(folder).output().unwrap();
+    set_mode(&folder.join(closed), 0o755).unwrap();
+    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.code().unwrap(), said)
+}
+
+#[test]
+fn a_permission_error_is_no_verdict() {
+    let run = folder_of(&[
+        ("case/step_1/model.safetensors", b""),
+        ("case/step_2/model.safetensors", b""),
+        ("case/step_2/config.json", b"{}"),
+        ("case/step_2/optimizer.safetensors", b""),
+        ("case/step_2/logs/out.txt", b"loss"),
+    ]);
+    let zero = scratch_copy("deepspeed/stage1-bf16-dp2-two-tags");
+    let shards = scratch_copy(SHARDS);
+    for (scratch, closed) in [
+        (&run, "case/step_2"),
+        (&run, "case/step_2/model.safetensors"),
+        (&run, "case/step_2/config.json"),
+        (&run, "case/step_2/optimizer.safetensors"),
+        (&zero, "case/global_step10"),
+        (&zero, "case/global_step10/bf16_zero_pp_rank_1_mp_rank_00_optim_states.pt"),
+        (&shards, "case/model-00002-of-00003.safetensors"),
+    ] {
+        let (code, said) = check_without_access(scratch.path(), closed, &["case"]);
+        assert!(
+            code == 2 && said.contains("denied") && !said.contains("sound"),
+            "{closed}: {said}"
+        );
+    }
+    // What no loader needs is only a warning, from which no verdict is drawn.
+    let (code, said) = check_without_access(run.path(), "case/step_2/logs", &["case"]);
+    assert!(code == 0 && said.contains("logs: it was not examined"), "{said}");
+    assert_eq!(check_without_access(run.path(), "case/step_2/logs", &["case", "--strict"]).0, 2);
+}
+
+#[test]
+fn a_missing_temporary_folder_is_no_verdict() {
+    // Views of a deflated storage, from its end to its start, have it inflated to a file.
+    let view = |number: u8| {
+        let call = b"ctorch._utils\n_rebuild_tensor\n((U\x07storagectorch\nByteStorage\nU\x010U\x03cpuJ\0\0\x10\0tQ";
+        [&[b'U', 1, b'a' + number][..], call, b"J\0\0", &[15 - number], b"\0K\x08\x85K\x01\x85tRs"]
+            .concat()
+    };
+    let views: Vec<u8> = (0..12).flat_map(view).collect();
+    let pickle = [b"\x80\x02}", &views[..], b"."].concat();
+    let zip = crate::bad_input::deflated_records(&[
+        ("a/data.pkl", &pickle),
+        ("a/data/0", &vec![1; 1 << 20]),
+    ]);
+    let scratch = folder_of(&[("model.pt", &zip)]);
+    ckpt(&scratch, &["check", "model.pt"]).ok();
+    let mut command =
+        crate::support::command(scratch.path(), &["check", "model.pt", "--threads", "1"]);
+    let output = command.env("TMPDIR", scratch.path().join("absent")).output().unwrap();
+    assert_eq!((output.status.code(), &output.stdout[..]), (Some(2), &b""[..]), "{output:?}");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("TMPDIR"));
+}
+
+#[test]
+fn no_older_step_is_named_in_place_of_one_that_could_not_be_checked() {
+    let header = r#"{"w":{"dtype":"F3_NEW","shape":[1],"data_offsets":[0,1]}}"#;
+    let newer = [safetensors_header(header), vec![0]].concat();
+    let scratch =
+        folder_of(&[("step_1/model.safetensors", b""), ("step_2/model.safetensors", &newer)]);
+    assert_eq!(report(&scratch, &["."])["newest_sound"], Value::Array(Vec::new()));
+    assert!(ckpt(&scratch, &["check", "."]).stdout.contains("step_2: could not be checked"));
+}
+
+#[test]
+fn a_save_that_was_offloaded_to_nvme_is_not_called_damaged() {
+    let scratch = scratch_copy("deepspeed/stage3-fp16-dp3-subgroups");
+    let empty = scratch.path().join("empty.safetensors");
+    write_floats(&empty, &[("w", &[])]);
+    ckpt(&scratch, &["get", "empty.safetensors", "w", "-o", "empty.npy"]).ok();
+    for file in files_in(&scratch).iter().filter(|file| file.ends_with("optim_states.pt")) {
+        let (source, edit) = ("rank.pt", "optimizer_state_dict.fp32_flat_groups.0:F32=@empty.npy");
+        fs::rename(scratch.path().join(file), scratch.path().join(source)).unwrap();
+        ckpt(&scratch, &["set", source, edit, "--view", "stored", "--in-place"]).ok();
+        fs::rename(scratch.path().join(source), scratch.path().join(file)).unwrap();
+    }
+    fs::create_dir_all(scratch.path().join("case/global_step3/offloaded_tensors/rank00")).unwrap();
+    let report = report(&scratch, &["case"]);
+    finds(&report, "error", "unchecked", &["offloaded_tensors", "NVMe"]);
+    assert!(!report.to_string().contains("damaged"), "{report:#}");
+    ckpt(&scratch, &["convert", "case", "out.safetensors"]).fails(2, &["NVMe"]);
+}
+
+#[test]
+fn what_is_only_not_understood_is_not_called_damaged() {
+    for (bytes, word) in [
+        (&b"\x80\x04cjoblib.numpy_pickle\nNumpyArrayWrapper\n)\x81}b\x01\xff\0\0."[..], "joblib"),
+        (b"\x80\x05\x97.", "buffers"),
+        (b"\x93NUMPY\x04\0\0\0\0\0", "version 4"),
+    ] {
+        let report = report_on(bytes);
+        finds(&report, "error", "unchecked", &[word]);
+        assert!(!report["findings"].to_string().contains("damaged"), "{report:#}");
+    }
+}
+
+#[test]
+fn salvage_takes_a_bent_header_and_no_spoiled_values() {
+    let entry = |name, [begin, end]: [u8; 2]| {
+        format!(r#""{name}":{{"dtype":"U8","shape":[2],"data_offsets":[{begin},{end}]}}"#)
+    };
+    let salvage = |entries: &[String], data: &[u8]| {
+        let file = [&safetensors_header(&format!("{{{}}}", entries.join(",")))[..], data].concat();
+        let scratch = folder_of(&[("in", &file)]);
+        ckpt(&scratch, &["convert", "in", "out.safetensors", "--salvage"])
+    };
+    salvage(&[entry("a", [0, 2]), entry("b", [4, 6])], b"ab..cd").ok().says(&["no tensor"]);
+    salvage(&[entry("a", [0, 2]), entry("a", [0, 2])], b"ab").ok().says(&["twice"]);
+    salvage(&[entry("a", [0, 2]), entry("b", [1, 3])], b"abcd").fails(2, &["overlap"]);
+    salvage(&[entry("a", [0, 2])], b"\r\nb").fails(2, &["text-mode"]);
 }

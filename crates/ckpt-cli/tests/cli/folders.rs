@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
-use crate::support::{ckpt, corpus, files_in, scratch_copy, write_floats};
+use crate::support::{ckpt, corpus, files_in, safetensors_header, scratch_copy, write_floats};
 
 const INDEX: &str = "case/model.safetensors.index.json";
 
@@ -168,4 +168,61 @@ fn text_files_may_come_from_windows() {
         files.iter().for_each(|file| as_notepad_saves(scratch.path().join("case").join(file)));
         assert_eq!(ckpt(scratch.path(), &["case"]).ok().stdout, before);
     }
+}
+
+#[test]
+fn different_models_whose_names_differ_in_a_number_are_not_shards() {
+    let (vae, lora) = ("decoder.conv_in.weight", "lora_unet_mid.lora_down.weight");
+    let open = |files: [(&str, &str); 2]| {
+        let scratch = tempfile::tempdir().unwrap();
+        for (name, tensor) in files {
+            write_floats(scratch.path().join(format!("{name}.safetensors")), &[(tensor, &[1.0])]);
+        }
+        ckpt(&scratch, &["convert", ".", "out/"])
+    };
+    for files in [
+        [("style_v1", vae), ("style_v2", lora)],
+        [("style_v1", "a.x"), ("style_v2", "a.y")],
+        [("model_1", vae), ("model_2", lora)],
+        [("sd15", vae), ("sd21", "text_model.weight")],
+    ] {
+        open(files).fails(2, &["several checkpoints", files[0].0, files[1].0]);
+    }
+    open([("part_0", "embed.weight"), ("part_1", "head.weight")]).ok();
+    open([("llama_1", "layers.0.weight"), ("llama_2", "layers.1.weight")]).ok();
+}
+
+#[test]
+fn each_quantization_in_a_folder_is_a_choice() {
+    let scratch = tempfile::tempdir().unwrap();
+    let names = ["m-3.1-Q4_0.gguf", "m-3.1-Q4_K_M.gguf", "m-3.1-Q8_0.gguf", "m-3.1-IQ4_0.gguf"];
+    for name in names {
+        fs::copy(corpus("gguf/types-k-quants/model.gguf"), scratch.path().join(name)).unwrap();
+    }
+    ckpt(&scratch, &["."]).fails(2, &names).says(&["--variant"]);
+    for (variant, name) in ["Q4_0", "q4_k_m", "Q8_0"].into_iter().zip(names) {
+        let listed = ckpt(&scratch, &["ls", ".", "--variant", variant, "--json"]).json();
+        assert_eq!(listed["tensors"][0]["file"], name);
+    }
+    ckpt(&scratch, &[".", "--variant", "Q4_K"]).fails(2, &["no variant"]);
+}
+
+#[test]
+fn a_rank_with_nothing_to_save_needs_no_file() {
+    let list = |second_row: u8| {
+        let scratch = tempfile::tempdir().unwrap();
+        for (rank, row) in [(1, 0), (3, second_row)] {
+            let origins = json!({"w": {"saved_offsets": [row, 0]}}).to_string();
+            let header = json!({
+                "__metadata__": {"DCP_SHARDING_INFO": origins},
+                "w": {"dtype": "U8", "shape": [2, 4], "data_offsets": [0, 8]},
+            });
+            let name = format!("shard-0000{rank}-model-00001-of-00001.safetensors");
+            let bytes = [safetensors_header(&header.to_string()), vec![rank; 8]].concat();
+            fs::write(scratch.path().join(name), bytes).unwrap();
+        }
+        ckpt(&scratch, &["ls", ".", "--json"]).says(&["shard-00002"])
+    };
+    assert_eq!(list(2).json()["tensors"][0]["shape"], json!([4, 4]));
+    list(4).fails(2, &["this rank's file is missing"]);
 }

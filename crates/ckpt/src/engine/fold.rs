@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Engine, Meter, parallel, steps};
 use crate::error::{Error, Result};
-use crate::model::{Access, Entry, with_scratch};
+use crate::model::{Access, Budget, Entry, with_scratch};
 use crate::source::lock;
 
 /// The same elements of each of `N` tensors.
@@ -32,9 +32,10 @@ impl Engine {
         add: impl Fn(usize, &mut R, [(DType, &[u8]); N]) + Sync,
         merge: impl Fn(&mut R, &R) + Sync,
     ) -> Result<Vec<Result<R>>> {
-        let checked = |set: &[&Entry; N]| {
+        let mut budget = Budget::of(sets.iter().flatten().map(|entry| &entry.tensor));
+        let mut checked = |set: &[&Entry; N]| {
             set.iter().try_for_each(|entry| {
-                entry.tensor.require_bounded().map_err(|error| error.at_key(&entry.name))
+                budget.admit(&entry.tensor).map_err(|error| error.at_key(&entry.name))
             })
         };
         let recalled = self.recall(task, sets);

@@ -23,7 +23,7 @@ pub use self::executor::Executor;
 pub use self::meter::{Meter, Progress};
 pub use self::part::Part;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Access, Entry, Tensor, with_scratch};
+use crate::model::{Access, Budget, Entry, Tensor, with_scratch};
 use crate::source::interrupt::Watch;
 
 /// Small enough that a chunk is still in the core's cache when it is hashed, cast and written.
@@ -84,9 +84,12 @@ impl Engine {
     /// The SHA-256 of each tensor's row-major, little-endian bytes, or why it cannot be read.
     pub fn sha256(&self, entries: &[Entry]) -> Result<Vec<Result<[u8; 32]>>> {
         let meter = self.meter("hashing", entries);
-        self.map(entries, |entry| {
+        let mut budget = Budget::of(entries.iter().map(|entry| &entry.tensor));
+        let admitted: Vec<_> =
+            entries.iter().map(|entry| (entry, budget.admit(&entry.tensor))).collect();
+        self.map(&admitted, |(entry, bounded)| {
             let mut hasher = sha2::Sha256::new();
-            let bounded = entry.tensor.require_bounded().map_err(|error| error.at_key(&entry.name));
+            let bounded = bounded.clone().map_err(|error| error.at_key(&entry.name));
             let read =
                 bounded.and_then(|()| self.stream(entry, &meter, |bytes| hasher.update(bytes)));
             match read {

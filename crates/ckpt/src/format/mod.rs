@@ -3,6 +3,7 @@
 mod detect;
 pub mod gguf;
 pub mod json;
+mod limits;
 pub mod numpy;
 pub mod pytorch;
 mod revision;
@@ -12,14 +13,12 @@ pub mod writer;
 use std::fmt;
 
 pub use self::detect::{Signature, detect};
+use self::limits::require_tensor_count;
 pub use self::revision::{Body, Revision, revise};
 use crate::error::{Error, Note, Result};
 use crate::model::Value;
 use crate::source::{Span, zip};
 use crate::text::some_of;
-
-/// The most tensors that one file may hold.
-const MAX_TENSORS: u64 = 10_000_000;
 
 /// A file format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
@@ -61,6 +60,8 @@ pub struct Contents {
     pub root: Value,
     /// Damage that leaves the rest of the file readable.
     pub problem: Option<Error>,
+    /// Whether `problem` only breaks a rule of the format, and leaves every tensor where it is said to be.
+    pub is_only_bent: bool,
     pub notes: Vec<Note>,
     /// The names in a pickle that can run code when Python loads it.
     pub dangers: Vec<String>,
@@ -71,7 +72,7 @@ pub struct Contents {
 impl Contents {
     pub fn new(format: Format, root: Value) -> Self {
         let (form, problem, notes, dangers, unused_records) = Default::default();
-        Self { format, form, root, problem, notes, dangers, unused_records }
+        Self { format, form, root, problem, is_only_bent: false, notes, dangers, unused_records }
     }
 
     /// What an export should carry over. Of a pickle that is only the numbers at its top, such
@@ -109,25 +110,11 @@ pub fn read(file: &Span) -> Result<Contents> {
             gguf::read_listing(&root).unwrap_or_else(|| Ok(Contents::new(Format::Json, root)))
         }
     });
-    let contents = contents.and_then(|contents| count_tensors(&contents.root, 0).map(|_| contents));
+    let contents = contents
+        .and_then(|contents| limits::require(&contents.root, file.len()).map(|()| contents));
     let mut contents = contents.map_err(|error| error.in_file(file.file()))?;
     contents.problem = contents.problem.map(|error| error.in_file(file.file()));
     Ok(contents)
-}
-
-/// Adds the tensors under `value` to `count`, and stops at the limit. A shared one counts each time.
-fn count_tensors(value: &Value, count: u64) -> Result<u64> {
-    match value {
-        Value::Tensor(_) => require_tensor_count(count + 1).map(|()| count + 1),
-        _ => value.branches().try_fold(count, |count, child| count_tensors(child, count)),
-    }
-}
-
-fn require_tensor_count(count: u64) -> Result<()> {
-    if count > MAX_TENSORS {
-        return Err(Error::unsupported("it has more tensors than the limit of 10 million"));
-    }
-    Ok(())
 }
 
 fn read_zip(file: &Span) -> Result<Contents> {

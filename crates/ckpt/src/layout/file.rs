@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::ShardName;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Note, Result};
 use crate::format::pytorch::Pickled;
 use crate::format::{self, Contents, Format};
 use crate::model::{Entry, Value, key};
@@ -74,6 +74,18 @@ impl File {
         })?;
         let contents = Contents { problem: Some(truncated), ..contents };
         Ok(Self::new(location.clone(), name, Some(bytes), contents))
+    }
+
+    /// With a warning in place of a problem that leaves every tensor in its place.
+    pub(super) fn straightened(mut self) -> Self {
+        if self.contents.is_only_bent
+            && let Some(problem) = self.contents.problem.take()
+        {
+            self.contents.notes.push(Note::warning(format!(
+                "{problem}; the tensors are taken from where the header has them, and no checksum confirms them"
+            )));
+        }
+        self
     }
 
     /// Opens `name` in `folder`.

@@ -87,9 +87,10 @@ impl Merge {
                     Some(size) if size % parts == 0 => {
                         piece.narrow(axis, number * (size / parts), size / parts)
                     }
-                    _ => Err(Error::damaged(format!(
+                    _ => Err(Error::unsupported(format!(
                         "{piece} is not {parts} equal parts along axis {axis}"
-                    ))),
+                    ))
+                    .with_help("its merge rule does not fit; give another with --merge-rules")),
                 };
                 let in_order = (0..parts)
                     .flat_map(|number| pieces.iter().map(move |piece| part(number, piece)));

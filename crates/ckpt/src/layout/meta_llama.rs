@@ -98,6 +98,7 @@ impl Sizes {
             )),
             (Some(found), Some(all)) if found > all => {
                 Err(Error::damaged(format!("it has {found} rows, and should have {all}"))
+                    .with_help("params.json, or one of the files, is of another model")
                     .at_key(QUERY))
             }
             _ => Ok(()),

@@ -47,7 +47,9 @@ pub fn open_store(
     };
     let file = File::open(manifest, &manifest.name())?;
     open_manifest(&file)
-        .unwrap_or_else(|| Err(file.damaged("the manifest names no GGUF")))
+        .unwrap_or_else(|| {
+            Err(Error::unsupported("the manifest names no GGUF").in_file(&file.location))
+        })
         .map(Some)
 }
 

@@ -33,6 +33,7 @@ pub struct OpenOptions {
     /// A JSON file that says how to merge tensor-parallel pieces. It comes before the built-in rules.
     pub merge_rules: Option<PathBuf>,
     /// Open a zip archive that has lost its directory, by looking through it for whole records.
+    /// Take a safetensors file that breaks a rule with all its tensors in place, with only a warning.
     pub salvage: bool,
     /// What reads the files' headers side by side.
     pub engine: Engine,
@@ -88,6 +89,7 @@ impl OpenOptions {
             Err(error) if self.salvage && error.kind() == ErrorKind::Truncated => {
                 File::salvage(location, name, error)
             }
+            Ok(file) if self.salvage => Ok(file.straightened()),
             opened => opened,
         }
     }

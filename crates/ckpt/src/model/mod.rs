@@ -17,7 +17,7 @@ pub use pattern::{Matching, Pattern, Patterns};
 pub use place::{Place, STACKS};
 pub use slice::Slice;
 pub use tensor::{
-    Access, Computed, Encoding, Tensor, element_count, row_major_strides, with_scratch,
+    Access, Budget, Computed, Encoding, Tensor, element_count, row_major_strides, with_scratch,
 };
 pub use value::{Bytes, Key, Map, Value};
 

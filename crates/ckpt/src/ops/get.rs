@@ -6,12 +6,15 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::layout::{Checkpoint, File, Scope, View};
-use crate::model::{Entry, Matching, Pattern, Slice, Tensor, Value, key};
+use crate::model::{Budget, Entry, Matching, Pattern, Slice, Tensor, Value, key};
 
 use crate::text::some_of;
 
 /// Larger tensors in different files are taken to differ, unread.
 const MAX_COMPARED_BYTES: u64 = 64 << 10;
+/// Text takes several times the bytes, and far longer to make.
+const PRINTING_ALLOWANCE: u64 = 64 << 20;
+const MAX_EMPTY_LISTS: u64 = 1 << 20;
 
 /// A value that a key stands for.
 #[derive(Clone, Debug)]
@@ -81,6 +84,28 @@ impl Checkpoint {
 }
 
 impl Found {
+    /// Fails if the tensors among `found`, as nested lists, are absurdly long for what stores them.
+    #[doc(hidden)]
+    pub fn require_printable(found: &[Self]) -> Result<()> {
+        let tensors = found.iter().filter_map(|found| found.value.as_tensor());
+        let mut budget = Budget::with_allowance(tensors.clone(), PRINTING_ALLOWANCE);
+        let mut empty_lists = 0u64;
+        for tensor in tensors {
+            budget.admit(tensor)?;
+            if tensor.element_count() == 0 {
+                let outer = tensor.shape().iter().take_while(|&&size| size > 0);
+                empty_lists = empty_lists.saturating_add(outer.product());
+            }
+            if empty_lists > MAX_EMPTY_LISTS {
+                let error = Error::unsupported(format!(
+                    "{tensor} has no values, and is more than the limit of {MAX_EMPTY_LISTS} empty lists"
+                ));
+                return Err(error.with_help("`ckpt ls --json` gives its shape"));
+            }
+        }
+        Ok(())
+    }
+
     fn only(value: Value) -> Self {
         Self { key: None, file: None, value }
     }

@@ -159,7 +159,14 @@ impl<'a> Data<'a> {
                 let message = format!(
                     "as {dtype} it takes {len} bytes, but the next tensor starts after {room}"
                 );
-                return absent(dtype, Error::damaged(message));
+                let mut error = Error::damaged(message);
+                if row.type_id >= types::FIRST_DISPUTED_ID {
+                    error = error.with_help(format!(
+                        "a fork of llama.cpp may have written it, in which type {} is another",
+                        row.type_id
+                    ));
+                }
+                return absent(dtype, error);
             }
         }
         if let Some(truncated) =

@@ -75,6 +75,9 @@ fn header_span(file: &Span) -> Result<(Span, u64)> {
     let (start, len) = match file.head(12)?.strip_prefix(MAGIC) {
         Some(&[1, _, a, b, ..]) => (10, u16::from_le_bytes([a, b]).into()),
         Some(&[2 | 3, _, a, b, c, d]) => (12, u32::from_le_bytes([a, b, c, d]).into()),
+        Some(&[version @ 4..=9, 0, ..]) => {
+            return Err(Error::unsupported(format!("version {version} of .npy is not known")));
+        }
         _ => return Err(Error::damaged("it is not a .npy of version 1, 2 or 3")),
     };
     Ok((file.slice(start, len)?, start + len))

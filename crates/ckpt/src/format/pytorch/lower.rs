@@ -137,18 +137,24 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
+    /// Long text that is used many times is copied as often by whatever uses it.
+    fn charge_text(&mut self, len: usize) -> Result<()> {
+        self.charge(len as u64 / 64, 0)
+    }
+
     fn convert(&mut self, node: &Node) -> Result<Value> {
         Ok(match node {
             Node::Bool(value) => Value::Bool(*value),
             Node::Int(value) => Value::Int(*value),
             Node::Float(value) => Value::Float(*value),
             Node::BigInt(bytes) => match ckpt_pickle::big_int_to_decimal(bytes) {
-                Some(digits) => Value::BigInt(digits.into()),
+                Some(digits) => {
+                    self.charge_text(digits.len()).map(|()| Value::BigInt(digits.into()))?
+                }
                 None => Value::Bytes(Bytes(Span::memory(&self.file, &**bytes))),
             },
             Node::Str(bytes) | Node::Py2Str(bytes) => {
-                // A long string that is used many times is copied as often by whatever uses it.
-                self.charge(bytes.len() as u64 / 64, 0)?;
+                self.charge_text(bytes.len())?;
                 Value::text_or_bytes(&self.file, bytes)
             }
             Node::Bytes(payload) | Node::ByteArray(payload) => Value::Bytes(Bytes(match payload {
@@ -163,7 +169,11 @@ impl<'a> Lowering<'a> {
             Node::Tuple(items) | Node::FrozenSet(items) => Value::List(self.values(items)?),
             Node::List(items) | Node::Set(items) => Value::List(self.values(items)?),
             Node::Dict(items) => builtins::dict(None, self.pairs(items)?),
-            Node::Global(global) => Value::Symbol(builtins::global_name(global).into()),
+            Node::Global(global) => {
+                let name = builtins::global_name(global);
+                self.charge_text(name.len())?;
+                Value::Symbol(name.into())
+            }
             Node::Extension(code) => Value::Symbol(format!("<extension {code}>").into()),
             Node::Persistent(id) => {
                 let id = self.value(*id)?;

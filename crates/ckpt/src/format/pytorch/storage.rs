@@ -90,7 +90,10 @@ pub struct Storages<'a> {
 impl Storages<'_> {
     pub fn none() -> Self {
         Self {
-            find: &|key, _| Err(Error::damaged(format!("storage {key} is not in this file"))),
+            find: &|key, _| {
+                Err(Error::missing_file(format!("storage {key} is not in this file"))
+                    .with_help("if this is the data.pkl of an unpacked archive, open the archive"))
+            },
             big_endian: false,
         }
     }

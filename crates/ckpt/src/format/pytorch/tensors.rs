@@ -271,7 +271,8 @@ fn sparse_tensor(layout: &Value, parts: &[Value]) -> Result<Tensor> {
             layout.ends_with('c'),
             layout.starts_with('b'),
         ),
-        _ => Err(malformed()),
+        ("coo" | "csr" | "csc" | "bsr" | "bsc", _) => Err(malformed()),
+        (layout, _) => Err(Error::unsupported(format!("the sparse layout {layout} is unknown"))),
     }
 }
 

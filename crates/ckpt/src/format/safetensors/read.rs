@@ -7,10 +7,14 @@ use indexmap::IndexMap;
 use serde::de::{self, Deserialize, MapAccess, Visitor};
 
 use super::{ALIASES, ALIASES_VERSION, Aliases, METADATA, can_hold};
-use crate::error::{Error, Result};
+use crate::error::{Error, Note, Result};
 use crate::format::{Contents, Format, require_tensor_count};
 use crate::model::{Tensor, Value};
 use crate::source::Span;
+use crate::text::some_of;
+
+const STRAIGHTEN: &str = "if its writer made it so, `ckpt convert --salvage` writes a clean file; \
+    if a download was resumed or ran in text mode, the values are spoiled, so fetch it again";
 
 pub fn read(file: &Span) -> Result<Contents> {
     let mut len = [0; 8];
@@ -24,9 +28,27 @@ pub fn read(file: &Span) -> Result<Contents> {
         .map_err(|error| Error::damaged(format!("the header is malformed: {error}")))?;
 
     let start = 8 + len;
-    let problem = require_tiling(&header, file, start).err();
+    let mut bends = header.bends();
+    let mut notes = Vec::new();
+    let damage = require_tiling(&header, file, start, &mut bends).err();
+    if let Some(twice) = header.repetition() {
+        // With no bytes left over, the reference reader takes the file too.
+        if header.repeats_exactly() {
+            notes.push(Note::warning(twice))
+        } else {
+            bends.insert(0, twice)
+        }
+    }
+    let is_only_bent = damage.is_none() && !bends.is_empty();
+    let problem = match damage {
+        None => is_only_bent.then(|| Error::damaged(bends.join("; ")).with_help(STRAIGHTEN)),
+        damage => {
+            notes.extend(bends.into_iter().map(Note::warning));
+            damage
+        }
+    };
     let metadata = header.metadata.iter().map(|metadata| {
-        let pairs = metadata.iter().map(|(key, text)| (Value::text(key), Value::text(text)));
+        let pairs = metadata.iter().map(|(key, text)| (Value::text(key), as_text(text)));
         Ok((Value::text(METADATA), Value::map(pairs)))
     });
     let tensors = header.tensors.iter().map(|(name, entry)| {
@@ -36,7 +58,7 @@ pub fn read(file: &Span) -> Result<Contents> {
         Ok((Value::Str(name.clone()), Value::Tensor(tensor)))
     });
     let root = Value::map(metadata.chain(tensors).collect::<Result<Vec<_>>>()?);
-    Ok(Contents { problem, ..Contents::new(Format::Safetensors, root) })
+    Ok(Contents { problem, is_only_bent, notes, ..Contents::new(Format::Safetensors, root) })
 }
 
 /// The names that `--dedup` left out of this file, each with the name that it equals.
@@ -56,11 +78,17 @@ pub fn aliases(root: &Value) -> Result<IndexMap<String, String>> {
     Ok(record.aliases)
 }
 
-fn require_tiling(header: &Header<'_>, file: &Span, start: u64) -> Result<()> {
+/// Fails if tensors overlap or are cut off. Bytes that are in no tensor are added to `bends`.
+fn require_tiling(
+    header: &Header<'_>,
+    file: &Span,
+    start: u64,
+    bends: &mut Vec<String>,
+) -> Result<()> {
     let mut ranges: Vec<_> =
         header.tensors.iter().map(|(name, entry)| (entry.data_offsets, &**name)).collect();
     ranges.sort_unstable();
-    let (mut end, mut previous) = (0, "");
+    let (mut end, mut previous, mut first_gap) = (0, "", None);
     for ([begin, next_end], name) in ranges {
         if begin < end {
             return Err(Error::damaged(format!(
@@ -70,21 +98,35 @@ fn require_tiling(header: &Header<'_>, file: &Span, start: u64) -> Result<()> {
             .at_key(name));
         }
         if begin > end {
-            return Err(Error::damaged(format!(
-                "{} bytes before it belong to no tensor",
-                begin - end
-            ))
-            .at_key(name));
+            first_gap.get_or_insert((begin - end, name));
         }
         (end, previous) = (next_end.max(begin), name);
     }
+    bends.extend(
+        first_gap.map(|(len, name)| format!("{len} bytes before {name} belong to no tensor")),
+    );
     file.require(start, end)?;
-    match file.len() - start - end {
-        0 => Ok(()),
-        extra => Err(Error::damaged(format!("{extra} bytes follow the last tensor")).with_help(
-            "a resumed download or a text-mode transfer does this; fetch the file again",
-        )),
+    if let extra @ 1.. = file.len() - start - end {
+        let message = format!("{extra} bytes follow the last tensor");
+        if has_line_ends_converted(&file.tail(start)?, extra)? {
+            return Err(Error::damaged(format!("{message}, one for each line feed in the data"))
+                .with_help("a text-mode transfer has spoiled the values; fetch the file again"));
+        }
+        bends.push(message);
     }
+    Ok(())
+}
+
+/// Whether the `extra` bytes seem to be carriage returns, put before each line feed of `data`.
+fn has_line_ends_converted(data: &Span, extra: u64) -> Result<bool> {
+    const SAMPLE_BYTES: usize = 64 << 10;
+    /// By chance, one line feed in 256 follows a carriage return.
+    const BEYOND_CHANCE: u64 = 8;
+    let sample = data.head(SAMPLE_BYTES)?;
+    let line_feeds = memchr::memchr_iter(b'\n', &sample).count() as u64;
+    let pairs = memchr::memmem::find_iter(&sample, b"\r\n").count() as u64;
+    let is_a_part = data.len() > SAMPLE_BYTES as u64;
+    Ok(pairs == line_feeds && (pairs == extra || is_a_part && pairs >= BEYOND_CHANCE))
 }
 
 #[derive(serde::Deserialize)]
@@ -107,7 +149,13 @@ impl TensorEntry<'_> {
                 Error::unsupported(format!("the dtype {:?} is unknown", self.dtype)),
             );
         };
-        let ([begin, end], len) = (self.data_offsets, Tensor::size_of(dtype, &self.shape)?);
+        let [begin, end] = self.data_offsets;
+        let len = match Tensor::size_of(dtype, &self.shape) {
+            Err(limit) if limit.kind() == crate::ErrorKind::Unsupported => {
+                return Ok(Tensor::undescribed(limit.in_file(file.file())));
+            }
+            len => len?,
+        };
         if end.checked_sub(begin) != Some(len) {
             let message = format!(
                 "{dtype} {:?} takes {len} bytes, but its offsets are {begin} to {end}",
@@ -125,8 +173,43 @@ impl TensorEntry<'_> {
 /// The header in its own order. The last of a repeated name counts, as in the reference reader.
 #[derive(Default)]
 struct Header<'a> {
-    metadata: Option<IndexMap<String, String>>,
+    metadata: Option<IndexMap<String, serde_json::Value>>,
+    has_metadata_twice: bool,
     tensors: IndexMap<Arc<str>, TensorEntry<'a>, foldhash::fast::RandomState>,
+    /// The entries whose name comes again.
+    shadowed: Vec<(Arc<str>, TensorEntry<'a>)>,
+}
+
+impl Header<'_> {
+    /// What the reference reader refuses in the metadata.
+    fn bends(&self) -> Vec<String> {
+        let mut bends = Vec::new();
+        let not_text = self.metadata.iter().flatten().filter(|(_, value)| !value.is_string());
+        let keys = some_of(not_text.map(|(key, _)| format!("{key:?}")), 5);
+        if !keys.is_empty() {
+            bends.push(format!("its metadata must be text, and is not under {keys}"));
+        }
+        if self.has_metadata_twice {
+            bends.push(format!("it has {METADATA} twice"));
+        }
+        bends
+    }
+
+    fn repetition(&self) -> Option<String> {
+        let names = some_of(self.shadowed.iter().map(|(name, _)| format!("{name:?}")), 5);
+        (!names.is_empty()).then(|| format!("it names {names} twice, and the last entry counts"))
+    }
+
+    /// Whether each repeated name has the same bytes every time.
+    fn repeats_exactly(&self) -> bool {
+        let offsets = |name: &str| self.tensors[name].data_offsets;
+        self.shadowed.iter().all(|(name, entry)| entry.data_offsets == offsets(name))
+    }
+}
+
+/// A value of the metadata. One that is not text is kept as the JSON that it was written in.
+fn as_text(value: &serde_json::Value) -> Value {
+    value.as_str().map_or_else(|| Value::text(&value.to_string()), Value::text)
 }
 
 impl<'de> Deserialize<'de> for Header<'de> {
@@ -145,9 +228,15 @@ impl<'de> Visitor<'de> for Header<'de> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
         while let Some(name) = fields.next_key::<String>()? {
             if name == METADATA {
-                self.metadata = fields.next_value()?;
+                let metadata: Option<IndexMap<_, _>> = fields.next_value()?;
+                self.has_metadata_twice |= self.metadata.is_some();
+                if let Some(metadata) = metadata {
+                    self.metadata.get_or_insert_default().extend(metadata);
+                }
             } else {
-                self.tensors.insert(name.into(), fields.next_value()?);
+                let name: Arc<str> = name.into();
+                let earlier = self.tensors.insert(name.clone(), fields.next_value()?);
+                self.shadowed.extend(earlier.map(|earlier| (name, earlier)));
             }
         }
         Ok(self)

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 
-use crate::error::{Error, Note, Result};
+use crate::error::{Error, ErrorKind, Note, Result};
 use crate::format::safetensors::METADATA;
 use crate::layout::assembly::Assembly;
 use crate::layout::{File, Layout, OpenOptions, Tensors, shards};
@@ -49,27 +49,28 @@ pub fn open(
     let names: Vec<String> = listing.files.iter().filter(is_a_shard).cloned().collect();
     let ranks: BTreeSet<u64> =
         names.iter().filter_map(|name| skeleton(name).1[0].parse().ok()).collect();
-    if ranks.is_empty() {
-        return Ok(None);
-    }
-    if let Some((_, absent)) = ranks.iter().zip(1..).find(|(found, expected)| *found != expected) {
-        return Err(shards::missing(
-            folder,
-            &format!("shard-{absent:05}-model-*.safetensors"),
-            "this rank's file",
-        ));
-    }
+    let Some(&last) = ranks.last() else { return Ok(None) };
     let files = shards::open_all(folder, &names, options)?;
-    let note = Note::new(
+    let mut notes = vec![Note::new(
         "these files do not state the tensors' whole shapes, so a missing last rank would not show",
-    );
-    let model = joined(&files).map(Tensors::from);
+    )];
+    let mut model = joined(&files).map(Tensors::from);
+    // A rank with no items writes no file, so a file is known to be missing only by what it held.
+    if let Some(absent) = (1..last).find(|rank| !ranks.contains(rank)) {
+        let name = format!("shard-{absent:05}-model-*.safetensors");
+        if model.as_ref().is_err_and(|error| error.kind() == ErrorKind::Damaged) {
+            model = Err(shards::missing(folder, &name, "this rank's file"));
+        }
+        notes.push(Note::warning(format!(
+            "there is no {name}: a rank with nothing to save writes no file, but if it had one, its tensors are lost"
+        )));
+    }
     let description =
-        format!("torch.distributed.checkpoint as safetensors, {}", count(ranks.len(), "rank"));
+        format!("torch.distributed.checkpoint as safetensors, {}", count(last as usize, "rank"));
     let mut assembly =
         Assembly { files_apart: true, ..Assembly::new(Layout::Dcp, description, files, model) };
-    assembly.distribution.world_size = Some(ranks.len() as u64);
-    Ok(Some(assembly.at_home(folder, "model").with_notes([note])))
+    assembly.distribution.world_size = Some(last);
+    Ok(Some(assembly.at_home(folder, "model").with_notes(notes)))
 }
 
 fn joined(files: &[File]) -> Result<Vec<Entry>> {

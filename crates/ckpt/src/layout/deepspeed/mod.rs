@@ -12,6 +12,7 @@ mod files;
 mod model;
 mod module;
 mod names;
+mod nvme;
 mod partitions;
 mod ranks;
 pub mod reshard;

@@ -6,12 +6,12 @@
 
 use indexmap::IndexMap;
 
-use super::Files;
 use super::agreement::rounds_to;
 use super::experts::EXPERTS;
 use super::model::{Group, Masters, ModelState};
 use super::names::Kind;
 use super::ranks::Rank;
+use super::{Files, nvme};
 use crate::error::{Error, Note, Result};
 use crate::layout::{File, Tensors};
 use crate::model::{Entry, Tensor, Value, element_count, key};
@@ -75,6 +75,8 @@ impl<'a> Partitions<'a> {
                 found[0].name()
             )));
         }
+
+        nvme::require_in_files(&files.names.folder, model, &ranks)?;
 
         let groups = model.groups()?;
         if groups.len() != ranks[0].masters().len() {

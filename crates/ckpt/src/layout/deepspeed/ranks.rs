@@ -1,6 +1,6 @@
 //! One rank's optimizer state, under the keys that each of DeepSpeed's optimizers uses.
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::layout::File;
 use crate::model::{Tensor, Value};
 
@@ -23,8 +23,9 @@ impl<'a> Rank<'a> {
         let rank =
             fields.map(|fields| Self { file, fields }).find(|rank| !rank.masters().is_empty());
         rank.ok_or_else(|| {
-            file.damaged("it has no fp32 master weights")
-                .with_help("the model may have been trained in fp32")
+            Error::unsupported("it has no fp32 master weights").in_file(&file.location).with_help(
+                "the model may have been trained in fp32, or by an optimizer that is not known",
+            )
         })
     }
 

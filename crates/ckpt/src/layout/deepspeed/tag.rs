@@ -50,6 +50,10 @@ pub fn find(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Resul
         }
     };
     if !tags.contains(&tag) {
+        if listing.has_folder(&tag) {
+            // It may only be closed to this user.
+            folder.join(&tag).list()?;
+        }
         let error = match pointer.filter(|_| wanted.is_none()) {
             Some(pointer) => {
                 Error::missing_file(format!("it names {tag:?}, but there is no such save"))

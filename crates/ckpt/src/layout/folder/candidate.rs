@@ -3,13 +3,14 @@
 use foldhash::HashSet;
 use indexmap::IndexMap;
 
+use super::series::Series;
 use crate::error::{Error, Result};
 use crate::format::{self, Format, Signature};
 use crate::layout::assembly::Assembly;
 use crate::layout::index::Index;
 use crate::layout::{File, OpenOptions, ShardName, shards, split_gguf};
 use crate::source::{Listing, Location};
-use crate::text::{series, skeleton};
+use crate::text::skeleton;
 
 pub struct Candidate {
     /// The index, or the first file.
@@ -29,11 +30,7 @@ enum Members {
     Numbered {
         total: u64,
     },
-    /// Names that differ in one number. They may be shards, or saves from different steps.
-    Series {
-        names: Vec<String>,
-        numbers: Vec<u64>,
-    },
+    Series(Series),
 }
 
 /// What a file turned out to be.
@@ -76,22 +73,19 @@ pub fn candidates(
         let set = match parsed.position {
             Some(_) => parsed.sibling(1),
             None if parsed.variant.is_some() => name.clone(),
-            // In a repository of quantizations, `Q4_K_M` and `Q5_K_M` are choices.
-            None if format == Format::Gguf && folder.is_remote() => name.clone(),
+            // `Q4_0` and `Q8_0` are choices, and the parts of a split GGUF have positions.
+            None if format == Format::Gguf => name.clone(),
             None => skeleton(name).0,
         };
         sets.entry((set, format)).or_default().push(name);
     }
     for ((_, format), names) in sets {
-        let numbers = series(names.iter().map(|name| name.as_str())).map(|(_, numbers)| numbers);
-        match (ShardName::parse(names[0]).position, numbers) {
+        match (ShardName::parse(names[0]).position, Series::of(&names)) {
             (Some((_, total)), _) => {
                 candidates.push(Candidate::new(names[0], format, Members::Numbered { total }))
             }
-            (None, Some(numbers)) => {
-                let series =
-                    Members::Series { names: names.iter().copied().cloned().collect(), numbers };
-                candidates.push(Candidate::new(names[0], format, series));
+            (None, Some(series)) => {
+                candidates.push(Candidate::new(names[0], format, Members::Series(series)))
             }
             (None, None) => candidates
                 .extend(names.iter().map(|name| Candidate::new(name, format, Members::One))),
@@ -161,6 +155,16 @@ impl Candidate {
         self.parsed.variant.as_deref().map(str::to_lowercase) == variant.map(str::to_lowercase)
     }
 
+    /// Whether it is a GGUF whose name has `word`, as `llama-Q4_K_M.gguf` has `Q4_K_M` and not `Q4_K`.
+    pub fn is_quantization(&self, word: &str) -> bool {
+        let (name, word) = (self.name.to_lowercase(), word.to_lowercase());
+        let stands_alone = |(at, _): (usize, &str)| {
+            let after = &name[at + word.len()..];
+            !name[..at].ends_with(char::is_alphanumeric) && after.starts_with(['-', '.'])
+        };
+        self.is_gguf() && name.match_indices(&word).any(stands_alone)
+    }
+
     /// Lower is better. Between a file and an index of one name, transformers takes the file.
     pub fn rank(&self) -> impl Ord + use<> {
         let (lacks_shards, is_indexed) = match self.members {
@@ -195,24 +199,7 @@ impl Candidate {
                 part if split_gguf::is_part(&part) => split_gguf::open(part, options)?,
                 file => Assembly::single(file),
             },
-            Members::Series { names, numbers } => {
-                // Two files are enough to tell saves of one model from shards of it.
-                shards::join(shards::open_all(folder, &names[..2], options)?)?;
-                let expected = numbers[0].min(1)..;
-                if let Some((_, gap)) =
-                    numbers.iter().zip(expected).find(|(found, expected)| *found != expected)
-                {
-                    let error = Error::missing_file(format!(
-                        "among the shards like {}, number {gap} is missing",
-                        names[0]
-                    ));
-                    return Err(error.with_help("download or copy it into the folder"));
-                }
-                let note = crate::Note::new(
-                    "nothing says how many shards there should be, so a missing last one would not show",
-                );
-                shards::join(shards::open_all(folder, names, options)?)?.with_notes([note])
-            }
+            Members::Series(series) => series.open(folder, options)?,
         };
         Ok(assembly.at_home(folder, &self.name))
     }

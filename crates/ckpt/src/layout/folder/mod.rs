@@ -1,6 +1,7 @@
 //! Choosing the model in an ordinary folder, which may hold it in several formats and variants.
 
 mod candidate;
+mod series;
 
 pub use self::candidate::{Candidate, candidates, indexes};
 use super::OpenOptions;
@@ -56,12 +57,15 @@ pub fn open_best(
     candidates: Vec<Candidate>,
     options: &OpenOptions,
 ) -> Result<Assembly> {
-    let names =
-        |candidates: &[&Candidate]| some_of(candidates.iter().map(|candidate| &candidate.name), 10);
+    let names = |candidates: &[&Candidate]| {
+        some_of(candidates.iter().map(|candidate| &candidate.name), MAX_CHOICES)
+    };
     let all: Vec<&Candidate> = candidates.iter().collect();
     let mut eligible = all.clone();
     if let Some(variant) = &options.variant {
-        eligible.retain(|candidate| candidate.is_variant(Some(variant)));
+        eligible.retain(|candidate| {
+            candidate.is_variant(Some(variant)) || candidate.is_quantization(variant)
+        });
     }
     let best_rank = eligible.iter().map(|candidate| candidate.rank()).min();
     eligible.retain(|candidate| Some(candidate.rank()) == best_rank);
@@ -81,7 +85,11 @@ pub fn open_best(
                 "the folder holds several checkpoints: {}",
                 names(&eligible)
             ));
-            return Err(error.with_help("name the one to open"));
+            return Err(error.with_help(if eligible[0].is_gguf() {
+                "name the one to open, or its quantization with --variant"
+            } else {
+                "name the one to open"
+            }));
         }
     };
 

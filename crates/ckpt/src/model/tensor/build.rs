@@ -12,8 +12,15 @@ use crate::error::{Error, Result};
 use crate::model::Slice;
 use crate::source::Span;
 
+/// NumPy and most of torch stop at 64. It bounds every recursion over a shape.
+const MAX_AXES: usize = 256;
+
 /// The product of a shape. Every partial product fits an `i64`, even in an empty tensor.
 pub fn element_count(shape: &[u64]) -> Result<u64> {
+    if shape.len() > MAX_AXES {
+        let axes = shape.len();
+        return Err(Error::unsupported(format!("it has {axes} axes, and the limit is {MAX_AXES}")));
+    }
     let bound = shape.iter().try_fold(1u64, |product, &size| product.checked_mul(size.max(1)));
     match bound.filter(|&bound| bound <= i64::MAX as u64) {
         Some(bound) => Ok(if shape.contains(&0) { 0 } else { bound }),

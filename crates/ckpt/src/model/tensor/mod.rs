@@ -4,6 +4,7 @@
 //! little-endian) that starts and ends on a block of its dtype. Recipes nest, so a ZeRO parameter
 //! is a window on a chain of stored ranges, and slicing it reads only the ranks that it touches.
 
+mod budget;
 mod build;
 mod expect;
 mod gather;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 
 use ckpt_numeric::{DType, Scalar};
 
+pub use self::budget::Budget;
 pub use self::build::{element_count, row_major_strides};
 use self::grid::Grid;
 pub use self::scratch::with_scratch;
@@ -217,23 +219,6 @@ impl Tensor {
 
     pub(crate) fn require_data(&self) -> Result<()> {
         self.fault().map_or(Ok(()), |fault| Err(fault.clone()))
-    }
-
-    /// Fails unless its values are there, and are not absurdly many for the bytes that hold them.
-    pub(crate) fn require_bounded(&self) -> Result<()> {
-        const MAX_UNCHECKED_BYTES: u64 = 4 << 30;
-        const MAX_EXPANSION: u64 = 1 << 12;
-        self.require_data()?;
-        if self.byte_len() <= MAX_UNCHECKED_BYTES {
-            return Ok(());
-        }
-        match self.bytes_by_file().values().sum::<u64>() {
-            stored if self.byte_len() / MAX_EXPANSION <= stored => Ok(()),
-            stored => Err(Error::unsupported(format!(
-                "{self} is made from only {stored} stored bytes, and is too large to go through"
-            ))
-            .with_help("a slice of it can be read with `ckpt get`")),
-        }
     }
 }
 

@@ -47,7 +47,8 @@ pub fn others(location: &Location, opened: Option<&Checkpoint>) -> Result<Vec<Ot
         folders.map(|folder| (folder.canonical(), folder)).collect();
     let mut found = Vec::new();
     for folder in folders.into_values().filter(Location::is_folder) {
-        for name in folder.list()?.files {
+        // The search of the rest of the folder reports one that cannot be listed.
+        for name in folder.list().unwrap_or_default().files {
             let (parsed, location) = (ShardName::parse(&name), folder.join(&name));
             let is_data =
                 parsed.format.is_some() && !name.ends_with(".json") && !name.starts_with('.');

@@ -4,7 +4,7 @@ use foldhash::HashSet;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use crate::error::{Error, ErrorKind, Note, Severity};
+use crate::error::{Error, ErrorKind, Note, Result, Severity};
 use crate::text::some_of;
 
 /// Something that is wrong with a checkpoint, or worth knowing about it.
@@ -92,14 +92,23 @@ pub struct Findings {
     pub all: Vec<Finding>,
     lines: HashSet<String>,
     causes: HashSet<Cause>,
+    /// The first error that says nothing of the checkpoint, and so is no finding.
+    trouble: Option<Error>,
 }
 
 impl Findings {
     pub fn add(&mut self, severity: Severity, kind: FindingKind, error: Error) {
         self.causes.insert(cause(&error));
-        if self.lines.insert(error.to_string()) {
+        if error.is_circumstantial() {
+            self.trouble.get_or_insert(error);
+        } else if self.lines.insert(error.to_string()) {
             self.all.push(Finding::new(severity, kind, &error));
         }
+    }
+
+    /// Fails if something kept a part of the checkpoint from being read, so that no verdict is due.
+    pub fn require_no_trouble(&self) -> Result<()> {
+        self.trouble.clone().map_or(Ok(()), Err)
     }
 
     /// Whether `error` has been found, in whichever tensor.

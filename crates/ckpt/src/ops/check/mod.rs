@@ -7,6 +7,7 @@ mod files;
 mod finding;
 mod layers;
 mod model;
+mod rest;
 mod safety;
 mod saves;
 mod steps;
@@ -18,6 +19,7 @@ use serde::Serialize;
 
 use self::finding::Findings;
 pub use self::finding::{Finding, FindingKind};
+use self::rest::Rest;
 pub use self::safety::Pickles;
 use self::saves::Save;
 pub use self::steps::Step;
@@ -43,7 +45,8 @@ pub struct CheckOptions {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// One, or for a folder of steps, one for each step from the oldest on.
+    /// One, or for a folder of steps, one for each step from the oldest on. The folder itself comes
+    /// last, if what else it holds has a warning or an error.
     pub checkpoints: Vec<Checked>,
     /// For a folder of steps, the path of the last that is sound.
     pub newest_sound: Option<String>,
@@ -64,27 +67,62 @@ pub struct Checked {
     pub findings: Vec<Finding>,
 }
 
-/// Checks a checkpoint, or each one in a folder of steps. Damage is a finding; this fails only if
-/// nothing is at `path`, if the options do not suit it, if a server fails to send it, or if it
-/// is cancelled.
+impl CheckOptions {
+    /// The findings that make a checkpoint not sound.
+    fn objections<'a>(&self, findings: &'a [Finding]) -> impl Iterator<Item = &'a Finding> {
+        let limit = if self.strict { Severity::Warning } else { Severity::Error };
+        findings.iter().filter(move |finding| finding.severity >= limit)
+    }
+}
+
+/// Checks a checkpoint, or each one in a folder of steps. Damage is a finding. This fails only if
+/// nothing is at `path`, if the options do not suit it, if it is cancelled, or for trouble that says
+/// nothing of the checkpoint: a permission, a full `TMPDIR`, a server that fails.
 pub fn check(path: impl AsRef<Path>, options: &CheckOptions, engine: &Engine) -> Result<Report> {
     let location = Location::parse(path.as_ref())?;
     let saves = location.unless_cut_off(|| saves::at(&location, &options.open))?;
     let steps: Vec<Option<u64>> = saves.iter().map(|save| save.step).collect();
-    let checkpoints: Vec<Checked> = engine.rounds().next(|engine| {
-        let check = |save| location.unless_cut_off(|| check_save(save, options, engine));
+    let places: Vec<Location> = saves.iter().map(|save| save.location.clone()).collect();
+    let mut checkpoints: Vec<Checked> = engine.rounds().next(|engine| {
+        let check = |save| location.unless_cut_off(|| check_save(save, &places, options, engine));
         saves.into_iter().map(check).collect()
     })?;
-    // A step may be several files, such as `model_200.pt` and `optimizer_200.pt`.
-    let numbered = steps.into_iter().zip(&checkpoints).filter(|(step, _)| step.is_some());
-    let numbered: Vec<_> = numbered.collect();
-    let mut steps = numbered.chunk_by(|a, b| a.0 == b.0);
-    let newest = steps.rfind(|step| step.iter().all(|(_, checked)| checked.sound));
-    let newest_sound = newest.map(|step| step[0].1.path.clone());
+    let newest_sound = newest_sound(&steps, &checkpoints, options);
+    if places.iter().all(|place| place.path() != location.path()) {
+        let around =
+            location.unless_cut_off(|| check_around(&location, places, options, engine))?;
+        let has_only_notes = around.findings.iter().all(|it| it.severity == Severity::Note);
+        match checkpoints.last_mut() {
+            Some(last) if has_only_notes => last.findings.extend(around.findings),
+            _ => checkpoints.push(around),
+        }
+    }
     Ok(Report { checkpoints, newest_sound })
 }
 
-fn check_save(save: Save, options: &CheckOptions, engine: &Engine) -> Result<Checked> {
+/// None is named if a later step could only not be checked, since that one may be sound.
+fn newest_sound(
+    steps: &[Option<u64>],
+    checkpoints: &[Checked],
+    options: &CheckOptions,
+) -> Option<String> {
+    let numbered: Vec<_> = steps.iter().zip(checkpoints).filter(|(at, _)| at.is_some()).collect();
+    let may_be_sound = |checked: &Checked| {
+        options.objections(&checked.findings).all(|it| it.kind == FindingKind::Unchecked)
+    };
+    // A step may be several files, such as `model_200.pt` and `optimizer_200.pt`.
+    let mut steps = numbered.chunk_by(|a, b| a.0 == b.0);
+    let newest = steps.rfind(|step| step.iter().all(|(_, checked)| may_be_sound(checked)))?;
+    newest.iter().all(|(_, checked)| checked.sound).then(|| newest[0].1.path.clone())
+}
+
+/// `saves` are all that are being checked, each in its own turn.
+fn check_save(
+    save: Save,
+    saves: &[Location],
+    options: &CheckOptions,
+    engine: &Engine,
+) -> Result<Checked> {
     let (location, mut findings) = (save.location.clone(), Findings::default());
     save.shortfall.iter().for_each(|error| findings.failure(Severity::Warning, error.clone()));
     let opened = save.open(&options.open);
@@ -98,19 +136,66 @@ fn check_save(save: Save, options: &CheckOptions, engine: &Engine) -> Result<Che
         Ok(checkpoint) => examine(checkpoint, true, options.quick, &mut findings, engine)?,
         Err(error) => findings.error(error.clone()),
     }
-    let others = files::others(&location, opened.as_ref().ok())?;
+    findings.require_no_trouble()?;
+    let opened = opened.as_ref().ok();
+    let others = files::others(&location, opened)?;
     for other in &others {
         files::examine_other(other, options.quick, &mut findings, engine)?;
     }
-    let lone = Some(&location).filter(|_| opened.is_err() && !location.is_folder());
-    let others: Vec<&Location> = others.iter().map(|other| &other.location).chain(lone).collect();
-    let pickles = safety::examine(opened.as_ref().ok(), &others, &mut findings, engine)?;
+    let mut others: Vec<&Location> = others.iter().map(|other| &other.location).collect();
+    let mut rest = Rest::default();
+    if location.is_folder() {
+        let own = opened.map(|checkpoint| examined_with(checkpoint, &location)).unwrap_or_default();
+        let inner = saves.iter().filter(|save| save.relative_to(&location).is_some());
+        let known = others.iter().copied().chain(inner).cloned().chain(own);
+        rest = rest::examine(&location, known, &mut findings, engine)?;
+    } else if opened.is_none() {
+        others.push(&location);
+    }
+    let pickles = safety::examine(opened, &others, rest.scans, &mut findings, engine)?;
+    conclude(&location, findings, pickles, rest.obstacle, options)
+}
 
+/// The files that `checkpoint` was opened from, and the other saves of its run in `folder`.
+fn examined_with(checkpoint: &Checkpoint, folder: &Location) -> Vec<Location> {
+    let run = checkpoint.distribution();
+    let other_tags = run.tags.iter().filter(|tag| Some(*tag) != run.tag.as_ref());
+    let files = checkpoint.files().iter().map(|file| file.location.clone());
+    files.chain(other_tags.map(|tag| folder.join(tag))).collect()
+}
+
+/// Checks what a folder of steps holds besides them.
+fn check_around(
+    folder: &Location,
+    steps: Vec<Location>,
+    options: &CheckOptions,
+    engine: &Engine,
+) -> Result<Checked> {
+    let mut findings = Findings::default();
+    let rest = rest::examine(folder, steps, &mut findings, engine)?;
+    let pickles = safety::examine(None, &[], rest.scans, &mut findings, engine)?;
+    conclude(folder, findings, pickles, rest.obstacle, options)
+}
+
+/// `obstacle` kept something else in the folder from being read. That is only a warning, unless a
+/// verdict would hang on it: the warning itself may count, and what seems missing may lie behind it.
+fn conclude(
+    location: &Location,
+    findings: Findings,
+    pickles: Option<Pickles>,
+    obstacle: Option<Error>,
+    options: &CheckOptions,
+) -> Result<Checked> {
+    use FindingKind::{MissingFile, NotACheckpoint, Unchecked};
+    findings.require_no_trouble()?;
     let mut findings = findings.all;
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
-    let limit = if options.strict { Severity::Warning } else { Severity::Error };
-    let sound = findings.iter().all(|finding| finding.severity < limit);
-    Ok(Checked { path: location.to_string(), sound, pickles, findings })
+    let sound = options.objections(&findings).next().is_none();
+    let is_certain = |it: &Finding| !matches!(it.kind, MissingFile | NotACheckpoint | Unchecked);
+    match obstacle {
+        Some(error) if !sound && !options.objections(&findings).any(is_certain) => Err(error),
+        _ => Ok(Checked { path: location.to_string(), sound, pickles, findings }),
+    }
 }
 
 /// The views of a checkpoint that could be put together.
@@ -158,5 +243,6 @@ fn examine(
         findings.remarks(checkpoint.notes().iter().filter(|note| !note.is_a_choice));
         model::examine(checkpoint, entries, findings);
     }
+    findings.require_no_trouble()?;
     if quick { Ok(()) } else { values::examine(checkpoint, &views, findings, engine) }
 }

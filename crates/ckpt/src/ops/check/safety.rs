@@ -28,9 +28,11 @@ pub struct Pickles {
     pub refusal: Option<String>,
 }
 
+/// `others` are the files that were checked beside `checkpoint`, and `further` is the rest of its folder.
 pub fn examine(
     checkpoint: Option<&Checkpoint>,
     others: &[&Location],
+    further: Vec<(String, Scan)>,
     findings: &mut Findings,
     engine: &Engine,
 ) -> Result<Option<Pickles>> {
@@ -63,6 +65,7 @@ pub fn examine(
         let scan = item.map_or_else(|_| Ok(Scan::unread()), |item| Scan::of(&item, true))?;
         scans.push((file, Scan { weights_only: None, ..scan }));
     }
+    scans.extend(further);
     scans.retain(|(_, scan)| scan.has_pickles);
 
     let (mut pickles, mut by_reason) =

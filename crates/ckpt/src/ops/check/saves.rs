@@ -28,7 +28,7 @@ impl Save {
 
 pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<Save>> {
     let opened = match options.open_at(location) {
-        Err(error) if error.is_remote() => return Err(error),
+        Err(error) if error.is_circumstantial() => return Err(error),
         opened => opened,
     };
     let kind = opened.as_ref().err().map(Error::kind);
@@ -87,6 +87,10 @@ fn number_in_series(name: &str, all: &[String]) -> Option<u64> {
     let (words, numbers) = skeleton(name);
     let is_alike = |other: &String| other != name && skeleton(other).0 == words;
     let [only] = numbers[..] else { return None };
+    // The 4 of `Q4_K_M` counts bits.
+    if words.to_lowercase().contains("q#_") {
+        return None;
+    }
     only.parse().ok().filter(|_| all.iter().any(is_alike))
 }
 
