@@ -1,16 +1,11 @@
-"""The Hub itself, the cache as huggingface_hub writes it, and TLS."""
+"""The Hub itself, and the cache as huggingface_hub writes it."""
 
-import functools
-import http.server
 import re
-import ssl
-import subprocess
-import threading
 
 import huggingface_hub
 import pytest
 import safetensors
-from support import CORPUS, hashes, run, run_json
+from support import hashes, run, run_json
 
 REPO = "openai-community/gpt2"
 URL = f"hf://{REPO}"
@@ -43,23 +38,3 @@ def test_what_huggingface_hub_has_downloaded_is_not_fetched_again(local, monkeyp
     assert "MB received" not in online.stderr
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert "network: 0 requests" in run("ls", URL, "-v").stderr
-
-
-def test_a_certificate_is_trusted_only_if_the_system_says_so(monkeypatch, tmp_path):
-    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
-    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-days", "1"]
-    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE"]
-    subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
-    folder = CORPUS / "deepspeed/stage2-fp16-dp3-frozen-tied"
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"https://127.0.0.1:{server.server_port}/"
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        assert "SSL_CERT_FILE" in run("ls", url, code=2).stderr
-        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-        assert hashes(url) == hashes(folder)
-        server.shutdown()

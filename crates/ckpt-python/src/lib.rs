@@ -8,6 +8,7 @@ mod command;
 mod errors;
 mod job;
 mod options;
+mod pause;
 mod pickle;
 mod tensor;
 mod values;
@@ -25,4 +26,10 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        ckpt::on_pause(crate::pause::log);
+        Ok(())
+    }
 }

@@ -139,5 +139,5 @@ pub use crate::transform::rename::Rename;
 #[doc(hidden)]
 pub use crate::{
     format::pytorch::Pickled, model::Place, ops::check::Step, ops::output_file::OutputFile,
-    source::url::display_path,
+    source::pause::on_pause, source::url::display_path,
 };

@@ -10,6 +10,7 @@ mod grid;
 mod keys;
 mod lines;
 mod patch;
+mod pause;
 mod reader;
 mod slice;
 mod state;
@@ -37,6 +38,7 @@ pub enum Ending {
 
 /// Shows `browser` until the user leaves, or the checkpoint fails to open.
 pub fn run(browser: &mut Browser) -> anyhow::Result<Ending> {
+    pause::listen();
     terminal::with_screen(|screen| converse(screen, browser))
 }
 

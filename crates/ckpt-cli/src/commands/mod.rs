@@ -21,6 +21,7 @@ use clap::Subcommand;
 
 use crate::cluster::Host;
 use crate::console::Console;
+use crate::render::pause;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -55,6 +56,7 @@ impl Command {
     }
 
     pub fn run(self, console: &mut Console, host: &Host) -> anyhow::Result<()> {
+        ckpt::on_pause(pause::warn);
         match self {
             Self::Info(command) => command.run(console),
             Self::Ls(command) => command.run(console),

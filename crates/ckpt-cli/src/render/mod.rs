@@ -6,6 +6,7 @@ pub mod findings;
 pub mod flags;
 pub mod nested;
 pub mod outline;
+pub mod pause;
 pub mod summary;
 pub mod table;
 pub mod units;

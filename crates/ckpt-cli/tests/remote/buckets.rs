@@ -8,7 +8,7 @@ use crate::layouts::opened;
 use crate::server::{Request, Response, Server, entries};
 use crate::support::corpus;
 
-const KEYS: [&str; 2] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
+pub const KEYS: [&str; 2] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
 
 pub fn refusal(status: u16, code: &str, detail: &str) -> Response {
     Response::new(status, format!("<Error><Code>{code}</Code><Message>{detail}</Message></Error>"))
@@ -49,7 +49,7 @@ fn bucket() -> Server {
     Server::start(|request| answer(corpus(""), request))
 }
 
-fn one_file() -> String {
+pub fn one_file() -> String {
     format!("s3://b/{}", opened("safetensors/metadata"))
 }
 
@@ -160,4 +160,28 @@ fn settings_are_taken_as_people_type_them() {
         .fails(2, &["line break"]);
     user.ckpt(&["convert", &url.replace("s3:", "s3a:"), &url, "--force"])
         .fails(2, &["part of the input"]);
+}
+
+#[test]
+fn a_profile_chooses_between_a_host_and_a_path_for_the_bucket() {
+    // As a proxy, the server sees which host is meant, and no name has to be looked up.
+    let server = Server::start(|request| {
+        let (_, key) = request.path.rsplit_once("/safetensors/").unwrap();
+        Response::file(corpus(&format!("safetensors/{key}")).as_ref(), request.range())
+    });
+    let port = server.url.rsplit(':').next().unwrap();
+    for (style, host, bucket, wanted) in [
+        ("virtual", "localhost", "models", format!("http://models.localhost:{port}/safetensors/")),
+        ("path", "localhost", "models", format!("http://localhost:{port}/models/")),
+        ("auto", "localhost", "models", format!("http://localhost:{port}/models/")),
+        ("virtual", "localhost", "My_Models", format!("http://localhost:{port}/My_Models/")),
+        ("virtual", "127.0.0.1", "models", format!("http://127.0.0.1:{port}/models/")),
+    ] {
+        let user = User::of(&server).with("HTTP_PROXY", &server.url);
+        let user = user.with("AWS_ENDPOINT_URL", &format!("http://{host}:{port}"));
+        user.write(".aws/config", format!("[default]\ns3 =\n  addressing_style = {style}\n"));
+        user.ckpt(&["ls", &one_file().replace("//b/", &format!("//{bucket}/"))]).ok();
+        let asked = &server.take_log().requests[0].path;
+        assert!(asked.starts_with(&wanted), "{style}: {asked}");
+    }
 }

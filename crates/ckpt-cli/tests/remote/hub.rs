@@ -1,7 +1,11 @@
 //! A stand-in for the Hub, which answers as `huggingface_hub` expects it to.
 
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -60,8 +64,11 @@ fn answer(root: &Path, storage: Option<&str>, request: &Request) -> Response {
             if from + PAGE < all.len() { response.with("link", next) } else { response }
         }
         (_, "resolve", COMMIT, _) => match storage {
-            Some(storage) => Response::new(302, "")
-                .with("location", format!("{storage}/{key}?signed={}", request.number)),
+            Some(storage) => {
+                let signature =
+                    format!("signed={}&for={}", request.number, request.header("range"));
+                Response::new(302, "").with("location", format!("{storage}/{key}?{signature}"))
+            }
             None => Response::file(&root.join(key), request.range()),
         },
         _ => refusal(404, "RevisionNotFound"),
@@ -71,6 +78,23 @@ fn answer(root: &Path, storage: Option<&str>, request: &Request) -> Response {
 fn hub(root: impl Into<PathBuf>, storage: Option<&Server>) -> Server {
     let (root, storage) = (root.into(), storage.map(|storage| storage.url.clone()));
     Server::start(move |request| answer(&root, storage.as_deref(), request))
+}
+
+/// Serves a link that was signed for one range only to requests for that range.
+fn strict_storage(root: &Path) -> Server {
+    let root = root.to_owned();
+    Server::start(move |request| match &*request.parameter("for").unwrap() {
+        range if range.is_empty() || range == request.header("range") => {
+            Response::site(&root, request)
+        }
+        _ => Response::new(403, "invalid range"),
+    })
+}
+
+fn resolves(server: &Server) -> Vec<Request> {
+    let mut requests = server.take_log().requests;
+    requests.retain(|request| request.path.contains("/resolve/"));
+    requests
 }
 
 fn sharded() -> String {
@@ -218,4 +242,128 @@ fn a_projector_does_not_pass_for_the_model_and_the_commit_is_shown() {
         run.says(&["opened mmproj-F16.gguf", "Q8_0/"]).json()["pinned_url"],
         format!("hf://org/open@{COMMIT}")
     );
+}
+
+#[test]
+fn a_file_is_resolved_once_and_for_no_range() {
+    let folder = big_model(4, 256 << 10);
+    let storage = strict_storage(folder.path());
+    let server = hub(folder.path(), Some(&storage));
+    let user = User::of(&server);
+    assert_eq!(user.hashes("hf://org/open"), user.hashes(&path_in(&folder, "big.safetensors")));
+    let resolves = resolves(&server);
+    assert_eq!(resolves.len(), 1, "{resolves:?}");
+    assert_eq!(resolves[0].header("range"), "");
+    assert!(storage.take_log().requests.len() > 2);
+}
+
+#[test]
+fn a_small_file_costs_one_resolve_and_a_renamed_repository_no_range() {
+    let server = hub(sharded(), None);
+    User::of(&server).ckpt(&["info", "hf://org/open"]).ok();
+    let configs = resolves(&server).into_iter().filter(|it| it.path.ends_with("/config.json"));
+    assert_eq!(configs.count(), 1);
+
+    let folder = big_model(4, 256 << 10);
+    let storage = strict_storage(folder.path());
+    let server = Server::start(move |request| match request.path.contains("/former/") {
+        true => Response::new(307, "").with("location", request.path.replace("former", "open")),
+        false => answer(folder.path(), Some(&storage.url), request),
+    });
+    User::of(&server).hashes("hf://org/former");
+    let ranges: Vec<_> = resolves(&server).iter().map(Request::range).collect();
+    assert_eq!(ranges, [None, None]);
+}
+
+#[test]
+fn a_mirror_that_takes_no_head_request_is_still_read() {
+    let folder = big_model(2, 256 << 10);
+    let root = folder.path().to_owned();
+    let server = Server::start(move |request| match &*request.method {
+        "HEAD" => Response::new(405, ""),
+        _ => answer(&root, None, request),
+    });
+    let user = User::of(&server);
+    assert_eq!(user.hashes("hf://org/open"), user.hashes(&path_in(&folder, "big.safetensors")));
+}
+
+fn limited(seconds: u32) -> Response {
+    Response::new(429, "").with("ratelimit", format!("\"resolvers\";r=0;t={seconds}"))
+}
+
+#[test]
+fn the_whole_rate_window_is_waited_for_aloud() {
+    let server = Server::start(|_| limited(300));
+    let user = User::of(&server);
+    let mut child = user.command(&["ls", "hf://org/open"]).stderr(Stdio::piped()).spawn().unwrap();
+    let stderr = BufReader::new(child.stderr.take().unwrap());
+    let (sender, lines) = mpsc::channel();
+    std::thread::spawn(move || stderr.lines().try_for_each(|line| sender.send(line.unwrap())));
+    let said = lines.recv_timeout(Duration::from_secs(60)).unwrap_or_default();
+    let ended = child.try_wait().unwrap();
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert!(said.starts_with("warning:") && said.contains("429"), "{said}");
+    assert!(said.contains("waiting 301 s") && ended.is_none(), "{said}");
+    assert_eq!(server.take_log().requests.len(), 1);
+}
+
+#[test]
+fn shards_that_meet_the_limit_together_share_one_warning() {
+    let refused = AtomicUsize::new(0);
+    let server = Server::start(move |request| {
+        let is_a_shard = request.path.ends_with(".safetensors");
+        match is_a_shard && refused.fetch_add(1, Ordering::Relaxed) < 2 {
+            true => limited(1),
+            false => answer(sharded().as_ref(), None, request),
+        }
+    });
+    let run = User::of(&server).ckpt(&["ls", "hf://org/open", "-v"]).ok().says(&["2 retried"]);
+    assert_eq!(run.stderr.matches("waiting 2 s").count(), 1, "{}", run.stderr);
+}
+
+#[test]
+fn variables_in_the_hubs_paths_are_expanded() {
+    let server = hub(sharded(), None);
+    let user_with = |name, value| {
+        let user = User::of(&server).with("DISK", "scratch").with(name, value);
+        user.write("scratch/huggingface/token", TOKEN);
+        for (name, bytes) in contents(sharded()) {
+            let snapshot = format!("scratch/huggingface/hub/models--org--open/snapshots/{COMMIT}");
+            user.write(&format!("{snapshot}/{name}"), bytes);
+        }
+        user
+    };
+    let homes = [("HF_HOME", "$HOME/${DISK}/huggingface"), ("XDG_CACHE_HOME", "~/$DISK")];
+    let tokens = [("HF_TOKEN_PATH", "$HOME/$DISK/huggingface/token")];
+    let caches =
+        ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"].map(|it| (it, "~/$DISK/huggingface/hub"));
+    for (name, value) in homes.into_iter().chain(tokens) {
+        user_with(name, value).ckpt(&["ls", "hf://org/private"]).ok();
+    }
+    for (name, value) in homes.into_iter().chain(caches) {
+        let offline = user_with(name, value).with("HF_HUB_OFFLINE", "1");
+        offline.ckpt(&["ls", &format!("hf://org/open@{COMMIT}")]).ok();
+    }
+}
+
+#[test]
+fn what_the_hub_says_of_a_refusal_is_kept() {
+    let refusals: [(fn() -> Response, &str); 4] = [
+        (|| Response::new(402, "").with("x-error-message", "Quota is 5 € short"), "5 € short"),
+        (|| Response::new(402, r#"{"error": "No credit for hf_dummytoken"}"#), "No credit for"),
+        (|| Response::new(403, r#"{"errors": [{"message": "Use SSO"}]}"#), "Use SSO"),
+        (|| Response::new(451, "Taken down"), "Taken down"),
+    ];
+    let folder = big_model(1, 256 << 10);
+    for (refusal, words) in refusals {
+        for route in ["/revision/", "/resolve/"] {
+            let root = folder.path().to_owned();
+            let server = Server::start(move |request| match request.path.contains(route) {
+                true => refusal(),
+                false => answer(&root, None, request),
+            });
+            let run = User::of(&server).with("HF_TOKEN", TOKEN).ckpt(&["check", "hf://org/open"]);
+            assert!(!run.fails(2, &[words]).stderr.contains(TOKEN));
+        }
+    }
 }

@@ -1,10 +1,12 @@
 //! The command against servers on loopback. A real S3 server is in `tests/interop/test_s3.py`.
 
 mod buckets;
+mod credentials;
 mod economy;
 mod faults;
 mod hub;
 mod layouts;
+mod replacing;
 mod server;
 #[path = "../support/mod.rs"]
 mod support;
@@ -30,7 +32,11 @@ impl User {
             "AWS_METADATA_ENDPOINT",
             "GOOGLE_BASE_URL",
             "AZURE_STORAGE_ENDPOINT",
+            "AWS_ENDPOINT_URL_STS",
+            "AZURE_AUTHORITY_HOST",
+            "IDENTITY_ENDPOINT",
         ];
+        let hosts = ["GCE_METADATA_HOST", "GCE_METADATA_IP"];
         let keys = [
             ("AWS_ACCESS_KEY_ID", "dummy-id"),
             ("AWS_SECRET_ACCESS_KEY", "dummy-secret"),
@@ -43,7 +49,8 @@ impl User {
         ];
         let endpoints = endpoints.map(|name| (name, server.url.clone()));
         let endpoints = endpoints.into_iter().chain([("HF_ENDPOINT", server.at("hub"))]);
-        let env = endpoints.chain(keys.map(|(name, key)| (name, key.to_owned())));
+        let hosts = hosts.map(|name| (name, server.url.replace("http://", "")));
+        let env = endpoints.chain(hosts).chain(keys.map(|(name, key)| (name, key.to_owned())));
         Self { home: tempfile::tempdir().unwrap(), env: env.collect() }
     }
 

@@ -11,7 +11,7 @@ use crate::{User, big_model, path_in};
 const TO: [&str; 3] = ["s3://b/out/", "--max-shard-size", "1MB"];
 
 /// Takes any upload, and keeps nothing.
-fn accept(request: &Request) -> Response {
+pub fn accept(request: &Request) -> Response {
     match (&*request.method, request.parameter("uploadId")) {
         ("POST", None) => Response::new(
             200,

@@ -10,6 +10,7 @@ mod location;
 pub mod name;
 pub mod output;
 mod overlay;
+pub mod pause;
 mod reader;
 #[cfg(feature = "remote")]
 mod remote;

@@ -6,6 +6,7 @@ use super::canvas::{Canvas, style, take_left, take_right, width};
 use crate::browse::Browser;
 use crate::browse::action::Action;
 use crate::browse::lines::Sort;
+use crate::browse::pause;
 use crate::browse::state::{Focus, Panel, Prompt, Question, VIEWS};
 use crate::browse::text::shortened;
 use crate::browse::tree::Tree;
@@ -50,7 +51,7 @@ pub fn footer(canvas: &mut Canvas<'_>, mut row: Rect, browser: &Browser) {
             _ = canvas.put(&mut row, &format!("/{}  ", browser.arrangement.filter), style::STRONG)
         }
     }
-    if let Some(trouble) = trouble {
+    if let Some(trouble) = trouble.or_else(pause::current) {
         canvas.put(&mut row, &trouble, style::ERROR);
         return;
     }

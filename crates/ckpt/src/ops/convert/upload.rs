@@ -3,12 +3,15 @@
 use std::borrow::Cow;
 use std::path::Path;
 
+use foldhash::HashSet;
+use indexmap::IndexMap;
+
 use super::plan::{Content, Output};
 use crate::engine::{Engine, Meter};
 use crate::error::Result;
 use crate::format::writer::{Blueprint, Frame};
 use crate::model::Entry;
-use crate::source::Uploads;
+use crate::source::{Location, Uploads};
 
 pub fn all(folder: &Path, outputs: &[Output], obsolete: &[String], engine: &Engine) -> Result<()> {
     let _watch = engine.watch();
@@ -26,8 +29,37 @@ pub fn all(folder: &Path, outputs: &[Output], obsolete: &[String], engine: &Engi
             }
         }
     }
+    uploads.flush()?;
+    let old = old_weights(folder, outputs, obsolete)?;
     engine.require_running()?;
-    uploads.commit(obsolete)
+    uploads.commit(&old)
+}
+
+/// The files to remove before any new one appears, with the indexes first.
+///
+/// A bucket changes one object at a time. With the old weights gone first, and each new index
+/// completed after its shards, a loader finds one whole model or none, and never parts of two.
+fn old_weights(folder: &Path, outputs: &[Output], obsolete: &[String]) -> Result<Vec<String>> {
+    // A lone file takes the place of the old one in a single step.
+    if outputs.len() == 1 && obsolete.is_empty() {
+        return Ok(Vec::new());
+    }
+    let is_an_index = |path: &str| path.ends_with(".index.json");
+    let mut by_subfolder: IndexMap<&str, HashSet<&str>> = IndexMap::new();
+    for output in outputs.iter().filter(|it| it.has_tensors() || is_an_index(&it.name)) {
+        let (subfolder, name) = output.name.rsplit_once('/').unwrap_or(("", &output.name));
+        by_subfolder.entry(subfolder).or_default().insert(name);
+    }
+    let mut old = obsolete.to_vec();
+    for (subfolder, names) in by_subfolder {
+        let there = Location::parse(&folder.join(subfolder))?;
+        if there.unless_cut_off(|| Ok(there.is_folder()))? {
+            let replaced = there.list()?.files.into_iter().filter(|name| names.contains(&**name));
+            old.extend(replaced.map(|name| Path::new(subfolder).join(name).display().to_string()));
+        }
+    }
+    old.sort_by_key(|path| !is_an_index(path));
+    Ok(old)
 }
 
 fn in_parts(
@@ -120,8 +152,8 @@ mod tests {
     use crate::format::writer::{Manifest, WRITERS};
     use crate::model::Tensor;
     use crate::ops::write;
+    use crate::source::Span;
     use crate::source::output::Staging;
-    use crate::source::{Location, Span};
 
     #[test]
     fn parts_of_any_size_make_the_file_that_a_disk_gets() {

@@ -1,34 +1,29 @@
 //! One HTTP request, seen through: its retries, its redirects and all of its body.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use chrono::{DateTime, Utc};
+use foldhash::HashMap;
 use memchr::memmem;
 use reqwest::header::{AUTHORIZATION, HeaderMap};
-use reqwest::{Method, StatusCode, Url};
+use reqwest::{Certificate, Method, StatusCode, Url};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::network;
+use super::retry::{self, Failure, Retries};
 use crate::error::{Error, Result};
-use crate::source::{lock, traffic};
+use crate::source::{lock, pause, traffic};
 
 const MAX_IN_FLIGHT: usize = 32;
-const MAX_REDIRECTS: usize = 10;
-/// With the pause doubling, these outlast half a minute of trouble.
-const ATTEMPTS: u32 = 8;
-/// For a server that has never answered, whose name is more likely mistyped.
-const FIRST_ATTEMPTS: u32 = 3;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// No attempt starts later than this after the first has failed.
-const PATIENCE: Duration = Duration::from_secs(120);
-/// After one request is given up, others fail at once for this long. Otherwise a command would
-/// wait out the same outage for each of a thousand tensors.
+pub const MAX_REDIRECTS: usize = 10;
+/// A shorter pause than this is not worth a word.
+const NOTICEABLE: Duration = Duration::from_secs(2);
+/// After one request is given up, others to its host fail at once for this long. Otherwise a command
+/// would wait out the same outage for each of a thousand tensors.
 const OUTAGE: Duration = Duration::from_secs(3);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE: Duration = Duration::from_secs(60);
@@ -46,12 +41,15 @@ pub struct Request {
     pub body: Bytes,
     /// A longer reply is not read.
     pub limit: u64,
+    /// How long the first attempt waits for an answer. Each later one waits twice as long as the
+    /// last, up to a minute.
+    pub first_wait: Duration,
 }
 
 impl Request {
     pub fn get(url: Url) -> Self {
         let (headers, body) = Default::default();
-        Self { method: Method::GET, url, headers, body, limit: MAX_PAGE_BYTES }
+        Self { method: Method::GET, url, headers, body, limit: MAX_PAGE_BYTES, first_wait: SILENCE }
     }
 
     /// The same request to another URL. Credentials stay with the scheme, host and port they are for.
@@ -77,6 +75,14 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
+    /// Where it redirects to, if it does.
+    pub fn redirect(&self) -> Option<Url> {
+        if !self.status.is_redirection() {
+            return None;
+        }
+        self.url.join(self.header("location")?).ok()
+    }
+
     pub fn unexpected(&self) -> Error {
         network(format!("{} answered {}", host(&self.url), self.status))
     }
@@ -89,117 +95,132 @@ impl Reply {
             status => matches!(status, 408 | 429 | 500 | 502..=504 | 506..),
         }
     }
-
-    /// `Retry-After` is seconds or a date. The Hub says `RateLimit: "api";r=0;t=55` instead.
-    fn asked_pause(&self) -> Option<Duration> {
-        let seconds = |text: &str| text.trim().parse().ok().map(Duration::from_secs);
-        let until = |date| {
-            let left = DateTime::parse_from_rfc2822(date).ok()?.signed_duration_since(Utc::now());
-            Some(left.to_std().unwrap_or_default())
-        };
-        let window = || {
-            let mut fields = self.header("ratelimit")?.split(';').map(str::trim);
-            fields.find(|field| *field == "r=0")?;
-            seconds(fields.find_map(|field| field.strip_prefix("t="))?)
-        };
-        self.header("retry-after").and_then(|text| seconds(text).or(until(text))).or_else(window)
-    }
 }
 
 /// Why a request got no whole reply.
-pub struct Dropped {
+struct Dropped {
     cause: String,
     is_transient: bool,
 }
 
 pub struct Client {
     http: reqwest::Client,
+    /// The variable that says which certificate authorities it trusts.
+    roots_setting: &'static str,
     slots: Semaphore,
     has_been_answered: AtomicBool,
-    outage: Mutex<Option<(Instant, Error)>>,
+    /// For each host, when a request was last given up, and why.
+    outages: Mutex<HashMap<String, (Instant, Error)>>,
+    /// When the last pause that was announced ends.
+    announced_until: Mutex<Option<Instant>>,
 }
 
 impl Client {
     pub fn new() -> Result<Self> {
+        Self::trusting(None)
+    }
+
+    /// With `roots` in place of the system's certificate authorities.
+    pub fn trusting(roots: Option<Vec<Certificate>>) -> Result<Self> {
         // This fails if the program has chosen a provider, and then that one serves.
         #[allow(
             deprecated,
             reason = "ring has no post-quantum key exchange, and needs no long C build"
         )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let http = reqwest::Client::builder()
+        let mut builder = reqwest::Client::builder()
             .user_agent(concat!("ckpt/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
+            .connect_timeout(CONNECT_TIMEOUT);
+        let roots_setting = if roots.is_some() { "AWS_CA_BUNDLE" } else { "SSL_CERT_FILE" };
+        if let Some(roots) = roots {
+            builder = builder.tls_certs_only(roots);
+        }
+        let http = builder
             .build()
             .map_err(|error| network(format!("cannot use the network: {}", cause(error))))?;
-        let (has_been_answered, outage) = Default::default();
-        Ok(Self { http, slots: Semaphore::new(MAX_IN_FLIGHT), has_been_answered, outage })
+        Ok(Self {
+            http,
+            roots_setting,
+            slots: Semaphore::new(MAX_IN_FLIGHT),
+            has_been_answered: AtomicBool::new(false),
+            outages: Mutex::default(),
+            announced_until: Mutex::default(),
+        })
     }
 
     /// As [`Self::send`], through redirects.
     pub async fn follow(&self, mut request: Request) -> Result<Reply> {
         for _ in 0..=MAX_REDIRECTS {
             let reply = self.send(&request).await?;
-            let target = reply.header("location").filter(|_| reply.status.is_redirection());
-            let Some(target) = target.and_then(|target| reply.url.join(target).ok()) else {
-                return Ok(reply);
-            };
+            let Some(target) = reply.redirect() else { return Ok(reply) };
             traffic::REDIRECTS.fetch_add(1, Relaxed);
             request = request.moved_to(target);
         }
-        Err(network(format!("{} redirects without end", host(&request.url))))
+        Err(endless_redirects(&request.url))
     }
 
     /// The first reply that asking again would not change.
     pub async fn send(&self, request: &Request) -> Result<Reply> {
-        // Clearing up after a failure is always worth a try, but not a long wait.
+        let host = host(&request.url);
         let is_clearing_up = request.method == Method::DELETE;
-        if let Some((since, error)) = &*lock(&self.outage)
+        if let Some((since, error)) = lock(&self.outages).get(&host)
             && since.elapsed() < OUTAGE
             && !is_clearing_up
         {
             return Err(error.clone());
         }
-        let (mut attempts, mut first_failure) = (0, None);
-        let error = loop {
-            let (cause, asked) = match self.attempt(request).await {
+        self.persist(request, Retries::new(is_clearing_up)).await.inspect_err(|error| {
+            lock(&self.outages).insert(host, (Instant::now(), error.clone()));
+        })
+    }
+
+    async fn persist(&self, request: &Request, mut retries: Retries) -> Result<Reply> {
+        let mut first_failure = None;
+        loop {
+            let wait = SILENCE.min(request.first_wait * (1 << retries.attempts()));
+            let (cause, asked_pause) = match self.attempt(request, wait).await {
                 Ok(reply) if !reply.is_transient() => return Ok(reply),
-                Ok(reply) => (reply.unexpected().to_string(), reply.asked_pause()),
+                Ok(reply) => (reply.unexpected().to_string(), retry::asked_pause(&reply.headers)),
                 Err(Dropped { cause, is_transient: true }) => (cause, None),
-                Err(Dropped { cause, .. }) => {
-                    let help = "if a private authority signed it, name that in SSL_CERT_FILE";
-                    let is_untrusted = cause.contains("certificate");
-                    break if is_untrusted {
-                        network(cause).with_help(help)
-                    } else {
-                        network(cause)
-                    };
+                Err(Dropped { cause, .. }) if cause.contains("certificate") => {
+                    let help = format!(
+                        "if a private authority signed it, name that in {}",
+                        self.roots_setting
+                    );
+                    return Err(network(cause).with_help(help));
                 }
+                Err(Dropped { cause, .. }) => return Err(network(cause)),
             };
-            let pause = asked.unwrap_or_else(|| jittered(FIRST_PAUSE * (1 << attempts)));
-            attempts += 1;
-            let is_worth_more = self.has_been_answered.load(Relaxed) && !is_clearing_up;
-            let waited = first_failure.get_or_insert_with(Instant::now).elapsed();
-            if pause > PATIENCE {
-                let message = format!("{cause}, and asks for a pause of {} s", pause.as_secs());
-                break network(message).with_help("try again after that");
-            }
-            if attempts >= if is_worth_more { ATTEMPTS } else { FIRST_ATTEMPTS }
-                || waited + pause > PATIENCE
-            {
-                break network(format!("{cause} (tried {attempts} times)"))
-                    .with_help("check the address, the connection and any proxy, or try later");
+            let failure = Failure {
+                cause,
+                asked_pause,
+                elapsed: first_failure.get_or_insert_with(Instant::now).elapsed(),
+                has_been_answered: self.has_been_answered.load(Relaxed),
+            };
+            let pause = retries.after(&failure)?;
+            if self.is_news(pause) {
+                pause::announce(&failure.cause, pause);
             }
             sleep(pause).await;
             traffic::RETRIES.fetch_add(1, Relaxed);
-        };
-        *lock(&self.outage) = Some((Instant::now(), error.clone()));
-        Err(error)
+        }
     }
 
-    pub async fn attempt(&self, request: &Request) -> Result<Reply, Dropped> {
-        let Request { method, url, headers, body, limit } = request.clone();
+    /// Whether to announce a pause that starts now. Requests that wait together share one message.
+    fn is_news(&self, pause: Duration) -> bool {
+        let end = Instant::now() + pause;
+        let mut announced_until = lock(&self.announced_until);
+        let is_news =
+            pause >= NOTICEABLE && announced_until.is_none_or(|until| end >= until + NOTICEABLE);
+        if is_news {
+            *announced_until = Some(end);
+        }
+        is_news
+    }
+
+    async fn attempt(&self, request: &Request, wait: Duration) -> Result<Reply, Dropped> {
+        let Request { method, url, headers, body, limit, .. } = request.clone();
         let host = host(&url);
         let silent = |_| Dropped { cause: format!("{host} stopped answering"), is_transient: true };
         let failed = |error: reqwest::Error| {
@@ -215,10 +236,10 @@ impl Client {
         let sent = body.len() as u64;
         traffic::REQUESTS.fetch_add(1, Relaxed);
         let mut builder = self.http.request(method.clone(), url.clone()).headers(headers);
-        if method != Method::GET {
+        if !matches!(method, Method::GET | Method::HEAD) {
             builder = builder.body(body);
         }
-        let allowed = SILENCE + Duration::from_secs(sent / SLOWEST_UPLOAD_BYTES_PER_SECOND);
+        let allowed = wait + Duration::from_secs(sent / SLOWEST_UPLOAD_BYTES_PER_SECOND);
         let mut response =
             timeout(allowed, builder.send()).await.map_err(silent)?.map_err(failed)?;
         traffic::BYTES_SENT.fetch_add(sent, Relaxed);
@@ -240,6 +261,10 @@ impl Client {
     }
 }
 
+pub fn endless_redirects(url: &Url) -> Error {
+    network(format!("{} redirects without end", host(url)))
+}
+
 /// All of a URL that is safe to show: the rest may be signed.
 pub fn host(url: &Url) -> String {
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
@@ -249,9 +274,4 @@ pub fn host(url: &Url) -> String {
 fn cause(error: reqwest::Error) -> String {
     let error: &dyn std::error::Error = &error.without_url();
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
-}
-
-/// Requests that failed together should not come back together.
-fn jittered(pause: Duration) -> Duration {
-    pause.mul_f64(0.75 + f64::from(RandomState::new().hash_one(()) as u8) / 512.0)
 }

@@ -94,7 +94,11 @@ impl Object {
         // Some servers send only so much at a time.
         let (mut parts, mut at) = (Vec::new(), range.start);
         while at < range.end {
-            let part = service.fetch(&self.key, at..range.end).await.map_err(|error| {
+            let part = match (at..range.end) == (0..self.len) {
+                true => service.fetch_whole(&self.key, self.len).await,
+                false => service.fetch(&self.key, at..range.end).await,
+            };
+            let part = part.map_err(|error| {
                 // It has been listed or read, so it was there.
                 if error.kind() == ErrorKind::MissingFile { changed() } else { error }
             })?;

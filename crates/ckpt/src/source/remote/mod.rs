@@ -9,6 +9,7 @@
 //! cache    which ranges to ask for, and which to keep
 //! session  the runtime and the connections of one process
 //! client   one HTTP request, with its retries and redirects
+//! retry    when to ask again
 //! ```
 
 mod bucket;
@@ -16,6 +17,7 @@ mod cache;
 mod client;
 mod file;
 mod hub;
+mod retry;
 mod session;
 mod store;
 mod web;
@@ -27,10 +29,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use regex::{Captures, Regex};
 use reqwest::Url;
 
 pub use self::bucket::Uploads;
-use self::client::Client;
 use self::store::Remote;
 use super::{Kind, Store};
 use crate::error::{Error, ErrorKind, Result};
@@ -40,6 +42,11 @@ use crate::error::{Error, ErrorKind, Result};
 trait Service: Send + Sync {
     /// The start of `range`, and normally all of it that the file has.
     async fn fetch(&self, key: &str, range: Range<u64>) -> Result<Part>;
+
+    /// As [`Self::fetch`], for all of a file that is known to have `len` bytes.
+    async fn fetch_whole(&self, key: &str, len: u64) -> Result<Part> {
+        self.fetch(key, 0..len).await
+    }
 
     /// Fails with [`ErrorKind::MissingFile`] if there is no such folder.
     async fn list(&self, key: &str) -> Result<Folder>;
@@ -74,7 +81,7 @@ struct Folder {
     is_complete: bool,
 }
 
-type Connect = dyn Fn(Arc<Client>) -> Result<Arc<dyn Service>> + Send + Sync;
+type Connect = dyn Fn() -> Result<Arc<dyn Service>> + Send + Sync;
 
 /// What a URL says, with nothing asked of a server yet.
 struct Address {
@@ -131,10 +138,21 @@ fn is_true(setting: Option<String>) -> bool {
     setting.is_some_and(|value| matches!(&*value.to_lowercase(), "1" | "true" | "on" | "yes" | "y"))
 }
 
-/// As [`setting`], for a path that may start with `~`.
+/// As [`setting`], for a path.
 fn path_setting(name: &str) -> Option<PathBuf> {
-    let path = PathBuf::from(setting(name)?);
-    Some(path.strip_prefix("~").map_or_else(|_| path.clone(), |rest| home().join(rest)))
+    setting(name).map(|text| expanded(&text))
+}
+
+/// With `~`, `$NAME` and `${NAME}` replaced, as huggingface_hub and botocore have Python do it: a
+/// variable that is not set stays as it is written.
+fn expanded(path: &str) -> PathBuf {
+    let variable = Regex::new(r"\$(?:([0-9A-Za-z_]+)|\{([^}]*)\})").expect("the pattern is valid");
+    let path = variable.replace_all(path, |found: &Captures<'_>| {
+        let (written, [name]) = found.extract();
+        std::env::var(name).unwrap_or_else(|_| written.to_owned())
+    });
+    let path = Path::new(&*path);
+    path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| home().join(rest))
 }
 
 fn home() -> PathBuf {

@@ -13,7 +13,6 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
 use super::cache::Cache;
-use super::client::Client;
 use super::file::Download;
 use super::{Connect, Service, network};
 use crate::error::{Error, ErrorKind, Result};
@@ -44,7 +43,7 @@ impl Connection {
             return Ok(session.clone());
         }
         let session = Arc::new(Session {
-            service: (self.connect)(Arc::new(Client::new()?))?,
+            service: (self.connect)()?,
             cache: Mutex::default(),
             workers: Workers::start()?,
         });

@@ -10,16 +10,16 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use bytes::Bytes;
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
-use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::multipart::MultipartStore;
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt, StaticCredentialProvider};
 use reqwest::Url;
 
 use self::transport::{Transport, ours};
 pub use self::upload::Uploads;
 use super::client::Client;
-use super::{Address, Folder, Part, Service, absent, changed, denied, key_of};
+use super::{Address, Folder, Part, Service, absent, changed, denied, is_true, key_of, setting};
 use crate::error::{Error, Result};
 use crate::source::Kind;
 
@@ -76,7 +76,7 @@ pub(super) fn address(scheme: &str, rest: &str) -> Result<Address> {
     Ok(Address {
         root: cloud.root(&name),
         key,
-        connect: Box::new(move |client| Ok(Arc::new(Bucket::new(cloud, &name, client)?))),
+        connect: Box::new(move || Ok(Arc::new(Bucket::new(cloud, &name)?))),
     })
 }
 
@@ -93,7 +93,12 @@ struct Bucket {
 }
 
 impl Bucket {
-    fn new(cloud: Cloud, name: &str, client: Arc<Client>) -> Result<Self> {
+    fn new(cloud: Cloud, name: &str) -> Result<Self> {
+        let roots = match cloud {
+            Cloud::Aws => aws::roots()?,
+            Cloud::Google | Cloud::Azure => None,
+        };
+        let client = Arc::new(Client::trusting(roots)?);
         let transport = Transport { cloud, client, region: Arc::default() };
         let objects = connect(name, &transport)?;
         Ok(Self { name: name.to_owned(), transport, objects, moved: OnceLock::new() })
@@ -124,12 +129,17 @@ fn connect(name: &str, transport: &Transport) -> Result<Arc<dyn Objects>> {
     let http = transport.clone();
     let objects = match transport.cloud {
         Cloud::Aws => {
-            let builder = aws::builder()?.with_bucket_name(name).with_http_connector(http);
+            let builder = aws::builder(name, &transport.client)?.with_http_connector(http);
             let region = transport.region.get().into_iter();
             region.fold(builder, |builder, region| builder.with_region(region)).build().map(shared)
         }
         Cloud::Google => {
-            let builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(name);
+            let mut builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(name);
+            if is_true(setting("GOOGLE_SKIP_SIGNATURE")) {
+                // `object_store` 0.14 would still read gcloud's file, and get a token for a write.
+                let none = StaticCredentialProvider::new(GcpCredential { bearer: String::new() });
+                builder = builder.with_skip_signature(true).with_credentials(Arc::new(none));
+            }
             require_url(builder.get_config_value(&GoogleConfigKey::BaseUrl))?;
             builder.with_http_connector(http).build().map(shared)
         }

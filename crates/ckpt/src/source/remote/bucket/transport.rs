@@ -3,7 +3,6 @@
 //! Its own errors quote URLs and replies, which can hold a signature or a session's token.
 
 use std::fmt;
-use std::net::Ipv4Addr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
+use reqwest::header::AUTHORIZATION;
 use reqwest::{StatusCode, Url};
 
 use super::Cloud;
@@ -21,7 +21,14 @@ use crate::source::remote::client::{Client, MAX_PAGE_BYTES, Reply, Request, host
 use crate::source::remote::{absent, changed, denied, ignores_ranges, network};
 
 /// On a cloud's machine the answer is instant, and elsewhere none comes.
-const METADATA_TIMEOUT: Duration = Duration::from_secs(2);
+pub const METADATA_WAIT: Duration = Duration::from_secs(1);
+/// Each cloud's metadata service wants one of these, wherever it listens.
+const METADATA_HEADERS: [&str; 4] = [
+    "x-aws-ec2-metadata-token-ttl-seconds",
+    "x-aws-ec2-metadata-token",
+    "metadata-flavor",
+    "metadata",
+];
 
 #[derive(Clone)]
 pub struct Transport {
@@ -42,12 +49,20 @@ impl Transport {
             Some(last.parse::<u64>().ok()? + 1 - first.parse::<u64>().ok()?)
         });
         let limit = range_len.unwrap_or(MAX_PAGE_BYTES);
-        let request = Request { method: head.method, url, headers: head.headers, body, limit };
+        let mut request = Request {
+            method: head.method,
+            headers: head.headers,
+            body,
+            limit,
+            ..Request::get(url)
+        };
+        // An empty token stands for none, but a server would reject it.
+        if request.headers.get(AUTHORIZATION).is_some_and(|value| value == "Bearer ") {
+            request.headers.remove(AUTHORIZATION);
+        }
 
-        let reply = if is_instance_metadata(&request.url) {
-            let reply = tokio::time::timeout(METADATA_TIMEOUT, self.client.attempt(&request)).await;
-            let reply = reply.ok().and_then(Result::ok).filter(|reply| reply.status.is_success());
-            reply.ok_or_else(|| self.cloud.no_credentials())?
+        let reply = if METADATA_HEADERS.iter().any(|name| request.headers.contains_key(*name)) {
+            self.ask_metadata(request).await?
         } else {
             self.client.send(&request).await?
         };
@@ -62,6 +77,17 @@ impl Transport {
         let mut response = HttpResponse::new(body.into());
         (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
         Ok(response)
+    }
+
+    async fn ask_metadata(&self, request: Request) -> Result<Reply> {
+        let why = match self.client.send(&Request { first_wait: METADATA_WAIT, ..request }).await {
+            Ok(reply) if reply.status.is_success() => return Ok(reply),
+            Ok(reply) => reply.unexpected(),
+            Err(error) => error,
+        };
+        let error = self.cloud.no_credentials();
+        let message = format!("{} (instance metadata: {why})", error.message());
+        Err(error.with_message(message))
     }
 
     fn refusal(&self, reply: &Reply) -> Error {
@@ -98,13 +124,6 @@ impl Transport {
             _ => network(format!("{host} answered {code}")),
         }
     }
-}
-
-fn is_instance_metadata(url: &Url) -> bool {
-    url.host_str().is_some_and(|host| {
-        host == "metadata.google.internal"
-            || host.parse().is_ok_and(|ip: Ipv4Addr| ip.is_link_local())
-    })
 }
 
 /// Recovers the error of ours that caused one of `object_store`'s, if there was one.

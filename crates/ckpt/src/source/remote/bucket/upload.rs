@@ -1,4 +1,4 @@
-//! Output to a bucket, which appears only when all of it is there.
+//! Output to a bucket, of which nothing appears until all of it has been sent.
 //!
 //! Each file is a multipart upload, which nobody sees until [`Uploads::commit`] completes it.
 //! Dropping them instead aborts them, since a bucket keeps and bills unfinished parts for ever.
@@ -12,9 +12,8 @@ use object_store::multipart::PartId;
 use object_store::{MultipartId, ObjectStoreExt};
 
 use super::{Bucket, Objects, parse};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::source::interrupt::Watch;
-use crate::source::remote::client::Client;
 use crate::source::remote::path_of;
 use crate::source::remote::session::{Task, Workers, wait};
 use crate::source::url;
@@ -48,7 +47,7 @@ impl Uploads {
     pub fn new(folder: &Path) -> Result<Self> {
         let (scheme, rest) = url::split(folder).unwrap_or_default();
         let (cloud, name, folder) = parse(&scheme.to_ascii_lowercase(), rest)?;
-        let bucket = Arc::new(Bucket::new(cloud, &name, Arc::new(Client::new()?))?);
+        let bucket = Arc::new(Bucket::new(cloud, &name)?);
         let (root, (files, sending)) = (cloud.root(&name), Default::default());
         Ok(Self { root, folder, bucket, files, sending, workers: Workers::start()? })
     }
@@ -80,10 +79,35 @@ impl Uploads {
         Ok(())
     }
 
-    /// Gives the files their names, in the order they were created, and removes `obsolete` ones.
-    pub fn commit(mut self, obsolete: &[String]) -> Result<()> {
-        self.settle(0)?;
+    /// Waits until the bucket has every part. Nothing that a reader can see has changed yet.
+    pub fn flush(&mut self) -> Result<()> {
+        self.settle(0)
+    }
+
+    /// Removes the `old` files, and then gives the new ones their names, each in its order.
+    pub fn commit(mut self, old: &[String]) -> Result<()> {
+        self.flush()?;
         let _watch = Watch::uninterruptible();
+        let Some((first, rest)) = old.split_first() else { return self.complete() };
+        self.remove(first)?;
+        let removed = rest.iter().try_for_each(|name| self.remove(name));
+        removed.and_then(|()| self.complete()).map_err(|error| {
+            error.with_help(
+                "the folder may now hold no whole model; mend the cause, and run the same command again",
+            )
+        })
+    }
+
+    fn remove(&self, name: &str) -> Result<()> {
+        let delete = |objects: Arc<dyn Objects>, path| async move { objects.delete(&path).await };
+        match wait(self.start(&self.key(name), delete)) {
+            // An attempt whose reply was lost has removed it.
+            Err(error) if error.kind() == ErrorKind::MissingFile => Ok(()),
+            removed => removed,
+        }
+    }
+
+    fn complete(&mut self) -> Result<()> {
         while let Some(file) = self.files.front().cloned() {
             wait(self.start(&file.key.clone(), move |objects, path| {
                 let Upload { id, parts, .. } = file.clone();
@@ -96,8 +120,7 @@ impl Uploads {
             }))?;
             self.files.pop_front();
         }
-        let delete = |objects: Arc<dyn Objects>, path| async move { objects.delete(&path).await };
-        obsolete.iter().try_for_each(|name| wait(self.start(&self.key(name), delete)))
+        Ok(())
     }
 
     fn key(&self, name: &str) -> Arc<str> {

@@ -7,7 +7,9 @@
 //! ```
 
 mod cached;
+mod explanation;
 mod link;
+mod resolve;
 mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,8 +25,9 @@ use serde::de::DeserializeOwned;
 
 use self::cached::Cached;
 pub use self::link::Link;
+use self::resolve::Resolver;
 use self::settings::Token;
-use super::client::{Reply, Request, host};
+use super::client::{Client, Reply, Request, host};
 use super::store::Remote;
 use super::web::ranges::{self, Ranges};
 use super::{Address, Connect, Folder, Part, Service, absent, denied, network, web};
@@ -38,13 +41,18 @@ pub fn open(link: Link) -> Result<(Arc<dyn Store>, PathBuf)> {
     let (root, key, cached) = (link.root(), link.key.clone(), Cached::of(&link));
     let connect: Box<Connect> = if settings::is_offline() {
         let snapshot = cached.last_snapshot(link.revision()).ok_or_else(cached::not_cached)?;
-        Box::new(move |_| Ok(Arc::new(snapshot.clone())))
+        Box::new(move || Ok(Arc::new(snapshot.clone())))
     } else {
         let (endpoint, token) = (settings::endpoint()?, settings::token());
         let repository =
             Arc::new(Repository { link, endpoint, token, cached, commit: OnceLock::new() });
-        Box::new(move |client| {
-            Ok(Arc::new(Hub { repository: repository.clone(), ranges: Ranges::new(client) }))
+        Box::new(move || {
+            let ranges = Ranges::new(Client::new()?);
+            Ok(Arc::new(Hub {
+                repository: repository.clone(),
+                ranges,
+                resolver: Resolver::default(),
+            }))
         })
     };
     let address = Address { root, key, connect };
@@ -64,6 +72,7 @@ struct Repository {
 struct Hub {
     repository: Arc<Repository>,
     ranges: Ranges,
+    resolver: Resolver,
 }
 
 #[derive(Deserialize)]
@@ -99,12 +108,13 @@ impl Repository {
     /// The Hub answers 401 for a repository that is missing, so as not to give away private ones.
     fn refusal(&self, reply: &Reply) -> Error {
         let Self { link, token, .. } = self;
-        let (said, status) = (reply.header("x-error-message"), reply.status.as_u16());
+        let said = explanation::of(reply, token.as_ref().map(|token| &*token.secret));
+        let status = reply.status.as_u16();
         let is_the_hub = reply.url.origin() == self.endpoint.origin();
         let error = match (reply.header("x-error-code"), token) {
             _ if !is_the_hub => return reply.unexpected(),
             (Some("EntryNotFound"), _) => return absent(),
-            (_, Some(Token { origin, .. })) if said == Some(BAD_TOKEN) => {
+            (_, Some(Token { origin, .. })) if said.as_deref() == Some(BAD_TOKEN) => {
                 denied(format!("the Hub rejects the token in {origin}"))
                     .with_help("it may have expired or been revoked; make a new one")
             }
@@ -140,14 +150,15 @@ impl Repository {
                     },
                 )
             }
-            _ if status == 403 => {
-                let said = said.unwrap_or("403 Forbidden");
-                let said = token
-                    .iter()
-                    .fold(said.to_owned(), |said, token| said.replace(&token.secret, "…"));
-                denied(format!("the Hub refuses access: {said}"))
+            _ if matches!(status, 402 | 403) => {
+                let said = said.map(|said| format!(": {said}")).unwrap_or_default();
+                denied(format!("the Hub refuses access ({}){said}", reply.status))
             }
-            _ => return web::refusal(reply),
+            _ if matches!(status, 404 | 410) => return absent(),
+            _ => match said {
+                Some(said) => network(format!("{}: {said}", reply.unexpected())),
+                None => return reply.unexpected(),
+            },
         };
         error.in_file(link.root())
     }
@@ -161,6 +172,18 @@ impl Hub {
         }
         let value = serde_json::from_slice(reply.body.as_deref().unwrap_or_default());
         Ok((value.map_err(|_| not_the_hub(&reply))?, reply))
+    }
+
+    async fn file_request(&self, key: &str) -> Result<Request> {
+        let place = self.repository.link.place();
+        let path = place.split('/').chain(["resolve", self.commit().await?]).chain(key.split('/'));
+        self.repository.request(path)
+    }
+
+    fn part(&self, reply: &Reply, range: &Range<u64>) -> Result<Part> {
+        let part = ranges::part(reply, range, || self.repository.refusal(reply))?;
+        // A commit's files cannot change, whatever tags the servers that hold them give.
+        Ok(Part { version: self.repository.commit.get().cloned(), ..part })
     }
 
     async fn commit(&self) -> Result<&str> {
@@ -185,12 +208,14 @@ impl Hub {
 #[async_trait]
 impl Service for Hub {
     async fn fetch(&self, key: &str, range: Range<u64>) -> Result<Part> {
-        let place = self.repository.link.place();
-        let path = place.split('/').chain(["resolve", self.commit().await?]).chain(key.split('/'));
-        let reply = self.ranges.ask(self.repository.request(path)?, &range).await?;
-        let part = ranges::part(&reply, &range, || self.repository.refusal(&reply))?;
-        // A commit's files cannot change, whatever tags the servers that hold them give.
-        Ok(Part { version: self.repository.commit.get().cloned(), ..part })
+        let request = self.file_request(key).await?;
+        self.part(&self.resolver.ask(&self.ranges, request, &range).await?, &range)
+    }
+
+    /// No other range will be wanted, so the request that finds the file can fetch it too.
+    async fn fetch_whole(&self, key: &str, len: u64) -> Result<Part> {
+        let request = self.file_request(key).await?;
+        self.part(&self.ranges.ask_whole(request, len).await?, &(0..len))
     }
 
     async fn list(&self, key: &str) -> Result<Folder> {

@@ -16,7 +16,7 @@ use regex::Regex;
 use reqwest::{StatusCode, Url};
 
 use self::ranges::Ranges;
-use super::client::{Reply, Request, host};
+use super::client::{Client, Reply, Request, host};
 use super::{Address, Folder, Part, Service, absent, denied};
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::Kind;
@@ -46,11 +46,11 @@ pub(super) fn address(url: &Url) -> Address {
     Address {
         root: url.origin().ascii_serialization(),
         key: key.clone(),
-        connect: Box::new(move |client| {
+        connect: Box::new(move || {
             Ok(Arc::new(Site {
                 given: given.clone(),
                 key: key.clone(),
-                ranges: Ranges::new(client),
+                ranges: Ranges::new(Client::new()?),
             }))
         }),
     }

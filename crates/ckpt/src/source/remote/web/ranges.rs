@@ -1,7 +1,7 @@
 //! Range requests, for a web server and for the Hub.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use foldhash::HashMap;
 use reqwest::header::{ACCEPT_ENCODING, HeaderValue, RANGE};
@@ -13,14 +13,20 @@ use crate::source::remote::client::{Client, Reply, Request, host};
 use crate::source::remote::{Part, ignores_ranges, network};
 
 pub struct Ranges {
-    pub client: Arc<Client>,
+    pub client: Client,
     /// Where URLs were last redirected to. Going straight there saves a round trip on each read.
     targets: Mutex<HashMap<Url, Url>>,
 }
 
 impl Ranges {
-    pub fn new(client: Arc<Client>) -> Self {
+    pub fn new(client: Client) -> Self {
         Self { client, targets: Mutex::default() }
+    }
+
+    /// Asks for all of a file of `len` bytes, with no `Range`.
+    pub async fn ask_whole(&self, mut request: Request, len: u64) -> Result<Reply> {
+        request.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        self.client.follow(Request { limit: len, ..request }).await
     }
 
     pub async fn ask(&self, mut request: Request, range: &Range<u64>) -> Result<Reply> {
