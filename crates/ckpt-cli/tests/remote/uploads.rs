@@ -107,3 +107,18 @@ fn ctrl_c_aborts_even_while_a_server_is_silent() {
     assert_eq!(child.wait().unwrap().code(), Some(130));
     require_all_aborted(&server);
 }
+
+#[test]
+fn a_source_that_is_replaced_meanwhile_is_noticed_before_anything_is_completed() {
+    let folder = big_model(1, 1000);
+    let from = path_in(&folder, "big.safetensors");
+    let (source, newer) = (from.clone(), big_model(2, 1000));
+    let server = Server::start(move |request| {
+        if request.method == "PUT" {
+            std::fs::rename(path_in(&newer, "big.safetensors"), &source).unwrap();
+        }
+        accept(request)
+    });
+    User::of(&server).ckpt(&["convert", &from, "s3://b/out.pt"]).fails(2, &["big.safetensors"]);
+    require_all_aborted(&server);
+}

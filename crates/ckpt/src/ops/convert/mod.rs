@@ -194,8 +194,7 @@ fn write_at_once(job: &Job<'_>, notes: &mut Vec<Note>, engine: &Engine) -> Resul
     }
     #[cfg(feature = "remote")]
     if destination.location.is_remote() {
-        upload::all(&destination.folder, outputs, &obsolete, engine)?;
-        return inputs.iter().try_for_each(|input| input.require_unchanged());
+        return upload::all(&destination.folder, outputs, &obsolete, inputs, engine);
     }
     let total = outputs.iter().map(Output::len).fold(0, u64::saturating_add);
     let mut staging = Staging::new(&destination.folder, total, options.policy)?;

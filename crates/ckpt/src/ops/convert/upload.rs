@@ -11,9 +11,15 @@ use crate::engine::{Engine, Meter};
 use crate::error::Result;
 use crate::format::writer::{Blueprint, Frame};
 use crate::model::Entry;
-use crate::source::{Location, Uploads};
+use crate::source::{Location, Span, Uploads};
 
-pub fn all(folder: &Path, outputs: &[Output], obsolete: &[String], engine: &Engine) -> Result<()> {
+pub fn all(
+    folder: &Path,
+    outputs: &[Output],
+    obsolete: &[String],
+    inputs: &[&Span],
+    engine: &Engine,
+) -> Result<()> {
     let _watch = engine.watch();
     let mut uploads = Uploads::new(folder)?;
     let meter = engine.meter("writing", outputs.iter().flat_map(Output::entries));
@@ -31,6 +37,7 @@ pub fn all(folder: &Path, outputs: &[Output], obsolete: &[String], engine: &Engi
     }
     uploads.flush()?;
     let old = old_weights(folder, outputs, obsolete)?;
+    inputs.iter().try_for_each(|input| input.require_unchanged())?;
     engine.require_running()?;
     uploads.commit(&old)
 }
@@ -152,7 +159,6 @@ mod tests {
     use crate::format::writer::{Manifest, WRITERS};
     use crate::model::Tensor;
     use crate::ops::write;
-    use crate::source::Span;
     use crate::source::output::Staging;
 
     #[test]
