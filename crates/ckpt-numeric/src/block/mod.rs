@@ -15,6 +15,8 @@ mod nonlinear;
 #[cfg(test)]
 mod reference;
 
+pub use nonlinear::IQ4_LEVELS;
+
 use crate::DType;
 use crate::simd::vectorized;
 
