@@ -530,3 +530,23 @@ fn a_gguf_key_that_llama_cpp_knows_gets_its_type() {
     }
     add("llama.context_length=-1").fails(2, &["llama.cpp needs it to be u32"]);
 }
+
+#[test]
+fn many_globs_pick_what_each_does_by_itself() {
+    let globs =
+        ["*_steps", "*.param_groups", "ds_v*", "*_size", "*.loss_scaler", "ds_c*", "*.state"];
+    let case = corpus(ZERO);
+    let deleted = |globs: &[&str]| {
+        let flags = globs.iter().flat_map(|glob| ["--delete", glob]);
+        let args = Vec::from_iter(["set", &case, "-n", "--json"].into_iter().chain(flags));
+        ckpt(".", &args).json()["changes"].as_array().unwrap().clone()
+    };
+    let (first, later) = globs.split_at(4);
+    let named = |changes: Vec<Value>| {
+        let names = changes.iter().map(|change| format!("{} {}", change["file"], change["key"]));
+        names.collect::<std::collections::BTreeSet<_>>()
+    };
+    let mut apart = named(deleted(first));
+    apart.extend(later.iter().flat_map(|glob| named(deleted(&[glob]))));
+    assert_eq!(named(deleted(&globs)), apart);
+}

@@ -1,7 +1,7 @@
 //! What a key stands for: places in files, or tensors that a view puts together.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
@@ -11,6 +11,10 @@ use crate::error::{Error, ErrorKind, Note, Result};
 use crate::layout::{Checkpoint, File, Scope, View};
 use crate::model::{Entry, Tensor, Value, key};
 use crate::text::some_of;
+
+/// After this many searches of what is stored, a list of it is worth its memory.
+const SEARCHES_BEFORE_LISTING: usize = 4;
+const MAX_LISTED_PLACES: usize = 1 << 19;
 
 /// A value in a file.
 #[derive(Clone)]
@@ -53,6 +57,9 @@ pub struct Finder<'a> {
     in_view: OnceCell<HashSet<usize>>,
     /// The files' indexes, by their names.
     by_name: HashMap<&'a str, usize>,
+    searches: Cell<usize>,
+    /// All that is stored, each value before those in it, unless that is too much.
+    listed: OnceCell<Option<Vec<Place>>>,
     /// For each file, its tensors by their identity.
     tensors: Vec<OnceCell<HashMap<usize, Vec<Place>>>>,
     sharing: Vec<OnceCell<Result<Sharing>>>,
@@ -68,6 +75,8 @@ impl<'a> Finder<'a> {
         Self {
             checkpoint,
             in_view: OnceCell::new(),
+            searches: Cell::new(0),
+            listed: OnceCell::new(),
             by_name: files.iter().enumerate().rev().map(|(at, file)| (file.name(), at)).collect(),
             tensors: files.iter().map(|_| OnceCell::new()).collect(),
             sharing: files.iter().map(|_| OnceCell::new()).collect(),
@@ -151,13 +160,41 @@ impl<'a> Finder<'a> {
 
     /// The outermost stored values whose keys `matches`.
     pub fn stored_matching(&self, matches: impl Fn(&str) -> bool) -> Vec<Place> {
-        let mut found = Vec::new();
+        let mut found: Vec<Place> = Vec::new();
+        if let Some(listed) = self.listed() {
+            for place in listed.iter().filter(|place| matches(&place.key)) {
+                let is_around =
+                    |outer: &Place| outer.file == place.file && place.path.starts_with(&outer.path);
+                if !found.last().is_some_and(is_around) {
+                    found.push(place.clone());
+                }
+            }
+            return found;
+        }
         self.walk(|place, key, _| {
             let is_a_match = matches(key);
             found.extend(is_a_match.then(place));
             !is_a_match
         });
         found
+    }
+
+    /// Counts a search, and gives a list to make it in once there have been several.
+    fn listed(&self) -> Option<&[Place]> {
+        self.searches.update(|searches| searches + 1);
+        if self.searches.get() <= SEARCHES_BEFORE_LISTING {
+            return None;
+        }
+        let list = || {
+            let mut places = Vec::new();
+            self.walk(|place, _, _| {
+                let has_room = places.len() < MAX_LISTED_PLACES;
+                places.extend(has_room.then(place));
+                has_room
+            });
+            (places.len() < MAX_LISTED_PLACES).then_some(places)
+        };
+        self.listed.get_or_init(list).as_deref()
     }
 
     /// What a pattern picks of the view, or if nothing, of what is stored. The note names the

@@ -50,11 +50,13 @@ impl Pending {
             .with_help(help)
     }
 
-    /// Whether it may have changed one of `files`. A swap also changes what is found in a folder.
+    /// Whether it may have changed one of `files`. A swap also changes what is found in its folders.
     pub fn concerns<'a>(&self, files: impl Iterator<Item = &'a Location>) -> bool {
         let mut changed: BTreeSet<&Path> = self.files.iter().map(PathBuf::as_path).collect();
         if self.swap.is_some() {
-            changed.extend(self.files.iter().flat_map(|file| file.ancestors()));
+            let home = self.journal.with_file_name("");
+            let folders = self.files.iter().flat_map(|file| file.ancestors());
+            changed.extend(folders.filter(|folder| folder.starts_with(&home)));
         }
         changed.is_empty() || files.flat_map(spellings).any(|path| changed.contains(&*path))
     }
