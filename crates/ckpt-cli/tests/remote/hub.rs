@@ -348,7 +348,8 @@ fn variables_in_the_hubs_paths_are_expanded() {
 
 #[test]
 fn what_the_hub_says_of_a_refusal_is_kept() {
-    let refusals: [(fn() -> Response, &str); 4] = [
+    type Refusal = fn() -> Response;
+    let refusals: [(Refusal, &str); 4] = [
         (|| Response::new(402, "").with("x-error-message", "Quota is 5 € short"), "5 € short"),
         (|| Response::new(402, r#"{"error": "No credit for hf_dummytoken"}"#), "No credit for"),
         (|| Response::new(403, r#"{"errors": [{"message": "Use SSO"}]}"#), "Use SSO"),
