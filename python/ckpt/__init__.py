@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ._errors import StorageError as StorageError
     from ._errors import UnknownKeyError as UnknownKeyError
     from ._errors import UnsupportedError as UnsupportedError
+    from ._history import history as history
     from ._load import load as load
     from ._operations import check as check
     from ._operations import convert as convert
@@ -45,6 +46,7 @@ else:
         "_compatible": "load_file safe_open",
         "_errors": "AccessError CheckpointError CheckpointWarning DamagedError ExistsError MissingFileError "
         "RequestError StorageError UnknownKeyError UnsupportedError",
+        "_history": "history",
         "_load": "load",
         "_operations": "check convert diff edit recover reshard stats",
         "_tensor": "Tensor",

@@ -8,6 +8,7 @@ from ._records import Record, Table
 from ._text import aligned, cell, counted, printable, size
 
 __all__ = [
+    "Alarm",
     "Architecture",
     "Change",
     "Checked",
@@ -19,6 +20,8 @@ __all__ = [
     "Finding",
     "Flag",
     "Histogram",
+    "History",
+    "LayerHistory",
     "Listed",
     "Note",
     "Outline",
@@ -26,6 +29,7 @@ __all__ = [
     "Pickles",
     "Recovery",
     "Report",
+    "Save",
     "Stats",
     "Summary",
     "Table",
@@ -382,6 +386,50 @@ class Report(Record):
             lines += [f"  … and {len(own) - 10:,} more, in .findings"] if own[10:] else []
         lines += [f"the newest sound step is {self.newest_sound}"] if self.newest_sound else []
         return "\n".join(map(printable, lines))
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Alarm(Record):
+    """A layer that stands out. The kind is `non-finite`, `layer-jump`, `layer-outlier` or `tensor-jump`."""
+
+    step: int
+    layer: str
+    tensor: str
+    kind: str
+    factor: float | None
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Save(Record):
+    """One save of a run. It is `complete` if all its weights could be read. The gravest alarm comes first."""
+
+    step: int
+    path: str
+    sound: bool
+    complete: bool
+    norm: float | None
+    update: float | None
+    alarms: Table[Alarm]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class LayerHistory(Record):
+    """One layer's figures at each save. An update is `‖w - w_before‖ / ‖w_before‖`."""
+
+    name: str
+    norms: list[float | None]
+    updates: list[float | None]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class History(Record):
+    """What `history` found. `last_sound` is the path of the last sound, complete save before any alarm."""
+
+    saves: Table[Save]
+    layers: Table[LayerHistory]
+    alarm: Alarm | None
+    diverged: Alarm | None
+    last_sound: str | None
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

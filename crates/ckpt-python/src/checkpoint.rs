@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use ckpt::{Matching, Note, Order, OutlineOptions, Scope, Severity};
+use ckpt::{HistoryOptions, Matching, Note, Order, OutlineOptions, Scope, Severity};
 use pyo3::prelude::*;
 use serde_json::json;
 
@@ -185,6 +185,19 @@ pub fn check<'py>(py: Python<'py>, path: PathBuf, options: Options<'py>, job: Jo
         let findings = Vec::from_iter(report.checkpoints.iter().map(|checked| &checked.findings));
         Ok(clean(json!([report, findings])))
     })
+}
+
+#[pyfunction]
+pub fn history<'py>(
+    py: Python<'py>,
+    paths: Vec<PathBuf>,
+    options: Options<'py>,
+    job: Job,
+) -> Outcome<'py> {
+    let mut reading = HistoryOptions::default();
+    reading.open = options.open()?;
+    reading.scope = options.scope()?;
+    job.outcome(py, |engine| ckpt::history(&paths, &reading, engine).map(clean))
 }
 
 #[pyfunction]

@@ -16,7 +16,7 @@ mod values;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::checkpoint::{Checkpoint, check, recover};
+    use crate::checkpoint::{Checkpoint, check, history, recover};
     #[pymodule_export]
     use crate::command::{perform, run};
     #[pymodule_export]

@@ -122,6 +122,9 @@ pub use crate::ops::edit::{
 };
 pub use crate::ops::get::Found;
 pub use crate::ops::heat_map::HeatMap;
+pub use crate::ops::history::{
+    Alarm, AlarmKind, History, HistoryOptions, LayerHistory, Save, history,
+};
 pub use crate::ops::list::Order;
 pub use crate::ops::outline::{Outline, OutlineOptions, OutlineValue};
 pub use crate::ops::reshard::ReshardOptions;

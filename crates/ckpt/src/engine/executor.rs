@@ -131,6 +131,11 @@ impl Engine {
         Self { role, ..self.clone() }
     }
 
+    /// Without its executor, for a call whose reads depend on what the earlier ones found.
+    pub(crate) fn alone(&self) -> Self {
+        self.in_role(Role::Alone)
+    }
+
     pub(crate) fn rounds(&self) -> Rounds<'_> {
         Rounds { engine: self, done: Vec::new() }
     }

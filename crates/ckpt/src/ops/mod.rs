@@ -6,6 +6,7 @@ pub mod diff;
 pub mod edit;
 pub mod get;
 pub mod heat_map;
+pub mod history;
 mod index;
 pub mod list;
 mod metadata;
