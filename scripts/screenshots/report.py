@@ -39,7 +39,7 @@ def main() -> None:
     with chromium() as browser:
         hidden = "section:not(#bytes, #norms, #tensors), figure:nth-child(n+4), .listing tr:nth-child(n+6), .more"
         photograph(browser, "report-model", [model], "light", hidden)
-        photograph(browser, "report-pair", [base, model], "light", "section:not(#differences)")
+        photograph(browser, "report-pair", [base, model], "light", "section:not(#layers, #differences), .listing")
         photograph(browser, "report-run", [run], "dark", "section:not(#updates, #norms)")
 
 

@@ -12,6 +12,8 @@ from support import CORPUS, REPOSITORY, run
 
 HOSTILE = "</script><img src=x onerror=\"document.title='ran'\">"
 LAYERS = 12
+DESKTOP = {"viewport": {"width": 1280, "height": 600}}
+PHONE = {"viewport": {"width": 360, "height": 600}, "has_touch": True, "is_mobile": True}
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +66,11 @@ def names(page):
     return page.locator("#tensors tbody td:first-child").all_inner_texts()
 
 
+def settle(page):
+    """Waits until the page has heard of any scrolling."""
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
 def sort_by(page, column):
     page.locator("#tensors").get_by_role("button", name=column).click()
     return names(page)
@@ -93,6 +100,9 @@ def test_search(visit, steps):
     for query, found in [
         ("layers.1*.MLP", [f"layers.{layer}.mlp.weight" for layer in (1, 10, 11)]),
         ("layers.1 mlp", ["layers.1.mlp.weight"]),
+        ("layer 1 weight", ["layers.1.attn.weight", "layers.1.mlp.weight"]),
+        ("1 mlp", ["layers.1.mlp.weight"]),
+        ("0.mlp", ["layers.0.mlp.weight"]),
         ("f16 .7.", ["layers.7.attn.weight"]),
         ("mlp larger", ["layers.10.mlp.weight"]),
         ("[", []),
@@ -100,6 +110,93 @@ def test_search(visit, steps):
         page.fill("#tensors input", query)
         assert names(page) == found
         assert page.inner_text("#tensors output") == f"{len(found)} of {total}"
+
+
+def test_a_search_for_a_layer_finds_no_other_layers_expert(visit, tmp_path):
+    weights = {f"h.{layer}.experts.{expert}.w1": torch.ones(2) for layer in (1, 2, 11, 21) for expert in (0, 1)}
+    save_file(weights, tmp_path / "model")
+    page = visit(tmp_path / "model")
+    page.fill("#tensors input", "Layer 1")
+    assert names(page) == ["h.1.experts.0.w1", "h.1.experts.1.w1"]
+
+
+def test_back_restores_the_search_and_the_table_together(visit, steps):
+    page = visit(steps[2])
+    page.fill("#tensors input", "attn")
+    found = sort_by(page, "max")
+    page.goto("about:blank")
+    page.go_back()
+    assert (page.input_value("#tensors input"), names(page)) == ("attn", found)
+
+    page.click("nav >> text=Norms")
+    page.fill("#tensors input", "head")
+    page.go_back()
+    assert (page.input_value("#tensors input"), names(page)) == ("head", ["head.weight"])
+
+
+def test_a_histogram_has_an_axis_and_figures_on_hover_touch_and_focus(visit, tmp_path):
+    save_file({"w": torch.tensor([-4.0] + [0.1] * 6 + [0.3] * 2 + [4.0])}, tmp_path / "model")
+    last = "w\n3.75 to 4\n1 of 10 values (10%)"
+    page = visit(tmp_path / "model", **DESKTOP)
+    bars = page.locator("#tensors .bars")
+    assert sorted(bars.inner_text().split()) == ["-4", "0", "4"]
+    bars.scroll_into_view_if_needed()
+    settle(page)
+    bars.hover(position={"x": 126, "y": 10})
+    assert page.inner_text("#tip") == last
+
+    page.locator("#tensors th button").last.focus()
+    page.keyboard.press("Tab")
+    assert page.inner_text("#tip") == "w\n0 to 0.25\n6 of 10 values (60%)"
+    page.keyboard.press("ArrowRight")
+    assert page.inner_text("#tip") == "w\n0.25 to 0.5\n2 of 10 values (20%)"
+    page.keyboard.press("Escape")
+    assert page.locator("#tip").is_hidden()
+
+    page = visit(tmp_path / "model", **PHONE)
+    bars = page.locator("#tensors .bars")
+    bars.evaluate("bars => bars.scrollIntoView({inline: 'end', block: 'center'})")
+    settle(page)
+    bars.tap(position={"x": 126, "y": 10})
+    settle(page)
+    assert page.locator("#tip").is_visible() and page.inner_text("#tip") == last
+
+
+def test_the_arrow_keys_walk_a_map(visit, steps):
+    page = visit(steps[0])
+    page.locator("#dtypes .map").focus()
+    for key in "ArrowRight", "ArrowDown", "ArrowDown":
+        page.keyboard.press(key)
+    settle(page)
+    assert page.locator("#tip").is_visible()
+    assert page.inner_text("#tip").startswith("mlp.weight\nlayer 1: F32 [8, 9]")
+
+
+def test_on_a_phone_a_table_shows_that_it_scrolls_and_shows_its_sorted_column(visit, steps):
+    assert visit(steps[2], **DESKTOP).locator("#tensors .cue").is_hidden()
+    page = visit(steps[2], **PHONE)
+    assert page.locator("#tensors .cue").is_visible()
+    for column in "max", "L2", "size", "dtype", "std":
+        heading = page.locator("#tensors th", has_text=column)
+        # Half under the first column, as a swipe may leave it.
+        heading.evaluate("th => { th.closest('.scroll').scrollLeft = th.offsetLeft - 120; th.firstChild.click() }")
+        own, first = heading.bounding_box(), page.locator("#tensors tbody td").first.bounding_box()
+        assert first["x"] + first["width"] <= own["x"] + 1 and own["x"] + own["width"] <= 360, column
+
+
+@pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_headings_stay_in_sight(visit, tmp_path, device):
+    (tmp_path / "run").mkdir()
+    for step in range(60):
+        weights = {f"h.{layer}.w": torch.full((2,), 100.0 + step) for layer in range(90)}
+        save_file(weights, tmp_path / f"run/step_{step}.safetensors")
+    page = visit(tmp_path / "run", **device)
+    page.click("#tensors .more")
+    for section in "#updates", "#tensors":
+        page.locator(f"{section} tbody tr").nth(80).evaluate("row => row.scrollIntoView({block: 'center'})")
+        settle(page)
+        nav, heading = (page.locator(selector).first.bounding_box() for selector in ("nav", f"{section} thead th"))
+        assert heading["y"] == pytest.approx(nav["y"] + nav["height"], abs=3), section
 
 
 def test_sort(visit, steps):

@@ -3,15 +3,17 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use ckpt::{Entry, ErrorKind, Result, Statistics, Stats, Summary, Tensors, Totals};
+use ckpt::{Entry, ErrorKind, Result, Statistics, Stats, Summary, Tensor, Tensors, Totals};
 use indexmap::IndexSet;
 
 use super::figure::{
     Axis, Cell, Chart, Column, Field, Grid, HeatMap, Line, Point, Swatch, Table, Treemap,
     keep_heaviest,
 };
-use super::page::{Block, Kind, Page, Section, Tile, Verdict, short_name};
-use super::reader::{Contents, Reader};
+use super::flags::{self, Flagged};
+use super::notice::Notice;
+use super::page::{Block, Kind, Page, Section, Tile, short_name};
+use super::reader::{Contents, Reader, Subject};
 use super::{figure, sections};
 use crate::render::flags::mark;
 use crate::render::units::{counted, figure, grouped, listed, percent, rounded, size};
@@ -29,21 +31,19 @@ pub fn page(path: &Path, reader: &Reader<'_>) -> anyhow::Result<Page> {
     {
         return Err(error.clone().into());
     }
-    let mut page = Page {
-        kind: Kind::Checkpoint,
-        title: short_name(&subject.checked.path).to_owned(),
-        subtitle: subject.checked.path.clone(),
-        verdicts: vec![Verdict::of(&subject.checked, reader.quick)],
-        banner: None,
-        alarms: Default::default(),
-        tiles: Vec::new(),
-        sections: vec![
-            sections::summary("Summary", &[("", &subject)], &[]),
-            sections::findings(&[&subject.checked], reader.quick),
-        ],
+    let Subject { checked, contents } = &subject;
+    let title = short_name(&checked.path).to_owned();
+    let mut page = Page::new(Kind::Checkpoint, title, checked.path.clone());
+    let statistics = match contents {
+        Ok(contents) => statistics(&contents.read.entries, reader)?,
+        Err(_) => None,
     };
-    if let Ok(Contents { checkpoint, summary, stored, read, .. }) = &subject.contents {
-        let statistics = statistics(&read.entries, reader)?;
+    let flagged = statistics.as_ref().map(|own| flags::flagged(own, checked)).unwrap_or_default();
+    page.notices = page.judge(checked, &flagged, reader.quick);
+    page.notices.extend(reader.quick.then(Notice::of_quick));
+    page.sections.push(sections::summary("Summary", &[("", &subject)], &[]));
+    page.sections.push(sections::findings(&[checked], reader.quick));
+    if let Ok(Contents { checkpoint, summary, stored, read, .. }) = contents {
         let Summary { format, layout_detail, architecture, .. } = summary;
         page.subtitle =
             listed([architecture.family.as_ref(), Some(&format.to_string()), Some(layout_detail)]);
@@ -52,7 +52,7 @@ pub fn page(path: &Path, reader: &Reader<'_>) -> anyhow::Result<Page> {
             bytes(stored),
             dtypes(&stored.entries, &summary.dtypes),
             statistics.as_ref().and_then(norms),
-            tensors(read, statistics.as_ref()),
+            tensors(read, statistics.as_ref(), &flagged),
             sections::metadata(checkpoint),
         ];
         page.sections.extend(sections.into_iter().flatten());
@@ -149,7 +149,7 @@ fn importance(stats: &Stats) -> f64 {
 }
 
 fn norms(statistics: &Statistics) -> Option<Section> {
-    let is_real = |stats: &&Stats| stats.tensor.as_ref().is_some_and(figure::has_a_norm);
+    let is_real = |stats: &&Stats| stats.tensor.as_ref().is_some_and(Tensor::has_a_norm);
     let real: Vec<&Stats> = statistics.tensors.iter().filter(is_real).collect();
     let grid = Grid::of(real, |stats| &stats.name, importance);
     let stacks = grid.stacks.iter().filter(|stack| stack.spans.len() > 1);
@@ -202,7 +202,13 @@ fn norms_without_depth(statistics: &Statistics, grid: &Grid<'_, Stats>) -> Optio
     )
 }
 
-fn tensors(tensors: &Tensors, statistics: Option<&Statistics>) -> Option<Section> {
+fn tensors(
+    tensors: &Tensors,
+    statistics: Option<&Statistics>,
+    flagged: &[Flagged<'_>],
+) -> Option<Section> {
+    let at_the_top: HashMap<&str, &String> =
+        flagged.iter().map(|it| (it.name, &it.message)).collect();
     // The stored view has a name once for each rank, and the statistics come in the same order.
     let mut by_name = HashMap::<&str, Vec<&Stats>>::new();
     for stats in statistics.iter().flat_map(|statistics| statistics.tensors.iter().rev()) {
@@ -215,6 +221,7 @@ fn tensors(tensors: &Tensors, statistics: Option<&Statistics>) -> Option<Section
         })
         .collect();
     let dropped = keep_heaviest(&mut rows, Table::MAX_ROWS, |(entry, _, stats)| match stats {
+        _ if at_the_top.contains_key(&*entry.name) => f64::INFINITY,
         Some(stats) => importance(stats),
         None if statistics.is_some() => f64::INFINITY,
         None => entry.tensor.element_count() as f64,
@@ -243,8 +250,9 @@ fn tensors(tensors: &Tensors, statistics: Option<&Statistics>) -> Option<Section
         });
         fields.extend(stats.into_iter().flat_map(figures));
         fields.resize_with(columns.len() - 1, Field::default);
-        let flags =
-            stats.iter().flat_map(|stats| &stats.flags).map(|flag| Some(flag.message.clone()));
+        let flags = stats.iter().flat_map(|stats| &stats.flags).map(|flag| &flag.message);
+        let flags: IndexSet<&String> = flags.chain(at_the_top.get(&*entry.name).copied()).collect();
+        let flags = flags.into_iter().cloned().map(Some);
         let is_unread = tensor.fault().is_some() || statistics.is_some() && stats.is_none();
         let tie = tie.map(|first| format!("tied to {}", tensors.entries[first].name));
         fields.push(
@@ -253,10 +261,13 @@ fn tensors(tensors: &Tensors, statistics: Option<&Statistics>) -> Option<Section
         fields
     };
     let caption = match statistics {
-        Some(_) => "A histogram runs from the min to the max, with the counts on a log scale.",
+        Some(_) => {
+            "A histogram's counts are on a log scale. Point at a bar, tap it or use the arrow keys \
+            for its range and its count."
+        }
         None => "With --quick no values are read, so there are no norms, statistics or histograms.",
     };
-    let table = Table::new(columns.clone(), rows.iter().map(row).collect());
+    let table = Table::of_layers(columns.clone(), rows.iter().map(row).collect());
     let dropped = (!dropped.is_empty()).then(|| {
         let count = counted(dropped.len(), "tensor");
         format!("{count}, the smallest of those that do not stand out; `ckpt stats` lists them all")

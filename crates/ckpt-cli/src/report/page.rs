@@ -1,7 +1,7 @@
 //! What a page is made of, and how that becomes HTML.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ckpt::Checked;
+use ckpt::{Checked, Severity};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, HtmlEscape, UndefinedBehavior, Value, context, escape_formatter};
@@ -9,12 +9,21 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::figure::{Chart, HeatMap, Table, Treemap};
+use super::flags::{Concern, Flagged};
+use super::notice::{Level, Notice};
 use super::run::Alarms;
 use crate::render::escape::escaped_lines;
 use crate::render::findings;
+use crate::render::units::counted;
 
 const STYLE: &str = include_str!("templates/page.css");
-const SCRIPT: &str = include_str!("templates/page.js");
+const SCRIPT: &str = concat!(
+    "\"use strict\";\n",
+    include_str!("templates/scrolling.js"),
+    include_str!("templates/tables.js"),
+    include_str!("templates/tips.js"),
+    include_str!("templates/page.js"),
+);
 /// Room for a chat template. A file can hold a name or a string of any length.
 const MAX_TEXT_CHARS: usize = 8000;
 
@@ -29,6 +38,9 @@ pub struct Page {
     /// The same for programs.
     #[serde(skip)]
     pub alarms: Alarms,
+    /// The template gets them from `all_notices`.
+    #[serde(skip)]
+    pub notices: Vec<Notice>,
     pub tiles: Vec<Tile>,
     pub sections: Vec<Section>,
 }
@@ -45,6 +57,8 @@ pub enum Kind {
 pub struct Verdict {
     pub path: String,
     pub sound: bool,
+    /// Whether it has a warning, or a tensor that is gravely flagged.
+    pub is_doubtful: bool,
     pub words: String,
 }
 
@@ -52,7 +66,7 @@ pub struct Verdict {
 #[derive(Serialize)]
 pub struct Tile {
     pub value: String,
-    pub label: &'static str,
+    pub label: String,
 }
 
 #[derive(Default, Serialize)]
@@ -93,14 +107,17 @@ pub struct Facts {
 impl Verdict {
     pub fn of(checked: &Checked, quick: bool) -> Self {
         let words = findings::verdict(checked, quick);
-        Self { path: checked.path.clone(), sound: checked.sound, words }
+        let is_doubtful = checked.findings.iter().any(|it| it.severity == Severity::Warning);
+        Self { path: checked.path.clone(), sound: checked.sound, is_doubtful, words }
     }
 }
 
 impl Tile {
     /// Those of `tiles` that have a value.
     pub fn all(tiles: impl IntoIterator<Item = (&'static str, Option<String>)>) -> Vec<Self> {
-        tiles.into_iter().filter_map(|(label, value)| Some(Self { value: value?, label })).collect()
+        let tile =
+            |(label, value): (&str, _)| Some(Self { value: value?, label: label.to_owned() });
+        tiles.into_iter().filter_map(tile).collect()
     }
 }
 
@@ -121,6 +138,51 @@ impl Section {
 }
 
 impl Page {
+    pub fn new(kind: Kind, title: String, subtitle: String) -> Self {
+        Self {
+            kind,
+            title,
+            subtitle,
+            verdicts: Vec::new(),
+            banner: None,
+            alarms: Alarms::default(),
+            notices: Vec::new(),
+            tiles: Vec::new(),
+            sections: Vec::new(),
+        }
+    }
+
+    /// Adds a checkpoint's verdict, and returns what else the top should say of it.
+    pub fn judge(
+        &mut self,
+        checked: &Checked,
+        flagged: &[Flagged<'_>],
+        quick: bool,
+    ) -> Vec<Notice> {
+        let grave = flagged.iter().filter(|it| it.concern != Concern::Slight).count();
+        let mut verdict = Verdict::of(checked, quick);
+        if verdict.sound && grave > 0 {
+            verdict.is_doubtful = true;
+            verdict.words = format!("undamaged, but {} flagged", counted(grave, "tensor"));
+        }
+        self.verdicts.push(verdict);
+        Notice::of_check(checked).into_iter().chain(Notice::of_flags(flagged)).collect()
+    }
+
+    /// The gravest first, with a line for each section that leaves something out.
+    fn all_notices(&self) -> Vec<Notice> {
+        let left_out = |section: &Section| {
+            let (first, others) = section.omitted.split_first()?;
+            let more = if others.is_empty() { "" } else { ", and more" };
+            let text = format!("Left out of “{}”: {first}{more}.", section.title);
+            Some(Notice::new(Level::Limit, text).see(section.id))
+        };
+        let mut all = self.notices.clone();
+        all.extend(self.sections.iter().filter_map(left_out));
+        all.sort_by_key(|notice| notice.level);
+        all
+    }
+
     /// Everything that is left out, each after its section's name.
     pub fn omitted(&self) -> Vec<String> {
         let of_section = |section: &Section| {
@@ -145,6 +207,7 @@ impl Page {
         templates.add_template("blocks.html", include_str!("templates/blocks.html"))?;
         templates.get_template("page.html")?.render(context! {
             page => Serde(self),
+            notices => Serde(self.all_notices()),
             style => STYLE,
             script => SCRIPT,
             script_hash => BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),

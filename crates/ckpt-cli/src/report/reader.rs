@@ -1,13 +1,13 @@
 //! Asking the library what a page needs to know.
 
 use std::num::NonZero;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use ckpt::{
-    CheckOptions, Checked, Checkpoint, Diff, DiffOptions, Engine, Entry, Error, ErrorKind, Note,
-    OpenOptions, Order, OutputFile, Rename, Result, Scope, Statistics, StatsOptions, Summary,
-    Tensors,
+    CheckOptions, Checked, Checkpoint, Diff, DiffOptions, Engine, Entry, Error, ErrorKind, History,
+    HistoryOptions, Note, OpenOptions, Order, OutputFile, Rename, Result, Scope, Statistics,
+    StatsOptions, Summary, Tensors,
 };
 
 use crate::console::Console;
@@ -76,12 +76,7 @@ impl Reader<'_> {
         }
     }
 
-    /// As [`Self::subject`], for one that has been checked with its neighbours.
-    pub fn checked_subject(&self, path: &Path, checked: Checked) -> Result<Subject> {
-        Ok(Subject { checked, contents: self.open(path)? })
-    }
-
-    pub fn check(&self, path: &Path, tag: Option<String>) -> Result<Vec<Checked>> {
+    fn check(&self, path: &Path, tag: Option<String>) -> Result<Vec<Checked>> {
         let mut options = CheckOptions::default();
         (options.quick, options.open) = (self.quick, self.options.clone());
         options.open.tag = tag.or(options.open.tag);
@@ -89,7 +84,7 @@ impl Reader<'_> {
     }
 
     /// The outer error ends the command, and the inner one goes on the page.
-    fn open(&self, path: &Path) -> Result<Result<Contents>> {
+    pub fn open(&self, path: &Path) -> Result<Result<Contents>> {
         let opened = self.options.open(path);
         opened.iter().try_for_each(|checkpoint| self.output.require_apart_from(checkpoint))?;
         Ok(opened.and_then(|checkpoint| self.contents(checkpoint)))
@@ -124,6 +119,23 @@ impl Reader<'_> {
         (options.scope, options.renames) = (self.scope.clone(), self.renames.to_vec());
         options.structure_only = self.quick;
         self.with_bar(|engine| a.checkpoint.diff(&b.checkpoint, &options, engine))
+    }
+
+    /// Only of names, shapes and dtypes.
+    pub fn diff_headers(&self, [a, b]: [&Contents; 2]) -> Result<Diff> {
+        let mut options = DiffOptions::default();
+        options.scope = self.scope.clone();
+        options.structure_only = true;
+        options.skip_metadata = true;
+        a.checkpoint.diff(&b.checkpoint, &options, &self.engine)
+    }
+
+    pub fn history(&self, paths: &[PathBuf]) -> Result<History> {
+        let mut options = HistoryOptions::default();
+        options.open = self.options.clone();
+        options.scope = self.scope.clone();
+        options.quick = self.quick;
+        self.with_bar(|engine| ckpt::history(paths, &options, engine))
     }
 
     fn with_bar<T>(&self, work: impl FnOnce(&Engine) -> T) -> T {

@@ -84,9 +84,12 @@ pub fn findings(all: &[&Checked], quick: bool) -> Section {
             section.blocks.push(Block::Findings(Facts { title, rows }));
         }
     }
-    let read = if quick { "only headers and pickles, so it would miss NaN" } else { "every byte" };
+    let read = match quick {
+        true => "only headers and pickles, so it would miss NaN",
+        false => "every byte, and passes any finite value",
+    };
     section.caption = match section.blocks.is_empty() {
-        true => format!("The check found nothing wrong. It read {read}."),
+        true => format!("The check found no damage. It read {read}."),
         false if all.len() > 2 => {
             format!("The check read {read}. A sound step with nothing new to say is not listed.")
         }

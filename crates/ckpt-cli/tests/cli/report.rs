@@ -6,7 +6,9 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
-use crate::support::{ckpt, contents, corpus, files_in, scratch_copy, write_floats};
+use crate::support::{
+    ckpt, contents, corpus, files_in, safetensors_header, scratch_copy, write_floats,
+};
 
 struct Page {
     html: String,
@@ -49,6 +51,25 @@ impl Page {
     fn has(&self, id: &str, words: &[&str]) -> &Self {
         let section = self.section(id);
         words.iter().for_each(|word| assert!(section.contains(word), "{word:?}: {section}"));
+        self
+    }
+
+    /// What a reader sees before the first section.
+    fn top(&self) -> &str {
+        self.html.split_once("<header>").unwrap().1.split_once("</header>").unwrap().0
+    }
+
+    #[track_caller]
+    fn top_has(&self, words: &[&str]) -> &Self {
+        words
+            .iter()
+            .for_each(|word| assert!(self.top().contains(word), "{word:?}: {}", self.top()));
+        self
+    }
+
+    #[track_caller]
+    fn top_lacks(&self, words: &str) -> &Self {
+        assert!(!self.top().contains(words), "{words:?}: {}", self.top());
         self
     }
 
@@ -167,6 +188,7 @@ fn a_gguf_is_mapped_under_its_sources_names() {
         let page = report(".", &paths);
         assert!(!page.cells("differences", "self_attn.q_proj.weight").is_empty());
         assert!(!page.section("differences").contains("attn_q"));
+        page.has("layers", &["data-tip=\"layer 0: "]);
     }
 }
 
@@ -297,7 +319,202 @@ fn a_long_gap_or_a_lost_step_is_no_jump() {
     fs::write(run.path().join("model_40.safetensors"), "").unwrap();
     let page = report(&run, &["."]);
     assert_eq!(page.alarm(), None);
-    assert_eq!(page.cells("updates", "h.0")[2..4], ["", "update 0.03922, norm 5.300"]);
+    assert_eq!(
+        page.cells("updates", "h.0")[2..4],
+        ["cannot be read", "update 0.03922, norm 5.300"]
+    );
+}
+
+fn cut_short(path: impl AsRef<Path>, bytes: u64) {
+    let file = fs::File::options().write(true).open(path).unwrap();
+    file.set_len(file.metadata().unwrap().len() - bytes).unwrap();
+}
+
+const STEPS: [u32; 6] = [0, 50, 100, 150, 200, 250];
+
+#[test]
+fn a_truncated_save_hides_no_blow_up_and_is_never_offered() {
+    // Layer 3 blows up at step 150, and is the last in each file.
+    let cases =
+        [(&[100][..], 150, 50), (&[150], 200, 100), (&[100, 150, 200], 250, 50), (&[0], 150, 100)];
+    for (truncated, alarm, last_sound) in cases {
+        let run = tempdir().unwrap();
+        write_run(run.path(), &STEPS, |step, layer| {
+            steady(step) * if layer == 3 && step >= 150 { 10.0 } else { 1.0 }
+        });
+        for step in truncated {
+            cut_short(run.path().join(format!("model_{step}.safetensors")), 12);
+        }
+        let page = report(&run, &["."]);
+        let found = [&page.json["alarm"]["step"], &page.json["alarm"]["layer"]];
+        assert_eq!(found, [&json!(alarm), &json!("h.3")], "{truncated:?}");
+        page.top_has(&[&format!("<b>{last_sound}</b> last sound before it")])
+            .top_has(&[&format!("Go back to step {last_sound}, "), "the file is truncated"])
+            .has("differences", &[&format!("From step {last_sound} (A) to step {alarm} (B)")])
+            .has("steps", &["only partly readable"]);
+        assert_eq!(page.cells("updates", "h.3")[truncated[0] / 50], "cannot be read");
+    }
+}
+
+#[test]
+fn a_lost_shard_hides_no_blow_up() {
+    let run = tempdir().unwrap();
+    let shard = |number: usize| format!("model-0000{number}-of-00002.safetensors");
+    for step in STEPS {
+        let folder = run.path().join(format!("step_{step}"));
+        fs::create_dir(&folder).unwrap();
+        let blown = steady(step) * if step >= 150 { 10.0 } else { 1.0 };
+        write_floats(folder.join(shard(1)), &[("h.0.a", &[steady(step)])]);
+        if step != 150 {
+            write_floats(folder.join(shard(2)), &[("h.0.b", &[blown])]);
+        }
+        let index = json!({"weight_map": {"h.0.a": shard(1), "h.0.b": shard(2)}});
+        fs::write(folder.join("model.safetensors.index.json"), index.to_string()).unwrap();
+    }
+    report(&run, &["."]).top_has(&["Look at step 200: h.0 moved", "Go back to step 100, "]);
+}
+
+/// Writes F32 matrices of 2 x 2, each full of one value.
+fn write_matrices(path: impl AsRef<Path>, tensors: &[(String, f32)]) {
+    let describe = |(at, (name, _)): (usize, &(String, f32))| {
+        let offsets = [16 * at, 16 * at + 16];
+        (name.clone(), json!({"dtype": "F32", "shape": [2, 2], "data_offsets": offsets}))
+    };
+    let header = Value::Object(tensors.iter().enumerate().map(describe).collect());
+    let mut bytes = safetensors_header(&header.to_string());
+    bytes.extend(tensors.iter().flat_map(|(_, value)| value.to_le_bytes().repeat(4)));
+    fs::write(path, bytes).unwrap();
+}
+
+#[test]
+fn a_save_that_ends_in_zeros_hides_no_blow_up_and_is_never_offered() {
+    let run = tempdir().unwrap();
+    for step in STEPS {
+        let last = match step {
+            ..100 => steady(step),
+            100 => 0.0,
+            _ => 10.0 * steady(step),
+        };
+        let tensors = [("h.0.weight".to_owned(), steady(step)), ("h.1.weight".to_owned(), last)];
+        write_matrices(run.path().join(format!("model_{step}.safetensors")), &tensors);
+    }
+    let words = ["Look at step 150: h.1 moved", "Go back to step 50, ", "nothing but zeros"];
+    report(&run, &["."]).top_has(&words);
+}
+
+#[test]
+fn a_truncated_save_raises_no_alarm_in_a_healthy_run() {
+    // The part of the layer that survives moves at another pace than the whole.
+    for truncated in [0, 100, 250] {
+        let run = tempdir().unwrap();
+        for step in STEPS {
+            let path = run.path().join(format!("model_{step}.safetensors"));
+            write_floats(
+                &path,
+                &[
+                    ("h.0.a_mask", &[f32::NEG_INFINITY]),
+                    ("h.0.norm", &[steady(step / 50)]),
+                    ("h.0.w", &[steady(step); 64]),
+                ],
+            );
+            cut_short(path, if step == truncated { 4 } else { 0 });
+        }
+        let page = report(&run, &["."]);
+        assert_eq!(page.alarm(), None, "{truncated}");
+        page.top_has(&[&format!("step {truncated}: the file is truncated")]);
+        assert_eq!(page.top().contains("Go back to step 200, "), truncated == 250);
+    }
+}
+
+#[test]
+fn quick_offers_no_save_as_sound() {
+    let run = tempdir().unwrap();
+    write_run(run.path(), &STEPS, |step, _| if step == 250 { f32::NAN } else { steady(step) });
+    let limit = ["With --quick no values were read", "leave out --quick"];
+    report(&run, &[".", "--quick"]).top_has(&limit).top_lacks("sound<").top_lacks("Go back");
+    report(&run, &["model_250.safetensors", "--quick"]).top_has(&limit);
+    report(&run, &["model_0.safetensors", "model_250.safetensors", "--quick"]).top_has(&limit);
+}
+
+#[test]
+fn a_ruined_weight_is_named_at_the_top_of_every_kind_of_page() {
+    let scratch = tempdir().unwrap();
+    let write = |file: &str, changed: &str, value: f32| {
+        let names = ["head.weight", "h.0.weight", "h.1.weight", "h.2.weight", "h.3.weight"];
+        let tensors =
+            names.map(|name| (name.to_owned(), if name == changed { value } else { 0.02 }));
+        write_matrices(scratch.path().join(file), &tensors);
+    };
+    write("good", "h.0.weight", 0.002);
+    report(&scratch, &["good"]).top_has(&["class=\"verdict\"", "h.0.weight (10× smaller"]);
+
+    for (name, value, words) in [
+        ("h.1.weight", 0.0, "h.1.weight (all zero)"),
+        ("head.weight", 0.0, "head.weight (all zero)"),
+        ("h.2.weight", 4e4, "h.2.weight (2e6× larger than in other layers)"),
+        ("head.weight", 4e4, "head.weight (2e6× larger than the median weight)"),
+    ] {
+        let steps = ["step_1", "step_2", "step_3"];
+        steps.iter().for_each(|file| write(file, name, value));
+        let verdict = "undamaged, but 1 tensor flagged";
+        report(&scratch, &["step_1"])
+            .top_has(&["verdict doubtful", verdict, words, "ckpt diff"])
+            .has("tensors", &[&words[name.len() + 2..words.len() - 1]]);
+        report(&scratch, &["good", "step_1"]).top_has(&[&format!("B: {verdict}"), words]);
+        report(&scratch, &steps).top_has(&["step 3: 1 tensor", words]);
+    }
+}
+
+#[test]
+fn damage_and_its_remedy_are_at_the_top() {
+    report(".", &[&corpus("damaged/nan-and-inf")]).top_has(&[" NaN", "use an earlier save"]);
+}
+
+#[test]
+fn a_pair_has_no_distance_over_values_that_could_not_be_compared() {
+    let scratch = tempdir().unwrap();
+    write_layers(scratch.path().join("a"), &[1.0, 1.0]);
+    write_layers(scratch.path().join("nan"), &[1.0, f32::NAN]);
+    write_layers(scratch.path().join("cut"), &[1.0, 1.0]);
+    cut_short(scratch.path().join("cut"), 4);
+    for (b, why) in [("nan", "NaN or Inf"), ("cut", "cannot be read")] {
+        let page = report(&scratch, &["a", b]);
+        page.top_lacks("relative L2").top_has(&["There is no distance over all", why]);
+        page.has("layers", &["h.1<td>-<", why]);
+        assert!(!page.section("tensors").contains("<td>0<"));
+    }
+    write_layers(scratch.path().join("fewer"), &[1.0]);
+    report(&scratch, &["a", "fewer"]).top_has(&["<b>0</b> relative L2 of those that pair up"]);
+}
+
+#[test]
+fn a_pair_points_to_the_layer_that_changed_most_and_not_to_a_small_tensor() {
+    let scratch = tempdir().unwrap();
+    let write = |file: &str, [norm_0, w_1, norm_2]: [f32; 3]| {
+        write_floats(
+            scratch.path().join(file),
+            &[
+                ("h.0.norm", &[norm_0]),
+                ("h.0.w", &[24.0]),
+                ("h.1.norm", &[3.0]),
+                ("h.1.w", &[w_1]),
+                ("h.2.norm", &[norm_2]),
+                ("h.2.w", &[10.0]),
+            ],
+        );
+    };
+    write("a", [7.0, 4.0, 0.0]);
+    write("b", [10.5, 5.0, 1.0]);
+    let page = report(&scratch, &["a", "b"]);
+    assert_eq!(page.cells("differences", "norm")[0], "0.5000");
+    page.top_has(&["<b>h.1</b> the layer that changed most, by 0.2000"]).has(
+        "layers",
+        &[
+            "\"layer 0: 0.1400\"",
+            "class=\"ring\" data-tip=\"layer 1: 0.2000\"",
+            "\"layer 2: 0.1000\"",
+        ],
+    );
 }
 
 #[test]
@@ -311,7 +528,8 @@ fn an_unfinished_step_is_among_a_runs_findings() {
         write_layers(path, &[1.0]);
     }
     let page = report(&run, &["."]);
-    page.has("findings", &["it lacks optimizer.safetensors, which step_1 has"]);
+    let lack = ["it lacks optimizer.safetensors, which step_1 has"];
+    page.has("findings", &lack).top_has(&lack);
     assert_eq!(page.cells("updates", "h.0"), ["norm 5", "unchanged, norm 5"]);
     assert_eq!(page.json["checkpoints"].as_array().unwrap().len(), 2);
 }
@@ -394,7 +612,8 @@ fn two_thousand_tensors_fit_in_two_megabytes_and_more_are_cut_down() {
 
     let page = write(260);
     page.has("tensors", &["Left out: 200 tensors", "layers.259.self_attn.proj_19.weight"])
-        .has("dtypes", &["<span>0–2</span>"]);
+        .has("dtypes", &["<span>0–2</span>"])
+        .top_has(&["Left out of “Tensors”: 200 tensors"]);
     assert_eq!(page.section("tensors").matches("<svg").count(), 5000);
     assert_eq!(page.json["omitted"].as_array().unwrap().len(), 1);
 }

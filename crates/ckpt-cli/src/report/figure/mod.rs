@@ -8,23 +8,12 @@ mod heat_map;
 mod table;
 mod treemap;
 
-use ckpt::Tensor;
-use ckpt_numeric::Class;
-
 pub use self::axis::Axis;
 pub use self::chart::{Chart, Line, Point};
 pub use self::grid::{Grid, MAX_COLUMNS, span};
 pub use self::heat_map::{Cell, HeatMap, Panel, Swatch};
 pub use self::table::{Column, Field, Table};
 pub use self::treemap::Treemap;
-
-/// Counters, indices and packed codes would swamp the weights beside them.
-pub fn has_a_norm(tensor: &Tensor) -> bool {
-    matches!(
-        tensor.dtype().class(),
-        Class::Float | Class::Minifloat | Class::Block | Class::Complex
-    )
-}
 
 /// Keeps the `limit` heaviest items in their order, and returns the rest.
 pub fn keep_heaviest<T>(items: &mut Vec<T>, limit: usize, weight: impl Fn(&T) -> f64) -> Vec<T> {
