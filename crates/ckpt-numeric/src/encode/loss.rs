@@ -1,13 +1,9 @@
-//! What quantizing lost, measured on the bytes that were written.
+//! What quantizing lost.
 
 use std::ops::AddAssign;
 
-use fearless_simd::f32x16;
-use fearless_simd::prelude::*;
-
 use crate::DType;
 use crate::block::dequantize;
-use crate::simd::vectorized;
 
 /// How far quantized values are from their source. Add up those of a tensor's pieces with `+=`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -33,20 +29,12 @@ impl AddAssign for Loss {
 }
 
 impl Loss {
-    pub(super) fn measure(dtype: DType, floats: &[f32], blocks: &[u8], spare: &mut [f32]) -> Self {
-        let decoded = &mut spare[..floats.len()];
-        dequantize(dtype, blocks, decoded);
-        let (error, squares) = vectorized!(simd => sums(simd, floats, decoded));
-        if (error + squares).is_finite() {
-            Self { squared_error: error.into(), squared_values: squares.into(), ..Self::default() }
-        } else {
-            Self::beyond_f32(floats, decoded, dtype.block_elements() as usize)
-        }
-    }
-
-    /// Finds out why a sum in F32 is not finite.
+    /// The slow way, for when a sum in F32 or a scale is not finite: decodes the blocks to see why.
     #[cold]
-    fn beyond_f32(floats: &[f32], decoded: &[f32], block_len: usize) -> Self {
+    pub(super) fn by_decoding(dtype: DType, floats: &[f32], blocks: &[u8]) -> Self {
+        let mut decoded = vec![0.0; floats.len()];
+        dequantize(dtype, blocks, &mut decoded);
+        let block_len = dtype.block_elements() as usize;
         let finite = |values: &[f32]| values.iter().all(|value| value.is_finite());
         let mut loss = Self::default();
         for (floats, decoded) in floats.chunks(block_len).zip(decoded.chunks(block_len)) {
@@ -64,17 +52,4 @@ impl Loss {
         }
         loss
     }
-}
-
-#[inline(always)]
-fn sums<S: Simd>(simd: S, floats: &[f32], decoded: &[f32]) -> (f32, f32) {
-    let mut error = f32x16::splat(simd, 0.0);
-    let mut squares = error;
-    for (values, decoded) in floats.as_chunks().0.iter().zip(decoded.as_chunks().0) {
-        let values = f32x16::load_array_ref(simd, values);
-        let difference = f32x16::load_array_ref(simd, decoded) - values;
-        error += difference * difference;
-        squares += values * values;
-    }
-    (error.reduce_sum(), squares.reduce_sum())
 }

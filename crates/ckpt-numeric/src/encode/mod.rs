@@ -7,17 +7,20 @@
 //! 1. [`tile`] turns 16 runs on their side, so that each has a lane of its own, and weighs them.
 //! 2. [`scales`] fixes which scales and offsets the block can store.
 //! 3. [`search`] tries those that the type's [`plan`] lists, and keeps the best for each run.
-//! 4. [`levels`] gives each value its code, and [`pack`] writes the block.
-//! 5. [`loss`] decodes the block while it is in the cache, and compares.
+//! 4. [`codes`] gives each value the nearest of the [`levels`], and adds up the [`loss`].
+//! 5. [`pack`] writes the blocks.
 //!
 //! ggml finds each run's scale first and rounds it afterwards. Here a scale is rounded before it is
 //! judged, which is why fewer trials give less error. No sum crosses lanes, so `reference.rs`, which
-//! takes one value at a time, gives the same bytes.
+//! takes one value at a time, gives the same result.
 
+mod codes;
 mod levels;
 mod loss;
 mod pack;
 mod plan;
+#[cfg(test)]
+mod reference;
 mod scales;
 mod search;
 #[cfg(test)]
@@ -27,7 +30,7 @@ mod tile;
 pub use loss::Loss;
 
 use crate::DType;
-use pack::Quantized;
+use codes::Quantized;
 use plan::Plan;
 use tile::{MAX_VALUES, RUNS, Tile};
 
@@ -82,9 +85,14 @@ pub fn encode(dtype: DType, floats: &[f32], importance: Option<&[f32]>, out: &mu
             cycled(importance, index * tile_len % importance.len(), &mut spare_weights[..tile_len])
         });
         tile.load(values, weights);
-        search::quantize(&plan, &mut tile, values, &mut quantized);
+        quantized.fill(&plan, &mut tile, floats);
         pack::pack(dtype, &quantized, out);
-        loss += Loss::measure(dtype, floats, out, &mut spare_values);
+        if quantized.is_finite() {
+            loss.squared_error += f64::from(quantized.squared_error);
+            loss.squared_values += f64::from(quantized.squared_values);
+        } else {
+            loss += Loss::by_decoding(dtype, floats, out);
+        }
     }
     loss
 }

@@ -3,25 +3,10 @@
 use fearless_simd::i32x16;
 use fearless_simd::prelude::*;
 
-use super::scales::{Fields, low_bytes};
-use super::tile::MAX_VALUES;
+use super::codes::Quantized;
+use super::scales::low_bytes;
 use crate::DType;
-use crate::simd::{Aligned, vectorized};
-
-/// The fields of a tile's blocks.
-pub struct Quantized {
-    /// In the order of the values, 16 to a row.
-    pub codes: Aligned<[[i32; 16]; MAX_VALUES / 16]>,
-    pub scales: Fields,
-    pub offsets: Fields,
-}
-
-impl Quantized {
-    pub fn new() -> Self {
-        let codes = Aligned([[0; 16]; MAX_VALUES / 16]);
-        Self { codes, scales: Fields::default(), offsets: Fields::default() }
-    }
-}
+use crate::simd::vectorized;
 
 /// One block's share of a tile, with the names that the decoders give its fields.
 struct Block<'a, S: Simd> {

@@ -4,6 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16};
 
 use super::levels::{Integers, Levels, power_of_two_below};
+use super::tile::Range;
 use crate::halves::narrow_f16;
 
 /// How a type stores the scale of a run, and its offset if it has one.
@@ -41,6 +42,14 @@ pub struct Fields {
     pub codes: [u8; 16],
 }
 
+impl Fields {
+    pub fn is_finite(&self) -> bool {
+        // With no early exit, this is a few vector instructions.
+        let exponents = self.halves.iter().map(|&half| u16::from_le_bytes(half) & 0x7C00);
+        exponents.fold(0, u16::max) < 0x7C00
+    }
+}
+
 impl<S: Simd> Storable<S> {
     #[inline(always)]
     pub fn around(guesses: f32x16<S>, storage: Storage, run: usize) -> Self {
@@ -48,7 +57,7 @@ impl<S: Simd> Storable<S> {
             let zero = f32x16::splat(guesses.simd, 0.0);
             return Self { storage, unit: zero, per_unit: zero };
         };
-        let exact = extreme_of_block(guesses, run) / anchor;
+        let exact = range_of_block(guesses, run).extreme() / anchor;
         // Units are often subnormal in F16. Rounding a coarse one down would clip the largest run.
         let unit =
             round_to_half(exact + f32x16::splat(exact.simd, HALF_OF_LEAST_F16).copysign(exact));
@@ -69,12 +78,6 @@ impl<S: Simd> Storable<S> {
         }
     }
 
-    /// As [`Self::round`], but `units` farther from zero.
-    #[inline(always)]
-    pub fn round_beyond(self, wanted: f32x16<S>, units: f32) -> f32x16<S> {
-        self.round(wanted + self.unit.copysign(wanted) * units)
-    }
-
     /// The fields for numbers that [`Self::round`] gave. `unit_sign` is -1 where the decoder
     /// subtracts the multiple.
     #[inline(always)]
@@ -93,18 +96,32 @@ impl<S: Simd> Storable<S> {
     }
 }
 
-/// In each lane, the number of the greatest magnitude among the runs of its block.
+/// The least value that each run's levels must reach down to, given the least that it has.
+///
+/// Offsets that are multiples of one unit all have its sign. So unless a whole block is above zero,
+/// none of its offsets can be.
 #[inline(always)]
-fn extreme_of_block<S: Simd>(numbers: f32x16<S>, run: usize) -> f32x16<S> {
+pub fn bottom<S: Simd>(low: f32x16<S>, storage: Storage, run: usize) -> f32x16<S> {
+    match storage {
+        Storage::Multiples { .. } => {
+            range_of_block(low, run).low.simd_lt(0.0).select(low.min(0.0), low)
+        }
+        Storage::Half | Storage::PowerOfTwo => low,
+    }
+}
+
+/// In each lane, the range of the numbers of its block's runs. A tile is one block or two.
+#[inline(always)]
+fn range_of_block<S: Simd>(numbers: f32x16<S>, run: usize) -> Range<S> {
     let simd = numbers.simd;
     if run == 16 {
         let low = f32x16::splat(simd, numbers.reduce_min());
-        return farther_from_zero(low, f32x16::splat(simd, numbers.reduce_max()));
+        return Range { low, high: f32x16::splat(simd, numbers.reduce_max()) };
     }
     let (first, second) = numbers.split();
     let low = simd.splat_f32x8(first.reduce_min()).combine(simd.splat_f32x8(second.reduce_min()));
     let high = simd.splat_f32x8(first.reduce_max()).combine(simd.splat_f32x8(second.reduce_max()));
-    farther_from_zero(low, high)
+    Range { low, high }
 }
 
 /// Rounds to the precision of an F16. What is too large for one stays too large.
@@ -113,11 +130,6 @@ fn round_to_half<S: Simd>(values: f32x16<S>) -> f32x16<S> {
     const LEAST_NORMAL: f32 = 1.0 / (1 << 14) as f32;
     let rounder = power_of_two_below(values).max(LEAST_NORMAL) * (3 << 12) as f32;
     (values + rounder) - rounder
-}
-
-#[inline(always)]
-pub fn farther_from_zero<S: Simd>(low: f32x16<S>, high: f32x16<S>) -> f32x16<S> {
-    high.simd_gt(-low).select(high, low)
 }
 
 /// One over each value, or 0 where that might not be finite.

@@ -3,29 +3,17 @@
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
-use super::levels::{Fp4, Integers, Iq4, Levels};
-use super::pack::Quantized;
-use super::plan::{LevelSet, Plan, Search};
-use super::scales::{Storable, reciprocal};
+use super::levels::{Integers, Levels};
+use super::plan::{Plan, Search};
+use super::scales::{Fields, Storable, bottom, reciprocal};
 use super::tile::{Range, Tile};
-use crate::simd::vectorized;
 
-/// Quantizes `values`, which `tile` has loaded.
-pub fn quantize(plan: &Plan, tile: &mut Tile, values: &[f32], out: &mut Quantized) {
-    match (plan.levels, plan.search) {
-        (LevelSet::Integers(levels), Search::FitWithOffset(margins)) => {
-            vectorized!(simd => with_offset(simd, plan, levels, margins, tile, values, out));
-        }
-        (LevelSet::Integers(levels), _) => {
-            vectorized!(simd => without_offset(simd, plan, levels, tile, values, out));
-        }
-        (LevelSet::Iq4, _) => {
-            vectorized!(simd => without_offset(simd, plan, Iq4, tile, values, out))
-        }
-        (LevelSet::Fp4, _) => {
-            vectorized!(simd => without_offset(simd, plan, Fp4, tile, values, out))
-        }
-    }
+/// What the search settled on, for each run of a tile.
+pub struct Choice<S: Simd> {
+    pub scale: f32x16<S>,
+    pub offset: f32x16<S>,
+    pub scale_fields: Fields,
+    pub offset_fields: Fields,
 }
 
 /// Each run's best trial so far.
@@ -36,7 +24,7 @@ struct Best<S: Simd> {
 }
 
 impl<S: Simd> Best<S> {
-    /// The first guess stands only if no trial has a finite error.
+    /// The first guess stands if there is no trial, or none with a finite error.
     #[inline(always)]
     fn first_guess(scale: f32x16<S>, offset: f32x16<S>) -> Self {
         Self { error: f32x16::splat(scale.simd, f32::INFINITY), scale, offset }
@@ -52,27 +40,23 @@ impl<S: Simd> Best<S> {
 }
 
 #[inline(always)]
-fn without_offset<S: Simd>(
+pub fn without_offset<S: Simd>(
     simd: S,
     plan: &Plan,
     levels: impl Levels,
     tile: &mut Tile,
-    values: &[f32],
-    out: &mut Quantized,
-) {
+) -> Choice<S> {
     let zero = f32x16::splat(simd, 0.0);
     let extreme = tile.range(simd).extreme();
-    if !plan.search.is_empty() {
-        tile.weigh(extreme, plan.emphasis);
-    }
+    tile.weigh(extreme, plan.emphasis);
     let extreme = if plan.levels.is_symmetric() { extreme.abs() } else { extreme };
-    let guess = extreme / plan.levels.farthest();
+    let guess = extreme * (1.0 / plan.levels.farthest());
     let scales = Storable::around(guess, plan.storage, plan.run);
     let mut best = Best::first_guess(scales.round(guess), zero);
     match plan.search {
         Search::Measure(trials) => {
-            for &(level, units) in trials {
-                let scale = scales.round_beyond(extreme * (1.0 / level), units);
+            for &level in trials {
+                let scale = scales.round(extreme / level);
                 best.consider(measure(tile, levels, scale), scale, zero);
             }
         }
@@ -87,60 +71,53 @@ fn without_offset<S: Simd>(
         }
         Search::FitWithOffset(_) => unreachable!("only integer levels have an offset"),
     }
-    out.scales = scales.fields(best.scale, 1.0);
-    write_codes(levels, &best, plan.run, values, out);
+    let scale_fields = scales.fields(best.scale, 1.0);
+    Choice { scale: best.scale, offset: zero, scale_fields, offset_fields: Fields::default() }
 }
 
 #[inline(always)]
-fn with_offset<S: Simd>(
+pub fn with_offset<S: Simd>(
     simd: S,
     plan: &Plan,
     levels: Integers,
-    margins: &[(f32, f32)],
+    trials: &[(f32, f32)],
     tile: &mut Tile,
-    values: &[f32],
-    out: &mut Quantized,
-) {
-    let range @ Range { mut low, high } = tile.range(simd);
-    if plan.offset_is_never_positive() {
-        low = low.min(0.0);
-    }
+) -> Choice<S> {
+    let range @ Range { low, high } = tile.range(simd);
+    let low = bottom(low, plan.storage, plan.run);
     let top = levels.high as f32;
     let guess = (high - low) / top;
     let scales = Storable::around(guess, plan.storage, plan.run);
     let offsets = Storable::around(low, plan.storage, plan.run);
     let mut best = Best::first_guess(scales.round(guess), offsets.round(low));
-    if !margins.is_empty() {
+    if !trials.is_empty() {
         tile.weigh(range.extreme(), plan.emphasis);
         let (mean, total_weight) = tile.center(simd);
         let per_weight = reciprocal(total_weight);
         let per_span = reciprocal(high - low);
-        for trial in 0..margins.len() + plan.polish {
-            let (per_scale, level_of_mean) = if let Some(&(below, above)) = margins.get(trial) {
-                let per_scale = per_span * (top + below + above);
-                (per_scale, (mean - low) * per_scale - below)
-            } else {
-                let per_scale = reciprocal(best.scale);
-                (per_scale, (mean - best.offset) * per_scale)
-            };
-            // The line of least squares through the points (level, value). The values are centred.
-            let sums = Sums::of::<true>(tile, levels, per_scale, level_of_mean);
+        for &(below, above) in trials {
+            let per_scale = per_span * (top + below + above);
+            let sums = Sums::of::<true>(tile, levels, per_scale, (mean - low) * per_scale - below);
+            // The line of least squares through the points (level, value).
             let mean_level = sums.levels * per_weight;
             let spread = sums.squares - sums.levels * mean_level;
-            let free_scale = scales.round(sums.products * reciprocal(spread));
-            let offset = offsets.round(mean - free_scale * mean_level);
+            let slope = scales.round(sums.products * reciprocal(spread));
+            let offset = offsets.round(mean - slope * mean_level);
             // The stored offset can be far from the line's, so the scale is fitted again through it.
             let rise = mean - offset;
             let scale =
                 scales.round((sums.products + rise * sums.levels) * reciprocal(sums.squares));
-            let miss = scale * mean_level - rise;
+            let bias = scale * mean_level - rise;
             let error = scale * (scale * spread - (sums.products + sums.products));
-            best.consider(error + total_weight * miss * miss, scale, offset);
+            best.consider(error + total_weight * bias * bias, scale, offset);
         }
     }
-    out.scales = scales.fields(best.scale, 1.0);
-    out.offsets = offsets.fields(best.offset, -1.0);
-    write_codes(levels, &best, plan.run, values, out);
+    Choice {
+        scale: best.scale,
+        offset: best.offset,
+        scale_fields: scales.fields(best.scale, 1.0),
+        offset_fields: offsets.fields(best.offset, -1.0),
+    }
 }
 
 /// The weighted squared error of each run at `scale`.
@@ -187,23 +164,5 @@ impl<S: Simd> Sums<S> {
             sums.products += weighted * values;
         }
         sums
-    }
-}
-
-/// Works on the values in their first order, so that nothing has to be turned back.
-#[inline(always)]
-fn write_codes<S: Simd>(
-    levels: impl Levels,
-    best: &Best<S>,
-    run: usize,
-    values: &[f32],
-    out: &mut Quantized,
-) {
-    let per_scale = reciprocal(best.scale).to_array();
-    let offset = best.offset.to_array();
-    for (row, (values, codes)) in values.as_chunks().0.iter().zip(&mut out.codes.0).enumerate() {
-        let lane = if run == 16 { row % 16 } else { row / 2 };
-        let values = f32x16::load_array_ref(best.scale.simd, values);
-        levels.code((values - offset[lane]) * per_scale[lane]).store_array(codes);
     }
 }

@@ -1,4 +1,4 @@
-use super::{Loss, can_encode, encode};
+use super::{Loss, can_encode, encode, reference};
 use crate::DType;
 use crate::testing::{Random, floats_of, on_every_level};
 
@@ -37,7 +37,10 @@ fn awkward_rows(random: &mut Random) -> Vec<f32> {
         rows.push(row);
     }
     rows.push(normal.iter().map(|value| 1.0 + value / 1000.0).collect());
+    rows.push(normal.iter().map(|value| value.abs()).collect());
     rows.push(normal.iter().map(|value| -value.abs()).collect());
+    // Some runs lie wholly above zero, and some wholly below.
+    rows.push((0..256).map(|at| normal[at] + (at / 32) as f32 * 4.0 - 10.0).collect());
     rows.push(normal.iter().map(|value| value.signum()).collect());
     rows.push(normal.iter().map(|value| value.powi(5)).collect());
     // Halves of small integers, which make ties.
@@ -61,13 +64,17 @@ fn squared_error(floats: &[f32], decoded: &[f32], importance: &[f32]) -> f64 {
 }
 
 #[test]
-fn every_instruction_set_writes_the_bytes_of_the_reference() {
+fn every_instruction_set_writes_the_same_bytes_and_they_decode_to_the_reference() {
     let mut random = Random(1);
     let floats = [awkward_rows(&mut random), times(&bell(&mut random, 4096), 0.02)].concat();
     let weights = awkward_importance(&mut random);
     for dtype in types() {
         for importance in [None, Some(weights.as_slice())] {
-            let (_bytes, loss) = on_every_level(|| encoded(dtype, &floats, importance));
+            let (bytes, loss) = on_every_level(|| encoded(dtype, &floats, importance));
+            let expected = reference::quantize(dtype, &floats, importance);
+            let decoded = floats_of(dtype, &bytes);
+            let first_difference = decoded.iter().zip(&expected).position(|(a, b)| a != b);
+            assert_eq!(first_difference, None, "{dtype}, importance: {}", importance.is_some());
             assert!(!loss.non_finite && !loss.overflow, "{dtype}");
         }
     }

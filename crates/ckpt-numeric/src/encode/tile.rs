@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, f32x16};
 
-use super::scales::{farther_from_zero, reciprocal};
+use super::scales::reciprocal;
 use crate::simd::{Aligned, vectorized};
 
 pub const RUNS: usize = 16;
@@ -34,14 +34,14 @@ impl<S: Simd> Range<S> {
     /// The value of the greatest magnitude, with its sign.
     #[inline(always)]
     pub fn extreme(self) -> f32x16<S> {
-        farther_from_zero(self.low, self.high)
+        self.high.simd_gt(-self.low).select(self.high, self.low)
     }
 }
 
 impl Tile {
     pub fn new(run: usize) -> Self {
-        let empty = [[0.0; RUNS]; MAX_RUN];
-        Self { run, has_importance: false, values: Aligned(empty), weights: Aligned(empty) }
+        let values = Aligned([[0.0; RUNS]; MAX_RUN]);
+        Self { run, has_importance: false, values, weights: Aligned([[1.0; RUNS]; MAX_RUN]) }
     }
 
     pub fn load(&mut self, values: &[f32], importance: Option<&[f32]>) {
@@ -71,10 +71,14 @@ impl Tile {
 
     /// Sets each weight to `importance * (1 + emphasis * (value / extreme)^2)`.
     ///
-    /// Least squares alone would clip a run's largest values and shrink the rest. Those errors all
-    /// point against the weights, and cost a model more than noise of the same size does.
+    /// Least squares alone is quick to clip a run's largest values, and those errors all point
+    /// toward zero, so they do not cancel in a dot product. ggml guards against that with a much
+    /// stronger emphasis, at a cost in squared error that perplexity does not repay.
     #[inline(always)]
     pub fn weigh<S: Simd>(&mut self, extreme: f32x16<S>, emphasis: f32) {
+        if emphasis == 0.0 && !self.has_importance {
+            return;
+        }
         let simd = extreme.simd;
         let per_extreme = reciprocal(extreme);
         let per_largest =
