@@ -11,7 +11,7 @@ from .job import Bench
 
 PAGE = tools.CHECKOUT / "docs/performance.md"
 # The last of these empties the page cache.
-TABLES = ["everyday", "awkward", "many", "python", "kernels", "tenfold"]
+TABLES = ["everyday", "awkward", "many", "python", "kernels", "encoders", "tenfold"]
 
 
 def arguments() -> argparse.Namespace:
@@ -50,6 +50,8 @@ def main() -> None:
                 tools.install_package(args.wheel or tools.CHECKOUT, package.site(bench.scratch))
             if table == "kernels" and table in args.names:
                 publish(table, kernels.table(), args.write)
+            elif table == "encoders" and table in args.names:
+                publish(table, kernels.encoders_table(), args.write)
             elif jobs:
                 publish(table, (tables.tenfold if table == "tenfold" else tables.timings)(bench, jobs), args.write)
 
