@@ -32,12 +32,15 @@ def convert(
     source: Source,
     destination: Path,
     *,
+    as_: Literal["hf", "adapter"] | None = None,
+    config: Path | None = None,
     dtype: Any = None,
     view: View | None = None,
     root: str | None = None,
     tag: str | None = None,
     dequantize: bool = False,
     merge_lora: Path | Iterable[Path] = (),
+    lora_scale: float | Iterable[float] = (),
     include: Patterns | None = None,
     exclude: Patterns = (),
     regex: bool = False,
@@ -59,9 +62,12 @@ def convert(
     """Exports to a file, whose extension picks the format, or to a folder that transformers loads.
 
     Args:
+        as_: Write what transformers (`"hf"`) or PEFT (`"adapter"`) would have saved, or fail.
+        config: A `config.json`, or a folder with one and a tokenizer, to take in place of the source's.
         dtype: Cast floats to `"bf16"`, `"f16"`, `"f32"` or `"f64"`. NumPy's and torch's dtypes do too.
         view, root, tag, dequantize: As for `open`.
-        merge_lora: PEFT adapters to fold into the weights.
+        merge_lora: LoRA adapters to fold into the weights.
+        lora_scale: What their updates are multiplied by: one number for all, or one for each.
         include, exclude: Names, prefixes or globs, or with `regex`, regular expressions.
         strip_prefix: Take this off the front of the names that have it.
         rename: From regular expressions to their replacements, in which `$1` or `\\1` is a group.
@@ -84,6 +90,8 @@ def convert(
         "max_shard_size": str(int(max_shard_size)) if isinstance(max_shard_size, int | float) else max_shard_size,
         "rename": _rules(rename),
         "include": _included(include),
+        "config": None if config is None else expanded(config),
+        "lora_scale": list(lora_scale) if isinstance(lora_scale, Iterable) else [lora_scale],
         "merge_lora": [expanded(adapter) for adapter in _listed(merge_lora)],
         "exclude": _listed(exclude),
         "strip_prefix": _listed(strip_prefix),

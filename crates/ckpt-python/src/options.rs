@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use ckpt::{
-    Assignment, CheckOptions, ConvertOptions, DType, DiffOptions, EditOptions, EditTarget, Format,
-    Grouping, Int8, Matching, OpenOptions, Patterns, Rename, ReshardOptions, Scope, StatsOptions,
-    View, Weights, WritePolicy,
+    Assignment, CheckOptions, ConvertOptions, DType, DiffOptions, EditOptions, EditTarget,
+    ExportAs, Format, Grouping, Int8, Matching, OpenOptions, Patterns, Rename, ReshardOptions,
+    Scope, StatsOptions, View, Weights, WritePolicy,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -101,7 +101,12 @@ impl<'py> Options<'py> {
     pub fn convert(&self, scope: &Scope) -> Result<ConvertOptions> {
         let mut options = ConvertOptions::default();
         (options.scope, options.renames) = (scope.clone(), self.renames()?);
-        (options.merge_lora, options.salvage) = (self.get("merge_lora")?, self.get("salvage")?);
+        options.config = self.get("config")?;
+        options.merge_lora = self.get("merge_lora")?;
+        options.lora_scales = self.get("lora_scale")?;
+        options.salvage = self.get("salvage")?;
+        let libraries = [("hf", ExportAs::HuggingFace), ("adapter", ExportAs::Adapter)];
+        options.export_as = self.choice("as_", &libraries)?;
         options.include = self.patterns("include", Matching::Strict)?;
         options.exclude = self.patterns("exclude", Matching::Strict)?;
         (options.strip_prefixes, options.dedup) = (self.get("strip_prefix")?, self.get("dedup")?);

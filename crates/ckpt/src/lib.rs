@@ -97,9 +97,13 @@ mod engine;
 
 mod transform;
 
+mod arch;
+
 mod format;
 
 mod layout;
+
+mod export;
 
 mod ops;
 
@@ -114,7 +118,7 @@ pub use crate::layout::{
 };
 pub use crate::model::{Bytes, Entry, Map, Matching, Patterns, Slice, Tensor, Value};
 pub use crate::ops::check::{CheckOptions, Checked, Finding, FindingKind, Pickles, Report, check};
-pub use crate::ops::convert::{Conversion, ConvertOptions, Written};
+pub use crate::ops::convert::{Conversion, ConvertOptions, ExportAs, Written};
 pub use crate::ops::diff::{Diff, DiffOptions, TensorChange, ValueChange};
 pub use crate::ops::edit::{
     Assignment, Change, ChangeKind, EditOptions, EditTarget, Edited, EditedFile, Method, Recovery,
@@ -141,6 +145,6 @@ pub use crate::transform::rename::Rename;
 // For the command and the Python package, which are released together with this crate.
 #[doc(hidden)]
 pub use crate::{
-    format::pytorch::Pickled, model::Place, ops::check::Step, ops::output_file::OutputFile,
+    arch::Place, format::pytorch::Pickled, ops::check::Step, ops::output_file::OutputFile,
     source::pause::on_pause, source::url::display_path,
 };

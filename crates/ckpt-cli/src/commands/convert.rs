@@ -2,8 +2,8 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use ckpt::{
-    Checkpoint, Conversion, ConvertOptions, DType, Engine, Format, Matching, Part, Patterns,
-    Rename, Written,
+    Checkpoint, Conversion, ConvertOptions, DType, Engine, ExportAs, Format, Matching, Part,
+    Patterns, Rename, Written,
 };
 use clap::{Args, ValueEnum, ValueHint};
 
@@ -29,6 +29,9 @@ Examples:
   ckpt convert model/ trunk.safetensors --exclude lm_head --rename 'layers\\.(\\d+)=>h.$1'
   ckpt convert model.gguf parts/model.gguf --max-shard-size 40GB
   ckpt convert gptq/ plain/ --dequantize --dtype bf16 --merge-lora adapter/
+  ckpt convert state_dict.pt model/ --as hf --config base/
+  ckpt convert vision-language/ text/ --root language_model
+  ckpt convert run/ adapter/ --as adapter
   ckpt convert reward/ out/ --dedup --dry-run")]
 pub struct Convert {
     #[command(flatten)]
@@ -41,6 +44,14 @@ pub struct Convert {
     #[arg(index = 2, value_name = "DST", value_hint = ValueHint::AnyPath)]
     destination: PathBuf,
 
+    /// Write what this library would have saved, and refuse what it would not load
+    #[arg(long = "as", value_enum, ignore_case = true, value_name = "LIBRARY")]
+    export_as: Option<Library>,
+
+    /// Take this config.json, or this folder's config and tokenizer, in place of the source's
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    config: Option<PathBuf>,
+
     /// Cast F64, F32, F16 and BF16 tensors to one of those, rounding to nearest even
     #[arg(long, value_parser = dtype)]
     dtype: Option<DType>,
@@ -49,9 +60,13 @@ pub struct Convert {
     #[arg(long)]
     salvage: bool,
 
-    /// Fold a PEFT LoRA adapter into the weights. Repeatable
+    /// Fold a LoRA adapter into the weights. Repeatable
     #[arg(long, value_name = "ADAPTER", value_hint = ValueHint::AnyPath)]
     merge_lora: Vec<PathBuf>,
+
+    /// Multiply the adapters' updates by this. Give it once, or once for each adapter
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    lora_scale: Vec<f64>,
 
     /// Keep only the tensors that match: a name, a prefix that ends at a dot, or a glob. Repeatable
     #[arg(long, value_name = "PATTERN")]
@@ -105,6 +120,14 @@ pub struct Convert {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
+enum Library {
+    /// A model as transformers saves it: no wrappers' prefixes, experts apart, a tied weight once
+    Hf,
+    /// Only the LoRA in an adapted model's state dict, as PEFT saves it
+    Adapter,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
 enum FormatName {
     Safetensors,
     Pytorch,
@@ -155,7 +178,14 @@ impl Convert {
         let matching = matching(self.regex, Matching::Strict);
         let mut options = ConvertOptions::default();
         options.scope = self.decoding.scope(&self.input);
-        (options.merge_lora, options.salvage) = (self.merge_lora.clone(), self.salvage);
+        options.config = self.config.clone();
+        options.merge_lora = self.merge_lora.clone();
+        options.lora_scales = self.lora_scale.clone();
+        options.salvage = self.salvage;
+        options.export_as = self.export_as.map(|library| match library {
+            Library::Hf => ExportAs::HuggingFace,
+            Library::Adapter => ExportAs::Adapter,
+        });
         options.include = Patterns::new(&self.include, matching);
         options.exclude = Patterns::new(&self.exclude, matching);
         options.strip_prefixes = self.strip_prefix.clone();
@@ -169,7 +199,8 @@ impl Convert {
             FormatName::Npz => Format::Npz,
         });
         options.max_shard_size = self.max_shard_size;
-        (options.resume, options.part) = (self.resume, self.part);
+        options.resume = self.resume;
+        options.part = self.part;
         options.dry_run = self.dry_run;
         options.policy = self.writing.policy();
         options

@@ -1,3 +1,6 @@
+mod models;
+mod side_files;
+
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -5,8 +8,8 @@ use std::process::{Command, Stdio};
 use serde_json::json;
 
 use crate::support::{
-    ckpt, command, corpus, files_in, read_json, read_safetensors, safetensors_header, scratch_copy,
-    table, write_floats,
+    ckpt, command, corpus, files_in, read_json, read_safetensors, repository, safetensors_header,
+    scratch_copy, table, write_floats,
 };
 
 fn names(path: impl AsRef<Path>) -> Vec<String> {
@@ -284,4 +287,11 @@ fn intact_tensors_can_be_picked_from_a_damaged_checkpoint() {
         .ok()
         .says(&["warning: ", "truncated"]);
     assert_eq!(names(scratch.path().join("o.safetensors")), ["encoder.weight"]);
+}
+
+#[test]
+fn many_tensors_of_a_few_stored_bytes_are_not_written_out() {
+    let source = repository().join("crates/ckpt-cli/tests/cli/convert/inputs/zero-strides.pt");
+    let convert = ["convert", source.to_str().unwrap(), "out.safetensors", "--dry-run"];
+    ckpt(tempfile::tempdir().unwrap(), &convert).fails(2, &["stored"]);
 }

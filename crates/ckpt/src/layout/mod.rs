@@ -6,15 +6,14 @@
 mod assembly;
 mod belongings;
 mod checkpoint;
+mod consolidated;
 mod dcp;
 mod decode;
 mod deepspeed;
-pub mod family;
 mod file;
 mod folder;
 mod index;
 mod merge;
-mod meta_llama;
 mod ollama;
 mod open;
 mod optimizer;

@@ -6,7 +6,7 @@ use super::assembly::Assembly;
 use super::index::Index;
 use super::merge::Rules;
 use super::{
-    Checkpoint, File, Layout, ShardName, dcp, deepspeed, folder, meta_llama, ollama, per_rank,
+    Checkpoint, File, Layout, ShardName, consolidated, dcp, deepspeed, folder, ollama, per_rank,
     pipeline, split_gguf, tensor_parallel,
 };
 use crate::engine::Engine;
@@ -141,7 +141,7 @@ impl OpenOptions {
             deepspeed::open,
             dcp::open,
             dcp::hugging_face::open,
-            meta_llama::open,
+            consolidated::open,
             per_rank::open,
             pipeline::open,
             ollama::open_store,
@@ -205,7 +205,7 @@ impl OpenOptions {
 
 /// A warning for one rank's file that was opened by itself.
 pub fn note_if_alone(file: &File) -> Option<Note> {
-    [deepspeed::note_if_alone, meta_llama::note_if_alone, per_rank::note_if_alone]
+    [deepspeed::note_if_alone, consolidated::note_if_alone, per_rank::note_if_alone]
         .iter()
         .find_map(|note| note(file))
 }

@@ -4,7 +4,8 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Tensors, family};
+use super::Tensors;
+use crate::arch::names;
 use crate::error::Note;
 use crate::model::{Entry, Role, Value, key};
 
@@ -127,7 +128,7 @@ fn names_by_order(
         );
         can_learn
             && entry.role != Some(Role::Buffer)
-            && !family::is_buffer(entry)
+            && !names::is_buffer(entry)
             && seen.insert(entry.tensor.identity())
     };
     let parameters: Vec<&Entry> = model.iter().filter(is_parameter).collect();

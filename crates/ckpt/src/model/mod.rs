@@ -5,7 +5,6 @@ mod entry;
 mod json;
 pub mod key;
 mod pattern;
-mod place;
 mod share;
 mod slice;
 mod tensor;
@@ -14,7 +13,6 @@ mod value;
 pub use entry::{Entry, Role, totals, untied};
 pub use json::serialize_float;
 pub use pattern::{Matching, Pattern, Patterns};
-pub use place::{Place, STACKS};
 pub use slice::Slice;
 pub use tensor::{
     Access, Budget, Computed, Encoding, Tensor, element_count, row_major_strides, with_scratch,

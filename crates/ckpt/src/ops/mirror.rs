@@ -4,8 +4,8 @@ use std::path::Path;
 
 use foldhash::HashSet;
 
-use super::convert::side_files::is_side_file;
 use crate::error::{Note, Result};
+use crate::export::is_side_file;
 use crate::layout::Checkpoint;
 use crate::source::output::{self, WritePolicy};
 use crate::source::{Location, Span};

@@ -18,7 +18,7 @@ pub struct Location {
 }
 
 /// The names in a folder, in natural order.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Listing {
     pub files: Vec<String>,
     pub folders: Vec<String>,

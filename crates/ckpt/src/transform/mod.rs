@@ -1,13 +1,15 @@
 //! Lazy changes to tensors and their names, written once for every format.
 
+pub mod alike;
 pub mod dedup;
 pub mod elementwise;
 mod field;
 pub mod fit;
-pub mod llama_cpp;
-pub mod lora;
-mod low_rank;
+pub mod low_rank;
+pub mod magnitude;
+pub mod merge;
 pub mod quantized;
 pub mod rename;
 pub mod replicas;
+pub mod rows;
 pub mod sparse;

@@ -23,7 +23,7 @@ use self::cursor::Cursor;
 pub use self::edit::revise;
 pub use self::listing::read_listing;
 pub use self::types::mix_name;
-pub use self::write::{Keys, can_hold, fits_ggml, plan};
+pub use self::write::{Keys, Measure, can_hold, fits_ggml, plan};
 use super::{Contents, Format};
 use crate::error::{Error, Result};
 use crate::model::{Key, Tensor, Value};

@@ -72,6 +72,32 @@ pub fn plan(manifest: &Manifest) -> Result<Blueprint> {
     Ok(Blueprint { offsets, len: start + end, frame: Frame::Fixed(header) })
 }
 
+/// How large a file gets as tensors are added to it. It errs upward, by less than the alignment.
+#[derive(Clone, Copy)]
+pub struct Measure {
+    pub empty_len: u64,
+    alignment: u64,
+}
+
+impl Measure {
+    pub fn of(empty: &Manifest) -> Result<Self> {
+        let fields = fields(empty)?;
+        let alignment = DIALECT.alignment(&fields)?;
+        Ok(Self {
+            empty_len: DIALECT.header(&fields, &[])?.len() as u64 + alignment - 1,
+            alignment,
+        })
+    }
+
+    /// The tensor's padded data, and its row of the table.
+    pub fn room_for(&self, Entry { name, tensor, .. }: &Entry) -> u64 {
+        // The name's length, the number of axes, the type and the offset.
+        const FIXED: usize = 8 + 4 + 4 + 8;
+        let row = FIXED + name.len() + 8 * tensor.shape().len();
+        tensor.byte_len().next_multiple_of(self.alignment) + row as u64
+    }
+}
+
 fn fields(manifest: &Manifest) -> Result<Vec<Field>> {
     let text = |(key, text): (&String, &String)| {
         Ok((Value::text(key), DIALECT.value(&Value::text(text), STRING)?))

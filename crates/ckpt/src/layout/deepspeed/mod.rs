@@ -29,12 +29,13 @@ pub use self::names::is_deepspeed_rank;
 use self::names::{Kind, Names};
 use self::partitions::Partitions;
 use super::assembly::Assembly;
-use super::merge::{self, Merge};
+use super::merge;
 use super::{Distribution, File, Layout, OpenOptions, Tensors, Weights, optimizer};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor};
 use crate::source::{Listing, Location};
 use crate::text::count;
+use crate::transform::merge::Merge;
 use crate::transform::replicas;
 
 /// A warning for one of a save's files that was opened by itself.

@@ -11,7 +11,8 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::assembly::Assembly;
-use super::{File, Layout, OpenOptions, ShardName, family, optimizer, shards, weights};
+use super::{File, Layout, OpenOptions, ShardName, optimizer, shards, weights};
+use crate::arch::names;
 use crate::error::{ErrorKind, Note, Result};
 use crate::format::Format;
 use crate::model::{Entry, Tensor, Value, key};
@@ -192,7 +193,7 @@ impl Merger {
                 let copies: Vec<Tensor> =
                     held.iter().filter_map(|(_, value)| value.as_tensor().cloned()).collect();
                 // Batch statistics are each rank's own, and FSDP itself exports those of rank 0.
-                let copies = if family::is_buffer(&Entry::new(key, tensor.clone())) {
+                let copies = if names::is_buffer(&Entry::new(key, tensor.clone())) {
                     &copies[..1]
                 } else {
                     &copies

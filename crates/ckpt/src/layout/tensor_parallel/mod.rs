@@ -1,21 +1,21 @@
 //! Models that the `tensor_parallel` package split and saved without merging.
 //!
 //! Every name is `wrapped_model.module_shards.K.NAME`, with `tp_wrapped_module.` inserted wherever
-//! a module was wrapped. Shapes do not say along which axis a tensor was cut: `rules` does.
-
-mod rules;
+//! a module was wrapped. Shapes do not say along which axis a tensor was cut: the family does.
 
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
-use self::rules::Family;
 use super::assembly::Assembly;
-use super::merge::{self, Merge, Rules, Split};
-use super::{Layout, OpenOptions, Tensors, family};
+use super::merge::{self, Rules, Split};
+use super::{Layout, OpenOptions, Tensors};
+use crate::arch::sizes::Size;
+use crate::arch::{Anatomy, Config, Family, Sharding};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor, Value};
 use crate::text::count;
+use crate::transform::merge::Merge;
 
 const SHARDS: &str = "module_shards.";
 const WRAPPER: &str = "tp_wrapped_module.";
@@ -41,8 +41,11 @@ pub fn merge_if_split(mut assembly: Assembly, options: &OpenOptions) -> Result<A
         )));
     }
 
-    let merged = pieces.merge(family, config.as_ref(), &options.rules()?);
-    let class = merged.as_ref().ok().and_then(|entries| family?.class(model_type?, entries));
+    let sharding = family.and_then(|family| family.tensor_parallel.as_ref());
+    let merged = pieces.merge(sharding, config.as_ref(), &options.rules()?);
+    let class = config.as_ref().zip(merged.as_ref().ok()).and_then(|(config, entries)| {
+        Some(Anatomy::fitting(&Config::new(config.clone()), entries)?.class_name()?.to_owned())
+    });
     if class.is_none() && model_type.is_some() {
         notes.push(Note::warning(format!("the model's class is not known, so `architectures` in config.json stays {WRAPPER_CLASS}")));
     }
@@ -110,19 +113,17 @@ impl Pieces {
     }
 
     fn family(&self, model_type: Option<&str>) -> Option<&'static Family> {
-        match model_type {
-            None => {
-                family::from_names(self.by_name.keys().map(String::as_str)).and_then(Family::named)
-            }
-            // If blocks of a model with no rules were wrapped, its user wrote the rules.
-            Some(model_type) => Family::named(model_type)
-                .or_else(|| Family::of_relative(model_type).filter(|_| self.layer_by_layer)),
-        }
+        let family = match model_type {
+            None => Family::by_signs(self.by_name.keys().map(String::as_str)),
+            Some(model_type) => Family::named(model_type),
+        }?;
+        // If blocks of a model with no rules were wrapped, its user wrote the rules.
+        (!family.tensor_parallel.as_ref()?.is_borrowed || self.layer_by_layer).then_some(family)
     }
 
     fn merge(
         &self,
-        family: Option<&Family>,
+        family: Option<&Sharding>,
         config: Option<&Value>,
         rules: &Rules,
     ) -> Result<Vec<Entry>> {
@@ -132,15 +133,16 @@ impl Pieces {
             return Err(Error::unsupported(message).at_key(&packed.name).with_help(help));
         }
         let head_size = config.and_then(|config| {
-            config.child("n_embd")?.as_u64()?.checked_div(config.child("n_head")?.as_u64()?)
+            let size = |name| Size::named(name)?.in_section(config);
+            size("width")?.checked_div(size("heads")?)
         });
-        let is_split_unwrapped = |family: &Family| {
+        let is_split_unwrapped = |family: &Sharding| {
             self.by_name
                 .iter()
                 .any(|(name, stored)| !stored.wrapped && family.rule(name) != Merge::Replicated)
         };
         let by_rules = !self.layer_by_layer
-            || family.is_some_and(|family| !family.wraps_blocks() && is_split_unwrapped(family));
+            || family.is_some_and(|family| family.wraps_only_layers && is_split_unwrapped(family));
         let token_embedding = family.and_then(|family| {
             self.by_name.iter().find(|(name, _)| family.is_token_embedding(name))
         });
@@ -175,7 +177,7 @@ impl Pieces {
 /// What can be known of how the package cut a model.
 struct Cutter<'a> {
     pieces: &'a Pieces,
-    family: Option<&'a Family>,
+    family: Option<&'a Sharding>,
     /// Whether it followed the family's rules, and did not go layer by layer.
     by_rules: bool,
     head_size: Option<u64>,
@@ -198,13 +200,13 @@ impl Cutter<'_> {
                 Some(Merge::Axis(1))
             }
             Some(family) if self.by_rules => match family.rule(name) {
-                Merge::CodeGen { .. } => {
-                    self.head_size.map(|head_size| Merge::CodeGen { head_size })
+                Merge::GroupedHeads { .. } => {
+                    self.head_size.map(|head_size| Merge::GroupedHeads { head_size })
                 }
                 rule => Some(rule),
             },
             _ if !self.by_rules && !self.pieces.by_name[name].wrapped => Some(Merge::Replicated),
-            // A tensor is cut by the rule of its first name, and BERT's head has its bias twice.
+            // A tensor is cut by the rule of its first name, and a head may have its bias twice.
             Some(_) if is_also_unwrapped() => Some(Merge::Replicated),
             Some(_) if is_tied_bias() => Some(Merge::Summed),
             // Only a name tells a Linear, which is cut along axis 0, from an Embedding.

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::IndexMap;
 
 use super::finding::{FindingKind, Findings};
+use crate::arch::{Place, names, sizes};
 use crate::error::{Error, Severity};
-use crate::model::{Entry, STACKS, Value, key};
+use crate::model::{Entry, Value};
 use crate::source::Location;
 use crate::text::{count, some_of};
 
@@ -30,12 +31,12 @@ pub fn examine(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: 
         findings.add(severity, FindingKind::MissingLayer, error.with_help(help));
     };
     let stacks = stacks(entries);
-    let is_numbered = |entry: &Entry| entry.name.split('.').any(key::is_number);
-    let has_embedding =
-        entries.iter().any(|entry| key::ends_with(&entry.name, "embed_tokens.weight"));
-    if let Some(layers) = stated
-        .layers
-        .filter(|_| stated.is_uniform && has_embedding && !entries.iter().any(is_numbered))
+    let is_numbered = |entry: &Entry| Place::split(&entry.name).is_some();
+    let has_embedding = entries.iter().any(|entry| names::is_token_embedding(&entry.name));
+    if let Some(layers) = stated.layers
+        && stated.is_uniform
+        && has_embedding
+        && !entries.iter().any(is_numbered)
     {
         report(
             Severity::Error,
@@ -64,7 +65,10 @@ pub fn examine(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: 
                 message,
             );
         }
-        for (number, lacking) in incomplete(stack).into_iter().filter(|_| stated.is_uniform) {
+        if !stated.is_uniform {
+            continue;
+        }
+        for (number, lacking) in incomplete(stack) {
             let message = format!("it lacks {}, which every other layer has", some_of(lacking, 3));
             report(Severity::Error, &format!("{name}.{number}"), message);
         }
@@ -74,28 +78,27 @@ pub fn examine(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: 
 impl Stated<'_> {
     fn of_stack(&self, name: &str, is_alone: bool) -> Option<u64> {
         let is_in = |part: &str| name.split('.').any(|own| own == part);
-        let setting =
-            |keys: &[&str]| keys.iter().find_map(|key| self.config?.child(key)?.counter());
-        let of_decoder =
-            setting(&["decoder_layers", "num_decoder_layers"]).filter(|_| is_in("decoder"));
-        of_decoder.or(self.layers.filter(|_| {
-            is_alone || is_in("language_model") && !is_in("encoder") && !is_in("decoder")
-        }))
+        let keys = ["decoder_layers", "num_decoder_layers"];
+        let of_decoder = keys.iter().find_map(|key| sizes::whole_number(self.config?.child(key)?));
+        let is_the_models =
+            is_alone || is_in("language_model") && !is_in("encoder") && !is_in("decoder");
+        match of_decoder {
+            Some(layers) if is_in("decoder") => Some(layers),
+            _ if is_the_models => self.layers,
+            _ => None,
+        }
     }
 }
 
-/// Only modules with modules inside count: a Sequential has no tensors at its activations.
 fn stacks(entries: &[Entry]) -> IndexMap<String, Stack> {
     let mut stacks = IndexMap::<String, Stack>::new();
-    for entry in entries {
-        let parts: Vec<&str> = entry.name.split('.').collect();
-        if let Some(at) = parts.iter().position(|part| key::is_number(part))
-            && (at > 0 && STACKS.contains(&parts[at - 1]) && parts.len() > at + 2)
-            && let Ok(number) = parts[at].parse()
-        {
-            let layer = stacks.entry(parts[..at].join(".")).or_default().entry(number);
-            layer.or_default().insert(parts[at + 1..].join("."));
-        }
+    for (stack, layer, rest) in entries.iter().filter_map(|entry| Place::in_a_layer(&entry.name)) {
+        stacks
+            .entry(stack.to_owned())
+            .or_default()
+            .entry(layer)
+            .or_default()
+            .insert(rest.to_owned());
     }
     stacks
 }

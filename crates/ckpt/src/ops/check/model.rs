@@ -1,55 +1,19 @@
 //! Whether the tensors make the model that they should: its shapes, scales and counters.
 
-use ckpt_numeric::Class;
 use foldhash::HashSet;
 use indexmap::IndexMap;
 
 use super::finding::{FindingKind, Findings};
 use super::layers::{self, Stated};
+use crate::arch::{Anatomy, Architecture, Config, Family, Fit, Misfit, llama_cpp, loose, names};
 use crate::error::{Error, ErrorKind, Severity};
 use crate::layout::{Checkpoint, File, Layout, View, is_deepspeed_rank};
-use crate::model::{Entry, key};
-use crate::ops::summary::{Architecture, Training};
+use crate::model::{Entry, Value, key};
+use crate::ops::summary::Training;
 use crate::text::{count, some_of};
 use crate::transform::quantized;
 
-/// The families whose every layer has the sizes in the config. Others may have exceptions.
-const UNIFORM: &[&str] =
-    &["llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma", "gemma2", "gpt2"];
-
 const MIXED: &str = "the weights and the config may be of different models, or of different saves";
-
-type Size = (&'static str, fn(&Architecture) -> Option<u64>);
-const WIDTH: Option<Size> = Some(("width", |sizes| sizes.width));
-const INNER: Option<Size> = Some(("feed-forward size", |sizes| sizes.feed_forward));
-const VOCABULARY: Option<Size> = Some(("vocabulary", |sizes| sizes.vocabulary));
-const EXPERTS: Option<Size> = Some(("number of experts", |sizes| sizes.experts));
-/// Other families state the size of an expert apart.
-const EXPERT_INNER: Option<Size> =
-    Some(("feed-forward size", |sizes| sizes.feed_forward.filter(|_| is_uniform(sizes))));
-
-/// Modules of a language model, as Hugging Face and GGUF name them, with their weights' axes.
-#[rustfmt::skip]
-const SHAPES: &[(&[&str], &[Option<Size>])] = &[
-    (&["model.embed_tokens", "lm_head", "token_embd", "output", "wte", "transformer.wte"], &[VOCABULARY, WIDTH]),
-    (&["model.norm", "output_norm", "model.layers.*.input_layernorm", "blk.*.attn_norm"], &[WIDTH]),
-    (&["model.layers.*.self_attn.q_proj", "model.layers.*.self_attn.k_proj", "model.layers.*.self_attn.v_proj",
-       "blk.*.attn_q", "blk.*.attn_k", "blk.*.attn_v"], &[None, WIDTH]),
-    (&["model.layers.*.self_attn.o_proj", "blk.*.attn_output"], &[WIDTH, None]),
-    (&["model.layers.*.mlp.gate_proj", "blk.*.ffn_gate"], &[INNER, WIDTH]),
-    (&["model.layers.*.mlp.up_proj", "blk.*.ffn_up"], &[None, WIDTH]),
-    (&["model.layers.*.mlp.down_proj", "blk.*.ffn_down"], &[WIDTH, INNER]),
-    (&["model.layers.*.block_sparse_moe.gate", "blk.*.ffn_gate_inp"], &[EXPERTS, WIDTH]),
-    (&["blk.*.ffn_gate_exps"], &[EXPERTS, EXPERT_INNER, WIDTH]),
-    (&["blk.*.ffn_up_exps"], &[EXPERTS, None, WIDTH]),
-    (&["blk.*.ffn_down_exps"], &[EXPERTS, WIDTH, EXPERT_INNER]),
-];
-
-/// The first weights that make queries and keys.
-const QUERIES: [&str; 2] = ["model.layers.0.self_attn.q_proj.weight", "blk.0.attn_q.weight"];
-const KEYS: [&str; 2] = ["model.layers.0.self_attn.k_proj.weight", "blk.0.attn_k.weight"];
-/// What llama.cpp cannot load one of the uniform families without.
-const GGUF_NEEDS: [&str; 2] = ["token_embd.weight", "output_norm.weight"];
 
 pub fn examine(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findings) {
     // One shard or one rank's file is only a part, and says so.
@@ -86,25 +50,32 @@ pub fn examine(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findin
         );
     }
 
-    let architecture = Architecture::of(checkpoint, config, entries);
-    let is_declared = !architecture.inferred && checkpoint.layout() != Layout::Diffusers;
-    let is_uniform = is_uniform(&architecture);
-    if !entries.iter().any(|entry| entry.name.contains("lora_")) {
-        let layers = architecture.layers.filter(|_| is_declared);
-        let stated = Stated { layers, config, is_uniform: is_uniform && is_declared };
+    let sizes = checkpoint.architecture(config, entries);
+    let is_declared = !sizes.inferred && checkpoint.layout() != Layout::Diffusers;
+    let family = match llama_cpp::is_naming_of(entries) {
+        true => llama_cpp::family_of(&sizes),
+        false => sizes.family.as_deref().and_then(Family::named),
+    };
+    let family = family.filter(|family| is_declared && family.has_slots());
+    if !names::are_of_an_adapter(entries) {
+        let layers = if is_declared { sizes.layers } else { None };
+        let stated = Stated { layers, config, is_uniform: family.is_some_and(Family::is_uniform) };
         layers::examine(&checkpoint.location, &plain, &stated, findings);
     }
-    if is_uniform && is_declared {
-        heads(checkpoint, &plain, &architecture, findings);
-        gguf_needs(checkpoint, entries, findings);
+    if !is_declared {
+        return;
     }
-    let severity = if is_uniform { Severity::Error } else { Severity::Warning };
+    if family.is_some() {
+        lacks_for_llama_cpp(checkpoint, entries, findings);
+    }
     let mut wrong = IndexMap::<String, Vec<&Entry>>::new();
-    for entry in plain.iter().filter(|entry| is_declared && !is_hollow(entry)) {
-        if let Some(reason) = misfit(entry, &architecture) {
-            wrong.entry(reason).or_default().push(entry);
+    for Misfit { at, reason } in misfits(&plain, &sizes, config, family) {
+        if !is_hollow(&&plain[at]) {
+            wrong.entry(reason).or_default().push(&plain[at]);
         }
     }
+    // In a family that is not known, layers may differ by design.
+    let severity = if family.is_some() { Severity::Error } else { Severity::Warning };
     for (reason, entries) in wrong {
         let error = place(Error::invalid(reason), entries[0])
             .at_key(&some_of(entries.iter().map(|entry| &entry.name), 2));
@@ -112,43 +83,36 @@ pub fn examine(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findin
     }
 }
 
-fn is_uniform(architecture: &Architecture) -> bool {
-    architecture.family.as_deref().is_some_and(|family| UNIFORM.contains(&family))
-}
-
-/// A query head and a key head are of one size, whatever that is.
-fn heads(
-    checkpoint: &Checkpoint,
+fn misfits(
     entries: &[Entry],
-    architecture: &Architecture,
-    findings: &mut Findings,
-) {
-    let rows = |names: [&str; 2]| {
-        let entry =
-            entries.iter().find(|entry| names.contains(&&*entry.name) && !is_packed(entry))?;
-        let &[rows, _] = entry.tensor.shape() else { return None };
-        Some((&entry.name, rows))
-    };
-    if let (Some((name, keys)), Some((_, queries)), Some(heads), Some(kv_heads)) =
-        (rows(KEYS), rows(QUERIES), architecture.heads, architecture.kv_heads)
-        && u128::from(keys) * u128::from(heads) != u128::from(queries) * u128::from(kv_heads)
-    {
-        let error = Error::invalid(format!(
-            "it has {keys} rows to the queries' {queries}, but the model's heads are given as {kv_heads} to {heads}"
-        ));
-        let error = error.in_file(&checkpoint.location).at_key(name).with_help(MIXED);
-        findings.add(Severity::Error, FindingKind::Shape, error);
+    sizes: &Architecture,
+    config: Option<&Value>,
+    family: Option<&'static Family>,
+) -> Vec<Misfit> {
+    if let Some(unequal) = family.and_then(|family| loose::unequal_heads(entries, sizes, family)) {
+        return [unequal].into_iter().chain(loose::misfits(entries, sizes, family)).collect();
+    }
+    // Code of the model's own may make other shapes of the same settings.
+    let config = config.filter(|config| family.is_some() && config.child("auto_map").is_none());
+    let fit = config.and_then(|config| {
+        Fit::of(&Anatomy::for_entries(&Config::new(config.clone()), entries), entries).ok()
+    });
+    match fit {
+        Some(fit) if fit.is_thorough && !llama_cpp::is_naming_of(entries) => fit.misshapen,
+        _ => loose::misfits(entries, sizes, family),
     }
 }
 
 /// A vocabulary, an adapter or a part that is missing has no embedding either.
-fn gguf_needs(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findings) {
-    let has = |name: &str| entries.iter().any(|entry| entry.name == name);
-    let is_a_model = has("blk.0.attn_norm.weight") && checkpoint.problems().is_empty();
-    for name in GGUF_NEEDS.into_iter().filter(|name| is_a_model && !has(name)) {
+fn lacks_for_llama_cpp(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findings) {
+    if !checkpoint.problems().is_empty() {
+        return;
+    }
+    for name in llama_cpp::missing_essentials(entries) {
         let error =
             Error::invalid("it is not there, and the model needs it").in_file(&checkpoint.location);
-        let error = error.at_key(name).with_help("convert the model again, from all of its shards");
+        let error =
+            error.at_key(&name).with_help("convert the model again, from all of its shards");
         findings.add(Severity::Error, FindingKind::MissingLayer, error);
     }
 }
@@ -194,29 +158,6 @@ fn decoded(
     quantized::dequantize(entries, &weights).unwrap_or_else(|error| {
         findings.error(error.in_file(&checkpoint.location));
         Vec::new()
-    })
-}
-
-/// Codes of a scheme that is not known may be packed in any shape.
-fn is_packed(entry: &Entry) -> bool {
-    matches!(entry.tensor.dtype().class(), Class::Unsigned | Class::Signed)
-}
-
-fn misfit(entry: &Entry, architecture: &Architecture) -> Option<String> {
-    let module =
-        key::kind(entry.name.strip_suffix(".weight").filter(|_| entry.tensor.has_shape())?);
-    let (_, axes) = SHAPES.iter().find(|(modules, _)| modules.contains(&&*module))?;
-    let shape = entry.tensor.shape();
-    if is_packed(entry) {
-        return None;
-    }
-    if shape.len() != axes.len() {
-        return Some(format!("its shape is {shape:?}, and it should have {} axes", axes.len()));
-    }
-    axes.iter().zip(shape).find_map(|(axis, &size)| {
-        let (name, read) = (*axis)?;
-        let stated = read(architecture).filter(|&stated| stated != size)?;
-        Some(format!("its shape is {shape:?}, but the model's {name} is given as {stated}"))
     })
 }
 

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::ConvertOptions;
-use super::plan::Output;
 use crate::error::{Error, Note, Result};
+use crate::export::{Output, is_side_file};
 use crate::format::Format;
 use crate::format::writer::{WRITERS, Writer};
 use crate::layout::{Checkpoint, Layout, ShardName, View};
@@ -116,6 +116,7 @@ impl Destination {
         let is_altered = options.dtype.is_some()
             || options.scope.dequantize
             || !options.merge_lora.is_empty()
+            || options.export_as.is_some()
             || !options.renames.is_empty()
             || !options.strip_prefixes.is_empty();
         if !is_partial && !is_altered {
@@ -188,8 +189,7 @@ impl Destination {
 
         let home = checkpoint.components()[0].home.as_ref().and_then(Location::canonical);
         let is_foreign = home.is_none() || home != self.location.canonical();
-        let would_be_loaded =
-            |path: &&String| Set::of(path).is_some() || super::side_files::is_side_file(path);
+        let would_be_loaded = |path: &&String| Set::of(path).is_some() || is_side_file(path);
         let kept: Vec<&String> = kept.iter().filter(would_be_loaded).collect();
         if is_foreign && self.file.is_none() && !kept.is_empty() {
             notes.push(Note::warning(format!(

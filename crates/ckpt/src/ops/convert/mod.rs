@@ -1,19 +1,12 @@
 //! Exporting a view.
 //!
-//! Everything is decided and checked before a byte is written: `select` says which tensors go
-//! out and as what, and `plan` says which files they make.
+//! Everything is decided and checked before a byte is written: `steps` turns the options into an
+//! export and the files that it makes.
 
-mod adapters;
-mod config;
 mod destination;
-mod fingerprint;
-mod inputs;
-mod metadata;
-mod plan;
+mod output;
 mod resume;
-mod salvage;
-mod select;
-pub(super) mod side_files;
+mod steps;
 #[cfg(feature = "remote")]
 mod upload;
 
@@ -23,11 +16,11 @@ use ckpt_numeric::DType;
 use serde::Serialize;
 
 use self::destination::Destination;
-use self::plan::Output;
 use self::resume::Job;
-use self::select::Selection;
+use self::steps::Steps;
 use crate::engine::{Engine, Part};
 use crate::error::{ErrorKind, Note, Result};
+use crate::export::{Fingerprint, Output};
 use crate::format::Format;
 use crate::layout::{Checkpoint, Scope};
 use crate::model::{Entry, Patterns};
@@ -43,8 +36,14 @@ use crate::transform::rename::Rename;
 pub struct ConvertOptions {
     /// The view or subtree.
     pub scope: Scope,
-    /// PEFT LoRA adapters to fold into the weights.
+    /// A `config.json` to take in place of the source's, or a folder with one, whose tokenizer
+    /// comes along. For [`ExportAs::Adapter`], an `adapter_config.json`.
+    pub config: Option<PathBuf>,
+    /// LoRA adapters to fold into the weights.
     pub merge_lora: Vec<PathBuf>,
+    /// What their updates are multiplied by: one number for all, or one for each. For
+    /// [`ExportAs::Adapter`] with no config, the adapter's `lora_alpha / r`.
+    pub lora_scales: Vec<f64>,
     /// Keep only what these match, by the names in the source. Each must match something.
     pub include: Patterns,
     /// Leave out what these match.
@@ -58,6 +57,8 @@ pub struct ConvertOptions {
     pub strip_prefixes: Vec<String>,
     /// Apply each of these to every name.
     pub renames: Vec<Rename>,
+    /// Write what this library would have saved, or fail. By default the names stay as they are.
+    pub export_as: Option<ExportAs>,
     /// Store equal tensors once, and their other names as aliases.
     pub dedup: bool,
     /// Cast `F64`, `F32`, `F16` and `BF16` tensors to this, which must be one of them.
@@ -79,6 +80,16 @@ pub struct ConvertOptions {
     pub dry_run: bool,
     /// Whether to replace and to sync.
     pub policy: WritePolicy,
+}
+
+/// The program that an export is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ExportAs {
+    /// A model, as transformers' `save_pretrained` writes it.
+    HuggingFace,
+    /// Only the LoRA adapter in an adapted model's state dict, as PEFT writes it.
+    Adapter,
 }
 
 /// What a conversion wrote, or would write.
@@ -137,25 +148,33 @@ impl Checkpoint {
             url::require_local(to.as_ref(), rule, "convert at once, or write locally and upload")?;
         }
         let destination = Destination::parse(to.as_ref(), options)?;
-        let inputs = inputs::of(self, options);
+        let mut steps = Steps::of(self, options, &destination)?;
+        if is_resumable
+            && let Some(ledger) = Ledger::find(&destination.ledger()).unwrap_or_default()
+        {
+            steps.target.begun = Fingerprint::first_release_outputs(ledger.plan());
+        }
+        let fingerprint = steps.fingerprint()?;
+        let inputs = self.inputs(&fingerprint);
         let inputs: Vec<&Span> = inputs.iter().collect();
-        let mut selection = Selection::of(self, options, destination.writer, engine)?;
-        selection.notes.extend(problems.first().map(|problem| Note::warning(problem.to_string())));
-        let outputs = plan::outputs(self, &mut selection, &destination, options)?;
-        destination.require_no_shadow(self, &outputs, options, &mut selection.notes)?;
+        let mut export = steps.export(engine)?;
+        export.notes.extend(problems.first().map(|problem| Note::warning(problem.to_string())));
+        let outputs = steps.target.outputs(&mut export)?;
+        destination.require_no_shadow(self, &outputs, options, &mut export.notes)?;
         let job = Job {
             checkpoint: self,
             inputs: &inputs,
+            fingerprint: &fingerprint,
             destination: &destination,
             options,
             outputs: &outputs,
         };
         let (own, complete) = match (is_resumable, options.dry_run, options.part) {
-            (true, false, _) => job.run(&mut selection, engine)?,
+            (true, false, _) => job.run(&mut export, engine)?,
             (true, true, Some(part)) => (job.share(Some(part)), false),
             (true, true, None) => ((0..outputs.len()).collect(), false),
             (false, ..) => {
-                write_at_once(&job, &mut selection.notes, engine)?;
+                write_at_once(&job, &mut export.notes, engine)?;
                 ((0..outputs.len()).collect(), !options.dry_run)
             }
         };
@@ -167,14 +186,22 @@ impl Checkpoint {
         Ok(Conversion {
             complete,
             files: own.into_iter().map(|at| written(&outputs[at])).collect(),
-            lost: std::mem::take(&mut selection.lost),
-            notes: selection.into_notes(),
+            lost: std::mem::take(&mut export.lost),
+            notes: export.into_notes(),
         })
+    }
+
+    /// The files that must not change before a conversion ends: the checkpoint's as it opened them,
+    /// and the others as they are now. A store on a server pins its files' versions by itself.
+    fn inputs(&self, fingerprint: &Fingerprint) -> Vec<Span> {
+        let others = fingerprint.other_inputs().chain([&self.location]);
+        let others = others.filter(|file| !file.is_remote()).filter_map(|file| file.open().ok());
+        self.spans().into_iter().cloned().chain(others).collect()
     }
 }
 
 fn write_at_once(job: &Job<'_>, notes: &mut Vec<Note>, engine: &Engine) -> Result<()> {
-    let Job { checkpoint, inputs, destination, options, outputs } = *job;
+    let Job { checkpoint, inputs, destination, options, outputs, .. } = *job;
     let replacement = destination.replacement(checkpoint, outputs, options.policy);
     if replacement.is_some() && !options.dry_run && !destination.location.is_remote() {
         replace::prepare(&destination.folder, engine)?;

@@ -12,12 +12,11 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
+use super::ConvertOptions;
 use super::destination::Destination;
-use super::plan::Output;
-use super::select::Selection;
-use super::{ConvertOptions, fingerprint};
 use crate::engine::{Coverage, Engine, Part};
 use crate::error::{Error, ErrorKind, Note, Result};
+use crate::export::{Export, Fingerprint, Output};
 use crate::layout::Checkpoint;
 use crate::ops::replace;
 use crate::source::ledger::Ledger;
@@ -39,6 +38,7 @@ pub struct Job<'a> {
     pub checkpoint: &'a Checkpoint,
     /// The files that must not change.
     pub inputs: &'a [&'a Span],
+    pub fingerprint: &'a Fingerprint,
     pub destination: &'a Destination,
     pub options: &'a ConvertOptions,
     pub outputs: &'a [Output],
@@ -54,25 +54,25 @@ impl Job<'_> {
     }
 
     /// Returns the numbers of the files that this call has seen to, and whether the job is done.
-    pub fn run(&self, selection: &mut Selection, engine: &Engine) -> Result<(Vec<usize>, bool)> {
+    pub fn run(&self, export: &mut Export, engine: &Engine) -> Result<(Vec<usize>, bool)> {
         let (part, all) = (self.options.part, self.share(None));
         if part.is_some() && engine.is_shared() {
             return Err(Error::invalid("an executor does every part; leave out --part"));
         }
         let own = self.share(part);
         if let (Some(part), []) = (part, &own[..]) {
-            selection.notes.push(Note::new(format!(
+            export.notes.push(Note::new(format!(
                 "part {part} gets none of the {}; a lower --max-shard-size makes more",
                 count(all.len(), "file")
             )));
             return Ok((own, false));
         }
-        let (notes_before, mut last_error) = (selection.notes.len(), None);
+        let (notes_before, mut last_error) = (export.notes.len(), None);
         for attempt in 1.. {
-            selection.notes.truncate(notes_before);
+            export.notes.truncate(notes_before);
             let may_retry = attempt < MAX_ATTEMPTS && !engine.is_shared();
             let may_be_done = !engine.is_shared() && (attempt > 1 || !self.options.policy.force);
-            let ledger = match self.join(&own, may_be_done, &mut selection.notes, engine) {
+            let ledger = match self.join(&own, may_be_done, &mut export.notes, engine) {
                 Ok(Some(ledger)) => ledger,
                 Ok(None) => break,
                 // What it saw of the folder may have been from before and after the job's end.
@@ -82,7 +82,7 @@ impl Job<'_> {
                 }
                 Err(error) => return Err(error),
             };
-            let result = self.contribute(&ledger, &own, selection, engine);
+            let result = self.contribute(&ledger, &own, export, engine);
             let is_overtaken = match &result {
                 Ok((_, true)) => false,
                 Ok((_, false)) => part.is_none() || !self.unfinished(&ledger, &own)?.is_empty(),
@@ -94,7 +94,7 @@ impl Job<'_> {
                 return result;
             }
         }
-        selection.notes.push(Note::new("an earlier run has finished, so nothing was written"));
+        export.notes.push(Note::new("an earlier run has finished, so nothing was written"));
         Ok((Vec::new(), true))
     }
 
@@ -120,27 +120,27 @@ impl Job<'_> {
         &self,
         ledger: &Ledger,
         own: &[usize],
-        selection: &mut Selection,
+        export: &mut Export,
         engine: &Engine,
     ) -> Result<(Vec<usize>, bool)> {
         let (part, all) = (self.options.part, self.share(None));
         let kept = own.len() - self.unfinished(ledger, own)?.len();
         let note = Note::new(format!("kept {} from an earlier run", count(kept, "finished file")));
-        selection.notes.extend((kept > 0).then_some(note));
+        export.notes.extend((kept > 0).then_some(note));
         engine.rounds().next(|engine| {
-            self.write(ledger, &self.share(engine.part().or(part)), selection, engine)
+            self.write(ledger, &self.share(engine.part().or(part)), export, engine)
         })?;
 
         let finished = all.iter().map(|&at| self.finished(ledger, at).transpose());
         let finished: Vec<Remarks> = finished.flatten().collect::<Result<_>>()?;
         if finished.len() < all.len() || !ledger.claim_finish()? {
             let note = "the part that ends last writes the index";
-            selection.notes.push(Note::new(note));
+            export.notes.push(Note::new(note));
             return Ok((own.to_vec(), false));
         }
         let mut coverage = Coverage::default();
         for remarks in finished {
-            selection.set_overflows(&remarks.overflows);
+            export.add_overflows(&remarks.overflows);
             coverage.extend(remarks.coverage);
         }
         coverage.apply(&Vec::from_iter(self.outputs.iter().flat_map(Output::entries).cloned()))?;
@@ -153,7 +153,7 @@ impl Job<'_> {
                 vacant?;
             }
         }
-        self.write(ledger, &rest, selection, engine)?;
+        self.write(ledger, &rest, export, engine)?;
         self.finish(ledger, policy, engine)?;
         let mut own = [own, &rest].concat();
         own.sort_unstable();
@@ -213,7 +213,7 @@ impl Job<'_> {
     /// The ledger of this very conversion.
     fn ledger(&self, notes: &mut Vec<Note>) -> Result<Ledger> {
         let Self { checkpoint, destination, options, outputs, .. } = *self;
-        let plan = fingerprint::of(checkpoint, options, outputs)?;
+        let plan = self.fingerprint.plan(outputs)?;
         self.require_unchanged_inputs()?;
         let forced = WritePolicy { force: true, ..options.policy };
         let obsolete = destination.check(checkpoint, outputs, forced, notes)?;
@@ -231,7 +231,7 @@ impl Job<'_> {
             }
             (None, _) => Ledger::start(&path, plan.clone(), taken.is_some())?,
         };
-        if let Some(change) = fingerprint::change(ledger.plan(), &plan) {
+        if let Some(change) = Fingerprint::change(ledger.plan(), &plan) {
             let message = format!("a conversion is under way there, and {change} since it began");
             let help =
                 format!("to start again, remove {} and what has been written", path.display());
@@ -255,7 +255,7 @@ impl Job<'_> {
         &self,
         ledger: &Ledger,
         numbers: &[usize],
-        selection: &Selection,
+        export: &Export,
         engine: &Engine,
     ) -> Result<()> {
         let left = self.unfinished(ledger, numbers)?;
@@ -267,7 +267,7 @@ impl Job<'_> {
                 output.write(sink, engine, &meter)?;
                 self.require_unchanged_inputs()?;
                 let coverage = Coverage::of(output.entries());
-                Ok(Remarks { overflows: selection.overflows(), coverage })
+                Ok(Remarks { overflows: export.overflows(), coverage })
             })
         })
     }

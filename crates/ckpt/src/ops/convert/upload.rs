@@ -6,9 +6,9 @@ use std::path::Path;
 use foldhash::HashSet;
 use indexmap::IndexMap;
 
-use super::plan::{Content, Output};
 use crate::engine::{Engine, Meter};
 use crate::error::Result;
+use crate::export::{Content, Output};
 use crate::format::writer::{Blueprint, Frame};
 use crate::model::Entry;
 use crate::source::{Location, Span, Uploads};

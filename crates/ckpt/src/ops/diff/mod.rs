@@ -8,13 +8,12 @@ use serde::Serialize;
 
 pub use self::metadata::ValueChange;
 use self::pairs::Pairs;
+use crate::arch::llama_cpp;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Note, Result};
-use crate::format::Format;
 use crate::layout::{Checkpoint, Scope, Tensors};
 use crate::model::{Entry, Patterns, Tensor, serialize_float};
 use crate::text::{count, natural_order};
-use crate::transform::llama_cpp;
 use crate::transform::rename::Rename;
 
 /// What to compare, and how closely.
@@ -234,26 +233,19 @@ impl Checkpoint {
 
 /// If one side is a llama.cpp model and the other has other names, gives it those.
 fn translate(sides: [&Checkpoint; 2], entries: &mut [Vec<Entry>; 2]) -> Option<Note> {
-    let has_its_names =
-        |entries: &[Entry]| entries.iter().any(|entry| entry.name.starts_with("blk."));
-    let at = (0..2).find(|&at| {
-        sides[at].format() == Format::Gguf
-            && has_its_names(&entries[at])
-            && !has_its_names(&entries[1 - at])
-    })?;
-    Some(
-        match llama_cpp::as_hugging_face(
-            &entries[at],
-            sides[at].files().first()?.root(),
-            &entries[1 - at],
-        ) {
-            Ok(translated) => {
-                entries[at] = translated;
-                Note::new(
-                    "the GGUF's tensors are compared under Hugging Face's names, and in its order of rows and experts, less any table of RoPE factors",
-                )
-            }
-            Err(error) => Note::warning(format!("{error}; --rename can pair tensors up")),
-        },
-    )
+    let is_the_only = |at: usize| {
+        llama_cpp::is_naming_of(&entries[at]) && !llama_cpp::is_naming_of(&entries[1 - at])
+    };
+    let at = (0..2).find(|&at| is_the_only(at))?;
+    let keys = sides[at].files().first()?.root();
+    keys.child(llama_cpp::ARCHITECTURE)?;
+    Some(match llama_cpp::as_hugging_face(&entries[at], keys, &entries[1 - at]) {
+        Ok(translated) => {
+            entries[at] = translated;
+            Note::new(
+                "the GGUF's tensors are compared under Hugging Face's names, and in its order of rows and experts, less any table of RoPE factors",
+            )
+        }
+        Err(error) => Note::warning(format!("{error}; --rename can pair tensors up")),
+    })
 }

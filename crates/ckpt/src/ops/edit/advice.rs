@@ -5,6 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::plan::Plan;
 use super::{Change, ChangeKind};
+use crate::arch::names;
 use crate::engine::Engine;
 use crate::error::{Note, Result};
 use crate::format::Format;
@@ -139,7 +140,7 @@ fn of_weights(plan: &Plan<'_>) -> Vec<Note> {
     };
     let is_set: HashSet<&str> = plan.overwritten.iter().map(|(entry, _)| &*entry.name).collect();
     let may_be_tied = |entry: &&Entry| {
-        ["embed", "head", "wte", "output"].iter().any(|part| entry.name.contains(part))
+        (names::is_token_embedding(&entry.name) || names::is_head(&entry.name))
             && !is_set.is_empty()
             && !is_set.contains(&*entry.name)
     };

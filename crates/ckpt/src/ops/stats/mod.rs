@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 pub use self::flags::{Flag, FlagKind};
+use crate::arch::Place;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::model::{Entry, Tensor, key, serialize_float};
@@ -144,13 +145,10 @@ impl Grouping {
         if let Some((parameter, moment @ ("exp_avg" | "exp_avg_sq"))) = name.rsplit_once('.') {
             return key::join(&self.of(parameter), moment);
         }
-        let parts: Vec<&str> = name.split('.').collect();
-        match (self, parts.iter().position(|part| key::is_number(part))) {
-            (Self::Kind, _) => key::kind(name),
-            (Self::Layer, Some(at)) => parts[..=at].join("."),
-            (Self::Layer, None) => {
-                name.rsplit_once('.').map_or(name, |(module, _)| module).to_owned()
-            }
+        let module = || name.rsplit_once('.').map_or(name, |(module, _)| module);
+        match self {
+            Self::Kind => key::kind(name),
+            Self::Layer => Place::layer_name(name).unwrap_or_else(module).to_owned(),
         }
     }
 }

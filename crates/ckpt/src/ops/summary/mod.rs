@@ -1,6 +1,5 @@
 //! The first questions about a checkpoint, answered from its headers.
 
-mod architecture;
 mod structure;
 mod training;
 
@@ -11,12 +10,14 @@ use ckpt_numeric::{Class, DType};
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
-pub use self::architecture::Architecture;
-pub use self::structure::{LayerStack, Mirror};
+pub use self::structure::Mirror;
 pub use self::training::Training;
+use crate::arch::names::{self, Wrappers};
+use crate::arch::sizes;
+pub use crate::arch::{Architecture, LayerStack};
 use crate::error::{Note, Result};
 use crate::format::{Format, gguf};
-use crate::layout::{Checkpoint, Distribution, File, Layout, Piece, Scope, Tensors, View, family};
+use crate::layout::{Checkpoint, Distribution, File, Layout, Piece, Scope, Tensors, View};
 use crate::model::{Entry, Role, Value, untied};
 use crate::text::{count, some_of};
 use crate::transform::quantized;
@@ -115,6 +116,12 @@ impl Checkpoint {
             notes.push(Note::warning(error.to_string()));
             None
         });
+        if let quoted @ [_, ..] = &config.map(sizes::quoted).unwrap_or_default()[..] {
+            let keys = some_of(quoted, 3);
+            notes.push(Note::warning(format!(
+                "the config has a string for {keys}, where transformers needs a number"
+            )));
+        }
         // File by file, since a thousand ranks' tensors need never be listed all at once.
         let totals = self
             .files()
@@ -146,7 +153,7 @@ impl Checkpoint {
         };
         let plain = if weights.is_empty() { distinct.clone() } else { untied(logical.iter()) };
         let (parameters, bytes) = (elements(&plain), size(&distinct));
-        let architecture = Architecture::of(self, config, &logical);
+        let architecture = self.architecture(config, &logical);
         let mut dtypes = group_by(&distinct, |entry| entry.tensor.dtype().name());
         dtypes.sort_by_key(|group| Reverse(group.bytes));
         Ok(Summary {
@@ -181,10 +188,18 @@ impl Checkpoint {
             training: Training::of(self),
             distribution: self.assembly.distribution.clone(),
             spread: self.spread(&distinct),
-            wrapper_prefixes: structure::wrappers(&entries),
+            wrapper_prefixes: Wrappers::of(entries.iter().map(|entry| &*entry.name)).list(),
             mirrors: structure::mirrors(&entries),
             notes: [self.notes(), notes].concat(),
         })
+    }
+
+    pub(super) fn architecture(&self, config: Option<&Value>, entries: &[Entry]) -> Architecture {
+        let mut found = Architecture::of(self.files().first().map(File::root), config, entries);
+        if let Some((_, real)) = &self.assembly.class_correction {
+            found.name = Some(real.clone());
+        }
+        found
     }
 
     fn spread(&self, entries: &[&Entry]) -> Option<Spread> {
@@ -236,7 +251,7 @@ fn roles(entries: &[&Entry]) -> Vec<Totals> {
         Some(Role::Trainable) => "trainable",
         Some(Role::Frozen) => "frozen",
         Some(Role::Buffer) => "buffers",
-        None if family::is_buffer(entry) => "buffers",
+        None if names::is_buffer(entry) => "buffers",
         None => "weights",
     });
     groups.sort_by_key(|group| Reverse(group.parameters));

@@ -41,6 +41,11 @@ const ACTIVATION_SCALES: &[&str] = &[
     "prob_scale",
 ];
 
+/// Tensors that tell ComfyUI that the model, or one layer, is quantized. It then looks for scales.
+const MARKERS: &[&str] = &["scaled_fp8", "comfy_quant"];
+/// The key of a safetensors file's metadata that tells it the same.
+pub const METADATA_KEY: &str = "_quantization_metadata";
+
 /// One quantized weight.
 pub struct Weight {
     /// The scheme, in words.
@@ -210,6 +215,7 @@ pub fn dequantize(entries: &[Entry], weights: &[Weight]) -> Result<Vec<Entry>> {
                 (name, Tensor::undescribed(fault.clone()))
             }
             _ if used.contains(&*entry.name) || for_activations.contains(&*entry.name) => continue,
+            _ if MARKERS.iter().any(|marker| key::ends_with(&entry.name, marker)) => continue,
             (_, Class::Block | Class::Minifloat) => {
                 (&entry.name, elementwise::cast(&entry.tensor, DType::F32)?)
             }

@@ -31,18 +31,13 @@ pub(super) fn weight(module: &Module<'_>) -> Option<Weight> {
         }
         ("weight_packed", DType::U8) => module.weight("MXFP4", "weight", FP4, fp4(module)),
         ("weight", DType::U32) if module.get("scales").is_some() => {
-            let setting = |key| {
-                module
-                    .settings
-                    .get(module.prefix)
-                    .and_then(|own| own.child(key))
-                    .or(module.settings.get(key))
-            };
-            let (bits, group) = (
-                setting("bits").and_then(Value::as_u64),
-                setting("group_size").and_then(Value::as_u64),
-            );
-            let mode = setting("mode").and_then(Value::as_str).unwrap_or("affine");
+            let own = module.settings.get(module.prefix).filter(|own| own.is_container());
+            let setting = |key| own.and_then(|own| own.child(key)).or(module.settings.get(key));
+            let bits = setting("bits").and_then(Value::as_u64);
+            let group = setting("group_size").and_then(Value::as_u64);
+            // MLX passes a module's own entry on by itself, so that it never has the model's mode.
+            let mode = own.map_or(module.settings.get("mode"), |own| own.child("mode"));
+            let mode = mode.and_then(Value::as_str).unwrap_or("affine");
             let scheme = format!(
                 "MLX {mode}{}",
                 bits.map_or(String::new(), |bits| format!(", {bits} bits"))

@@ -1,0 +1,189 @@
+//! A model's tensors, held against the slots that its config implies.
+
+use ckpt_numeric::Class;
+use foldhash::{HashMap, HashSet};
+
+use super::sizes::{self, Size};
+use super::slots::Slot;
+use super::transformers::Link;
+use super::{Anatomy, Place, Tying, names};
+use crate::error::Result;
+use crate::model::{Entry, Tensor, key};
+use crate::transform::quantized;
+
+/// Tensors are given by their indices, and what is missing by its name on disk.
+#[derive(Default)]
+pub struct Fit {
+    /// Whether every slot is known. Otherwise only the head, the vocabulary and the layers are.
+    pub is_thorough: bool,
+    pub missing: Vec<String>,
+    /// What the model has no place for.
+    pub extra: Vec<usize>,
+    /// What is no fault, and is not saved today: old buffers, and the heads of other classes.
+    pub spare: Vec<usize>,
+    pub misshapen: Vec<Misfit>,
+    /// Whether another class of the same `model_type` is likelier, though this one may load it.
+    has_other_modules: bool,
+}
+
+/// A tensor whose shape is not the stated one.
+pub struct Misfit {
+    pub at: usize,
+    pub reason: String,
+}
+
+impl Fit {
+    /// `entries` may have either of transformers' namings, but no wrapper's prefix.
+    pub fn of(anatomy: &Anatomy, entries: &[Entry]) -> Result<Self> {
+        let links = anatomy.naming.links(entries.iter().map(|entry| &*entry.name))?;
+        let loaded = links.iter().flat_map(|link| &link.loaded).map(String::as_str);
+        let present: HashSet<&str> = loaded.clone().collect();
+        // Either name of a tied pair gives the other its values.
+        let mut supplied = Vec::new();
+        for tie in anatomy.ties(loaded.clone()).into_iter().filter(|tie| tie.tying != Tying::Untied)
+        {
+            if present.contains(&*tie.original) || present.contains(&*tie.copy) {
+                supplied.extend([tie.copy, tie.original]);
+            }
+        }
+        if let Some(slots) = anatomy.slots()? {
+            let supplied = supplied.iter().map(|name| anatomy.naming.saved_name(name)).collect();
+            return Self::to_slots(anatomy, entries, &slots, &supplied);
+        }
+
+        Ok(Self::to_class(anatomy, entries, &links, &supplied))
+    }
+
+    /// With no slots, only what is so in every model of a class can be held against it.
+    fn to_class(anatomy: &Anatomy, entries: &[Entry], links: &[Link], supplied: &[String]) -> Self {
+        let mut fit = Self::default();
+        let Some(class) = anatomy.class() else { return fit };
+        let index: HashMap<&str, usize> =
+            entries.iter().enumerate().map(|(at, entry)| (&*entry.name, at)).collect();
+        let indices = |link: &Link| Vec::from_iter(link.stored().map(|name| index[&**name]));
+        let foreign = links.iter().filter(|link| !class.has_module(&link.loaded[0]));
+        let foreign: Vec<usize> = foreign.flat_map(indices).collect();
+        // A few may be of a module that a setting adds.
+        if foreign.len() * 2 > entries.len() {
+            fit.extra = foreign;
+        }
+
+        let loaded = links.iter().flat_map(|link| &link.loaded).chain(supplied);
+        let modules: HashSet<&str> =
+            loaded.clone().filter_map(|name| Some(name.rsplit_once('.')?.0)).collect();
+        let head =
+            class.head.as_deref().filter(|head| !head.contains('.') && !modules.contains(head));
+        fit.missing.extend(head.map(|head| anatomy.naming.saved_name(&key::join(head, "weight"))));
+        fit.missing.extend(missing_layers(anatomy, entries));
+
+        let embedding = class.embedding.as_deref().map(|module| key::join(module, "weight"));
+        let embedding = embedding.filter(|name| names::is_token_embedding(name));
+        let embedding = links.iter().find(|link| Some(&link.loaded[0]) == embedding.as_ref());
+        let stated = anatomy.config.get_for_text("vocab_size").and_then(sizes::whole_number);
+        if let (Some(&[at]), Some(stated)) = (embedding.map(indices).as_deref(), stated) {
+            // Some classes add a few rows of their own.
+            let tensor = &entries[at].tensor;
+            if is_comparable(tensor) && tensor.shape().first().is_some_and(|rows| *rows < stated) {
+                fit.misshapen.push(Misfit { at, reason: reason(tensor, "vocabulary", stated) });
+            }
+        }
+        let filled: HashSet<&str> = loaded.filter_map(|name| name.split('.').next()).collect();
+        fit.has_other_modules = filled != class.modules.iter().map(String::as_str).collect();
+        fit
+    }
+
+    fn to_slots(
+        anatomy: &Anatomy,
+        entries: &[Entry],
+        slots: &[Slot],
+        supplied: &HashSet<String>,
+    ) -> Result<Self> {
+        let mut fit = Self { is_thorough: true, ..Self::default() };
+        let by_name: HashMap<&str, &Slot> = slots.iter().map(|slot| (&*slot.name, slot)).collect();
+        let is_quantized = quantized::members(entries);
+        let others = anatomy.other_classes_modules();
+        let saved = anatomy.naming.saved(entries)?;
+        let mut quantized_modules = HashSet::default();
+        for (at, entry) in &saved {
+            let module = entry.name.rsplit_once('.').map_or("", |(module, _)| module);
+            match by_name.get(&*entry.name) {
+                _ if is_quantized[*at] => drop(quantized_modules.insert(module)),
+                Some(slot) => fit.misshapen.extend(slot.misfit(*at, &entry.tensor)),
+                None if names::is_buffer(entry) => fit.spare.push(*at),
+                None if others.iter().any(|other| other == module) => {
+                    fit.spare.push(*at);
+                    fit.has_other_modules = true;
+                }
+                None => fit.extra.push(*at),
+            }
+        }
+        fit.extra.dedup();
+        fit.misshapen.dedup_by_key(|misfit| misfit.at);
+        let present: HashSet<&str> = saved.iter().map(|(_, entry)| &*entry.name).collect();
+        let is_there = |name: &String| {
+            present.contains(&**name)
+                || supplied.contains(name)
+                || name.strip_suffix(".weight").is_some_and(|it| quantized_modules.contains(it))
+        };
+        fit.missing =
+            slots.iter().map(|slot| &slot.name).filter(|name| !is_there(name)).cloned().collect();
+        // GPTQ adds a bias of zeros to every layer.
+        fit.extra.retain(|&at| {
+            let name = &entries[at].name;
+            !key::ends_with(name, "bias")
+                || !quantized_modules.contains(name.trim_end_matches(".bias"))
+        });
+        Ok(fit)
+    }
+
+    /// Whether nothing is missing, extra or misshapen, and no head of another class is there.
+    pub(super) fn is_exact(&self) -> bool {
+        self.missing.is_empty()
+            && self.extra.is_empty()
+            && self.misshapen.is_empty()
+            && !self.has_other_modules
+    }
+}
+
+/// The layers that the config states and that have no tensor, where there is one stack of them.
+fn missing_layers(anatomy: &Anatomy, entries: &[Entry]) -> Vec<String> {
+    const MAX_NAMED: usize = 1000;
+    let places = entries.iter().filter_map(|entry| Place::in_a_layer(&entry.name));
+    let (stacks, layers): (HashSet<&str>, HashSet<u64>) =
+        places.map(|(stack, layer, _)| (stack, layer)).unzip();
+    let stated = Size::named("layers").and_then(|size| size.in_section(anatomy.config.root()));
+    match (&Vec::from_iter(stacks)[..], stated) {
+        ([stack], Some(stated)) => {
+            let missing = (0..stated).filter(|layer| !layers.contains(layer)).take(MAX_NAMED);
+            missing.map(|layer| format!("{stack}.{layer}")).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+impl Slot {
+    fn misfit(&self, at: usize, tensor: &Tensor) -> Option<Misfit> {
+        let shape = tensor.shape();
+        if !is_comparable(tensor) || shape == self.shape {
+            return None;
+        }
+        let axes = shape.iter().zip(&self.shape).zip(&self.sizes);
+        let mut wrong = axes.filter(|((found, stated), _)| found != stated);
+        let reason = match wrong.find_map(|((_, stated), size)| Some((*stated, (*size)?))) {
+            Some((stated, size)) if shape.len() == self.shape.len() => {
+                reason(tensor, size.label, stated)
+            }
+            _ => format!("its shape is {shape:?}, but the config implies {:?}", self.shape),
+        };
+        Some(Misfit { at, reason })
+    }
+}
+
+/// Codes of a scheme that is not known may be packed in any shape.
+pub(super) fn is_comparable(tensor: &Tensor) -> bool {
+    tensor.has_shape() && !matches!(tensor.dtype().class(), Class::Unsigned | Class::Signed)
+}
+
+pub(super) fn reason(tensor: &Tensor, label: &str, stated: u64) -> String {
+    format!("its shape is {:?}, but the model's {label} is given as {stated}", tensor.shape())
+}

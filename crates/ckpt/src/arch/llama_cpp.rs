@@ -1,0 +1,300 @@
+//! llama.cpp's naming: what a GGUF calls each slot, and how it stores it.
+//!
+//! The facts are from llama.cpp's `gguf-py/gguf/constants.py` and `conversion/`, as vendored in
+//! llama-cpp-python 0.3.38.
+
+use ckpt_numeric::DType;
+use foldhash::HashMap;
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+use super::family::Module;
+use super::transformers::Naming;
+use super::{Architecture, Family, Place, names};
+use crate::error::{Error, Result};
+use crate::model::{Entry, Tensor, Value, key};
+use crate::transform::elementwise::cast;
+
+/// What a family is to llama.cpp.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Counterpart {
+    architecture: String,
+    /// Whether this is the family that a GGUF of that architecture is read as.
+    #[serde(default = "yes")]
+    is_namesake: bool,
+    /// Absent if the converter changes the weights in other ways too.
+    rows: Option<Rows>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// The order of the rows of each head's queries and keys.
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Rows {
+    Unchanged,
+    /// Neighbouring rows are rotated together, where transformers pairs a head's two halves.
+    Paired,
+}
+
+/// The key that names a GGUF's family.
+pub const ARCHITECTURE: &str = "general.architecture";
+const LAYERS: &str = "blk";
+/// What follows the module's name when it has all the experts of a layer, along its first axis.
+const STACKED: &str = "_exps";
+
+/// Each role's module. An expert's is that of the same role in a dense layer.
+const MODULES: &[(&str, &str)] = &[
+    ("embedding", "token_embd"),
+    ("positions", "position_embd"),
+    ("final_norm", "output_norm"),
+    ("head", "output"),
+    ("attention_norm", "attn_norm"),
+    ("query", "attn_q"),
+    ("key", "attn_k"),
+    ("value", "attn_v"),
+    ("query_key_value", "attn_qkv"),
+    ("query_norm", "attn_q_norm"),
+    ("key_norm", "attn_k_norm"),
+    ("attention_output", "attn_output"),
+    ("attention_output_norm", "post_attention_norm"),
+    ("feed_forward_norm", "ffn_norm"),
+    ("gate", "ffn_gate"),
+    ("up", "ffn_up"),
+    ("down", "ffn_down"),
+    ("feed_forward_output_norm", "post_ffw_norm"),
+    ("router", "ffn_gate_inp"),
+    ("expert_gate", "ffn_gate_exps"),
+    ("expert_up", "ffn_up_exps"),
+    ("expert_down", "ffn_down_exps"),
+    ("shared_router", "ffn_gate_inp_shexp"),
+    ("shared_gate", "ffn_gate_shexp"),
+    ("shared_up", "ffn_up_shexp"),
+    ("shared_down", "ffn_down_shexp"),
+];
+
+/// What the converter works out from the config, and so has no slot.
+const FROM_THE_CONFIG: &[&str] = &["rope_freqs", "rope_factors_long", "rope_factors_short"];
+
+/// Matrices that ggml computes with only in F32, from `_tensor_requires_f32` in `conversion/base.py`.
+const F32_MODULES: &[&str] = &[
+    "ffn_gate_inp",
+    "ffn_gate_inp_shexp",
+    "position_embd",
+    "token_types",
+    "ssm_conv1d",
+    "ssm_conv1d_q",
+    "ssm_conv1d_k",
+    "ssm_conv1d_v",
+    "shortconv.conv",
+    "time_mix_first",
+    "time_mix_w1",
+    "time_mix_w2",
+    "time_mix_decay_w1",
+    "time_mix_decay_w2",
+    "time_mix_lerp_fused",
+    "norm1",
+    "norm2",
+    "altup_correct_coef",
+    "altup_predict_coef",
+    "indexer.proj",
+];
+
+/// Whether llama.cpp needs this tensor of a GGUF in F32, whatever the type of the others.
+pub fn needs_f32(name: &str, shape: &[u64]) -> bool {
+    let Some((module, "weight" | "lora_a" | "lora_b")) = name.rsplit_once('.') else { return true };
+    // A vector may be stored with further axes of size 1, as RWKV's are.
+    shape.iter().filter(|&&size| size != 1).count() <= 1
+        || module.ends_with("_norm")
+        || F32_MODULES.iter().any(|end| key::ends_with(module, end))
+}
+
+/// Whether `entries` have llama.cpp's names.
+pub fn is_naming_of(entries: &[Entry]) -> bool {
+    entries.iter().any(|entry| key::under(&entry.name, LAYERS).is_some())
+}
+
+/// What llama.cpp cannot load a model of a known family without, and `entries` lack, if they are a model.
+pub fn missing_essentials(entries: &[Entry]) -> Vec<String> {
+    let spelled = entries.iter().filter_map(|entry| Spelled::parse(&entry.name));
+    let roles: Vec<&str> = spelled
+        .filter(|it| it.leaf == "weight" && it.layer.unwrap_or(0) == 0)
+        .map(|it| it.role)
+        .collect();
+    let is_lacking =
+        |role: &str| matches!(role, "embedding" | "final_norm") && !roles.contains(&role);
+    let lacking = MODULES
+        .iter()
+        .filter(|(role, _)| is_lacking(role))
+        .map(|(_, module)| key::join(module, "weight"));
+    if roles.contains(&"attention_norm") { lacking.collect() } else { Vec::new() }
+}
+
+/// What a GGUF's name says.
+pub(super) struct Spelled<'a> {
+    pub role: &'static str,
+    pub layer: Option<u64>,
+    /// Only early GGUFs have a tensor for each expert.
+    pub expert: Option<u64>,
+    pub leaf: &'a str,
+}
+
+impl<'a> Spelled<'a> {
+    pub fn parse(name: &'a str) -> Option<Self> {
+        let (layer, rest) = match Place::split(name) {
+            Some((LAYERS, layer, rest)) => (Some(layer), rest),
+            Some(_) => return None,
+            None => (None, name),
+        };
+        let (module, _) = rest.split_once('.')?;
+        let (_, leaf) = rest.rsplit_once('.')?;
+        let expert = Place::expert(name);
+        let is_its = |known: &str| match expert {
+            Some(_) => known.strip_suffix(STACKED) == Some(module),
+            None => known == module && rest.len() == module.len() + 1 + leaf.len(),
+        };
+        let (role, _) = MODULES.iter().find(|(_, known)| is_its(known))?;
+        Some(Self { role, layer, expert, leaf })
+    }
+
+    pub fn is_stacked(&self) -> bool {
+        self.role.starts_with("expert_") && self.expert.is_none()
+    }
+}
+
+/// The family of a GGUF that states these sizes.
+pub fn family_of(sizes: &Architecture) -> Option<&'static Family> {
+    let is_its = |family: &&Family| {
+        let counterpart = family.llama_cpp.as_ref().filter(|counterpart| counterpart.is_namesake);
+        counterpart.is_some_and(|it| sizes.family.as_deref() == Some(&it.architecture))
+    };
+    let has_experts = sizes.experts.is_some();
+    Family::all()
+        .filter(is_its)
+        .max_by_key(|family| family.slots.contains_key("router") == has_experts)
+}
+
+/// `entries`, of a GGUF with these `keys`, as the Hugging Face model `original` has them.
+pub fn as_hugging_face(entries: &[Entry], keys: &Value, original: &[Entry]) -> Result<Vec<Entry>> {
+    let sizes = Architecture::from_gguf(keys).unwrap_or_default();
+    let rows_of = |family: &Family| family.llama_cpp.as_ref()?.rows;
+    let Some((family, rows)) = family_of(&sizes).and_then(|it| Some((it, rows_of(it)?))) else {
+        let known = Family::all().filter(|family| rows_of(family).is_some());
+        let known = known.filter_map(|family| Some(&*family.llama_cpp.as_ref()?.architecture));
+        return Err(Error::unsupported(format!(
+            "the names of a {} GGUF are not known, only those of {}",
+            sizes.family.unwrap_or_default(),
+            Vec::from_iter(indexmap::IndexSet::<_>::from_iter(known)).join(", ")
+        )));
+    };
+    let theirs: HashMap<&str, &Tensor> =
+        original.iter().map(|entry| (&*entry.name, &entry.tensor)).collect();
+    let mut translated = IndexMap::<String, Entry>::new();
+    for entry in entries {
+        if entry.name.split('.').next().is_some_and(|module| FROM_THE_CONFIG.contains(&module)) {
+            continue;
+        }
+        let slots =
+            slots_in(entry, family, rows, &sizes).map_err(|error| error.at_key(&entry.name))?;
+        for (name, tensor) in slots {
+            let tensor = with_axes_of(theirs.get(&*name).copied(), tensor)?;
+            translated.insert(name.clone(), Entry { tensor, ..entry.renamed(name) });
+        }
+    }
+    // A GGUF leaves out a head that is the embedding.
+    let embedding = names::token_embedding(translated.keys().map(String::as_str));
+    if let Some(embedding) = embedding.map(|name| translated[name].renamed(names::HEAD))
+        && theirs.contains_key(names::HEAD)
+    {
+        translated.entry(names::HEAD.to_owned()).or_insert(embedding);
+    }
+    as_loaded_if_so(translated, family, &theirs)
+}
+
+/// The tensors that one of a GGUF's was made from, under the names that `save_pretrained` gives them.
+fn slots_in(
+    entry: &Entry,
+    family: &Family,
+    rows: Rows,
+    sizes: &Architecture,
+) -> Result<Vec<(String, Tensor)>> {
+    let tensor = &entry.tensor;
+    let module_of = |spelled: &Spelled<'_>| -> Option<(&str, &Module)> {
+        let in_trunk = family.slots.get(spelled.role).map(|module| (&*family.trunk, module));
+        in_trunk.or_else(|| Some(("", family.heads.get(spelled.role)?)))
+    };
+    let spelled = Spelled::parse(&entry.name);
+    let Some((spelled, (prefix, module))) =
+        spelled.as_ref().and_then(|it| Some((it, module_of(it)?)))
+    else {
+        return Ok(vec![(entry.name.clone(), tensor.clone())]);
+    };
+    let name = |expert: u64| {
+        let module = module.name.replace("{layer}", &spelled.layer.unwrap_or(0).to_string());
+        key::join(
+            prefix,
+            &key::join(&module.replace("{expert}", &expert.to_string()), spelled.leaf),
+        )
+    };
+    if let (true, [count, shape @ ..]) = (spelled.is_stacked(), tensor.shape()) {
+        let experts = 0..(*count).min(tensor.element_count());
+        let expert = |at| Ok((name(at), tensor.cut(at * (tensor.element_count() / count), shape)?));
+        return experts.map(expert).collect();
+    }
+    let heads = match (rows, spelled.role) {
+        (Rows::Paired, "query") => sizes.heads,
+        (Rows::Paired, "key") => sizes.kv_heads.or(sizes.heads),
+        _ => None,
+    };
+    let tensor = heads.map_or(Ok(tensor.clone()), |heads| unpaired(tensor, heads))?;
+    Ok(vec![(name(spelled.expert.unwrap_or(0)), tensor)])
+}
+
+/// The converter drops axes of size 1.
+fn with_axes_of(original: Option<&Tensor>, tensor: Tensor) -> Result<Tensor> {
+    match original.map(Tensor::shape) {
+        Some(shape) if shape.iter().filter(|&&size| size != 1).eq(tensor.shape()) => {
+            tensor.cut(0, shape)
+        }
+        _ => Ok(tensor),
+    }
+}
+
+/// Respells what the original has as transformers does in memory, with its experts fused.
+fn as_loaded_if_so(
+    saved: IndexMap<String, Entry>,
+    family: &Family,
+    theirs: &HashMap<&str, &Tensor>,
+) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for link in Naming::of_type(family.model_type).links(saved.keys().map(String::as_str))? {
+        let is_theirs = |name: &String| theirs.contains_key(&**name);
+        if link.stored().any(is_theirs) || !link.loaded.iter().all(is_theirs) {
+            entries.extend(link.stored().map(|name| saved[name].clone()));
+            continue;
+        }
+        // Experts of different block types can be joined only as numbers.
+        let tensors = link.load(|name| cast(&saved[name].tensor, DType::F32))?;
+        entries
+            .extend(link.loaded.iter().zip(tensors).map(|(name, tensor)| Entry::new(name, tensor)));
+    }
+    Ok(entries)
+}
+
+fn unpaired(tensor: &Tensor, heads: u64) -> Result<Tensor> {
+    let rows = tensor.shape().first().copied().unwrap_or(0);
+    if rows == 0 || !rows.is_multiple_of(heads.saturating_mul(2)) {
+        return Err(Error::damaged(format!("{tensor} is not {heads} heads")));
+    }
+    if tensor.fault().is_some() {
+        return Ok(tensor.clone());
+    }
+    // Whole rows move, so they are moved as bytes, and their blocks stay as they are.
+    let bytes = tensor.bytes();
+    let by_pair =
+        Tensor::stored(DType::U8, &[heads, rows / heads / 2, 2, bytes.len() / rows], &bytes, 0)?;
+    by_pair.permuted(&[0, 2, 1, 3])?.window(tensor.dtype(), tensor.shape(), 0)
+}

@@ -1,0 +1,29 @@
+//! What a model is. No other part of the library knows a family.
+//!
+//! A [`Family`] says which slots a [`Config`] implies, and their shapes. A naming spells those slots
+//! for one ecosystem: `transformers` on disk and in memory, `llama_cpp`, `meta`. An [`Anatomy`] is
+//! all that one config says, and a [`Fit`] holds tensors against it.
+
+mod anatomy;
+mod architecture;
+mod config;
+mod family;
+mod fit;
+pub mod llama_cpp;
+pub mod loose;
+pub mod meta;
+pub mod names;
+pub mod peft;
+mod place;
+pub mod sizes;
+mod slots;
+pub mod text_model;
+pub mod tokenizer;
+pub mod transformers;
+
+pub use self::anatomy::{Anatomy, Tie, Tying};
+pub use self::architecture::{Architecture, LayerStack};
+pub use self::config::Config;
+pub use self::family::{Family, Sharding};
+pub use self::fit::{Fit, Misfit};
+pub use self::place::Place;

@@ -1,0 +1,159 @@
+//! The slots that a config implies.
+
+use std::collections::BTreeMap;
+
+use minijinja::value::Serde;
+use minijinja::{Environment, Value as Term};
+
+use super::family::{Family, Module};
+use super::sizes::{self, SIZES, Size};
+use crate::error::{Error, Result};
+use crate::model::{Value, key};
+
+/// A config of a few bytes can state any number of layers and experts.
+const MAX_SLOTS: u64 = 2_000_000;
+const MAX_LAYERS: u64 = 10_000;
+
+/// One tensor that a model must have.
+pub struct Slot {
+    /// As `save_pretrained` writes it.
+    pub name: String,
+    pub shape: Vec<u64>,
+    /// The size that each axis is, where it is one of the usual ones and no more.
+    pub sizes: Vec<Option<&'static Size>>,
+}
+
+/// What formulas can name.
+struct Settings {
+    terms: BTreeMap<String, Term>,
+    /// The same, as formulas take them.
+    context: Term,
+}
+
+impl Family {
+    /// The slots of the class that ends in `class`, whose trunk is the module `trunk`.
+    pub(super) fn slots_of(&self, config: &Value, class: &str, trunk: &str) -> Result<Vec<Slot>> {
+        let mut settings = Settings::of(config, class);
+        for (name, formula) in &self.defaults {
+            if settings.terms.get(name).is_none_or(Term::is_none) {
+                settings.set(name, settings.work_out(formula)?);
+            }
+        }
+        let in_trunk = self.slots.values().map(|module| (trunk, module));
+        let beside = self.heads.values().map(|module| ("", module));
+        let is_in_class = |module: &Module| {
+            module.classes.as_ref().is_none_or(|classes| classes.iter().any(|own| own == class))
+        };
+        let modules: Vec<_> = in_trunk.chain(beside).filter(|row| is_in_class(row.1)).collect();
+
+        let mut slots = Vec::new();
+        for (prefix, module) in modules.iter().filter(|(_, module)| !module.name.contains('{')) {
+            settings.add_slots(module, &key::join(prefix, &module.name), &mut slots)?;
+        }
+        for (number, count) in [("{layer}", "layers"), ("{decoder_layer}", "decoder_layers")] {
+            let in_stack = || modules.iter().filter(|(_, module)| module.name.contains(number));
+            let layers = if in_stack().next().is_some() { settings.size(count)? } else { 0 };
+            if layers > MAX_LAYERS {
+                return Err(too_large());
+            }
+            for layer in 0..layers {
+                settings.set("layer", layer.into());
+                for (name, formula) in &self.in_each_layer {
+                    settings.set(name, settings.work_out(formula)?);
+                }
+                for (prefix, module) in in_stack() {
+                    let name = key::join(prefix, &module.name.replace(number, &layer.to_string()));
+                    settings.add_slots(module, &name, &mut slots)?;
+                }
+            }
+        }
+        Ok(slots)
+    }
+}
+
+impl Settings {
+    fn of(config: &Value, class: &str) -> Self {
+        let term = |value: &Value| match sizes::whole_number(value) {
+            Some(number) => Term::from(number),
+            None => Term::from(Serde(value)),
+        };
+        let is_plain = |value: &Value| !matches!(value, Value::Map(_));
+        let stated = config.entries().iter().filter(|(_, value)| is_plain(value));
+        let mut terms: BTreeMap<String, Term> =
+            stated.map(|(key, value)| (key.as_key().into_owned(), term(value))).collect();
+        for size in SIZES {
+            terms.insert(size.name.to_owned(), size.in_section(config).into());
+        }
+        let named = config.child("id2label").map(|names| names.entries().len() as u64);
+        let counted = config.child("num_labels").and_then(sizes::whole_number);
+        let labels = named.filter(|&count| count > 0).or(counted).unwrap_or(2);
+        terms.insert("labels".to_owned(), labels.into());
+        terms.insert("class".to_owned(), class.into());
+        Self { context: Term::from_pairs(terms.clone()), terms }
+    }
+
+    fn set(&mut self, name: &str, term: Term) {
+        self.terms.insert(name.to_owned(), term);
+        self.context = Term::from_pairs(self.terms.clone());
+    }
+
+    fn work_out(&self, formula: &str) -> Result<Term> {
+        if let Some(term) = self.terms.get(formula) {
+            return Ok(term.clone());
+        }
+        let formulas = Environment::empty();
+        let result =
+            formulas.compile_expression(formula).and_then(|it| it.eval(self.context.clone()));
+        result.map_err(|_| unworkable(formula))
+    }
+
+    fn holds(&self, formula: Option<&str>) -> Result<Option<bool>> {
+        formula.map(|formula| Ok(self.work_out(formula)?.is_true())).transpose()
+    }
+
+    fn size(&self, formula: &str) -> Result<u64> {
+        let size = self.work_out(formula)?.as_i64().and_then(|size| size.try_into().ok());
+        size.ok_or_else(|| unworkable(formula))
+    }
+
+    /// Adds the tensors of `module` in one layer, for each expert if it has experts.
+    fn add_slots(&self, module: &Module, name: &str, slots: &mut Vec<Slot>) -> Result<()> {
+        if self.holds(module.when.as_deref())? == Some(false) {
+            return Ok(());
+        }
+        let axis = |formula: &String| Ok((self.size(formula)?, Size::named(formula)));
+        let mut axes: Vec<_> = module.shape.iter().map(axis).collect::<Result<_>>()?;
+        let outputs = Vec::from_iter(axes.first().copied());
+        if module.is_transposed {
+            axes.reverse();
+        }
+        let has_bias = self.holds(module.bias.as_deref())? == Some(true);
+        let experts = if name.contains("{expert}") { self.size("experts")? } else { 1 };
+        if experts.saturating_add(slots.len() as u64) > MAX_SLOTS {
+            return Err(too_large());
+        }
+        for expert in 0..experts {
+            let name = name.replace("{expert}", &expert.to_string());
+            let slot = |leaf: &str, axes: &[(u64, Option<&'static Size>)]| {
+                let (shape, sizes) = axes.iter().copied().unzip();
+                Slot { name: key::join(&name, leaf), shape, sizes }
+            };
+            slots.push(slot(module.leaf.as_deref().unwrap_or("weight"), &axes));
+            if has_bias {
+                slots.push(slot("bias", &outputs));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unworkable(formula: &str) -> Error {
+    Error::invalid(format!("the config's settings give no value to `{formula}`"))
+        .with_help("mend config.json")
+}
+
+fn too_large() -> Error {
+    let limits = format!("{MAX_LAYERS} layers or {MAX_SLOTS} tensors");
+    Error::invalid(format!("the config states a model of more than {limits}"))
+        .with_help("mend config.json")
+}

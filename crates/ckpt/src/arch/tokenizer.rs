@@ -1,0 +1,101 @@
+//! What a tokenizer's files say of its special tokens, its size and its chat template.
+
+use indexmap::IndexMap;
+
+use crate::model::Value;
+
+pub const SETTINGS: &str = "tokenizer_config.json";
+pub const SPECIAL_TOKENS: &str = "special_tokens_map.json";
+const WHOLE: &str = "tokenizer.json";
+const ADDED_TOKENS: &str = "added_tokens.json";
+const VOCABULARY: &str = "vocab.json";
+/// The files that a [`Tokenizer`] is read from.
+pub const JSON_FILES: [&str; 5] = [SETTINGS, SPECIAL_TOKENS, WHOLE, ADDED_TOKENS, VOCABULARY];
+/// A chat template in either of these overrules one in [`SETTINGS`].
+pub const TEMPLATE: &str = "chat_template.jinja";
+pub const PROCESSORS_TEMPLATE: &str = "chat_template.json";
+/// The folder of the templates that are not the default one.
+pub const MORE_TEMPLATES: &str = "additional_chat_templates";
+
+/// The special tokens whose ids a model's config repeats, as `eos_token_id` and so on.
+const SPECIAL: [&str; 3] = ["bos_token", "eos_token", "pad_token"];
+
+/// Whether a file of a model's folder holds tokens.
+pub fn is_vocabulary(name: &str) -> bool {
+    let ends = [".model", ".spm", ".tiktoken", ".codes"];
+    let is_named_so = [WHOLE, "tekken.json", "merges.txt", "dict.txt"].contains(&name)
+        || name.starts_with("vocab.")
+        || ends.iter().any(|end| name.ends_with(end));
+    is_named_so && !name.contains('/')
+}
+
+pub fn is_template(name: &str) -> bool {
+    [TEMPLATE, PROCESSORS_TEMPLATE].contains(&name) || name.starts_with(MORE_TEMPLATES)
+}
+
+/// Whether a file of a model's folder is its tokenizer's.
+pub fn is_file_of_one(name: &str) -> bool {
+    JSON_FILES.contains(&name) || is_vocabulary(name) || is_template(name)
+}
+
+#[derive(Default, PartialEq)]
+pub struct Tokenizer {
+    /// Each of those special tokens that it has, with its text, and its id if a JSON file gives that.
+    pub special: IndexMap<&'static str, (String, Option<u64>)>,
+    /// One more than the highest id in its JSON files.
+    pub size: u64,
+    pub template: Option<String>,
+}
+
+impl Tokenizer {
+    /// `files` are those of [`JSON_FILES`] that it has.
+    pub fn of(files: &IndexMap<&str, Value>, template: Option<String>) -> Self {
+        let at = |file: &str, path: &str| files.get(file)?.at(path);
+        let ids = || {
+            let listed = at(WHOLE, "added_tokens").and_then(Value::as_list).unwrap_or_default();
+            let listed = listed
+                .iter()
+                .filter_map(|token| Some((text_of(token)?, token.child("id")?.as_u64()?)));
+            let by_id =
+                at(SETTINGS, "added_tokens_decoder").map(Value::entries).unwrap_or_default();
+            let by_id = by_id
+                .iter()
+                .filter_map(|(id, token)| Some((text_of(token)?, id.as_str()?.parse().ok()?)));
+            let maps = [files.get(ADDED_TOKENS), at(WHOLE, "model.vocab"), files.get(VOCABULARY)];
+            let by_text = maps.into_iter().flatten().flat_map(Value::entries);
+            let by_text = by_text.filter_map(|(text, id)| Some((text.as_str()?, id.as_u64()?)));
+            // A unigram model lists its tokens with their scores.
+            let scored = at(WHOLE, "model.vocab").and_then(Value::as_list).unwrap_or_default();
+            let scored = scored
+                .iter()
+                .zip(0..)
+                .filter_map(|(pair, id)| Some((pair.child("0")?.as_str()?, id)));
+            listed.chain(by_id).chain(by_text).chain(scored)
+        };
+        let special = |name: &'static str| {
+            let text =
+                [SPECIAL_TOKENS, SETTINGS].iter().find_map(|file| text_of(at(file, name)?))?;
+            let id = ids().find(|(own, _)| *own == text).map(|(_, id)| id);
+            Some((name, (text.to_owned(), id)))
+        };
+        Self {
+            special: SPECIAL.into_iter().filter_map(special).collect(),
+            size: ids().map(|(_, id)| id.saturating_add(1)).max().unwrap_or(0),
+            template,
+        }
+    }
+}
+
+fn text_of(token: &Value) -> Option<&str> {
+    token.as_str().or_else(|| token.child("content")?.as_str())
+}
+
+/// The default chat template in a tokenizer's or a processor's settings.
+pub fn template_in(settings: &Value) -> Option<&str> {
+    let stated = settings.child("chat_template")?;
+    let is_default =
+        |named: &&Value| named.child("name").and_then(Value::as_str) == Some("default");
+    stated
+        .as_str()
+        .or_else(|| stated.as_list()?.iter().find(is_default)?.child("template")?.as_str())
+}

@@ -1,0 +1,14 @@
+//! transformers' namings: on disk, as `save_pretrained` writes a model, and in memory, as
+//! `state_dict` and PEFT see it.
+//!
+//! The tables are facts about transformers' classes, which `scripts/tables/transformers_facts.py`
+//! takes from the library itself.
+
+mod naming;
+mod rule;
+mod steps;
+mod tables;
+
+pub use self::naming::{Link, Naming};
+pub use self::steps::{stack, unstack};
+pub use self::tables::{Class, Part, TieDefault};

@@ -1,0 +1,134 @@
+//! Looking things up in the generated tables. Each line is `[key, value]`, and only the lines that
+//! are asked for are parsed.
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::rule::Conversion;
+
+const CLASSES: &str = include_str!("tables/classes.jsonl");
+const CONVERSIONS: &str = include_str!("tables/conversions.jsonl");
+const TASKS: &str = include_str!("tables/tasks.jsonl");
+
+/// One of transformers' model classes. All names are those in memory.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Class {
+    #[serde(skip)]
+    pub name: String,
+    pub model_type: String,
+    /// Its `base_model_prefix`, which a save may have or lack.
+    pub trunk: String,
+    /// The first parts of its tensors' names.
+    pub modules: Vec<String>,
+    pub parts: Vec<Part>,
+    /// Each tensor that `tie_word_embeddings` makes a second name of another.
+    pub ties: IndexMap<String, String>,
+    pub tying: Option<TieDefault>,
+    pub embedding: Option<String>,
+    pub head: Option<String>,
+    /// The weight that has a row for each label.
+    pub labels: Option<String>,
+    /// The names of its layers that store a weight with its inputs first.
+    pub conv1d: Vec<String>,
+    /// Whether its fused experts are stored with their inputs first.
+    pub transposes_experts: bool,
+}
+
+/// A model inside a model.
+#[derive(Clone, Deserialize)]
+pub struct Part {
+    pub path: String,
+    /// What it is by default. Its section of the config may make it another.
+    pub class: String,
+    pub section: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "kebab-case")]
+pub enum TieDefault {
+    ByDefault,
+    /// Even if the config says otherwise.
+    Always,
+}
+
+impl Class {
+    /// PEFT's `task_type` for a model with no head.
+    pub const BARE: &str = "FEATURE_EXTRACTION";
+    pub const CAUSAL: &str = "CAUSAL_LM";
+    pub const SEQUENCE_TO_SEQUENCE: &str = "SEQ_2_SEQ_LM";
+
+    pub fn named(name: &str) -> Option<Self> {
+        Some(Self { name: name.to_owned(), ..look_up(CLASSES, name)? })
+    }
+
+    /// The name of the class that transformers' `Auto` class for `task` builds.
+    pub fn for_task(model_type: &str, task: &str) -> Option<String> {
+        look_up::<IndexMap<String, String>>(TASKS, model_type)?.swap_remove(task)
+    }
+
+    /// The names of the classes of a `model_type`, with those for PEFT's tasks first.
+    pub fn all_of(model_type: &str) -> Vec<String> {
+        let for_tasks = look_up::<IndexMap<String, String>>(TASKS, model_type).unwrap_or_default();
+        let field = format!(r#""model_type":{}"#, serde_json::Value::from(model_type));
+        let lines = CLASSES.lines().filter(|line| line.contains(&field));
+        let others = lines.filter_map(|line| Some(line.split('"').nth(1)?.to_owned()));
+        Vec::from_iter(indexmap::IndexSet::<_>::from_iter(for_tasks.into_values().chain(others)))
+    }
+
+    pub fn has_module(&self, name: &str) -> bool {
+        let first = name.split('.').next().unwrap_or(name);
+        self.modules.iter().any(|module| module == first)
+    }
+
+    /// The module that holds all but its heads, if it has one.
+    pub fn trunk_module(&self) -> Option<&str> {
+        Some(&*self.trunk).filter(|trunk| self.has_module(trunk))
+    }
+}
+
+/// What transformers does to the names of a class or a `model_type` as it loads them.
+pub fn conversions(key: &str) -> Option<Vec<Conversion>> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Row {
+        Own(Vec<Conversion>),
+        SameAs(String),
+    }
+    match look_up(CONVERSIONS, key)? {
+        Row::Own(rules) => Some(rules),
+        Row::SameAs(other) => conversions(&other),
+    }
+}
+
+fn look_up<T: DeserializeOwned>(table: &str, key: &str) -> Option<T> {
+    let start = format!("\n[{},", serde_json::Value::from(key));
+    let at = memchr::memmem::find(table.as_bytes(), start.as_bytes())?;
+    let line = table[at + 1..].lines().next()?;
+    let (_, value): (String, T) = serde_json::from_str(line).expect("the tables are valid");
+    Some(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arch::transformers::rule::Rule;
+
+    fn keys(table: &str) -> impl Iterator<Item = &str> {
+        table.lines().skip(1).map(|line| line.split('"').nth(1).unwrap())
+    }
+
+    #[test]
+    fn every_row_parses_and_every_pattern_compiles() {
+        for line in CLASSES.lines().skip(1) {
+            let (name, class): (String, Class) = serde_json::from_str(line).unwrap();
+            assert!(class.ties.keys().all(|copy| class.has_module(copy)), "{name}");
+        }
+        for key in keys(CONVERSIONS) {
+            for conversion in conversions(key).unwrap() {
+                assert!(Rule::new(conversion, Vec::new()).compiles(), "{key}");
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Folding adapters into the weights of their base model.
+
+mod belongings;
+mod factors;
+mod head;
+mod peft;
+mod ties;
+mod weights;
+
+use std::path::{Path, PathBuf};
+
+use self::belongings::Belongings;
+use self::weights::Weights;
+use super::side_files::SideFiles;
+use super::{Export, Fingerprint, Pass};
+use crate::arch::peft::{CONFIG, Settings};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::layout::{self, View};
+use crate::model::Entry;
+use crate::source::Location;
+use crate::source::url::display_path;
+
+pub struct MergeAdapters<'a> {
+    pub paths: &'a [PathBuf],
+    /// What each adapter's update is multiplied by: none, one for all, or one for each.
+    pub scales: &'a [f64],
+    /// Whether a later pass casts. If not, each merged weight is rounded to the dtype that it had.
+    pub is_cast_later: bool,
+}
+
+/// An adapter, opened.
+struct Adapter {
+    entries: Vec<Entry>,
+    side_files: SideFiles,
+    scale: f64,
+}
+
+impl Pass for MergeAdapters<'_> {
+    fn apply(&self, export: &mut Export, engine: &Engine) -> Result<()> {
+        if self.scales.len() > 1 && self.scales.len() != self.paths.len() {
+            let error = Error::invalid(format!(
+                "there are {} scales for {} adapters",
+                self.scales.len(),
+                self.paths.len()
+            ));
+            return Err(error.with_help("give --lora-scale once, or once for each --merge-lora"));
+        }
+        let Export { models, items, notes, .. } = export;
+        let mut weights = Weights::of(std::mem::take(items))?;
+        // A pipeline's own folder has no config or tokenizer that an adapter could change.
+        let is_one_model = models.len() == 1;
+        let mut config = if is_one_model { models[0].config.take() } else { None };
+        let mut belongings = Belongings::default();
+        for (at, path) in self.paths.iter().enumerate() {
+            let scale = self.scales.get(at).or(self.scales.first()).copied().unwrap_or(1.0);
+            let mut merge = || {
+                let adapter = Adapter::open(path, scale)?;
+                let root = adapter.side_files.json(CONFIG)?.ok_or_else(|| {
+                    Error::missing_file(format!(
+                        "its {CONFIG} is missing, and only that has the adapter's scale"
+                    ))
+                    .with_help("name the folder that PEFT's save_pretrained wrote")
+                })?;
+                peft::merge(
+                    &adapter,
+                    &Settings::of(root)?,
+                    &mut weights,
+                    &mut config,
+                    notes,
+                    engine,
+                )?;
+                match is_one_model {
+                    true => belongings.take(&adapter.side_files, &mut models[0].side_files, notes),
+                    false => Ok(()),
+                }
+            };
+            merge().map_err(|error| error.in_file(display_path(path)))?;
+        }
+        if is_one_model {
+            belongings.align(config.as_mut(), &mut models[0].side_files, notes)?;
+            models[0].config = config;
+        }
+        *items = weights.into_items(self.is_cast_later)?;
+        Ok(())
+    }
+
+    fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
+        fingerprint.option("--lora-scale", self.scales);
+        for (at, path) in self.paths.iter().enumerate() {
+            let adapter = Location::parse(path)?;
+            let folder = if adapter.is_folder() { adapter.clone() } else { adapter.parent() };
+            for name in folder.list().unwrap_or_default().files {
+                if name.starts_with("adapter_") || name == adapter.name() {
+                    fingerprint.input(format!("adapter {}: {name}", at + 1), folder.join(&name));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Adapter {
+    fn open(path: &Path, scale: f64) -> Result<Self> {
+        let checkpoint = layout::open(path)?;
+        checkpoint.problems().into_iter().next().map_or(Ok(()), Err)?;
+        let folder = checkpoint.folder().unwrap_or_else(|| checkpoint.location.parent());
+        let mut side_files = SideFiles::in_folder(&folder)?;
+        // A plain web server lists only the names that it is asked for.
+        if folder.unless_cut_off(|| Ok(folder.join(CONFIG).is_file()))? {
+            side_files.copy(CONFIG, folder.join(CONFIG));
+        }
+        Ok(Self { entries: checkpoint.tensors(View::Model)?.entries, side_files, scale })
+    }
+}

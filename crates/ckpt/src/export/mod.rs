@@ -1,0 +1,30 @@
+//! An export is a value. A [`Source`] makes it, each [`Pass`] changes it, and a [`Target`] turns it
+//! into the description of files. Nothing here writes.
+
+mod adapters;
+mod fingerprint;
+pub mod passes;
+mod side_files;
+mod source;
+mod targets;
+mod value;
+
+pub use self::adapters::MergeAdapters;
+pub use self::fingerprint::Fingerprint;
+pub use self::side_files::is_side_file;
+pub use self::source::Source;
+pub use self::targets::{Content, Output, Target};
+pub use self::value::{Export, Item, Model};
+use crate::engine::Engine;
+use crate::error::Result;
+
+/// One change to an export: to its tensors and, where they must follow, its config and side files.
+pub trait Pass {
+    fn apply(&self, export: &mut Export, engine: &Engine) -> Result<()>;
+
+    /// Records the options and files that the result depends on, so that a resumed export is not
+    /// finished with others.
+    fn fingerprint(&self, _fingerprint: &mut Fingerprint) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! Whether the tensors are the model that the config describes.
+
+use crate::arch::names::{PEFT_WRAPPER, Wrappers};
+use crate::arch::{Anatomy, Architecture, Config, Fit, loose, names, peft, sizes};
+use crate::engine::Engine;
+use crate::error::{Error, Note, Result};
+use crate::export::{Export, Item, Pass};
+use crate::model::Entry;
+use crate::text::{count, some_of};
+
+const OTHER_CONFIG: &str = "give the config that fits with --config";
+
+pub struct Agree {
+    /// Whether a contradiction is refused. Otherwise it gets a warning.
+    pub is_strict: bool,
+    /// Whether the user has left tensors out.
+    pub is_filtered: bool,
+}
+
+impl Pass for Agree {
+    fn apply(&self, export: &mut Export, _: &Engine) -> Result<()> {
+        for at in 0..export.models.len() {
+            let model = &export.models[at];
+            let Some(config) = model.config.as_ref().filter(|config| config.model_type().is_some())
+            else {
+                continue;
+            };
+            let items = export.items_of(at);
+            if items.is_empty() || model.stem == peft::STEM {
+                continue;
+            }
+            let Verdict { contradictions, doubts } = self.examine(config, &items);
+            // Code of the model's own may make another model of the same settings.
+            let is_binding = self.is_strict && config.get("auto_map").is_none();
+            if let (Some(first), true) = (contradictions.first(), is_binding) {
+                let all = Vec::from_iter(contradictions.iter().map(Error::to_string)).join("; ");
+                let error = Error::invalid(format!("the tensors contradict the config: {all}"));
+                return Err(error.with_help(first.help().unwrap_or(OTHER_CONFIG)));
+            }
+            let name = [&*model.prefix, "config.json"].join("/");
+            let warning = |error: Error| {
+                let help = error.help().unwrap_or(OTHER_CONFIG);
+                Note::warning(format!(
+                    "the tensors contradict {}: {error}; {help}",
+                    name.trim_start_matches('/')
+                ))
+            };
+            let warnings: Vec<Note> = contradictions.into_iter().map(warning).collect();
+            export.notes.extend(warnings.into_iter().chain(doubts));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Verdict {
+    /// Each with the remedy.
+    contradictions: Vec<Error>,
+    doubts: Vec<Note>,
+}
+
+impl Agree {
+    fn examine(&self, config: &Config, items: &[Item]) -> Verdict {
+        let mut verdict = Verdict::default();
+        let entries: Vec<Entry> = items.iter().map(|item| item.entry.clone()).collect();
+        let wrappers = Wrappers::of(entries.iter().map(|entry| &*entry.name)).list();
+        if let Some(first) = wrappers.first() {
+            let error =
+                Error::invalid(format!("transformers loads no name that has `{first}` in it"));
+            verdict.contradictions.push(match first.ends_with(PEFT_WRAPPER) && names::are_of_an_adapter(&entries) {
+                true => error.with_help("--as adapter takes the adapter out, and --merge-lora then folds it into its base"),
+                false => error.with_help("--as hf takes it off"),
+            });
+            return verdict;
+        }
+        if let quoted @ [_, ..] = &sizes::quoted(config.root())[..] {
+            let error = Error::invalid(format!(
+                "it has a string where a number must be, in {}",
+                some_of(quoted, 3)
+            ));
+            verdict.contradictions.push(error);
+        }
+        let anatomy = Anatomy::for_entries(config, &entries);
+        match Fit::of(&anatomy, &entries) {
+            Ok(fit) => self.judge(&fit, &anatomy, &entries, &mut verdict),
+            Err(error) => verdict
+                .doubts
+                .push(Note::new(format!("the tensors were not held against the config: {error}"))),
+        }
+        verdict
+    }
+
+    fn judge(&self, fit: &Fit, anatomy: &Anatomy, entries: &[Entry], verdict: &mut Verdict) {
+        let class = anatomy.class_name().unwrap_or("the model");
+        let name = |at: &usize| &entries[*at].name;
+        if !fit.extra.is_empty() {
+            let names = some_of(fit.extra.iter().map(name), 3);
+            let error = Error::invalid(format!(
+                "{class} has no place for {}: {names}",
+                count(fit.extra.len(), "tensor")
+            ));
+            verdict.contradictions.push(error.with_help(
+                match fit.extra.len() * 2 > entries.len() {
+                    true => {
+                        format!("mend the names with --strip-prefix or --rename, or {OTHER_CONFIG}")
+                    }
+                    false => format!("leave them out with --exclude, or {OTHER_CONFIG}"),
+                },
+            ));
+        }
+        if !fit.missing.is_empty() {
+            let error = Error::invalid(format!(
+                "{class} would get random values for {}",
+                some_of(&fit.missing, 3)
+            ));
+            verdict.contradictions.push(match self.is_filtered {
+                true => error.with_help(format!(
+                    "keep them with --include and --exclude, or {OTHER_CONFIG}"
+                )),
+                false => error,
+            });
+        }
+        if let Some(first) = fit.misshapen.first() {
+            let others = match fit.misshapen.len() - 1 {
+                0 => String::new(),
+                more => format!(" (and {more} more are misshapen)"),
+            };
+            verdict
+                .contradictions
+                .push(Error::invalid(format!("{}{others}", first.reason)).at_key(name(&first.at)));
+        }
+        if fit.is_thorough {
+            return;
+        }
+        let sizes = Architecture::of(None, Some(anatomy.config.root()), entries);
+        if let (Some(first), []) =
+            (loose::misfits(entries, &sizes, None).first(), &fit.misshapen[..])
+        {
+            let message = format!(
+                "{}: {}; unless that is by design, {OTHER_CONFIG}",
+                name(&first.at),
+                first.reason
+            );
+            verdict.doubts.push(Note::warning(message));
+        } else if self.is_strict {
+            verdict.doubts.push(Note::new(format!(
+                "ckpt does not know every tensor of {class}, so only the main ones were held against the config"
+            )));
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! `--as adapter`: the adapter in an adapted model's state dict, as PEFT's `save_pretrained` writes it.
+
+use foldhash::HashSet;
+use indexmap::{IndexMap, IndexSet};
+
+use crate::arch::names::{PEFT_WRAPPER, Wrappers, is_head};
+use crate::arch::peft::{self, Piece, STEM, Settings, Spelled};
+use crate::arch::{Config, tokenizer};
+use crate::engine::Engine;
+use crate::error::{Error, Note, Result};
+use crate::export::{Export, Fingerprint, Item, Pass};
+use crate::model::{Entry, Value, key};
+use crate::text::{count, some_of};
+
+pub struct AsAdapter {
+    /// `lora_alpha / r`, for an adapter that has no config.
+    pub scale: Option<f64>,
+}
+
+impl Pass for AsAdapter {
+    fn apply(&self, export: &mut Export, _: &Engine) -> Result<()> {
+        let Export { models, items, notes, .. } = export;
+        let [model] = &mut models[..] else {
+            return Err(
+                Error::invalid("a pipeline is several models").with_help("pick one with --root")
+            );
+        };
+        let wrappers = Wrappers::of(items.iter().map(|item| &*item.entry.name));
+        let plain = |item: &Item| {
+            let name = wrappers.strip(&item.entry.name);
+            // A training script's own module may be around PEFT's.
+            name.split_once(PEFT_WRAPPER).map_or(&*name, |(_, inside)| inside).to_owned()
+        };
+        let names: Vec<String> = items.iter().map(plain).collect();
+        let parse =
+            |name| Spelled::parse(name, model.stem == STEM).map_err(|error| error.at_key(name));
+        let spellings: Vec<Spelled<'_>> =
+            names.iter().map(|name| parse(name)).collect::<Result<_>>()?;
+        require_one_adapter(&spellings)?;
+
+        let config = match (model.side_files.json(peft::CONFIG)?, self.scale) {
+            (Some(root), None) => Config::new(root),
+            (None, Some(scale)) => config_from_tensors(items, &spellings, scale)?,
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid("the adapter's config gives its scale")
+                    .with_help("leave out --lora-scale"));
+            }
+            (None, None) => {
+                let help = "name its adapter_config.json with --config, or give lora_alpha / r with --lora-scale";
+                return Err(Error::invalid(
+                    "the adapter's scale is not in its tensors, and no config gives it",
+                )
+                .with_help(help));
+            }
+        };
+        let settings = Settings::of(config.root().clone())?;
+        let kept = saved_items(items, &names, &spellings, &settings, model.stem == STEM);
+        let entries: Vec<Entry> = kept.iter().map(|item| item.entry.clone()).collect();
+        peft::Tensors::of(&entries, &settings)?.require_described_by(&settings)?;
+        if kept.len() < items.len() {
+            notes.push(Note::new(format!(
+                "left out {} of the base model",
+                count(items.len() - kept.len(), "tensor")
+            )));
+        }
+        *items = kept;
+
+        model.stem = STEM;
+        model.config = None;
+        // With a config.json beside it, transformers would look for a whole model.
+        let is_for_an_adapter = |name: &str| {
+            name == peft::CONFIG || name.contains("processor") || tokenizer::is_file_of_one(name)
+        };
+        model.side_files.remove_where(|name| !is_for_an_adapter(name));
+        model.side_files.write(peft::CONFIG, &config);
+        Ok(())
+    }
+
+    fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
+        fingerprint.option("--as", "adapter");
+        fingerprint.option("--lora-scale", self.scale);
+        Ok(())
+    }
+}
+
+fn require_one_adapter(spellings: &[Spelled<'_>]) -> Result<()> {
+    if !spellings.iter().any(|spelled| matches!(spelled, Spelled::Own { .. })) {
+        return Err(Error::invalid("it has no lora_A and lora_B, as PEFT names them"));
+    }
+    let adapters: IndexSet<&str> = spellings.iter().filter_map(Spelled::adapter).collect();
+    match adapters.get_index(1) {
+        Some(second) => {
+            Err(Error::invalid(format!("it has several adapters: {}", some_of(&adapters, 5)))
+                .with_help(format!("leave out all but one, as with --exclude '*.{second}.*'")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// What PEFT would save: the adapter's own tensors, and those of the base that it may have changed.
+fn saved_items(
+    items: &[Item],
+    names: &[String],
+    spellings: &[Spelled<'_>],
+    settings: &Settings,
+    is_saved: bool,
+) -> Vec<Item> {
+    let holders_of = |wanted: Piece| -> HashSet<String> {
+        let holder = |spelled: &Spelled<'_>| match spelled {
+            Spelled::Own { holder, piece, .. } if *piece == wanted => {
+                Some(Spelled::unwrapped(holder))
+            }
+            _ => None,
+        };
+        spellings.iter().filter_map(holder).collect()
+    };
+    let (layers, embeddings) = (holders_of(Piece::Down), holders_of(Piece::EmbeddingDown));
+    let is_kept = |name: &str| {
+        let unwrapped = Spelled::unwrapped(name);
+        match (unwrapped.rsplit_once('.'), settings.bias()) {
+            (Some((_, "bias")), "all") => true,
+            (Some((module, "bias")), "lora_only") => layers.contains(module),
+            // An embedding that is adapted has often been resized.
+            (Some((module, _)), _) => {
+                is_saved
+                    || embeddings.contains(module)
+                    || layers.contains(module) && is_head(&unwrapped)
+            }
+            (None, _) => is_saved,
+        }
+    };
+    let is_a_tied_heads_rows = |item: &Item, spelled: &Spelled<'_>| {
+        let is_a_twin = |other: &&Item| other.entry.tensor.is_tied_to(&item.entry.tensor);
+        let Spelled::Own { holder, piece: Piece::Rows, .. } = spelled else { return false };
+        is_head(&key::join(&Spelled::unwrapped(holder), "weight"))
+            && items.iter().filter(is_a_twin).count() > 1
+    };
+    let saved = |((item, name), spelled): ((&Item, &String), &Spelled<'_>)| {
+        if is_a_tied_heads_rows(item, spelled) {
+            return None;
+        }
+        let of_base = || {
+            (matches!(spelled, Spelled::Base) && is_kept(name))
+                .then(|| format!("{PEFT_WRAPPER}{name}"))
+        };
+        Some(item.with_entry(item.entry.renamed(spelled.saved_name().or_else(of_base)?)))
+    };
+    items.iter().zip(names).zip(spellings).filter_map(saved).collect()
+}
+
+fn config_from_tensors(items: &[Item], spellings: &[Spelled<'_>], scale: f64) -> Result<Config> {
+    let mut ranks = IndexMap::<String, u64>::new();
+    let mut copies = IndexSet::<&str>::new();
+    let mut pieces = Vec::new();
+    for (item, spelled) in items.iter().zip(spellings) {
+        match *spelled {
+            Spelled::Own { holder, piece, .. } => {
+                let is_a_parameters =
+                    Spelled::unwrapped(holder) != holder || holder.ends_with("experts");
+                if piece == Piece::Rows || is_a_parameters {
+                    let error = Error::invalid("only the adapter's config says what it applies to");
+                    return Err(error
+                        .at_key(&item.entry.name)
+                        .with_help("name adapter_config.json with --config"));
+                }
+                if let (Piece::Down | Piece::EmbeddingDown, Some(rank)) =
+                    (piece, item.entry.tensor.shape().first())
+                {
+                    ranks.insert(holder.to_owned(), *rank);
+                }
+                pieces.push(piece);
+            }
+            Spelled::Copy { module, .. } => drop(copies.insert(module)),
+            Spelled::Base | Spelled::Bookkeeping => {}
+        }
+    }
+    let rank = ranks.first().map_or(0, |(_, rank)| *rank);
+    let unusual = |value: &dyn Fn(u64) -> Value| {
+        let others = ranks.iter().filter(|(_, own)| **own != rank);
+        Value::map(others.map(|(module, own)| (Value::text(&format!("^{module}")), value(*own))))
+    };
+    let alpha = |rank: u64| Value::Float(scale * rank as f64);
+    let whole = |rank: u64| Value::integer(rank.into());
+    let settings = [
+        ("peft_type", Value::text("LORA")),
+        ("r", whole(rank)),
+        ("lora_alpha", alpha(rank)),
+        ("rank_pattern", unusual(&whole)),
+        ("alpha_pattern", unusual(&alpha)),
+        ("target_modules", Value::List(ranks.keys().map(|module| Value::text(module)).collect())),
+        (
+            "modules_to_save",
+            if copies.is_empty() {
+                Value::None
+            } else {
+                Value::List(copies.into_iter().map(Value::text).collect())
+            },
+        ),
+        ("use_dora", Value::Bool(pieces.contains(&Piece::Magnitude))),
+        ("lora_bias", Value::Bool(pieces.contains(&Piece::UpBias))),
+        ("inference_mode", Value::Bool(true)),
+    ];
+    Ok(Config::derived(Some(&Value::map(settings.map(|(key, value)| (Value::text(key), value))))))
+}

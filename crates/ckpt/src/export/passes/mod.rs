@@ -1,0 +1,17 @@
+//! The passes, in the order that `convert` applies them.
+
+mod agree;
+mod as_adapter;
+mod as_saved;
+mod cast;
+mod filter;
+mod rename;
+mod ties;
+
+pub use self::agree::Agree;
+pub use self::as_adapter::AsAdapter;
+pub use self::as_saved::AsSaved;
+pub use self::cast::{Cast, StateDtype, Widen};
+pub use self::filter::Filter;
+pub use self::rename::Renames;
+pub use self::ties::Aliases;

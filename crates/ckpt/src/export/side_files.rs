@@ -1,0 +1,171 @@
+//! The config, tokenizer and code that go with the weights.
+
+use indexmap::IndexMap;
+
+use crate::arch::Config;
+use crate::arch::tokenizer::{self, Tokenizer};
+use crate::error::Result;
+use crate::format::json;
+use crate::model::Value;
+use crate::source::{Listing, Location, Span};
+
+pub const CONFIG: &str = "config.json";
+/// sentence-transformers lists the folders of a model's further stages in it.
+const MODULES: &str = "modules.json";
+const PARTS: &[&str] = &["token", "vocab", "chat_template", "config"];
+const ENDS: &[&str] = &[".model", ".spm", ".codes", ".py", ".tiktoken"];
+const NAMES: &[&str] = &[
+    "params.json",
+    "model_index.json",
+    "merges.txt",
+    "dict.txt",
+    "normalizer.json",
+    "tekken.json",
+    MODULES,
+];
+
+pub fn is_side_file(name: &str) -> bool {
+    let is_text = name.ends_with(".json")
+        || name.ends_with(".txt")
+        || name.ends_with(".jinja")
+        || name.starts_with("tokenizer.");
+    let is_known = NAMES.contains(&name)
+        || is_text && PARTS.iter().any(|part| name.contains(part))
+        || ENDS.iter().any(|end| name.ends_with(end));
+    // DeepSpeed leaves its exporters in every run.
+    is_known && !name.starts_with("zero_to_") && !name.starts_with('.')
+}
+
+/// By their paths from the model's folder.
+#[derive(Clone, Default)]
+pub struct SideFiles {
+    files: IndexMap<String, SideFile>,
+    /// What else the folder has.
+    pub passed_over: Listing,
+}
+
+#[derive(Clone)]
+pub struct SideFile {
+    /// Where it was, if it is a copy or an edited one.
+    pub origin: Option<Location>,
+    /// Its text, if it is not that of its origin.
+    edited: Option<String>,
+}
+
+impl SideFile {
+    pub fn is_edited(&self) -> bool {
+        self.edited.is_some()
+    }
+
+    pub fn open(&self) -> Result<Span> {
+        match (&self.edited, &self.origin) {
+            (None, Some(origin)) => origin.open(),
+            (edited, _) => Ok(Span::new_bytes(edited.clone().unwrap_or_default().into_bytes())),
+        }
+    }
+}
+
+impl SideFiles {
+    pub fn in_folder(folder: &Location) -> Result<Self> {
+        let mut all = Self { files: IndexMap::new(), passed_over: folder.list()? };
+        let names = Vec::from_iter(all.passed_over.files.extract_if(.., |name| is_side_file(name)));
+        for name in names {
+            all.copy(&name, folder.join(&name));
+        }
+        let modules = all.json(MODULES)?.unwrap_or(Value::None);
+        let stages = modules.children().filter_map(|(_, module)| module.child("path")?.as_str());
+        for name in stages.chain([tokenizer::MORE_TEMPLATES]) {
+            if all.passed_over.has_folder(name) {
+                all.passed_over.folders.retain(|other| other != name);
+                let inner = folder.join(name);
+                for file in inner.list()?.files.iter().filter(|file| !file.starts_with('.')) {
+                    all.copy(&format!("{name}/{file}"), inner.join(file));
+                }
+                let deeper =
+                    inner.list()?.folders.into_iter().map(|deeper| format!("{name}/{deeper}"));
+                all.passed_over.folders.extend(deeper);
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &SideFile)> {
+        self.files.iter().map(|(name, file)| (&**name, file))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.files.contains_key(name)
+    }
+
+    pub fn json(&self, name: &str) -> Result<Option<Value>> {
+        self.files.get(name).map(|file| json::parse(&file.open()?)).transpose()
+    }
+
+    pub fn copy(&mut self, name: &str, origin: Location) {
+        self.files.insert(name.to_owned(), SideFile { origin: Some(origin), edited: None });
+    }
+
+    /// Has the file `name` be `config`, unless it is so already.
+    pub fn write(&mut self, name: &str, config: &Config) {
+        if config.is_edited() {
+            let file = self
+                .files
+                .entry(name.to_owned())
+                .or_insert(SideFile { origin: None, edited: None });
+            file.edited = Some(config.to_json());
+        }
+    }
+
+    pub fn remove_where(&mut self, goes: impl Fn(&str) -> bool) {
+        self.files.retain(|name, _| !goes(name));
+    }
+
+    /// Takes those of `other`'s files that are `wanted`, in place of any with the same names.
+    pub fn take(&mut self, other: &Self, wanted: impl Fn(&str) -> bool) {
+        let taken = other.files.iter().filter(|(name, _)| wanted(name));
+        self.files.extend(taken.map(|(name, file)| (name.clone(), file.clone())));
+    }
+
+    pub fn has_tokenizer(&self) -> bool {
+        self.files.keys().any(|name| tokenizer::is_file_of_one(name))
+    }
+
+    /// Takes `other`'s tokenizer. A file of the old one that would overrule it goes.
+    pub fn take_tokenizer(&mut self, other: &Self) -> Result<()> {
+        let has_own_tokens = other.files.keys().any(|name| tokenizer::is_vocabulary(name));
+        let has_own_template = other.template()?.is_some();
+        let old_template = self.template()?;
+        self.remove_where(|name| match name {
+            _ if tokenizer::is_template(name) => has_own_template,
+            tokenizer::SPECIAL_TOKENS if other.has(tokenizer::SETTINGS) => true,
+            _ => has_own_tokens && tokenizer::is_file_of_one(name),
+        });
+        self.take(other, tokenizer::is_file_of_one);
+        if let (Some(template), None) = (old_template, self.template()?) {
+            let kept = SideFile { origin: None, edited: Some(template) };
+            self.files.insert(tokenizer::TEMPLATE.to_owned(), kept);
+        }
+        Ok(())
+    }
+
+    /// The default chat template.
+    fn template(&self) -> Result<Option<String>> {
+        if let Some(file) = self.files.get(tokenizer::TEMPLATE) {
+            return json::text(&file.open()?).map(Some);
+        }
+        for name in [tokenizer::PROCESSORS_TEMPLATE, tokenizer::SETTINGS] {
+            if let Some(template) = self.json(name)?.as_ref().and_then(tokenizer::template_in) {
+                return Ok(Some(template.to_owned()));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn tokenizer(&self) -> Result<Tokenizer> {
+        let mut files = IndexMap::new();
+        for name in tokenizer::JSON_FILES {
+            files.extend(self.json(name)?.map(|root| (name, root)));
+        }
+        Ok(Tokenizer::of(&files, self.template()?))
+    }
+}

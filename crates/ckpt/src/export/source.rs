@@ -1,0 +1,199 @@
+//! A checkpoint, as the export that passes start from.
+
+use std::path::Path;
+
+use super::side_files::{CONFIG, SideFiles};
+use super::{Export, Fingerprint, Item, Model};
+use crate::arch::{Config, peft, text_model, tokenizer};
+use crate::error::{Error, Note, Result};
+use crate::format::json;
+use crate::layout::{Checkpoint, Component, Scope, Tensors, Weights};
+use crate::model::{Entry, Value, key};
+use crate::source::Location;
+use crate::text::count;
+use crate::transform::quantized::{self, Int8};
+
+/// Names the weights' file in a config, which an export makes untrue.
+const WEIGHTS_FILE_KEY: &str = "transformers_weights";
+
+pub struct Source<'a> {
+    pub checkpoint: &'a Checkpoint,
+    pub scope: &'a Scope,
+    /// A config, or a folder with one and a tokenizer, to take in place of the checkpoint's.
+    pub config: Option<&'a Path>,
+    /// Whether anything will look at the config and the other files. If not, they are not read.
+    pub with_side_files: bool,
+    /// Whether the result is to be an adapter, so that `config` is an adapter's.
+    pub is_for_an_adapter: bool,
+}
+
+impl Source<'_> {
+    pub fn read(&self) -> Result<Export> {
+        let checkpoint = self.checkpoint;
+        let mut notes = checkpoint.notes();
+        let mut models = Vec::new();
+        for (at, component) in checkpoint.components().iter().enumerate() {
+            // `--root unet` exports that one model of a pipeline, with no folder around it.
+            if self.scope.root.is_none() || at == checkpoint.component_of(self.scope, "_") {
+                models.push(self.model(at, component)?);
+            }
+        }
+        if let Some(path) = self.config {
+            let [model] = &mut models[..] else {
+                let error = Error::invalid("a pipeline has a config for each of its models");
+                return Err(error.with_help("pick one with --root, or leave out --config"));
+            };
+            self.take_config(model, &Location::parse(path)?, &mut notes)?;
+        }
+        let Tensors { entries, notes: of_view } = match self.text_model(&mut models[0])? {
+            Some(tensors) => tensors,
+            None => checkpoint.tensors(self.scope.clone())?,
+        };
+        notes.extend(of_view);
+        models.iter_mut().for_each(|model| self.correct(model));
+
+        let is_quantized = quantized::members(&entries);
+        let item = |(entry, is_quantized): (Entry, bool)| {
+            let component = checkpoint.component_of(self.scope, &entry.name);
+            let model = models.iter().position(|model| model.component == component).unwrap_or(0);
+            let mut item = Item::new(entry, model);
+            item.is_quantized = is_quantized;
+            item
+        };
+        let items = entries.into_iter().zip(is_quantized).map(item).collect();
+        Ok(Export { models, items, notes, lost: Vec::new() })
+    }
+
+    fn wants_the_text_model(&self) -> bool {
+        self.scope.root.as_deref().map(|root| root.trim_end_matches('.')) == Some(text_model::ROOT)
+    }
+
+    fn model(&self, at: usize, component: &Component) -> Result<Model> {
+        let mut model = Model {
+            prefix: if self.scope.root.is_some() {
+                String::new()
+            } else {
+                component.prefix.clone()
+            },
+            stem: component.stem,
+            component: at,
+            config: None,
+            side_files: SideFiles::default(),
+        };
+        if let (Some(home), true) =
+            (&component.home, self.with_side_files || self.wants_the_text_model())
+        {
+            model.side_files = SideFiles::in_folder(home)?;
+            model.config = model.side_files.json(CONFIG)?.map(Config::new);
+        }
+        if let (Some(config), Some((_, class))) =
+            (&mut model.config, &self.checkpoint.assembly.class_correction)
+        {
+            config.set_class(class);
+        }
+        Ok(model)
+    }
+
+    fn config_name(&self) -> &'static str {
+        if self.is_for_an_adapter { peft::CONFIG } else { CONFIG }
+    }
+
+    fn config_file(&self, given: &Location) -> Result<Location> {
+        let is_folder = given.unless_cut_off(|| Ok(given.is_folder()))?;
+        Ok(if is_folder { given.join(self.config_name()) } else { given.clone() })
+    }
+
+    fn take_config(
+        &self,
+        model: &mut Model,
+        given: &Location,
+        notes: &mut Vec<Note>,
+    ) -> Result<()> {
+        let file = self.config_file(given)?;
+        let root = json::parse(&file.open()?)?;
+        if !matches!(root, Value::Map(_)) {
+            return Err(Error::invalid("a config is a JSON object, and this is not").in_file(file));
+        }
+        if given.is_folder() {
+            let theirs = SideFiles::in_folder(given)?;
+            if model.side_files.has_tokenizer() && theirs.has_tokenizer() {
+                notes.push(Note::new(format!(
+                    "the tokenizer of {given} takes the place of the source's"
+                )));
+            }
+            model.side_files.take_tokenizer(&theirs)?;
+            model.side_files.take(&theirs, |name| !tokenizer::is_file_of_one(name));
+        }
+        model.side_files.copy(self.config_name(), file);
+        if !self.is_for_an_adapter {
+            model.config = Some(Config::new(root));
+        }
+        Ok(())
+    }
+
+    /// The language model of a vision-language model, whose config `model` then gets.
+    fn text_model(&self, model: &mut Model) -> Result<Option<Tensors>> {
+        let (Some(config), true) = (&model.config, self.wants_the_text_model()) else {
+            return Ok(None);
+        };
+        let whole = self.checkpoint.tensors(Scope { root: None, ..self.scope.clone() })?;
+        let Some(text) = text_model::take(config, &whole.entries)? else { return Ok(None) };
+        let mut tensors = Tensors { entries: text.entries, notes: whole.notes };
+        tensors.notes.push(Note::new(format!(
+            "the language model has {}, and a config of its own{}",
+            count(tensors.entries.len(), "tensor"),
+            text.config.class().map(|class| format!(" for {class}")).unwrap_or_default()
+        )));
+        model.config = Some(text.config);
+        model.side_files.remove_where(|name| name.contains("processor"));
+        Ok(Some(tensors))
+    }
+
+    /// Takes out of the config what the export makes untrue.
+    fn correct(&self, model: &mut Model) {
+        if self.scope.dequantize {
+            model.side_files.remove_where(|name| quantized::CONFIG_FILES.contains(&name));
+        }
+        let Some(config) = &mut model.config else { return };
+        config.remove(WEIGHTS_FILE_KEY);
+        if self.scope.dequantize {
+            for section in config.sections(|_| true) {
+                quantized::CONFIG_KEYS
+                    .iter()
+                    .for_each(|name| config.remove(&key::join(&section, name)));
+            }
+        }
+    }
+
+    pub fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
+        let Self { checkpoint, scope, .. } = self;
+        for file in checkpoint.files().iter().filter(|file| file.bytes.is_some()) {
+            fingerprint.checkpoint_file(file.name(), file.location.clone());
+        }
+        for Component { prefix, home, .. } in checkpoint.components() {
+            if let Some(home) = home {
+                fingerprint
+                    .input(format!("{prefix}/{CONFIG}").trim_start_matches('/'), home.join(CONFIG));
+            }
+        }
+        if let Some(path) = &checkpoint.opened_with.merge_rules {
+            fingerprint.input("--merge-rules", Location::parse(path)?);
+        }
+        if let Some(path) = self.config {
+            fingerprint.input("--config", self.config_file(&Location::parse(path)?)?);
+        }
+        let weights = checkpoint.opened_with.weights;
+        fingerprint.option("--view", scope.view);
+        fingerprint.option("--root", &scope.root);
+        fingerprint.option("--dequantize", scope.dequantize);
+        fingerprint.option(
+            "--int8-as",
+            scope.int8_as.map(|it| if it == Int8::Fp8 { "fp8" } else { "int8" }),
+        );
+        fingerprint.option(
+            "--weights",
+            weights.map(|it| if it == Weights::Half { "half" } else { "master" }),
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! The files that an export makes.
+
+mod folder;
+mod gguf;
+mod metadata;
+mod weight_files;
+
+use ckpt_numeric::DType;
+
+use self::weight_files::WeightFiles;
+use super::passes::{Aliases, Cast, StateDtype, Widen};
+use super::{Export, Fingerprint, Pass};
+use crate::error::Result;
+use crate::format::Format;
+use crate::format::writer::{Aliasing, Blueprint, Manifest, Writer};
+use crate::layout::{Checkpoint, Layout};
+use crate::model::Entry;
+use crate::source::Location;
+
+pub struct Target<'a> {
+    /// The checkpoint whose metadata carries over.
+    pub source: &'a Checkpoint,
+    pub writer: &'static Writer,
+    pub folder: &'a Location,
+    /// The one file to write in it, or `None` for a whole folder.
+    pub file: Option<&'a str>,
+    pub max_shard_size: Option<u64>,
+    /// Whether a folder gets no config or tokenizer.
+    pub weights_only: bool,
+    /// The dtype that floats are cast to.
+    pub dtype: Option<DType>,
+    /// Whether block types have been decoded.
+    pub is_dequantized: bool,
+    /// The files of an export that the first release began there, which this one must make too.
+    pub begun: Option<Vec<String>>,
+}
+
+pub struct Output {
+    /// The path from the destination's folder.
+    pub name: String,
+    pub content: Content,
+}
+
+pub enum Content {
+    Tensors { manifest: Manifest, blueprint: Blueprint },
+    Bytes(Vec<u8>),
+}
+
+impl Target<'_> {
+    fn is_gguf(&self) -> bool {
+        self.writer.format == Format::Gguf
+    }
+
+    pub fn is_for_hugging_face(&self) -> bool {
+        matches!(self.writer.format, Format::Safetensors | Format::PyTorch)
+    }
+
+    /// Whether a config and a tokenizer are written. A GGUF has its own inside.
+    pub fn has_side_files(&self) -> bool {
+        self.file.is_none() && !self.weights_only && !self.is_gguf()
+    }
+
+    /// The passes that fit an export to the format, which come last.
+    pub fn passes(&self, dedup: bool) -> Vec<Box<dyn Pass>> {
+        let mut passes: Vec<Box<dyn Pass>> = vec![Box::new(Aliases { writer: self.writer, dedup })];
+        if let Some(dtype) = self.dtype {
+            let is_for_llama_cpp = self.is_gguf() && self.source.format() == Format::Gguf;
+            passes.push(Box::new(Cast { dtype, is_for_llama_cpp }));
+        }
+        if self.writer.format == Format::Npz {
+            passes.push(Box::new(Widen(self.writer)));
+        }
+        let is_a_training_copy = self.source.layout() == Layout::DeepSpeed;
+        passes.push(Box::new(StateDtype { is_cast: self.dtype.is_some(), is_a_training_copy }));
+        passes
+    }
+
+    /// The outputs in the order that they should appear: an index comes after its shards.
+    pub fn outputs(&self, export: &mut Export) -> Result<Vec<Output>> {
+        let mut outputs = match self.file {
+            _ if self.is_gguf() => gguf::outputs(self, export)?,
+            None => folder::outputs(self, export)?,
+            Some(name) => {
+                let metadata =
+                    metadata::carried(self, self.source.files().iter(), &mut export.notes);
+                let files = WeightFiles::new(self.writer, "", metadata);
+                vec![files.one(name.to_owned(), &Vec::from_iter(&export.items), None)?]
+            }
+        };
+        if let Some(begun) = &self.begun {
+            outputs.retain(|output| output.has_tensors() || begun.contains(&output.name));
+        }
+        Ok(outputs)
+    }
+
+    pub fn fingerprint(&self, fingerprint: &mut Fingerprint) {
+        fingerprint.option("--max-shard-size", self.max_shard_size);
+    }
+}
+
+impl Output {
+    pub fn len(&self) -> u64 {
+        match &self.content {
+            Content::Tensors { blueprint, .. } => blueprint.len,
+            Content::Bytes(bytes) => bytes.len() as u64,
+        }
+    }
+
+    pub fn has_tensors(&self) -> bool {
+        matches!(self.content, Content::Tensors { .. })
+    }
+
+    /// The tensors whose bytes are written.
+    pub fn entries(&self) -> &[Entry] {
+        if let Content::Tensors { manifest, .. } = &self.content { &manifest.entries } else { &[] }
+    }
+
+    /// The tensors that `writer`'s loaders find in it.
+    pub fn loaded(&self, writer: &Writer) -> Vec<Entry> {
+        let mut loaded = self.entries().to_vec();
+        if let (Content::Tensors { manifest, .. }, Aliasing::Shared) =
+            (&self.content, writer.aliasing)
+        {
+            loaded.extend(
+                manifest.aliases.iter().map(|(name, at)| manifest.entries[*at].renamed(name)),
+            );
+        }
+        loaded
+    }
+}

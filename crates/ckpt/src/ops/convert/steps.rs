@@ -1,0 +1,128 @@
+//! The source, passes and target that a conversion's options stand for.
+
+use super::destination::Destination;
+use super::{ConvertOptions, ExportAs};
+use crate::engine::Engine;
+use crate::error::{Error, Note, Result};
+use crate::export::passes::{Agree, AsAdapter, AsSaved, Filter, Renames};
+use crate::export::{Export, Fingerprint, MergeAdapters, Pass, Source, Target};
+use crate::layout::Checkpoint;
+
+pub struct Steps<'a> {
+    source: Source<'a>,
+    passes: Vec<Box<dyn Pass + 'a>>,
+    pub target: Target<'a>,
+}
+
+impl<'a> Steps<'a> {
+    pub fn of(
+        checkpoint: &'a Checkpoint,
+        options: &'a ConvertOptions,
+        destination: &'a Destination,
+    ) -> Result<Self> {
+        let target = Target {
+            source: checkpoint,
+            writer: destination.writer,
+            folder: &destination.location,
+            file: destination.file.as_deref(),
+            max_shard_size: options.max_shard_size,
+            weights_only: options.weights_only,
+            dtype: options.dtype,
+            is_dequantized: options.scope.dequantize,
+            begun: None,
+        };
+        require_consistent(options, &target)?;
+        let has_adapters = !options.merge_lora.is_empty();
+        let source = Source {
+            checkpoint,
+            scope: &options.scope,
+            config: options.config.as_deref(),
+            with_side_files: target.has_side_files() || has_adapters || options.export_as.is_some(),
+            is_for_an_adapter: options.export_as == Some(ExportAs::Adapter),
+        };
+
+        let mut passes: Vec<Box<dyn Pass>> = Vec::new();
+        if has_adapters {
+            passes.push(Box::new(MergeAdapters {
+                paths: &options.merge_lora,
+                scales: &options.lora_scales,
+                is_cast_later: options.dtype.is_some(),
+            }));
+        }
+        passes.push(Box::new(Filter {
+            include: &options.include,
+            exclude: &options.exclude,
+            excludes_frozen: options.exclude_frozen,
+            salvages: options.salvage,
+        }));
+        passes
+            .push(Box::new(Renames { prefixes: &options.strip_prefixes, rules: &options.renames }));
+        match options.export_as {
+            Some(ExportAs::HuggingFace) => passes.push(Box::new(AsSaved)),
+            Some(ExportAs::Adapter) => {
+                passes.push(Box::new(AsAdapter { scale: options.lora_scales.first().copied() }))
+            }
+            None => {}
+        }
+        if target.has_side_files() || options.export_as.is_some() || options.config.is_some() {
+            let is_filtered = !options.include.is_empty() || !options.exclude.is_empty();
+            passes.push(Box::new(Agree { is_strict: options.export_as.is_some(), is_filtered }));
+        }
+        passes.extend(target.passes(options.dedup));
+        Ok(Self { source, passes, target })
+    }
+
+    pub fn export(&self, engine: &Engine) -> Result<Export> {
+        let location = &self.source.checkpoint.location;
+        let mut export = self.source.read().map_err(|error| error.in_file(location))?;
+        for pass in &self.passes {
+            pass.apply(&mut export, engine).map_err(|error| error.in_file(location))?;
+        }
+        if self.source.scope.dequantize && self.target.dtype.is_none() {
+            let message =
+                "dequantized weights are written as F32, which is exact; --dtype bf16 halves them";
+            export.notes.push(Note::new(message));
+        }
+        Ok(export)
+    }
+
+    pub fn fingerprint(&self) -> Result<Fingerprint> {
+        let mut fingerprint = Fingerprint::default();
+        self.source.fingerprint(&mut fingerprint)?;
+        self.passes.iter().try_for_each(|pass| pass.fingerprint(&mut fingerprint))?;
+        self.target.fingerprint(&mut fingerprint);
+        Ok(fingerprint)
+    }
+}
+
+fn require_consistent(options: &ConvertOptions, target: &Target<'_>) -> Result<()> {
+    let refuse = |message: &str, help: &str| Err(Error::invalid(message).with_help(help));
+    let is_an_adapter = options.export_as == Some(ExportAs::Adapter);
+    if options.export_as.is_some() && !target.is_for_hugging_face() {
+        return refuse(
+            "Hugging Face's libraries do not load this format",
+            "write safetensors or PyTorch, or leave out --as",
+        );
+    } else if options.export_as.is_some() && options.dedup {
+        return refuse(
+            "Hugging Face's libraries would miss the names that --dedup drops",
+            "leave it out; --as hf stores a tied weight once",
+        );
+    } else if is_an_adapter && target.file.is_some() {
+        return refuse("PEFT loads an adapter from a folder, with its config", "name a folder");
+    } else if is_an_adapter && !options.merge_lora.is_empty() {
+        return refuse(
+            "an adapter that has been merged is no adapter any more",
+            "leave out --merge-lora or --as adapter",
+        );
+    } else if !options.lora_scales.is_empty() && options.merge_lora.is_empty() && !is_an_adapter {
+        return refuse(
+            "there is no adapter for --lora-scale to scale",
+            "name one with --merge-lora",
+        );
+    }
+    match options.lora_scales.iter().find(|scale| !scale.is_finite()) {
+        Some(scale) => refuse(&format!("{scale} is no scale"), "--lora-scale takes a number"),
+        None => Ok(()),
+    }
+}
