@@ -7,7 +7,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from support import CORPUS, hashes, llama_cpp, run, run_json
+from support import CORPUS, REPOSITORY, hashes, llama_cpp, run, run_json
 
 MODEL = next((CORPUS / "gguf/mixtral-q3-k-l").glob("*.gguf"))
 
@@ -106,3 +106,18 @@ def test_a_container_from_another_format(tmp_path):
     found = {tensor.name: tensor.data.tolist() for tensor in gguf.GGUFReader(tmp_path / "a.gguf").tensors}
     assert found == {name: array.tolist() for name, array in np.load(tmp_path / "a.npz").items()}
     llama_cpp("llama-gguf", tmp_path / "a.gguf", "r", "n")
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize("name", ["bert", "mamba"])
+def test_a_cast_leaves_what_llama_cpp_needs_in_f32(tmp_path, name, dtype):
+    source = REPOSITORY / f"crates/ckpt-cli/tests/cli/convert/inputs/{name}.gguf"
+    run("convert", source, tmp_path / "cast.gguf", "--dtype", dtype)
+    llama_cpp("llama-embedding", "-m", tmp_path / "cast.gguf", "-p", "a", "--pooling", "mean", "-t", 1)
+
+
+def test_a_first_part_may_have_only_the_keys(tmp_path):
+    first = next(iter(gguf.GGUFReader(MODEL).tensors))
+    files = run_json("convert", MODEL, tmp_path / "m.gguf", "--max-shard-size", first.n_bytes + 300)["files"]
+    assert files[0]["tensors"] == []
+    assert completion(files[0]["path"]) == completion(MODEL)

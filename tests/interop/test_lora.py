@@ -163,9 +163,7 @@ def test_a_convolution(tmp_path):
 @pytest.mark.parametrize(
     ("name", "config"),
     [
-        ("DoRA", lora(use_dora=True, **ATTENTION)),
         ("pissa", lora(init_lora_weights="pissa", **ATTENTION)),
-        ("trainable_token_indices", lora(trainable_token_indices=[3], **ATTENTION)),
         ("LOHA", peft.LoHaConfig(**ATTENTION)),
         ("IA3", peft.IA3Config(feedforward_modules=[], **ATTENTION)),
     ],

@@ -1,0 +1,121 @@
+"""Each family's slots are exactly what `save_pretrained` writes, for random configs.
+
+`--as hf` refuses a tensor that is missing, extra or misshapen, and warns of one that it leaves out. So
+if it takes a save without a word, the slots are that save's tensors.
+"""
+
+import json
+import random
+import re
+
+import pytest
+import safetensors.torch
+import torch
+import transformers
+from support import REPOSITORY, run, run_json
+
+FILES = sorted((REPOSITORY / "crates/ckpt/src/arch/families").glob("*.json5"))
+# The others are not in transformers, or are only the text model of another.
+FAMILIES = [file.stem for file in FILES if "class_prefix" in file.read_text() and file.stem != "RefinedWeb"]
+SEEDS = 2
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def random_settings(model_type, rng):
+    """Every size differs from the others where it can, so that none can stand in for another."""
+    heads, flag = rng.choice([4, 8]), lambda: rng.random() < 0.5
+    width, inner = heads * rng.choice([6, 10]), rng.choice([22, 26])
+    settings = {
+        "vocab_size": rng.choice([37, 41]),
+        "hidden_size": width,
+        "num_hidden_layers": rng.choice([2, 3]),
+        "num_attention_heads": heads,
+        "tie_word_embeddings": flag(),
+        "num_labels": rng.choice([3, 5]),
+        "pad_token_id": 0,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    }
+    choices = {
+        "intermediate_size": inner,
+        "n_inner": rng.choice([None, inner]),
+        "d_ff": inner,
+        "ffn_hidden_size": rng.choice([None, inner]),
+        "num_key_value_heads": rng.choice([1, 2, heads]),
+        "num_kv_heads": 2,
+        "max_position_embeddings": 19,
+        "n_positions": 19,
+        "rotary_dim": 4,
+        "d_kv": 7,
+        "num_decoder_layers": 1,
+        "relative_attention_num_buckets": 14,
+        "feed_forward_proj": rng.choice(["relu", "gated-gelu"]),
+        "type_vocab_size": 9,
+        "num_local_experts": 3,
+        "num_experts": 3,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 11,
+        "shared_expert_intermediate_size": 13,
+        "decoder_sparse_step": rng.choice([1, 2]),
+        "mlp_only_layers": rng.choice([[], [0]]),
+    }
+    flags = ["attention_bias", "mlp_bias", "qkv_bias", "bias", "multi_query", "add_cross_attention"]
+    choices |= {name: flag() for name in flags}
+    choices["is_decoder"] = choices["add_cross_attention"] and model_type == "bert"
+    choices["new_decoder_architecture"] = flag()
+    choices["parallel_attn"] = choices["new_decoder_architecture"] or flag()
+    defaults = vars(transformers.AutoConfig.for_model(model_type))
+    settings |= {name: value for name, value in choices.items() if name in defaults}
+    if "head_dim" in defaults and flag():
+        settings["head_dim"] = 12
+    return settings
+
+
+def classes_of(model_type):
+    """All of transformers' classes for it, so that a family cannot leave one out."""
+    config_class = type(transformers.AutoConfig.for_model(model_type))
+    module = __import__(config_class.__module__.replace("configuration_", "modeling_"), fromlist=["*"])
+    found = (getattr(module, name) for name in module.__all__ if not name.endswith("PreTrainedModel"))
+    return [cls for cls in found if getattr(cls, "config_class", None) is config_class]
+
+
+def names_in(folder):
+    return {name: list(tensor.shape) for name, tensor in safetensors.torch.load_file(folder / "model.safetensors").items()}
+
+
+@pytest.mark.parametrize("model_type", FAMILIES)
+def test_the_slots_are_what_save_pretrained_writes(tmp_path, model_type):
+    for cls in classes_of(model_type):
+        for seed in range(SEEDS):
+            settings = random_settings(model_type, random.Random(f"{cls.__name__}{seed}"))
+            folder = tmp_path / f"{cls.__name__}-{seed}"
+            cls(transformers.AutoConfig.for_model(model_type, **settings)).save_pretrained(folder)
+            saved = names_in(folder)
+
+            done = run_json("convert", folder, tmp_path / "out", "--as", "hf", "--dry-run")
+            written = {row["name"]: row["shape"] for file in done["files"] for row in file["tensors"]}
+            assert (written, done["notes"]) == (saved, []), (cls, settings)
+
+            one = random.Random(seed).choice(sorted(name for name in saved if re.search(r"\.\d+\.", name)))
+            assert one in run("convert", folder, tmp_path / "out", "--as", "hf", "--exclude", one, code=2).stderr
+
+
+@pytest.mark.parametrize("model_type", FAMILIES)
+def test_a_setting_that_is_left_out_has_transformers_default(tmp_path, model_type):
+    """The sections of a vision-language model's config state only what is not the default."""
+    config = transformers.AutoConfig.for_model(model_type)
+    cls = classes_of(model_type)[0]
+    with torch.device("meta"):
+        shapes = {name: list(tensor.shape) for name, tensor in cls(config).state_dict().items()}
+    header, end = {}, 0
+    for name, shape in shapes.items():
+        start, end = end, end + 2 * torch.Size(shape).numel()
+        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    with open(tmp_path / "model.safetensors", "wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(8 + len(text) + end)
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type, "architectures": [cls.__name__]}))
+    assert run_json("convert", tmp_path, tmp_path / "out", "--dry-run")["notes"] == []
+    assert "contradict" in run("convert", tmp_path, tmp_path / "out", "--dry-run", "--exclude", "*.1.*").stderr
