@@ -11,7 +11,7 @@
 //! 5. [`pack`] writes the blocks.
 //!
 //! ggml finds each run's scale first and rounds it afterwards. Here a scale is rounded before it is
-//! judged, which is why fewer trials give less error. No sum crosses lanes, so `reference.rs`, which
+//! judged, which is why fewer trials give less error. Every sum is taken in the order of the values, so `reference.rs`, which
 //! takes one value at a time, gives the same result.
 
 mod codes;

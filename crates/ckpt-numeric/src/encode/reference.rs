@@ -23,8 +23,11 @@ pub fn quantize(dtype: DType, floats: &[f32], importance: Option<&[f32]>) -> Vec
         }
         let scales = Storable::around(plan.storage, runs.iter().map(|run| run.guess));
         let offsets = Storable::around(plan.storage, runs.iter().map(|run| run.low));
-        for run in &runs {
-            let Trial { scale, offset, .. } = run.best_trial(scales, offsets);
+        let mut best: Vec<Trial> = runs.iter().map(|run| run.best_trial(scales, offsets)).collect();
+        if importance.is_some() {
+            refit_units(&runs, &mut best, scales, offsets);
+        }
+        for (run, Trial { scale, offset, .. }) in runs.iter().zip(best) {
             let decode = |value| run.nearest((value - offset) * reciprocal(scale)) * scale + offset;
             decoded.extend(run.values.iter().map(decode));
         }
@@ -32,10 +35,45 @@ pub fn quantize(dtype: DType, floats: &[f32], importance: Option<&[f32]>) -> Vec
     decoded
 }
 
+fn refit_units(runs: &[Run], best: &mut [Trial], scales: Storable, offsets: Storable) {
+    let mut sums = Vec::new();
+    if let Search::FitWithOffset(_) = runs[0].plan.search {
+        let mut slopes = Vec::new();
+        for (run, &Trial { scale, offset, .. }) in runs.iter().zip(&*best) {
+            let per_scale = reciprocal(scale);
+            let own = run.sums(run.mean(), per_scale, (run.mean() - offset) * per_scale);
+            let pull = offset * (run.total_weight() * (run.mean() - offset) - scale * own.levels);
+            slopes.push((pull, offset * offset * run.total_weight()));
+            sums.push(own);
+        }
+        offsets.refit(runs, &slopes, best.iter_mut().map(|trial| &mut trial.offset));
+        for ((run, trial), own) in runs.iter().zip(&*best).zip(&mut sums) {
+            own.products += (run.mean() - trial.offset) * own.levels;
+        }
+    } else {
+        for (run, trial) in runs.iter().zip(&*best) {
+            sums.push(run.sums(0.0, reciprocal(trial.scale), 0.0));
+        }
+    }
+    let mut slopes = Vec::new();
+    for (own, &Trial { scale, .. }) in sums.iter().zip(&*best) {
+        slopes.push((scale * (own.products - scale * own.squares), scale * scale * own.squares));
+    }
+    scales.refit(runs, &slopes, best.iter_mut().map(|trial| &mut trial.scale));
+}
+
+struct Sums {
+    levels: f32,
+    squares: f32,
+    products: f32,
+}
+
 struct Run<'a> {
     plan: &'a Plan,
     values: &'a [f32],
     weights: Vec<f32>,
+    /// The largest among the values, or 0 if there is none.
+    importance: f32,
     low: f32,
     high: f32,
     extreme: f32,
@@ -61,9 +99,10 @@ impl<'a> Run<'a> {
         let shares = values.iter().map(|value| value * reciprocal(extreme));
         let mut weights: Vec<f32> =
             shares.map(|share| share * share * plan.emphasis + 1.0).collect();
+        let mut largest = 0.0;
         if let Some(importance) = importance {
             let clean = |&given: &f32| if given > 0.0 { given.min(f32::MAX) } else { 0.0 };
-            let (_, largest) = range(importance.iter().map(clean));
+            (_, largest) = range(importance.iter().map(clean));
             for (weight, given) in weights.iter_mut().zip(importance) {
                 *weight *= clean(given) * reciprocal(largest) + LEAST_WEIGHT;
             }
@@ -78,7 +117,7 @@ impl<'a> Run<'a> {
             Search::FitWithOffset(_) => (high - low) / plan.levels.farthest(),
             _ => extreme * (1.0 / plan.levels.farthest()),
         };
-        Self { plan, values, weights, low, high, extreme, guess }
+        Self { plan, values, weights, importance: largest, low, high, extreme, guess }
     }
 
     fn best_trial(&self, scales: Storable, offsets: Storable) -> Trial {
@@ -107,24 +146,20 @@ impl<'a> Run<'a> {
     }
 
     fn fit(&self, level_of_extreme: f32, scales: Storable) -> Trial {
-        let level = |value| self.nearest(value * (reciprocal(self.extreme) * level_of_extreme));
-        let squares = self.sum(|value, weight| weight * level(value) * level(value));
-        let products = self.sum(|value, weight| weight * level(value) * value);
+        let per_scale = reciprocal(self.extreme) * level_of_extreme;
+        let Sums { squares, products, .. } = self.sums(0.0, per_scale, 0.0);
         let scale = scales.round(products * reciprocal(squares));
         Trial { error: scale * (scale * squares - 2.0 * products), scale, offset: 0.0 }
     }
 
     fn fit_with_offset(&self, margins: (f32, f32), scales: Storable, offsets: Storable) -> Trial {
         let (below, above) = margins;
-        let total_weight = self.sum(|_, weight| weight);
-        let mean = self.sum(|value, weight| weight * value) / total_weight;
+        let total_weight = self.total_weight();
+        let mean = self.mean();
         let per_scale =
             reciprocal(self.high - self.low) * (self.plan.levels.farthest() + below + above);
         let level_of_mean = (mean - self.low) * per_scale - below;
-        let level = |value: f32| self.nearest((value - mean) * per_scale + level_of_mean);
-        let levels = self.sum(|value, weight| weight * level(value));
-        let squares = self.sum(|value, weight| weight * level(value) * level(value));
-        let products = self.sum(|value, weight| weight * level(value) * (value - mean));
+        let Sums { levels, squares, products } = self.sums(mean, per_scale, level_of_mean);
 
         let mean_level = levels * reciprocal(total_weight);
         let spread = squares - levels * mean_level;
@@ -134,6 +169,24 @@ impl<'a> Run<'a> {
         let bias = scale * mean_level - (mean - offset);
         let error = scale * (scale * spread - 2.0 * products) + total_weight * bias * bias;
         Trial { error, scale, offset }
+    }
+
+    /// Over the levels nearest to `(value - center) * per_scale + shift`.
+    fn sums(&self, center: f32, per_scale: f32, shift: f32) -> Sums {
+        let level = |value: f32| self.nearest((value - center) * per_scale + shift);
+        Sums {
+            levels: self.sum(|value, weight| weight * level(value)),
+            squares: self.sum(|value, weight| weight * level(value) * level(value)),
+            products: self.sum(|value, weight| weight * level(value) * (value - center)),
+        }
+    }
+
+    fn total_weight(&self) -> f32 {
+        self.sum(|_, weight| weight)
+    }
+
+    fn mean(&self) -> f32 {
+        self.sum(|value, weight| weight * value) / self.total_weight()
     }
 
     fn sum(&self, term: impl Fn(f32, f32) -> f32) -> f32 {
@@ -173,6 +226,28 @@ impl Storable {
                 let unit = Self::Half.round(exact + HALF_OF_LEAST_F16.copysign(exact));
                 Self::Multiples { factors, unit }
             }
+        }
+    }
+
+    /// `slopes` has the pull and the stiffness of each run, as in `scales::Slope`.
+    fn refit<'a>(
+        self,
+        runs: &[Run],
+        slopes: &[(f32, f32)],
+        numbers: impl Iterator<Item = &'a mut f32>,
+    ) {
+        let Self::Multiples { unit, .. } = self else { return };
+        let (_, loudest) = range(runs.iter().map(|run| run.importance));
+        let mut pull = 0.0;
+        let mut stiffness = 0.0;
+        for (run, (own_pull, own_stiffness)) in runs.iter().zip(slopes) {
+            let share = run.importance * reciprocal(loudest);
+            pull += own_pull * share;
+            stiffness += own_stiffness * share;
+        }
+        let refitted = Self::Half.round(unit * (pull * reciprocal(stiffness) + 1.0));
+        for number in numbers {
+            *number = (*number * reciprocal(unit)).round_ties_even() * refitted;
         }
     }
 

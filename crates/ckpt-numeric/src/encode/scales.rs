@@ -42,6 +42,14 @@ pub struct Fields {
     pub codes: [u8; 16],
 }
 
+/// Making a run's number `1 + x` times as large adds `importance * (stiffness * x^2 - 2 * pull * x)`
+/// to its error.
+pub struct Slope<S: Simd> {
+    pub importance: f32x16<S>,
+    pub pull: f32x16<S>,
+    pub stiffness: f32x16<S>,
+}
+
 impl Fields {
     pub fn is_finite(&self) -> bool {
         // With no early exit, this is a few vector instructions.
@@ -76,6 +84,25 @@ impl<S: Simd> Storable<S> {
                 factors.nearest(wanted * self.per_unit) * self.unit
             }
         }
+    }
+
+    #[inline(always)]
+    pub fn has_unit(self) -> bool {
+        matches!(self.storage, Storage::Multiples { .. })
+    }
+
+    /// Moves each block's unit to where its error is least, and returns `numbers` with the factors
+    /// that they had.
+    #[inline(always)]
+    pub fn refit_unit(&mut self, numbers: f32x16<S>, slope: Slope<S>, run: usize) -> f32x16<S> {
+        let loudest = range_of_block(slope.importance, run).high;
+        let share = slope.importance * reciprocal(loudest);
+        let pull = sum_of_block(slope.pull * share, run);
+        let stiffness = sum_of_block(slope.stiffness * share, run);
+        let factors = (numbers * self.per_unit).round_ties_even();
+        self.unit = round_to_half(self.unit * (pull * reciprocal(stiffness) + 1.0));
+        self.per_unit = reciprocal(self.unit);
+        factors * self.unit
     }
 
     /// The fields for numbers that [`Self::round`] gave. `unit_sign` is -1 where the decoder
@@ -122,6 +149,17 @@ fn range_of_block<S: Simd>(numbers: f32x16<S>, run: usize) -> Range<S> {
     let low = simd.splat_f32x8(first.reduce_min()).combine(simd.splat_f32x8(second.reduce_min()));
     let high = simd.splat_f32x8(first.reduce_max()).combine(simd.splat_f32x8(second.reduce_max()));
     Range { low, high }
+}
+
+/// In each lane, the sum of the numbers of its block's runs, taken in their order.
+#[inline(always)]
+fn sum_of_block<S: Simd>(numbers: f32x16<S>, run: usize) -> f32x16<S> {
+    let mut lanes = numbers.to_array();
+    for block in lanes.chunks_mut(if run == 16 { 16 } else { 8 }) {
+        let sum = block.iter().sum();
+        block.fill(sum);
+    }
+    lanes.simd_into(numbers.simd)
 }
 
 /// Rounds to the precision of an F16. What is too large for one stays too large.

@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 
 use super::levels::{Integers, Levels};
 use super::plan::{Plan, Search};
-use super::scales::{Fields, Storable, bottom, reciprocal};
+use super::scales::{Fields, Slope, Storable, bottom, reciprocal};
 use super::tile::{Range, Tile};
 
 /// What the search settled on, for each run of a tile.
@@ -48,10 +48,10 @@ pub fn without_offset<S: Simd>(
 ) -> Choice<S> {
     let zero = f32x16::splat(simd, 0.0);
     let extreme = tile.range(simd).extreme();
-    tile.weigh(extreme, plan.emphasis);
+    let importance = tile.weigh(extreme, plan.emphasis);
     let extreme = if plan.levels.is_symmetric() { extreme.abs() } else { extreme };
     let guess = extreme * (1.0 / plan.levels.farthest());
-    let scales = Storable::around(guess, plan.storage, plan.run);
+    let mut scales = Storable::around(guess, plan.storage, plan.run);
     let mut best = Best::first_guess(scales.round(guess), zero);
     match plan.search {
         Search::Measure(trials) => {
@@ -71,6 +71,16 @@ pub fn without_offset<S: Simd>(
         }
         Search::FitWithOffset(_) => unreachable!("only integer levels have an offset"),
     }
+    // One loud column can outweigh the rest of its block, and needs more than the nearest factor.
+    if let Some(importance) = importance
+        && scales.has_unit()
+    {
+        let scale = best.scale;
+        let sums = Sums::of::<false>(tile, levels, reciprocal(scale), zero);
+        let pull = scale * (sums.products - scale * sums.squares);
+        let slope = Slope { importance, pull, stiffness: scale * scale * sums.squares };
+        best.scale = scales.refit_unit(scale, slope, plan.run);
+    }
     let scale_fields = scales.fields(best.scale, 1.0);
     Choice { scale: best.scale, offset: zero, scale_fields, offset_fields: Fields::default() }
 }
@@ -87,11 +97,11 @@ pub fn with_offset<S: Simd>(
     let low = bottom(low, plan.storage, plan.run);
     let top = levels.high as f32;
     let guess = (high - low) / top;
-    let scales = Storable::around(guess, plan.storage, plan.run);
-    let offsets = Storable::around(low, plan.storage, plan.run);
+    let mut scales = Storable::around(guess, plan.storage, plan.run);
+    let mut offsets = Storable::around(low, plan.storage, plan.run);
     let mut best = Best::first_guess(scales.round(guess), offsets.round(low));
     if !trials.is_empty() {
-        tile.weigh(range.extreme(), plan.emphasis);
+        let importance = tile.weigh(range.extreme(), plan.emphasis);
         let (mean, total_weight) = tile.center(simd);
         let per_weight = reciprocal(total_weight);
         let per_span = reciprocal(high - low);
@@ -110,6 +120,23 @@ pub fn with_offset<S: Simd>(
             let bias = scale * mean_level - rise;
             let error = scale * (scale * spread - (sums.products + sums.products));
             best.consider(error + total_weight * bias * bias, scale, offset);
+        }
+        // As without an offset, for each of the two units in turn.
+        if let Some(importance) = importance
+            && offsets.has_unit()
+        {
+            let Best { scale, offset, .. } = best;
+            let rise = mean - offset;
+            let per_scale = reciprocal(scale);
+            let sums = Sums::of::<true>(tile, levels, per_scale, rise * per_scale);
+            let pull = offset * (total_weight * rise - scale * sums.levels);
+            let slope = Slope { importance, pull, stiffness: offset * offset * total_weight };
+            best.offset = offsets.refit_unit(offset, slope, plan.run);
+
+            let products = sums.products + (mean - best.offset) * sums.levels;
+            let pull = scale * (products - scale * sums.squares);
+            let slope = Slope { importance, pull, stiffness: scale * scale * sums.squares };
+            best.scale = scales.refit_unit(scale, slope, plan.run);
         }
     }
     Choice {

@@ -143,6 +143,22 @@ fn importance_lowers_the_weighted_error() {
     }
 }
 
+/// A few inputs of a trained model are a thousand times as large as the rest.
+#[test]
+fn a_loud_column_is_kept_almost_exactly_by_types_with_an_offset() {
+    let floats = bell(&mut Random(9), 1 << 14);
+    let mut importance = [1.0; 256];
+    importance[100] = 1e6;
+    let mut only_loud = [0.0; 256];
+    only_loud[100] = 1.0;
+    for dtype in [DType::Q4_1, DType::Q5_1, DType::Q4_K, DType::Q5_K] {
+        let decoded = floats_of(dtype, &encoded(dtype, &floats, Some(&importance)).0);
+        let loud = squared_error(&floats, &decoded, &only_loud);
+        let usual = squared_error(&floats, &decoded, &[1.0]) / 256.0;
+        assert!(loud < usual / 1000.0, "{dtype}: {loud} against {usual}");
+    }
+}
+
 #[test]
 fn zeros_constants_and_lone_values_come_back() {
     let mut lone = [0.0; 256];

@@ -10,9 +10,9 @@ pub const RUNS: usize = 16;
 const MAX_RUN: usize = 32;
 pub const MAX_VALUES: usize = RUNS * MAX_RUN;
 
-/// Added to each weight, as a share of the run's largest. A column that the calibration text never
-/// used may still matter, and sums in F32 cannot tell much smaller weights apart.
-pub const LEAST_WEIGHT: f32 = 1.0 / 65536.0;
+/// Added to each weight, as a share of the run's largest, because a column that the calibration text
+/// never used may still matter. Trained models have columns a million times louder than the rest.
+pub const LEAST_WEIGHT: f32 = 1.0 / (1 << 22) as f32;
 
 type Rows = Aligned<[[f32; RUNS]; MAX_RUN]>;
 
@@ -74,23 +74,26 @@ impl Tile {
     /// Least squares alone is quick to clip a run's largest values, and those errors all point
     /// toward zero, so they do not cancel in a dot product. ggml guards against that with a much
     /// stronger emphasis, at a cost in squared error that perplexity does not repay.
+    ///
+    /// Importance is taken as a share of the run's largest, which is returned.
     #[inline(always)]
-    pub fn weigh<S: Simd>(&mut self, extreme: f32x16<S>, emphasis: f32) {
+    pub fn weigh<S: Simd>(&mut self, extreme: f32x16<S>, emphasis: f32) -> Option<f32x16<S>> {
         if emphasis == 0.0 && !self.has_importance {
-            return;
+            return None;
         }
         let simd = extreme.simd;
         let per_extreme = reciprocal(extreme);
-        let per_largest =
-            if self.has_importance { Some(reciprocal(self.clean_importance(simd))) } else { None };
+        let largest = if self.has_importance { Some(self.clean_importance(simd)) } else { None };
+        let per_largest = reciprocal(largest.unwrap_or(f32x16::splat(simd, 0.0)));
         for (values, weights) in self.values.0.iter().zip(&mut self.weights.0[..self.run]) {
             let share = f32x16::load_array_ref(simd, values) * per_extreme;
             let mut weight = share * share * emphasis + 1.0;
-            if let Some(per_largest) = per_largest {
+            if self.has_importance {
                 weight *= f32x16::load_array_ref(simd, weights) * per_largest + LEAST_WEIGHT;
             }
             weight.store_array(weights);
         }
+        largest
     }
 
     /// Makes each importance finite and not negative, and returns each run's largest.
