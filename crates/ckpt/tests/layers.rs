@@ -73,3 +73,52 @@ fn only_arch_names_a_family() {
         }
     }
 }
+
+/// The variants of the table in a layer's `mod.rs`, each with the module that has its row.
+fn rows(layer: &str) -> Vec<(String, String)> {
+    let text = fs::read_to_string(format!("src/{layer}/mod.rs")).unwrap();
+    let row = |line: &str| {
+        let (variant, row) = line.trim().strip_suffix("ROW,")?.split_once(" => ")?;
+        Some((variant.to_owned(), row.split_once("::")?.0.to_owned()))
+    };
+    text.lines().filter_map(row).collect()
+}
+
+/// The code with no comments, tests or string literals, since messages may name anything.
+fn without_text(text: &str) -> String {
+    let code = text.split("#[cfg(test)]\nmod ").next().unwrap();
+    let lines = code.lines().filter(|line| !line.trim_start().starts_with("//"));
+    let code = Vec::from_iter(lines).join("\n");
+    let code = code.replace(r"\\", "").replace(r#"\""#, "").replace(r#"'"'"#, "");
+    let pieces: Vec<&str> = code.split('"').collect();
+    assert!(pieces.len() % 2 == 1, "a string does not end in {code}");
+    Vec::from_iter(pieces.into_iter().step_by(2)).join(" ")
+}
+
+#[test]
+fn ops_name_no_format_and_no_layout() {
+    // JSON is also the syntax of configs and of typed values, and the others are plain English.
+    const ORDINARY_WORDS: [&str; 3] = ["json", "single", "sharded"];
+    let tables = [("Format", rows("format")), ("Layout", rows("layout"))];
+    assert!(tables.iter().all(|(_, rows)| rows.len() >= 6), "a table was not found");
+    for (path, text) in sources(Path::new("src/ops")) {
+        // This public call is for one format, by its very name.
+        if path.ends_with("save_npy.rs") || path.ends_with("tests.rs") {
+            continue;
+        }
+        let code = without_text(&text).replace("save_npy", "");
+        let used = words(&code);
+        for (table, rows) in &tables {
+            for (variant, module) in rows {
+                let qualified = format!("{table}::{variant}");
+                assert!(!code.contains(&qualified), "{} names {qualified}", path.display());
+                for name in [variant, module] {
+                    let is_ordinary = ORDINARY_WORDS.contains(&&*name.to_lowercase());
+                    let wanted = words(name);
+                    let is_named = used.windows(wanted.len()).any(|run| run == wanted);
+                    assert!(is_ordinary || !is_named, "{} names {name}", path.display());
+                }
+            }
+        }
+    }
+}

@@ -100,7 +100,7 @@ impl Fit {
     ) -> Result<Self> {
         let mut fit = Self { is_thorough: true, ..Self::default() };
         let by_name: HashMap<&str, &Slot> = slots.iter().map(|slot| (&*slot.name, slot)).collect();
-        let is_quantized = quantized::members(entries);
+        let is_quantized = quantized::Detection::of(entries).members();
         let others = anatomy.other_classes_modules();
         let saved = anatomy.naming.saved(entries)?;
         let mut quantized_modules = HashSet::default();

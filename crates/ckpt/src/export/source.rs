@@ -11,7 +11,7 @@ use crate::layout::{Checkpoint, Component, Scope, Tensors, Weights};
 use crate::model::{Entry, Value, key};
 use crate::source::Location;
 use crate::text::count;
-use crate::transform::quantized::{self, Int8};
+use crate::transform::quantized::{self, Detection, Int8};
 
 /// Names the weights' file in a config, which an export makes untrue.
 const WEIGHTS_FILE_KEY: &str = "transformers_weights";
@@ -52,7 +52,7 @@ impl Source<'_> {
         notes.extend(of_view);
         models.iter_mut().for_each(|model| self.correct(model));
 
-        let is_quantized = quantized::members(&entries);
+        let is_quantized = Detection::of(&entries).members();
         let item = |(entry, is_quantized): (Entry, bool)| {
             let component = checkpoint.component_of(self.scope, &entry.name);
             let model = models.iter().position(|model| model.component == component).unwrap_or(0);
@@ -86,8 +86,8 @@ impl Source<'_> {
             model.side_files = SideFiles::in_folder(home)?;
             model.config = model.side_files.json(CONFIG)?.map(Config::new);
         }
-        if let (Some(config), Some((_, class))) =
-            (&mut model.config, &self.checkpoint.assembly.class_correction)
+        if let (Some(config), Some(class)) =
+            (&mut model.config, self.checkpoint.assembly.real_class())
         {
             config.set_class(class);
         }

@@ -1,19 +1,16 @@
 //! Recognising a file by its first bytes, and saying what it is when it is not a checkpoint.
 
-use std::io::BufReader;
-
+use super::{Format, Likeness};
 use crate::error::{Error, ErrorKind, Result};
-use crate::source::{MAX_HEADER_BYTES, Reader, Span};
+use crate::source::Span;
 
 /// What a file starts like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signature {
-    Safetensors,
-    Gguf,
+    /// A zip archive, whose format only its records show.
     Zip,
-    Npy,
-    Pickle,
-    Json,
+    /// A file of this format that is no zip archive.
+    Bare(Format),
 }
 
 /// Files that people take for checkpoints: where the magic is, the magic, what it is, what to do.
@@ -28,7 +25,6 @@ const OTHER_FILES: &[(usize, &[u8], &str, &str)] = &[
         "a tar archive",
         "unpack it first; if torch 0.1 wrote it, save it again with torch",
     ),
-    (0, b"\x89HDF", "an HDF5 file", FORMATS),
     (0, b"lmgg", "a GGML file from before GGUF", CONVERT_GGML),
     (0, b"fmgg", "a GGML file from before GGUF", CONVERT_GGML),
     (0, b"tjgg", "a GGML file from before GGUF", CONVERT_GGML),
@@ -43,43 +39,43 @@ const OTHER_FILES: &[(usize, &[u8], &str, &str)] = &[
 ];
 const UNPACK: &str = "unpack it first";
 const CONVERT_GGML: &str = "convert it with llama.cpp, or download a GGUF";
-const FORMATS: &str = "ckpt reads safetensors, PyTorch, GGUF, .npy, .npz and JSON";
+const HDF5_MAGIC: &[u8] = b"\x89HDF";
 
 pub fn detect(file: &Span) -> Result<Signature> {
     let head = file.head(512)?;
-    let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head).trim_ascii_start();
-    let header_len = head.first_chunk().map_or(u64::MAX, |bytes| u64::from_le_bytes(*bytes));
-    match &head[..] {
-        // First, because a header's length can spell any of the other magics.
-        [_, _, _, _, _, _, _, _, b'{', ..] if header_len <= MAX_HEADER_BYTES => {
-            Ok(Signature::Safetensors)
+    let mut best: Option<(Likeness, Format)> = None;
+    for format in Format::all() {
+        match (format.row().sniff)(file, &head) {
+            Some(Likeness::Certain) => return Ok(Signature::Bare(format)),
+            Some(likeness) if best.is_none_or(|(other, _)| likeness > other) => {
+                best = Some((likeness, format));
+            }
+            _ => {}
         }
-        [b'G', b'G', b'U', b'F', ..] => Ok(Signature::Gguf),
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Ok(Signature::Zip),
-        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Ok(Signature::Npy),
-        [0x80, 2..=5, ..] => Ok(Signature::Pickle),
-        _ if text.starts_with(b"{") || text.starts_with(b"[") => Ok(Signature::Json),
-        [first, ..] if b"(}])cL".contains(first) && is_text_pickle(file) => Ok(Signature::Pickle),
-        // Its reader says that the header is over the limit.
-        [_, _, _, _, _, _, _, _, b'{', ..] if header_len < file.len() => Ok(Signature::Safetensors),
-        _ => Err(explain(&head, text, file.len()).in_file(file.file())),
+    }
+    match (&head[..], best) {
+        ([b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..], _) => Ok(Signature::Zip),
+        (_, Some((_, format))) => Ok(Signature::Bare(format)),
+        (_, None) => Err(explain(&head, file.len()).in_file(file.file())),
     }
 }
 
-/// Protocols 0 and 1 have no magic, so the only test is to start parsing.
-fn is_text_pickle(file: &Span) -> bool {
-    let len = file.len().min(4096);
-    match ckpt_pickle::parse(BufReader::new(Reader::new(file.clone())), len, 0) {
-        Err(ckpt_pickle::Error::Truncated { .. }) => len < file.len(),
-        parsed => parsed.is_ok(),
-    }
+/// The first bytes as text would have them: with no byte-order mark, and no space before it.
+pub(super) fn text_start(head: &[u8]) -> &[u8] {
+    head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start()
 }
 
-fn explain(head: &[u8], text: &[u8], len: u64) -> Error {
+fn readable_formats() -> String {
+    let mut names: Vec<&str> = Format::all().filter_map(|format| format.row().listed_as).collect();
+    let last = names.pop().unwrap_or_default();
+    format!("ckpt reads {} and {last}", names.join(", "))
+}
+
+fn explain(head: &[u8], len: u64) -> Error {
     let not_one = |message: String, help: &str| {
         Error::new(ErrorKind::NotACheckpoint, message).with_help(help)
     };
-    let text = String::from_utf8_lossy(text);
+    let text = String::from_utf8_lossy(text_start(head));
     if len == 0 {
         let help =
             "the disk filled up or a download failed; fetch it again, or use an earlier save";
@@ -104,12 +100,15 @@ fn explain(head: &[u8], text: &[u8], len: u64) -> Error {
     if let Some((_, _, what, help)) = OTHER_FILES.iter().find(found) {
         return not_one(format!("the file is {what}"), help);
     }
+    if head.starts_with(HDF5_MAGIC) {
+        return not_one("the file is an HDF5 file".to_owned(), &readable_formats());
+    }
     if len <= 8 {
         return Error::truncated(format!("it has only {len} bytes, \"{}\"", head.escape_ascii()));
     }
     let start = head[..head.len().min(32)].escape_ascii();
     not_one(
         format!("this is not a checkpoint in a known format: it starts with \"{start}\""),
-        FORMATS,
+        &readable_formats(),
     )
 }

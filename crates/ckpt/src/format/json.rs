@@ -7,9 +7,26 @@ use std::fmt;
 use indexmap::IndexMap;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
+use super::detect::text_start;
+use super::{Contents, Format, FormatRow, Likeness};
 use crate::error::{Error, Result};
 use crate::model::{MAX_DEPTH, Value};
 use crate::source::Span;
+
+pub static ROW: FormatRow = FormatRow {
+    sniff: |_, head| matches!(text_start(head), [b'{' | b'[', ..]).then_some(Likeness::Certain),
+    read,
+    revise: |_, _, _, _| {
+        Err(Error::unsupported("ckpt does not edit JSON").with_help("use a text editor"))
+    },
+    ..FormatRow::new("JSON", &[])
+};
+
+fn read(file: &Span) -> Result<Contents> {
+    let root = parse(file)?;
+    let of_another = Format::all().find_map(|format| (format.row().read_json)(&root));
+    of_another.unwrap_or_else(|| Ok(Contents::new(Format::Json, root)))
+}
 
 pub fn parse(file: &Span) -> Result<Value> {
     let parsed = json5::from_str(&text(file)?).map(|Document(root)| root);

@@ -7,6 +7,7 @@ mod limits;
 pub mod numpy;
 pub mod pytorch;
 mod revision;
+mod row;
 pub mod safetensors;
 pub mod writer;
 
@@ -14,41 +15,34 @@ use std::fmt;
 
 pub use self::detect::{Signature, detect};
 use self::limits::require_tensor_count;
+pub use self::pytorch::{Safety, Scan, Vetted, vet};
 pub use self::revision::{Body, Revision, revise};
+pub use self::row::{Audited, Flaw, KeyType, NeededType, PlainValues};
+use self::row::{FormatRow, Likeness, ZipReader, formats};
 use crate::error::{Error, Note, Result};
 use crate::model::Value;
 use crate::source::{Span, zip};
 use crate::text::some_of;
 
-/// A file format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Format {
+// Where a folder has a model in several formats, the earliest here is opened.
+formats! {
     /// safetensors.
-    Safetensors,
+    Safetensors => safetensors::ROW,
     /// What `torch.save` writes, in any of its forms, and bare pickles.
-    PyTorch,
+    PyTorch => pytorch::ROW,
     /// GGUF, or the JSON listing of a GGUF.
-    Gguf,
+    Gguf => gguf::ROW,
     /// A NumPy archive.
-    Npz,
+    Npz => numpy::ARCHIVE_ROW,
     /// One NumPy array.
-    Npy,
+    Npy => numpy::ARRAY_ROW,
     /// JSON, such as `config.json`.
-    Json,
+    Json => json::ROW,
 }
 
 impl fmt::Display for Format {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::Safetensors => "safetensors",
-            Self::PyTorch => "PyTorch",
-            Self::Gguf => "GGUF",
-            Self::Npz => "NumPy archive",
-            Self::Npy => "NumPy array",
-            Self::Json => "JSON",
-        })
+        out.write_str(self.row().name)
     }
 }
 
@@ -65,31 +59,33 @@ pub struct Contents {
     pub notes: Vec<Note>,
     /// The names in a pickle that can run code when Python loads it.
     pub dangers: Vec<String>,
+    /// Whether each storage is a record of its own, so that its size is known.
+    pub has_storage_records: bool,
     /// The storages in an archive that its pickle never names, with their sizes.
     pub unused_records: Vec<(String, u64)>,
 }
 
 impl Contents {
     pub fn new(format: Format, root: Value) -> Self {
-        let (form, problem, notes, dangers, unused_records) = Default::default();
-        Self { format, form, root, problem, is_only_bent: false, notes, dangers, unused_records }
+        Self {
+            format,
+            form: None,
+            root,
+            problem: None,
+            is_only_bent: false,
+            notes: Vec::new(),
+            dangers: Vec::new(),
+            has_storage_records: false,
+            unused_records: Vec::new(),
+        }
     }
 
-    /// What an export should carry over. Of a pickle that is only the numbers at its top, such
-    /// as its counters: its strings can be paths and keys, which do not belong in a published model.
+    /// What an export should carry over.
     pub fn metadata(&self) -> impl Iterator<Item = &(Value, Value)> {
-        let section = if self.format == Format::Safetensors {
-            self.root.child(safetensors::METADATA)
-        } else {
-            Some(&self.root)
-        };
-        section.into_iter().flat_map(Value::entries).filter(|(key, value)| match self.format {
-            Format::Safetensors | Format::Gguf => value.as_tensor().is_none(),
-            _ => {
-                matches!(value, Value::Int(_) | Value::Float(_) | Value::Float32(_))
-                    && key.as_str().is_some_and(|key| key != "format")
-            }
-        })
+        let row = self.format.row();
+        let section = row.metadata_section.map_or(Some(&self.root), |key| self.root.child(key));
+        let entries = section.into_iter().flat_map(Value::entries);
+        entries.filter(|(key, value)| (row.carries_over)(key, value))
     }
 
     fn in_form(self, form: impl Into<String>) -> Self {
@@ -100,14 +96,11 @@ impl Contents {
 /// Reads a file of any format, recognised by its content.
 pub fn read(file: &Span) -> Result<Contents> {
     let contents = detect(file).and_then(|signature| match signature {
-        Signature::Safetensors => safetensors::read(file),
-        Signature::Gguf => gguf::read(file),
-        Signature::Npy => numpy::read_npy(file),
-        Signature::Pickle => pytorch::read_pickle(file),
-        Signature::Zip => read_zip(file),
-        Signature::Json => {
-            let root = json::parse(file)?;
-            gguf::read_listing(&root).unwrap_or_else(|| Ok(Contents::new(Format::Json, root)))
+        Signature::Bare(format) => (format.row().read)(file),
+        Signature::Zip => {
+            let records = zip::records(file)?;
+            let (_, reader) = claimant(&records)?;
+            (reader.read)(file, &records)
         }
     });
     let contents = contents
@@ -117,16 +110,15 @@ pub fn read(file: &Span) -> Result<Contents> {
     Ok(contents)
 }
 
-fn read_zip(file: &Span) -> Result<Contents> {
-    let records = zip::records(file)?;
-    pytorch::read_archive(&records).or_else(|| numpy::read_npz(file, &records)).unwrap_or_else(
-        || {
-            let message = format!(
-                "this zip archive has no data.pkl and no .npy; it holds {}",
-                some_of(records.keys(), 3)
-            );
-            Err(Error::new(crate::ErrorKind::NotACheckpoint, message)
-                .with_help("if a checkpoint is inside, unpack it first"))
-        },
-    )
+/// The format of a zip archive, with its reader.
+fn claimant(records: &zip::Records) -> Result<(Format, &'static ZipReader)> {
+    let mut readers = Format::all().filter_map(|format| Some((format, format.row().zip.as_ref()?)));
+    readers.find(|(_, reader)| (reader.claims)(records)).ok_or_else(|| {
+        let message = format!(
+            "this zip archive has no data.pkl and no .npy; it holds {}",
+            some_of(records.keys(), 3)
+        );
+        Error::new(crate::ErrorKind::NotACheckpoint, message)
+            .with_help("if a checkpoint is inside, unpack it first")
+    })
 }

@@ -1,11 +1,11 @@
 //! What edits make of one file. Nothing is written here.
 
 use super::writer::Image;
-use super::{Signature, detect, gguf, pytorch, safetensors};
-use crate::error::{Error, Note, Result};
+use super::{Signature, claimant, detect};
+use crate::error::{Note, Result};
 use crate::model::Value;
 use crate::model::edit::Edit;
-use crate::source::{Overlay, Span};
+use crate::source::{Overlay, Span, zip};
 
 pub struct Revision {
     pub body: Body,
@@ -46,18 +46,9 @@ pub fn revise(file: Overlay, root: &Value, edits: &[Edit], in_place: bool) -> Re
 }
 
 fn by_format(file: &Span, root: &Value, edits: &[Edit], in_place: bool) -> Result<Revision> {
-    match detect(file)? {
-        Signature::Safetensors => safetensors::revise(file, root, edits).map(Revision::from),
-        Signature::Gguf => gguf::revise(file, root, edits, in_place),
-        Signature::Zip | Signature::Pickle => pytorch::revise(file, root, edits),
-        Signature::Npy => Err(only_overwritten()),
-        Signature::Json => {
-            Err(Error::unsupported("ckpt does not edit JSON").with_help("use a text editor"))
-        }
-    }
-}
-
-pub fn only_overwritten() -> Error {
-    Error::unsupported("in a NumPy file, only the values of an uncompressed array can be set")
-        .with_help("`ckpt convert` drops and renames arrays, and writes them uncompressed")
+    let format = match detect(file)? {
+        Signature::Bare(format) => format,
+        Signature::Zip => claimant(&zip::records(file)?)?.0,
+    };
+    (format.row().revise)(file, root, edits, in_place)
 }

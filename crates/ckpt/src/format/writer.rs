@@ -6,7 +6,7 @@
 use ckpt_numeric::DType;
 use indexmap::IndexMap;
 
-use super::{Format, gguf, numpy, pytorch, safetensors};
+use super::{Format, gguf};
 use crate::error::{Error, Result};
 use crate::model::{Entry, Tensor};
 use crate::source::Span;
@@ -24,11 +24,11 @@ pub struct Manifest {
     /// The keys of a GGUF source, with their types. Only GGUF can keep those.
     pub typed_keys: gguf::Keys,
     /// Where it stands among its model's files, if there are several.
-    pub part: Option<Part>,
+    pub part: Option<ShardPosition>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Part {
+pub struct ShardPosition {
     pub index: usize,
     pub count: usize,
     /// In all the files together.
@@ -111,39 +111,20 @@ pub struct Writer {
     pub extensions: &'static [&'static str],
     pub aliasing: Aliasing,
     pub can_hold: fn(DType) -> bool,
-    plan: fn(&Manifest) -> Result<Blueprint>,
+    /// Whether a dtype that it cannot hold is widened to one that it can, and not refused.
+    pub widens: bool,
+    /// What a folder's weight files are called where other formats have `model`.
+    pub model_stem: &'static str,
+    pub(super) plan: fn(&Manifest) -> Result<Blueprint>,
 }
 
-pub const WRITERS: &[Writer] = &[
-    Writer {
-        format: Format::Safetensors,
-        extensions: &["safetensors"],
-        aliasing: Aliasing::Recorded,
-        can_hold: safetensors::can_hold,
-        plan: safetensors::plan,
-    },
-    Writer {
-        format: Format::PyTorch,
-        extensions: &["bin", "pt", "pth"],
-        aliasing: Aliasing::Shared,
-        can_hold: |dtype| dtype.torch_name().is_some(),
-        plan: pytorch::plan,
-    },
-    Writer {
-        format: Format::Gguf,
-        extensions: &["gguf"],
-        aliasing: Aliasing::Impossible,
-        can_hold: gguf::can_hold,
-        plan: gguf::plan,
-    },
-    Writer {
-        format: Format::Npz,
-        extensions: &["npz"],
-        aliasing: Aliasing::Impossible,
-        can_hold: numpy::can_hold,
-        plan: numpy::plan,
-    },
-];
+/// The writers, in the order of their formats.
+pub fn writers() -> impl Iterator<Item = &'static Writer> {
+    Format::all().filter_map(|format| format.row().writer.as_ref())
+}
+
+/// The format that is written unless another is asked for.
+pub const USUAL_FORMAT: Format = Format::Safetensors;
 
 impl Writer {
     pub fn plan(&self, manifest: &Manifest) -> Result<Blueprint> {

@@ -1,33 +1,13 @@
 //! What a layout makes of its files.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
-use super::{File, ShardName, weights};
+use super::{File, Layout, ShardName, weights};
 use crate::error::{Error, Note, Result};
-use crate::model::{Entry, Value};
+use crate::model::{Entry, Value, key};
 use crate::source::Location;
-
-/// How a checkpoint is spread over files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Layout {
-    /// One file.
-    Single,
-    /// Files that each hold some of the tensors, whole.
-    Sharded,
-    /// A diffusers pipeline: a folder for each model.
-    Diffusers,
-    /// What a DeepSpeed engine saves.
-    #[serde(rename = "deepspeed")]
-    DeepSpeed,
-    /// Weights that are cut along an axis, a piece for each device.
-    TensorParallel,
-    /// What `torch.distributed.checkpoint` saves.
-    Dcp,
-    /// A `torch.save` from each rank, of DTensors or ShardedTensors.
-    PerRank,
-}
 
 /// How training was spread over processes.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -70,32 +50,49 @@ pub struct Component {
     pub stem: &'static str,
 }
 
-pub struct Assembly {
-    pub layout: Layout,
-    /// The layout in a few words.
-    pub description: String,
-    pub files: Vec<File>,
-    /// Whether each file is a tree of its own, with the same keys as others, as rank files are.
-    pub files_apart: bool,
-    /// Where they are, the one tree that they make together, if the layout has one.
-    pub joined: Option<Value>,
-    pub model: Result<Tensors>,
-    pub optimizer: Option<Result<Tensors>>,
-    /// Where training keeps the weights in two precisions, those that the model view is not.
-    pub other_precision: Option<Result<Tensors>>,
-    pub components: Vec<Component>,
-    pub distribution: Distribution,
-    /// The class that `config.json` should name, where it names a wrapper: the wrong and the right.
-    pub class_correction: Option<(&'static str, String)>,
-    /// The name of the index, and the `total_size` that it states.
-    pub stated_size: Option<(String, u64)>,
-    /// Damage to the set of files, beyond what each file reports of itself.
-    pub problems: Vec<Error>,
-    /// Why each file that did not open is left out. Only the views that need one fail.
-    pub unread: Vec<Error>,
-    pub notes: Vec<Note>,
+/// The index that lists a model's shards.
+pub struct Listed {
+    pub name: String,
+    /// What it states the tensors to take.
+    pub total_size: Option<u64>,
 }
 
+/// A layout starts one with [`Assembly::new`], and adds what it knows with the other constructors.
+pub struct Assembly {
+    layout: Layout,
+    description: String,
+    files: Vec<File>,
+    trees: Trees,
+    index: Option<Listed>,
+    views: Views,
+    components: Vec<Component>,
+    distribution: Distribution,
+    real_class: Option<String>,
+    remarks: Remarks,
+}
+
+/// How the files' trees relate.
+enum Trees {
+    /// Each key is in one file.
+    Together,
+    /// Each file is a tree of its own, with the same keys as others, as rank files are.
+    Apart { joined: Option<Value> },
+}
+
+struct Views {
+    model: Result<Tensors>,
+    optimizer: Option<Result<Tensors>>,
+    other_precision: Option<Result<Tensors>>,
+}
+
+#[derive(Default)]
+struct Remarks {
+    problems: Vec<Error>,
+    unread: Vec<Error>,
+    notes: Vec<Note>,
+}
+
+/// The files, and how they belong together.
 impl Assembly {
     pub fn new(
         layout: Layout,
@@ -107,18 +104,13 @@ impl Assembly {
             layout,
             description: description.into(),
             files,
-            files_apart: false,
-            joined: None,
-            model,
-            optimizer: None,
-            other_precision: None,
+            trees: Trees::Together,
+            index: None,
+            views: Views { model, optimizer: None, other_precision: None },
             components: vec![Component { prefix: String::new(), home: None, stem: "model" }],
             distribution: Distribution::default(),
-            class_correction: None,
-            stated_size: None,
-            problems: Vec::new(),
-            unread: Vec::new(),
-            notes: Vec::new(),
+            real_class: None,
+            remarks: Remarks::default(),
         }
     }
 
@@ -127,6 +119,100 @@ impl Assembly {
         Self::new(Layout::Single, "one file", vec![file], model)
     }
 
+    pub fn described_as(self, description: String) -> Self {
+        Self { description, ..self }
+    }
+
+    /// The same files, found to be of another layout.
+    pub fn in_layout(self, layout: Layout) -> Self {
+        Self { layout, ..self }
+    }
+
+    pub fn listed_in(self, index: Listed) -> Self {
+        Self { index: Some(index), ..self }
+    }
+
+    /// Says that the files have the same keys, and gives the one tree that they make, if there is one.
+    pub fn with_files_apart(self, joined: Option<Value>) -> Self {
+        Self { trees: Trees::Apart { joined }, ..self }
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// The layout in a few words, for people only.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    pub fn files(&self) -> &[File] {
+        &self.files
+    }
+
+    pub fn index(&self) -> Option<&Listed> {
+        self.index.as_ref()
+    }
+
+    /// Whether each file is a tree of its own, with the same keys as others, as rank files are.
+    pub fn files_apart(&self) -> bool {
+        matches!(self.trees, Trees::Apart { .. })
+    }
+
+    /// The one tree that such files make together, if the layout has one.
+    pub fn joined(&self) -> Option<&Value> {
+        match &self.trees {
+            Trees::Apart { joined } => joined.as_ref(),
+            Trees::Together => None,
+        }
+    }
+}
+
+/// The views, and the training that they are from.
+impl Assembly {
+    pub fn with_model(mut self, model: Result<Tensors>) -> Self {
+        self.views.model = model;
+        self
+    }
+
+    pub fn with_training_views(
+        mut self,
+        optimizer: Option<Result<Tensors>>,
+        other_precision: Option<Result<Tensors>>,
+    ) -> Self {
+        self.views = Views { optimizer, other_precision, ..self.views };
+        self
+    }
+
+    pub fn with_distribution(self, distribution: Distribution) -> Self {
+        Self { distribution, ..self }
+    }
+
+    pub fn over_ranks(mut self, world_size: Option<u64>) -> Self {
+        self.distribution.world_size = world_size;
+        self
+    }
+
+    pub fn model(&self) -> &Result<Tensors> {
+        &self.views.model
+    }
+
+    pub fn optimizer(&self) -> Option<&Result<Tensors>> {
+        self.views.optimizer.as_ref()
+    }
+
+    /// Where training keeps the weights in two precisions, those that the model view is not.
+    pub fn other_precision(&self) -> Option<&Result<Tensors>> {
+        self.views.other_precision.as_ref()
+    }
+
+    pub fn distribution(&self) -> &Distribution {
+        &self.distribution
+    }
+}
+
+/// The models, and their configs.
+impl Assembly {
     /// Says that the config in `folder` is this model's, whose weights are in files like `name`.
     pub fn at_home(mut self, folder: &Location, name: &str) -> Self {
         let stem = ShardName::parse(name).export_stem();
@@ -135,8 +221,84 @@ impl Assembly {
         self
     }
 
-    pub fn with_notes(mut self, notes: impl IntoIterator<Item = Note>) -> Self {
-        self.notes.extend(notes);
+    pub fn with_real_class(self, real_class: Option<String>) -> Self {
+        Self { real_class, ..self }
+    }
+
+    /// Adds a component that has no weights, such as a tokenizer.
+    pub fn mount_folder(&mut self, name: String, home: Location) {
+        self.components.push(Component { prefix: name, home: Some(home), stem: "model" });
+    }
+
+    /// Puts everything of `model` under `name`.
+    pub fn mount(&mut self, name: &str, model: Self) {
+        let path = |file: &str| Arc::from(format!("{name}/{file}"));
+        match (&mut self.views.model, model.views.model) {
+            (Ok(all), Ok(Tensors { entries, notes })) => {
+                all.notes.extend(notes);
+                all.entries.extend(entries.iter().map(|entry| Entry {
+                    file: entry.file.as_deref().map(path),
+                    ..entry.renamed(key::join(name, &entry.name))
+                }));
+            }
+            (all, Err(error)) => *all = Err(error),
+            (Err(_), Ok(_)) => {}
+        }
+        for file in model.files {
+            self.files.push(File { name: path(&file.name), prefix: name.to_owned(), ..file });
+        }
+        for component in model.components {
+            self.components.push(Component { prefix: name.to_owned(), ..component });
+        }
+        self.remarks.problems.extend(model.remarks.problems);
+        for note in model.remarks.notes {
+            self.add_note(Note { message: format!("{name}: {}", note.message), ..note });
+        }
+    }
+
+    pub fn components(&self) -> &[Component] {
+        &self.components
+    }
+
+    /// The class that `config.json` should name, where it names a wrapper.
+    pub fn real_class(&self) -> Option<&str> {
+        self.real_class.as_deref()
+    }
+}
+
+/// What is wrong, and what was chosen or left out.
+impl Assembly {
+    /// These come before any that it has, since what is found later explains what was found earlier.
+    pub fn with_problems(mut self, problems: impl IntoIterator<Item = Error>) -> Self {
+        self.remarks.problems.splice(0..0, problems);
         self
+    }
+
+    pub fn with_unread(mut self, unread: Vec<Error>) -> Self {
+        self.remarks.unread = unread;
+        self
+    }
+
+    pub fn with_notes(mut self, notes: impl IntoIterator<Item = Note>) -> Self {
+        self.remarks.notes.extend(notes);
+        self
+    }
+
+    pub fn add_note(&mut self, note: Note) {
+        self.remarks.notes.push(note);
+    }
+
+    /// Damage to the set of files, beyond what each file reports of itself.
+    pub fn problems(&self) -> &[Error] {
+        &self.remarks.problems
+    }
+
+    /// Why each file that did not open is left out. Only the views that need one fail.
+    pub fn unread(&self) -> &[Error] {
+        &self.remarks.unread
+    }
+
+    pub fn notes(&self) -> &[Note] {
+        &self.remarks.notes
     }
 }

@@ -3,10 +3,10 @@
 use foldhash::HashSet;
 
 use super::open::note_if_alone;
-use super::{Checkpoint, File, Layout, ShardName, deepspeed, shards};
+use super::{Checkpoint, File, ShardName, shards};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::format::{self, Format};
+use crate::format;
 use crate::model::{Entry, Tensor, Value};
 use crate::source::{Location, Span};
 use crate::text::skeleton;
@@ -14,7 +14,7 @@ use crate::text::skeleton;
 impl Checkpoint {
     /// Whether a tensor of a view is simply one that a file stores.
     pub(crate) fn stores_tensors_whole(&self) -> bool {
-        matches!(self.layout(), Layout::Single | Layout::Sharded | Layout::Diffusers)
+        self.layout().row().stores_tensors_whole
     }
 
     /// Whether it is one shard of several, opened by itself.
@@ -34,7 +34,7 @@ impl Checkpoint {
             {
                 home
             }
-            None if self.layout() == Layout::Diffusers => home,
+            None if self.layout().row().has_several_models => home,
             folder => folder,
         }
     }
@@ -53,15 +53,14 @@ impl Checkpoint {
 
     /// What a training loop has saved beside the weights, such as `optimizer.pt`.
     pub(crate) fn training_files(&self, engine: &Engine) -> Result<Vec<File>> {
-        let names = self
-            .bystanders(|name| name.is_training_state() && name.format == Some(Format::PyTorch))?;
+        let names = self.bystanders(|name| name.is_training_state() && name.is_unpickled())?;
         let folder = self.folder().unwrap_or_else(|| self.location.clone());
         engine.map(&names, |name| File::open_in(&folder, name).and_then(shards::require_whole))
     }
 
     /// The folder's pickles that are neither the model nor what a training loop saves with it.
     pub(crate) fn other_pickles(&self) -> Result<Vec<String>> {
-        self.bystanders(|name| !name.is_training_state() && name.format == Some(Format::PyTorch))
+        self.bystanders(|name| !name.is_training_state() && name.is_unpickled())
     }
 
     /// Weights in the folder that a loader may take in place of these.
@@ -119,15 +118,10 @@ impl Checkpoint {
             Error::unsupported(message)
                 .with_help(error.help().unwrap_or("set the stored tensors, with --view stored"))
         };
-        let other = self
-            .assembly
-            .other_precision
-            .as_ref()
-            .map(Result::as_ref)
-            .transpose()
-            .map_err(unplaced)?;
+        let other =
+            self.assembly.other_precision().map(Result::as_ref).transpose().map_err(unplaced)?;
         let views: Vec<&[Entry]> =
-            self.assembly.model.iter().chain(other).map(|view| &view.entries[..]).collect();
+            self.assembly.model().iter().chain(other).map(|view| &view.entries[..]).collect();
         let (mut names, mut tensors) = (vec![weight.name.clone()], vec![weight.tensor.clone()]);
         // A tie may show in only one of the views, and lead to further names in the other.
         for entry in (0..3).flat_map(|_| views.iter().copied().flatten()) {
@@ -140,8 +134,12 @@ impl Checkpoint {
                 _ => {}
             }
         }
-        for name in names.iter().filter(|_| self.layout() == Layout::DeepSpeed) {
-            tensors.extend(deepspeed::copies::of(self.files(), name, &weight.tensor)?);
+        for name in &names {
+            tensors.extend((self.layout().row().hidden_copies)(
+                self.files(),
+                name,
+                &weight.tensor,
+            )?);
         }
         let mut seen = HashSet::default();
         tensors.retain(|tensor| seen.insert(tensor.identity()));

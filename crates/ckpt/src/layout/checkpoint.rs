@@ -2,9 +2,9 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use super::assembly::Assembly;
-use super::{Component, File, Layout, OpenOptions, Tensors, optimizer, weights};
+use super::{Component, File, Layout, OpenOptions, Tensors, is_rank_file, optimizer, weights};
 use crate::error::{Error, ErrorKind, Note, Result};
-use crate::format::{self, Format};
+use crate::format::{self, Audited, Flaw, Format};
 use crate::model::{Entry, Tensor, Value, key};
 use crate::source::Location;
 use crate::text::count;
@@ -80,12 +80,12 @@ impl Checkpoint {
 
     /// How it is spread over them.
     pub fn layout(&self) -> Layout {
-        self.assembly.layout
+        self.assembly.layout()
     }
 
     /// How training was spread over processes.
     pub fn distribution(&self) -> &super::Distribution {
-        &self.assembly.distribution
+        self.assembly.distribution()
     }
 
     /// For a repository on the Hub, its URL at the commit that was opened.
@@ -95,12 +95,12 @@ impl Checkpoint {
 
     /// The files.
     pub fn files(&self) -> &[File] {
-        &self.assembly.files
+        self.assembly.files()
     }
 
     /// What was chosen or passed over in opening it.
     pub fn notes(&self) -> Vec<Note> {
-        let mut notes = self.assembly.notes.clone();
+        let mut notes = self.assembly.notes().to_vec();
         for note in self.files().iter().flat_map(|file| &file.contents.notes) {
             if !notes.contains(note) {
                 notes.push(note.clone());
@@ -112,7 +112,29 @@ impl Checkpoint {
     /// Damage that leaves the rest readable, such as a truncated or missing shard.
     pub fn problems(&self) -> Vec<Error> {
         let of_files = self.files().iter().filter_map(|file| file.contents.problem.as_ref());
-        self.assembly.problems.iter().chain(of_files).cloned().collect()
+        self.assembly.problems().iter().chain(of_files).cloned().collect()
+    }
+
+    /// What the formats and the layout find that opening has no need to look for.
+    pub(crate) fn audit(&self, stored: &[Entry]) -> Result<Vec<Flaw>> {
+        let row = self.layout().row();
+        let mut flaws = Vec::new();
+        for file in self.files() {
+            if row.has_whole_files
+                && file.contents.problem.is_none()
+                && let (Some(audit), Some(bytes)) = (file.format().row().audit, &file.bytes)
+            {
+                flaws.extend(audit(&Audited {
+                    location: &file.location,
+                    len: bytes.len(),
+                    contents: &file.contents,
+                    stored: &file.stored(),
+                    is_of_a_rank: is_rank_file(&file.location.name()),
+                }));
+            }
+        }
+        flaws.extend((row.audit)(self, stored)?);
+        Ok(flaws)
     }
 
     /// The tensors of a view or a subtree.
@@ -127,12 +149,12 @@ impl Checkpoint {
 
     fn view(&self, view: View) -> Result<Tensors> {
         match view {
-            View::Model => self.assembly.model.clone(),
+            View::Model => self.assembly.model().clone(),
             View::Stored => {
                 Ok(self.files().iter().flat_map(File::stored).collect::<Vec<_>>().into())
             }
             View::Optimizer => {
-                self.assembly.optimizer.clone().unwrap_or_else(|| self.plain_optimizer())
+                self.assembly.optimizer().cloned().unwrap_or_else(|| self.plain_optimizer())
             }
         }
         .map_err(|error| error.in_file(&self.location))
@@ -141,8 +163,8 @@ impl Checkpoint {
     /// The `torch.optim` state in the files, or in the `optimizer.pt` that a Trainer puts beside them.
     fn plain_optimizer(&self) -> Result<Tensors> {
         // Sorting, sharding and DCP's planning all lose the order of the parameters.
-        let is_in_order = (self.format(), self.layout()) == (Format::PyTorch, Layout::Single);
-        let model = self.assembly.model.as_ref().ok().filter(|_| is_in_order);
+        let is_in_order = self.format().row().is_unpickled && self.layout().row().is_one_file;
+        let model = if is_in_order { self.assembly.model().as_ref().ok() } else { None };
         let view_of = |files: &[File]| {
             optimizer::view(
                 files.iter().map(|file| ("", file.root())),
@@ -188,7 +210,7 @@ impl Checkpoint {
             (!inside.is_empty()).then(|| (inside.into(), outside))
         };
         let in_joined = || {
-            let whole = self.assembly.joined.as_ref()?;
+            let whole = self.assembly.joined()?;
             let inside = Some(weights::state_dict(&key::lookup(whole, root)?))
                 .filter(|inside| !inside.is_empty())?;
             let outside = key::tensors(whole).len() - inside.len();
@@ -202,7 +224,7 @@ impl Checkpoint {
                 let warning = Note::warning(format!(
                     "{root} is taken as the files have it, and not as their ranks make it up"
                 ));
-                tensors.notes.extend(self.assembly.files_apart.then_some(warning));
+                tensors.notes.extend(self.assembly.files_apart().then_some(warning));
                 Some((tensors, outside))
             }),
             _ => in_view().or_else(in_files),
@@ -256,7 +278,7 @@ impl Checkpoint {
     }
 
     pub(crate) fn components(&self) -> &[Component] {
-        &self.assembly.components
+        self.assembly.components()
     }
 
     /// The `config.json` beside the weights, or Meta's `params.json`.

@@ -42,21 +42,19 @@ pub fn open(
     }
     let files = shards::open_all(folder, &names, options)?;
     let description = format!("Meta's model-parallel files, {}", count(files.len(), "rank"));
-    let mut assembly =
+    let assembly =
         Assembly::new(Layout::TensorParallel, description, files, Ok(Tensors::default()))
             .at_home(folder, "model");
-    let sizes = Sizes::of(assembly.components[0].config()?.as_ref(), &assembly.files[0]);
-    let complete = sizes.require_all_ranks(&assembly.files, folder);
+    let sizes = Sizes::of(assembly.components()[0].config()?.as_ref(), &assembly.files()[0]);
+    let complete = sizes.require_all_ranks(assembly.files(), folder);
     // One file that is the whole model is an ordinary checkpoint.
-    if assembly.files.len() == 1 && complete.is_ok() {
+    if assembly.files().len() == 1 && complete.is_ok() {
         return Ok(None);
     }
     let rules = options.rules()?;
-    assembly.model =
-        complete.and_then(|()| merged(&assembly.files, &sizes, &rules)).map(Tensors::from);
-    (assembly.files_apart, assembly.distribution.world_size) =
-        (true, Some(assembly.files.len() as u64));
-    Ok(Some(assembly))
+    let model = complete.and_then(|()| merged(assembly.files(), &sizes, &rules)).map(Tensors::from);
+    let ranks = assembly.files().len() as u64;
+    Ok(Some(assembly.with_model(model).with_files_apart(None).over_ranks(Some(ranks))))
 }
 
 struct Sizes {

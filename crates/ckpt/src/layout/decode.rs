@@ -79,8 +79,10 @@ impl Checkpoint {
         let declared =
             self.config()?.and_then(|config| config.at("quantization_config.quant_method"));
         // Its tensors are under names that no scheme knows, and would pass for plain ones.
-        if let Some(method) = declared
-            .filter(|_| is_unchanged && scope.view == super::View::Model && scope.root.is_none())
+        if is_unchanged
+            && scope.view == super::View::Model
+            && scope.root.is_none()
+            && let Some(method) = declared
         {
             return Err(Error::unsupported(format!("the config names the quantization method {method}, but no tensor of a known scheme is here"))
                 .in_file(&self.location)
@@ -93,9 +95,7 @@ impl Checkpoint {
     /// A note for `entries` of `scope` that are shown as their codes, where numbers may be wanted.
     #[doc(hidden)]
     pub fn quantization_note(&self, entries: &[Entry], scope: &Scope) -> Option<Note> {
-        let has_codes = !scope.dequantize
-            && (quantized::members(entries).contains(&true)
-                || entries.iter().any(|entry| entry.tensor.dequantized().is_some()));
+        let has_codes = !scope.dequantize && quantized::Detection::of(entries).has_codes();
         has_codes.then(|| Note::new("quantized weights are read as their stored codes; --dequantize gives the numbers that they stand for"))
     }
 }

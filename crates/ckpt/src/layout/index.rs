@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::assembly::Assembly;
+use super::assembly::{Assembly, Listed};
 use super::{File, Layout, OpenOptions, ShardName, Tensors, weights};
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::format::{Contents, Format};
@@ -22,7 +22,10 @@ pub struct Index {
 
 impl Index {
     pub fn recognise(file: &File) -> Option<Self> {
-        let root = Some(file.root()).filter(|_| file.format() == Format::Json)?;
+        if file.format() != Format::Json {
+            return None;
+        }
+        let root = file.root();
         let wrapped = root.child("weight_map");
         let mut shards = IndexMap::<Arc<str>, Vec<Arc<str>>>::new();
         for entry in wrapped.unwrap_or(root).entries() {
@@ -89,12 +92,9 @@ impl Index {
         } else {
             format!("{shards}, listed in {}", self.name)
         };
-        let stated_size = self.total_size.map(|size| (self.name.clone(), size));
-        let assembly = Assembly {
-            problems,
-            stated_size,
-            ..Assembly::new(Layout::Sharded, description, files, model)
-        };
+        let assembly = Assembly::new(Layout::Sharded, description, files, model)
+            .listed_in(Listed { name: self.name.clone(), total_size: self.total_size })
+            .with_problems(problems);
         Ok(assembly.at_home(folder, &self.name).with_notes(alone.then(|| self.alone_note())))
     }
 

@@ -21,17 +21,39 @@ mod per_rank;
 mod pipeline;
 mod reindex;
 mod revise;
+mod row;
 mod shard_name;
+mod sharded;
 mod shards;
+mod single;
 mod split_gguf;
 mod tensor_parallel;
 mod weights;
 
-pub use self::assembly::{Component, Distribution, Layout, Tensors};
+pub use self::assembly::{Component, Distribution, Tensors};
 pub use self::checkpoint::{Checkpoint, Piece, Scope, View};
-pub use self::deepspeed::is_deepspeed_rank;
 pub use self::deepspeed::reshard::Resharding;
 pub use self::file::File;
 pub use self::open::{OpenOptions, Weights, open};
 pub use self::revise::Revised;
+pub use self::row::{FileRole, is_rank_file};
+use self::row::{LayoutRow, layouts};
 pub use self::shard_name::ShardName;
+
+layouts! {
+    /// One file.
+    Single => single::ROW,
+    /// Files that each hold some of the tensors, whole.
+    Sharded => sharded::ROW,
+    /// A diffusers pipeline: a folder for each model.
+    Diffusers => pipeline::ROW,
+    /// What a DeepSpeed engine saves.
+    #[serde(rename = "deepspeed")]
+    DeepSpeed => deepspeed::ROW,
+    /// Weights that are cut along an axis, a piece for each device.
+    TensorParallel => tensor_parallel::ROW,
+    /// What `torch.distributed.checkpoint` saves.
+    Dcp => dcp::ROW,
+    /// A `torch.save` from each rank, of DTensors or ShardedTensors.
+    PerRank => per_rank::ROW,
+}

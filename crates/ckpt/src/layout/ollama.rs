@@ -74,7 +74,7 @@ pub fn open_manifest(manifest: &File) -> Option<Result<Assembly>> {
     Some(store.join_untrusted(&blob).and_then(|location| File::open(&location, &blob)).map(
         |file| {
             let description = format!("the Ollama model {}", model_name(&manifest.location));
-            Assembly { description, ..Assembly::single(file) }.with_notes(passed_over)
+            Assembly::single(file).described_as(description).with_notes(passed_over)
         },
     ))
 }

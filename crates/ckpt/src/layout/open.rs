@@ -3,12 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::assembly::Assembly;
-use super::index::Index;
 use super::merge::Rules;
-use super::{
-    Checkpoint, File, Layout, ShardName, consolidated, dcp, deepspeed, folder, ollama, per_rank,
-    pipeline, split_gguf, tensor_parallel,
-};
+use super::{Checkpoint, File, Layout, folder, row, single, split_gguf};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::model::key;
@@ -74,7 +70,7 @@ impl OpenOptions {
             None => Err(not_found(&location)),
         };
         let assembly = assembly
-            .and_then(|assembly| self.require_applicable(assembly.layout).map(|()| assembly));
+            .and_then(|assembly| self.require_applicable(assembly.layout()).map(|()| assembly));
         let assembly =
             with_journals(&location, assembly).map_err(|error| error.in_file(&location))?;
         Ok(Checkpoint::new(location, assembly, self))
@@ -102,26 +98,19 @@ impl OpenOptions {
 
     /// An option that does nothing would leave the user believing that it did.
     fn require_applicable(&self, layout: Layout) -> Result<()> {
-        let is_plain = matches!(
-            layout,
-            Layout::Single | Layout::Sharded | Layout::Diffusers | Layout::TensorParallel
-        );
+        let row = layout.row();
         let misplaced = [
+            (self.tag.is_some() && !row.has_tags, "--tag is for a DeepSpeed run's folder"),
             (
-                self.tag.is_some() && layout != Layout::DeepSpeed,
-                "--tag is for a DeepSpeed run's folder",
-            ),
-            (
-                self.weights.is_some() && layout != Layout::DeepSpeed,
+                self.weights.is_some() && row.rounded_copy_prefix.is_none(),
                 "--weights is for a DeepSpeed run's folder",
             ),
             (
-                self.merge_rules.is_some()
-                    && !matches!(layout, Layout::DeepSpeed | Layout::TensorParallel),
+                self.merge_rules.is_some() && !row.takes_merge_rules,
                 "--merge-rules is for a tensor-parallel checkpoint",
             ),
             (
-                self.variant.is_some() && !is_plain,
+                self.variant.is_some() && !row.has_ordinary_files,
                 "--variant is for a folder of ordinary weight files",
             ),
         ];
@@ -137,19 +126,10 @@ impl OpenOptions {
             let note = Note::new(format!("opened the snapshot {}", snapshot.name()));
             return Ok(self.folder(&snapshot)?.with_notes([note]));
         }
-        let layouts = [
-            deepspeed::open,
-            dcp::open,
-            dcp::hugging_face::open,
-            consolidated::open,
-            per_rank::open,
-            pipeline::open,
-            ollama::open_store,
-        ];
-        let special = layouts.iter().find_map(|open| open(folder, &listing, self).transpose());
-        let assembly = special.unwrap_or_else(|| {
-            tensor_parallel::merge_if_split(folder::open(folder, &listing, self)?, self)
-        });
+        let claimed =
+            row::in_turn().find_map(|row| (row.open_folder)(folder, &listing, self).transpose());
+        let assembly =
+            claimed.unwrap_or_else(|| self.reassemble(folder::open(folder, &listing, self)?));
         with_ledger(folder, &listing, assembly)
     }
 
@@ -159,55 +139,30 @@ impl OpenOptions {
                 "--variant chooses among the files of a folder, and this is a file",
             ));
         }
-        let (folder, name) = (location.parent(), location.name());
-        // It would pass for the last of the zip archives that it is a run of.
-        if name.ends_with(dcp::DATA_EXTENSION) {
-            return Err(Error::invalid("this is one rank's part of a distributed checkpoint")
-                .with_help("open its folder"));
-        }
+        let name = location.name();
+        row::in_turn().try_for_each(|row| (row.require_openable)(&name))?;
         let file = self.or_salvaged(File::open(location, &name), location, &name)?;
-        if dcp::is_metadata(&file)
-            && let Some(assembly) = dcp::open(&folder, &folder.list()?, self)?
+        if let Some(claimed) =
+            row::in_turn().find_map(|row| (row.open_file)(&file, self).transpose())
         {
-            return Ok(assembly);
-        }
-        if let Some(index) = Index::recognise(&file) {
-            return tensor_parallel::merge_if_split(index.open(&folder, self)?, self);
-        }
-        if let Some(assembly) =
-            ollama::open_manifest(&file).or_else(|| pipeline::open_index(&file, self))
-        {
-            return assembly;
+            return claimed;
         }
         file.require_not_an_error_reply()?;
         if split_gguf::is_part(&file) {
             return split_gguf::open(file, self);
         }
-        let parsed = ShardName::parse(&name);
-        let alone = note_if_alone(&file);
-        let mut assembly = Assembly::single(file).with_notes(alone);
-        // Any other file may merely happen to lie beside a config.
-        if parsed.is_conventional() {
-            assembly = assembly.at_home(&folder, &name);
-        }
-        match parsed.position.filter(|(_, total)| *total > 1) {
-            Some((number, total)) => {
-                assembly.description = format!("shard {number} of {total}, by itself");
-                let note = format!(
-                    "this is shard {number} of {total}; open the folder with all of them for the whole model"
-                );
-                Ok(assembly.with_notes([Note::new(note)]))
-            }
-            None => tensor_parallel::merge_if_split(assembly, self),
-        }
+        single::open(file, self)
+    }
+
+    /// Offers ordinary weight files to the layouts that only their tensors show.
+    pub(super) fn reassemble(&self, assembly: Assembly) -> Result<Assembly> {
+        row::in_turn().try_fold(assembly, |assembly, row| (row.reassemble)(assembly, self))
     }
 }
 
 /// A warning for one rank's file that was opened by itself.
 pub fn note_if_alone(file: &File) -> Option<Note> {
-    [deepspeed::note_if_alone, consolidated::note_if_alone, per_rank::note_if_alone]
-        .iter()
-        .find_map(|note| note(file))
+    row::in_turn().find_map(|row| (row.note_if_alone)(file))
 }
 
 /// A conversion that was stopped as it gave the files their names may have mixed two models.
@@ -221,27 +176,25 @@ fn with_ledger(
         return assembly;
     }
     let unfinished = format!("a conversion into {folder} is under way; if it was stopped, {HELP}");
-    let mut assembly = assembly.map_err(|error| error.with_help(&unfinished))?;
+    let assembly = assembly.map_err(|error| error.with_help(&unfinished))?;
     if folder.join(ledger::NAME).join(ledger::FINISHING).is_file() {
         let error = Error::new(ErrorKind::UnfinishedEdit, "a conversion into it has not finished");
-        assembly.problems.insert(0, error.in_file(folder).with_help(HELP));
-        return Ok(assembly);
+        return Ok(assembly.with_problems([error.in_file(folder).with_help(HELP)]));
     }
     Ok(assembly.with_notes([Note::warning(unfinished)]))
 }
 
 /// An unfinished edit explains a file that does not open, and casts doubt on one that does.
 fn with_journals(location: &Location, assembly: Result<Assembly>) -> Result<Assembly> {
-    let files = || assembly.iter().flat_map(|assembly| &assembly.files).map(|file| &file.location);
+    let files = || assembly.iter().flat_map(Assembly::files).map(|file| &file.location);
     let (own, others): (Vec<_>, Vec<_>) = journal::pending(location, files())
         .into_iter()
         .partition(|pending| assembly.is_err() || pending.concerns(files().chain([location])));
     let mut assembly = assembly.map_err(|error| own.first().map_or(error, Pending::error))?;
-    if let (Some(pending), Err(_)) = (own.first(), &assembly.model) {
-        assembly.model = Err(pending.error());
+    if let (Some(pending), Err(_)) = (own.first(), assembly.model()) {
+        assembly = assembly.with_model(Err(pending.error()));
     }
-    assembly.problems.splice(0..0, own.iter().map(Pending::error));
-    Ok(assembly.with_notes(
+    Ok(assembly.with_problems(own.iter().map(Pending::error)).with_notes(
         others
             .iter()
             .map(Pending::error)

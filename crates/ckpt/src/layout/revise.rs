@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{Checkpoint, File, dcp, reindex, split_gguf};
+use super::{Checkpoint, File, reindex, split_gguf};
 use crate::error::{Error, Result};
 use crate::format::{self, Revision};
 use crate::model::edit::{self, Action, Edit, Typing};
@@ -52,19 +52,8 @@ impl Checkpoint {
                 .with_help("open its folder"));
         }
 
-        let mut indexes = Vec::new();
         let own = &mut drafts[..self.files().len()];
-        if own.first().is_some_and(|first| first.file.describes_others) {
-            dcp::edit::redirect(own)?;
-        } else if !self.assembly.files_apart && own.iter().any(Draft::moves_tensors) {
-            let after: Vec<Vec<Renamed>> =
-                own.iter().map(|draft| edit::tensors_after(&draft.root, &draft.edits)).collect();
-            require_distinct(own, &after)?;
-            keep_split_count(own, &after)?;
-            if in_place || own.len() > 1 || self.folder().is_some() {
-                indexes = reindex::revise_indexes(own, &after)?;
-            }
-        }
+        let indexes = (self.layout().row().revise)(self, own, in_place)?;
         drafts.retain(|draft| !draft.edits.is_empty() || draft.overlay.patched_bytes() > 0);
         let revise = |Draft { file, overlay, root, edits }| {
             let old = Overlay::base(&overlay).clone();
@@ -85,6 +74,25 @@ impl Draft<'_> {
             _ => self.root.follow(&edit.path).is_some_and(Value::holds_tensors),
         })
     }
+}
+
+/// Where each tensor is in one file, an edit that moves tensors changes the indexes and the counts.
+pub fn keep_shards_in_step(
+    checkpoint: &Checkpoint,
+    drafts: &mut [Draft<'_>],
+    in_place: bool,
+) -> Result<Vec<Revised>> {
+    if checkpoint.assembly.files_apart() || !drafts.iter().any(Draft::moves_tensors) {
+        return Ok(Vec::new());
+    }
+    let after: Vec<Vec<Renamed>> =
+        drafts.iter().map(|draft| edit::tensors_after(&draft.root, &draft.edits)).collect();
+    require_distinct(drafts, &after)?;
+    keep_split_count(drafts, &after)?;
+    if in_place || drafts.len() > 1 || checkpoint.folder().is_some() {
+        return reindex::revise_indexes(drafts, &after);
+    }
+    Ok(Vec::new())
 }
 
 fn require_distinct(drafts: &[Draft<'_>], after: &[Vec<Renamed>]) -> Result<()> {

@@ -4,18 +4,6 @@
 
 use crate::format::Format;
 
-const EXTENSIONS: &[(&str, Format)] = &[
-    ("safetensors", Format::Safetensors),
-    ("sft", Format::Safetensors),
-    ("bin", Format::PyTorch),
-    ("pt", Format::PyTorch),
-    ("pth", Format::PyTorch),
-    ("ckpt", Format::PyTorch),
-    ("pkl", Format::PyTorch),
-    ("gguf", Format::Gguf),
-    ("npz", Format::Npz),
-    ("npy", Format::Npy),
-];
 /// The names that Hugging Face's libraries load, each with the one that its safetensors get.
 const STEMS: &[(&str, &str)] = &[
     ("model", "model"),
@@ -51,7 +39,9 @@ impl ShardName {
             None => (None, Default::default(), name.to_owned()),
         };
         let format_of = |part: &str| {
-            EXTENSIONS.iter().find(|row| row.0.eq_ignore_ascii_case(part)).map(|row| row.1)
+            Format::all().find(|format| {
+                format.row().extensions.iter().any(|known| known.eq_ignore_ascii_case(part))
+            })
         };
         let mut parts: Vec<&str> = unnumbered.split('.').collect();
         let extensions = parts.split_off(1);
@@ -78,6 +68,11 @@ impl ShardName {
     /// Whether a library would find this file by its name, and so the config beside it too.
     pub fn is_conventional(&self) -> bool {
         STEMS.iter().any(|row| row.0 == self.stem)
+    }
+
+    /// Whether a loader would unpickle a file of this name.
+    pub fn is_unpickled(&self) -> bool {
+        self.format.is_some_and(|format| format.row().is_unpickled)
     }
 
     pub fn is_training_state(&self) -> bool {

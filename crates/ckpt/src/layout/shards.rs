@@ -6,7 +6,6 @@ use indexmap::IndexMap;
 use super::assembly::Assembly;
 use super::{Checkpoint, File, Layout, OpenOptions, ShardName, Tensors, weights};
 use crate::error::{Error, Result};
-use crate::format::Format;
 use crate::source::Location;
 use crate::text::{count, some_of};
 
@@ -33,9 +32,10 @@ impl OpenOptions {
     pub(crate) fn open_shards(&self, folder: &Location) -> Result<(Checkpoint, String)> {
         let mut sets = IndexMap::<String, (ShardName, u64)>::new();
         for parsed in folder.list()?.files.iter().map(|name| ShardName::parse(name)) {
-            let is_indexed = matches!(parsed.format, Some(Format::Safetensors | Format::PyTorch));
-            if let Some((_, total)) =
-                parsed.position.filter(|_| is_indexed && parsed.variant == self.variant)
+            let is_indexed = parsed.format.is_some_and(|format| format.row().is_for_hugging_face);
+            if is_indexed
+                && parsed.variant == self.variant
+                && let Some((_, total)) = parsed.position
             {
                 sets.insert(parsed.sibling(1), (parsed, total));
             }

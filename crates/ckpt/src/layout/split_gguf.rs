@@ -23,8 +23,8 @@ pub fn open(part: File, options: &OpenOptions) -> Result<Assembly> {
     if number == 1 && name.position == Some((1, total)) {
         return open_whole(part, &name, total, options);
     }
-    let mut assembly = Assembly::single(part);
-    assembly.description = format!("part {number} of {total}, by itself");
+    let assembly =
+        Assembly::single(part).described_as(format!("part {number} of {total}, by itself"));
     let how = match number {
         1 => format!("the parts are found by names that end in -00001-of-{total:05}.gguf"),
         _ => "open the first for the whole model".to_owned(),
@@ -69,5 +69,5 @@ fn open_whole(
         problems
             .push(error.with_help("the parts come from different splits; fetch them all again"));
     }
-    Ok(Assembly { description: format!("{total} parts"), problems, ..shards::join(files)? })
+    Ok(shards::join(files)?.described_as(format!("{total} parts")).with_problems(problems))
 }

@@ -42,7 +42,7 @@ impl Checkpoint {
         }
         let search = Search {
             checkpoint: self,
-            joined: self.assembly.joined.as_ref().filter(|_| scope.view == View::Model),
+            joined: if scope.view == View::Model { self.assembly.joined() } else { None },
             view: view.as_deref().unwrap_or_default(),
             root: scope.root.as_deref().unwrap_or(""),
         };
@@ -74,7 +74,7 @@ impl Checkpoint {
         let is_shard = |(_, value): &(&File, Value)| {
             matches!(value, Value::Map(_)) && (key.is_empty() || value.holds_tensors())
         };
-        if !self.assembly.files_apart && held.iter().all(is_shard) {
+        if !self.assembly.files_apart() && held.iter().all(is_shard) {
             return vec![Found::only(join(held.iter().map(|(_, value)| value)))];
         }
         held.into_iter()

@@ -38,7 +38,7 @@ impl Mirror {
                 notes: Vec::new(),
             });
         };
-        let distribution = &checkpoint.assembly.distribution;
+        let distribution = checkpoint.distribution();
         let others: Vec<&String> = distribution
             .tags
             .iter()
@@ -69,7 +69,9 @@ impl Mirror {
             Note::new(format!("the run's other saves are not copied: {}", some_of(&others, 5)))
         }));
         let mut mirror = Self { folder, files, notes };
-        if let Some(tag) = distribution.tag.as_ref().filter(|_| !others.is_empty()) {
+        if !others.is_empty()
+            && let Some(tag) = distribution.tag.as_ref()
+        {
             mirror.point_at(tag);
         }
         Ok(mirror)

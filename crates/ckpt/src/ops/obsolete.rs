@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 
 use crate::error::Result;
 use crate::format::Format;
-use crate::layout::{ShardName, is_deepspeed_rank};
+use crate::layout::{ShardName, is_rank_file};
 use crate::source::{Location, name};
 
 /// Files that a loader takes together, or takes one in place of the other.
@@ -16,8 +16,9 @@ use crate::source::{Location, name};
 pub enum Set {
     /// Under a name that Hugging Face's libraries look for.
     Weights(&'static str, Format),
-    SplitGguf(String),
-    DeepSpeedRanks,
+    /// The parts of a format that splits a model by itself, by their stem.
+    Split(String, Format),
+    Ranks,
 }
 
 impl Set {
@@ -26,8 +27,10 @@ impl Set {
         let (subfolder, name) = split(path);
         let parsed = ShardName::parse(name);
         let set = match parsed.format? {
-            _ if is_deepspeed_rank(name) => Self::DeepSpeedRanks,
-            Format::Gguf if parsed.position.is_some() => Self::SplitGguf(parsed.stem),
+            _ if is_rank_file(name) => Self::Ranks,
+            format if format.row().has_own_split && parsed.position.is_some() => {
+                Self::Split(parsed.stem, format)
+            }
             format if parsed.is_conventional() && parsed.variant.is_none() => {
                 Self::Weights(parsed.export_stem(), format)
             }

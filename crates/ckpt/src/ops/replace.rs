@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::obsolete;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::layout::{Checkpoint, ShardName, is_deepspeed_rank};
+use crate::layout::{Checkpoint, FileRole, ShardName};
 use crate::source::output::{self, Staging, WritePolicy};
 use crate::source::{Location, Span, journal, name};
 
@@ -75,12 +75,13 @@ impl Role {
     fn of(path: &str) -> Self {
         let name = path.rsplit('/').next().unwrap_or(path);
         let parsed = ShardName::parse(name);
-        let follows_another = parsed.is_training_state()
-            || parsed.position.is_some_and(|(number, _)| number > 1)
-            || is_deepspeed_rank(name) && name.contains("optim_states");
-        match name {
-            "latest" | "model_index.json" => Self::Pointer,
-            _ if name.contains(".index.") || name == ".metadata" => Self::Index,
+        let follows_another =
+            parsed.is_training_state() || parsed.position.is_some_and(|(number, _)| number > 1);
+        match FileRole::of(name) {
+            Some(FileRole::Pointer) => Self::Pointer,
+            Some(FileRole::Index) => Self::Index,
+            _ if name.contains(".index.") => Self::Index,
+            Some(FileRole::RankState) => Self::Companion,
             _ if parsed.format.is_some() && !follows_another => Self::Weights,
             _ => Self::Companion,
         }

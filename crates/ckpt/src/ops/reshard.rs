@@ -9,7 +9,7 @@ use super::replace::{self, Replacement, path_in};
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::format::Body;
-use crate::layout::{Checkpoint, Resharding, is_deepspeed_rank};
+use crate::layout::{Checkpoint, Resharding, is_rank_file};
 use crate::source::output::{Staging, WritePolicy};
 use crate::source::{Location, name};
 
@@ -37,18 +37,17 @@ impl Checkpoint {
         engine: &Engine,
     ) -> Result<Conversion> {
         self.problems().into_iter().next().map_or(Ok(()), Err)?;
-        let (to, resharding) = (
-            to.as_ref(),
-            Resharding::new(self, world_size.get().into())
-                .map_err(|error| error.in_file(&self.location))?,
-        );
-        let (save, mut mirror) = (resharding.folder(), Mirror::of(self, to)?);
+        let to = to.as_ref();
+        let resharding = Resharding::new(self, world_size.get().into())
+            .map_err(|error| error.in_file(&self.location))?;
+        let save = resharding.folder();
+        let mut mirror = Mirror::of(self, to)?;
         if save.canonical().is_some_and(|save| Location::local(to).canonical() == Some(save)) {
             let error = Error::invalid("it is the save that is being read");
             return Err(error.in_file(to.display()).with_help("write somewhere else"));
         }
         let tag = save.canonical().and_then(|path| Some(name::to_text(path.file_name()?)));
-        let tag = self.assembly.distribution.tag.clone().or(tag).unwrap_or_default();
+        let tag = self.distribution().tag.clone().or(tag).unwrap_or_default();
         let is_a_run = save.relative_to(&mirror.folder).is_some_and(|path| !path.is_empty());
         let (inside, rest) = match (is_a_run, to.ends_with(name::to_path(&tag))) {
             (true, _) => (format!("{tag}/"), String::new()),
@@ -57,7 +56,7 @@ impl Checkpoint {
         };
         let (cut, mut kept): (Vec<_>, Vec<_>) = std::mem::take(&mut mirror.files)
             .into_iter()
-            .partition(|(name, _)| is_deepspeed_rank(name.rsplit('/').next().unwrap_or(name)));
+            .partition(|(name, _)| is_rank_file(name.rsplit('/').next().unwrap_or(name)));
         kept.retain(|(name, _)| name != "latest");
         mirror.files =
             kept.iter().map(|(name, bytes)| (format!("{rest}{name}"), bytes.clone())).collect();
@@ -78,7 +77,8 @@ impl Checkpoint {
             replace::prepare(to, engine)?;
             staging = Some(Staging::new(to, rewritten, options.policy)?);
         }
-        let (meter, mut files) = (engine.meter_of("writing", total), Vec::new());
+        let meter = engine.meter_of("writing", total);
+        let mut files = Vec::new();
         let mut names = Vec::new();
         let mut write = |name: String, original: &Location, body: Body| {
             require_free(self, &path_in(to, &name), options.policy)?;

@@ -6,9 +6,8 @@ use crate::arch::peft;
 use crate::error::{Note, Result};
 use crate::export::side_files::{CONFIG, SideFile};
 use crate::export::{Export, Item, Model};
-use crate::format::Format;
-use crate::format::pytorch::{Safety, Vetted, vet};
-use crate::layout::{Layout, ShardName};
+use crate::format::{Safety, Vetted, vet};
+use crate::layout::ShardName;
 use crate::text::some_of;
 
 const DEFAULT_SHARD_BYTES: u64 = 5_000_000_000;
@@ -41,10 +40,7 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
             }
             continue;
         }
-        let stem = match (target.writer.format, model.stem) {
-            (Format::PyTorch, "model") => "pytorch_model",
-            (_, stem) => stem,
-        };
+        let stem = if model.stem == "model" { target.writer.model_stem } else { model.stem };
         let mut shards = cut_into_shards(own, target.max_shard_size.unwrap_or(DEFAULT_SHARD_BYTES));
         if shards.len() > 1 && stem == peft::STEM {
             notes.push(Note::new("the adapter is written as one file, since PEFT loads no shards"));
@@ -144,9 +140,9 @@ fn not_copied(target: &Target<'_>, model: &Model) -> Option<Note> {
     let is_read_file = |name: &String| {
         let is_a_source =
             name.ends_with(".distcp") || name.ends_with("metadata") || name.starts_with("latest");
-        is_a_source && checkpoint.layout() != Layout::Single
+        is_a_source && !checkpoint.layout().row().is_one_file
             || ShardName::parse(name).format.is_some()
-            || checkpoint.assembly.description.ends_with(name.as_str())
+            || checkpoint.assembly.index().is_some_and(|index| index.name == *name)
     };
     let others = &model.side_files.passed_over;
     let folders =

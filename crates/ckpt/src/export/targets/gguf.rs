@@ -6,7 +6,7 @@ use super::weight_files::WeightFiles;
 use super::{Output, Target, metadata};
 use crate::error::{Note, Result};
 use crate::export::{Export, Item};
-use crate::format::writer::{Metadata, Part};
+use crate::format::writer::{Metadata, ShardPosition};
 use crate::format::{Format, gguf};
 
 pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> {
@@ -42,7 +42,8 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
     };
     let parts = match target.begun {
         None => {
-            let empty = |index| files.manifest(&[], Some(Part { index, count: 2, tensors: 0 }));
+            let empty =
+                |index| files.manifest(&[], Some(ShardPosition { index, count: 2, tensors: 0 }));
             let measures = [gguf::Measure::of(&empty(0)?)?, gguf::Measure::of(&empty(1)?)?];
             cut(items, limit, measures.map(|it| it.empty_len), |item| {
                 measures[0].room_for(&item.entry)

@@ -13,7 +13,7 @@ use super::{Export, Fingerprint, Pass};
 use crate::error::Result;
 use crate::format::Format;
 use crate::format::writer::{Aliasing, Blueprint, Manifest, Writer};
-use crate::layout::{Checkpoint, Layout};
+use crate::layout::Checkpoint;
 use crate::model::Entry;
 use crate::source::Location;
 
@@ -52,7 +52,7 @@ impl Target<'_> {
     }
 
     pub fn is_for_hugging_face(&self) -> bool {
-        matches!(self.writer.format, Format::Safetensors | Format::PyTorch)
+        self.writer.format.row().is_for_hugging_face
     }
 
     /// Whether a config and a tokenizer are written. A GGUF has its own inside.
@@ -67,10 +67,10 @@ impl Target<'_> {
             let is_for_llama_cpp = self.is_gguf() && self.source.format() == Format::Gguf;
             passes.push(Box::new(Cast { dtype, is_for_llama_cpp }));
         }
-        if self.writer.format == Format::Npz {
+        if self.writer.widens {
             passes.push(Box::new(Widen(self.writer)));
         }
-        let is_a_training_copy = self.source.layout() == Layout::DeepSpeed;
+        let is_a_training_copy = self.source.layout().row().rounded_copy_prefix.is_some();
         passes.push(Box::new(StateDtype { is_cast: self.dtype.is_some(), is_a_training_copy }));
         passes
     }

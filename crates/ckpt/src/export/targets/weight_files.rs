@@ -8,7 +8,7 @@ use super::{Content, Output};
 use crate::error::{Error, Result};
 use crate::export::Item;
 use crate::format::gguf;
-use crate::format::writer::{Manifest, Metadata, Part, Writer};
+use crate::format::writer::{Manifest, Metadata, ShardPosition, Writer};
 use crate::model::key;
 
 pub struct WeightFiles<'a> {
@@ -30,7 +30,7 @@ impl<'a> WeightFiles<'a> {
         let shard = |(index, items): (usize, &Vec<&Item>)| {
             let name =
                 format!("{stem}-{:05}-of-{count:05}.{}", index + 1, self.writer.extensions[0]);
-            self.one(name, items, Some(Part { index, count, tensors }))
+            self.one(name, items, Some(ShardPosition { index, count, tensors }))
         };
         shards.iter().enumerate().map(shard).collect()
     }
@@ -56,7 +56,12 @@ impl<'a> WeightFiles<'a> {
         Ok(outputs)
     }
 
-    pub fn one(&self, name: String, items: &[&Item], part: Option<Part>) -> Result<Output> {
+    pub fn one(
+        &self,
+        name: String,
+        items: &[&Item],
+        part: Option<ShardPosition>,
+    ) -> Result<Output> {
         let manifest = self.manifest(items, part)?;
         Ok(Output {
             name,
@@ -64,7 +69,7 @@ impl<'a> WeightFiles<'a> {
         })
     }
 
-    pub fn manifest(&self, items: &[&Item], part: Option<Part>) -> Result<Manifest> {
+    pub fn manifest(&self, items: &[&Item], part: Option<ShardPosition>) -> Result<Manifest> {
         let local = |name: &str| match self.prefix {
             "" => Ok(name.to_owned()),
             prefix => key::under(name, prefix).map(str::to_owned).ok_or_else(|| {

@@ -9,9 +9,11 @@
 //! Counts, dimensions and the lengths of strings are u32 in version 1 and u64 after it. A
 //! big-endian file has no flag: its version reads as a multiple of 65,536.
 
+mod audit;
 mod cursor;
 mod edit;
 mod encoder;
+mod key_types;
 mod listing;
 mod types;
 mod write;
@@ -20,18 +22,41 @@ use ckpt_numeric::{Class, DType};
 use foldhash::HashSet;
 
 use self::cursor::Cursor;
-pub use self::edit::revise;
-pub use self::listing::read_listing;
-pub use self::types::mix_name;
-pub use self::write::{Keys, Measure, can_hold, fits_ggml, plan};
-use super::{Contents, Format};
+pub use self::write::{Keys, Measure, can_hold, fits_ggml};
+use super::writer::{Aliasing, Writer};
+use super::{Contents, Format, FormatRow, Likeness, PlainValues};
 use crate::error::{Error, Result};
 use crate::model::{Key, Tensor, Value};
 use crate::source::Span;
 use crate::transform::elementwise;
 
-pub const ALIGNMENT: &str = "general.alignment";
-pub const DEFAULT_ALIGNMENT: u64 = 32;
+pub static ROW: FormatRow = FormatRow {
+    sniff: |_, head| head.starts_with(b"GGUF").then_some(Likeness::Certain),
+    read,
+    read_json: listing::read_listing,
+    writer: Some(Writer {
+        format: Format::Gguf,
+        extensions: &["gguf"],
+        aliasing: Aliasing::Impossible,
+        can_hold,
+        widens: false,
+        model_stem: "model",
+        plan: write::plan,
+    }),
+    revise: edit::revise,
+    audit: Some(audit::gaps),
+    carries_over: |_, value| value.as_tensor().is_none(),
+    plain_values: PlainValues::Typed,
+    needed_type: key_types::needed,
+    warning_for_key,
+    stated_quantization: |root| types::mix_name(root.child("general.file_type")?.as_u64()?),
+    has_own_split: true,
+    can_end_blank: true,
+    ..FormatRow::new("GGUF", &["gguf"])
+};
+
+const ALIGNMENT: &str = "general.alignment";
+const DEFAULT_ALIGNMENT: u64 = 32;
 /// The key that fills out a header which an edit in place has made shorter.
 const PADDING: &str = "ckpt.pad";
 
@@ -79,6 +104,11 @@ pub fn read(file: &Span) -> Result<Contents> {
         problem: data.truncated,
         ..Contents::new(Format::Gguf, Value::map(entries)).in_form(form)
     })
+}
+
+fn warning_for_key(key: &str) -> Option<&'static str> {
+    let is_of_the_split = key.split('.').next() == Some("split");
+    is_of_the_split.then_some("the parts of a split GGUF are found and counted by these keys")
 }
 
 fn read_row(cursor: &mut Cursor) -> Result<Row> {
@@ -151,7 +181,9 @@ impl<'a> Data<'a> {
         }
         let (len, start) =
             (Tensor::size_of(dtype, &row.shape)?, self.start.saturating_add(row.offset));
-        if let Some(room) = self.room(row.offset).filter(|_| len > 0) {
+        if len > 0
+            && let Some(room) = self.room(row.offset)
+        {
             // Forks give the newest ids other meanings, and only the size gives that away.
             let loose = row.type_id >= types::FIRST_DISPUTED_ID
                 && room > len.next_multiple_of(self.alignment);

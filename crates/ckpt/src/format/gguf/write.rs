@@ -9,7 +9,7 @@ use super::encoder::{Dialect, Field};
 use super::types::{self, STRING};
 use super::{ALIGNMENT, PADDING, Row};
 use crate::error::Result;
-use crate::format::writer::{Blueprint, Frame, Manifest, Part};
+use crate::format::writer::{Blueprint, Frame, Manifest, ShardPosition};
 use crate::model::{Entry, Value};
 use crate::source::Span;
 
@@ -112,7 +112,7 @@ fn fields(manifest: &Manifest) -> Result<Vec<Field>> {
             strings.map(text).collect::<Result<_>>()?
         }
     };
-    if let Some(Part { index, count, tensors }) = manifest.part {
+    if let Some(ShardPosition { index, count, tensors }) = manifest.part {
         fields.retain(|(key, _)| index == 0 || key.as_key() == ALIGNMENT);
         let split = [
             ("no", index, DType::U16),

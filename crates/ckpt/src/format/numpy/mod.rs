@@ -10,8 +10,9 @@ mod descr;
 mod write;
 
 pub use self::descr::Descr;
-pub use self::write::{can_hold, header, plan};
-use super::{Contents, Format, pytorch};
+pub use self::write::{can_hold, header};
+use super::writer::{Aliasing, Writer};
+use super::{Contents, Format, FormatRow, Likeness, ZipReader, pytorch};
 use crate::error::{Error, Note, Result};
 use crate::model::{Tensor, Value};
 use crate::source::Span;
@@ -20,13 +21,44 @@ use crate::text::some_of;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
+pub static ARCHIVE_ROW: FormatRow = FormatRow {
+    listed_as: Some(".npy, .npz"),
+    zip: Some(ZipReader { claims: is_npz, read: read_npz }),
+    writer: Some(Writer {
+        format: Format::Npz,
+        extensions: &["npz"],
+        aliasing: Aliasing::Impossible,
+        can_hold,
+        widens: true,
+        model_stem: "model",
+        plan: write::plan,
+    }),
+    revise: |_, _, _, _| Err(only_overwritten()),
+    ..FormatRow::new("NumPy archive", &["npz"])
+};
+
+pub static ARRAY_ROW: FormatRow = FormatRow {
+    listed_as: None,
+    sniff: |_, head| head.starts_with(MAGIC).then_some(Likeness::Certain),
+    read: read_npy,
+    revise: |_, _, _, _| Err(only_overwritten()),
+    is_one_array: true,
+    ..FormatRow::new("NumPy array", &["npy"])
+};
+
+pub(super) fn only_overwritten() -> Error {
+    Error::unsupported("in a NumPy file, only the values of an uncompressed array can be set")
+        .with_help("`ckpt convert` drops and renames arrays, and writes them uncompressed")
+}
+
 pub fn read_npy(file: &Span) -> Result<Contents> {
     let root = array(file)?;
     let fault = root.as_tensor().and_then(Tensor::fault);
     let problem = fault.filter(|fault| fault.kind() == crate::ErrorKind::Truncated).cloned();
-    let end = root.as_tensor().and_then(|tensor| {
-        Some(header_span(file).ok()?.1 + tensor.byte_len()).filter(|_| tensor.fault().is_none())
-    });
+    let end = root
+        .as_tensor()
+        .filter(|tensor| tensor.fault().is_none())
+        .and_then(|tensor| Some(header_span(file).ok()?.1 + tensor.byte_len()));
     let extra = end.and_then(|end| file.len().checked_sub(end)).filter(|&extra| extra > 0);
     let notes = extra
         .map(|extra| Note::warning(format!("{extra} bytes follow the array, and are not shown")))
@@ -35,13 +67,14 @@ pub fn read_npy(file: &Span) -> Result<Contents> {
     Ok(Contents { problem, notes, ..Contents::new(Format::Npy, root) })
 }
 
-/// The arrays of an archive, or `None` if it holds other things and no array.
-pub fn read_npz(file: &Span, records: &Records) -> Option<Result<Contents>> {
+/// `numpy.savez` with no arrays writes an empty archive.
+fn is_npz(records: &Records) -> bool {
+    records.is_empty() || records.keys().any(|name| name.ends_with(".npy"))
+}
+
+fn read_npz(file: &Span, records: &Records) -> Result<Contents> {
     let (arrays, others): (Vec<_>, Vec<_>) =
         records.iter().partition(|(name, _)| name.ends_with(".npy"));
-    if arrays.is_empty() && !others.is_empty() {
-        return None;
-    }
     // Each pickle has an allowance of its own, and an archive can hold very many.
     let (limit, mut count) = (pytorch::max_values(file), 0);
     zip::expect_heads(records);
@@ -59,10 +92,10 @@ pub fn read_npz(file: &Span, records: &Records) -> Option<Result<Contents>> {
     let skipped = some_of(others.iter().map(|(name, _)| name), 3);
     let notes =
         (!others.is_empty()).then(|| Note::new(format!("not arrays, and so left out: {skipped}")));
-    Some(entries.collect::<Result<Vec<_>>>().map(|entries| Contents {
+    entries.collect::<Result<Vec<_>>>().map(|entries| Contents {
         notes: notes.into_iter().collect(),
         ..Contents::new(Format::Npz, Value::map(entries))
-    }))
+    })
 }
 
 fn count_values(value: &Value) -> u64 {

@@ -14,8 +14,8 @@ use crate::source::Span;
 use crate::source::zip::Records;
 
 /// The checkpoint in an archive, or `None` if the archive is not one of torch's.
-pub fn read_archive(records: &Records) -> Option<Result<Contents>> {
-    Archive::of(records).map(|archive| archive.read())
+pub fn read(records: &Records) -> Result<Contents> {
+    Archive::of(records).ok_or_else(|| missing("data.pkl"))?.read()
 }
 
 pub struct Archive<'a> {
@@ -75,6 +75,7 @@ impl<'a> Archive<'a> {
         let big_endian = self.is_big_endian()?;
         let mut contents = self.load("data", big_endian)?;
         if self.record("constants.pkl").is_none() {
+            contents.has_storage_records = true;
             return Ok(contents.in_form(if big_endian { "zip, big-endian" } else { "zip" }));
         }
         // A traced or frozen module keeps weights among its constants.

@@ -6,6 +6,7 @@
 //! NumPy's and torch's, and leaves every other call as an object with a class and fields.
 
 mod archive;
+mod audit;
 mod build;
 mod builtins;
 mod edit;
@@ -19,17 +20,44 @@ mod storage;
 mod tensors;
 mod write;
 
+use std::io::BufReader;
+
 use ckpt_pickle::{Graph, Node, Options, Survey};
 
-pub use self::archive::read_archive;
-pub use self::edit::{revise, shared_objects};
 pub use self::pickled::Pickled;
 pub use self::scan::{Safety, Scan, Vetted, vet};
 use self::storage::Storages;
-pub use self::write::plan;
-use super::{Contents, Format};
+use super::writer::{Aliasing, Writer};
+use super::{Contents, Format, FormatRow, Likeness, Signature, ZipReader};
 use crate::error::{Error, Result};
 use crate::source::{Reader, Span};
+
+pub static ROW: FormatRow = FormatRow {
+    sniff,
+    read: read_pickle,
+    zip: Some(ZipReader {
+        claims: |records| archive::Archive::of(records).is_some(),
+        read: |_, records| archive::read(records),
+    }),
+    writer: Some(Writer {
+        format: Format::PyTorch,
+        extensions: &["bin", "pt", "pth"],
+        aliasing: Aliasing::Shared,
+        can_hold: |dtype| dtype.torch_name().is_some(),
+        widens: false,
+        model_stem: "pytorch_model",
+        plan: write::plan,
+    }),
+    revise: |file, root, edits, _| edit::revise(file, root, edits),
+    audit: Some(audit::unused_storage),
+    shared_objects: Some(edit::shared_objects),
+    is_unpickled: true,
+    is_for_hugging_face: true,
+    ..FormatRow::new("PyTorch", &["bin", "pt", "pth", "ckpt", "pkl"])
+};
+
+/// A file that starts with a pickle.
+pub const PICKLE: Signature = Signature::Bare(Format::PyTorch);
 
 /// Longer byte strings stay in the file, so that a pickled array costs no memory.
 const MAX_INLINE_BYTES: u64 = 4 << 10;
@@ -103,6 +131,23 @@ fn pickle_error(error: ckpt_pickle::Error, input: &Span) -> Error {
         ckpt_pickle::Error::TooManyOpcodes { .. } => Error::unsupported(error.to_string())
             .with_help("if you trust the file, zip it again with no compression (`zip -0`)"),
         _ => Error::damaged(error.to_string()),
+    }
+}
+
+fn sniff(file: &Span, head: &[u8]) -> Option<Likeness> {
+    match head {
+        [0x80, 2..=5, ..] => Some(Likeness::Certain),
+        [first, ..] if b"(}])cL".contains(first) && is_text_pickle(file) => Some(Likeness::Likely),
+        _ => None,
+    }
+}
+
+/// Protocols 0 and 1 have no magic, so the only test is to start parsing.
+fn is_text_pickle(file: &Span) -> bool {
+    let len = file.len().min(4096);
+    match ckpt_pickle::parse(BufReader::new(Reader::new(file.clone())), len, 0) {
+        Err(ckpt_pickle::Error::Truncated { .. }) => len < file.len(),
+        parsed => parsed.is_ok(),
     }
 }
 

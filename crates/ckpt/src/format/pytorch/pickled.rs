@@ -9,6 +9,7 @@ use super::legacy::{self, Legacy};
 use super::storage::Storages;
 use super::{Pickle, lower};
 use crate::error::Result;
+use crate::format::pytorch::PICKLE;
 use crate::format::{Signature, detect};
 use crate::model::Value;
 use crate::source::{Span, zip};
@@ -29,7 +30,7 @@ impl Pickled {
                 let records = zip::records(file)?;
                 Archive::of(&records).map(|archive| Self::in_archive(&archive)).transpose()
             }
-            Signature::Pickle => Self::at_start(file).map(Some),
+            PICKLE => Self::at_start(file).map(Some),
             _ => Ok(None),
         }
     }

@@ -12,9 +12,31 @@ mod write;
 
 use ckpt_numeric::{Class, DType};
 
-pub use self::edit::revise;
 pub use self::read::{aliases, read};
-pub use self::write::plan;
+use super::writer::{Aliasing, Writer};
+use super::{Format, FormatRow, Likeness, PlainValues, Revision};
+use crate::source::{MAX_HEADER_BYTES, Span};
+
+pub static ROW: FormatRow = FormatRow {
+    sniff,
+    read,
+    writer: Some(Writer {
+        format: Format::Safetensors,
+        extensions: &["safetensors"],
+        aliasing: Aliasing::Recorded,
+        can_hold,
+        widens: false,
+        model_stem: "model",
+        plan: write::plan,
+    }),
+    revise: |file, root, edits, _| edit::revise(file, root, edits).map(Revision::from),
+    metadata_section: Some(METADATA),
+    carries_over: |_, value| value.as_tensor().is_none(),
+    plain_values: PlainValues::OnlyText,
+    is_for_hugging_face: true,
+    can_end_blank: true,
+    ..FormatRow::new("safetensors", &["safetensors", "sft"])
+};
 
 pub const METADATA: &str = "__metadata__";
 
@@ -34,6 +56,17 @@ struct Aliases {
 impl Aliases {
     fn text(aliases: indexmap::IndexMap<String, String>) -> String {
         serde_json::json!(Self { version: ALIASES_VERSION, aliases }).to_string()
+    }
+}
+
+/// A header's length can spell any other format's magic, so this row is the first in the table.
+fn sniff(file: &Span, head: &[u8]) -> Option<Likeness> {
+    let Some((len, [b'{', ..])) = head.split_first_chunk() else { return None };
+    match u64::from_le_bytes(*len) {
+        len if len <= MAX_HEADER_BYTES => Some(Likeness::Certain),
+        // The reader says that the header is over the limit.
+        len if len < file.len() => Some(Likeness::Faint),
+        _ => None,
     }
 }
 

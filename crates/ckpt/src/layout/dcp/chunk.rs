@@ -55,7 +55,7 @@ impl DataFile {
 
 /// Where one chunk is.
 #[derive(Clone)]
-pub struct Place {
+pub struct Extent {
     file: Arc<DataFile>,
     offset: u64,
     len: u64,
@@ -63,7 +63,7 @@ pub struct Place {
     transform: Option<Value>,
 }
 
-impl Place {
+impl Extent {
     /// `info` is a `_StorageInfo`.
     pub fn new(file: &Arc<DataFile>, info: &Value) -> Option<Self> {
         let (offset, len) = (info.child("offset")?.as_u64()?, info.child("length")?.as_u64()?);
@@ -132,7 +132,7 @@ impl Place {
 }
 
 struct Chunk {
-    place: Place,
+    place: Extent,
     /// The tensor's name, and this chunk's origin in it.
     identity: (String, Vec<u64>),
     /// As many bytes of the same file as the values take. It stands for them until they are found.
@@ -153,9 +153,9 @@ impl Chunk {
     }
 
     fn open(&self) -> Result<Tensor> {
-        let (Place { file, offset, .. }, [about]) = (&self.place, &self.about);
+        let (Extent { file, offset, .. }, [about]) = (&self.place, &self.about);
         let rest = file.bytes.clone()?.tail(*offset)?;
-        let found = if format::detect(&rest) == Ok(Signature::Safetensors) {
+        let found = if format::detect(&rest) == Ok(Signature::Bare(Format::Safetensors)) {
             let tensors = file.tensors.get_or_init(|| {
                 let contents = format::read(&rest)?;
                 contents.problem.map_or_else(

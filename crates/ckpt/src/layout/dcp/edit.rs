@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use crate::error::{Error, Result};
-use crate::format::{self, Body, Signature};
+use crate::format::{self, Body, Format, Signature};
 use crate::layout::revise::Draft;
 use crate::model::Value;
 use crate::model::edit::{Action, Edit, Typing};
@@ -107,7 +107,9 @@ fn revise_item(
         .filter(|place| place.0 == name)
         .map(|place| place.1)
         .max();
-    if format::detect(&file.base().tail(last.unwrap_or(0))?) == Ok(Signature::Safetensors) {
+    if format::detect(&file.base().tail(last.unwrap_or(0))?)
+        == Ok(Signature::Bare(Format::Safetensors))
+    {
         let message = "the new value takes more or less room, and nothing can follow the safetensors in this file";
         return Err(Error::unsupported(message).in_file(old.file()));
     }

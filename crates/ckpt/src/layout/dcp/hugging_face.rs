@@ -67,9 +67,9 @@ pub fn open(
     }
     let description =
         format!("torch.distributed.checkpoint as safetensors, {}", count(last as usize, "rank"));
-    let mut assembly =
-        Assembly { files_apart: true, ..Assembly::new(Layout::Dcp, description, files, model) };
-    assembly.distribution.world_size = Some(last);
+    let assembly = Assembly::new(Layout::Dcp, description, files, model)
+        .with_files_apart(None)
+        .over_ranks(Some(last));
     Ok(Some(assembly.at_home(folder, "model").with_notes(notes)))
 }
 

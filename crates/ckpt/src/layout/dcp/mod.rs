@@ -4,8 +4,8 @@
 //! which `.distcp` file each is. Names are paths joined by dots, and `planner_data` has the paths.
 
 mod chunk;
-pub mod edit;
-pub mod hugging_face;
+mod edit;
+mod hugging_face;
 
 use std::sync::Arc;
 
@@ -13,9 +13,12 @@ use ckpt_numeric::DType;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use self::chunk::{DataFile, Place};
+use self::chunk::{DataFile, Extent};
 use super::assembly::Assembly;
-use super::{File, Layout, OpenOptions, Tensors, shards, weights};
+use super::revise::Draft;
+use super::{
+    Checkpoint, File, FileRole, Layout, LayoutRow, OpenOptions, Revised, Tensors, shards, weights,
+};
 use crate::error::{Error, Result};
 use crate::model::{MAX_DEPTH, Tensor, Value};
 use crate::source::{Listing, Location};
@@ -23,7 +26,54 @@ use crate::text::{count, skeleton};
 use crate::transform::replicas;
 
 const METADATA: &str = ".metadata";
-pub const DATA_EXTENSION: &str = ".distcp";
+const DATA_EXTENSION: &str = ".distcp";
+
+pub static ROW: LayoutRow = LayoutRow {
+    open_folder,
+    open_file,
+    require_openable,
+    file_role: |name| (name == METADATA).then_some(FileRole::Index),
+    revise,
+    has_whole_files: false,
+    may_store_padding: false,
+    ..LayoutRow::new(20)
+};
+
+fn open_folder(
+    folder: &Location,
+    listing: &Listing,
+    options: &OpenOptions,
+) -> Result<Option<Assembly>> {
+    match open(folder, listing, options)? {
+        None => hugging_face::open(folder, listing, options),
+        assembly => Ok(assembly),
+    }
+}
+
+fn open_file(file: &File, options: &OpenOptions) -> Result<Option<Assembly>> {
+    if !is_metadata(file) {
+        return Ok(None);
+    }
+    let folder = file.location.parent();
+    open(&folder, &folder.list()?, options)
+}
+
+/// A data file would pass for the last of the zip archives that it is a run of.
+fn require_openable(name: &str) -> Result<()> {
+    if name.ends_with(DATA_EXTENSION) {
+        return Err(Error::invalid("this is one rank's part of a distributed checkpoint")
+            .with_help("open its folder"));
+    }
+    Ok(())
+}
+
+/// Hugging Face's form has no metadata file, and each of its files is edited as it is.
+fn revise(_: &Checkpoint, drafts: &mut [Draft<'_>], _: bool) -> Result<Vec<Revised>> {
+    if drafts.first().is_some_and(|first| first.file.describes_others) {
+        edit::redirect(drafts)?;
+    }
+    Ok(Vec::new())
+}
 
 pub fn is_metadata(file: &File) -> bool {
     file.root().class().is_some_and(|class| {
@@ -42,9 +92,8 @@ pub fn open(
     if listing.has_file(METADATA) {
         names = vec![METADATA.to_owned()];
     } else if !names.is_empty() {
-        let rank = |name: &String| {
-            skeleton(name).1.first()?.parse::<u32>().ok().filter(|_| name.starts_with("__"))
-        };
+        let rank =
+            |name: &String| skeleton(name.strip_prefix("__")?).1.first()?.parse::<u32>().ok();
         let mut expected = (0..=listing.files.iter().filter_map(rank).max().unwrap_or(0))
             .map(|rank| format!("__{rank}.metadata"));
         if let Some(absent) = expected.find(|name| !names.contains(name)) {
@@ -94,15 +143,17 @@ fn assemble(folder: &Location, mut files: Vec<File>, options: &OpenOptions) -> R
     for (file, root) in
         files.iter_mut().zip(std::iter::once(root).chain(std::iter::repeat(Value::map([]))))
     {
-        (file.contents.root, file.contents.form, file.describes_others) = (root, None, true);
+        file.contents.root = root;
+        file.contents.form = None;
+        file.describes_others = true;
     }
     let model = model(files[0].root());
     let description =
         format!("torch.distributed.checkpoint, {}", count(data_files.len(), "data file"));
     files.extend(data_files);
-    let mut assembly =
-        Assembly { problems, ..Assembly::new(Layout::Dcp, description, files, Ok(model)) };
-    assembly.distribution.world_size = ranks;
+    let assembly = Assembly::new(Layout::Dcp, description, files, Ok(model))
+        .with_problems(problems)
+        .over_ranks(ranks);
     Ok(assembly.at_home(folder, "model"))
 }
 
@@ -132,7 +183,7 @@ struct Item {
     path: Vec<Value>,
     tensor: Description,
     /// Each chunk by its origin: its shape and its copies.
-    chunks: IndexMap<Vec<u64>, (Vec<u64>, Vec<Place>)>,
+    chunks: IndexMap<Vec<u64>, (Vec<u64>, Vec<Extent>)>,
 }
 
 impl Catalogue {
@@ -152,7 +203,7 @@ impl Catalogue {
                     Arc::new(DataFile::open(folder.join_untrusted(file)?)),
                 );
             }
-            let place = Place::new(&self.data[file], info).ok_or_else(|| malformed(&name))?;
+            let place = Extent::new(&self.data[file], info).ok_or_else(|| malformed(&name))?;
             places.insert(
                 (name, index.child("offset").and_then(Value::as_sizes).unwrap_or_default()),
                 place,
@@ -215,7 +266,7 @@ impl Item {
                 .ok_or_else(nowhere)?
                 .value();
         };
-        let piece = |(origin, (sizes, copies)): (&Vec<u64>, &(Vec<u64>, Vec<Place>))| {
+        let piece = |(origin, (sizes, copies)): (&Vec<u64>, &(Vec<u64>, Vec<Extent>))| {
             let copies = copies
                 .iter()
                 .map(|place| place.tensor(name, origin, *dtype, sizes))

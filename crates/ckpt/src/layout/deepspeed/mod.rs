@@ -6,7 +6,8 @@
 //! moments, flattened into groups.
 
 mod agreement;
-pub mod copies;
+mod audit;
+mod copies;
 mod experts;
 mod files;
 mod model;
@@ -25,18 +26,43 @@ use indexmap::IndexMap;
 
 use self::files::Files;
 use self::model::ModelState;
-pub use self::names::is_deepspeed_rank;
-use self::names::{Kind, Names};
+use self::names::{Kind, Names, is_deepspeed_rank};
 use self::partitions::Partitions;
 use super::assembly::Assembly;
 use super::merge;
-use super::{Distribution, File, Layout, OpenOptions, Tensors, Weights, optimizer};
+use super::{
+    Distribution, File, FileRole, Layout, LayoutRow, OpenOptions, Tensors, Weights, optimizer,
+};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor};
 use crate::source::{Listing, Location};
 use crate::text::count;
 use crate::transform::merge::Merge;
 use crate::transform::replicas;
+
+pub static ROW: LayoutRow = LayoutRow {
+    open_folder: open,
+    note_if_alone,
+    file_role,
+    hidden_copies: copies::of,
+    audit: |checkpoint, _| Ok(audit::renamed_ranks(checkpoint.files())),
+    has_tags: true,
+    takes_merge_rules: true,
+    rounded_copy_prefix: Some("module."),
+    // A universal save has a folder for each parameter.
+    bulk_prefix: Some("zero/"),
+    ..LayoutRow::new(10)
+};
+
+fn file_role(name: &str) -> Option<FileRole> {
+    match name {
+        "latest" => Some(FileRole::Pointer),
+        "zero_to_fp32.py" => Some(FileRole::Script),
+        _ if !is_deepspeed_rank(name) => None,
+        _ if name.contains("optim_states") => Some(FileRole::RankState),
+        _ => Some(FileRole::RankWeights),
+    }
+}
 
 /// A warning for one of a save's files that was opened by itself.
 pub fn note_if_alone(file: &File) -> Option<Note> {
@@ -54,18 +80,18 @@ pub fn open(
     let Some(save) = tag::find(folder, listing, options.tag.as_deref())? else { return Ok(None) };
     let listing = save.folder.list()?;
     let names = Names::of(&save.folder, &listing)?;
-    let mut assembly = match listing.has_folder(universal::FOLDER) {
+    let assembly = match listing.has_folder(universal::FOLDER) {
         true => universal::open(&names, options)?,
         false => open_ranks(&names, options)?,
     };
-    assembly.files_apart = true;
-    assembly.distribution =
-        Distribution { tag: save.tag, tags: save.tags, ..assembly.distribution };
+    let distribution =
+        Distribution { tag: save.tag, tags: save.tags, ..assembly.distribution().clone() };
+    let assembly = assembly.with_files_apart(None).with_distribution(distribution);
     Ok(Some(assembly.at_home(&save.home, "model").with_notes(save.notes)))
 }
 
 /// What one model-parallel rank holds: all of the model, a pipeline's stage, or a slice of each layer.
-struct Part {
+struct ModelRank {
     model: Result<Tensors>,
     other_precision: Option<Result<Tensors>>,
     moments: Option<Result<Tensors>>,
@@ -114,14 +140,11 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
         files.opened.iter().filter_map(|file| file.as_ref().err()).cloned().collect();
     let left_out = unread.first().map(|error| Note::warning(format!("left out {error}")));
     let distribution = Distribution { world_size, zero_stage: stage, ..Distribution::default() };
-    Ok(Assembly {
-        optimizer,
-        other_precision,
-        distribution,
-        notes: Vec::from_iter(left_out),
-        unread,
-        ..Assembly::new(Layout::DeepSpeed, description, files.into_readable(), model)
-    })
+    Ok(Assembly::new(Layout::DeepSpeed, description, files.into_readable(), model)
+        .with_training_views(optimizer, other_precision)
+        .with_distribution(distribution)
+        .with_unread(unread)
+        .with_notes(left_out))
 }
 
 /// `in_step` is whether the optimizer files of all parts are from one step.
@@ -131,7 +154,7 @@ fn part<'a>(
     state: &ModelState<'a>,
     in_step: &Result<()>,
     weights: Option<Weights>,
-) -> Result<Part> {
+) -> Result<ModelRank> {
     let partitions = Partitions::of(files, rank, state)
         .and_then(|partitions| in_step.clone().map(|()| partitions));
     let is_zero = state.is_zero();
@@ -175,7 +198,13 @@ fn part<'a>(
         Err(_) if !is_zero && !files.names.has_optimizer_files() => None,
         partitions => Some(partitions.and_then(|partitions| partitions.moments())),
     };
-    Ok(Part { model, other_precision, moments, stage, world_size: state.counter("dp_world_size") })
+    Ok(ModelRank {
+        model,
+        other_precision,
+        moments,
+        stage,
+        world_size: state.counter("dp_world_size"),
+    })
 }
 
 /// Without ZeRO, the optimizer is torch's own, inside the model files or the `expp_rank` files.

@@ -80,10 +80,8 @@ pub fn open(names: &Names, options: &OpenOptions) -> Result<Assembly> {
         .map(|path| shards::missing(&names.folder, &path, "this part of the optimizer's state"));
     let optimizer = Some(lost.map_or_else(|| Ok(moments.into()), Err));
     let files = model_files.into_readable().into_iter().chain(files).collect();
-    Ok(Assembly {
-        optimizer,
-        ..Assembly::new(Layout::DeepSpeed, "DeepSpeed universal checkpoint", files, model)
-    })
+    Ok(Assembly::new(Layout::DeepSpeed, "DeepSpeed universal checkpoint", files, model)
+        .with_training_views(optimizer, None))
 }
 
 fn tensor(file: &File, shape: Option<&Vec<u64>>) -> Result<Tensor> {

@@ -5,6 +5,7 @@ use indexmap::IndexMap;
 
 use super::series::Series;
 use crate::error::{Error, Result};
+use crate::format::pytorch::PICKLE;
 use crate::format::{self, Format, Signature};
 use crate::layout::assembly::Assembly;
 use crate::layout::index::Index;
@@ -105,14 +106,11 @@ pub fn indexes(folder: &Location) -> Result<Vec<Index>> {
 }
 
 fn sight(folder: &Location, name: &str) -> Result<Option<Sighting>> {
-    let suggested = ShardName::parse(name).format.filter(|_| !name.ends_with(".json"));
+    let suggested = if name.ends_with(".json") { None } else { ShardName::parse(name).format };
     let location = folder.join(name);
     let bytes = location.open();
     let format = match bytes.as_ref().map_err(Error::clone).and_then(format::detect) {
-        Ok(Signature::Safetensors) => Some(Format::Safetensors),
-        Ok(Signature::Gguf) => Some(Format::Gguf),
-        Ok(Signature::Npy) => Some(Format::Npy),
-        Ok(Signature::Json) if suggested.is_none() => {
+        Ok(Signature::Bare(Format::Json)) if suggested.is_none() => {
             let claims_to_be_one = name.contains(".index.");
             if !claims_to_be_one && !starts_like_an_index(&bytes?.head(4096)?) {
                 return Ok(None);
@@ -122,10 +120,10 @@ fn sight(folder: &Location, name: &str) -> Result<Option<Sighting>> {
                 file => Ok(file.ok().as_ref().and_then(Index::recognise).map(Sighting::Index)),
             };
         }
-        Ok(Signature::Zip | Signature::Pickle) if !name.contains('.') => Some(Format::PyTorch),
-        Ok(Signature::Zip | Signature::Pickle) => {
-            suggested.map(|format| if format == Format::Npz { format } else { Format::PyTorch })
-        }
+        Ok(Signature::Zip | PICKLE) if !name.contains('.') => Some(Format::PyTorch),
+        Ok(Signature::Zip | PICKLE) => suggested
+            .map(|format| if format.row().zip.is_some() { format } else { Format::PyTorch }),
+        Ok(Signature::Bare(format)) if format != Format::Json => Some(format),
         Err(error) if name.contains(".index.") => return Err(error),
         // A file that is named as weights and is not must be reported, and opening it does that.
         _ => suggested,
@@ -191,7 +189,8 @@ impl Candidate {
         let assembly = match &self.members {
             Members::Indexed { index, .. } => index.open(folder, options)?,
             Members::Numbered { total }
-                if self.format != Format::Gguf || self.parsed.position != Some((1, *total)) =>
+                if !self.format.row().has_own_split
+                    || self.parsed.position != Some((1, *total)) =>
             {
                 shards::join(shards::open_numbered(folder, &self.parsed, *total, options)?)?
             }

@@ -11,14 +11,15 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::assembly::Assembly;
-use super::{File, Layout, OpenOptions, ShardName, optimizer, shards, weights};
+use super::{File, Layout, LayoutRow, OpenOptions, ShardName, optimizer, shards, weights};
 use crate::arch::names;
 use crate::error::{ErrorKind, Note, Result};
-use crate::format::Format;
 use crate::model::{Entry, Tensor, Value, key};
 use crate::source::{Listing, Location};
 use crate::text::{around_number, count, skeleton, varying_position};
 use crate::transform::replicas;
+
+pub static ROW: LayoutRow = LayoutRow { open_folder: open, note_if_alone, ..LayoutRow::new(40) };
 
 /// A folder with more series than this is something else, and is not worth opening them all for.
 const MAX_SERIES: usize = 8;
@@ -97,8 +98,7 @@ pub fn open(
 ) -> Result<Option<Assembly>> {
     let mut by_skeleton = IndexMap::<String, Vec<&String>>::new();
     for name in listing.files.iter().filter(|name| {
-        ShardName::parse(name).format == Some(Format::PyTorch)
-            && (name.contains("rank") || !name.contains("-of-"))
+        ShardName::parse(name).is_unpickled() && (name.contains("rank") || !name.contains("-of-"))
     }) {
         by_skeleton.entry(skeleton(name).0).or_default().push(name);
     }
@@ -152,13 +152,10 @@ pub fn open(
     let optimizer = optimizer
         .or_else(|| merged.iter().find_map(|(_, root)| root.as_ref().err().cloned().map(Err)));
     let description = format!("a torch.save from each of {}", count(world_size as usize, "rank"));
-    let mut assembly = Assembly {
-        files_apart: true,
-        optimizer,
-        ..Assembly::new(Layout::PerRank, description, files, model)
-    };
-    assembly.distribution.world_size = Some(world_size);
-    assembly.joined = merged.swap_remove(0).1.ok();
+    let assembly = Assembly::new(Layout::PerRank, description, files, model)
+        .with_files_apart(merged.swap_remove(0).1.ok())
+        .with_training_views(optimizer, None)
+        .over_ranks(Some(world_size));
     // verl keeps the config and the tokenizer in a subfolder.
     let home =
         if listing.has_folder("huggingface") { folder.join("huggingface") } else { folder.clone() };

@@ -9,13 +9,23 @@ use indexmap::IndexMap;
 
 use super::assembly::Assembly;
 use super::merge::{self, Rules, Split};
-use super::{Layout, OpenOptions, Tensors};
+use super::{Layout, LayoutRow, OpenOptions, Tensors, consolidated};
 use crate::arch::sizes::Size;
 use crate::arch::{Anatomy, Config, Family, Sharding};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor, Value};
 use crate::text::count;
 use crate::transform::merge::Merge;
+
+/// Meta's files are of this layout too.
+pub static ROW: LayoutRow = LayoutRow {
+    open_folder: consolidated::open,
+    reassemble: merge_if_split,
+    note_if_alone: consolidated::note_if_alone,
+    has_ordinary_files: true,
+    takes_merge_rules: true,
+    ..LayoutRow::new(30)
+};
 
 const SHARDS: &str = "module_shards.";
 const WRAPPER: &str = "tp_wrapped_module.";
@@ -25,14 +35,15 @@ const DEVICE_MARKER: &str = "_sanity_check_params.";
 const WRAPPER_CLASS: &str = "TensorParallelPreTrainedModel";
 
 /// Merges the model view, if its names are `tensor_parallel`'s.
-pub fn merge_if_split(mut assembly: Assembly, options: &OpenOptions) -> Result<Assembly> {
-    let Ok(Tensors { entries, notes }) = &assembly.model else { return Ok(assembly) };
+fn merge_if_split(assembly: Assembly, options: &OpenOptions) -> Result<Assembly> {
+    let Ok(Tensors { entries, notes }) = assembly.model() else { return Ok(assembly) };
     if !entries.iter().any(|entry| locate(&entry.name).is_some()) {
         return Ok(assembly);
     }
-    let config = assembly.components[0].config().unwrap_or_default();
+    let config = assembly.components()[0].config().unwrap_or_default();
     let model_type = config.as_ref().and_then(|config| config.child("model_type")?.as_str());
-    let (pieces, mut notes) = (Pieces::of(entries), notes.clone());
+    let pieces = Pieces::of(entries);
+    let mut notes = notes.clone();
     let (family, devices) = (pieces.family(model_type), pieces.devices);
     if let (Some(family), None) = (family, model_type) {
         notes.push(Note::new(format!(
@@ -49,15 +60,17 @@ pub fn merge_if_split(mut assembly: Assembly, options: &OpenOptions) -> Result<A
     if class.is_none() && model_type.is_some() {
         notes.push(Note::warning(format!("the model's class is not known, so `architectures` in config.json stays {WRAPPER_CLASS}")));
     }
-    assembly.class_correction = class.map(|class| (WRAPPER_CLASS, class));
-    assembly.model = merged.map(|entries| Tensors { entries, notes });
-    assembly.description = format!(
+    let description = format!(
         "tensor_parallel over {}; {}",
         count(devices as usize, "device"),
-        assembly.description
+        assembly.description()
     );
-    (assembly.layout, assembly.distribution.world_size) = (Layout::TensorParallel, Some(devices));
-    Ok(assembly)
+    Ok(assembly
+        .in_layout(Layout::TensorParallel)
+        .described_as(description)
+        .with_model(merged.map(|entries| Tensors { entries, notes }))
+        .with_real_class(class)
+        .over_ranks(Some(devices)))
 }
 
 /// The device that a stored name belongs to, and what follows its number.

@@ -123,7 +123,8 @@ fn check_save(
     options: &CheckOptions,
     engine: &Engine,
 ) -> Result<Checked> {
-    let (location, mut findings) = (save.location.clone(), Findings::default());
+    let location = save.location.clone();
+    let mut findings = Findings::default();
     save.shortfall.iter().for_each(|error| findings.failure(Severity::Warning, error.clone()));
     let opened = save.open(&options.open);
     let is_no_model = |file: &File| ShardName::parse(file.name()).is_training_state();
@@ -230,15 +231,16 @@ fn examine(
             None
         }
     };
-    let (model, stored) = (view(View::Model), view(View::Stored).unwrap_or_default());
+    let model = view(View::Model);
+    let stored = view(View::Stored).unwrap_or_default();
     // A plain optimizer's state is among what is stored, or in a file that is checked by itself.
-    let optimizer = checkpoint.assembly.optimizer.as_ref().and_then(|_| view(View::Optimizer));
+    let optimizer = checkpoint.assembly.optimizer().and_then(|_| view(View::Optimizer));
     let views = Views { model, optimizer: optimizer.unwrap_or_default(), stored };
     // A view's error comes first, since it has more advice.
-    checkpoint.assembly.unread.iter().for_each(|error| findings.error(error.clone()));
+    checkpoint.assembly.unread().iter().for_each(|error| findings.error(error.clone()));
 
     files::examine(checkpoint, &views, findings)?;
-    if let Some(entries) = views.model.as_ref().filter(|_| is_a_model) {
+    if is_a_model && let Some(entries) = &views.model {
         // What opening passed over is checked as well.
         findings.remarks(checkpoint.notes().iter().filter(|note| !note.is_a_choice));
         model::examine(checkpoint, entries, findings);

@@ -7,7 +7,7 @@ use super::finding::{FindingKind, Findings};
 use super::layers::{self, Stated};
 use crate::arch::{Anatomy, Architecture, Config, Family, Fit, Misfit, llama_cpp, loose, names};
 use crate::error::{Error, ErrorKind, Severity};
-use crate::layout::{Checkpoint, File, Layout, View, is_deepspeed_rank};
+use crate::layout::{Checkpoint, File, View, is_rank_file};
 use crate::model::{Entry, Value, key};
 use crate::ops::summary::Training;
 use crate::text::{count, some_of};
@@ -17,9 +17,9 @@ const MIXED: &str = "the weights and the config may be of different models, or o
 
 pub fn examine(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findings) {
     // One shard or one rank's file is only a part, and says so.
-    let is_one_rank = |file: &File| is_deepspeed_rank(file.name());
+    let is_one_rank = |file: &File| is_rank_file(file.name());
     let is_a_part = checkpoint.is_one_shard()
-        || checkpoint.layout() == Layout::Single && checkpoint.files().iter().any(is_one_rank);
+        || checkpoint.layout().row().is_one_file && checkpoint.files().iter().any(is_one_rank);
     let config = checkpoint.config().unwrap_or_else(|error| {
         findings.error(error);
         None
@@ -51,7 +51,7 @@ pub fn examine(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findin
     }
 
     let sizes = checkpoint.architecture(config, entries);
-    let is_declared = !sizes.inferred && checkpoint.layout() != Layout::Diffusers;
+    let is_declared = !sizes.inferred && !checkpoint.layout().row().has_several_models;
     let family = match llama_cpp::is_naming_of(entries) {
         true => llama_cpp::family_of(&sizes),
         false => sizes.family.as_deref().and_then(Family::named),

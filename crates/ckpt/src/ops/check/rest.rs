@@ -10,9 +10,8 @@ use indexmap::IndexMap;
 use super::finding::{FindingKind, Findings};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
-use crate::format::json;
-use crate::format::pytorch::{Scan, Vetted, vet};
-use crate::layout::ShardName;
+use crate::format::{Scan, Vetted, json, vet};
+use crate::layout::{FileRole, ShardName};
 use crate::source::Location;
 use crate::text::{count, some_of};
 
@@ -22,8 +21,6 @@ const MAX_REMOTE_ENTRIES: usize = 500;
 const MAX_NAMED: usize = 5;
 /// The keys by which a config has transformers import a module.
 const CODE_KEYS: [&str; 2] = ["auto_map", "custom_pipelines"];
-/// DeepSpeed copies it into every run, and no loader imports it.
-const DEEPSPEED_SCRIPT: &str = "zero_to_fp32.py";
 
 /// What was found in the rest of a folder, besides its findings.
 #[derive(Default)]
@@ -185,7 +182,8 @@ impl Search<'_> {
     }
 
     fn mention_code(&mut self, files: &[Location]) {
-        let is_code = |name: String| name.ends_with(".py") && name != DEEPSPEED_SCRIPT;
+        let is_code =
+            |name: String| name.ends_with(".py") && FileRole::of(&name) != Some(FileRole::Script);
         let code = files.iter().filter(|file| is_code(file.name()));
         let names: Vec<String> = code.map(|file| self.name_of(file)).collect();
         if !names.is_empty() {

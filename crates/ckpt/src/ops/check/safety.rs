@@ -8,8 +8,7 @@ use serde::Serialize;
 use super::finding::{FindingKind, Findings};
 use crate::engine::Engine;
 use crate::error::{Error, Result, Severity};
-use crate::format::Format;
-use crate::format::pytorch::{Safety, Scan, Vetted, vet};
+use crate::format::{Safety, Scan, Vetted, vet};
 use crate::layout::{Checkpoint, ShardName};
 use crate::source::{Location, Span};
 use crate::text::count;
@@ -46,7 +45,9 @@ pub fn examine(
     let own: Vec<(Location, Span, bool)> = own.collect();
     let mut scans = engine.map(&own, |(location, bytes, describes_others)| {
         let mut scan = Scan::of(bytes, is_for_torch(location))?;
-        scan.weights_only = scan.weights_only.filter(|_| !describes_others);
+        if *describes_others {
+            scan.weights_only = None;
+        }
         Ok((location.to_string(), scan))
     })?;
     let vetted = engine.map(others, |other| match other.open() {
@@ -68,8 +69,8 @@ pub fn examine(
     scans.extend(further);
     scans.retain(|(_, scan)| scan.has_pickles);
 
-    let (mut pickles, mut by_reason) =
-        (Pickles::default(), IndexMap::<_, indexmap::IndexSet<&str>>::new());
+    let mut pickles = Pickles::default();
+    let mut by_reason = IndexMap::<_, indexmap::IndexSet<&str>>::new();
     for (file, scan) in &scans {
         for reason in scan.reasons() {
             by_reason.entry(reason).or_default().insert(file);
@@ -79,7 +80,9 @@ pub fn examine(
             let known = pickles.globals.entry(name.clone()).or_default();
             *known = (*safety).max(*known);
         }
-        if let Some(outcome) = scan.weights_only.as_ref().filter(|_| pickles.refusal.is_none()) {
+        if pickles.refusal.is_none()
+            && let Some(outcome) = &scan.weights_only
+        {
             pickles.weights_only = Some(outcome.is_ok());
             pickles.refusal = outcome.as_ref().err().map(|reason| format!("{file}: {reason}"));
         }
@@ -100,5 +103,5 @@ pub fn examine(
 }
 
 fn is_for_torch(file: &Location) -> bool {
-    ShardName::parse(&file.name()).format == Some(Format::PyTorch)
+    ShardName::parse(&file.name()).is_unpickled()
 }

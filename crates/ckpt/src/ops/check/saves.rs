@@ -43,7 +43,7 @@ pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<Save>> {
         }
         _ if names.is_empty() => true,
         Ok(checkpoint) => {
-            !checkpoint.assembly.distribution.tag.as_ref().is_some_and(|tag| names.contains(tag))
+            !checkpoint.distribution().tag.as_ref().is_some_and(|tag| names.contains(tag))
         }
         // A step's damage is reported with that step.
         Err(error) => {
@@ -69,7 +69,7 @@ pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<Save>> {
     }
     let own =
         Save { location: location.clone(), step: None, shortfall: None, opened: Some(opened) };
-    Ok(saves.into_iter().chain(Some(own).filter(|_| has_own_say)).collect())
+    Ok(saves.into_iter().chain(has_own_say.then_some(own)).collect())
 }
 
 pub fn step_number(name: &str) -> Option<u64> {
@@ -100,7 +100,7 @@ fn steps_in(
     failure: Option<ErrorKind>,
 ) -> Result<Vec<String>> {
     let listing = folder.list()?;
-    let tags = opened.map_or(&[][..], |checkpoint| &checkpoint.assembly.distribution.tags);
+    let tags = opened.map_or(&[][..], |checkpoint| &checkpoint.distribution().tags);
     let is_a_step = |name: &String| {
         tags.contains(name) || step_number(name).is_some() && !name.starts_with('.')
     };

@@ -11,8 +11,7 @@ use super::Views;
 use super::finding::{FindingKind, Findings};
 use crate::engine::Engine;
 use crate::error::{Error, Result, Severity};
-use crate::format::Format;
-use crate::layout::{Checkpoint, Layout};
+use crate::layout::Checkpoint;
 use crate::model::{Entry, Role, key};
 use crate::text::{count, some_of};
 
@@ -36,10 +35,9 @@ pub fn examine(
     let mut unread = compare_precisions(checkpoint, &pairs, findings, engine)?;
 
     // Ranks' flat groups have been read as the views, and their padding may hold anything.
-    let has_stored = checkpoint.stores_tensors_whole()
-        || checkpoint.layout() == Layout::Dcp
-        || views.model.is_none();
-    let stored = views.stored.iter().filter(|_| has_stored).map(|entry| {
+    let has_stored = !checkpoint.layout().row().may_store_padding || views.model.is_none();
+    let stored = if has_stored { &views.stored[..] } else { &[] };
+    let stored = stored.iter().map(|entry| {
         let is_a_moment = entry.name.contains("exp_avg") || entry.name.ends_with("momentum_buffer");
         (entry, if is_a_moment { Rank::Trained } else { Rank::Incidental })
     });
@@ -50,7 +48,7 @@ pub fn examine(
         .map(|(entry, rank)| (entry.clone(), rank))
         .unzip();
     let moments = engine.moments(&entries)?;
-    if matches!(checkpoint.format(), Format::Safetensors | Format::Gguf) {
+    if checkpoint.format().row().can_end_blank {
         blank_ends(&entries, &moments, findings);
     }
     for ((entry, rank), moments) in entries.iter().zip(ranks).zip(moments) {
@@ -74,7 +72,9 @@ fn blank_ends(entries: &[Entry], moments: &[Result<Moments>], findings: &mut Fin
     let mut by_file = IndexMap::<&str, BTreeMap<u64, (&Entry, bool)>>::new();
     for (entry, moments) in entries.iter().zip(moments) {
         let count = entry.tensor.element_count();
-        if let Some(span) = entry.tensor.span().filter(|_| count > 0) {
+        if count > 0
+            && let Some(span) = entry.tensor.span()
+        {
             let is_blank = moments.as_ref().is_ok_and(|moments| moments.zeros() == count);
             by_file.entry(span.file()).or_default().insert(span.place().1, (entry, is_blank));
         }
@@ -153,7 +153,7 @@ fn judge(entry: &Entry, rank: Rank, moments: &Moments, findings: &mut Findings) 
 /// Each weight that training keeps twice: the master, and its rounded copy.
 fn two_precisions<'a>(checkpoint: &'a Checkpoint, model: &'a [Entry]) -> Vec<[&'a Entry; 2]> {
     let others =
-        checkpoint.assembly.other_precision.iter().flatten().flat_map(|view| &view.entries);
+        checkpoint.assembly.other_precision().into_iter().flatten().flat_map(|view| &view.entries);
     let others: HashMap<&str, &Entry> = others.map(|entry| (&*entry.name, entry)).collect();
     let mut seen = HashSet::default();
     let pair = |own: &'a Entry| {

@@ -6,8 +6,8 @@ use super::ConvertOptions;
 use crate::error::{Error, Note, Result};
 use crate::export::{Output, is_side_file};
 use crate::format::Format;
-use crate::format::writer::{WRITERS, Writer};
-use crate::layout::{Checkpoint, Layout, ShardName, View};
+use crate::format::writer::{USUAL_FORMAT, Writer, writers};
+use crate::layout::{Checkpoint, ShardName, View};
 use crate::ops::obsolete::{self, Set};
 use crate::ops::replace::{Replacement, path_in};
 use crate::source::output::{self, WritePolicy};
@@ -35,21 +35,15 @@ impl Destination {
         let is_a_word = |text: &&str| {
             text.starts_with(char::is_alphabetic) && text.chars().all(char::is_alphanumeric)
         };
-        let extension = path
-            .extension()
-            .and_then(|text| text.to_str())
-            .filter(is_a_word)
-            .filter(|_| !is_folder);
+        let extension = if is_folder {
+            None
+        } else {
+            path.extension().and_then(|text| text.to_str()).filter(is_a_word)
+        };
         let refuse = |message: &str| {
-            let help = "name a .safetensors, .bin, .pt, .pth, .gguf or .npz file, or end the name with / for a folder";
+            let help = format!("name a {} file, or end the name with / for a folder", extensions());
             Error::invalid(message).in_file(path.display()).with_help(help)
         };
-        let asked = options.format.map(|format| {
-            WRITERS
-                .iter()
-                .find(|writer| writer.format == format)
-                .ok_or_else(|| Error::unsupported(format!("this version cannot write {format}")))
-        });
         let Some(extension) = extension else {
             if !is_folder && location.is_file() || path == "-" {
                 return Err(refuse("its name does not say which format to write"));
@@ -58,15 +52,15 @@ impl Destination {
                 folder: path.to_owned(),
                 location,
                 file: None,
-                writer: asked.unwrap_or(Ok(&WRITERS[0]))?,
+                writer: writer_of(options.format.unwrap_or(USUAL_FORMAT))?,
             });
         };
         let named =
-            WRITERS.iter().find(|writer| writer.extensions.contains(&&*extension.to_lowercase()));
-        let writer = asked.or(named.map(Ok)).unwrap_or_else(|| {
+            writers().find(|writer| writer.extensions.contains(&&*extension.to_lowercase()));
+        let writer = options.format.map(writer_of).or(named.map(Ok)).unwrap_or_else(|| {
             Err(refuse(&format!("this version cannot write .{extension} files")))
         })?;
-        if options.max_shard_size.is_some() && writer.format != Format::Gguf {
+        if options.max_shard_size.is_some() && !writer.format.row().has_own_split {
             return Err(refuse("one file cannot hold shards")
                 .with_help("name a folder, or leave out --max-shard-size"));
         }
@@ -128,7 +122,7 @@ impl Destination {
         };
         let path = self.path_of(&output.name);
         // A file that was opened by its own name still opens by it.
-        if is_partial && (checkpoint.location.is_folder() || checkpoint.layout() != Layout::Single)
+        if is_partial && (checkpoint.location.is_folder() || !checkpoint.layout().row().is_one_file)
         {
             let message =
                 "it would be loaded in place of the input beside it, of which it is only a part";
@@ -147,10 +141,6 @@ impl Destination {
     fn shadows(&self, output: &str, checkpoint: &Checkpoint) -> bool {
         let Some((subfolder, Set::Weights(stem, format))) = Set::of(output) else { return false };
         let Some(folder) = self.location.join(subfolder).canonical() else { return false };
-        let is_plain = matches!(
-            checkpoint.layout(),
-            Layout::Single | Layout::Sharded | Layout::Diffusers | Layout::TensorParallel
-        );
         let is_passed_over = |file: &crate::File| {
             let name = ShardName::parse(&file.location.name());
             let is_a_rival = match name.is_conventional() {
@@ -162,7 +152,8 @@ impl Destination {
                 && format <= file.format()
                 && file.location.parent().canonical().as_ref() == Some(&folder)
         };
-        is_plain && checkpoint.files().iter().any(is_passed_over)
+        checkpoint.layout().row().has_ordinary_files
+            && checkpoint.files().iter().any(is_passed_over)
     }
 
     /// Fails if the outputs may not be written, and otherwise names the files that they supersede.
@@ -199,4 +190,17 @@ impl Destination {
         }
         Ok(obsolete)
     }
+}
+
+fn writer_of(format: Format) -> Result<&'static Writer> {
+    let writer = format.row().writer.as_ref();
+    writer.ok_or_else(|| Error::unsupported(format!("this version cannot write {format}")))
+}
+
+/// The extensions that name a format to write, in words.
+fn extensions() -> String {
+    let all = writers().flat_map(|writer| writer.extensions);
+    let mut all: Vec<String> = all.map(|extension| format!(".{extension}")).collect();
+    let last = all.pop().unwrap_or_default();
+    format!("{} or {last}", all.join(", "))
 }

@@ -156,7 +156,7 @@ mod tests {
     use ckpt_numeric::DType;
 
     use super::*;
-    use crate::format::writer::{Manifest, WRITERS};
+    use crate::format::writer::{Manifest, writers};
     use crate::model::Tensor;
     use crate::ops::write;
     use crate::source::output::Staging;
@@ -173,7 +173,7 @@ mod tests {
         let manifest = Manifest { entries: entries.collect(), aliases, metadata, typed_keys, part };
         let engine = Engine::default().chunk_bytes(NonZero::new(20).unwrap());
         let (entries, meter) = (&manifest.entries, engine.meter_of("", 0));
-        for writer in WRITERS {
+        for writer in writers() {
             let (blueprint, folder) =
                 (writer.plan(&manifest).unwrap(), tempfile::tempdir().unwrap());
             let mut staging = Staging::new(folder.path(), 0, Default::default()).unwrap();

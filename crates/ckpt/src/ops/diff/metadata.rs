@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::DiffOptions;
 use crate::error::Note;
-use crate::layout::{Checkpoint, Layout};
+use crate::layout::Checkpoint;
 use crate::model::{Entry, Value, key};
 use crate::ops::get::agree;
 use crate::ops::metadata::{Values, leaves, stored};
@@ -35,11 +35,10 @@ pub fn changes(
     notes: &mut Vec<Note>,
 ) -> Vec<ValueChange> {
     let kinds = sides.map(|side| {
-        (
-            side.format(),
-            Some(side.layout())
-                .filter(|layout| !matches!(layout, Layout::Single | Layout::Sharded)),
-        )
+        let row = side.layout().row();
+        // Sharding changes nothing of what the files say.
+        let is_one_plain_model = row.is_one_file || row.is_shards;
+        (side.format(), (!is_one_plain_model).then(|| side.layout()))
     });
     let is_of_the_file = |key: &str| {
         OF_THE_FILE.iter().any(|start| key == *start || key::under(key, start).is_some())
@@ -54,7 +53,7 @@ pub fn changes(
         notes.push(Note::new("the metadata in the files is not compared, since they are of different kinds or only one has any"));
     }
 
-    let is_corrected = sides.iter().any(|side| side.assembly.class_correction.is_some());
+    let is_corrected = sides.iter().any(|side| side.assembly.real_class().is_some());
     let counts = |key: &str| {
         let is_moot = options.scope.dequantize
             && key.split('.').any(|part| CONFIG_KEYS.contains(&part))

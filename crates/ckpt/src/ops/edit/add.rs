@@ -1,12 +1,12 @@
 //! Creating keys.
 
-use super::find::{Finder, Place, Target};
+use super::ChangeKind;
+use super::assignment::Type;
+use super::find::{Finder, Spot, Target};
 use super::plan::{Plan, key_in};
 use super::set::{Request, set_stored};
-use super::{ChangeKind, gguf_keys};
 use crate::error::{Error, Result};
-use crate::format::Format;
-use crate::format::safetensors::METADATA;
+use crate::format::{KeyType, NeededType};
 use crate::model::edit::{Action, Typing};
 use crate::model::{Value, key};
 
@@ -21,6 +21,7 @@ pub fn add(plan: &mut Plan<'_>, text: &str, mut request: Request<'_>) -> Result<
     }
     let (mut parents, mut name) = deepest_maps(finder, text)?;
     let format = finder.files[parents[0].file].format();
+    let row = format.row();
     let tensor = request.new_tensor(format)?;
     let is_tensor = tensor.is_some();
     let is_at_top = parents[0].path.is_empty();
@@ -29,32 +30,37 @@ pub fn add(plan: &mut Plan<'_>, text: &str, mut request: Request<'_>) -> Result<
 
     if is_tensor && parents.first().is_some_and(|parent| parent.key.is_empty()) {
         parents = home_of_weights(finder)?.map_or(parents, |home| vec![home]);
-    } else if format == Format::Safetensors && !is_tensor && !parents.is_empty() {
+    } else if !is_tensor
+        && !parents.is_empty()
+        && let Some(section) = row.metadata_section
+    {
         // Only some shards may have metadata, or this key in it.
-        let own = key::under(&name, METADATA).unwrap_or(&name);
+        let own = key::under(&name, section).unwrap_or(&name);
         let prefix = &finder.files[parents[0].file].prefix;
-        let existing = finder.stored_at(&key::join(prefix, &key::join(METADATA, own)));
-        existing.iter().try_for_each(|place| set_stored(plan, place, &request))?;
-        name = key::join(METADATA, own);
+        let existing = finder.stored_at(&key::join(prefix, &key::join(section, own)));
+        existing.iter().try_for_each(|spot| set_stored(plan, spot, &request))?;
+        name = key::join(section, own);
         parents = finder.stored_at(prefix);
         parents.retain(|root| {
             finder.files[root.file].format() == format
-                && existing.iter().all(|place| place.file != root.file)
+                && existing.iter().all(|spot| spot.file != root.file)
         });
     }
-    // Shards hold each tensor once, and only a GGUF's first part has keys.
-    if !finder.checkpoint.assembly.files_apart && (is_tensor || format == Format::Gguf) {
+    // Shards hold each tensor once, and of a format's own split only the first part has keys.
+    if !finder.checkpoint.assembly.files_apart() && (is_tensor || row.has_own_split) {
         parents.truncate(1);
     }
 
-    let known = if format == Format::Gguf { gguf_keys::type_of(&name) } else { None };
-    let (value, typing) = match (tensor, known, request.kind) {
+    let (value, typing) = match (tensor, (row.needed_type)(&name), request.kind) {
         (Some(tensor), ..) => (Value::Tensor(tensor), Typing::Usual),
-        (None, Some(known), None) => {
+        (None, Some(NeededType { kind, by }), None) => {
+            let known = match kind {
+                KeyType::Text => Type::Str,
+                KeyType::Number(dtype) => Type::Number(dtype),
+            };
             request.kind = Some(known);
-            let help = format!(
-                "llama.cpp needs it to be {known}; to store another type, write KEY:TYPE=VALUE"
-            );
+            let help =
+                format!("{by} needs it to be {known}; to store another type, write KEY:TYPE=VALUE");
             request.value(format, None).map_err(|error| error.with_help(help))?
         }
         (None, ..) => request.value(format, None)?,
@@ -75,13 +81,13 @@ pub fn add(plan: &mut Plan<'_>, text: &str, mut request: Request<'_>) -> Result<
 }
 
 /// The maps, of which there is at least one, and the rest of the key.
-fn deepest_maps(finder: &Finder<'_>, text: &str) -> Result<(Vec<Place>, String)> {
+fn deepest_maps(finder: &Finder<'_>, text: &str) -> Result<(Vec<Spot>, String)> {
     let cuts = text
         .rmatch_indices(['.', '['])
         .map(|(at, _)| (&text[..at], text[at..].trim_start_matches('.')));
     let maps = |(parent, name): (&str, &str)| {
         let mut maps = finder.stored_at(parent);
-        maps.retain(|place| matches!(place.value, Value::Map(_)));
+        maps.retain(|spot| matches!(spot.value, Value::Map(_)));
         let unquoted = key::unquote(name).filter(|(_, rest)| rest.is_empty());
         (!maps.is_empty() && !name.is_empty())
             .then(|| (maps, unquoted.map_or(name.to_owned(), |(name, _)| name)))
@@ -92,13 +98,13 @@ fn deepest_maps(finder: &Finder<'_>, text: &str) -> Result<(Vec<Place>, String)>
 }
 
 /// The map that the last weight of the view has its name in.
-fn home_of_weights(finder: &Finder<'_>) -> Result<Option<Place>> {
+fn home_of_weights(finder: &Finder<'_>) -> Result<Option<Spot>> {
     match finder.view().last().map(|entry| finder.target(entry)) {
         Some(Target::Stored(last)) => {
             let home = |depth: usize| {
                 let (path, rest) = last.path.split_at(depth);
                 let value = finder.files[last.file].root().follow(path)?.clone();
-                (key::at(&value, rest) == last.key).then(|| Place {
+                (key::at(&value, rest) == last.key).then(|| Spot {
                     file: last.file,
                     path: path.to_vec(),
                     key: String::new(),

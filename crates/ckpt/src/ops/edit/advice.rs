@@ -3,13 +3,12 @@
 use foldhash::HashSet;
 use indexmap::{IndexMap, IndexSet};
 
+use super::ChangeKind;
 use super::plan::Plan;
-use super::{Change, ChangeKind};
 use crate::arch::names;
 use crate::engine::Engine;
 use crate::error::{Note, Result};
-use crate::format::Format;
-use crate::layout::{self, File, Layout, Revised};
+use crate::layout::{self, File, Revised};
 use crate::model::{Entry, Tensor, Value, key};
 use crate::ops::get::agree;
 use crate::text::{count, some_of};
@@ -34,10 +33,9 @@ pub fn of(plan: &Plan<'_>, engine: &Engine) -> Result<Vec<Note>> {
     let weights: HashSet<&str> = plan.finder.view().iter().map(|entry| &*entry.name).collect();
     let is_a_weight =
         |key: &str| weights.contains(key::split_slice(key).map_or(key, |(name, _)| name));
-    let is_of_the_split = |change: &Change| change.key.split('.').next() == Some("split");
-    if plan.finder.checkpoint.format() == Format::Gguf && plan.changes.iter().any(is_of_the_split) {
-        notes.push(Note::warning("the parts of a split GGUF are found and counted by these keys"));
-    }
+    let warning_for_key = plan.finder.checkpoint.format().row().warning_for_key;
+    let warning = plan.changes.iter().find_map(|change| warning_for_key(&change.key));
+    notes.extend(warning.map(Note::warning));
     if plan
         .changes
         .iter()
@@ -59,7 +57,7 @@ fn left_behind(plan: &Plan<'_>, name: &str, ends: &[&str]) -> Option<Note> {
         let file = key.strip_suffix(".pt").and_then(|path| path.rsplit('/').next());
         ends.iter().any(|end| key::ends_with(file.unwrap_or(key), end))
     };
-    plan.assigned.values().find(|(place, _)| is_related(&place.key))?;
+    plan.assigned.values().find(|(spot, _)| is_related(&spot.key))?;
     let mut left = IndexMap::<String, IndexSet<String>>::new();
     let mut notice = |key: String, value: &Value| {
         let number = value
@@ -70,11 +68,11 @@ fn left_behind(plan: &Plan<'_>, name: &str, ends: &[&str]) -> Option<Note> {
             left.entry(key::kind(&key)).or_default().insert(number);
         }
     };
-    plan.finder.walk(|place, key, value| {
+    plan.finder.walk(|spot, key, value| {
         // FusedAdam keeps a step in each group, which stays 0 and is never used.
         let is_unused =
             key.contains("param_groups.") && key.ends_with(".step") && value.as_u64() == Some(0);
-        if is_related(key) && !is_unused && !plan.is_assigned(&place()) {
+        if is_related(key) && !is_unused && !plan.is_assigned(&spot()) {
             notice(key.trim_start_matches("optimizer_state_dict.").to_owned(), value);
         }
         true
@@ -96,8 +94,8 @@ fn disagreeing_ranks(plan: &Plan<'_>, engine: &Engine) -> Result<Option<Note>> {
         agree(a, b) || a.number().is_some_and(|number| Some(number) == b.number())
     };
     let disagrees = |file: &&File| {
-        let differs = |(place, new): &(super::find::Place, Value)| {
-            file.lookup(&plan.finder.stored_key(place)).is_some_and(|theirs| !is_same(&theirs, new))
+        let differs = |(spot, new): &(super::find::Spot, Value)| {
+            file.lookup(&plan.finder.stored_key(spot)).is_some_and(|theirs| !is_same(&theirs, new))
         };
         plan.assigned.values().any(differs)
             || plan
@@ -147,9 +145,9 @@ fn of_weights(plan: &Plan<'_>) -> Vec<Note> {
     let candidates = plan.finder.view().iter().filter(may_be_tied);
     let candidates: Vec<_> = candidates.map(|entry| (entry, start(&entry.tensor))).collect();
 
-    let is_deepspeed = plan.finder.checkpoint.layout() == Layout::DeepSpeed;
+    let rounded_copy = plan.finder.checkpoint.layout().row().rounded_copy_prefix;
     let note = |(weight, stored_key): &(Entry, String)| {
-        if let Some(name) = stored_key.strip_prefix("module.").filter(|_| is_deepspeed) {
+        if let Some(name) = rounded_copy.and_then(|prefix| stored_key.strip_prefix(prefix)) {
             return Some(Note::warning(format!(
                 "only this copy is set, and training resumes from the masters; set {name} to change both"
             )));

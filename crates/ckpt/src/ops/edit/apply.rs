@@ -87,9 +87,9 @@ pub fn to_copy(
     let is_a_folder =
         to.as_os_str().as_encoded_bytes().ends_with(b"/") || Location::local(to).is_folder();
     let named_format =
-        ShardName::parse(&Location::local(to).name()).format.filter(|_| !is_a_folder);
+        if is_a_folder { None } else { ShardName::parse(&Location::local(to).name()).format };
     let (folder, sources): (&Path, Vec<_>) = match (checkpoint.files(), checkpoint.folder()) {
-        ([only], None) if checkpoint.layout() != crate::Layout::Sharded => {
+        ([only], None) if !checkpoint.layout().row().is_shards => {
             if named_format.is_some_and(|format| {
                 format != only.format() && Some(format) != ShardName::parse(only.name()).format
             }) {

@@ -14,11 +14,11 @@ use crate::text::some_of;
 
 /// After this many searches of what is stored, a list of it is worth its memory.
 const SEARCHES_BEFORE_LISTING: usize = 4;
-const MAX_LISTED_PLACES: usize = 1 << 19;
+const MAX_LISTED_SPOTS: usize = 1 << 19;
 
 /// A value in a file.
 #[derive(Clone)]
-pub struct Place {
+pub struct Spot {
     pub file: usize,
     pub path: Vec<usize>,
     /// What the user knows it as.
@@ -27,21 +27,21 @@ pub struct Place {
 }
 
 pub enum Target {
-    Stored(Place),
+    Stored(Spot),
     Assembled(Entry),
 }
 
 impl Target {
     pub fn key(&self) -> &str {
         match self {
-            Self::Stored(place) => &place.key,
+            Self::Stored(spot) => &spot.key,
             Self::Assembled(entry) => &entry.name,
         }
     }
 
     pub fn value(&self) -> Value {
         match self {
-            Self::Stored(place) => place.value.clone(),
+            Self::Stored(spot) => spot.value.clone(),
             Self::Assembled(entry) => Value::Tensor(entry.tensor.clone()),
         }
     }
@@ -59,9 +59,9 @@ pub struct Finder<'a> {
     by_name: HashMap<&'a str, usize>,
     searches: Cell<usize>,
     /// All that is stored, each value before those in it, unless that is too much.
-    listed: OnceCell<Option<Vec<Place>>>,
+    listed: OnceCell<Option<Vec<Spot>>>,
     /// For each file, its tensors by their identity.
-    tensors: Vec<OnceCell<HashMap<usize, Vec<Place>>>>,
+    tensors: Vec<OnceCell<HashMap<usize, Vec<Spot>>>>,
     sharing: Vec<OnceCell<Result<Sharing>>>,
 }
 
@@ -101,9 +101,9 @@ impl<'a> Finder<'a> {
     }
 
     /// The value at `key` in each file that has one.
-    pub fn stored_at(&self, key: &str) -> Vec<Place> {
+    pub fn stored_at(&self, key: &str) -> Vec<Spot> {
         let full = key::join(self.root(), key);
-        let place = |(at, file): (usize, &&File)| {
+        let spot = |(at, file): (usize, &&File)| {
             let inner = if self.is_known_by_name(file) && full == file.name() {
                 ""
             } else if file.prefix.is_empty() || full == file.prefix {
@@ -112,7 +112,7 @@ impl<'a> Finder<'a> {
                 key::under(&full, &file.prefix)?
             };
             let path = key::locate(file.root(), inner)?;
-            Some(Place {
+            Some(Spot {
                 file: at,
                 value: file.root().follow(&path)?.clone(),
                 path,
@@ -120,14 +120,14 @@ impl<'a> Finder<'a> {
             })
         };
         // A data file of a distributed checkpoint, or a GGUF's later part, has no root of its own.
-        let speaks_for_others = |place: &Place| {
-            place.file == 0 || !place.path.is_empty() || !self.files[0].describes_others
+        let speaks_for_others = |spot: &Spot| {
+            spot.file == 0 || !spot.path.is_empty() || !self.files[0].describes_others
         };
-        self.files.iter().enumerate().filter_map(place).filter(speaks_for_others).collect()
+        self.files.iter().enumerate().filter_map(spot).filter(speaks_for_others).collect()
     }
 
     /// Visits what is stored, going into a value if `visit` says so.
-    pub fn walk(&self, mut visit: impl FnMut(&dyn Fn() -> Place, &str, &Value) -> bool) {
+    pub fn walk(&self, mut visit: impl FnMut(&dyn Fn() -> Spot, &str, &Value) -> bool) {
         for (file, stored) in self.files.iter().enumerate() {
             let mut step = |key: &str, path: &[usize], value: &Value| {
                 let full: Cow<'_, str> = match &*stored.prefix {
@@ -140,13 +140,13 @@ impl<'a> Finder<'a> {
                     key::under(&full, self.root())
                 } {
                     Some(key) => {
-                        let place = || Place {
+                        let spot = || Spot {
                             file,
                             path: path.to_vec(),
                             key: key.to_owned(),
                             value: value.clone(),
                         };
-                        visit(&place, key, value) && !value.is_array()
+                        visit(&spot, key, value) && !value.is_array()
                     }
                     None => !value.is_array(),
                 }
@@ -159,40 +159,40 @@ impl<'a> Finder<'a> {
     }
 
     /// The outermost stored values whose keys `matches`.
-    pub fn stored_matching(&self, matches: impl Fn(&str) -> bool) -> Vec<Place> {
-        let mut found: Vec<Place> = Vec::new();
+    pub fn stored_matching(&self, matches: impl Fn(&str) -> bool) -> Vec<Spot> {
+        let mut found: Vec<Spot> = Vec::new();
         if let Some(listed) = self.listed() {
-            for place in listed.iter().filter(|place| matches(&place.key)) {
+            for spot in listed.iter().filter(|spot| matches(&spot.key)) {
                 let is_around =
-                    |outer: &Place| outer.file == place.file && place.path.starts_with(&outer.path);
+                    |outer: &Spot| outer.file == spot.file && spot.path.starts_with(&outer.path);
                 if !found.last().is_some_and(is_around) {
-                    found.push(place.clone());
+                    found.push(spot.clone());
                 }
             }
             return found;
         }
-        self.walk(|place, key, _| {
+        self.walk(|spot, key, _| {
             let is_a_match = matches(key);
-            found.extend(is_a_match.then(place));
+            found.extend(is_a_match.then(spot));
             !is_a_match
         });
         found
     }
 
     /// Counts a search, and gives a list to make it in once there have been several.
-    fn listed(&self) -> Option<&[Place]> {
+    fn listed(&self) -> Option<&[Spot]> {
         self.searches.update(|searches| searches + 1);
         if self.searches.get() <= SEARCHES_BEFORE_LISTING {
             return None;
         }
         let list = || {
-            let mut places = Vec::new();
-            self.walk(|place, _, _| {
-                let has_room = places.len() < MAX_LISTED_PLACES;
-                places.extend(has_room.then(place));
+            let mut spots = Vec::new();
+            self.walk(|spot, _, _| {
+                let has_room = spots.len() < MAX_LISTED_SPOTS;
+                spots.extend(has_room.then(spot));
                 has_room
             });
-            (places.len() < MAX_LISTED_PLACES).then_some(places)
+            (spots.len() < MAX_LISTED_SPOTS).then_some(spots)
         };
         self.listed.get_or_init(list).as_deref()
     }
@@ -207,7 +207,7 @@ impl<'a> Finder<'a> {
             .map(|entry| self.target(entry))
             .collect();
         // A view that unwraps nothing is only a part of what is stored under the same keys.
-        let is_as_stored = |target: &Target| matches!(target, Target::Stored(place) if self.stored_key(place) == key::join(self.root(), &place.key));
+        let is_as_stored = |target: &Target| matches!(target, Target::Stored(spot) if self.stored_key(spot) == key::join(self.root(), &spot.key));
         if in_view.iter().all(is_as_stored) {
             return (self.stored_matching(matches).into_iter().map(Target::Stored).collect(), None);
         }
@@ -217,10 +217,10 @@ impl<'a> Finder<'a> {
             let in_view = self.in_view.get_or_init(identities);
             let is_apart = |tensor: &Tensor| !in_view.contains(&tensor.identity());
             left = self.stored_matching(matches);
-            left.retain(|place| place.value.as_tensor().is_some_and(is_apart));
+            left.retain(|spot| spot.value.as_tensor().is_some_and(is_apart));
         }
         let note = (!left.is_empty()).then(|| {
-            let names = some_of(left.iter().map(|place| &place.key), 3);
+            let names = some_of(left.iter().map(|spot| &spot.key), 3);
             Note::new(format!("only the model's weights are matched, not {names} (--view stored)"))
         });
         (in_view, note)
@@ -234,11 +234,14 @@ impl<'a> Finder<'a> {
     }
 
     pub fn target(&self, entry: &Entry) -> Target {
-        self.place_of(entry).map_or_else(|| Target::Assembled(entry.clone()), Target::Stored)
+        self.spot_of(entry).map_or_else(|| Target::Assembled(entry.clone()), Target::Stored)
     }
 
-    fn place_of(&self, entry: &Entry) -> Option<Place> {
-        let name = entry.file.as_deref().filter(|_| self.checkpoint.stores_tensors_whole())?;
+    fn spot_of(&self, entry: &Entry) -> Option<Spot> {
+        if !self.checkpoint.stores_tensors_whole() {
+            return None;
+        }
+        let name = entry.file.as_deref()?;
         let file = *self.by_name.get(name)?;
         let full = entry.plain_name.as_ref().unwrap_or(&entry.name);
         let own = key::under(full, &self.files[file].prefix).unwrap_or(full);
@@ -249,28 +252,28 @@ impl<'a> Finder<'a> {
                 .collect::<Vec<_>>()
                 .join(".")
         };
-        let names_it = |place: &&Place| {
-            key::ends_with(&place.key, own) || key::ends_with(&as_in_state_dict(&place.key), own)
+        let names_it = |spot: &&Spot| {
+            key::ends_with(&spot.key, own) || key::ends_with(&as_in_state_dict(&spot.key), own)
         };
-        let places = self.tensors_in(file).get(&entry.tensor.identity())?;
-        let place = places.iter().filter(names_it).min_by_key(|place| place.key.len())?;
-        Some(Place { key: entry.name.clone(), ..place.clone() })
+        let spots = self.tensors_in(file).get(&entry.tensor.identity())?;
+        let spot = spots.iter().filter(names_it).min_by_key(|spot| spot.key.len())?;
+        Some(Spot { key: entry.name.clone(), ..spot.clone() })
     }
 
     /// Under their keys in the file.
-    pub fn tensors_in(&self, file: usize) -> &HashMap<usize, Vec<Place>> {
+    pub fn tensors_in(&self, file: usize) -> &HashMap<usize, Vec<Spot>> {
         self.tensors[file].get_or_init(|| {
             let (mut tensors, root) =
-                (HashMap::<usize, Vec<Place>>::default(), self.files[file].root());
+                (HashMap::<usize, Vec<Spot>>::default(), self.files[file].root());
             let mut visit = |key: &str, path: &[usize], value: &Value| {
                 if let Some(tensor) = value.as_tensor() {
-                    let place = Place {
+                    let spot = Spot {
                         file,
                         path: path.to_vec(),
                         key: key.to_owned(),
                         value: value.clone(),
                     };
-                    tensors.entry(tensor.identity()).or_default().push(place);
+                    tensors.entry(tensor.identity()).or_default().push(spot);
                 }
                 !value.is_array()
             };
@@ -285,9 +288,9 @@ impl<'a> Finder<'a> {
         self.sharing[file].get_or_init(work_out).as_ref().map_err(Error::clone)
     }
 
-    pub fn stored_key(&self, place: &Place) -> String {
-        let file = self.files[place.file];
-        key::join(&file.prefix, &key::at(file.root(), &place.path))
+    pub fn stored_key(&self, spot: &Spot) -> String {
+        let file = self.files[spot.file];
+        key::join(&file.prefix, &key::at(file.root(), &spot.path))
     }
 
     /// An error for a key or a pattern that stands for nothing.

@@ -33,7 +33,7 @@ impl Given {
             })?,
         };
         match format::detect(&file) {
-            Ok(Signature::Npy) => {
+            Ok(Signature::Bare(format)) if format.row().is_one_array => {
                 let root = format::read(&file)?.root;
                 let array = root.as_tensor().ok_or_else(|| {
                     Error::invalid("it is not an array of numbers").in_file(file.file())

@@ -10,7 +10,6 @@ mod apply;
 mod arithmetic;
 mod assignment;
 mod find;
-mod gguf_keys;
 mod literal;
 mod names;
 mod plan;
@@ -161,7 +160,7 @@ impl Checkpoint {
         }
         let lacks_files =
             |error: &&Error| matches!(error.kind(), ErrorKind::MissingFile | ErrorKind::Truncated);
-        let views = [Some(&self.assembly.model), self.assembly.optimizer.as_ref()];
+        let views = [Some(self.assembly.model()), self.assembly.optimizer()];
         let incomplete = views
             .into_iter()
             .flatten()

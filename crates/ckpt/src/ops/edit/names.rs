@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::ChangeKind;
-use super::find::{Place, Target};
+use super::find::{Spot, Target};
 use super::plan::{Plan, key_in};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::edit::Action;
@@ -25,14 +25,14 @@ pub fn delete(plan: &mut Plan<'_>, patterns: &Patterns) -> Result<()> {
             return Err(finder.unknown(text, true));
         }
         for target in targets {
-            let place = stored(target, "deleted")?;
-            if !plan.is_removed(place.file, &place.path) {
-                plan.edit(&place, Action::Remove);
+            let spot = stored(target, "deleted")?;
+            if !plan.is_removed(spot.file, &spot.path) {
+                plan.edit(&spot, Action::Remove);
                 plan.report(
                     ChangeKind::Delete,
-                    &place.key,
-                    Some(place.file),
-                    Some(&place.value),
+                    &spot.key,
+                    Some(spot.file),
+                    Some(&spot.value),
                     None,
                 );
             }
@@ -41,9 +41,9 @@ pub fn delete(plan: &mut Plan<'_>, patterns: &Patterns) -> Result<()> {
     Ok(())
 }
 
-fn stored(target: Target, done: &str) -> Result<Place> {
+fn stored(target: Target, done: &str) -> Result<Spot> {
     match target {
-        Target::Stored(place) => Ok(place),
+        Target::Stored(spot) => Ok(spot),
         Target::Assembled(entry) => Err(Error::unsupported(format!("no file stores it under this name, so it cannot be {done}"))
             .at_key(&entry.name)
             .with_help("`ckpt convert` exports with --exclude and --rename; --view stored edits the files' own keys")),
@@ -60,18 +60,18 @@ pub fn rename(plan: &mut Plan<'_>, rules: &[Rename]) -> Result<()> {
     let (for_view, mut for_stored): (Vec<&Rename>, Vec<_>) = rules.iter().partition(apply);
 
     let renamed = finder.view().iter().zip(&names).filter(|(entry, name)| entry.name != **name);
-    let places = renamed
+    let spots = renamed
         .map(|(entry, name)| Ok((stored(finder.target(entry), "renamed")?, name)))
         .collect::<Result<Vec<_>>>()?;
-    let own_part = |(place, name): &(Place, &String)| {
-        let last = own_key(plan, place);
-        Some(name.strip_prefix(place.key.strip_suffix(&*last).unwrap_or(""))?.to_owned())
+    let own_part = |(spot, name): &(Spot, &String)| {
+        let last = own_key(plan, spot);
+        Some(name.strip_prefix(spot.key.strip_suffix(&*last).unwrap_or(""))?.to_owned())
     };
-    match places.iter().map(own_part).collect::<Option<Vec<String>>>() {
-        Some(parts) => places
+    match spots.iter().map(own_part).collect::<Option<Vec<String>>>() {
+        Some(parts) => spots
             .iter()
             .zip(parts)
-            .try_for_each(|((place, name), part)| give_name(plan, place, &part, name))?,
+            .try_for_each(|((spot, name), part)| give_name(plan, spot, &part, name))?,
         // The part that changes is the key of a container.
         None => for_stored.splice(0..0, for_view).for_each(drop),
     }
@@ -79,13 +79,13 @@ pub fn rename(plan: &mut Plan<'_>, rules: &[Rename]) -> Result<()> {
 }
 
 fn rename_stored(plan: &mut Plan<'_>, rules: &[&Rename]) -> Result<()> {
-    let (mut matched, mut places) = (vec![false; rules.len()], Vec::new());
-    plan.finder.walk(|place, key, _| {
+    let (mut matched, mut spots) = (vec![false; rules.len()], Vec::new());
+    plan.finder.walk(|spot, key, _| {
         let apply = |name: String, (rule, matched): (&&Rename, &mut bool)| {
             rule.apply(&name).inspect(|_| *matched = true).unwrap_or(name)
         };
         let new = rules.iter().zip(&mut matched).fold(key.to_owned(), apply);
-        places.extend((new != key).then(|| (place(), new)));
+        spots.extend((new != key).then(|| (spot(), new)));
         true
     });
     if let Some((rule, _)) = rules.iter().zip(matched).find(|(_, matched)| !matched) {
@@ -95,53 +95,53 @@ fn rename_stored(plan: &mut Plan<'_>, rules: &[&Rename]) -> Result<()> {
         ));
     }
     let new_keys: HashMap<(usize, &[usize]), &String> =
-        places.iter().map(|(place, new)| ((place.file, &place.path[..]), new)).collect();
-    for (place, new) in &places {
-        let last = own_key(plan, place);
-        let old_parent = place.key.strip_suffix(&*last).unwrap_or("");
+        spots.iter().map(|(spot, new)| ((spot.file, &spot.path[..]), new)).collect();
+    for (spot, new) in &spots {
+        let last = own_key(plan, spot);
+        let old_parent = spot.key.strip_suffix(&*last).unwrap_or("");
         let new_parent =
-            new_keys.get(&(place.file, &place.path[..place.path.len().saturating_sub(1)]));
+            new_keys.get(&(spot.file, &spot.path[..spot.path.len().saturating_sub(1)]));
         let part = new_parent
             .and_then(|parent| key::under(new, parent))
             .or_else(|| new.strip_prefix(old_parent));
         let part = part.ok_or_else(|| {
             let parent = old_parent.trim_end_matches('.');
             Error::unsupported(format!("as {new} it would have to move out of {parent}"))
-                .at_key(&place.key)
+                .at_key(&spot.key)
                 .with_help(format!(
                     "rename that as a whole, with '^{}$=>NAME'",
                     regex::escape(parent)
                 ))
         })?;
         if part != last {
-            give_name(plan, place, part, new)?;
+            give_name(plan, spot, part, new)?;
         }
     }
     Ok(())
 }
 
 /// The last step of the place's key.
-fn own_key(plan: &Plan<'_>, place: &Place) -> String {
-    let (parent, last) = place.path.split_at(place.path.len().saturating_sub(1));
-    plan.finder.files[place.file]
+fn own_key(plan: &Plan<'_>, spot: &Spot) -> String {
+    let (parent, last) = spot.path.split_at(spot.path.len().saturating_sub(1));
+    plan.finder.files[spot.file]
         .root()
         .follow(parent)
         .map(|parent| key::at(parent, last))
         .unwrap_or_default()
 }
 
-fn give_name(plan: &mut Plan<'_>, place: &Place, part: &str, full: &str) -> Result<()> {
-    if plan.is_removed(place.file, &place.path) {
+fn give_name(plan: &mut Plan<'_>, spot: &Spot, part: &str, full: &str) -> Result<()> {
+    if plan.is_removed(spot.file, &spot.path) {
         return Ok(());
     }
-    let parent = place
+    let parent = spot
         .path
         .split_last()
-        .and_then(|(_, parent)| plan.finder.files[place.file].root().follow(parent));
+        .and_then(|(_, parent)| plan.finder.files[spot.file].root().follow(parent));
     let map = parent.filter(|parent| matches!(parent, Value::Map(_)) && !part.is_empty());
     let map = map
-        .ok_or_else(|| Error::invalid(format!("it cannot be named {full:?}")).at_key(&place.key))?;
-    plan.edit(place, Action::Rename(key_in(map, part)));
-    plan.report(ChangeKind::Rename, &place.key, Some(place.file), None, Some(&Value::text(full)));
+        .ok_or_else(|| Error::invalid(format!("it cannot be named {full:?}")).at_key(&spot.key))?;
+    plan.edit(spot, Action::Rename(key_in(map, part)));
+    plan.report(ChangeKind::Rename, &spot.key, Some(spot.file), None, Some(&Value::text(full)));
     Ok(())
 }

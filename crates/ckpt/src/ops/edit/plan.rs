@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use super::find::{Finder, Place};
+use super::find::{Finder, Spot};
 use super::{Change, ChangeKind};
 use crate::error::{Error, Note, Result};
 use crate::model::edit::{Action, Edit};
@@ -21,7 +21,7 @@ pub struct Plan<'a> {
     pub notes: Vec<Note>,
     removed: Vec<HashSet<Vec<usize>>>,
     /// The stored values that are set, with their new values.
-    pub assigned: IndexMap<(usize, Vec<usize>), (Place, Value)>,
+    pub assigned: IndexMap<(usize, Vec<usize>), (Spot, Value)>,
 }
 
 impl<'a> Plan<'a> {
@@ -39,11 +39,11 @@ impl<'a> Plan<'a> {
         }
     }
 
-    pub fn edit(&mut self, place: &Place, action: Action) {
+    pub fn edit(&mut self, spot: &Spot, action: Action) {
         if matches!(action, Action::Remove) {
-            self.removed[place.file].insert(place.path.clone());
+            self.removed[spot.file].insert(spot.path.clone());
         }
-        self.edits[place.file].push(Edit { path: place.path.clone(), action });
+        self.edits[spot.file].push(Edit { path: spot.path.clone(), action });
     }
 
     /// Whether the value at `path`, or one that it is in, is deleted.
@@ -51,12 +51,12 @@ impl<'a> Plan<'a> {
         (1..=path.len()).any(|len| self.removed[file].contains(&path[..len]))
     }
 
-    pub fn assign(&mut self, place: &Place, new: Value) {
-        self.assigned.insert((place.file, place.path.clone()), (place.clone(), new));
+    pub fn assign(&mut self, spot: &Spot, new: Value) {
+        self.assigned.insert((spot.file, spot.path.clone()), (spot.clone(), new));
     }
 
-    pub fn is_assigned(&self, place: &Place) -> bool {
-        self.assigned.contains_key(&(place.file, place.path.clone()))
+    pub fn is_assigned(&self, spot: &Spot) -> bool {
+        self.assigned.contains_key(&(spot.file, spot.path.clone()))
     }
 
     /// `file` is an index among the finder's.

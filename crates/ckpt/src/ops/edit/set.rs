@@ -4,12 +4,12 @@ use foldhash::HashSet;
 
 use super::arithmetic::{self, Operator};
 use super::assignment::{Arithmetic, Assignment, Type};
-use super::find::{Finder, Place, Target};
+use super::find::{Finder, Spot, Target};
 use super::literal::Given;
 use super::plan::Plan;
 use super::{ChangeKind, add, sharing};
 use crate::error::{Error, Note, Result};
-use crate::format::Format;
+use crate::format::{Format, PlainValues};
 use crate::layout::View;
 use crate::model::edit::{Action, Typing};
 use crate::model::{Entry, Matching, Pattern, Slice, Tensor, Value, key};
@@ -24,7 +24,7 @@ pub struct Request<'a> {
     /// With its text.
     slice: Option<(Slice, &'a str)>,
     /// The stored values that it sets, by file and path.
-    places: HashSet<(usize, Vec<usize>)>,
+    spots: HashSet<(usize, Vec<usize>)>,
 }
 
 /// What a key stands for.
@@ -69,11 +69,11 @@ impl<'a> Found<'a> {
     ) -> (Vec<Target>, Request<'a>) {
         plan.notes.extend(self.notes);
         let stored = |target: &Target| match target {
-            Target::Stored(place) => Some((place.file, place.path.clone())),
+            Target::Stored(spot) => Some((spot.file, spot.path.clone())),
             Target::Assembled(_) => None,
         };
-        let places = self.targets.iter().filter_map(stored).collect();
-        (self.targets, Request { given, kind, slice: self.slice, places })
+        let spots = self.targets.iter().filter_map(stored).collect();
+        (self.targets, Request { given, kind, slice: self.slice, spots })
     }
 }
 
@@ -101,7 +101,7 @@ fn unknown(finder: &Finder<'_>, text: &str) -> Error {
 
 fn set(plan: &mut Plan<'_>, target: &Target, request: &Request<'_>) -> Result<()> {
     let done = match target {
-        Target::Stored(place) => set_stored(plan, place, request),
+        Target::Stored(spot) => set_stored(plan, spot, request),
         Target::Assembled(entry) => set_assembled(plan, entry, request),
     };
     done.map_err(|error| error.at_key(target.key()))
@@ -203,14 +203,13 @@ impl Request<'_> {
         Ok((part, values))
     }
 
-    /// The tensor that a new key gets, if it gets one. Only GGUF has lists with a dtype.
+    /// The tensor that a new key gets, if it gets one.
     pub fn new_tensor(&self, format: Format) -> Result<Option<Tensor>> {
+        let has_typed_lists = format.row().plain_values == PlainValues::Typed;
         let dtype = match (self.kind, &self.given) {
             (None, Given::Array(array)) => array.dtype(),
             (Some(Type::Number(dtype)), Given::Array(_)) => dtype,
-            (Some(Type::Number(dtype)), given) if format != Format::Gguf && given.is_a_list() => {
-                dtype
-            }
+            (Some(Type::Number(dtype)), given) if !has_typed_lists && given.is_a_list() => dtype,
             _ => return Ok(None),
         };
         self.given.tensor(dtype).map(Some)
@@ -218,16 +217,18 @@ impl Request<'_> {
 
     /// A value for a file that may be able to hold only text.
     pub fn value(&self, format: Format, old: Option<&Value>) -> Result<(Value, Typing)> {
-        if format != Format::Safetensors || matches!(self.given, Given::Array(_)) {
+        if format.row().plain_values != PlainValues::OnlyText
+            || matches!(self.given, Given::Array(_))
+        {
             return self.given.value(old, self.kind);
         }
         self.given.value(old, self.kind).and_then(|_| self.given.value(None, Some(Type::Str)))
     }
 }
 
-pub fn set_stored(plan: &mut Plan<'_>, place: &Place, request: &Request<'_>) -> Result<()> {
-    let (new, typing) = match (place.value.as_tensor(), request.kind, &request.slice) {
-        (Some(tensor), None, _) => return set_stored_tensor(plan, place, tensor, request),
+pub fn set_stored(plan: &mut Plan<'_>, spot: &Spot, request: &Request<'_>) -> Result<()> {
+    let (new, typing) = match (spot.value.as_tensor(), request.kind, &request.slice) {
+        (Some(tensor), None, _) => return set_stored_tensor(plan, spot, tensor, request),
         (_, _, Some(_)) => {
             return Err(Error::invalid("only a tensor is set by a slice, and in its own type")
                 .with_help("an item of a list is set as KEY.0=VALUE"));
@@ -235,34 +236,33 @@ pub fn set_stored(plan: &mut Plan<'_>, place: &Place, request: &Request<'_>) -> 
         (Some(old), Some(Type::Number(dtype)), None) => {
             let new = request.given.tensor(dtype)?;
             if (new.dtype(), new.shape()) == (old.dtype(), old.shape()) {
-                return set_stored_tensor(plan, place, old, request);
+                return set_stored_tensor(plan, spot, old, request);
             }
-            plan.notes
-                .extend(sharing::untied(place, &other_ties(plan.finder, place, old, request)));
+            plan.notes.extend(sharing::untied(spot, &other_ties(plan.finder, spot, old, request)));
             (Value::Tensor(new), Typing::Usual)
         }
-        _ => request.value(plan.finder.files[place.file].format(), Some(&place.value))?,
+        _ => request.value(plan.finder.files[spot.file].format(), Some(&spot.value))?,
     };
     plan.notes.extend(request.given.line_ends_note(&new));
     let is_as_it_was = typing == Typing::Kept || matches!(new, Value::Str(_));
-    let is_unchanged = is_as_it_was && agree(&place.value, &new) && !plan.is_assigned(place);
+    let is_unchanged = is_as_it_was && agree(&spot.value, &new) && !plan.is_assigned(spot);
     plan.report(
         if is_unchanged { ChangeKind::Unchanged } else { ChangeKind::Set },
-        &place.key,
-        Some(place.file),
-        Some(&place.value),
+        &spot.key,
+        Some(spot.file),
+        Some(&spot.value),
         Some(&new),
     );
     if !is_unchanged {
-        plan.edit(place, Action::Put(new.clone(), typing));
+        plan.edit(spot, Action::Put(new.clone(), typing));
     }
-    plan.assign(place, new);
+    plan.assign(spot, new);
     Ok(())
 }
 
 fn set_stored_tensor(
     plan: &mut Plan<'_>,
-    place: &Place,
+    spot: &Spot,
     tensor: &Tensor,
     request: &Request<'_>,
 ) -> Result<()> {
@@ -270,25 +270,25 @@ fn set_stored_tensor(
     let if_resized = format!("to change its shape, state its dtype, as in KEY:{dtype}=@FILE");
     let (part, values) = request.values_for(tensor, &if_resized)?;
     let (old, new) = (Value::Tensor(part.clone()), Value::Tensor(values.clone()));
-    let is_unchanged = agree(&old, &new) && !plan.is_assigned(place);
+    let is_unchanged = agree(&old, &new) && !plan.is_assigned(spot);
     plan.report(
         if is_unchanged { ChangeKind::Unchanged } else { ChangeKind::Set },
-        &request.name(&place.key),
-        Some(place.file),
+        &request.name(&spot.key),
+        Some(spot.file),
         Some(&old),
         Some(&new),
     );
     if is_unchanged {
-        plan.assign(place, new);
+        plan.assign(spot, new);
         return Ok(());
     }
-    if needs_own_storage(plan, place, tensor, request)? {
+    if needs_own_storage(plan, spot, tensor, request)? {
         if request.slice.is_some() {
             // The values that stay get a new checksum, which must not vouch for damage.
             tensor.verify_storage()?;
         }
         let so_far =
-            plan.edits[place.file].iter().rev().filter(|edit| edit.path == place.path).find_map(
+            plan.edits[spot.file].iter().rev().filter(|edit| edit.path == spot.path).find_map(
                 |edit| match &edit.action {
                     Action::Put(Value::Tensor(earlier), _) => Some(earlier),
                     _ => None,
@@ -301,45 +301,45 @@ fn set_stored_tensor(
             request.part_of(&as_tensor(&bytes)?)?.overwrite(0, &values.bytes())?,
         )?
         .span()?;
-        plan.edit(place, Action::Put(Value::Tensor(as_tensor(&changed)?), Typing::Kept));
+        plan.edit(spot, Action::Put(Value::Tensor(as_tensor(&changed)?), Typing::Kept));
     } else {
         plan.writes.extend(part.overwrite(0, &values.bytes())?);
-        let stored_key = plan.finder.stored_key(place);
-        plan.overwritten.push((Entry::new(&place.key, tensor.clone()), stored_key));
+        let stored_key = plan.finder.stored_key(spot);
+        plan.overwritten.push((Entry::new(&spot.key, tensor.clone()), stored_key));
     }
-    plan.assign(place, new);
+    plan.assign(spot, new);
     Ok(())
 }
 
 fn needs_own_storage(
     plan: &mut Plan<'_>,
-    place: &Place,
+    spot: &Spot,
     tensor: &Tensor,
     request: &Request<'_>,
 ) -> Result<bool> {
-    let (finder, file) = (plan.finder, plan.finder.files[place.file]);
-    if file.format() != Format::PyTorch || file.describes_others {
+    let (finder, file) = (plan.finder, plan.finder.files[spot.file]);
+    if file.format().row().shared_objects.is_none() || file.describes_others {
         return Ok(false);
     }
-    let ties = other_ties(finder, place, tensor, request);
-    let steps = key::along(file.root(), &place.path);
+    let ties = other_ties(finder, spot, tensor, request);
+    let steps = key::along(file.root(), &spot.path);
     let is_in_a_module =
         steps.iter().any(|step| matches!(step.as_str(), Some("_parameters" | "_buffers")));
-    let sharing = finder.sharing_in(place.file)?;
-    let (is_parted, note) = sharing.parts(place, tensor, &ties, is_in_a_module)?;
+    let sharing = finder.sharing_in(spot.file)?;
+    let (is_parted, note) = sharing.parts(spot, tensor, &ties, is_in_a_module)?;
     plan.notes.extend(note);
     Ok(is_parted)
 }
 
-/// The keys of the same values as `place` that `request` does not set.
+/// The keys of the same values as `spot` that `request` does not set.
 fn other_ties<'a>(
     finder: &'a Finder<'_>,
-    place: &Place,
+    spot: &Spot,
     tensor: &Tensor,
     request: &Request<'_>,
-) -> Vec<&'a Place> {
-    let ties = finder.tensors_in(place.file).get(&tensor.identity()).into_iter().flatten();
-    ties.filter(|tie| !request.places.contains(&(tie.file, tie.path.clone()))).collect()
+) -> Vec<&'a Spot> {
+    let ties = finder.tensors_in(spot.file).get(&tensor.identity()).into_iter().flatten();
+    ties.filter(|tie| !request.spots.contains(&(tie.file, tie.path.clone()))).collect()
 }
 
 /// Sets a tensor in all its pieces, and in every other copy that training keeps of it.

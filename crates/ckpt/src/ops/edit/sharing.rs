@@ -2,14 +2,13 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::find::Place;
+use super::find::Spot;
 use crate::error::{Error, Note, Result};
-use crate::format::pytorch;
 use crate::layout::File;
 use crate::model::Tensor;
 use crate::text::some_of;
 
-/// What the tensors of one PyTorch file have in common.
+/// What the tensors of one file have in common.
 pub struct Sharing {
     /// The identities of those that lie partly over others.
     overlapping: HashSet<usize>,
@@ -19,9 +18,9 @@ pub struct Sharing {
 
 impl Sharing {
     /// `tensors` are the file's, by their identities.
-    pub fn of(file: &File, tensors: &HashMap<usize, Vec<Place>>) -> Result<Self> {
-        let hull = |(identity, places): (&usize, &Vec<Place>)| {
-            let (source, range) = places[0].value.as_tensor()?.hull()?;
+    pub fn of(file: &File, tensors: &HashMap<usize, Vec<Spot>>) -> Result<Self> {
+        let hull = |(identity, spots): (&usize, &Vec<Spot>)| {
+            let (source, range) = spots[0].value.as_tensor()?.hull()?;
             Some((source, range.start, range.end, *identity))
         };
         let mut hulls: Vec<_> = tensors.iter().filter_map(hull).collect();
@@ -36,19 +35,23 @@ impl Sharing {
                 furthest = furthest.max((end, identity));
             }
         }
-        let tied = tensors.values().filter(|places| places.len() > 1).flatten();
-        let tied: Vec<&[usize]> = tied.map(|place| &place.path[..]).collect();
-        Ok(Self { overlapping, aliased: pytorch::shared_objects(file.require_bytes()?, &tied)? })
+        let tied = tensors.values().filter(|spots| spots.len() > 1).flatten();
+        let tied: Vec<&[usize]> = tied.map(|spot| &spot.path[..]).collect();
+        let aliased = match file.format().row().shared_objects {
+            Some(shared_objects) => shared_objects(file.require_bytes()?, &tied)?,
+            None => HashSet::default(),
+        };
+        Ok(Self { overlapping, aliased })
     }
 
-    /// Whether `tensor` at `place` must get a storage of its own, and what to say about it. `ties`
+    /// Whether `tensor` at `spot` must get a storage of its own, and what to say about it. `ties`
     /// are the other keys of the same values that are not being set. Tied weights are one weight,
     /// so they do change together.
     pub fn parts(
         &self,
-        place: &Place,
+        spot: &Spot,
         tensor: &Tensor,
-        ties: &[&Place],
+        ties: &[&Spot],
         is_in_a_module: bool,
     ) -> Result<(bool, Option<Note>)> {
         let is_writable =
@@ -59,19 +62,19 @@ impl Sharing {
         // A module's parameter is the one object that its optimizer steps, and that its ties are.
         let is_an_alias = !ties.is_empty()
             && !is_in_a_module
-            && (tensor.element_count() == 1 || self.aliased.contains(&place.path));
+            && (tensor.element_count() == 1 || self.aliased.contains(&spot.path));
         let is_parted = !is_writable || !has_room || is_overlapped || is_an_alias;
         if is_parted && tensor.encoding().is_some() {
             return Err(Error::unsupported(
                 "it is stored sparse or quantized, in a way that cannot be kept",
             ));
         }
-        let (name, others) = (&place.key, some_of(ties.iter().map(|tie| &tie.key), 3));
+        let (name, others) = (&spot.key, some_of(ties.iter().map(|tie| &tie.key), 3));
         let note = match (is_parted, ties.is_empty(), is_overlapped) {
             (false, false, _) => {
                 Some(Note::new(format!("{name} is tied to {others}, which changes with it")))
             }
-            (true, false, _) => untied(place, ties),
+            (true, false, _) => untied(spot, ties),
             (true, _, true) => Some(Note::new(format!(
                 "{name} shared its storage with other tensors, and now has its own"
             ))),
@@ -81,13 +84,13 @@ impl Sharing {
     }
 }
 
-/// The warning that `place` is parted from `ties`, if it has any.
-pub fn untied(place: &Place, ties: &[&Place]) -> Option<Note> {
+/// The warning that `spot` is parted from `ties`, if it has any.
+pub fn untied(spot: &Spot, ties: &[&Spot]) -> Option<Note> {
     let others = some_of(ties.iter().map(|tie| &tie.key), 3);
     (!ties.is_empty()).then(|| {
         Note::warning(format!(
             "{} is no longer the same tensor as {others}; a glob that matches both sets both",
-            place.key
+            spot.key
         ))
     })
 }

@@ -16,7 +16,7 @@ impl Checkpoint {
     pub fn leaves(&self, scope: impl Into<Scope>) -> Result<(Vec<Found>, Vec<Note>)> {
         let scope = scope.into();
         if scope.view != View::Stored || scope.dequantize {
-            let files_apart = scope.view == View::Stored && self.assembly.files_apart;
+            let files_apart = scope.view == View::Stored && self.assembly.files_apart();
             let leaf = |entry: Entry| Found {
                 key: Some(entry.name),
                 file: entry.file.filter(|_| files_apart),

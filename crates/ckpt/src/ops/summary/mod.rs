@@ -6,8 +6,8 @@ mod training;
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use ckpt_numeric::{Class, DType};
-use indexmap::{IndexMap, IndexSet};
+use ckpt_numeric::DType;
+use indexmap::IndexMap;
 use serde::Serialize;
 
 pub use self::structure::Mirror;
@@ -16,7 +16,7 @@ use crate::arch::names::{self, Wrappers};
 use crate::arch::sizes;
 pub use crate::arch::{Architecture, LayerStack};
 use crate::error::{Note, Result};
-use crate::format::{Format, gguf};
+use crate::format::Format;
 use crate::layout::{Checkpoint, Distribution, File, Layout, Piece, Scope, Tensors, View};
 use crate::model::{Entry, Role, Value, untied};
 use crate::text::{count, some_of};
@@ -138,7 +138,11 @@ impl Checkpoint {
             Err(error) if error.is_remote() => return Err(error),
             found => found.unwrap_or_default(),
         };
-        let scheme = quantized::describe(&weights);
+        let stated = self
+            .files()
+            .first()
+            .and_then(|file| (file.format().row().stated_quantization)(file.root()));
+        let quantization = quantized::describe(&entries, &weights, stated, config);
         let undecoded: Vec<_> = weights.extract_if(.., |weight| weight.values.is_err()).collect();
         notes.extend(inferred.into_iter().chain(undecoded.first().and_then(|weight| {
             let reason = weight.values.as_ref().err()?.clone().at_key(&weight.name);
@@ -152,7 +156,8 @@ impl Checkpoint {
             false => Cow::Owned(quantized::dequantize(&entries, &weights)?),
         };
         let plain = if weights.is_empty() { distinct.clone() } else { untied(logical.iter()) };
-        let (parameters, bytes) = (elements(&plain), size(&distinct));
+        let parameters = elements(&plain);
+        let bytes = size(&distinct);
         let architecture = self.architecture(config, &logical);
         let mut dtypes = group_by(&distinct, |entry| entry.tensor.dtype().name());
         dtypes.sort_by_key(|group| Reverse(group.bytes));
@@ -161,7 +166,7 @@ impl Checkpoint {
             format_detail: self.files().first().and_then(|file| file.contents.form.clone()),
             layout: self.layout(),
             pinned_url: self.pinned_url(),
-            layout_detail: self.assembly.description.clone(),
+            layout_detail: self.assembly.description().to_owned(),
             file_count: self.files().len(),
             file_bytes: self
                 .files()
@@ -183,10 +188,10 @@ impl Checkpoint {
                 .map(|(bytes, count)| 8.0 * bytes as f64 / count as f64),
             dtypes,
             roles: roles(&plain),
-            quantization: scheme.or_else(|| quantization(self.files().first(), config, &entries)),
+            quantization,
             architecture,
             training: Training::of(self),
-            distribution: self.assembly.distribution.clone(),
+            distribution: self.distribution().clone(),
             spread: self.spread(&distinct),
             wrapper_prefixes: Wrappers::of(entries.iter().map(|entry| &*entry.name)).list(),
             mirrors: structure::mirrors(&entries),
@@ -196,8 +201,8 @@ impl Checkpoint {
 
     pub(super) fn architecture(&self, config: Option<&Value>, entries: &[Entry]) -> Architecture {
         let mut found = Architecture::of(self.files().first().map(File::root), config, entries);
-        if let Some((_, real)) = &self.assembly.class_correction {
-            found.name = Some(real.clone());
+        if let Some(real) = self.assembly.real_class() {
+            found.name = Some(real.to_owned());
         }
         found
     }
@@ -256,26 +261,4 @@ fn roles(entries: &[&Entry]) -> Vec<Totals> {
     });
     groups.sort_by_key(|group| Reverse(group.parameters));
     groups
-}
-
-/// For a model in which no scheme is recognised.
-fn quantization(first: Option<&File>, config: Option<&Value>, entries: &[Entry]) -> Option<String> {
-    let mix =
-        first.and_then(|file| gguf::mix_name(file.root().child("general.file_type")?.as_u64()?));
-    let declared = config.and_then(|config| {
-        let section = config.child("quantization_config").or(config.child("quantization"))?;
-        let bits = section.child("bits").map(|bits| format!("{bits} bits"));
-        let words = section
-            .child("quant_method")
-            .map(|method| method.as_key().into_owned())
-            .into_iter()
-            .chain(bits);
-        words.reduce(|a, b| format!("{a}, {b}"))
-    });
-    mix.map(str::to_owned).or(declared).or_else(|| {
-        let is_narrow = |dtype: &DType| matches!(dtype.class(), Class::Block | Class::Minifloat);
-        let dtypes: IndexSet<DType> =
-            entries.iter().map(|entry| entry.tensor.dtype()).filter(is_narrow).collect();
-        (!dtypes.is_empty()).then(|| some_of(dtypes, 4))
-    })
 }

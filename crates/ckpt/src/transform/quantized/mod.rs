@@ -4,9 +4,10 @@
 //! the grid of scales over it. The result is a lazy F32 tensor, like any other.
 
 mod bitsandbytes;
+mod describe;
+mod detect;
 mod gptq;
 mod int8;
-mod members;
 mod packed;
 mod plain;
 mod scaled;
@@ -17,15 +18,15 @@ use ckpt_numeric::{Class, DType};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 
+pub use self::describe::describe;
+pub use self::detect::Detection;
 pub use self::int8::Int8;
-pub use self::members::members;
 pub use self::plain::FP8_AS_I8;
 pub use self::settings::{CONFIG_FILES, CONFIG_KEYS, Settings};
 use super::elementwise;
 use super::field::{self, misshapen};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor, key};
-use crate::text::{count, some_of};
 
 /// Tensors that scale a layer's input or cache. They mean nothing to a plain model.
 const ACTIVATION_SCALES: &[&str] = &[
@@ -116,7 +117,7 @@ fn lacks(leaf: &str) -> Error {
 pub fn weights(entries: &[Entry], settings: &Settings<'_>) -> (Vec<Weight>, Vec<Note>) {
     let all: HashMap<&str, &Tensor> =
         entries.iter().map(|entry| (&*entry.name, &entry.tensor)).collect();
-    let any_has_state = entries.iter().any(|entry| bitsandbytes::is_state(&entry.name));
+    let detection = Detection::of(entries);
     let module = |entry: &'_ Entry| {
         let (name, codes) = all.get_key_value(&*entry.name)?;
         let (prefix, leaf) = name.rsplit_once('.').unwrap_or(("", name));
@@ -126,7 +127,7 @@ pub fn weights(entries: &[Entry], settings: &Settings<'_>) -> (Vec<Weight>, Vec<
             leaf,
             codes,
             settings,
-            any_has_state,
+            any_has_state: detection.has_state,
         })
     };
     let modules: Vec<Module<'_>> = entries.iter().filter_map(module).collect();
@@ -145,7 +146,9 @@ pub fn weights(entries: &[Entry], settings: &Settings<'_>) -> (Vec<Weight>, Vec<
                 None => weight,
             })
     };
-    let mut weights: Vec<Weight> = modules.iter().filter_map(recognise).collect();
+    let candidates =
+        modules.iter().filter(|module| detection.may_be_codes(module.leaf, module.codes));
+    let mut weights: Vec<Weight> = candidates.filter_map(recognise).collect();
 
     weights.extend(unscaled(&modules, &weights, settings));
     if let Err(unknown) = settings.require_known() {
@@ -169,7 +172,7 @@ fn unscaled(modules: &[Module<'_>], known: &[Weight], settings: &Settings<'_>) -
     let is_bare = |module: &&Module<'_>| {
         let codes = module.codes;
         let is_a_matrix = codes.dtype().class() == Class::Minifloat && codes.shape().len() > 1;
-        (is_a_matrix || members::is_narrow_weight(module.leaf, codes))
+        (is_a_matrix || detect::is_narrow_weight(module.leaf, codes))
             && (is_evident || with_scales.contains(module.prefix))
             && !claimed.contains(&*key::join(module.prefix, module.leaf))
     };
@@ -185,18 +188,16 @@ fn unscaled(modules: &[Module<'_>], known: &[Weight], settings: &Settings<'_>) -
 
 /// The names of the tensors that scale a quantized model's activations or its cache.
 pub fn activation_scales<'a>(entries: &'a [Entry], weights: &[Weight]) -> IndexSet<&'a str> {
+    if weights.is_empty() {
+        return IndexSet::new();
+    }
     let module = |name: &str| name.rsplit_once('.').map_or("", |(module, _)| module).to_owned();
     let quantized: HashSet<String> = weights.iter().map(|weight| module(&weight.name)).collect();
     let is_one = |entry: &&Entry| {
         ACTIVATION_SCALES.iter().any(|end| key::ends_with(&entry.name, end))
             && (entry.tensor.element_count() == 1 || quantized.contains(&module(&entry.name)))
     };
-    entries
-        .iter()
-        .filter(|_| !weights.is_empty())
-        .filter(is_one)
-        .map(|entry| &*entry.name)
-        .collect()
+    entries.iter().filter(is_one).map(|entry| &*entry.name).collect()
 }
 
 /// `entries` with every quantized tensor as F32, and without the tensors that only served those.
@@ -207,7 +208,8 @@ pub fn dequantize(entries: &[Entry], weights: &[Weight]) -> Result<Vec<Entry>> {
     let used: HashSet<&str> =
         weights.iter().flat_map(|weight| &weight.members).map(String::as_str).collect();
     let for_activations = activation_scales(entries, weights);
-    let (mut plain, mut decoded) = (Vec::new(), HashMap::<usize, Tensor>::default());
+    let mut plain = Vec::new();
+    let mut decoded = HashMap::<usize, Tensor>::default();
     for entry in entries {
         let (name, tensor) = match (by_codes.get(&*entry.name), entry.tensor.dtype().class()) {
             (Some(Weight { name, values: Ok(tensor), .. }), _) => (name, tensor.clone()),
@@ -232,14 +234,4 @@ pub fn dequantize(entries: &[Entry], weights: &[Weight]) -> Result<Vec<Entry>> {
         plain.push(Entry { tensor, ..entry.renamed(name) });
     }
     Ok(plain)
-}
-
-/// The schemes in words, the commonest first.
-pub fn describe(weights: &[Weight]) -> Option<String> {
-    let mut counts = indexmap::IndexMap::<&str, usize>::new();
-    weights.iter().for_each(|weight| *counts.entry(&weight.scheme).or_default() += 1);
-    counts.sort_by_cached_key(|_, count| std::cmp::Reverse(*count));
-    let each =
-        counts.iter().map(|(scheme, weights)| format!("{scheme} ({})", count(*weights, "weight")));
-    (!counts.is_empty()).then(|| some_of(each, 3))
 }

@@ -17,7 +17,7 @@ use super::legacy::{self, Legacy};
 use super::storage::Storages;
 use super::{Pickle, lower};
 use crate::error::{Note, Result};
-use crate::format::revision::only_overwritten;
+use crate::format::numpy::only_overwritten;
 use crate::format::{Body, Revision, Signature, detect};
 use crate::model::edit::Edit;
 use crate::model::{Tensor, Value};

@@ -17,7 +17,8 @@ pub use self::vet::{Vetted, vet};
 use super::builtins::global_name;
 use super::legacy;
 use crate::error::{Error, Result};
-use crate::format::{Signature, detect, numpy};
+use crate::format::pytorch::PICKLE;
+use crate::format::{Format, Signature, detect, numpy};
 use crate::source::{Span, zip};
 use crate::text::some_of;
 
@@ -62,14 +63,14 @@ impl Scan {
         let head = file.head(TAR_HEADER_BYTES)?;
         let signature =
             if head.starts_with(b"PK\x03\x04") { Ok(Signature::Zip) } else { detect(file) };
-        if is_a_tar(&head) && (is_named_as_pickle || signature == Ok(Signature::Pickle)) {
+        if is_a_tar(&head) && (is_named_as_pickle || signature == Ok(PICKLE)) {
             scan.has_pickles = true;
             scan.doubt("torch would take it for a tar archive, whose pickles are not examined");
         }
         let read = match signature {
             Ok(Signature::Zip) => scan.archive(file),
-            Ok(Signature::Npy) => scan.array(file),
-            Ok(Signature::Pickle) => {
+            Ok(Signature::Bare(Format::Npy)) => scan.array(file),
+            Ok(PICKLE) => {
                 scan.weights_only = Some(Err("it is not a zip archive".to_owned()));
                 scan.stream(file, 0)
             }
@@ -233,7 +234,7 @@ impl Scan {
             let Some(argument) = argument.filter(|_| nesting < MAX_NESTING) else { continue };
             let Some(literal) = literal(graph, argument) else { continue };
             let mut scan = || match payload(graph, literal, source) {
-                Some(inner) if matches!(detect(&inner), Ok(Signature::Pickle)) => {
+                Some(inner) if matches!(detect(&inner), Ok(PICKLE)) => {
                     self.stream(&inner, nesting + 1).is_ok()
                 }
                 _ => false,

@@ -8,7 +8,7 @@ use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use super::{Scan, danger};
 use crate::error::{Error, Result};
 use crate::format::pytorch::survey;
-use crate::format::{Signature, detect};
+use crate::format::{Format, Signature, detect};
 use crate::source::{Reader, Span, zip};
 
 /// A file with one of these among its extensions is meant for an unpickler.
@@ -74,7 +74,9 @@ fn vet_plain(file: &Span, is_named_as_pickle: bool) -> Result<Vetted> {
         .iter()
         .find(|(at, magic, _)| head.get(*at..).is_some_and(|rest| rest.starts_with(magic)));
     Ok(match seal {
-        Some((_, _, what)) if detect(file) != Ok(Signature::Safetensors) => Vetted::Sealed(what),
+        Some((_, _, what)) if detect(file) != Ok(Signature::Bare(Format::Safetensors)) => {
+            Vetted::Sealed(what)
+        }
         _ => Vetted::NoPickle,
     })
 }

@@ -53,7 +53,7 @@ impl Resharding {
             return Err(Error::unsupported("a run with expert parallelism cannot be resharded"));
         }
         let is_universal = listing.has_folder(universal::FOLDER);
-        if is_universal || checkpoint.assembly.distribution.zero_stage == Some(0) {
+        if is_universal || checkpoint.distribution().zero_stage == Some(0) {
             let kind = if is_universal { "a universal save" } else { "a save without ZeRO" };
             let error = Error::invalid(format!("{kind} is not cut over ranks"));
             return Err(error.with_help("DeepSpeed resumes it on any number of ranks as it is"));

@@ -6,14 +6,14 @@
 
 use ckpt_numeric::DType;
 
-use super::assignment::Type;
+use crate::format::{KeyType, NeededType};
 use crate::model::key;
 
 /// Each row has a type and its keys. A leading `*.` stands for whatever comes before: an
 /// architecture's name, or an encoder's. A `*` further on stands for a number.
-const KNOWN: &[(Type, &str)] = &[
+const KNOWN: &[(KeyType, &str)] = &[
     (
-        Type::Str,
+        KeyType::Text,
         "general.type general.architecture general.name general.author general.version
         general.organization general.finetune general.basename general.description
         general.quantized_by general.size_label general.license general.license.name
@@ -30,7 +30,7 @@ const KNOWN: &[(Type, &str)] = &[
         adapter.type *.tensor_data_layout *.rope.scaling.type *.projector_type",
     ),
     (
-        Type::Number(DType::F32),
+        KeyType::Number(DType::F32),
         "general.sampling.top_p general.sampling.min_p general.sampling.xtc_probability
         general.sampling.xtc_threshold general.sampling.temp general.sampling.penalty_repeat
         general.sampling.mirostat_tau general.sampling.mirostat_eta
@@ -47,7 +47,7 @@ const KNOWN: &[(Type, &str)] = &[
         *.rope.scaling.yarn_beta_fast *.rope.scaling.yarn_beta_slow",
     ),
     (
-        Type::Number(DType::BOOL),
+        KeyType::Number(DType::BOOL),
         "tokenizer.ggml.add_bos_token tokenizer.ggml.add_eos_token tokenizer.ggml.add_sep_token
         tokenizer.ggml.add_space_prefix tokenizer.ggml.remove_extra_whitespaces
         diffusion.shift_logits *.use_parallel_residual *.expert_weights_norm *.swin_norm
@@ -55,14 +55,14 @@ const KNOWN: &[(Type, &str)] = &[
         *.has_audio_encoder *.use_gelu *.use_silu *.is_deepstack_layers",
     ),
     (
-        Type::Number(DType::I32),
+        KeyType::Number(DType::I32),
         "general.sampling.top_k general.sampling.penalty_last_n general.sampling.mirostat
         split.tensors.count tokenizer.ggml.token_type *.rope.dimension_sections *.wa_layer_indexes",
     ),
-    (Type::Number(DType::U16), "split.no split.count"),
-    (Type::Number(DType::U8), "tokenizer.ggml.precompiled_charsmap"),
+    (KeyType::Number(DType::U16), "split.no split.count"),
+    (KeyType::Number(DType::U8), "tokenizer.ggml.precompiled_charsmap"),
     (
-        Type::Number(DType::U32),
+        KeyType::Number(DType::U32),
         "general.quantization_version general.alignment general.file_type general.base_model.count
         general.dataset.count tokenizer.ggml.token_type_count tokenizer.ggml.bos_token_id
         tokenizer.ggml.eos_token_id tokenizer.ggml.unknown_token_id tokenizer.ggml.eot_token_id
@@ -91,11 +91,12 @@ const KNOWN: &[(Type, &str)] = &[
     ),
 ];
 
-pub fn type_of(name: &str) -> Option<Type> {
+pub fn needed(name: &str) -> Option<NeededType> {
     let unnumbered = key::kind(name);
     let names_it = |known: &str| match known.strip_prefix("*.") {
         Some(suffix) => name != suffix && key::ends_with(name, suffix),
         None => known == unnumbered,
     };
-    KNOWN.iter().find(|(_, keys)| keys.split_whitespace().any(names_it)).map(|(kind, _)| *kind)
+    let &(kind, _) = KNOWN.iter().find(|(_, keys)| keys.split_whitespace().any(names_it))?;
+    Some(NeededType { kind, by: "llama.cpp" })
 }
