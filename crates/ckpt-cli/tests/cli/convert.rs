@@ -1,3 +1,4 @@
+mod diffusion;
 mod models;
 mod side_files;
 

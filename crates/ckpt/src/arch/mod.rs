@@ -7,6 +7,7 @@
 mod anatomy;
 mod architecture;
 mod config;
+pub mod diffusion;
 mod family;
 mod fit;
 pub mod llama_cpp;

@@ -1,6 +1,7 @@
 //! Folding adapters into the weights of their base model.
 
 mod belongings;
+mod diffusion;
 mod factors;
 mod head;
 mod peft;
@@ -13,13 +14,16 @@ use self::belongings::Belongings;
 use self::weights::Weights;
 use super::side_files::SideFiles;
 use super::{Export, Fingerprint, Pass};
+use crate::arch::diffusion::lora;
 use crate::arch::peft::{CONFIG, Settings};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::format::json;
+use crate::format::safetensors::METADATA;
 use crate::layout::{self, View};
-use crate::model::Entry;
-use crate::source::Location;
+use crate::model::{Entry, Value};
 use crate::source::url::display_path;
+use crate::source::{Location, Span};
 
 pub struct MergeAdapters<'a> {
     pub paths: &'a [PathBuf],
@@ -33,6 +37,10 @@ pub struct MergeAdapters<'a> {
 struct Adapter {
     entries: Vec<Entry>,
     side_files: SideFiles,
+    /// The JSON that diffusers puts in the file's header, in place of a config beside it.
+    header_settings: Option<String>,
+    /// Whether its file has the name that PEFT gives it.
+    is_named_by_peft: bool,
     scale: f64,
 }
 
@@ -56,7 +64,11 @@ impl Pass for MergeAdapters<'_> {
             let scale = self.scales.get(at).or(self.scales.first()).copied().unwrap_or(1.0);
             let mut merge = || {
                 let adapter = Adapter::open(path, scale)?;
-                let root = adapter.side_files.json(CONFIG)?.ok_or_else(|| {
+                let root = adapter.side_files.json(CONFIG)?;
+                if adapter.is_for_diffusion(root.is_some(), &weights) {
+                    return diffusion::merge(&adapter, &mut weights, notes);
+                }
+                let root = root.ok_or_else(|| {
                     Error::missing_file(format!(
                         "its {CONFIG} is missing, and only that has the adapter's scale"
                     ))
@@ -90,8 +102,11 @@ impl Pass for MergeAdapters<'_> {
         for (at, path) in self.paths.iter().enumerate() {
             let adapter = Location::parse(path)?;
             let folder = if adapter.is_folder() { adapter.clone() } else { adapter.parent() };
-            for name in folder.list().unwrap_or_default().files {
-                if name.starts_with("adapter_") || name == adapter.name() {
+            let listing = folder.list().unwrap_or_default();
+            // Only PEFT's files have names that are known beforehand.
+            let may_be_any = adapter.is_folder() && !listing.has_file(CONFIG);
+            for name in listing.files {
+                if may_be_any || name.starts_with("adapter_") || name == adapter.name() {
                     fingerprint.input(format!("adapter {}: {name}", at + 1), folder.join(&name));
                 }
             }
@@ -110,6 +125,30 @@ impl Adapter {
         if folder.unless_cut_off(|| Ok(folder.join(CONFIG).is_file()))? {
             side_files.copy(CONFIG, folder.join(CONFIG));
         }
-        Ok(Self { entries: checkpoint.tensors(View::Model)?.entries, side_files, scale })
+        let files = checkpoint.files();
+        let header_settings = files
+            .iter()
+            .find_map(|file| file.root().child(METADATA)?.child(lora::SETTINGS)?.as_str());
+        Ok(Self {
+            entries: checkpoint.tensors(View::Model)?.entries,
+            side_files,
+            header_settings: header_settings.map(str::to_owned),
+            is_named_by_peft: files.iter().any(|file| file.name().starts_with("adapter_model")),
+            scale,
+        })
+    }
+
+    /// diffusers spells factors as PEFT does, but with no config their scale is 1 and not unknown.
+    fn is_for_diffusion(&self, has_config: bool, base: &Weights) -> bool {
+        let is_of_peft =
+            (has_config || self.is_named_by_peft) && lora::is_spelled_as_peft(&self.entries);
+        self.header_settings.is_some()
+            || !is_of_peft && lora::is_one(&self.entries, &base.entries())
+    }
+
+    fn settings_in_header(&self) -> Result<Option<Value>> {
+        let parse = |text: &String| json::parse(&Span::new_bytes(text.clone().into_bytes()));
+        let parsed = self.header_settings.as_ref().map(parse).transpose();
+        parsed.map_err(|error| error.at_key(lora::SETTINGS))
     }
 }
