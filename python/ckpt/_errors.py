@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import sys
 import warnings
 from typing import Any
@@ -10,9 +9,6 @@ from typing import Any
 from ._text import printable
 
 _PACKAGE = os.path.dirname(__file__)
-_SWITCHES = {"add", "dedup", "dequantize", "dry-run", "force", "in-place", "quick", "regex", "resume", "salvage"}
-# A flag and the word after it, or a whole command in backticks, which stays as it is.
-_FLAG = re.compile(r"`[^`]*`|(?<![\w-])--([a-z][a-z0-9-]+)(?: (stored|optimizer|half|master|bf16|fp8|int8)\b)?")
 
 
 class CheckpointError(Exception):
@@ -106,22 +102,8 @@ def _restore(cls: type[CheckpointError], args: tuple[Any, ...], fields: dict[str
 def make(
     kind: str, message: str, file: str | None = None, key: str | None = None, help: str | None = None
 ) -> CheckpointError:
-    fields = {"kind": kind, "file": file, "key": key, "help": help and with_keywords(help)}
-    message = with_keywords(message) if kind == "invalid-request" else message
+    fields = {"kind": kind, "file": file, "key": key, "help": help}
     return _restore(_CLASSES.get(kind, StorageError), (message,), fields)
-
-
-def with_keywords(advice: str) -> str:
-    """The library's advice names the command's flags, which are keyword arguments here."""
-
-    def keyword(match: re.Match[str]) -> str:
-        flag, word = match.groups()
-        if flag is None:
-            return match[0]
-        value = repr(word) if word else "True" if flag in _SWITCHES else ""
-        return f"{flag.replace('-', '_')}={value}"
-
-    return _FLAG.sub(keyword, advice)
 
 
 def warn(message: object) -> None:
@@ -129,5 +111,5 @@ def warn(message: object) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    text = str(message) if isinstance(message, CheckpointError) else printable(with_keywords(str(message)))
+    text = str(message) if isinstance(message, CheckpointError) else printable(str(message))
     warnings.warn(text, CheckpointWarning, stacklevel=level)

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::errors::{Result, exception, name_of};
 use crate::job::Job;
+use crate::keywords::WithKeywords;
 use crate::options::Options;
 use crate::pickle::Pickle;
 use crate::tensor::Tensor;
@@ -25,11 +26,18 @@ pub struct Checkpoint {
 }
 
 fn remarks(notes: impl IntoIterator<Item = Note>) -> Vec<Remark> {
-    notes.into_iter().map(|note| (note.severity > Severity::Note, note.message)).collect()
+    notes
+        .into_iter()
+        .map(|note| (note.severity > Severity::Note, note.text().with_keywords()))
+        .collect()
 }
 
 fn clean<T>(result: T) -> (T, Vec<ckpt::Error>) {
     (result, Vec::new())
+}
+
+fn worded<T: WithKeywords>(result: T) -> (T, Vec<ckpt::Error>) {
+    clean(result.with_keywords())
 }
 
 impl Checkpoint {
@@ -116,7 +124,7 @@ impl Checkpoint {
     }
 
     fn summary<'py>(&self, py: Python<'py>) -> Outcome<'py> {
-        Job::default().outcome(py, |_| self.inner.summary(self.scope.clone()).map(clean))
+        Job::default().outcome(py, |_| self.inner.summary(self.scope.clone()).map(worded))
     }
 
     fn outline<'py>(&self, py: Python<'py>, key: &str, options: Options<'py>) -> Outcome<'py> {
@@ -145,7 +153,7 @@ impl Checkpoint {
         job.outcome(py, |engine| {
             let mut diff = self.inner.diff(&other.inner, &options, engine)?;
             let errors = std::mem::take(&mut diff.errors);
-            Ok((diff, errors))
+            Ok((diff.with_keywords(), errors))
         })
     }
 
@@ -157,12 +165,12 @@ impl Checkpoint {
         job: Job,
     ) -> Outcome<'py> {
         let options = options.convert(&self.scope)?;
-        job.outcome(py, |engine| self.inner.convert(to, &options, engine).map(clean))
+        job.outcome(py, |engine| self.inner.convert(to, &options, engine).map(worded))
     }
 
     fn edit<'py>(&self, py: Python<'py>, options: Options<'py>, job: Job) -> Outcome<'py> {
         let options = options.edit(&self.scope)?;
-        job.outcome(py, |engine| self.inner.edit(&options, engine).map(clean))
+        job.outcome(py, |engine| self.inner.edit(&options, engine).map(worded))
     }
 
     fn reshard<'py>(
@@ -173,7 +181,7 @@ impl Checkpoint {
         job: Job,
     ) -> Outcome<'py> {
         let (ranks, options): (NonZero<u32>, _) = (options.get("world_size")?, options.reshard()?);
-        job.outcome(py, |engine| self.inner.reshard(to, ranks, &options, engine).map(clean))
+        job.outcome(py, |engine| self.inner.reshard(to, ranks, &options, engine).map(worded))
     }
 }
 
@@ -181,7 +189,7 @@ impl Checkpoint {
 pub fn check<'py>(py: Python<'py>, path: PathBuf, options: Options<'py>, job: Job) -> Outcome<'py> {
     let options = options.check()?;
     job.outcome(py, |engine| {
-        let report = ckpt::check(path, &options, engine)?;
+        let report = ckpt::check(path, &options, engine)?.with_keywords();
         let findings = Vec::from_iter(report.checkpoints.iter().map(|checked| &checked.findings));
         Ok(clean(json!([report, findings])))
     })

@@ -34,7 +34,9 @@ impl From<Failure> for PyErr {
 }
 
 pub fn exception<'py>(py: Python<'py>, error: &ckpt::Error) -> PyResult<Bound<'py, PyAny>> {
-    let parts = (name_of(error.kind()), error.to_string(), error.file(), error.key(), error.help());
+    let message = error.text().with_keywords();
+    let help = error.help_text().map(ckpt::Text::with_keywords);
+    let parts = (name_of(error.kind()), message, error.file(), error.key(), help);
     py.import("ckpt._errors")?.call_method1("make", parts)
 }
 

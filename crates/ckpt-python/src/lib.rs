@@ -7,6 +7,7 @@ mod checkpoint;
 mod command;
 mod errors;
 mod job;
+mod keywords;
 mod options;
 mod pause;
 mod pickle;

@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use crate::wording::{Text, text};
+
 /// The library's result type.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -50,10 +52,10 @@ pub struct Error(Box<Details>);
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Details {
     kind: ErrorKind,
-    message: String,
+    message: Text,
     file: Option<String>,
     key: Option<String>,
-    help: Option<String>,
+    help: Option<Text>,
 }
 
 impl Details {
@@ -80,27 +82,46 @@ impl Error {
 
     /// What to do next.
     pub fn help(&self) -> Option<&str> {
-        self.0.help.as_deref()
+        self.help_text().map(Text::with_flags)
     }
 
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    /// What it displays as, for a front end to word.
+    #[doc(hidden)]
+    pub fn text(&self) -> Text {
+        let places = [self.file(), self.key()].into_iter().flatten();
+        let places: String = places.filter(|p| !p.is_empty()).flat_map(|p| [p, ": "]).collect();
+        text!("{places}{}", self.message())
+    }
+
+    /// What to do next, for a front end to word.
+    #[doc(hidden)]
+    pub fn help_text(&self) -> Option<&Text> {
+        self.0.help.as_ref()
+    }
+
+    /// What to do next, to be a part of another text. It is empty if there is nothing.
+    pub(crate) fn remedy(&self) -> Text {
+        self.0.help.clone().unwrap_or_default()
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<Text>) -> Self {
         Self(Box::new(Details { kind, message: message.into(), file: None, key: None, help: None }))
     }
 
-    pub(crate) fn damaged(message: impl Into<String>) -> Self {
+    pub(crate) fn damaged(message: impl Into<Text>) -> Self {
         Self::new(ErrorKind::Damaged, message)
             .with_help("the checkpoint is damaged; fetch it again, or use another save")
     }
 
-    pub(crate) fn unsupported(message: impl Into<String>) -> Self {
+    pub(crate) fn unsupported(message: impl Into<Text>) -> Self {
         Self::new(ErrorKind::Unsupported, message)
     }
 
-    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+    pub(crate) fn invalid(message: impl Into<Text>) -> Self {
         Self::new(ErrorKind::InvalidRequest, message)
     }
 
-    pub(crate) fn missing_file(message: impl Into<String>) -> Self {
+    pub(crate) fn missing_file(message: impl Into<Text>) -> Self {
         Self::new(ErrorKind::MissingFile, message)
     }
 
@@ -147,11 +168,11 @@ impl Error {
     }
 
     /// What is wrong, without where.
-    pub(crate) fn message(&self) -> &str {
+    pub(crate) fn message(&self) -> &Text {
         &self.0.message
     }
 
-    pub(crate) fn with_message(mut self, message: impl Into<String>) -> Self {
+    pub(crate) fn with_message(mut self, message: impl Into<Text>) -> Self {
         self.0.message = message.into();
         self
     }
@@ -161,7 +182,7 @@ impl Error {
         self
     }
 
-    pub(crate) fn with_help(mut self, help: impl Into<String>) -> Self {
+    pub(crate) fn with_help(mut self, help: impl Into<Text>) -> Self {
         self.0.help = Some(help.into());
         self
     }
@@ -180,10 +201,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for place in [self.file(), self.key()].into_iter().flatten().filter(|p| !p.is_empty()) {
-            write!(formatter, "{place}: ")?;
-        }
-        formatter.write_str(&self.0.message)
+        formatter.write_str(self.text().with_flags())
     }
 }
 
@@ -197,6 +215,8 @@ pub struct Note {
     pub severity: Severity,
     /// One line of text.
     pub message: String,
+    #[serde(skip)]
+    text: Text,
     /// Whether it only says which of several things in a folder was opened.
     #[serde(skip)]
     pub(crate) is_a_choice: bool,
@@ -216,15 +236,29 @@ pub enum Severity {
 }
 
 impl Note {
-    pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { severity: Severity::Note, message: message.into(), is_a_choice: false }
+    /// The message, for a front end to word.
+    #[doc(hidden)]
+    pub fn text(&self) -> &Text {
+        &self.text
     }
 
-    pub(crate) fn choice(message: impl Into<String>) -> Self {
+    pub(crate) fn new(message: impl Into<Text>) -> Self {
+        let text = message.into();
+        let message = text.with_flags().to_owned();
+        Self { severity: Severity::Note, message, text, is_a_choice: false }
+    }
+
+    /// Says which of several things it is about.
+    pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
+        let Self { severity, text, is_a_choice, .. } = self;
+        Self { severity, is_a_choice, ..Self::new(text!("{subject}: {}", text)) }
+    }
+
+    pub(crate) fn choice(message: impl Into<Text>) -> Self {
         Self { is_a_choice: true, ..Self::new(message) }
     }
 
-    pub(crate) fn warning(message: impl Into<String>) -> Self {
+    pub(crate) fn warning(message: impl Into<Text>) -> Self {
         Self { severity: Severity::Warning, ..Self::new(message) }
     }
 }

@@ -88,6 +88,7 @@ mod error;
 #[cfg(test)]
 mod testing;
 mod text;
+mod wording;
 
 mod source;
 
@@ -146,5 +147,6 @@ pub use crate::transform::rename::Rename;
 #[doc(hidden)]
 pub use crate::{
     arch::Place, format::pytorch::Pickled, ops::check::Step, ops::output_file::OutputFile,
-    source::pause::on_pause, source::url::display_path,
+    source::pause::on_pause, source::url::display_path, wording::Mention, wording::Setting,
+    wording::Text,
 };

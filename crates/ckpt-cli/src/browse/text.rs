@@ -34,9 +34,12 @@ pub fn rows_of(value: &Value, columns: usize) -> Vec<String> {
     rows
 }
 
-/// The library's advice names a flag, for which the browser has a key.
-pub fn with_keys(advice: &str) -> String {
-    advice.replace("--view stored", "the stored view (press v)")
+/// The library's advice, with the browser's key for the one setting that has a key.
+pub fn with_keys(advice: &ckpt::Text) -> String {
+    advice.worded(|mention| match *mention == ckpt::Setting::View.to("stored") {
+        true => "the stored view (press v)".to_owned(),
+        false => mention.as_flag(),
+    })
 }
 
 /// `text`, escaped, in rows of at most `columns`. They end after a space or a dot where they can.

@@ -4,6 +4,7 @@ use super::transformers::Class;
 use super::{Anatomy, Config, Family, Tying};
 use crate::error::{Error, Result};
 use crate::model::{Entry, Tensor, Value, key};
+use crate::wording::{Setting, text};
 
 /// What it is called, whichever naming the whole has.
 pub const ROOT: &str = "language_model";
@@ -47,7 +48,7 @@ pub fn take(whole: &Config, entries: &[Entry]) -> Result<Option<TextModel>> {
         Error::unsupported(format!(
             "transformers has no causal language model of the type {model_type}"
         ))
-        .with_help("export the whole model, without --root")
+        .with_help(text!("export the whole model, without {}", Setting::Root))
     })?;
     config.set_class(&class.name);
 

@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 use super::Output;
 use crate::error::Result;
 use crate::source::{Location, Span};
+use crate::wording::{Setting, Text, text};
 
 /// The plans of the first release have none. That release copied fewer side files, and cut a GGUF
 /// by the size of its tensors alone.
@@ -22,12 +23,17 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
-    pub fn option(&mut self, flag: &str, value: impl serde::Serialize) {
-        self.options.insert(flag.to_owned(), json!(value));
+    pub fn option(&mut self, setting: Setting, value: impl serde::Serialize) {
+        self.options.insert(setting.flag().to_owned(), json!(value));
     }
 
     pub fn checkpoint_file(&mut self, name: &str, file: Location) {
         self.checkpoint_files.push((name.to_owned(), file));
+    }
+
+    /// The file that `setting` names.
+    pub fn option_file(&mut self, setting: Setting, file: Location) {
+        self.input(setting.flag(), file);
     }
 
     /// Another file, which need not exist.
@@ -53,15 +59,18 @@ impl Fingerprint {
     }
 
     /// In words, the first thing in the plan `then` that is otherwise `now`.
-    pub fn change(then: &Value, now: &Value) -> Option<String> {
+    pub fn change(then: &Value, now: &Value) -> Option<Text> {
         let first = |part: &str| {
             let (then, now) = (then[part].as_object()?, now[part].as_object()?);
             let differs = |key: &&String| stated(then.get(*key)) != stated(now.get(*key));
             then.keys().chain(now.keys()).find(differs).cloned()
         };
-        (first("options").map(|flag| format!("{flag} has changed")))
-            .or_else(|| first("inputs").map(|file| format!("the source has changed ({file})")))
-            .or_else(|| first("outputs").map(|file| format!("what goes in {file} has changed")))
+        let named = |key: String| Setting::from_flag(&key).map_or_else(|| key.into(), Text::from);
+        (first("options").map(|flag| text!("{} has changed", named(flag))))
+            .or_else(|| {
+                first("inputs").map(|file| text!("the source has changed ({})", named(file)))
+            })
+            .or_else(|| first("outputs").map(|file| text!("what goes in {file} has changed")))
     }
 
     /// The names of the files in `plan`, if the first release made it.

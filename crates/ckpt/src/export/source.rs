@@ -12,6 +12,7 @@ use crate::model::{Entry, Value, key};
 use crate::source::Location;
 use crate::text::count;
 use crate::transform::quantized::{self, Detection, Int8};
+use crate::wording::{Setting, text};
 
 /// Names the weights' file in a config, which an export makes untrue.
 const WEIGHTS_FILE_KEY: &str = "transformers_weights";
@@ -41,7 +42,11 @@ impl Source<'_> {
         if let Some(path) = self.config {
             let [model] = &mut models[..] else {
                 let error = Error::invalid("a pipeline has a config for each of its models");
-                return Err(error.with_help("pick one with --root, or leave out --config"));
+                return Err(error.with_help(text!(
+                    "pick one with {}, or leave out {}",
+                    Setting::Root,
+                    Setting::Config
+                )));
             };
             self.take_config(model, &Location::parse(path)?, &mut notes)?;
         }
@@ -177,21 +182,21 @@ impl Source<'_> {
             }
         }
         if let Some(path) = &checkpoint.opened_with.merge_rules {
-            fingerprint.input("--merge-rules", Location::parse(path)?);
+            fingerprint.option_file(Setting::MergeRules, Location::parse(path)?);
         }
         if let Some(path) = self.config {
-            fingerprint.input("--config", self.config_file(&Location::parse(path)?)?);
+            fingerprint.option_file(Setting::Config, self.config_file(&Location::parse(path)?)?);
         }
         let weights = checkpoint.opened_with.weights;
-        fingerprint.option("--view", scope.view);
-        fingerprint.option("--root", &scope.root);
-        fingerprint.option("--dequantize", scope.dequantize);
+        fingerprint.option(Setting::View, scope.view);
+        fingerprint.option(Setting::Root, &scope.root);
+        fingerprint.option(Setting::Dequantize, scope.dequantize);
         fingerprint.option(
-            "--int8-as",
+            Setting::Int8As,
             scope.int8_as.map(|it| if it == Int8::Fp8 { "fp8" } else { "int8" }),
         );
         fingerprint.option(
-            "--weights",
+            Setting::Weights,
             weights.map(|it| if it == Weights::Half { "half" } else { "master" }),
         );
         Ok(())

@@ -12,6 +12,7 @@ use crate::model::{Entry, Tensor};
 use crate::source::Span;
 use crate::source::zip::ZipLayout;
 use crate::text::{count, some_of};
+use crate::wording::{Setting, text};
 
 pub type Metadata = IndexMap<String, String>;
 
@@ -144,8 +145,16 @@ impl Writer {
                 count(unfit.len(), "tensor")
             ));
             return Err(error.with_help(match unfit[0].tensor.dtype().block_elements() {
-                1 => "leave them out with --exclude, or pick others with --include",
-                _ => "decode them with --dequantize, or leave them out with --exclude",
+                1 => text!(
+                    "leave them out with {}, or pick others with {}",
+                    Setting::Exclude,
+                    Setting::Include
+                ),
+                _ => text!(
+                    "decode them with {}, or leave them out with {}",
+                    Setting::Dequantize,
+                    Setting::Exclude
+                ),
             }));
         }
         // Below this, no writer's arithmetic can overflow.

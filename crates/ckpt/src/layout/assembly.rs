@@ -252,7 +252,7 @@ impl Assembly {
         }
         self.remarks.problems.extend(model.remarks.problems);
         for note in model.remarks.notes {
-            self.add_note(Note { message: format!("{name}: {}", note.message), ..note });
+            self.add_note(note.about(name));
         }
     }
 

@@ -10,6 +10,7 @@ use crate::format;
 use crate::model::{Entry, Tensor, Value};
 use crate::source::{Location, Span};
 use crate::text::skeleton;
+use crate::wording::{Setting, text};
 
 impl Checkpoint {
     /// Whether a tensor of a view is simply one that a file stores.
@@ -115,8 +116,9 @@ impl Checkpoint {
             let message = format!(
                 "the save has it in two precisions, and the other cannot be found: {error}"
             );
-            Error::unsupported(message)
-                .with_help(error.help().unwrap_or("set the stored tensors, with --view stored"))
+            Error::unsupported(message).with_help(error.help_text().cloned().unwrap_or_else(|| {
+                text!("set the stored tensors, with {}", Setting::View.to("stored"))
+            }))
         };
         let other =
             self.assembly.other_precision().map(Result::as_ref).transpose().map_err(unplaced)?;

@@ -9,6 +9,7 @@ use crate::model::{Entry, Tensor, Value, key};
 use crate::source::Location;
 use crate::text::count;
 use crate::transform::quantized::Int8;
+use crate::wording::{Setting, text};
 
 /// Which tensors of a checkpoint to look at.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -182,7 +183,7 @@ impl Checkpoint {
         let beside = beside.map(|location| File::open(&location, "optimizer.pt")).transpose()?;
         view_of(beside.as_slice()).ok_or_else(|| {
             Error::new(ErrorKind::UnknownKey, "it has no optimizer state")
-                .with_help("--view stored lists every tensor")
+                .with_help(text!("{} lists every tensor", Setting::View.to("stored")))
         })
     }
 
@@ -242,8 +243,9 @@ impl Checkpoint {
             .in_file(&self.location));
         };
         if outside > 0 {
-            tensors.notes.push(Note::new(format!(
-                "--root leaves out {} outside {root}",
+            tensors.notes.push(Note::new(text!(
+                "{} leaves out {} outside {root}",
+                Setting::Root,
                 count(outside, "tensor")
             )));
         }

@@ -9,6 +9,7 @@ use crate::error::{Error, Note, Result};
 use crate::model::{Entry, key};
 use crate::text::some_of;
 use crate::transform::quantized::{self, CONFIG_FILES, Settings, Weight};
+use crate::wording::{Setting, text};
 
 impl Checkpoint {
     /// The quantized weights among `entries`, which are those of `scope`.
@@ -86,9 +87,10 @@ impl Checkpoint {
         {
             return Err(Error::unsupported(format!("the config names the quantization method {method}, but no tensor of a known scheme is here"))
                 .in_file(&self.location)
-                .with_help("without --dequantize, the tensors are read as they are stored"));
+                .with_help(text!("without {}, the tensors are read as they are stored", Setting::Dequantize)));
         }
-        let idle = is_unchanged.then(|| Note::new("--dequantize found nothing that is quantized"));
+        let idle = is_unchanged
+            .then(|| Note::new(text!("{} found nothing that is quantized", Setting::Dequantize)));
         Ok(Tensors { entries, notes: tensors.notes.into_iter().chain(notes).chain(idle).collect() })
     }
 
@@ -96,6 +98,6 @@ impl Checkpoint {
     #[doc(hidden)]
     pub fn quantization_note(&self, entries: &[Entry], scope: &Scope) -> Option<Note> {
         let has_codes = !scope.dequantize && quantized::Detection::of(entries).has_codes();
-        has_codes.then(|| Note::new("quantized weights are read as their stored codes; --dequantize gives the numbers that they stand for"))
+        has_codes.then(|| Note::new(text!("quantized weights are read as their stored codes; {} gives the numbers that they stand for", Setting::Dequantize)))
     }
 }

@@ -6,6 +6,7 @@ use crate::format::pytorch::Pickled;
 use crate::format::{self, Contents, Format};
 use crate::model::{Entry, Value, key};
 use crate::source::{Location, Span, zip};
+use crate::wording::Text;
 
 /// One file of a checkpoint.
 pub struct File {
@@ -157,7 +158,7 @@ impl File {
             .with_help("a save was interrupted or files were mixed up, so use another save")
     }
 
-    pub(crate) fn damaged(&self, message: impl Into<String>) -> Error {
+    pub(crate) fn damaged(&self, message: impl Into<Text>) -> Error {
         Error::damaged(message).in_file(&self.location)
     }
 }

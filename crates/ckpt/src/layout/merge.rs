@@ -9,6 +9,7 @@ use crate::model::{Entry, Matching, Pattern, Tensor, Value, key};
 use crate::source::Location;
 use crate::text::some_of;
 use crate::transform::merge::Merge;
+use crate::wording::{Setting, text};
 
 /// A tensor in pieces, with its rule if one is known.
 pub struct Split {
@@ -45,7 +46,7 @@ fn require_rules(splits: &[Split]) -> Result<()> {
         format!("{pattern} ({} × {:?})", split.pieces.len(), split.pieces[0].shape())
     });
     Err(Error::unsupported(format!("how these tensors were split is not known, and shapes cannot tell: {}", some_of(described, 100))).with_help(
-        r#"say so with --merge-rules FILE, as in {"*.up.weight": 0, "*.down.weight": 1, "*.down.bias": "summed", "*.qkv.weight": {"axis": 0, "parts": 3}, "*norm*": "replicated"}"#,
+        text!("say so with {}, as in {}", Setting::MergeRules.to("FILE"), r#"{"*.up.weight": 0, "*.down.weight": 1, "*.down.bias": "summed", "*.qkv.weight": {"axis": 0, "parts": 3}, "*norm*": "replicated"}"#),
     ))
 }
 

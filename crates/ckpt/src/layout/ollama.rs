@@ -6,6 +6,7 @@ use crate::error::{Error, Note, Result};
 use crate::model::Value;
 use crate::source::{Listing, Location};
 use crate::text::some_of;
+use crate::wording::{Setting, text};
 
 const MANIFEST_DEPTH: usize = 4;
 
@@ -42,8 +43,10 @@ pub fn open_store(
         let names = some_of(manifests.iter().map(model_name), 20);
         let error =
             Error::invalid(format!("this Ollama store has {} models: {names}", manifests.len()));
-        return Err(error
-            .with_help("choose one with --variant MODEL:TAG, or open its file under manifests/"));
+        return Err(error.with_help(text!(
+            "choose one with {}, or open its file under manifests/",
+            Setting::Variant.to("MODEL:TAG")
+        )));
     };
     let file = File::open(manifest, &manifest.name())?;
     open_manifest(&file)

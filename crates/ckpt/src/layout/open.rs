@@ -10,6 +10,7 @@ use crate::error::{Error, ErrorKind, Note, Result};
 use crate::model::key;
 use crate::source::journal::{self, Pending};
 use crate::source::{Listing, Location, ledger};
+use crate::wording::{Setting, text};
 
 /// Opens a file, an index or a folder, by its path or its URL, with the default options.
 pub fn open(path: impl AsRef<Path>) -> Result<Checkpoint> {
@@ -100,24 +101,27 @@ impl OpenOptions {
     fn require_applicable(&self, layout: Layout) -> Result<()> {
         let row = layout.row();
         let misplaced = [
-            (self.tag.is_some() && !row.has_tags, "--tag is for a DeepSpeed run's folder"),
+            (
+                self.tag.is_some() && !row.has_tags,
+                text!("{} is for a DeepSpeed run's folder", Setting::Tag),
+            ),
             (
                 self.weights.is_some() && row.rounded_copy_prefix.is_none(),
-                "--weights is for a DeepSpeed run's folder",
+                text!("{} is for a DeepSpeed run's folder", Setting::Weights),
             ),
             (
                 self.merge_rules.is_some() && !row.takes_merge_rules,
-                "--merge-rules is for a tensor-parallel checkpoint",
+                text!("{} is for a tensor-parallel checkpoint", Setting::MergeRules),
             ),
             (
                 self.variant.is_some() && !row.has_ordinary_files,
-                "--variant is for a folder of ordinary weight files",
+                text!("{} is for a folder of ordinary weight files", Setting::Variant),
             ),
         ];
         misplaced
             .iter()
             .find(|(is, _)| *is)
-            .map_or(Ok(()), |(_, rule)| Err(Error::invalid(format!("{rule}, and this is not one"))))
+            .map_or(Ok(()), |(_, rule)| Err(Error::invalid(text!("{}, and this is not one", rule))))
     }
 
     fn folder(&self, folder: &Location) -> Result<Assembly> {
@@ -135,9 +139,10 @@ impl OpenOptions {
 
     fn file(&self, location: &Location) -> Result<Assembly> {
         if self.variant.is_some() {
-            return Err(Error::invalid(
-                "--variant chooses among the files of a folder, and this is a file",
-            ));
+            return Err(Error::invalid(text!(
+                "{} chooses among the files of a folder, and this is a file",
+                Setting::Variant
+            )));
         }
         let name = location.name();
         row::in_turn().try_for_each(|row| (row.require_openable)(&name))?;
@@ -171,15 +176,15 @@ fn with_ledger(
     listing: &Listing,
     assembly: Result<Assembly>,
 ) -> Result<Assembly> {
-    const HELP: &str = "run it again with --resume";
     if !listing.has_folder(ledger::NAME) {
         return assembly;
     }
-    let unfinished = format!("a conversion into {folder} is under way; if it was stopped, {HELP}");
+    let help = text!("run it again with {}", Setting::Resume);
+    let unfinished = text!("a conversion into {folder} is under way; if it was stopped, {}", &help);
     let assembly = assembly.map_err(|error| error.with_help(&unfinished))?;
     if folder.join(ledger::NAME).join(ledger::FINISHING).is_file() {
         let error = Error::new(ErrorKind::UnfinishedEdit, "a conversion into it has not finished");
-        return Ok(assembly.with_problems([error.in_file(folder).with_help(HELP)]));
+        return Ok(assembly.with_problems([error.in_file(folder).with_help(help)]));
     }
     Ok(assembly.with_notes([Note::warning(unfinished)]))
 }
@@ -198,7 +203,7 @@ fn with_journals(location: &Location, assembly: Result<Assembly>) -> Result<Asse
         others
             .iter()
             .map(Pending::error)
-            .map(|error| Note::warning(format!("{error}; {}", error.help().unwrap_or_default()))),
+            .map(|error| Note::warning(text!("{error}; {}", error.remedy()))),
     ))
 }
 

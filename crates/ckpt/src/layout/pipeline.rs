@@ -6,6 +6,7 @@ use crate::error::{Error, Note, Result};
 use crate::format::json;
 use crate::model::Value;
 use crate::source::{Listing, Location};
+use crate::wording::{Setting, text};
 
 const INDEX: &str = "model_index.json";
 
@@ -75,7 +76,7 @@ pub fn open(root: &Location, listing: &Listing, options: &OpenOptions) -> Result
     }
     if !variant_found {
         return Err(Error::missing_file("no model of the pipeline has that variant")
-            .with_help("leave out --variant to see which there are"));
+            .with_help(text!("leave out {} to see which there are", Setting::Variant)));
     }
     let loose = listing.files.iter().filter(|name| super::ShardName::parse(name).format.is_some());
     let notes = loose.map(|name| Note::new(format!("passed over {name}, which opens by itself")));

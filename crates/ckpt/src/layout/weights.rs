@@ -5,6 +5,7 @@ use crate::error::{Error, Note, Result};
 use crate::format::safetensors;
 use crate::model::{Entry, Role, Value, key};
 use crate::text::{count, some_of};
+use crate::wording::{Setting, text};
 
 /// The keys under which training scripts save a state dict, likeliest first.
 const WRAPPERS: &[&str] = &[
@@ -46,7 +47,7 @@ pub fn of(root: &Value) -> Tensors {
             .flatten(),
     );
     if !optimizer::is_one(inner) && inner.children().any(|(_, child)| optimizer::is_within(child)) {
-        notes.push(Note::new("no subtree stands out as the model, so the optimizer's tensors are in it too; --root picks one"));
+        notes.push(Note::new(text!("no subtree stands out as the model, so the optimizer's tensors are in it too; {} picks one", Setting::Root)));
     }
     let extra = inner
         .entries()
@@ -112,13 +113,21 @@ fn left_out(root: &Value, path: &[String], kept: usize) -> Option<Note> {
     let others = some_of(others.map(|(name, _)| name.as_key().into_owned()), 4);
     Some(Note::new(match (path.join("."), others.is_empty()) {
         (path, _) if path.is_empty() => {
-            format!("left out {left} not in the module's state dict; --view stored has all")
+            text!(
+                "left out {left} not in the module's state dict; {} has all",
+                Setting::View.to("stored")
+            )
         }
         (path, true) => {
-            format!("the model is under {path}; left out {left} (--view stored has all)")
+            text!(
+                "the model is under {path}; left out {left} ({} has all)",
+                Setting::View.to("stored")
+            )
         }
-        (path, false) => format!(
-            "the model is under {path}; left out {left} under {others} (--view stored has all, --root picks another)"
+        (path, false) => text!(
+            "the model is under {path}; left out {left} under {others} ({} has all, {} picks another)",
+            Setting::View.to("stored"),
+            Setting::Root
         ),
     }))
 }
@@ -178,9 +187,11 @@ fn restore_aliases(file: &File, entries: &mut Vec<Entry>) -> Result<()> {
                     "it is recorded as equal to {original}, which is not in the file"
                 ))
             };
-            let entry = stored
-                .get(original.as_str())
-                .ok_or_else(|| missing().at_key(alias).with_help("--view stored lists what is"))?;
+            let entry = stored.get(original.as_str()).ok_or_else(|| {
+                missing()
+                    .at_key(alias)
+                    .with_help(text!("{} lists what is", Setting::View.to("stored")))
+            })?;
             Ok(Entry { file: None, ..entry.renamed(alias) })
         },
     );

@@ -30,6 +30,7 @@ use super::output::{
 };
 use super::{Sink, Tick, name};
 use crate::error::{Error, ErrorKind, Result};
+use crate::wording::{Setting, text};
 
 /// The name of the hidden folder, for a job that writes a whole folder.
 pub const NAME: &str = ".ckpt-resume";
@@ -245,9 +246,10 @@ impl Ledger {
                     Some(_) => {
                         let error =
                             Error::new(ErrorKind::Io, "it has changed since it was written");
-                        return Err(error
-                            .in_file(self.target(&name).display())
-                            .with_help("run the conversion again with --resume"));
+                        return Err(error.in_file(self.target(&name).display()).with_help(text!(
+                            "run the conversion again with {}",
+                            Setting::Resume
+                        )));
                     }
                     None => None,
                 };
@@ -284,5 +286,5 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 fn unreadable(error: serde_json::Error, path: &Path) -> Error {
     Error::new(ErrorKind::Damaged, format!("the record of the conversion is damaged: {error}"))
         .in_file(path.display())
-        .with_help("remove its folder, and start again with --force")
+        .with_help(text!("remove its folder, and start again with {}", Setting::Force))
 }

@@ -13,6 +13,7 @@ use tempfile::TempDir;
 use super::journal::{Move, Swap};
 use super::{Location, Sink, Span, Tick, name, url};
 use crate::error::{Error, ErrorKind, Result};
+use crate::wording::{Setting, text};
 
 /// How the name of a hidden folder starts if nothing in it is needed once its process has ended.
 pub(super) const PARTIAL: &str = ".ckpt-partial-";
@@ -202,9 +203,12 @@ pub(super) fn require_room(existing: &Path, folder: &Path, bytes: u64) -> Result
         return Ok(());
     }
     let message = format!("the output needs {bytes} bytes, and the disk has {free} free");
-    Err(Error::new(ErrorKind::Io, message)
-        .in_file(folder.display())
-        .with_help("write elsewhere, or convert less with --dtype, --include or --exclude"))
+    Err(Error::new(ErrorKind::Io, message).in_file(folder.display()).with_help(text!(
+        "write elsewhere, or convert less with {}, {} or {}",
+        Setting::DType,
+        Setting::Include,
+        Setting::Exclude
+    )))
 }
 
 /// Fails unless `policy` lets a file be put at `path`.
@@ -217,7 +221,7 @@ pub fn require_vacant(path: &Path, policy: WritePolicy) -> Result<()> {
             Err(taken("it exists and is not a regular file").with_help("choose another name"))
         }
         Ok(_) if !policy.force => {
-            Err(taken("it already exists").with_help("replace it with --force"))
+            Err(taken("it already exists").with_help(text!("replace it with {}", Setting::Force)))
         }
         Err(error) if error.kind() == io::ErrorKind::InvalidFilename => {
             Err(write_error(error, path).with_help("choose a shorter name"))
@@ -232,7 +236,7 @@ pub fn require_no_object(place: &Location, policy: WritePolicy) -> Result<()> {
         return Ok(());
     }
     let error = Error::new(ErrorKind::AlreadyExists, "it already exists").in_file(place);
-    Err(error.with_help("replace it with --force"))
+    Err(error.with_help(text!("replace it with {}", Setting::Force)))
 }
 
 /// A path, or a URL that can be written to.

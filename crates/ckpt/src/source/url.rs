@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::error::{Error, Result};
+use crate::wording::Text;
 
 /// The scheme of `path` and what follows its `://`, if it is a URL.
 pub fn split(path: &Path) -> Option<(&str, &str)> {
@@ -29,7 +30,7 @@ pub fn display_path(path: impl AsRef<Path>) -> String {
 }
 
 /// Fails if `path` is a URL. `rule` says what needs a disk.
-pub fn require_local(path: &Path, rule: &str, help: &str) -> Result<()> {
+pub fn require_local(path: &Path, rule: &str, help: impl Into<Text>) -> Result<()> {
     split(path).map_or(Ok(()), |_| {
         let error = Error::unsupported(format!("{rule}, and this is a URL"));
         Err(error.in_file(display_path(path)).with_help(help))

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::replicas;
 use crate::error::{Error, Result};
 use crate::model::Tensor;
+use crate::wording::{Setting, text};
 
 /// How the pieces of a tensor make the whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -42,7 +43,10 @@ impl Merge {
                     _ => Err(Error::unsupported(format!(
                         "{piece} is not {parts} equal parts along axis {axis}"
                     ))
-                    .with_help("its merge rule does not fit; give another with --merge-rules")),
+                    .with_help(text!(
+                        "its merge rule does not fit; give another with {}",
+                        Setting::MergeRules
+                    ))),
                 };
                 let in_order = (0..parts)
                     .flat_map(|number| pieces.iter().map(move |piece| part(number, piece)));

@@ -7,6 +7,7 @@ use super::elementwise::cast;
 use crate::error::{Error, Result};
 use crate::model::{Computed, Tensor, with_scratch};
 use crate::source::{Span, Write};
+use crate::wording::{Setting, text};
 
 /// The tensor that all `copies` should be. Whatever is read of it is read from each and compared,
 /// so copies that have drifted apart are an error and never a silent choice.
@@ -89,9 +90,10 @@ impl Computed for Agreed {
                         "its replicas disagree: this one is not the one in {}",
                         self.0[0].file()
                     ));
-                    return Err(error.in_file(copy.file()).with_help(
-                        "the files may be from different saves; --view stored shows each copy",
-                    ));
+                    return Err(error.in_file(copy.file()).with_help(text!(
+                        "the files may be from different saves; {} shows each copy",
+                        Setting::View.to("stored")
+                    )));
                 }
             }
             Ok(())

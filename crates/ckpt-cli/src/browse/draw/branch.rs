@@ -114,7 +114,7 @@ impl<'a> Sheet<'a> {
             notes.extend((!notes.contains(note)).then(|| note.clone()));
         }
         for note in notes {
-            let message = with_keys(&note.message);
+            let message = with_keys(note.text());
             match note.severity {
                 Severity::Note => self.text(&format!("note: {message}"), style::FAINT),
                 _ => self.text(&format!("warning: {message}"), style::WARNING),

@@ -93,7 +93,7 @@ impl Canvas<'_> {
 
     pub fn error(&mut self, area: &mut Rect, error: &Error) {
         self.paragraph(area, &format!("error: {error}"), style::ERROR);
-        if let Some(help) = error.help() {
+        if let Some(help) = error.help_text() {
             self.paragraph(area, &format!("help: {}", with_keys(help)), style::PLAIN);
         }
     }

@@ -6,6 +6,7 @@ use super::Settings;
 use crate::arch::names::{PEFT_WRAPPER, Wrappers};
 use crate::error::{Error, Result};
 use crate::model::{Entry, Tensor, key};
+use crate::wording::{Setting, text};
 
 /// PEFT's wrapper keeps the layer that it wraps under this name.
 const WRAPPED: &str = "base_layer";
@@ -176,7 +177,7 @@ impl Tensors {
             };
             return Err(Error::invalid(fault)
                 .at_key(module)
-                .with_help("name this adapter's config with --config"));
+                .with_help(text!("name this adapter's config with {}", Setting::Config)));
         }
         Ok(())
     }

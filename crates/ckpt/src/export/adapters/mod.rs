@@ -24,6 +24,7 @@ use crate::layout::{self, View};
 use crate::model::{Entry, Value};
 use crate::source::url::display_path;
 use crate::source::{Location, Span};
+use crate::wording::{Setting, text};
 
 pub struct MergeAdapters<'a> {
     pub paths: &'a [PathBuf],
@@ -52,7 +53,11 @@ impl Pass for MergeAdapters<'_> {
                 self.scales.len(),
                 self.paths.len()
             ));
-            return Err(error.with_help("give --lora-scale once, or once for each --merge-lora"));
+            return Err(error.with_help(text!(
+                "give {} once, or once for each {}",
+                Setting::LoraScale,
+                Setting::MergeLora
+            )));
         }
         let Export { models, items, notes, .. } = export;
         let mut weights = Weights::of(std::mem::take(items))?;
@@ -98,7 +103,7 @@ impl Pass for MergeAdapters<'_> {
     }
 
     fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
-        fingerprint.option("--lora-scale", self.scales);
+        fingerprint.option(Setting::LoraScale, self.scales);
         for (at, path) in self.paths.iter().enumerate() {
             let adapter = Location::parse(path)?;
             let folder = if adapter.is_folder() { adapter.clone() } else { adapter.parent() };

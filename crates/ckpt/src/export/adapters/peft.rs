@@ -16,6 +16,7 @@ use crate::text::{count, some_of};
 use crate::transform::alike::{Likeness, are_alike};
 use crate::transform::elementwise::cast;
 use crate::transform::rows;
+use crate::wording::{Setting, text};
 
 /// One adapter, and the model that it goes into.
 pub struct Merger<'a> {
@@ -131,7 +132,7 @@ impl Merger<'_> {
             let error = Error::invalid(format!("it could belong to any of {}", some_of(places, 4)));
             return Err(error
                 .at_key(modules[0])
-                .with_help("pick the model that was adapted with --root"));
+                .with_help(text!("pick the model that was adapted with {}", Setting::Root)));
         }
         self.shift = placings.into_values().next().unwrap_or_default();
         Ok(())

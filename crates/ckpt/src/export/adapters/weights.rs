@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::export::Item;
 use crate::model::{Entry, Tensor, key};
 use crate::transform::elementwise::cast;
+use crate::wording::{Setting, text};
 
 pub struct Weights {
     /// By their names less any wrapper's prefix.
@@ -259,5 +260,6 @@ impl Weights {
 }
 
 fn quantized() -> Error {
-    Error::invalid("the base model's weight is quantized").with_help("add --dequantize")
+    Error::invalid("the base model's weight is quantized")
+        .with_help(text!("add {}", Setting::Dequantize))
 }

@@ -7,8 +7,15 @@ use crate::error::{Error, Note, Result};
 use crate::export::{Export, Item, Pass};
 use crate::model::Entry;
 use crate::text::{count, some_of};
+use crate::wording::{Setting, Text, text};
 
-const OTHER_CONFIG: &str = "give the config that fits with --config";
+fn other_config() -> Text {
+    text!("give the config that fits with {}", Setting::Config)
+}
+
+fn remedy(contradiction: &Error) -> Text {
+    contradiction.help_text().cloned().unwrap_or_else(other_config)
+}
 
 pub struct Agree {
     /// Whether a contradiction is refused. Otherwise it gets a warning.
@@ -35,14 +42,14 @@ impl Pass for Agree {
             if let (Some(first), true) = (contradictions.first(), is_binding) {
                 let all = Vec::from_iter(contradictions.iter().map(Error::to_string)).join("; ");
                 let error = Error::invalid(format!("the tensors contradict the config: {all}"));
-                return Err(error.with_help(first.help().unwrap_or(OTHER_CONFIG)));
+                return Err(error.with_help(remedy(first)));
             }
             let name = [&*model.prefix, "config.json"].join("/");
             let warning = |error: Error| {
-                let help = error.help().unwrap_or(OTHER_CONFIG);
-                Note::warning(format!(
-                    "the tensors contradict {}: {error}; {help}",
-                    name.trim_start_matches('/')
+                Note::warning(text!(
+                    "the tensors contradict {}: {error}; {}",
+                    name.trim_start_matches('/'),
+                    remedy(&error)
                 ))
             };
             let warnings: Vec<Note> = contradictions.into_iter().map(warning).collect();
@@ -67,10 +74,16 @@ impl Agree {
         if let Some(first) = wrappers.first() {
             let error =
                 Error::invalid(format!("transformers loads no name that has `{first}` in it"));
-            verdict.contradictions.push(match first.ends_with(PEFT_WRAPPER) && names::are_of_an_adapter(&entries) {
-                true => error.with_help("--as adapter takes the adapter out, and --merge-lora then folds it into its base"),
-                false => error.with_help("--as hf takes it off"),
-            });
+            verdict.contradictions.push(
+                match first.ends_with(PEFT_WRAPPER) && names::are_of_an_adapter(&entries) {
+                    true => error.with_help(text!(
+                        "{} takes the adapter out, and {} then folds it into its base",
+                        Setting::As.to("adapter"),
+                        Setting::MergeLora
+                    )),
+                    false => error.with_help(text!("{} takes it off", Setting::As.to("hf"))),
+                },
+            );
             return verdict;
         }
         if let quoted @ [_, ..] = &sizes::quoted(config.root())[..] {
@@ -102,9 +115,16 @@ impl Agree {
             verdict.contradictions.push(error.with_help(
                 match fit.extra.len() * 2 > entries.len() {
                     true => {
-                        format!("mend the names with --strip-prefix or --rename, or {OTHER_CONFIG}")
+                        text!(
+                            "mend the names with {} or {}, or {}",
+                            Setting::StripPrefix,
+                            Setting::Rename,
+                            other_config()
+                        )
                     }
-                    false => format!("leave them out with --exclude, or {OTHER_CONFIG}"),
+                    false => {
+                        text!("leave them out with {}, or {}", Setting::Exclude, other_config())
+                    }
                 },
             ));
         }
@@ -114,8 +134,11 @@ impl Agree {
                 some_of(&fit.missing, 3)
             ));
             verdict.contradictions.push(match self.is_filtered {
-                true => error.with_help(format!(
-                    "keep them with --include and --exclude, or {OTHER_CONFIG}"
+                true => error.with_help(text!(
+                    "keep them with {} and {}, or {}",
+                    Setting::Include,
+                    Setting::Exclude,
+                    other_config()
                 )),
                 false => error,
             });
@@ -136,10 +159,11 @@ impl Agree {
         if let (Some(first), []) =
             (loose::misfits(entries, &sizes, None).first(), &fit.misshapen[..])
         {
-            let message = format!(
-                "{}: {}; unless that is by design, {OTHER_CONFIG}",
+            let message = text!(
+                "{}: {}; unless that is by design, {}",
                 name(&first.at),
-                first.reason
+                &first.reason,
+                other_config()
             );
             verdict.doubts.push(Note::warning(message));
         } else if self.is_strict {

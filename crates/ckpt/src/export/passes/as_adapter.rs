@@ -11,6 +11,7 @@ use crate::error::{Error, Note, Result};
 use crate::export::{Export, Fingerprint, Item, Pass};
 use crate::model::{Entry, Value, key};
 use crate::text::{count, some_of};
+use crate::wording::{Setting, text};
 
 pub struct AsAdapter {
     /// `lora_alpha / r`, for an adapter that has no config.
@@ -21,9 +22,8 @@ impl Pass for AsAdapter {
     fn apply(&self, export: &mut Export, _: &Engine) -> Result<()> {
         let Export { models, items, notes, .. } = export;
         let [model] = &mut models[..] else {
-            return Err(
-                Error::invalid("a pipeline is several models").with_help("pick one with --root")
-            );
+            return Err(Error::invalid("a pipeline is several models")
+                .with_help(text!("pick one with {}", Setting::Root)));
         };
         let wrappers = Wrappers::of(items.iter().map(|item| &*item.entry.name));
         let plain = |item: &Item| {
@@ -43,10 +43,14 @@ impl Pass for AsAdapter {
             (None, Some(scale)) => config_from_tensors(items, &spellings, scale)?,
             (Some(_), Some(_)) => {
                 return Err(Error::invalid("the adapter's config gives its scale")
-                    .with_help("leave out --lora-scale"));
+                    .with_help(text!("leave out {}", Setting::LoraScale)));
             }
             (None, None) => {
-                let help = "name its adapter_config.json with --config, or give lora_alpha / r with --lora-scale";
+                let help = text!(
+                    "name its adapter_config.json with {}, or give lora_alpha / r with {}",
+                    Setting::Config,
+                    Setting::LoraScale
+                );
                 return Err(Error::invalid(
                     "the adapter's scale is not in its tensors, and no config gives it",
                 )
@@ -77,8 +81,8 @@ impl Pass for AsAdapter {
     }
 
     fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
-        fingerprint.option("--as", "adapter");
-        fingerprint.option("--lora-scale", self.scale);
+        fingerprint.option(Setting::As, "adapter");
+        fingerprint.option(Setting::LoraScale, self.scale);
         Ok(())
     }
 }
@@ -91,7 +95,10 @@ fn require_one_adapter(spellings: &[Spelled<'_>]) -> Result<()> {
     match adapters.get_index(1) {
         Some(second) => {
             Err(Error::invalid(format!("it has several adapters: {}", some_of(&adapters, 5)))
-                .with_help(format!("leave out all but one, as with --exclude '*.{second}.*'")))
+                .with_help(text!(
+                    "leave out all but one, as with {}",
+                    Setting::Exclude.to_pattern(format!("*.{second}.*"))
+                )))
         }
         None => Ok(()),
     }
@@ -161,7 +168,7 @@ fn config_from_tensors(items: &[Item], spellings: &[Spelled<'_>], scale: f64) ->
                     let error = Error::invalid("only the adapter's config says what it applies to");
                     return Err(error
                         .at_key(&item.entry.name)
-                        .with_help("name adapter_config.json with --config"));
+                        .with_help(text!("name adapter_config.json with {}", Setting::Config)));
                 }
                 if let (Piece::Down | Piece::EmbeddingDown, Some(rank)) =
                     (piece, item.entry.tensor.shape().first())

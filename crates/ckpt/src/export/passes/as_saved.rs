@@ -11,6 +11,7 @@ use crate::export::{Export, Fingerprint, Item, Pass};
 use crate::model::{Entry, key};
 use crate::text::{count, some_of};
 use crate::transform::alike::{Likeness, are_alike};
+use crate::wording::{Setting, text};
 
 /// How many of the first parts of the names a training script's own module may have added.
 const MAX_OWN_WRAPPERS: usize = 3;
@@ -28,7 +29,7 @@ impl Pass for AsSaved {
             let Export { models, notes, .. } = export;
             let config = models[at].config.as_mut().ok_or_else(|| {
                 Error::invalid("it has no config.json, which says what model it is")
-                    .with_help("name one, or a folder with one, with --config")
+                    .with_help(text!("name one, or a folder with one, with {}", Setting::Config))
             })?;
             unwrap(&mut items, config, notes);
             if config.model_type().is_some() {
@@ -47,7 +48,7 @@ impl Pass for AsSaved {
     }
 
     fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
-        fingerprint.option("--as", "hf");
+        fingerprint.option(Setting::As, "hf");
         Ok(())
     }
 }
@@ -61,7 +62,11 @@ fn require_no_adapter(items: &[Item]) -> Result<()> {
         return Ok(());
     };
     let error = Error::invalid("it is a LoRA's, and transformers' model has no place for it");
-    let help = "--as adapter takes the adapter out, and --merge-lora folds one into its base";
+    let help = text!(
+        "{} takes the adapter out, and {} folds one into its base",
+        Setting::As.to("adapter"),
+        Setting::MergeLora
+    );
     Err(error.at_key(&factor.entry.name).with_help(help))
 }
 
@@ -149,7 +154,11 @@ fn drop_ties(
                 "the config ties it to {}, but their values differ",
                 b.name
             ));
-            let help = "--exclude it to tie them, or give a config whose tie_word_embeddings is false with --config";
+            let help = text!(
+                "{} it to tie them, or give a config whose tie_word_embeddings is false with {}",
+                Setting::Exclude,
+                Setting::Config
+            );
             return Err(error.at_key(&a.name).with_help(help));
         }
     }
@@ -178,7 +187,9 @@ fn respelled(items: &[Item], anatomy: &Anatomy, notes: &mut Vec<Note>) -> Result
             let error = Error::unsupported(
                 "it is quantized, and would have to be cut apart from its scales",
             );
-            return Err(error.at_key(&old.entry.name).with_help("add --dequantize"));
+            return Err(error
+                .at_key(&old.entry.name)
+                .with_help(text!("add {}", Setting::Dequantize)));
         }
         if entry.name != old.entry.name {
             changed.push((&old.entry.name, &entry.name));

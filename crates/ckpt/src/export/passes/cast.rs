@@ -12,6 +12,7 @@ use crate::format::writer::Writer;
 use crate::model::Entry;
 use crate::text::{count, some_of};
 use crate::transform::elementwise;
+use crate::wording::{Setting, text};
 
 pub struct Cast {
     pub dtype: DType,
@@ -23,7 +24,7 @@ impl Pass for Cast {
     fn apply(&self, export: &mut Export, _: &Engine) -> Result<()> {
         if self.dtype.class() != Class::Float {
             return Err(Error::invalid(format!("tensors cannot be cast to {}", self.dtype))
-                .with_help("--dtype takes F64, F32, F16 or BF16"));
+                .with_help(text!("{} takes F64, F32, F16 or BF16", Setting::DType)));
         }
         let mut kept = IndexMap::<&str, Vec<&str>>::new();
         for Item { entry: Entry { name, tensor, .. }, is_quantized, overflows, .. } in
@@ -58,7 +59,7 @@ impl Pass for Cast {
     }
 
     fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
-        fingerprint.option("--dtype", self.dtype.name());
+        fingerprint.option(Setting::DType, self.dtype.name());
         Ok(())
     }
 }

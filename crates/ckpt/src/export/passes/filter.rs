@@ -5,6 +5,7 @@ use crate::error::{Error, ErrorKind, Note, Result};
 use crate::export::{Export, Fingerprint, Item, Pass};
 use crate::model::{Budget, Encoding, Matching, Patterns, Role};
 use crate::text::{count, some_of};
+use crate::wording::{Setting, text};
 
 pub struct Filter<'a> {
     pub include: &'a Patterns,
@@ -29,16 +30,17 @@ impl Pass for Filter<'_> {
             drop_damaged(export, engine)?;
         }
         for miss in unused {
-            export.notes.push(Note::warning(format!(
-                "--exclude: {miss}; {}",
-                miss.help().unwrap_or_default()
+            export.notes.push(Note::warning(text!(
+                "{}: {miss}; {}",
+                Setting::Exclude,
+                miss.remedy()
             )));
         }
         if export.items.is_empty() {
             return Err(Error::invalid(if before == 0 {
-                "it holds no tensors"
+                "it holds no tensors".into()
             } else {
-                "--exclude leaves no tensors"
+                text!("{} leaves no tensors", Setting::Exclude)
             }));
         }
         if left_out > 0 {
@@ -52,9 +54,11 @@ impl Pass for Filter<'_> {
     }
 
     fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
-        for (flag, patterns) in [("--include", self.include), ("--exclude", self.exclude)] {
+        for (setting, patterns) in
+            [(Setting::Include, self.include), (Setting::Exclude, self.exclude)]
+        {
             fingerprint.option(
-                flag,
+                setting,
                 Vec::from_iter(patterns.each().map(|(text, how)| (text, how == Matching::Regex))),
             );
         }
@@ -90,7 +94,7 @@ fn drop_damaged(export: &mut Export, engine: &Engine) -> Result<()> {
     export.lost = lost.map(|item| item.entry.name).collect();
     let how_many = count(export.lost.len(), "tensor");
     if export.lost.is_empty() {
-        export.notes.push(Note::new("--salvage found every tensor intact"));
+        export.notes.push(Note::new(text!("{} found every tensor intact", Setting::Salvage)));
     } else if export.items.is_empty() {
         return Err(Error::new(ErrorKind::Damaged, format!("none of its {how_many} is intact")));
     } else {
@@ -106,7 +110,7 @@ fn require_readable(items: &[Item]) -> Result<()> {
             !matches!(fault.kind(), ErrorKind::Damaged | ErrorKind::InvalidRequest)
                 && entries.clone().any(|entry| entry.tensor.fault().is_none());
         return Err(if can_be_excluded {
-            fault.with_help("--exclude it to export the rest")
+            fault.with_help(text!("{} it to export the rest", Setting::Exclude))
         } else {
             fault
         });
@@ -127,9 +131,7 @@ fn note_encodings(export: &mut Export) {
     let sparse = names_of(Encoding::Sparse)
         .map(|names| Note::new(format!("sparse tensors are written dense: {names}")));
     let quantized = names_of(Encoding::TorchQuantized).map(|names| {
-        Note::warning(format!(
-            "torch's quantized tensors are written as their integers, without scales or zero points (--dequantize applies those): {names}"
-        ))
+        Note::warning(text!("torch's quantized tensors are written as their integers, without scales or zero points ({} applies those): {names}", Setting::Dequantize))
     });
     export.notes.extend(sparse.into_iter().chain(quantized));
 }

@@ -10,6 +10,7 @@ use crate::format::writer::{Aliasing, Writer};
 use crate::model::Entry;
 use crate::text::count;
 use crate::transform::dedup;
+use crate::wording::{Setting, text};
 
 /// Makes aliases of tied tensors where the format has them, or with `dedup`, of all equal ones.
 pub struct Aliases<'a> {
@@ -25,7 +26,7 @@ impl Pass for Aliases<'_> {
                     "{} cannot give one tensor two names",
                     self.writer.format
                 ));
-                Err(error.with_help("leave out --dedup"))
+                Err(error.with_help(text!("leave out {}", Setting::Dedup)))
             }
             (true, aliasing) => {
                 make_aliases(&mut export.items, |entries, scopes| {
@@ -42,7 +43,7 @@ impl Pass for Aliases<'_> {
     }
 
     fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
-        fingerprint.option("--dedup", self.dedup);
+        fingerprint.option(Setting::Dedup, self.dedup);
         Ok(())
     }
 }
@@ -77,7 +78,7 @@ fn note(items: &[Item], aliasing: Aliasing) -> Note {
     let pairs: Vec<String> = items.iter().flat_map(pairs_of).collect();
     let aliases = count(pairs.len(), "tensor");
     match (pairs.first(), aliasing) {
-        (None, _) => Note::new("--dedup found no equal tensors"),
+        (None, _) => Note::new(text!("{} found no equal tensors", Setting::Dedup)),
         (Some(example), Aliasing::Shared) => {
             Note::new(format!("{aliases} stored as tied to an equal one, such as {example}"))
         }

@@ -9,6 +9,7 @@ use crate::export::{Export, Item, Model};
 use crate::format::{Safety, Vetted, vet};
 use crate::layout::ShardName;
 use crate::text::some_of;
+use crate::wording::{Setting, text};
 
 const DEFAULT_SHARD_BYTES: u64 = 5_000_000_000;
 
@@ -24,18 +25,17 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
             if model.prefix.is_empty() { String::new() } else { format!("{}/", model.prefix) };
         if target.has_side_files() {
             if !own.is_empty() && !model.side_files.iter().any(|(name, _)| name.ends_with(CONFIG)) {
-                notes.push(Note::new(format!(
-                    "the source has no {CONFIG} to go with the weights; transformers needs one to load them, and --config names it"
-                )));
+                notes.push(Note::new(text!("the source has no {CONFIG} to go with the weights; transformers needs one to load them, and {} names it", Setting::Config)));
             }
             notes.extend(not_copied(target, model));
             outputs.extend(side_files(target, model, &subfolder, notes)?);
         }
         if own.is_empty() {
             if sources.next().is_some() {
-                notes.push(Note::warning(format!(
-                    "the pipeline gets no weights for {}; --root exports one of its models by itself",
-                    model.prefix
+                notes.push(Note::warning(text!(
+                    "the pipeline gets no weights for {}; {} exports one of its models by itself",
+                    &model.prefix,
+                    Setting::Root
                 )));
             }
             continue;

@@ -8,6 +8,7 @@ use crate::error::{Note, Result};
 use crate::export::{Export, Item};
 use crate::format::writer::{Metadata, ShardPosition};
 use crate::format::{Format, gguf};
+use crate::wording::{Setting, text};
 
 pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> {
     let Export { items, notes, .. } = export;
@@ -57,9 +58,10 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
     let outputs = files.numbered(name.rsplit_once('.').map_or(name, |(stem, _)| stem), &parts)?;
     if let Some(large) = outputs.iter().find(|output| output.len() > limit) {
         let what = large.entries().first().map_or("the model's keys", |entry| &entry.name);
-        notes.push(Note::new(format!(
-            "{} is over --max-shard-size, since it takes that much for {what}",
-            large.name
+        notes.push(Note::new(text!(
+            "{} is over {}, since it takes that much for {what}",
+            &large.name,
+            Setting::MaxShardSize
         )));
     }
     Ok(outputs)

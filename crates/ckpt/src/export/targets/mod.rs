@@ -16,6 +16,7 @@ use crate::format::writer::{Aliasing, Blueprint, Manifest, Writer};
 use crate::layout::Checkpoint;
 use crate::model::Entry;
 use crate::source::Location;
+use crate::wording::Setting;
 
 pub struct Target<'a> {
     /// The checkpoint whose metadata carries over.
@@ -94,7 +95,7 @@ impl Target<'_> {
     }
 
     pub fn fingerprint(&self, fingerprint: &mut Fingerprint) {
-        fingerprint.option("--max-shard-size", self.max_shard_size);
+        fingerprint.option(Setting::MaxShardSize, self.max_shard_size);
     }
 }
 

@@ -10,6 +10,7 @@ use crate::export::Item;
 use crate::format::gguf;
 use crate::format::writer::{Manifest, Metadata, ShardPosition, Writer};
 use crate::model::key;
+use crate::wording::{Setting, text};
 
 pub struct WeightFiles<'a> {
     writer: &'a Writer,
@@ -75,7 +76,10 @@ impl<'a> WeightFiles<'a> {
             prefix => key::under(name, prefix).map(str::to_owned).ok_or_else(|| {
                 Error::invalid(format!("in a pipeline's folder, its name must stay under {prefix}"))
                     .at_key(name)
-                    .with_help(format!("export that model by itself, with --root {prefix}"))
+                    .with_help(text!(
+                        "export that model by itself, with {}",
+                        Setting::Root.to(prefix)
+                    ))
             }),
         };
         let entries = items.iter().map(|item| Ok(item.entry.renamed(local(&item.entry.name)?)));

@@ -7,6 +7,7 @@ use crate::error::{Error, Result};
 use crate::format::writer::{Blueprint, Frame, Manifest};
 use crate::model::Entry;
 use crate::source::zip::{self, ALIGNMENT, ZipLayout};
+use crate::wording::{Setting, text};
 
 pub fn can_hold(dtype: DType) -> bool {
     descr::code(dtype).is_some()
@@ -30,7 +31,7 @@ pub fn plan(manifest: &Manifest) -> Result<Blueprint> {
         if name.len() > usize::from(u16::MAX) - ".npy".len() || name.contains('\0') {
             return Err(Error::unsupported("a zip archive cannot hold this name")
                 .at_key(name)
-                .with_help("use --rename"));
+                .with_help(text!("use {}", Setting::Rename)));
         }
         let header = header(tensor.dtype(), tensor.shape()).map_err(|error| error.at_key(name))?;
         Ok((header, tensor.byte_len()))

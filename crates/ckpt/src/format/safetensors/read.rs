@@ -12,6 +12,7 @@ use crate::format::{Contents, Format, require_tensor_count};
 use crate::model::{Tensor, Value};
 use crate::source::Span;
 use crate::text::some_of;
+use crate::wording::{Setting, text};
 
 const STRAIGHTEN: &str = "if its writer made it so, `ckpt convert --salvage` writes a clean file; \
     if a download was resumed or ran in text mode, the values are spoiled, so fetch it again";
@@ -71,9 +72,10 @@ pub fn aliases(root: &Value) -> Result<IndexMap<String, String>> {
         .map_err(|error| Error::damaged(error.to_string()).at_key(ALIASES))?;
     if record.version != ALIASES_VERSION {
         let error = Error::unsupported(format!("version {} is from a later ckpt", record.version));
-        return Err(error
-            .at_key(ALIASES)
-            .with_help("upgrade ckpt, or leave the aliases out with --view stored"));
+        return Err(error.at_key(ALIASES).with_help(text!(
+            "upgrade ckpt, or leave the aliases out with {}",
+            Setting::View.to("stored")
+        )));
     }
     Ok(record.aliases)
 }

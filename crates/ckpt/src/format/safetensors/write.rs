@@ -7,6 +7,7 @@ use super::{ALIASES, Aliases, METADATA};
 use crate::error::{Error, Result};
 use crate::format::writer::{Blueprint, Frame, Manifest, Metadata};
 use crate::model::Entry;
+use crate::wording::{Setting, text};
 
 /// The reference reader refuses a longer header.
 const MAX_HEADER_BYTES: usize = 100_000_000;
@@ -38,7 +39,7 @@ pub fn plan(manifest: &Manifest) -> Result<Blueprint> {
         if fields.insert(name, field).is_some() {
             return Err(Error::invalid("safetensors reserves this name")
                 .at_key(name)
-                .with_help("use --rename"));
+                .with_help(text!("use {}", Setting::Rename)));
         }
     }
 

@@ -24,6 +24,7 @@ use crate::model::{MAX_DEPTH, Tensor, Value};
 use crate::source::{Listing, Location};
 use crate::text::{count, skeleton};
 use crate::transform::replicas;
+use crate::wording::{Setting, text};
 
 const METADATA: &str = ".metadata";
 const DATA_EXTENSION: &str = ".distcp";
@@ -167,9 +168,10 @@ fn model(root: &Value) -> Tensors {
     {
         return weights::of(root);
     }
-    let note = crate::Note::new(
-        "the model is the tensors at the top; left out the optimizer and the rest (--view stored has all)",
-    );
+    let note = crate::Note::new(text!(
+        "the model is the tensors at the top; left out the optimizer and the rest ({} has all)",
+        Setting::View.to("stored")
+    ));
     Tensors { notes: vec![note], ..weights::of(&at_top) }
 }
 

@@ -18,6 +18,7 @@ use crate::layout::File;
 use crate::model::{Tensor, Value};
 use crate::text::some_of;
 use crate::transform::elementwise;
+use crate::wording::{Setting, text};
 
 const SAMPLE: u64 = 256;
 
@@ -159,10 +160,10 @@ pub fn check_weights<'a>(
     let is_explained =
         telling.is_some() || is_the_model_file && steps.is_some_and(|(own, taken)| own != taken);
     match is_explained && !insists {
-        true => {
-            Err(error
-                .with_help("use another save, or take the masters anyway with --weights master"))
-        }
+        true => Err(error.with_help(text!(
+            "use another save, or take the masters anyway with {}",
+            Setting::Weights.to("master")
+        ))),
         false => Ok(Some(Note::warning(format!(
             "the master weights of {name} in {file} do not round to the 16-bit ones: the files may be mixed"
         )))),

@@ -39,6 +39,7 @@ use crate::source::{Listing, Location};
 use crate::text::count;
 use crate::transform::merge::Merge;
 use crate::transform::replicas;
+use crate::wording::text;
 
 pub static ROW: LayoutRow = LayoutRow {
     open_folder: open,
@@ -161,9 +162,9 @@ fn part<'a>(
     let offer_half = |error: Error| match state.is_partitioned() {
         true => error,
         false => {
-            let help = format!(
+            let help = text!(
                 "{}; or take the 16-bit weights with `ckpt convert --weights half`",
-                error.help().unwrap_or_default()
+                error.remedy()
             );
             error.with_help(help)
         }

@@ -12,6 +12,7 @@ use crate::layout::{File, Tensors};
 use crate::model::{Entry, Role, Tensor, Value, key};
 use crate::text::{count, some_of};
 use crate::transform::elementwise;
+use crate::wording::{Setting, text};
 
 /// The parameters of one flat group, in the order that they lie in it.
 pub type Group = Vec<(String, Vec<u64>)>;
@@ -96,7 +97,9 @@ impl<'a> ModelState<'a> {
             let error = Error::unsupported(
                 "it has no `param_shapes`, so the flat fp32 weights cannot be cut apart",
             );
-            error.in_file(&self.file.location).with_help("--weights half takes the 16-bit ones")
+            error
+                .in_file(&self.file.location)
+                .with_help(text!("{} takes the 16-bit ones", Setting::Weights.to("half")))
         })
     }
 
@@ -111,7 +114,11 @@ impl<'a> ModelState<'a> {
                 ErrorKind::NoData,
                 "ZeRO stage 3 saves no 16-bit weights, only the fp32 masters",
             );
-            return Err(error.with_help("leave out --weights half, and cast with --dtype"));
+            return Err(error.with_help(text!(
+                "leave out {}, and cast with {}",
+                Setting::Weights.to("half"),
+                Setting::DType
+            )));
         }
         let buffers = self.buffers();
         let with_role = |entry: &Entry| Entry {

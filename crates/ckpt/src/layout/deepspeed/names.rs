@@ -3,6 +3,7 @@
 use crate::error::{Error, Result};
 use crate::source::{Listing, Location};
 use crate::text::{skeleton, some_of};
+use crate::wording::text;
 
 const MAX_COUNTED: usize = 1 << 20;
 
@@ -135,7 +136,7 @@ impl Names {
                 self.missing(kind(rank), &format!("the file of rank {rank}, of {world_size},"));
             let message = match some_of(absent, 8) {
                 others if others.is_empty() => return Err(error),
-                others => format!("{}, and so for rank {others}", error.message()),
+                others => text!("{}, and so for rank {others}", error.message()),
             };
             return Err(error.with_message(message));
         }

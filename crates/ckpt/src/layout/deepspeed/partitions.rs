@@ -15,6 +15,7 @@ use super::{Files, nvme};
 use crate::error::{Error, Note, Result};
 use crate::layout::{File, Tensors};
 use crate::model::{Entry, Tensor, Value, element_count, key};
+use crate::wording::{Setting, text};
 
 pub struct Partitions<'a> {
     pub stage: u64,
@@ -153,8 +154,9 @@ impl<'a> Partitions<'a> {
             for (field, value) in first.state(group).map(Value::entries).unwrap_or_default() {
                 let (field, Some(moment)) = (field.as_key(), as_moment(value)) else { continue };
                 if !self.is_flat_like_the_weights(flat, moment)? {
-                    let message = format!(
-                        "left out {field} of group {group}, which is not laid out as the weights are (--view stored has it)"
+                    let message = text!(
+                        "left out {field} of group {group}, which is not laid out as the weights are ({} has it)",
+                        Setting::View.to("stored")
                     );
                     tensors.notes.push(Note::warning(message));
                     continue;

@@ -5,6 +5,7 @@ use crate::error::{Error, Note, Result};
 use crate::layout::ShardName;
 use crate::source::{Listing, Location};
 use crate::text::{skeleton, some_of};
+use crate::wording::{Setting, text};
 
 pub struct Save {
     /// The folder with the rank files.
@@ -36,8 +37,8 @@ pub fn find(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Resul
     }
 
     let choose = || match tags.is_empty() {
-        true => "copy that folder here".to_owned(),
-        false => format!("choose a save with --tag: {}", some_of(tags.iter().rev(), 10)),
+        true => "copy that folder here".into(),
+        false => text!("choose a save with {}: {}", Setting::Tag, some_of(tags.iter().rev(), 10)),
     };
     let tag = match (wanted, pointer, &tags[..]) {
         (Some(wanted), ..) => wanted.trim_end_matches('/').to_owned(),
@@ -66,9 +67,9 @@ pub fn find(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Resul
 
     let others = some_of(tags.iter().rev().filter(|other| **other != tag), 5);
     let other_saves = (tags.len() > 1 && wanted.is_none())
-        .then(|| format!("opened {tag}, and passed over {others} (--tag picks one)"));
+        .then(|| text!("opened {tag}, and passed over {others} ({} picks one)", Setting::Tag));
     let exports = (!loose.is_empty())
-        .then(|| format!("opened the ranks' files, and passed over {}", some_of(loose, 2)));
+        .then(|| text!("opened the ranks' files, and passed over {}", some_of(loose, 2)));
     // A job that is killed after a save can leave `latest` behind it.
     let later = tags
         .iter()
@@ -89,7 +90,7 @@ fn this_save(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Resu
     let tag = Some(folder.name()).filter(|name| !name.is_empty());
     if wanted.is_some() && wanted != tag.as_deref() {
         return Err(Error::invalid("this is one save already")
-            .with_help("--tag chooses among the saves in a run's folder"));
+            .with_help(text!("{} chooses among the saves in a run's folder", Setting::Tag)));
     }
     let parent = folder.parent();
     let in_a_run = ["latest", "latest_universal", "trainer_state.json"]

@@ -9,6 +9,7 @@ use super::assembly::Assembly;
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::source::{Listing, Location};
 use crate::text::some_of;
+use crate::wording::{Setting, text};
 
 const MAX_CHOICES: usize = 100;
 
@@ -86,9 +87,9 @@ pub fn open_best(
                 names(&eligible)
             ));
             return Err(error.with_help(if eligible[0].is_gguf() {
-                "name the one to open, or its quantization with --variant"
+                text!("name the one to open, or its quantization with {}", Setting::Variant)
             } else {
-                "name the one to open"
+                "name the one to open".into()
             }));
         }
     };
@@ -101,11 +102,16 @@ pub fn open_best(
         others.extend(subfolders(&folder.list()?).map(|name| format!("{name}/")));
     }
     let note = (!others.is_empty()).then(|| {
-        let how = if has_variants { "name a file, or use --variant" } else { "name a file" };
-        Note::choice(format!(
-            "opened {}, and passed over {} ({how})",
-            best.name,
-            some_of(others, 10)
+        let how = if has_variants {
+            text!("name a file, or use {}", Setting::Variant)
+        } else {
+            "name a file".into()
+        };
+        Note::choice(text!(
+            "opened {}, and passed over {} ({})",
+            &best.name,
+            some_of(others, 10),
+            how
         ))
     });
     Ok(best.open(folder, options)?.with_notes(note))

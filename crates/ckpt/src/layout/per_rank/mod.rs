@@ -134,7 +134,7 @@ pub fn open(
         let root = opened.as_ref().map_err(Clone::clone).and_then(|files| merge_files(files));
         match (&opened, &root) {
             // The weights are good without these files, but not if these show that saves were mixed.
-            (Err(error), _) => notes.push(Note::warning(error.to_string())),
+            (Err(error), _) => notes.push(Note::warning(error.text())),
             (_, Err(error)) if error.kind() == ErrorKind::Damaged => {
                 model = model.and(Err(error.clone()))
             }

@@ -16,6 +16,7 @@ use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor, Value};
 use crate::text::count;
 use crate::transform::merge::Merge;
+use crate::wording::{Setting, text};
 
 /// Meta's files are of this layout too.
 pub static ROW: LayoutRow = LayoutRow {
@@ -142,7 +143,10 @@ impl Pieces {
     ) -> Result<Vec<Entry>> {
         if let Some(packed) = self.others.iter().find(|entry| entry.name.contains("flat_shards.")) {
             let message = "saved with sharded=True, which packs the unsplit parameters into flat_shards in an order that is not saved";
-            let help = "no tool can place them: save again within tensor_parallel.save_tensor_parallel(); --view stored lists the pieces";
+            let help = text!(
+                "no tool can place them: save again within tensor_parallel.save_tensor_parallel(); {} lists the pieces",
+                Setting::View.to("stored")
+            );
             return Err(Error::unsupported(message).at_key(&packed.name).with_help(help));
         }
         let head_size = config.and_then(|config| {

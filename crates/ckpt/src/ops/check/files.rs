@@ -14,6 +14,7 @@ use crate::layout::{Checkpoint, ShardName, is_rank_file};
 use crate::model::{Entry, untied};
 use crate::source::Location;
 use crate::text::{count, some_of};
+use crate::wording::text;
 
 /// A file in a checkpoint's folder that is not one of those it was opened from.
 pub struct Other {
@@ -119,7 +120,7 @@ fn faults(checkpoint: &Checkpoint, views: &Views, findings: &mut Findings) {
             }
             _ if problems.contains(&fault) => {}
             ErrorKind::NoData | ErrorKind::Unsupported if is_known => {
-                let message = format!(
+                let message = text!(
                     "{}, so {} cannot be checked: {names}",
                     fault.message(),
                     count(entries.len(), "tensor")

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::error::{Error, ErrorKind, Note, Result, Severity};
 use crate::text::some_of;
+use crate::wording::{Text, text};
 
 /// Something that is wrong with a checkpoint, or worth knowing about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -23,6 +24,10 @@ pub struct Finding {
     pub message: String,
     /// What to do about it.
     pub help: Option<String>,
+    #[serde(skip)]
+    text: Text,
+    #[serde(skip)]
+    help_text: Option<Text>,
 }
 
 /// What a [`Finding`] is about.
@@ -75,7 +80,21 @@ impl Finding {
             key: error.key().map(str::to_owned),
             message: error.to_string(),
             help: error.help().map(str::to_owned),
+            text: error.text(),
+            help_text: error.help_text().cloned(),
         }
+    }
+
+    /// The message, for a front end to word.
+    #[doc(hidden)]
+    pub fn text(&self) -> &Text {
+        &self.text
+    }
+
+    /// What to do about it, for a front end to word.
+    #[doc(hidden)]
+    pub fn help_text(&self) -> Option<&Text> {
+        self.help_text.as_ref()
     }
 }
 
@@ -83,7 +102,7 @@ impl Finding {
 type Cause = (String, Option<String>);
 
 fn cause(error: &Error) -> Cause {
-    (error.message().to_owned(), error.file().map(str::to_owned))
+    (error.message().with_flags().to_owned(), error.file().map(str::to_owned))
 }
 
 /// Findings, each once, however many ways lead to it.
@@ -140,9 +159,9 @@ impl Findings {
         for (cause, errors) in by_cause {
             let error = match some_of(errors[1..].iter().filter_map(Error::key), 8) {
                 others if others.is_empty() => errors[0].clone(),
-                others => {
-                    errors[0].clone().with_message(format!("{} (and so for {others})", cause.0))
-                }
+                others => errors[0]
+                    .clone()
+                    .with_message(text!("{} (and so for {others})", errors[0].message())),
             };
             let is_ours = error.kind() == ErrorKind::Unsupported;
             self.failure(if is_ours { Severity::Warning } else { Severity::Error }, error);
@@ -152,7 +171,7 @@ impl Findings {
 
     pub fn remarks<'a>(&mut self, notes: impl IntoIterator<Item = &'a Note>) {
         for note in notes {
-            self.add(note.severity, FindingKind::Remark, Error::invalid(&*note.message));
+            self.add(note.severity, FindingKind::Remark, Error::invalid(note.text()));
         }
     }
 }

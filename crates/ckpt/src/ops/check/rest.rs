@@ -14,6 +14,7 @@ use crate::format::{Scan, Vetted, json, vet};
 use crate::layout::{FileRole, ShardName};
 use crate::source::Location;
 use crate::text::{count, some_of};
+use crate::wording::text;
 
 /// The most files and folders to look at. On a server, each takes a request.
 const MAX_LOCAL_ENTRIES: usize = 100_000;
@@ -174,7 +175,7 @@ impl Search<'_> {
         if has_no_bytes {
             return self.pass_over("links to nothing, pipes and the like were not read", location);
         }
-        let unread = Error::invalid(format!("it was not examined: {}", error.message()));
+        let unread = Error::invalid(text!("it was not examined: {}", error.message()));
         self.findings.add(Severity::Warning, FindingKind::Unchecked, unread.in_file(location));
         if error.is_circumstantial() {
             self.rest.obstacle.get_or_insert(error.in_file(location));

@@ -13,6 +13,7 @@ use crate::ops::replace::{Replacement, path_in};
 use crate::source::output::{self, WritePolicy};
 use crate::source::{Location, ledger, url};
 use crate::text::some_of;
+use crate::wording::{Setting, text};
 
 pub struct Destination {
     pub folder: PathBuf,
@@ -62,7 +63,7 @@ impl Destination {
         })?;
         if options.max_shard_size.is_some() && !writer.format.row().has_own_split {
             return Err(refuse("one file cannot hold shards")
-                .with_help("name a folder, or leave out --max-shard-size"));
+                .with_help(text!("name a folder, or leave out {}", Setting::MaxShardSize)));
         }
         output::split(path).map(|(folder, name)| Self {
             folder: folder.to_owned(),

@@ -29,6 +29,7 @@ use crate::source::ledger::Ledger;
 use crate::source::output::{Staging, WritePolicy};
 use crate::source::{Span, url};
 use crate::transform::rename::Rename;
+use crate::wording::{Setting, text};
 
 /// What to export, and how. The steps are applied in the order of the fields.
 #[derive(Clone, Debug, Default)]
@@ -210,9 +211,11 @@ fn write_at_once(job: &Job<'_>, notes: &mut Vec<Note>, engine: &Engine) -> Resul
     let obsolete =
         destination.check(checkpoint, outputs, options.policy, notes).map_err(|error| {
             match (options.policy.force, Ledger::find(&destination.ledger())) {
-                (false, Ok(Some(_))) => {
-                    error.with_help("go on with --resume, or start again with --force")
-                }
+                (false, Ok(Some(_))) => error.with_help(text!(
+                    "go on with {}, or start again with {}",
+                    Setting::Resume,
+                    Setting::Force
+                )),
                 _ => error,
             }
         })?;

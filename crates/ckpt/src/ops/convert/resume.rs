@@ -23,6 +23,7 @@ use crate::source::ledger::Ledger;
 use crate::source::output::{WritePolicy, require_vacant};
 use crate::source::{Location, Span};
 use crate::text::count;
+use crate::wording::{Setting, text};
 
 /// Each attempt after the first is owed to another process that has got ahead.
 const MAX_ATTEMPTS: usize = 16;
@@ -57,13 +58,17 @@ impl Job<'_> {
     pub fn run(&self, export: &mut Export, engine: &Engine) -> Result<(Vec<usize>, bool)> {
         let (part, all) = (self.options.part, self.share(None));
         if part.is_some() && engine.is_shared() {
-            return Err(Error::invalid("an executor does every part; leave out --part"));
+            return Err(Error::invalid(text!(
+                "an executor does every part; leave out {}",
+                Setting::Part
+            )));
         }
         let own = self.share(part);
         if let (Some(part), []) = (part, &own[..]) {
-            export.notes.push(Note::new(format!(
-                "part {part} gets none of the {}; a lower --max-shard-size makes more",
-                count(all.len(), "file")
+            export.notes.push(Note::new(text!(
+                "part {part} gets none of the {}; a lower {} makes more",
+                count(all.len(), "file"),
+                Setting::MaxShardSize
             )));
             return Ok((own, false));
         }
@@ -227,12 +232,12 @@ impl Job<'_> {
                 let message = "it already exists, and no conversion is under way there";
                 return Err(Error::new(ErrorKind::AlreadyExists, message)
                     .in_file(destination.path_of(name).display())
-                    .with_help("replace it with --force"));
+                    .with_help(text!("replace it with {}", Setting::Force)));
             }
             (None, _) => Ledger::start(&path, plan.clone(), taken.is_some())?,
         };
         if let Some(change) = Fingerprint::change(ledger.plan(), &plan) {
-            let message = format!("a conversion is under way there, and {change} since it began");
+            let message = text!("a conversion is under way there, and {} since it began", change);
             let help =
                 format!("to start again, remove {} and what has been written", path.display());
             return Err(Error::invalid(message)

@@ -7,6 +7,7 @@ use crate::error::{Error, Note, Result};
 use crate::export::passes::{Agree, AsAdapter, AsSaved, Filter, Renames};
 use crate::export::{Export, Fingerprint, MergeAdapters, Pass, Source, Target};
 use crate::layout::Checkpoint;
+use crate::wording::{Setting, Text, text};
 
 pub struct Steps<'a> {
     source: Source<'a>,
@@ -79,8 +80,10 @@ impl<'a> Steps<'a> {
             pass.apply(&mut export, engine).map_err(|error| error.in_file(location))?;
         }
         if self.source.scope.dequantize && self.target.dtype.is_none() {
-            let message =
-                "dequantized weights are written as F32, which is exact; --dtype bf16 halves them";
+            let message = text!(
+                "dequantized weights are written as F32, which is exact; {} halves them",
+                Setting::DType.to("bf16")
+            );
             export.notes.push(Note::new(message));
         }
         Ok(export)
@@ -96,33 +99,38 @@ impl<'a> Steps<'a> {
 }
 
 fn require_consistent(options: &ConvertOptions, target: &Target<'_>) -> Result<()> {
-    let refuse = |message: &str, help: &str| Err(Error::invalid(message).with_help(help));
+    fn refuse(message: impl Into<Text>, help: impl Into<Text>) -> Result<()> {
+        Err(Error::invalid(message).with_help(help))
+    }
+
     let is_an_adapter = options.export_as == Some(ExportAs::Adapter);
     if options.export_as.is_some() && !target.is_for_hugging_face() {
         return refuse(
             "Hugging Face's libraries do not load this format",
-            "write safetensors or PyTorch, or leave out --as",
+            text!("write safetensors or PyTorch, or leave out {}", Setting::As),
         );
     } else if options.export_as.is_some() && options.dedup {
         return refuse(
-            "Hugging Face's libraries would miss the names that --dedup drops",
-            "leave it out; --as hf stores a tied weight once",
+            text!("Hugging Face's libraries would miss the names that {} drops", Setting::Dedup),
+            text!("leave it out; {} stores a tied weight once", Setting::As.to("hf")),
         );
     } else if is_an_adapter && target.file.is_some() {
         return refuse("PEFT loads an adapter from a folder, with its config", "name a folder");
     } else if is_an_adapter && !options.merge_lora.is_empty() {
         return refuse(
             "an adapter that has been merged is no adapter any more",
-            "leave out --merge-lora or --as adapter",
+            text!("leave out {} or {}", Setting::MergeLora, Setting::As.to("adapter")),
         );
     } else if !options.lora_scales.is_empty() && options.merge_lora.is_empty() && !is_an_adapter {
         return refuse(
-            "there is no adapter for --lora-scale to scale",
-            "name one with --merge-lora",
+            text!("there is no adapter for {} to scale", Setting::LoraScale),
+            text!("name one with {}", Setting::MergeLora),
         );
     }
     match options.lora_scales.iter().find(|scale| !scale.is_finite()) {
-        Some(scale) => refuse(&format!("{scale} is no scale"), "--lora-scale takes a number"),
+        Some(scale) => {
+            refuse(format!("{scale} is no scale"), text!("{} takes a number", Setting::LoraScale))
+        }
         None => Ok(()),
     }
 }

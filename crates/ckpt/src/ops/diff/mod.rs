@@ -15,6 +15,7 @@ use crate::layout::{Checkpoint, Scope, Tensors};
 use crate::model::{Entry, Patterns, Tensor, serialize_float};
 use crate::text::{count, natural_order};
 use crate::transform::rename::Rename;
+use crate::wording::{Setting, text};
 
 /// What to compare, and how closely.
 #[derive(Clone, Debug, Default)]
@@ -132,9 +133,7 @@ impl Checkpoint {
                 side.quantization_note(&entries, &options.scope)
                     .filter(|_| !options.structure_only),
             );
-            notes.extend(
-                all.map(|note| Note { message: format!("{label}: {}", note.message), ..note }),
-            );
+            notes.extend(all.map(|note| note.about(label)));
             Ok::<_, Error>(entries)
         };
         let [a, b] = found;
@@ -246,6 +245,8 @@ fn translate(sides: [&Checkpoint; 2], entries: &mut [Vec<Entry>; 2]) -> Option<N
                 "the GGUF's tensors are compared under Hugging Face's names, and in its order of rows and experts, less any table of RoPE factors",
             )
         }
-        Err(error) => Note::warning(format!("{error}; --rename can pair tensors up")),
+        Err(error) => {
+            Note::warning(text!("{}; {} can pair tensors up", error.text(), Setting::Rename))
+        }
     })
 }

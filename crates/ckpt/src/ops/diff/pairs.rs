@@ -6,6 +6,7 @@ use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Patterns};
 use crate::text::count;
 use crate::transform::rename::Rename;
+use crate::wording::{Setting, text};
 
 pub struct Pairs<'a> {
     pub both: Vec<[&'a Entry; 2]>,
@@ -89,10 +90,10 @@ impl<'a> Pairs<'a> {
             a.iter().step_by(a.len().div_ceil(8).max(1)).filter_map(guess).max_by_key(gains)?;
         let paired = Some(gains(&(from, to))).filter(|paired| 2 * paired > a.len().min(b.len()))?;
         let (from, to) = if from.is_empty() { (to, from) } else { (from, to) };
-        Some(Note::new(format!(
-            "{} differ only in a prefix; pair them with --rename '^{}=>{to}'",
+        Some(Note::new(text!(
+            "{} differ only in a prefix; pair them with {}",
             count(paired, "name"),
-            regex::escape(from)
+            Setting::Rename.to_pattern(format!("^{}=>{to}", regex::escape(from)))
         )))
     }
 }
@@ -124,8 +125,10 @@ fn apply(rule: &Rename, names: Names, originals: &Names) -> (Names, Note) {
     match choices.into_iter().filter(has_effect).max_by_key(gains) {
         Some((sides, label)) => (
             after(sides).map(Vec::clone),
-            Note::new(format!("--rename '{pattern}' is applied to {label}")),
+            Note::new(text!("{} is applied to {label}", Setting::Rename.to_pattern(pattern))),
         ),
-        None => (names, Note::warning(format!("--rename '{pattern}' matches no name"))),
+        None => {
+            (names, Note::warning(text!("{} matches no name", Setting::Rename.to_pattern(pattern))))
+        }
     }
 }

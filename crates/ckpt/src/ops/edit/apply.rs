@@ -14,6 +14,7 @@ use crate::ops::replace::{self, Replacement, path_in};
 use crate::source::journal::{self, Site};
 use crate::source::output::{self, Staging};
 use crate::source::{Location, Overlay, Span};
+use crate::wording::{Setting, text};
 
 impl EditedFile {
     fn new(path: &Path, body: &Body) -> Self {
@@ -134,7 +135,7 @@ pub fn to_copy(
     for (name, original, bytes) in sources {
         require_free(checkpoint, &path_of(&name), options.policy).map_err(
             |error| match checkpoint.is_input(&path_of(&name)) {
-                true => error.with_help("write somewhere else, or use --in-place"),
+                true => error.with_help(text!("write somewhere else, or use {}", Setting::InPlace)),
                 false => error,
             },
         )?;

@@ -11,6 +11,7 @@ use crate::error::{Error, ErrorKind, Note, Result};
 use crate::layout::{Checkpoint, File, Scope, View};
 use crate::model::{Entry, Tensor, Value, key};
 use crate::text::some_of;
+use crate::wording::{Setting, text};
 
 /// After this many searches of what is stored, a list of it is worth its memory.
 const SEARCHES_BEFORE_LISTING: usize = 4;
@@ -221,7 +222,10 @@ impl<'a> Finder<'a> {
         }
         let note = (!left.is_empty()).then(|| {
             let names = some_of(left.iter().map(|spot| &spot.key), 3);
-            Note::new(format!("only the model's weights are matched, not {names} (--view stored)"))
+            Note::new(text!(
+                "only the model's weights are matched, not {names} ({})",
+                Setting::View.to("stored")
+            ))
         });
         (in_view, note)
     }
@@ -318,7 +322,7 @@ impl<'a> Finder<'a> {
             .with_help("use a text editor"),
             (_, false) => {
                 let error = key::unknown(format!("there is no key {text:?}"), text, keys);
-                let help = format!("{} (--add creates a key)", error.help().unwrap_or_default());
+                let help = text!("{} ({} creates a key)", error.remedy(), Setting::Add);
                 error.with_help(help)
             }
         }

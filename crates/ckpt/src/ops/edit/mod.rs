@@ -32,6 +32,7 @@ use crate::source::journal::{self, Outcome};
 use crate::source::output::WritePolicy;
 use crate::source::url;
 use crate::transform::rename::Rename;
+use crate::wording::{Setting, text};
 
 /// What to change. Every key and pattern is of the checkpoint as it was before.
 #[derive(Clone, Debug, Default)]
@@ -242,5 +243,9 @@ pub fn recover(path: impl AsRef<Path>) -> Result<Vec<Recovery>> {
 }
 
 fn require_editable(path: &Path) -> Result<()> {
-    url::require_local(path, "only local files are edited in place", "write an edited copy with -o")
+    url::require_local(
+        path,
+        "only local files are edited in place",
+        text!("write an edited copy with {}", Setting::Output),
+    )
 }

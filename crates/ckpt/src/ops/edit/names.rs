@@ -9,6 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::edit::Action;
 use crate::model::{Pattern, Patterns, Value, key};
 use crate::transform::rename::Rename;
+use crate::wording::{Setting, text};
 
 pub fn delete(plan: &mut Plan<'_>, patterns: &Patterns) -> Result<()> {
     let finder = plan.finder;
@@ -44,9 +45,16 @@ pub fn delete(plan: &mut Plan<'_>, patterns: &Patterns) -> Result<()> {
 fn stored(target: Target, done: &str) -> Result<Spot> {
     match target {
         Target::Stored(spot) => Ok(spot),
-        Target::Assembled(entry) => Err(Error::unsupported(format!("no file stores it under this name, so it cannot be {done}"))
-            .at_key(&entry.name)
-            .with_help("`ckpt convert` exports with --exclude and --rename; --view stored edits the files' own keys")),
+        Target::Assembled(entry) => Err(Error::unsupported(format!(
+            "no file stores it under this name, so it cannot be {done}"
+        ))
+        .at_key(&entry.name)
+        .with_help(text!(
+            "`ckpt convert` exports with {} and {}; {} edits the files' own keys",
+            Setting::Exclude,
+            Setting::Rename,
+            Setting::View.to("stored")
+        ))),
     }
 }
 
@@ -91,7 +99,7 @@ fn rename_stored(plan: &mut Plan<'_>, rules: &[&Rename]) -> Result<()> {
     if let Some((rule, _)) = rules.iter().zip(matched).find(|(_, matched)| !matched) {
         return Err(Error::new(
             ErrorKind::NoMatch,
-            format!("--rename '{}' matches no name", rule.pattern()),
+            text!("{} matches no name", Setting::Rename.to_pattern(rule.pattern())),
         ));
     }
     let new_keys: HashMap<(usize, &[usize]), &String> =

@@ -9,6 +9,7 @@ use crate::error::{Error, Note, Result};
 use crate::model::edit::{Action, Edit};
 use crate::model::{Entry, Key, Value, key};
 use crate::source::Write;
+use crate::wording::{Setting, text};
 
 pub struct Plan<'a> {
     pub finder: &'a Finder<'a>,
@@ -158,7 +159,7 @@ impl<'a> Plan<'a> {
                     return Err(Error::invalid(format!(
                         "names collide: two values would both be named {name:?}"
                     ))
-                    .with_help("--delete one of them"));
+                    .with_help(text!("{} one of them", Setting::Delete)));
                 }
             }
         }

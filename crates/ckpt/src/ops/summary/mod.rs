@@ -113,7 +113,7 @@ impl Checkpoint {
         let scope = scope.into();
         let Tensors { entries, mut notes } = self.tensors(scope.clone())?;
         let config = self.config().unwrap_or_else(|error| {
-            notes.push(Note::warning(error.to_string()));
+            notes.push(Note::warning(error.text()));
             None
         });
         if let quoted @ [_, ..] = &config.map(sizes::quoted).unwrap_or_default()[..] {

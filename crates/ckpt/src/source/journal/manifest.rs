@@ -12,6 +12,7 @@ use super::{Move, Site};
 use crate::error::{Error, Result};
 use crate::source::output::write_error;
 use crate::source::{Location, Overlay, Span, name};
+use crate::wording::{Setting, text};
 
 pub const EDIT_VERSION: u32 = 1;
 /// Version 2 adds swaps. An edit is still written as version 1, which every release recovers.
@@ -91,7 +92,9 @@ impl Manifest {
         let mut seen = foldhash::HashSet::default();
         if let Some(twice) = paths().find(|path| !seen.insert(*path)) {
             let error = Error::invalid("two of the checkpoint's files are links to this one");
-            return Err(error.in_file(twice.display()).with_help("write an edited copy with -o"));
+            return Err(error
+                .in_file(twice.display())
+                .with_help(text!("write an edited copy with {}", Setting::Output)));
         }
         let listed = |(site, overlay): &(Site, Option<&Overlay>)| {
             let path = site.path.strip_prefix(folder).unwrap_or(&site.path).to_owned();

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::source::Location;
+use crate::wording::{Setting, text};
 
 /// A file that may be edited in place.
 pub struct Site {
@@ -21,7 +22,9 @@ impl Site {
         let path = fs::canonicalize(location.path()).map_err(fail)?;
         let metadata = fs::metadata(&path).map_err(fail)?;
         let refuse = |message: &str| {
-            Err(Error::invalid(message).in_file(location).with_help("write an edited copy with -o"))
+            Err(Error::invalid(message)
+                .in_file(location)
+                .with_help(text!("write an edited copy with {}", Setting::Output)))
         };
         if is_content_addressed(&path) {
             return refuse(

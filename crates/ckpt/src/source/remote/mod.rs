@@ -36,6 +36,7 @@ pub use self::bucket::Uploads;
 use self::store::Remote;
 use super::{Kind, Store};
 use crate::error::{Error, ErrorKind, Result};
+use crate::wording::Text;
 
 /// One protocol. A key is a path from the top of the repository, the bucket or the site.
 #[async_trait]
@@ -159,11 +160,11 @@ fn home() -> PathBuf {
     std::env::home_dir().unwrap_or_default()
 }
 
-fn network(message: impl Into<String>) -> Error {
+fn network(message: impl Into<Text>) -> Error {
     Error::new(ErrorKind::Network, message)
 }
 
-fn denied(message: impl Into<String>) -> Error {
+fn denied(message: impl Into<Text>) -> Error {
     Error::new(ErrorKind::AccessDenied, message)
 }
 

@@ -11,6 +11,7 @@ use super::{Module, Settings};
 use crate::error::{Error, Note, Result};
 use crate::model::{Tensor, Value};
 use crate::text::count;
+use crate::wording::{Setting, Text, text};
 
 const SAMPLES: u64 = 4;
 const SAMPLE_BYTES: u64 = 1 << 10;
@@ -113,24 +114,26 @@ impl Readings {
         let weights: Vec<&Tensor> =
             modules.iter().filter(is_open).map(|module| module.codes).collect();
         let flagged = match settings.config.and_then(|config| config.child("use_fp8_e4m3")) {
-            Some(Value::Bool(true)) => Some((Int8::Fp8, "as the config's use_fp8_e4m3 says")),
+            Some(Value::Bool(true)) => {
+                Some((Int8::Fp8, "as the config's use_fp8_e4m3 says".into()))
+            }
             _ => settings
                 .method()
                 .filter(|method| method == "compressed-tensors")
-                .map(|_| (Int8::Integer, "as the config says")),
+                .map(|_| (Int8::Integer, "as the config says".into())),
         };
-        let note = |reading, weights: usize, why: &str| {
+        let note = |reading, weights: usize, why: &Text| {
             let kind = if reading == Int8::Fp8 { "FP8 bit patterns" } else { "integers" };
             (weights > 0).then(|| {
-                Note::new(format!("{} read as {kind}, {why}", count(weights, "I8 weight")))
+                Note::new(text!("{} read as {kind}, {}", count(weights, "I8 weight"), why))
             })
         };
         if let Some((reading, why)) =
-            settings.int8.map(|reading| (reading, "as --int8-as says")).or(flagged)
+            settings.int8.map(|reading| (reading, text!("as {} says", Setting::Int8As))).or(flagged)
         {
             return (
                 Self { own: HashMap::default(), others: Ok(reading) },
-                Vec::from_iter(note(reading, weights.len(), why)),
+                Vec::from_iter(note(reading, weights.len(), &why)),
             );
         }
 
@@ -149,13 +152,13 @@ impl Readings {
         );
         let others = pooled.verdict().filter(|pooled| own.values().all(|own| own == pooled)).ok_or_else(|| {
             Error::invalid(format!("its I8 values may be integers or FP8 bit patterns, and they do not tell which: {measure}"))
-                .with_help("say which with --int8-as int8 or --int8-as fp8")
+                .with_help(text!("say which with {} or {}", Setting::Int8As.to("int8"), Setting::Int8As.to("fp8")))
         });
         let readings = Self { own, others };
         let read_as = |reading| {
             weights.iter().filter(|weight| readings.of_tensor(weight) == Ok(reading)).count()
         };
-        let why = format!("since {measure} (--int8-as overrides this)");
+        let why = text!("since {measure} ({} overrides this)", Setting::Int8As);
         let notes = [Int8::Fp8, Int8::Integer]
             .into_iter()
             .filter_map(|reading| note(reading, read_as(reading), &why))

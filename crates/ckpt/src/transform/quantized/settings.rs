@@ -3,6 +3,7 @@
 use super::Int8;
 use crate::error::{Error, Result};
 use crate::model::Value;
+use crate::wording::{Setting, text};
 
 /// The keys of a `config.json` that describe it.
 pub const CONFIG_KEYS: &[&str] =
@@ -68,7 +69,10 @@ impl Settings<'_> {
             Some(method) => Err(Error::unsupported(format!(
                 "the quantization method {method} cannot be decoded"
             ))
-            .with_help("without --dequantize, the tensors are read as they are stored")),
+            .with_help(text!(
+                "without {}, the tensors are read as they are stored",
+                Setting::Dequantize
+            ))),
             None => Ok(()),
         }
     }

@@ -19,6 +19,7 @@ use super::Cloud;
 use crate::error::{Error, Result};
 use crate::source::remote::client::{Client, MAX_PAGE_BYTES, Reply, Request, host};
 use crate::source::remote::{absent, changed, denied, ignores_ranges, network};
+use crate::wording::text;
 
 /// On a cloud's machine the answer is instant, and elsewhere none comes.
 pub const METADATA_WAIT: Duration = Duration::from_secs(1);
@@ -86,7 +87,7 @@ impl Transport {
             Err(error) => error,
         };
         let error = self.cloud.no_credentials();
-        let message = format!("{} (instance metadata: {why})", error.message());
+        let message = text!("{} (instance metadata: {why})", error.message());
         Err(error.with_message(message))
     }
 

@@ -17,6 +17,7 @@ use crate::source::interrupt::Watch;
 use crate::source::remote::path_of;
 use crate::source::remote::session::{Task, Workers, wait};
 use crate::source::url;
+use crate::wording::text;
 
 /// S3 wants at least 5 MiB, and at most this many.
 const MIN_PART_BYTES: u64 = 8 << 20;
@@ -144,7 +145,7 @@ impl Uploads {
     ) -> Task<T> {
         let (bucket, key, url) = (self.bucket.clone(), key.clone(), path_of(&self.root, key));
         let failed = move |error: Error| {
-            let message = format!("cannot write: {}", error.message());
+            let message = text!("cannot write: {}", error.message());
             error.with_message(message).in_file(url.display())
         };
         self.workers.spawn(async move { bucket.at(&key, work).await.map_err(failed) })
