@@ -550,3 +550,16 @@ fn many_globs_pick_what_each_does_by_itself() {
     apart.extend(later.iter().flat_map(|glob| named(deleted(&[glob]))));
     assert_eq!(named(deleted(&globs)), apart);
 }
+
+#[test]
+fn a_huge_tensor_of_a_few_stored_bytes_is_not_written_out() {
+    let scratch = tempfile::tempdir().unwrap();
+    fs::write(scratch.path().join("in.pt"), include_bytes!("convert/inputs/zero-strides.pt"))
+        .unwrap();
+    for assignment in ["w0[...]=0", "w0[0]=2"] {
+        ckpt(&scratch, &["set", "in.pt", assignment, "-o", "out.pt"])
+            .fails(2, &["w0", "the limit is"]);
+        assert!(!scratch.path().join("out.pt").exists());
+    }
+    ckpt(&scratch, &["set", "in.pt", "w0:f32=[1, 2]", "-o", "out.pt"]).ok();
+}

@@ -7,7 +7,7 @@ use super::find::{Finder, Spot};
 use super::{Change, ChangeKind};
 use crate::error::{Error, Note, Result};
 use crate::model::edit::{Action, Edit};
-use crate::model::{Entry, Key, Value, key};
+use crate::model::{Budget, Entry, Key, Tensor, Value, key};
 use crate::source::Write;
 use crate::wording::{Setting, text};
 
@@ -21,6 +21,8 @@ pub struct Plan<'a> {
     pub changes: Vec<Change>,
     pub notes: Vec<Note>,
     removed: Vec<HashSet<Vec<usize>>>,
+    /// For each file's tensors, and under `None` for those of the view.
+    budgets: HashMap<Option<usize>, Budget>,
     /// The stored values that are set, with their new values.
     pub assigned: IndexMap<(usize, Vec<usize>), (Spot, Value)>,
 }
@@ -31,6 +33,7 @@ impl<'a> Plan<'a> {
         Self {
             finder,
             removed: vec![HashSet::default(); edits.len()],
+            budgets: HashMap::default(),
             edits,
             writes: Vec::new(),
             overwritten: Vec::new(),
@@ -45,6 +48,23 @@ impl<'a> Plan<'a> {
             self.removed[spot.file].insert(spot.path.clone());
         }
         self.edits[spot.file].push(Edit { path: spot.path.clone(), action });
+    }
+
+    /// Fails if `tensor` is too large to set for the bytes that hold it, as a conversion would.
+    /// `file` is the one that stores it, unless it is put together.
+    pub fn admit(&mut self, file: Option<usize>, tensor: &Tensor) -> Result<()> {
+        if tensor.fault().is_some() {
+            return Ok(());
+        }
+        let finder = self.finder;
+        let budget = self.budgets.entry(file).or_insert_with(|| match file {
+            Some(file) => {
+                let spots = finder.tensors_in(file).values().flatten();
+                Budget::of(spots.filter_map(|spot| spot.value.as_tensor()))
+            }
+            None => Budget::of(finder.view().iter().map(|entry| &entry.tensor)),
+        });
+        budget.admit(tensor)
     }
 
     /// Whether the value at `path`, or one that it is in, is deleted.

@@ -267,6 +267,9 @@ fn set_stored_tensor(
     request: &Request<'_>,
 ) -> Result<()> {
     let dtype = tensor.dtype();
+    plan.admit(Some(spot.file), tensor).map_err(|error| {
+        error.with_help(format!("replace it with a smaller one, as in KEY:{dtype}=@FILE"))
+    })?;
     let if_resized = format!("to change its shape, state its dtype, as in KEY:{dtype}=@FILE");
     let (part, values) = request.values_for(tensor, &if_resized)?;
     let (old, new) = (Value::Tensor(part.clone()), Value::Tensor(values.clone()));
@@ -350,6 +353,7 @@ fn set_assembled(plan: &mut Plan<'_>, entry: &Entry, request: &Request<'_>) -> R
             entry.tensor
         )));
     }
+    plan.admit(None, &entry.tensor)?;
     let if_resized = "its pieces lie among those of other tensors, so its shape cannot change";
     let (part, values) = request.values_for(&entry.tensor, if_resized)?;
     let (finder, root) = (plan.finder, plan.finder.scope.root.as_deref().unwrap_or(""));
