@@ -178,8 +178,18 @@ fn to_json(value: &Value) -> String {
         Value::Float(number) if number.is_nan() => "NaN".to_owned(),
         Value::Float(f64::INFINITY) => "Infinity".to_owned(),
         Value::Float(f64::NEG_INFINITY) => "-Infinity".to_owned(),
+        Value::Float(number) => as_python_spells(*number),
         plain => serde_json::to_string(plain).unwrap_or_default(),
     }
+}
+
+/// Python gives an exponent a sign and two digits, so a number that was not edited stays as it was.
+fn as_python_spells(number: f64) -> String {
+    let spelled = format!("{number:?}");
+    let parts = spelled
+        .split_once('e')
+        .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)));
+    parts.map_or_else(|| spelled.clone(), |(digits, power)| format!("{digits}e{power:+03}"))
 }
 
 #[cfg(test)]
@@ -221,5 +231,7 @@ mod tests {
         let expected =
             "{\n  \"a\": [\n    0.0,\n    Infinity\n  ],\n  \"b\": {},\n  \"c\": \"\\n\"\n}\n";
         assert_eq!(config.to_json(), expected);
+        let spelled = [1e-5, 1e-4, -2.5e-12, 1e6, 1e16].map(as_python_spells);
+        assert_eq!(spelled, ["1e-05", "0.0001", "-2.5e-12", "1000000.0", "1e+16"]);
     }
 }
