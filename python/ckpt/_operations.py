@@ -32,8 +32,11 @@ def convert(
     source: Source,
     destination: Path,
     *,
-    as_: Literal["hf", "adapter"] | None = None,
+    as_: Literal["hf", "adapter", "llama.cpp"] | None = None,
     config: Path | None = None,
+    quantize: str | None = None,
+    imatrix: Path | None = None,
+    tensor_type: Mapping[str, str] | None = None,
     dtype: Any = None,
     view: View | None = None,
     root: str | None = None,
@@ -62,8 +65,11 @@ def convert(
     """Exports to a file, whose extension picks the format, or to a folder that transformers loads.
 
     Args:
-        as_: Write what transformers (`"hf"`) or PEFT (`"adapter"`) would have saved, or fail.
+        as_: Write what transformers (`"hf"`), PEFT (`"adapter"`) or `"llama.cpp"` loads, or fail.
         config: A `config.json`, or a folder with one and a tokenizer, to take in place of the source's.
+        quantize: One of llama-quantize's mixes, such as `"Q4_K_M"`, for a GGUF.
+        imatrix: The importance matrix to quantize by.
+        tensor_type: From regular expressions to the types of the tensors that they match, in place of the mix's.
         dtype: Cast floats to `"bf16"`, `"f16"`, `"f32"` or `"f64"`. NumPy's and torch's dtypes do too.
         view, root, tag, dequantize: As for `open`.
         merge_lora: LoRA adapters to fold into the weights.
@@ -91,6 +97,8 @@ def convert(
         "rename": _rules(rename),
         "include": _included(include),
         "config": None if config is None else expanded(config),
+        "imatrix": None if imatrix is None else expanded(imatrix),
+        "tensor_type": list((tensor_type or {}).items()),
         "lora_scale": list(lora_scale) if isinstance(lora_scale, Iterable) else [lora_scale],
         "merge_lora": [expanded(adapter) for adapter in _listed(merge_lora)],
         "exclude": _listed(exclude),

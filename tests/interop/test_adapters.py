@@ -43,6 +43,9 @@ CASES = {
     "a tied bias": ("bert", {"target_modules": ["word_embeddings", "query"], "bias": "all"}),
     "four names of one embedding": ("bart", QV | {"modules_to_save": ["lm_head"]}),
     "a tie that no config undoes": ("t5", {"target_modules": ["q", "lm_head"]}),
+    "a tie that PEFT does not keep": ("gpt2", {"target_modules": ["wte"], "ensure_weight_tying": True}),
+    "a square parameter": ("gpt2", {"target_modules": [], "target_parameters": ["attn.c_proj.weight"]}),
+    "a dot in a pattern": ("llama", QV | {"alpha_pattern": {"layers...self_attn.q_proj": 20}}),
     "DoRA": ("llama", EVERY | DORA),
     "DoRA on Conv1D": ("gpt2", {"target_modules": ["c_attn", "c_proj"]} | DORA),
     "DoRA on an embedding": ("llama", {"target_modules": ["embed_tokens", "lm_head"]} | DORA),
@@ -67,6 +70,11 @@ HEADS = {
     "llama": ("llama", hf.AutoModelForSequenceClassification, QV | {"task_type": "SEQ_CLS"}),
     "tied": ("gpt2", hf.AutoModelForTokenClassification, {"target_modules": ["c_attn"], "task_type": "TOKEN_CLS"}),
     "bert": ("pretrained bert", hf.AutoModelForSequenceClassification, {"task_type": "SEQ_CLS"}),
+    "a new pooler": (
+        "bert",
+        hf.AutoModelForSequenceClassification,
+        {"task_type": "SEQ_CLS", "modules_to_save": ["pooler"]},
+    ),
     "bare": ("bare bert", hf.AutoModelForSequenceClassification, {"task_type": "SEQ_CLS"}),
     "roberta": ("roberta", hf.AutoModelForSequenceClassification, {"task_type": "SEQ_CLS"}),
     "other labels": ("vit", hf.AutoModelForImageClassification, QV | {"modules_to_save": ["classifier"]}),
@@ -176,7 +184,9 @@ def test_target_modules_that_disagree_with_the_tensors(tmp_path):
     edit_json(tmp_path / "adapter/adapter_config.json", target_modules=["q_proj", "o_proj"])
     said = merge(tmp_path)
     assert "PEFT ignores" in said and "no factors for 2 modules" in said
-    loaded = peft.PeftModel.from_pretrained(hf.AutoModelForCausalLM.from_pretrained(tmp_path / "base"), tmp_path / "adapter")
+    loaded = peft.PeftModel.from_pretrained(
+        hf.AutoModelForCausalLM.from_pretrained(tmp_path / "base"), tmp_path / "adapter"
+    )
     assert_computes(tmp_path, loaded)
 
     edit_json(tmp_path / "adapter/adapter_config.json", target_modules=["o_proj"])
@@ -207,6 +217,25 @@ def test_two_adapters_that_each_replace_the_embedding_are_refused(tmp_path):
     assert "an earlier adapter has changed it" in merge(tmp_path, "--merge-lora", tmp_path / "second", code=2)
 
 
+def test_a_dora_on_a_changed_weight_is_refused(tmp_path):
+    adapt(base(tmp_path, "llama"), tmp_path / "adapter", QV | DORA)
+    assert "a DoRA does not add" in merge(tmp_path, "--merge-lora", tmp_path / "adapter", code=2)
+
+
+def test_an_adapter_of_a_language_model_that_is_taken_out(tmp_path):
+    adapted = adapt(base(tmp_path, "llava"), tmp_path / "adapter", {"target_modules": r".*language_model.*q_proj"})
+    merge(tmp_path, "--root", "language_model")
+    assert_computes(tmp_path, adapted)
+
+
+def test_the_adapters_folder_can_give_the_config(tmp_path):
+    model = base(tmp_path, "llama")
+    adapted = adapt(model, tmp_path / "adapter", QV)
+    model.config.save_pretrained(tmp_path / "adapter")
+    merge(tmp_path, "--config", tmp_path / "adapter", "--as", "hf")
+    assert_computes(tmp_path, adapted)
+
+
 def test_a_whole_tensor_that_has_no_place_is_not_added(tmp_path):
     adapt(base(tmp_path, "llama"), tmp_path / "adapter", QV)
     path = tmp_path / "adapter/adapter_model.safetensors"
@@ -218,7 +247,9 @@ def test_a_whole_tensor_that_has_no_place_is_not_added(tmp_path):
 def save_tokenizer(folder, eos, template):
     vocabulary = {word: at for at, word in enumerate(["<pad>", "<s>", "</s>", "<|end|>", "hi"])}
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token="<pad>"))
-    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=words, eos_token=eos, bos_token="<s>", chat_template=template)
+    tokenizer = hf.PreTrainedTokenizerFast(
+        tokenizer_object=words, eos_token=eos, bos_token="<s>", chat_template=template
+    )
     tokenizer.save_pretrained(folder)
 
 
@@ -258,9 +289,15 @@ def test_an_adapter_is_taken_out_of_a_state_dict(tmp_path, case):
     command = ["convert", tmp_path / "full.pt", tmp_path / "out", "--as", "adapter", "--force"]
     assert "--lora-scale" in run(*command, code=2).stderr
 
-    ways = [["--config", tmp_path / "adapter"]] + [["--lora-scale", 1.5]] * (case in ("plain", "with copies", "an embedding"))
+    ways = [["--config", tmp_path / "adapter"]] + [["--lora-scale", 1.5]] * (
+        case in ("plain", "with copies", "an embedding")
+    )
     for flags in ways:
         run(*command, *flags)
-        loaded = peft.PeftModel.from_pretrained(hf.AutoModelForCausalLM.from_pretrained(tmp_path / "base"), tmp_path / "out")
+        loaded = peft.PeftModel.from_pretrained(
+            hf.AutoModelForCausalLM.from_pretrained(tmp_path / "base"), tmp_path / "out"
+        )
         torch.testing.assert_close(tiny.output(loaded), tiny.output(adapted))
-        assert_same(*(safetensors.torch.load_file(tmp_path / it / "adapter_model.safetensors") for it in ("out", "adapter")))
+        assert_same(
+            *(safetensors.torch.load_file(tmp_path / it / "adapter_model.safetensors") for it in ("out", "adapter"))
+        )

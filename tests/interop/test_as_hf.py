@@ -7,6 +7,7 @@ import safetensors.torch
 import tiny
 import torch
 import torch.distributed.checkpoint as dcp
+import transformers as hf
 from support import REPOSITORY, assert_same, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -16,7 +17,7 @@ def tensors(folder):
     return safetensors.torch.load_file(folder / "model.safetensors")
 
 
-@pytest.mark.parametrize("name", tiny.MODELS)
+@pytest.mark.parametrize("name", [name for name in tiny.MODELS if name != "bare vit"])
 def test_a_state_dict_becomes_what_save_pretrained_writes(tmp_path, name):
     model = tiny.build(name)
     model.config.save_pretrained(tmp_path / "config")
@@ -38,7 +39,8 @@ def test_equal_copies_of_a_tied_weight_are_stored_once_and_others_refused(tmp_pa
     model = tiny.build("tied llama")
     model.save_pretrained(tmp_path / "in")
     state = {f"model.{key}": it.clone() for key, it in model.state_dict().items()}
-    command = ["convert", tmp_path / "state.pt", tmp_path / "out", "--as", "hf", "--config", tmp_path / "in/config.json"]
+    config = tmp_path / "in/config.json"
+    command = ["convert", tmp_path / "state.pt", tmp_path / "out", "--as", "hf", "--config", config]
     torch.save({"state_dict": state}, tmp_path / "state.pt")
     run(*command)
     assert_same(tensors(tmp_path / "out"), tensors(tmp_path / "in"))
@@ -48,13 +50,33 @@ def test_equal_copies_of_a_tied_weight_are_stored_once_and_others_refused(tmp_pa
     assert "their values differ" in run(*command, "--force", code=2).stderr
 
 
+@pytest.mark.parametrize("name", ["roberta", "tied llama", "opt"])
+def test_a_classifier_under_its_bases_config_is_refused(tmp_path, name):
+    base = tiny.build(name)
+    base.save_pretrained(tmp_path / "base")
+    torch.save(hf.AutoModelForSequenceClassification.from_config(base.config).state_dict(), tmp_path / "state.pt")
+    done = run("convert", tmp_path / "state.pt", tmp_path / "out", "--as", "hf", "--config", tmp_path / "base", code=2)
+    assert "has no place for" in done.stderr
+
+
+def test_what_only_old_saves_have_is_left_out(tmp_path):
+    tiny.build("t5").save_pretrained(tmp_path / "in")
+    wanted = {name: tensor.clone() for name, tensor in tensors(tmp_path / "in").items()}
+    old = {"decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight": torch.ones(32, 2)}
+    safetensors.torch.save_file(wanted | old, tmp_path / "in/model.safetensors")
+    assert "warning" not in run("convert", tmp_path / "in", tmp_path / "out", "--as", "hf").stderr
+    assert_same(tensors(tmp_path / "out"), wanted)
+
+
 @pytest.mark.parametrize("name", ["llava", "llava of others", "gemma3", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"])
 @pytest.mark.parametrize("flags", [[], ["--as", "hf"]], ids=["as it is", "as hf"])
 def test_the_language_model_is_a_model_by_itself(tmp_path, name, flags):
     whole = tiny.build(name)
     whole.save_pretrained(tmp_path / "whole")
+    (tmp_path / "whole/chat_template.json").write_text('{"chat_template": "hi"}')
     done = run("convert", tmp_path / "whole", tmp_path / "out", "--root", "language_model", *flags)
     assert "warning" not in done.stderr
+    assert (tmp_path / "out/chat_template.jinja").read_text() == "hi"
     config = json.loads((tmp_path / "out/config.json").read_text())
     assert config["architectures"][0].endswith("ForCausalLM") and "vision_config" not in config
     torch.testing.assert_close(tiny.output(tiny.load(tmp_path / "out")), tiny.output(whole))

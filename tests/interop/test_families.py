@@ -81,7 +81,9 @@ def classes_of(model_type):
 
 
 def names_in(folder):
-    return {name: list(tensor.shape) for name, tensor in safetensors.torch.load_file(folder / "model.safetensors").items()}
+    return {
+        name: list(tensor.shape) for name, tensor in safetensors.torch.load_file(folder / "model.safetensors").items()
+    }
 
 
 @pytest.mark.parametrize("model_type", FAMILIES)

@@ -5,7 +5,9 @@ import transformers as hf
 
 TEXT = dict(vocab_size=64, hidden_size=16, intermediate_size=24, num_hidden_layers=2, num_attention_heads=2)
 DECODER = TEXT | dict(num_key_value_heads=1, pad_token_id=0, bos_token_id=1, eos_token_id=2)
-VISION = dict(hidden_size=16, intermediate_size=24, num_hidden_layers=1, num_attention_heads=2, image_size=8, patch_size=4)
+VISION = dict(
+    hidden_size=16, intermediate_size=24, num_hidden_layers=1, num_attention_heads=2, image_size=8, patch_size=4
+)
 GPT2 = dict(vocab_size=64, n_embd=16, n_layer=1, n_head=2, n_positions=16, bos_token_id=1, eos_token_id=2)
 EXPERTS = dict(num_experts=4, num_experts_per_tok=2, moe_intermediate_size=4, initializer_range=0.3)
 ROTARY = dict(rope_parameters=dict(rope_type="default", rope_theta=1e4, mrope_section=[2, 1, 1]))
@@ -23,7 +25,9 @@ def bert_to_gpt2():
 
 def llava(text_type, vision_type):
     text, vision = dict(model_type=text_type, **DECODER), dict(model_type=vision_type, **VISION)
-    return hf.LlavaForConditionalGeneration(hf.LlavaConfig(text_config=text, vision_config=vision, image_token_index=63))
+    return hf.LlavaForConditionalGeneration(
+        hf.LlavaConfig(text_config=text, vision_config=vision, image_token_index=63)
+    )
 
 
 def qwen3_vl_moe():
@@ -41,7 +45,11 @@ def qwen3_vl():
 
 
 def bart():
-    sides = {f"{side}_{key}": size for side in ("encoder", "decoder") for key, size in [("layers", 1), ("attention_heads", 2), ("ffn_dim", 24)]}
+    sides = {
+        f"{side}_{key}": size
+        for side in ("encoder", "decoder")
+        for key, size in [("layers", 1), ("attention_heads", 2), ("ffn_dim", 24)]
+    }
     return hf.BartForConditionalGeneration(hf.BartConfig(vocab_size=64, d_model=16, **sides))
 
 
@@ -59,15 +67,25 @@ MODELS = {
     ),
     "qwen3_moe": lambda: hf.Qwen3MoeForCausalLM(hf.Qwen3MoeConfig(**DECODER, **EXPERTS)),
     "olmoe": lambda: hf.OlmoeForCausalLM(hf.OlmoeConfig(**DECODER, num_experts=4, num_experts_per_tok=2)),
-    "granitemoe": lambda: hf.GraniteMoeForCausalLM(hf.GraniteMoeConfig(**DECODER, num_local_experts=4, initializer_range=0.3)),
+    "granitemoe": lambda: hf.GraniteMoeForCausalLM(
+        hf.GraniteMoeConfig(**DECODER, num_local_experts=4, initializer_range=0.3)
+    ),
     "gpt_oss": lambda: hf.GptOssForCausalLM(
-        hf.GptOssConfig(**DECODER | dict(intermediate_size=16), head_dim=8, num_local_experts=4, num_experts_per_tok=2, initializer_range=0.3)
+        hf.GptOssConfig(
+            **DECODER | dict(intermediate_size=16),
+            head_dim=8,
+            num_local_experts=4,
+            num_experts_per_tok=2,
+            initializer_range=0.3,
+        )
     ),
     "bert": lambda: hf.BertForMaskedLM(hf.BertConfig(**TEXT)),
     "pretrained bert": lambda: hf.BertForPreTraining(hf.BertConfig(**TEXT)),
     "bare bert": lambda: hf.BertModel(hf.BertConfig(**TEXT)),
     "roberta": lambda: hf.RobertaForMaskedLM(hf.RobertaConfig(**TEXT)),
-    "t5": lambda: hf.T5ForConditionalGeneration(hf.T5Config(vocab_size=64, d_model=16, d_kv=8, d_ff=24, num_layers=1, num_heads=2)),
+    "t5": lambda: hf.T5ForConditionalGeneration(
+        hf.T5Config(vocab_size=64, d_model=16, d_kv=8, d_ff=24, num_layers=1, num_heads=2)
+    ),
     "bart": bart,
     "bert to gpt2": bert_to_gpt2,
     "vit": lambda: hf.ViTForImageClassification(hf.ViTConfig(**VISION, num_labels=5)),

@@ -105,8 +105,17 @@ impl<'py> Options<'py> {
         options.merge_lora = self.get("merge_lora")?;
         options.lora_scales = self.get("lora_scale")?;
         options.salvage = self.get("salvage")?;
-        let libraries = [("hf", ExportAs::HuggingFace), ("adapter", ExportAs::Adapter)];
+        let libraries = [
+            ("hf", ExportAs::HuggingFace),
+            ("adapter", ExportAs::Adapter),
+            ("llama.cpp", ExportAs::LlamaCpp),
+        ];
         options.export_as = self.choice("as_", &libraries)?;
+        options.quantize = self.get("quantize")?;
+        options.imatrix = self.get("imatrix")?;
+        for (pattern, name) in self.get::<Vec<(String, String)>>("tensor_type")? {
+            options.tensor_types.push((pattern, dtype(&name)?));
+        }
         options.include = self.patterns("include", Matching::Strict)?;
         options.exclude = self.patterns("exclude", Matching::Strict)?;
         (options.strip_prefixes, options.dedup) = (self.get("strip_prefix")?, self.get("dedup")?);

@@ -31,6 +31,7 @@ Examples:
   ckpt convert gptq/ plain/ --dequantize --dtype bf16 --merge-lora adapter/
   ckpt convert state_dict.pt model/ --as hf --config base/
   ckpt convert vision-language/ text/ --root language_model
+  ckpt convert run/ model.gguf --merge-lora adapter/ --quantize Q4_K_M
   ckpt convert run/ adapter/ --as adapter
   ckpt convert reward/ out/ --dedup --dry-run")]
 pub struct Convert {
@@ -51,6 +52,18 @@ pub struct Convert {
     /// Take this config.json, or this folder's config and tokenizer, in place of the source's
     #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     config: Option<PathBuf>,
+
+    /// Quantize to a GGUF, in one of llama-quantize's mixes, such as Q4_K_M; implies --as llama.cpp
+    #[arg(long, value_name = "NAME", help_heading = "Quantizing")]
+    quantize: Option<String>,
+
+    /// Weigh each column by this importance matrix, from llama-imatrix
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = "Quantizing")]
+    imatrix: Option<PathBuf>,
+
+    /// Give this type to the tensors whose GGUF names match a regular expression. Repeatable
+    #[arg(long, value_name = "PATTERN=TYPE", value_parser = tensor_type, help_heading = "Quantizing")]
+    tensor_type: Vec<(String, DType)>,
 
     /// Cast F64, F32, F16 and BF16 tensors to one of those, rounding to nearest even
     #[arg(long, value_parser = dtype)]
@@ -125,6 +138,9 @@ enum Library {
     Hf,
     /// Only the LoRA in an adapted model's state dict, as PEFT saves it
     Adapter,
+    /// A GGUF that llama.cpp runs, with the model's settings and tokenizer
+    #[value(name = "llama.cpp")]
+    LlamaCpp,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -141,6 +157,13 @@ fn dtype(name: &str) -> Result<DType, &'static str> {
     DType::parse(name)
         .filter(is_a_target)
         .ok_or("the choices are F64, F32, F16 and BF16, or torch's names for them")
+}
+
+fn tensor_type(text: &str) -> Result<(String, DType), &'static str> {
+    let typed = text
+        .rsplit_once('=')
+        .and_then(|(pattern, name)| Some((pattern.to_owned(), DType::parse(name)?)));
+    typed.ok_or("it is written as attn_v=Q6_K")
 }
 
 pub fn shard_size(text: &str) -> Result<u64, &'static str> {
@@ -185,7 +208,11 @@ impl Convert {
         options.export_as = self.export_as.map(|library| match library {
             Library::Hf => ExportAs::HuggingFace,
             Library::Adapter => ExportAs::Adapter,
+            Library::LlamaCpp => ExportAs::LlamaCpp,
         });
+        options.quantize = self.quantize.clone();
+        options.imatrix = self.imatrix.clone();
+        options.tensor_types = self.tensor_type.clone();
         options.include = Patterns::new(&self.include, matching);
         options.exclude = Patterns::new(&self.exclude, matching);
         options.strip_prefixes = self.strip_prefix.clone();

@@ -1,4 +1,5 @@
 mod diffusion;
+mod for_llama_cpp;
 mod models;
 mod side_files;
 

@@ -240,8 +240,12 @@ impl Anatomy {
 
     /// The path in memory and the `model_type` of the language model, if it is a model by itself.
     pub fn text_model(&self) -> Option<(&str, &str)> {
-        let mut models = self.models.iter().map(|model| (&*model.path, &*model.class.model_type));
-        models.find(|(path, _)| key::ends_with(path, super::text_model::ROOT))
+        let makes_logits = self.class().is_some_and(|class| class.head.is_some());
+        let is_it = |model: &&Model| {
+            key::ends_with(&model.path, super::text_model::ROOT)
+                || makes_logits && Some(&*model.section) == self.config.text_section()
+        };
+        self.models.iter().find(is_it).map(|model| (&*model.path, &*model.class.model_type))
     }
 }
 

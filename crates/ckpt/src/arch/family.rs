@@ -24,8 +24,8 @@ pub struct Family {
     pub model_type: &'static str,
     /// The family that this one is a difference from.
     like: Option<String>,
-    /// For the text model of a vision-language model, the family that it is by itself.
-    pub(super) alone: Option<String>,
+    /// For the text model of a vision-language model, the settings that make it another family by itself.
+    pub(super) alone: IndexMap<String, Json>,
     /// Sets of parts of names, each of which only this family and its descendants have together.
     signs: Vec<Vec<String>>,
     pub(super) class_prefix: String,
@@ -35,12 +35,16 @@ pub struct Family {
     pub(super) trunk: String,
     /// Worked out in order, for the settings that a config leaves out.
     pub(super) defaults: IndexMap<String, Formula>,
+    /// Worked out after those, for the sizes that it does not read from their usual keys.
+    pub(super) derived: IndexMap<String, Formula>,
     /// Worked out anew for each `layer`.
     pub(super) in_each_layer: IndexMap<String, Formula>,
     /// The modules of the trunk, by their roles.
     pub(super) slots: IndexMap<String, Module>,
     /// The modules beside the trunk.
     pub(super) heads: IndexMap<String, Module>,
+    /// The ends of names that old saves have, and that transformers passes over.
+    pub(super) obsolete: Vec<String>,
     pub(super) llama_cpp: Option<Counterpart>,
     pub tensor_parallel: Option<Sharding>,
 }
@@ -178,7 +182,7 @@ mod tests {
                 let slots = family.slots_of(&dict([]), class, "").unwrap();
                 assert!(slots.len() > 5, "{} {class}", family.model_type);
             }
-            let alone = family.alone.as_deref();
+            let alone = family.alone.get("model_type").and_then(Json::as_str);
             assert!(alone.is_none_or(|model_type| Family::named(model_type).is_some()));
         }
     }

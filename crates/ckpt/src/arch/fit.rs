@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::sizes::{self, Size};
 use super::slots::Slot;
-use super::transformers::Link;
+use super::transformers::{self, Link};
 use super::{Anatomy, Place, Tying, names};
 use crate::error::Result;
 use crate::model::{Entry, Tensor, key};
@@ -19,7 +19,9 @@ pub struct Fit {
     pub missing: Vec<String>,
     /// What the model has no place for.
     pub extra: Vec<usize>,
-    /// What is no fault, and is not saved today: old buffers, and the heads of other classes.
+    /// Buffers and the like, which are no fault and which transformers no longer saves.
+    pub obsolete: Vec<usize>,
+    /// What only other classes have, beside this one's own head.
     pub spare: Vec<usize>,
     pub misshapen: Vec<Misfit>,
     /// Whether another class of the same `model_type` is likelier, though this one may load it.
@@ -55,7 +57,12 @@ impl Fit {
     }
 
     /// With no slots, only what is so in every model of a class can be held against it.
-    fn to_class(anatomy: &Anatomy, entries: &[Entry], links: &[Link], supplied: &[String]) -> Self {
+    fn to_class<'a>(
+        anatomy: &Anatomy,
+        entries: &[Entry],
+        links: &'a [Link],
+        supplied: &[String],
+    ) -> Self {
         let mut fit = Self::default();
         let Some(class) = anatomy.class() else { return fit };
         let index: HashMap<&str, usize> =
@@ -66,6 +73,34 @@ impl Fit {
         // A few may be of a module that a setting adds.
         if foreign.len() * 2 > entries.len() {
             fit.extra = foreign;
+        }
+        let first_part = |name: &'a String| name.split('.').next().unwrap_or(name);
+        let stored: HashSet<&str> = links.iter().map(|link| first_part(&link.loaded[0])).collect();
+        let heads = || {
+            class
+                .modules
+                .iter()
+                .filter(|module| class.is_in_a_head(module) && *module != names::LOGITS_BIAS)
+        };
+        if fit.extra.is_empty() && (class.head.is_some() || class.labels.is_some()) {
+            let absent = heads().filter(|module| {
+                !stored.contains(&***module) && Some(*module) != class.head.as_ref()
+            });
+            fit.missing.extend(absent.cloned());
+            if heads().next().is_some() && !heads().any(|module| stored.contains(&**module)) {
+                let siblings = transformers::Class::all_of(&class.model_type);
+                let siblings: Vec<_> =
+                    siblings.iter().filter_map(|name| transformers::Class::named(name)).collect();
+                let is_a_siblings = |name: &str| {
+                    !class.has_module(name)
+                        && siblings
+                            .iter()
+                            .any(|it| it.trunk_module().is_some() && it.has_module(name))
+                };
+                fit.extra.extend(
+                    links.iter().filter(|link| is_a_siblings(&link.loaded[0])).flat_map(indices),
+                );
+            }
         }
 
         let loaded = links.iter().flat_map(|link| &link.loaded).chain(supplied);
@@ -102,6 +137,8 @@ impl Fit {
         let by_name: HashMap<&str, &Slot> = slots.iter().map(|slot| (&*slot.name, slot)).collect();
         let is_quantized = quantized::Detection::of(entries).members();
         let others = anatomy.other_classes_modules();
+        let obsolete = anatomy.family().map_or(&[][..], |family| &family.obsolete);
+        let is_obsolete = |name: &str| obsolete.iter().any(|end| key::ends_with(name, end));
         let saved = anatomy.naming.saved(entries)?;
         let mut quantized_modules = HashSet::default();
         for (at, entry) in &saved {
@@ -109,13 +146,22 @@ impl Fit {
             match by_name.get(&*entry.name) {
                 _ if is_quantized[*at] => drop(quantized_modules.insert(module)),
                 Some(slot) => fit.misshapen.extend(slot.misfit(*at, &entry.tensor)),
-                None if names::is_buffer(entry) => fit.spare.push(*at),
+                None if names::is_buffer(entry) || is_obsolete(&entry.name) => {
+                    fit.obsolete.push(*at)
+                }
                 None if others.iter().any(|other| other == module) => {
                     fit.spare.push(*at);
                     fit.has_other_modules = true;
                 }
                 None => fit.extra.push(*at),
             }
+        }
+        // With none of its own heads, the model is of the other class.
+        let is_a_head = |name: &str| anatomy.class().is_some_and(|class| class.is_in_a_head(name));
+        let has_own_head =
+            saved.iter().any(|(_, it)| by_name.contains_key(&*it.name) && is_a_head(&it.name));
+        if !has_own_head && slots.iter().any(|slot| is_a_head(&slot.name)) {
+            fit.extra.extend(fit.spare.extract_if(.., |at| is_a_head(&entries[*at].name)));
         }
         fit.extra.dedup();
         fit.misshapen.dedup_by_key(|misfit| misfit.at);

@@ -87,8 +87,12 @@ pub fn is_expert(name: &str) -> bool {
     name.contains(".experts.") || name.contains("_exps.") || Place::expert(name).is_some()
 }
 
+pub fn is_an_adapters(name: &str) -> bool {
+    name.starts_with("lora_") || name.contains(".lora_")
+}
+
 pub fn are_of_an_adapter(entries: &[Entry]) -> bool {
-    entries.iter().any(|entry| entry.name.contains("lora_"))
+    entries.iter().any(|entry| is_an_adapters(&entry.name))
 }
 
 /// What wrappers have put in the names of a model.

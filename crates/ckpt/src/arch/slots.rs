@@ -11,11 +11,13 @@ use crate::error::{Error, Result};
 use crate::model::{Value, key};
 
 /// A config of a few bytes can state any number of layers and experts.
-const MAX_SLOTS: u64 = 2_000_000;
-const MAX_LAYERS: u64 = 10_000;
+const MAX_SLOTS: u64 = 200_000;
+const MAX_LAYERS: u64 = 1_000;
 
 /// One tensor that a model must have.
 pub struct Slot {
+    pub role: &'static str,
+    pub layer: Option<u64>,
     /// As `save_pretrained` writes it.
     pub name: String,
     pub shape: Vec<u64>,
@@ -24,31 +26,53 @@ pub struct Slot {
 }
 
 /// What formulas can name.
-struct Settings {
+pub(super) struct Settings {
+    /// The config's own.
+    stated: Term,
+    /// What has been worked out from those, which comes first.
     terms: BTreeMap<String, Term>,
-    /// The same, as formulas take them.
-    context: Term,
 }
 
 impl Family {
-    /// The slots of the class that ends in `class`, whose trunk is the module `trunk`.
-    pub(super) fn slots_of(&self, config: &Value, class: &str, trunk: &str) -> Result<Vec<Slot>> {
+    /// The config's settings, and the defaults of those that it leaves out.
+    pub(super) fn settings(&self, config: &Value, class: &str) -> Result<Settings> {
         let mut settings = Settings::of(config, class);
         for (name, formula) in &self.defaults {
-            if settings.terms.get(name).is_none_or(Term::is_none) {
+            if settings.get(name).is_none() {
                 settings.set(name, settings.work_out(formula)?);
             }
         }
-        let in_trunk = self.slots.values().map(|module| (trunk, module));
-        let beside = self.heads.values().map(|module| ("", module));
+        for (name, formula) in &self.derived {
+            settings.set(name, settings.work_out(formula)?);
+        }
+        Ok(settings)
+    }
+
+    /// The slots of the class that ends in `class`, whose trunk is the module `trunk`.
+    pub(super) fn slots_of(
+        &'static self,
+        config: &Value,
+        class: &str,
+        trunk: &str,
+    ) -> Result<Vec<Slot>> {
+        let mut settings = self.settings(config, class)?;
+        let in_trunk = self.slots.iter().map(|(role, module)| ((trunk, &**role), module));
+        let beside = self.heads.iter().map(|(role, module)| (("", &**role), module));
         let is_in_class = |module: &Module| {
             module.classes.as_ref().is_none_or(|classes| classes.iter().any(|own| own == class))
         };
         let modules: Vec<_> = in_trunk.chain(beside).filter(|row| is_in_class(row.1)).collect();
 
         let mut slots = Vec::new();
-        for (prefix, module) in modules.iter().filter(|(_, module)| !module.name.contains('{')) {
-            settings.add_slots(module, &key::join(prefix, &module.name), &mut slots)?;
+        for ((prefix, role), module) in
+            modules.iter().filter(|(_, module)| !module.name.contains('{'))
+        {
+            settings.add_slots(
+                module,
+                (role, None),
+                &key::join(prefix, &module.name),
+                &mut slots,
+            )?;
         }
         for (number, count) in [("{layer}", "layers"), ("{decoder_layer}", "decoder_layers")] {
             let in_stack = || modules.iter().filter(|(_, module)| module.name.contains(number));
@@ -61,9 +85,9 @@ impl Family {
                 for (name, formula) in &self.in_each_layer {
                     settings.set(name, settings.work_out(formula)?);
                 }
-                for (prefix, module) in in_stack() {
+                for ((prefix, role), module) in in_stack() {
                     let name = key::join(prefix, &module.name.replace(number, &layer.to_string()));
-                    settings.add_slots(module, &name, &mut slots)?;
+                    settings.add_slots(module, (role, Some(layer)), &name, &mut slots)?;
                 }
             }
         }
@@ -79,8 +103,9 @@ impl Settings {
         };
         let is_plain = |value: &Value| !matches!(value, Value::Map(_));
         let stated = config.entries().iter().filter(|(_, value)| is_plain(value));
-        let mut terms: BTreeMap<String, Term> =
-            stated.map(|(key, value)| (key.as_key().into_owned(), term(value))).collect();
+        let stated =
+            Term::from_pairs(stated.map(|(key, value)| (key.as_key().into_owned(), term(value))));
+        let mut terms = BTreeMap::new();
         for size in SIZES {
             terms.insert(size.name.to_owned(), size.in_section(config).into());
         }
@@ -89,21 +114,31 @@ impl Settings {
         let labels = named.filter(|&count| count > 0).or(counted).unwrap_or(2);
         terms.insert("labels".to_owned(), labels.into());
         terms.insert("class".to_owned(), class.into());
-        Self { context: Term::from_pairs(terms.clone()), terms }
+        Self { stated, terms }
     }
 
     fn set(&mut self, name: &str, term: Term) {
         self.terms.insert(name.to_owned(), term);
-        self.context = Term::from_pairs(self.terms.clone());
     }
 
-    fn work_out(&self, formula: &str) -> Result<Term> {
-        if let Some(term) = self.terms.get(formula) {
-            return Ok(term.clone());
+    /// Unless it is null.
+    fn get(&self, name: &str) -> Option<Term> {
+        let term = self.terms.get(name).cloned().or_else(|| self.stated.get_attr(name).ok());
+        term.filter(|term| !term.is_none() && !term.is_undefined())
+    }
+
+    pub fn work_out(&self, formula: &str) -> Result<Term> {
+        if formula.chars().all(|letter| letter.is_ascii_lowercase() || letter == '_')
+            && formula != "true"
+        {
+            return Ok(self.get(formula).unwrap_or_default());
         }
+        let context = minijinja::value::merge_maps([
+            self.stated.clone(),
+            Term::from_pairs(self.terms.clone()),
+        ]);
         let formulas = Environment::empty();
-        let result =
-            formulas.compile_expression(formula).and_then(|it| it.eval(self.context.clone()));
+        let result = formulas.compile_expression(formula).and_then(|it| it.eval(context));
         result.map_err(|_| unworkable(formula))
     }
 
@@ -111,13 +146,23 @@ impl Settings {
         formula.map(|formula| Ok(self.work_out(formula)?.is_true())).transpose()
     }
 
-    fn size(&self, formula: &str) -> Result<u64> {
+    pub fn float(&self, formula: &str) -> Result<f64> {
+        f64::try_from(self.work_out(formula)?).map_err(|_| unworkable(formula))
+    }
+
+    pub fn size(&self, formula: &str) -> Result<u64> {
         let size = self.work_out(formula)?.as_i64().and_then(|size| size.try_into().ok());
         size.ok_or_else(|| unworkable(formula))
     }
 
     /// Adds the tensors of `module` in one layer, for each expert if it has experts.
-    fn add_slots(&self, module: &Module, name: &str, slots: &mut Vec<Slot>) -> Result<()> {
+    fn add_slots(
+        &self,
+        module: &Module,
+        (role, layer): (&'static str, Option<u64>),
+        name: &str,
+        slots: &mut Vec<Slot>,
+    ) -> Result<()> {
         if self.holds(module.when.as_deref())? == Some(false) {
             return Ok(());
         }
@@ -136,7 +181,7 @@ impl Settings {
             let name = name.replace("{expert}", &expert.to_string());
             let slot = |leaf: &str, axes: &[(u64, Option<&'static Size>)]| {
                 let (shape, sizes) = axes.iter().copied().unzip();
-                Slot { name: key::join(&name, leaf), shape, sizes }
+                Slot { role, layer, name: key::join(&name, leaf), shape, sizes }
             };
             slots.push(slot(module.leaf.as_deref().unwrap_or("weight"), &axes));
             if has_bias {

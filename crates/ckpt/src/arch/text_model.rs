@@ -1,5 +1,6 @@
 //! The language model inside a model that also sees or hears.
 
+use super::names::Wrappers;
 use super::transformers::Class;
 use super::{Anatomy, Config, Family, Tying};
 use crate::error::{Error, Result};
@@ -30,6 +31,9 @@ pub struct TextModel {
 
 /// The language model among `entries`, if the config has one that is a model by itself.
 pub fn take(whole: &Config, entries: &[Entry]) -> Result<Option<TextModel>> {
+    let wrappers = Wrappers::of(entries.iter().map(|entry| &*entry.name));
+    let entries =
+        &Vec::from_iter(entries.iter().map(|entry| entry.renamed(wrappers.strip(&entry.name))));
     let anatomy = Anatomy::of(whole);
     let Some((path, usual_type)) = anatomy.text_model() else {
         // A class with code of its own keeps a whole causal model under the root.
@@ -67,7 +71,7 @@ pub fn take(whole: &Config, entries: &[Entry]) -> Result<Option<TextModel>> {
     let head_module = head.trim_end_matches(".weight");
     let own_name = |name: &str| match key::under(name, path) {
         Some(inside) if is_causal_inside => Some(inside.to_owned()),
-        Some(inside) => Some(key::join(&class.trunk, inside)),
+        Some(inside) => Some(key::join(&class.parts.first()?.path, inside)),
         None => Some(key::join(class.head.as_deref()?, key::under(name, head_module)?)),
     };
     let by_name: foldhash::HashMap<&str, &Entry> = names.iter().copied().zip(entries).collect();
@@ -113,14 +117,17 @@ fn config_of(whole: &Config, usual_type: Option<&str>) -> Config {
             config.set(key, value.clone());
         }
     }
-    let model_type = config.model_type().or(usual_type).map(str::to_owned);
-    let alone =
-        model_type.as_deref().and_then(Family::named).and_then(|family| family.alone.clone());
-    if alone.is_some() {
-        with_one_rotary_axis(&mut config);
+    if let (None, Some(model_type)) = (config.model_type(), usual_type) {
+        config.set("model_type", Value::text(model_type));
     }
-    if let Some(model_type) = alone.or(model_type) {
-        config.set("model_type", Value::text(&model_type));
+    if let Some(family) =
+        config.model_type().and_then(Family::named).filter(|it| !it.alone.is_empty())
+    {
+        with_one_rotary_axis(&mut config);
+        for (name, value) in &family.alone {
+            let text = || Value::text(value.as_str().unwrap_or_default());
+            config.set(name, value.as_bool().map_or_else(text, Value::Bool));
+        }
     }
     config
 }

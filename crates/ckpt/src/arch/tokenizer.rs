@@ -6,8 +6,9 @@ use crate::model::Value;
 
 pub const SETTINGS: &str = "tokenizer_config.json";
 pub const SPECIAL_TOKENS: &str = "special_tokens_map.json";
-const WHOLE: &str = "tokenizer.json";
-const ADDED_TOKENS: &str = "added_tokens.json";
+pub const WHOLE: &str = "tokenizer.json";
+pub const SENTENCEPIECE: &str = "tokenizer.model";
+pub const ADDED_TOKENS: &str = "added_tokens.json";
 const VOCABULARY: &str = "vocab.json";
 /// The files that a [`Tokenizer`] is read from.
 pub const JSON_FILES: [&str; 5] = [SETTINGS, SPECIAL_TOKENS, WHOLE, ADDED_TOKENS, VOCABULARY];
@@ -44,6 +45,8 @@ pub struct Tokenizer {
     pub special: IndexMap<&'static str, (String, Option<u64>)>,
     /// One more than the highest id in its JSON files.
     pub size: u64,
+    /// The tokens that were added to its vocabulary.
+    added: Vec<String>,
     pub template: Option<String>,
 }
 
@@ -51,9 +54,9 @@ impl Tokenizer {
     /// `files` are those of [`JSON_FILES`] that it has.
     pub fn of(files: &IndexMap<&str, Value>, template: Option<String>) -> Self {
         let at = |file: &str, path: &str| files.get(file)?.at(path);
+        let added = at(WHOLE, "added_tokens").and_then(Value::as_list).unwrap_or_default();
         let ids = || {
-            let listed = at(WHOLE, "added_tokens").and_then(Value::as_list).unwrap_or_default();
-            let listed = listed
+            let listed = added
                 .iter()
                 .filter_map(|token| Some((text_of(token)?, token.child("id")?.as_u64()?)));
             let by_id =
@@ -73,20 +76,21 @@ impl Tokenizer {
             listed.chain(by_id).chain(by_text).chain(scored)
         };
         let special = |name: &'static str| {
-            let text =
-                [SPECIAL_TOKENS, SETTINGS].iter().find_map(|file| text_of(at(file, name)?))?;
+            let text = special_token(files, name)?;
             let id = ids().find(|(own, _)| *own == text).map(|(_, id)| id);
             Some((name, (text.to_owned(), id)))
         };
         Self {
             special: SPECIAL.into_iter().filter_map(special).collect(),
+            added: added.iter().filter_map(text_of).map(str::to_owned).collect(),
             size: ids().map(|(_, id)| id.saturating_add(1)).max().unwrap_or(0),
             template,
         }
     }
 }
 
-fn text_of(token: &Value) -> Option<&str> {
+/// A token is its text, or an object with it.
+pub fn text_of(token: &Value) -> Option<&str> {
     token.as_str().or_else(|| token.child("content")?.as_str())
 }
 
@@ -98,4 +102,13 @@ pub fn template_in(settings: &Value) -> Option<&str> {
     stated
         .as_str()
         .or_else(|| stated.as_list()?.iter().find(is_default)?.child("template")?.as_str())
+}
+
+/// The text of `eos_token` or the like. transformers passes over the older file if the settings list the added tokens.
+pub fn special_token<'a>(files: &'a IndexMap<&str, Value>, name: &str) -> Option<&'a str> {
+    let is_newer = files
+        .get(SETTINGS)
+        .is_some_and(|settings| settings.child("added_tokens_decoder").is_some());
+    let order: &[&str] = if is_newer { &[SETTINGS] } else { &[SPECIAL_TOKENS, SETTINGS] };
+    order.iter().find_map(|file| text_of(files.get(file)?.child(name)?))
 }

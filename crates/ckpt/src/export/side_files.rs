@@ -12,7 +12,7 @@ use crate::source::{Listing, Location, Span};
 pub const CONFIG: &str = "config.json";
 /// sentence-transformers lists the folders of a model's further stages in it.
 const MODULES: &str = "modules.json";
-const PARTS: &[&str] = &["token", "vocab", "chat_template", "config"];
+const PARTS: &[&str] = &["tokenizer", "tokens", "vocab", "chat_template", "config"];
 const ENDS: &[&str] = &[".model", ".spm", ".codes", ".py", ".tiktoken"];
 const NAMES: &[&str] = &[
     "params.json",
@@ -141,7 +141,20 @@ impl SideFiles {
             _ => has_own_tokens && tokenizer::is_file_of_one(name),
         });
         self.take(other, tokenizer::is_file_of_one);
-        if let (Some(template), None) = (old_template, self.template()?) {
+        self.keep_template(old_template)
+    }
+
+    /// Leaves a text model's files. A template that only the processor had becomes the tokenizer's.
+    pub fn remove_processor(&mut self) -> Result<()> {
+        let template = self.template()?;
+        self.remove_where(|name| {
+            name.contains("processor") || name == tokenizer::PROCESSORS_TEMPLATE
+        });
+        self.keep_template(template)
+    }
+
+    fn keep_template(&mut self, old: Option<String>) -> Result<()> {
+        if let (Some(template), None) = (old, self.template()?) {
             let kept = SideFile { origin: None, edited: Some(template) };
             self.files.insert(tokenizer::TEMPLATE.to_owned(), kept);
         }
@@ -149,7 +162,7 @@ impl SideFiles {
     }
 
     /// The default chat template.
-    fn template(&self) -> Result<Option<String>> {
+    pub fn template(&self) -> Result<Option<String>> {
         if let Some(file) = self.files.get(tokenizer::TEMPLATE) {
             return json::text(&file.open()?).map(Some);
         }
@@ -161,11 +174,16 @@ impl SideFiles {
         Ok(None)
     }
 
-    pub fn tokenizer(&self) -> Result<Tokenizer> {
+    /// Those of [`tokenizer::JSON_FILES`] that are here.
+    pub fn tokenizer_json(&self) -> Result<IndexMap<&'static str, Value>> {
         let mut files = IndexMap::new();
         for name in tokenizer::JSON_FILES {
             files.extend(self.json(name)?.map(|root| (name, root)));
         }
-        Ok(Tokenizer::of(&files, self.template()?))
+        Ok(files)
+    }
+
+    pub fn tokenizer(&self) -> Result<Tokenizer> {
+        Ok(Tokenizer::of(&self.tokenizer_json()?, self.template()?))
     }
 }

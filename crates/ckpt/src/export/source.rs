@@ -66,7 +66,7 @@ impl Source<'_> {
             item
         };
         let items = entries.into_iter().zip(is_quantized).map(item).collect();
-        Ok(Export { models, items, notes, lost: Vec::new() })
+        Ok(Export { models, items, notes, keys: Default::default(), lost: Vec::new() })
     }
 
     fn wants_the_text_model(&self) -> bool {
@@ -127,7 +127,9 @@ impl Source<'_> {
                 )));
             }
             model.side_files.take_tokenizer(&theirs)?;
-            model.side_files.take(&theirs, |name| !tokenizer::is_file_of_one(name));
+            model
+                .side_files
+                .take(&theirs, |name| name != peft::CONFIG && !tokenizer::is_file_of_one(name));
         }
         model.side_files.copy(self.config_name(), file);
         if !self.is_for_an_adapter {
@@ -150,7 +152,7 @@ impl Source<'_> {
             text.config.class().map(|class| format!(" for {class}")).unwrap_or_default()
         )));
         model.config = Some(text.config);
-        model.side_files.remove_where(|name| name.contains("processor"));
+        model.side_files.remove_processor()?;
         Ok(Some(tensors))
     }
 

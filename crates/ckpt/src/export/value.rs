@@ -1,11 +1,15 @@
 //! What is to be written: tensors, and for each model its config and other files.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ckpt_numeric::Loss;
+use indexmap::IndexMap;
 
 use super::side_files::SideFiles;
-use crate::arch::Config;
+use crate::arch::llama_cpp::Keys;
+use crate::arch::{Config, Place};
 use crate::error::Note;
 use crate::model::{Entry, key};
 use crate::text::{count, some_of};
@@ -14,6 +18,8 @@ pub struct Export {
     /// Only a pipeline has more than one.
     pub models: Vec<Model>,
     pub items: Vec<Item>,
+    /// What a GGUF's keys are to be set to.
+    pub keys: Keys,
     pub notes: Vec<Note>,
     /// The tensors that salvaging had to leave out.
     pub lost: Vec<String>,
@@ -42,11 +48,20 @@ pub struct Item {
     pub model: usize,
     /// How many of its values a cast has made infinite so far.
     pub(super) overflows: Arc<AtomicU64>,
+    /// What quantizing it has lost so far.
+    pub(super) loss: Arc<Mutex<Loss>>,
 }
 
 impl Item {
     pub fn new(entry: Entry, model: usize) -> Self {
-        Self { entry, aliases: Vec::new(), is_quantized: false, model, overflows: Arc::default() }
+        Self {
+            entry,
+            aliases: Vec::new(),
+            is_quantized: false,
+            model,
+            overflows: Arc::default(),
+            loss: Arc::default(),
+        }
     }
 
     /// A tensor that is made from this one.
@@ -102,6 +117,25 @@ impl Export {
         counted.filter(|(_, values)| *values > 0)
     }
 
+    /// The error of what this process has quantized, for each kind of tensor and type.
+    fn losses(&self) -> Vec<Note> {
+        let mut by_kind = IndexMap::<_, (usize, Loss)>::new();
+        for Item { entry: Entry { name, tensor, .. }, loss, .. } in &self.items {
+            let loss = *loss.lock().unwrap_or_else(PoisonError::into_inner);
+            if loss.squared_values > 0.0 {
+                let kind = Place::of(name).map_or_else(|| name.clone(), |place| place.kind);
+                let (tensors, sum) = by_kind.entry((kind, tensor.dtype())).or_default();
+                *tensors += 1;
+                *sum += loss;
+            }
+        }
+        let note = |((kind, dtype), (tensors, loss)): ((String, _), (usize, Loss))| {
+            let percent = 100.0 * (loss.squared_error / loss.squared_values).sqrt();
+            Note::new(format!("{kind}: {} as {dtype}, {percent:.2}% off", count(tensors, "tensor")))
+        };
+        by_kind.into_iter().map(note).collect()
+    }
+
     /// The notes, with what only came to light in writing.
     pub fn into_notes(mut self) -> Vec<Note> {
         let overflowing: Vec<(&Item, u64)> = self.overflowing().collect();
@@ -117,6 +151,7 @@ impl Export {
             );
             self.notes.push(Note::warning(message));
         }
+        self.notes.extend(self.losses());
         self.notes
     }
 }

@@ -44,6 +44,11 @@ pub fn cast_counting(input: &Tensor, dtype: DType, overflows: Arc<AtomicU64>) ->
     }
 }
 
+/// The tensor as `F32`, with `number` added to each element.
+pub fn plus(input: &Tensor, number: f32) -> Result<Tensor> {
+    Tensor::computed(DType::F32, input.shape(), Plus { input: [cast(input, DType::F32)?], number })
+}
+
 impl Tensor {
     /// A part of the tensor, which reads only the bytes that it needs.
     ///
@@ -76,6 +81,25 @@ impl<F: Fn(DType, &mut [u8]) + Clone + Send + Sync + 'static> Computed for InPla
         let [input] = &self.input;
         let stored = in_place(&Tensor::flat(input.dtype(), bytes)?, self.change.clone())?;
         input.overwrite(offset, &stored.bytes())
+    }
+}
+
+struct Plus {
+    input: [Tensor; 1],
+    number: f32,
+}
+
+impl Computed for Plus {
+    fn inputs(&self) -> &[Tensor] {
+        &self.input
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        self.input[0].read(offset, out)?;
+        for element in out.as_chunks_mut().0 {
+            *element = (f32::from_le_bytes(*element) + self.number).to_le_bytes();
+        }
+        Ok(())
     }
 }
 

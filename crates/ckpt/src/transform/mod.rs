@@ -3,6 +3,7 @@
 pub mod alike;
 pub mod dedup;
 pub mod elementwise;
+pub mod encode;
 mod field;
 pub mod fit;
 pub mod low_rank;

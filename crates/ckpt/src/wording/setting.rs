@@ -34,6 +34,7 @@ settings! {
     DType:        Valued, "--dtype",          "dtype";
     Exclude:      Valued, "--exclude",        "exclude";
     Force:        Switch, "--force",          "force";
+    Imatrix:      Valued, "--imatrix",        "imatrix";
     Include:      Valued, "--include",        "include";
     InPlace:      Switch, "--in-place",       "in_place";
     Int8As:       Valued, "--int8-as",        "int8_as";
@@ -43,12 +44,14 @@ settings! {
     MergeRules:   Valued, "--merge-rules",    "merge_rules";
     Output:       Valued, "-o",               "output";
     Part:         Valued, "--part",           "part";
+    Quantize:     Valued, "--quantize",       "quantize";
     Rename:       Valued, "--rename",         "rename";
     Resume:       Switch, "--resume",         "resume";
     Root:         Valued, "--root",           "root";
     Salvage:      Switch, "--salvage",        "salvage";
     StripPrefix:  Valued, "--strip-prefix",   "strip_prefix";
     Tag:          Valued, "--tag",            "tag";
+    TensorType:   Valued, "--tensor-type",    "tensor_type";
     Variant:      Valued, "--variant",        "variant";
     View:         Valued, "--view",           "view";
     Weights:      Valued, "--weights",        "weights";

@@ -124,6 +124,10 @@ fn flags_that_do_not_go_together_are_refused() {
         ),
         (&["out.gguf", "--as", "hf"], "do not load this format"),
         (&["out", "--as", "hf", "--dedup"], "--dedup"),
+        (
+            &["out", "--as", "hf", "--config", &format!("{adapter}/adapter_config.json")],
+            "no model_type",
+        ),
         (&["out", "--as", "adapter"], "no lora_A"),
     ] {
         ckpt(&scratch, &[&["convert", &base], flags].concat()).fails(2, &[word]);

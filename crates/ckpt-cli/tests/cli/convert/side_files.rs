@@ -30,6 +30,7 @@ fn a_pickle_that_runs_code_is_not_copied_and_code_is_announced() {
         fs::write(at.join("case").join(name), b"cos\nsystem\n(S'true'\ntR.").unwrap();
     }
     fs::write(at.join("case/tokenizer.words"), b"\x80\x02]q\x00.").unwrap();
+    fs::write(at.join("case/hf_token.txt"), "secret").unwrap();
     fs::write(at.join("case/modeling_own.py"), "pass").unwrap();
     ckpt(at, &["convert", "case", "out"]).ok().says(&[
         "tokenizer.pkl is not copied",
@@ -87,6 +88,15 @@ fn a_config_is_copied_as_it_is_unless_it_must_change() {
         !written.contains("transformers_weights") && written.contains("    Infinity\n"),
         "{written}"
     );
+}
+
+#[test]
+fn a_config_that_python_cannot_read_is_written_anew() {
+    let scratch = scratch_copy(MODEL);
+    fs::write(scratch.path().join("case/generation_config.json"), "\u{feff}{\"top_k\": 1,}")
+        .unwrap();
+    ckpt(&scratch, &["convert", "case", "out"]).ok();
+    assert_eq!(read_json(scratch.path().join("out/generation_config.json")), json!({"top_k": 1}));
 }
 
 #[test]

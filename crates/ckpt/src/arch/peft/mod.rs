@@ -10,3 +10,8 @@ pub use self::tensors::{Factors, Piece, Spelled, Tensors};
 
 /// What the file of its tensors is called.
 pub const STEM: &str = "adapter_model";
+
+/// Whether `ensure_weight_tying` has any effect on this weight: PEFT knows an embedding by one name alone.
+pub fn is_known_as_an_embedding(name: &str) -> bool {
+    crate::model::key::ends_with(name, "embed_tokens.weight")
+}

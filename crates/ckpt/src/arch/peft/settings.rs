@@ -26,6 +26,10 @@ pub struct Settings {
     config: Config,
     targets: Option<Selector>,
     excluded: Option<Selector>,
+    /// Each finds a layer's number in a name.
+    layer_patterns: Vec<Regex>,
+    copied: Vec<String>,
+    parameters: Vec<String>,
     ranks: Vec<(Selector, Value)>,
     alphas: Vec<(Selector, Value)>,
 }
@@ -33,6 +37,8 @@ pub struct Settings {
 /// Picks modules by their names.
 enum Selector {
     Ends(Vec<String>),
+    /// A regular expression for an end, whose only special character is the dot.
+    DottedEnd(String),
     Whole(Regex),
 }
 
@@ -52,7 +58,16 @@ impl Settings {
                 .map(|(end, value)| Ok((Selector::end(&end.as_key())?, value.clone())))
                 .collect::<Result<_>>()
         };
+        let listed = |name| config.get(name).map(strings).unwrap_or_default();
+        let number_after =
+            |stack: &String| compiled(&format!(r"^(?:.*?\.)?{stack}\.(?P<layer>\d+)\."));
         Ok(Self {
+            layer_patterns: listed("layers_pattern")
+                .iter()
+                .map(number_after)
+                .collect::<Result<_>>()?,
+            copied: listed("modules_to_save"),
+            parameters: listed("target_parameters"),
             targets: selector("target_modules")?,
             excluded: selector("exclude_modules")?,
             ranks: patterns("rank_pattern")?,
@@ -62,7 +77,8 @@ impl Settings {
     }
 
     fn is_on(&self, name: &str) -> bool {
-        self.config.flag(name) == Some(true)
+        self.config.flag(name).or_else(|| Some(self.config.get(name)?.number()? != 0.0))
+            == Some(true)
     }
 
     pub fn uses_dora(&self) -> bool {
@@ -113,10 +129,13 @@ impl Settings {
     fn number(&self, patterns: &[(Selector, Value)], default: &str, module: &str) -> Result<f64> {
         let own =
             patterns.iter().find(|(selector, _)| selector.picks(module)).map(|(_, value)| value);
-        own.or_else(|| self.config.get(default)).and_then(Value::number).ok_or_else(|| {
-            Error::invalid(format!("the config has no number for {default}"))
-                .with_help("mend adapter_config.json")
-        })
+        own.or_else(|| self.config.get(default))
+            .and_then(Value::number)
+            .filter(|it| (*it as f32).is_finite())
+            .ok_or_else(|| {
+                Error::invalid(format!("the config has no number for {default}"))
+                    .with_help("mend adapter_config.json")
+            })
     }
 
     /// Whether PEFT gives `module` factors, as its `check_target_module_exists` decides, or `None`
@@ -137,38 +156,32 @@ impl Settings {
             Some(Value::Int(only)) => vec![*only as u64],
             listed => listed.and_then(Value::as_sizes).unwrap_or_default(),
         };
-        let stacks = self.config.get("layers_pattern").map(strings).unwrap_or_default();
-        let number_after = |stack: &String| {
-            let pattern = Regex::new(&format!(r"^(?:.*?\.)?{stack}\.(?P<layer>\d+)\.")).ok()?;
-            pattern.captures(module).ok()??.name("layer")?.as_str().parse().ok()
-        };
-        let layer = match stacks.is_empty() {
+        let number =
+            |pattern: &Regex| pattern.captures(module).ok()??.name("layer")?.as_str().parse().ok();
+        let layer = match self.layer_patterns.is_empty() {
             true => Place::split(module).map(|(_, layer, _)| layer),
-            false => stacks.iter().find_map(number_after),
+            false => self.layer_patterns.iter().find_map(number),
         };
         chosen.is_empty() || layer.is_some_and(|layer| chosen.contains(&layer))
     }
 
     pub fn has_target_parameters(&self) -> bool {
-        self.config.get("target_parameters.0").is_some()
+        !self.parameters.is_empty()
     }
 
     /// What the targeted parameters are called within their modules.
     pub fn parameter_names(&self) -> IndexSet<String> {
-        let ends = self.config.get("target_parameters").map(strings).unwrap_or_default();
-        ends.iter().filter_map(|end| end.rsplit('.').next()).map(str::to_owned).collect()
+        self.parameters.iter().filter_map(|end| end.rsplit('.').next()).map(str::to_owned).collect()
     }
 
     pub fn targets_parameter(&self, name: &str) -> bool {
-        let ends = self.config.get("target_parameters").map(strings).unwrap_or_default();
-        ends.iter().any(|end| key::ends_with(name, end))
+        self.parameters.iter().any(|end| key::ends_with(name, end))
     }
 
     /// Whether the tensor `name` is in a module of which PEFT trained a whole copy.
     pub fn copies(&self, name: &str) -> bool {
-        let ends = self.config.get("modules_to_save").map(strings).unwrap_or_default();
         let mut modules = name.match_indices('.').map(|(at, _)| &name[..at]);
-        modules.any(|module| ends.iter().any(|end| module.ends_with(end)))
+        modules.any(|module| self.copied.iter().any(|end| module.ends_with(end)))
     }
 
     /// The rows of the embedding `module` that were trained.
@@ -181,15 +194,13 @@ impl Settings {
 
 impl Selector {
     fn whole(pattern: &str) -> Result<Self> {
-        Regex::new(&format!("^(?:{pattern})$")).map(Self::Whole).map_err(|error| {
-            Error::unsupported(format!("the config's pattern {pattern:?} cannot be read: {error}"))
-        })
+        compiled(&format!("^(?:{pattern})$")).map(Self::Whole)
     }
 
     fn end(pattern: &str) -> Result<Self> {
         // Most are plain names, and there can be one for every module.
         match pattern.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '.')) {
-            true => Ok(Self::Ends(vec![pattern.to_owned()])),
+            true => Ok(Self::DottedEnd(pattern.to_owned())),
             false => Self::whole(&format!(r"(.*\.)?({pattern})")),
         }
     }
@@ -197,9 +208,20 @@ impl Selector {
     fn picks(&self, module: &str) -> bool {
         match self {
             Self::Ends(ends) => ends.iter().any(|end| key::ends_with(module, end)),
+            Self::DottedEnd(end) => module.len().checked_sub(end.len()).is_some_and(|start| {
+                let (before, own) = module.as_bytes().split_at(start);
+                own.iter().zip(end.as_bytes()).all(|(own, wanted)| own == wanted || *wanted == b'.')
+                    && before.last().is_none_or(|last| *last == b'.')
+            }),
             Self::Whole(pattern) => pattern.is_match(module).unwrap_or(false),
         }
     }
+}
+
+fn compiled(pattern: &str) -> Result<Regex> {
+    Regex::new(pattern).map_err(|error| {
+        Error::unsupported(format!("the config's pattern {pattern:?} cannot be read: {error}"))
+    })
 }
 
 /// A list of strings, or one by itself.

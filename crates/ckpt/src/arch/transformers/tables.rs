@@ -82,6 +82,11 @@ impl Class {
         self.modules.iter().any(|module| module == first)
     }
 
+    /// Whether the class has a trunk, and `name` is outside it.
+    pub fn is_in_a_head(&self, name: &str) -> bool {
+        self.trunk_module().is_some_and(|trunk| name.split('.').next() != Some(trunk))
+    }
+
     /// The module that holds all but its heads, if it has one.
     pub fn trunk_module(&self) -> Option<&str> {
         Some(&*self.trunk).filter(|trunk| self.has_module(trunk))

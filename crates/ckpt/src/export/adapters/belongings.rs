@@ -66,6 +66,7 @@ impl Belongings {
             Vec::from_iter((new.template != base.template).then(|| "its chat template".to_owned()));
         for (role, (text, id)) in &new.special {
             let setting = format!("{role}_id");
+            let ends_texts = *role == "eos_token";
             let is_new = base
                 .special
                 .get(role)
@@ -75,8 +76,8 @@ impl Belongings {
             match id {
                 // A classifier finds the last token of a sequence by the padding.
                 Some(id) if is_new || is_unstated && *role == "pad_token" => {
-                    config.iter_mut().for_each(|config| set_id(config, &setting, *id, false));
-                    generation.iter_mut().for_each(|config| set_id(config, &setting, *id, *role == "eos_token"));
+                    config.iter_mut().for_each(|config| set_id(config, &setting, *id, ends_texts && generation.is_none()));
+                    generation.iter_mut().for_each(|config| set_id(config, &setting, *id, ends_texts));
                     changes.extend(is_new.then(|| format!("its {role} {text} ({id})")));
                 }
                 None if is_new && base.special.contains_key(role) => notes.push(Note::warning(format!(

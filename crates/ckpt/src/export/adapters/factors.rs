@@ -74,8 +74,7 @@ impl<'a> Update<'a> {
             let site = any_weight_of(merger, module);
             let site =
                 site.ok_or_else(|| merger.weights.lacks(module, &key::join(module, "weight")))?;
-            let outputs = sides(factors)
-                .and_then(|sides| orientation(merger.weights.get(&site).ok()?.shape(), sides)?);
+            let outputs = only(&orientations(merger.weights.get(&site)?.shape(), factors));
             return Ok(Self { factors, site, target: module.clone(), experts: 1, outputs });
         }
         // PEFT wraps a module once for each parameter, and only the shapes say which is for which.
@@ -86,7 +85,8 @@ impl<'a> Update<'a> {
                 [experts, matrix @ ..] if matrix.len() == 2 => (*experts, matrix),
                 matrix => (1, matrix),
             };
-            if let Some(outputs) = sides(factors).and_then(|sides| orientation(matrix, sides)) {
+            if let ways @ [_, ..] = &orientations(matrix, factors)[..] {
+                let outputs = only(ways);
                 fitting.push(Self { factors, site, target, experts, outputs });
             }
         }
@@ -116,6 +116,13 @@ impl<'a> Update<'a> {
                 Error::invalid(format!("the config gives it the rank {stated}, and it is {down}"));
             return Err(error.with_help("mend adapter_config.json"));
         }
+        if magnitude.is_some() && merger.weights.before_earlier_adapters(&self.site).is_some() {
+            let help = "if this adapter was trained on top of the earlier one, merge them with two commands";
+            return Err(Error::invalid(
+                "an earlier adapter has changed it, and a DoRA does not add to that",
+            )
+            .with_help(help));
+        }
         let rank = all_ranks / self.experts;
         let scale = (merger.settings.scale(&self.target)? * strength) as f32;
         let weight = merger.weights.get(&self.site)?;
@@ -123,6 +130,8 @@ impl<'a> Update<'a> {
         let outputs = match self.outputs {
             Some(outputs) => outputs,
             None if is_stacked => self.outputs_of_square_experts(merger, of_experts)?,
+            // PEFT takes a targeted parameter as a linear layer's, whatever layer it is in.
+            None if self.target != *module => Outputs::Rows,
             None => self.outputs_of_square(merger, &weight),
         };
 
@@ -149,7 +158,11 @@ impl<'a> Update<'a> {
 
         let Some(bias) = bias else { return Ok(()) };
         let name = key::join(module, "bias");
-        let site = merger.find(&name).ok_or_else(|| merger.weights.lacks(module, &name))?;
+        let site = merger.find(&name).ok_or_else(|| {
+            Error::invalid(
+                "the adapter has a bias for it, and the base model's layer has none to add that to",
+            )
+        })?;
         let one = Tensor::from_bytes(DType::F32, &[1, 1], 1f32.to_le_bytes().to_vec())?;
         let column = bias.cut(0, &[bias.element_count(), 1])?;
         let sum = low_rank::add(&merger.weights.get(&site)?, &column, &one, scale)?;
@@ -191,18 +204,14 @@ impl<'a> Update<'a> {
     }
 }
 
-/// The numbers of outputs and of inputs that the factors have.
-fn sides(Factors { down, up, .. }: &Factors) -> Option<[u64; 2]> {
-    let rank = *down.shape().first()?;
-    Some([up.element_count().checked_div(rank)?, down.element_count() / rank])
+/// Where a matrix of `shape` can have its outputs, if it is to take `factors`: nowhere, or in one or both ways.
+fn orientations(shape: &[u64], Factors { down, up, .. }: &Factors) -> Vec<Outputs> {
+    let Some(&rank @ 1..) = down.shape().first() else { return Vec::new() };
+    let [outputs, inputs] = [up, down].map(|factor| factor.element_count() / rank);
+    let ways = [(Outputs::Rows, [outputs, inputs]), (Outputs::Columns, [inputs, outputs])];
+    ways.into_iter().filter(|(_, sides)| shape == sides).map(|(way, _)| way).collect()
 }
 
-/// `None` if a matrix of `shape` cannot take such factors, and `Some(None)` if it can either way.
-fn orientation(shape: &[u64], [outputs, inputs]: [u64; 2]) -> Option<Option<Outputs>> {
-    match (shape == [outputs, inputs], shape == [inputs, outputs]) {
-        (true, true) => Some(None),
-        (true, false) => Some(Some(Outputs::Rows)),
-        (false, true) => Some(Some(Outputs::Columns)),
-        (false, false) => None,
-    }
+fn only(ways: &[Outputs]) -> Option<Outputs> {
+    if let [way] = ways { Some(*way) } else { None }
 }

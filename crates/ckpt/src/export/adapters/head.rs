@@ -56,7 +56,8 @@ pub fn adapted_model(
     let mut dropped: Vec<String> = foreign.iter().flat_map(|name| weights.remove(name)).collect();
     weights.respell(&anatomy.naming)?;
     let entries = weights.entries();
-    for at in Fit::of(&anatomy, &entries)?.spare {
+    let fit = Fit::of(&anatomy, &entries)?;
+    for at in fit.spare.into_iter().chain(fit.obsolete) {
         dropped.extend(weights.remove(&entries[at].name));
     }
     let without = if dropped.is_empty() {

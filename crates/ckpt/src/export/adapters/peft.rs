@@ -8,7 +8,7 @@ use super::ties::Ties;
 use super::weights::{Site, Weights};
 use super::{Adapter, factors, head};
 use crate::arch::peft::{Factors, Settings, Tensors};
-use crate::arch::{Anatomy, Config, Place};
+use crate::arch::{Anatomy, Config, Fit, Place, text_model};
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::model::{Tensor, key};
@@ -109,14 +109,20 @@ impl Merger<'_> {
             return Ok(());
         }
         let first_part = |name: &str| name.split_once('.').map(|(first, _)| format!("{first}."));
-        let text_model = self.anatomy.text_model().map(|(path, _)| format!("{path}."));
+        let text_path = self.anatomy.text_model().map(|(path, _)| format!("{path}."));
         let own: HashSet<String> =
-            self.weights.loaded_names().filter_map(first_part).chain(text_model.clone()).collect();
+            self.weights.loaded_names().filter_map(first_part).chain(text_path.clone()).collect();
         let mut shifts: Vec<(String, String)> =
             own.into_iter().map(|start| (String::new(), start)).collect();
         for start in modules.iter().filter_map(|name| first_part(name)).collect::<HashSet<_>>() {
-            shifts.extend(text_model.clone().map(|path| (start.clone(), path)));
+            shifts.extend(text_path.clone().map(|path| (start.clone(), path)));
             shifts.push((start, String::new()));
+        }
+        // The base may be the language model that was taken out of the adapted model.
+        let inside =
+            modules.iter().find_map(|module| module.split_once(&format!("{}.", text_model::ROOT)));
+        if let (Some((before, _)), Some(class)) = (inside, self.anatomy.class()) {
+            shifts.push((format!("{before}{}.", text_model::ROOT), format!("{}.", class.trunk)));
         }
         let mut placings = HashMap::default();
         for shift in shifts {
@@ -192,23 +198,26 @@ impl Merger<'_> {
         Ok(())
     }
 
-    /// Where each whole tensor goes. One is new only if it is of a head that the base model lacks.
+    /// Where each whole tensor goes. One is new only if the model needs it and the base lacks it.
     fn place_whole(&mut self, tensors: &IndexMap<String, Tensor>) -> Result<Vec<(Site, Tensor)>> {
         let first_part = |name: &str| name.split('.').next().unwrap_or(name).to_owned();
         let present: HashSet<String> = self.weights.loaded_names().map(first_part).collect();
         let mut placed = Vec::new();
+        let lacks_one = tensors.keys().any(|name| self.find(name).is_none());
+        let missing = if lacks_one {
+            Fit::of(self.anatomy, &self.weights.entries())?.missing
+        } else {
+            Vec::new()
+        };
         for (name, tensor) in tensors {
             let loaded = self.loaded_name(name).unwrap_or_else(|| name.clone());
+            let saved = self.anatomy.naming.saved_name(&loaded);
+            let is_of_a_new_head = !present.contains(&first_part(&loaded))
+                && head::may_gain(self.anatomy, self.settings, &loaded);
             let site = match self.find(name) {
                 Some(site) => site,
-                None if !present.contains(&first_part(&loaded))
-                    && head::may_gain(self.anatomy, self.settings, &loaded) =>
-                {
-                    self.weights.add(
-                        &loaded,
-                        &self.anatomy.naming.saved_name(&loaded),
-                        tensor.clone(),
-                    )
+                None if is_of_a_new_head || missing.contains(&saved) => {
+                    self.weights.add(&loaded, &saved, tensor.clone())
                 }
                 None => {
                     let module = name.rsplit_once('.').map_or("", |(module, _)| module);

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::peft::Merger;
 use super::weights::Site;
-use crate::arch::peft::Tensors;
+use crate::arch::peft::{self, Tensors};
 use crate::arch::transformers::Class;
 use crate::arch::{Config, Tie, Tying, names};
 use crate::error::{Note, Result};
@@ -119,9 +119,11 @@ impl Ties {
                 let copy = Site::Loaded(name.clone());
                 let own = merger.weights.get(&copy)?;
                 // With `ensure_weight_tying`, PEFT saves the one change under both names, or under the first.
-                let follows = merger.settings.keeps_ties()
-                    && (!self.touched.contains(name)
-                        || are_alike(&own, &values, Likeness::ButForRounding, merger.engine)?);
+                let follows = match self.touched.contains(name) {
+                    _ if !merger.settings.keeps_ties() => false,
+                    true => are_alike(&own, &values, Likeness::ButForRounding, merger.engine)?,
+                    false => peft::is_known_as_an_embedding(original),
+                };
                 if follows {
                     merger.weights.put(&copy, values.clone())?;
                 } else if !own.is_tied_to(&values) {

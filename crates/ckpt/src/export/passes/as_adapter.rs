@@ -61,6 +61,9 @@ impl Pass for AsAdapter {
         let kept = saved_items(items, &names, &spellings, &settings, model.stem == STEM);
         let entries: Vec<Entry> = kept.iter().map(|item| item.entry.clone()).collect();
         peft::Tensors::of(&entries, &settings)?.require_described_by(&settings)?;
+        if self.scale.is_some() && names.iter().any(|name| name.ends_with("base_layer.bias")) {
+            notes.push(Note::warning(text!("the base model's biases are left out; if they were trained, name the adapter's config with {}", Setting::Config)));
+        }
         if kept.len() < items.len() {
             notes.push(Note::new(format!(
                 "left out {} of the base model",

@@ -31,6 +31,13 @@ impl Pass for AsSaved {
                 Error::invalid("it has no config.json, which says what model it is")
                     .with_help(text!("name one, or a folder with one, with {}", Setting::Config))
             })?;
+            if config.model_type().is_none() && config.get("_class_name").is_none() {
+                let error =
+                    Error::invalid("its config has no model_type, so it is no model's config");
+                return Err(
+                    error.with_help(text!("name the model's config.json with {}", Setting::Config))
+                );
+            }
             unwrap(&mut items, config, notes);
             if config.model_type().is_some() {
                 let anatomy = Anatomy::for_entries(config, &entries(&items));
@@ -58,7 +65,7 @@ fn entries(items: &[Item]) -> Vec<Entry> {
 }
 
 fn require_no_adapter(items: &[Item]) -> Result<()> {
-    let Some(factor) = items.iter().find(|item| item.entry.name.contains(".lora_")) else {
+    let Some(factor) = items.iter().find(|item| names::is_an_adapters(&item.entry.name)) else {
         return Ok(());
     };
     let error = Error::invalid("it is a LoRA's, and transformers' model has no place for it");
@@ -86,14 +93,18 @@ fn unwrap(items: &mut [Item], config: &Config, notes: &mut Vec<Note>) {
             removed.append(&mut pending);
             plain.clone_from(&candidate);
         }
-        let first = candidate[0].name.split_once('.').map(|(first, _)| first.to_owned());
-        let shorter =
-            |entry: &Entry| Some(entry.renamed(key::under(&entry.name, first.as_ref()?)?));
-        match candidate.iter().map(shorter).collect() {
-            Some(shorter) if !has_the_models_names => candidate = shorter,
-            _ => break,
+        // A script may keep a few tensors of its own beside the model, such as a loss's weights.
+        let Some((first, _)) = candidate[candidate.len() / 2].name.split_once('.') else { break };
+        let first = first.to_owned();
+        let inside =
+            candidate.iter().filter(|entry| key::under(&entry.name, &first).is_some()).count();
+        if has_the_models_names || inside * 2 <= candidate.len() {
+            break;
         }
-        pending.extend(first.map(|first| first + "."));
+        for entry in &mut candidate {
+            *entry = entry.renamed(key::under(&entry.name, &first).unwrap_or(&entry.name));
+        }
+        pending.push(first + ".");
     }
     if !removed.is_empty() {
         notes.push(Note::new(format!("took {} out of the names", removed.join(" and "))));
@@ -103,15 +114,13 @@ fn unwrap(items: &mut [Item], config: &Config, notes: &mut Vec<Note>) {
 
 fn drop_spares(items: &mut Vec<Item>, anatomy: &Anatomy, notes: &mut Vec<Note>) -> Result<()> {
     let fit = Fit::of(anatomy, &entries(items))?;
-    let is_a_buffer = |at: &usize| names::is_buffer(&items[*at].entry);
-    let (buffers, weights): (Vec<usize>, Vec<usize>) =
-        fit.spare.iter().copied().partition(is_a_buffer);
+    let Fit { obsolete, spare: weights, .. } = fit;
     let class = anatomy.class_name().unwrap_or_default();
     let listed = |indices: &[usize]| some_of(indices.iter().map(|&at| &items[at].entry.name), 3);
-    if !buffers.is_empty() {
+    if !obsolete.is_empty() {
         notes.push(Note::new(format!(
-            "left out buffers that transformers makes anew: {}",
-            listed(&buffers)
+            "left out what transformers no longer saves: {}",
+            listed(&obsolete)
         )));
     }
     if !weights.is_empty() {
@@ -120,7 +129,7 @@ fn drop_spares(items: &mut Vec<Item>, anatomy: &Anatomy, notes: &mut Vec<Note>) 
             listed(&weights)
         )));
     }
-    let spare: HashSet<usize> = fit.spare.into_iter().collect();
+    let spare: HashSet<usize> = obsolete.into_iter().chain(weights).collect();
     let mut indices = 0..;
     items.retain(|_| indices.next().is_some_and(|at| !spare.contains(&at)));
     Ok(())

@@ -2,16 +2,20 @@
 
 mod agree;
 mod as_adapter;
+mod as_llama_cpp;
 mod as_saved;
 mod cast;
 mod filter;
+mod quantize;
 mod rename;
 mod ties;
 
 pub use self::agree::Agree;
 pub use self::as_adapter::AsAdapter;
+pub use self::as_llama_cpp::AsLlamaCpp;
 pub use self::as_saved::AsSaved;
 pub use self::cast::{Cast, StateDtype, Widen};
 pub use self::filter::Filter;
+pub use self::quantize::Quantize;
 pub use self::rename::Renames;
 pub use self::ties::Aliases;

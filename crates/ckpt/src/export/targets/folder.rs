@@ -2,11 +2,11 @@
 
 use super::weight_files::WeightFiles;
 use super::{Content, Output, Target, metadata};
-use crate::arch::peft;
+use crate::arch::{Config, peft};
 use crate::error::{Note, Result};
 use crate::export::side_files::{CONFIG, SideFile};
 use crate::export::{Export, Item, Model};
-use crate::format::{Safety, Vetted, vet};
+use crate::format::{Safety, Vetted, json, vet};
 use crate::layout::ShardName;
 use crate::text::some_of;
 use crate::wording::{Setting, text};
@@ -121,14 +121,20 @@ fn vetted(name: String, file: &SideFile, notes: &mut Vec<Note>) -> Result<Option
         )));
         return Ok(None);
     }
-    // transformers cannot read a config that starts with a byte-order mark.
-    if name.ends_with(CONFIG) && bytes.starts_with(BYTE_ORDER_MARK) {
-        bytes.drain(..BYTE_ORDER_MARK.len());
+    if name.ends_with(CONFIG) && !is_json_to_python(&bytes) {
+        match json::parse(&content) {
+            Ok(root) => bytes = Config::new(root).to_json().into(),
+            Err(error) => notes.push(Note::warning(format!("{error}; it is copied as it is"))),
+        }
     }
     Ok(Some(Output { name, content: Content::Bytes(bytes) }))
 }
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// ckpt reads more than Python does: a byte-order mark, comments, trailing commas.
+fn is_json_to_python(bytes: &[u8]) -> bool {
+    let finite = String::from_utf8_lossy(bytes).replace("Infinity", "0").replace("NaN", "0");
+    serde_json::from_str::<serde::de::IgnoredAny>(&finite).is_ok()
+}
 
 /// A model can need more than what is known to go with one.
 fn not_copied(target: &Target<'_>, model: &Model) -> Option<Note> {

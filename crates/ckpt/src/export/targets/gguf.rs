@@ -4,30 +4,42 @@ use ckpt_numeric::DType;
 
 use super::weight_files::WeightFiles;
 use super::{Output, Target, metadata};
+use crate::arch::llama_cpp;
 use crate::error::{Note, Result};
 use crate::export::{Export, Item};
 use crate::format::writer::{Metadata, ShardPosition};
 use crate::format::{Format, gguf};
+use crate::model::Value;
 use crate::wording::{Setting, text};
 
 pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> {
-    let Export { items, notes, .. } = export;
+    let Export { items, keys, notes, .. } = export;
     let mut files = WeightFiles::new(target.writer, "", Metadata::new());
     let first = target.source.files().first().and_then(|file| file.bytes.as_ref());
     match (target.source.format(), first) {
         (Format::Gguf, Some(source)) => files.typed_keys = gguf::Keys::of(source)?,
+        _ if keys.iter().next().is_some() => {}
         _ => {
             files.metadata = metadata::carried(target, target.source.files().iter(), notes);
             notes.push(Note::warning(
-                "this GGUF is only a container, and not a model that llama.cpp runs: it has the source's tensor names, and no architecture or tokenizer (llama.cpp's convert_hf_to_gguf.py makes those)",
+                text!("this GGUF is only a container, and not a model that llama.cpp runs: it has the source's tensor names, and no architecture or tokenizer ({} makes those)", Setting::As.to("llama.cpp")),
             ));
         }
     }
+    for (key, value, dtype) in keys.iter() {
+        files.typed_keys.set(key, value, dtype)?;
+    }
     let has_blocks = items.iter().any(|item| item.entry.tensor.dtype().block_elements() > 1);
-    if let (Some(dtype), false) =
-        (target.dtype.or(target.is_dequantized.then_some(DType::F32)), has_blocks)
+    let floats = target.dtype.or(target.is_dequantized.then_some(DType::F32));
+    if let Some(file_type) = floats.and_then(llama_cpp::file_type_of)
+        && !has_blocks
+        && files.typed_keys.has(llama_cpp::FILE_TYPE)
     {
-        files.typed_keys.cast_to(dtype)?;
+        files.typed_keys.set(
+            llama_cpp::FILE_TYPE,
+            &Value::integer(file_type.into()),
+            Some(DType::U32),
+        )?;
     }
     if let Some(unfit) = items.iter().find(|item| !gguf::fits_ggml(&item.entry)) {
         notes.push(Note::warning(format!(

@@ -10,11 +10,12 @@ use ckpt_numeric::DType;
 use self::weight_files::WeightFiles;
 use super::passes::{Aliases, Cast, StateDtype, Widen};
 use super::{Export, Fingerprint, Pass};
+use crate::arch::llama_cpp;
 use crate::error::Result;
 use crate::format::Format;
 use crate::format::writer::{Aliasing, Blueprint, Manifest, Writer};
 use crate::layout::Checkpoint;
-use crate::model::Entry;
+use crate::model::{Entry, Value};
 use crate::source::Location;
 use crate::wording::Setting;
 
@@ -47,8 +48,15 @@ pub enum Content {
     Bytes(Vec<u8>),
 }
 
-impl Target<'_> {
-    fn is_gguf(&self) -> bool {
+impl<'a> Target<'a> {
+    /// The source's keys, if it is a model for llama.cpp already.
+    pub fn llama_cpp_keys(&self) -> Option<&'a Value> {
+        let keys = self.source.files().first()?.root();
+        (self.source.format() == Format::Gguf && keys.child(llama_cpp::ARCHITECTURE).is_some())
+            .then_some(keys)
+    }
+
+    pub fn is_gguf(&self) -> bool {
         self.writer.format == Format::Gguf
     }
 
@@ -61,11 +69,13 @@ impl Target<'_> {
         self.file.is_none() && !self.weights_only && !self.is_gguf()
     }
 
-    /// The passes that fit an export to the format, which come last.
-    pub fn passes(&self, dedup: bool) -> Vec<Box<dyn Pass>> {
+    /// The passes that fit an export to the format, which come last. `is_converted` says that
+    /// it has been made a model for llama.cpp.
+    pub fn passes(&self, dedup: bool, is_converted: bool) -> Vec<Box<dyn Pass>> {
         let mut passes: Vec<Box<dyn Pass>> = vec![Box::new(Aliases { writer: self.writer, dedup })];
         if let Some(dtype) = self.dtype {
-            let is_for_llama_cpp = self.is_gguf() && self.source.format() == Format::Gguf;
+            let is_for_llama_cpp =
+                is_converted || self.is_gguf() && self.source.format() == Format::Gguf;
             passes.push(Box::new(Cast { dtype, is_for_llama_cpp }));
         }
         if self.writer.widens {

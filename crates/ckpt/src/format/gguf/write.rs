@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ckpt_numeric::DType;
 
 use super::cursor::Cursor;
-use super::encoder::{Dialect, Field};
+use super::encoder::{Dialect, Field, kind_of};
 use super::types::{self, STRING};
 use super::{ALIGNMENT, PADDING, Row};
 use crate::error::Result;
@@ -28,16 +28,19 @@ impl Keys {
         Ok(Self(Some(Arc::new(fields))))
     }
 
-    /// Makes `general.file_type` true of a model whose matrices have been made `dtype`.
-    pub fn cast_to(&mut self, dtype: DType) -> Result<()> {
-        let file_type = [(DType::F32, 0), (DType::F16, 1), (DType::BF16, 32)]
-            .into_iter()
-            .find(|row| row.0 == dtype);
-        let fields = self.0.iter_mut().flat_map(Arc::make_mut);
-        for ((_, value), (_, id)) in
-            fields.filter(|(key, _)| key.as_key() == "general.file_type").zip(file_type)
-        {
-            *value = DIALECT.number(id, DType::U32)?;
+    pub fn has(&self, key: &str) -> bool {
+        self.0.iter().flat_map(|fields| fields.iter()).any(|(own, _)| own.as_str() == Some(key))
+    }
+
+    /// `dtype` is that of the number or numbers in `value`, or `None` for text.
+    pub fn set(&mut self, key: &str, value: &Value, dtype: Option<DType>) -> Result<()> {
+        let encoded = DIALECT
+            .value(value, dtype.map_or(Ok(STRING), kind_of)?)
+            .map_err(|error| error.at_key(key))?;
+        let fields = Arc::make_mut(self.0.get_or_insert_default());
+        match fields.iter_mut().find(|(own, _)| own.as_str() == Some(key)) {
+            Some((_, old)) => *old = encoded,
+            None => fields.push((Value::text(key), encoded)),
         }
         Ok(())
     }

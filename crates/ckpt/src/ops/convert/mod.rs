@@ -60,6 +60,14 @@ pub struct ConvertOptions {
     pub renames: Vec<Rename>,
     /// Write what this library would have saved, or fail. By default the names stay as they are.
     pub export_as: Option<ExportAs>,
+    /// One of `llama-quantize`'s names for a mix of types, such as `Q4_K_M`. It implies
+    /// [`ExportAs::LlamaCpp`].
+    pub quantize: Option<String>,
+    /// The importance matrix to quantize by, as `llama-imatrix` writes it.
+    pub imatrix: Option<PathBuf>,
+    /// Regular expressions, each with the type that the tensors whose names it matches are
+    /// quantized to in place of the mix's.
+    pub tensor_types: Vec<(String, DType)>,
     /// Store equal tensors once, and their other names as aliases.
     pub dedup: bool,
     /// Cast `F64`, `F32`, `F16` and `BF16` tensors to this, which must be one of them.
@@ -91,6 +99,8 @@ pub enum ExportAs {
     HuggingFace,
     /// Only the LoRA adapter in an adapted model's state dict, as PEFT writes it.
     Adapter,
+    /// A GGUF that llama.cpp runs, with its settings and tokenizer inside.
+    LlamaCpp,
 }
 
 /// What a conversion wrote, or would write.

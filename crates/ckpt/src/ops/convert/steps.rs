@@ -2,9 +2,10 @@
 
 use super::destination::Destination;
 use super::{ConvertOptions, ExportAs};
+use crate::arch::llama_cpp::Mix;
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
-use crate::export::passes::{Agree, AsAdapter, AsSaved, Filter, Renames};
+use crate::export::passes::{Agree, AsAdapter, AsLlamaCpp, AsSaved, Filter, Quantize, Renames};
 use crate::export::{Export, Fingerprint, MergeAdapters, Pass, Source, Target};
 use crate::layout::Checkpoint;
 use crate::wording::{Setting, Text, text};
@@ -33,12 +34,18 @@ impl<'a> Steps<'a> {
             begun: None,
         };
         require_consistent(options, &target)?;
+        let export_as =
+            match options.export_as.or(options.quantize.as_ref().map(|_| ExportAs::LlamaCpp)) {
+                Some(ExportAs::LlamaCpp) if target.llama_cpp_keys().is_some() => None,
+                asked => asked,
+            };
+        let is_converted = export_as == Some(ExportAs::LlamaCpp);
         let has_adapters = !options.merge_lora.is_empty();
         let source = Source {
             checkpoint,
             scope: &options.scope,
             config: options.config.as_deref(),
-            with_side_files: target.has_side_files() || has_adapters || options.export_as.is_some(),
+            with_side_files: target.has_side_files() || has_adapters || export_as.is_some(),
             is_for_an_adapter: options.export_as == Some(ExportAs::Adapter),
         };
 
@@ -58,18 +65,31 @@ impl<'a> Steps<'a> {
         }));
         passes
             .push(Box::new(Renames { prefixes: &options.strip_prefixes, rules: &options.renames }));
-        match options.export_as {
-            Some(ExportAs::HuggingFace) => passes.push(Box::new(AsSaved)),
+        match export_as {
+            Some(ExportAs::HuggingFace | ExportAs::LlamaCpp) => passes.push(Box::new(AsSaved)),
             Some(ExportAs::Adapter) => {
                 passes.push(Box::new(AsAdapter { scale: options.lora_scales.first().copied() }))
             }
             None => {}
         }
-        if target.has_side_files() || options.export_as.is_some() || options.config.is_some() {
+        if target.has_side_files() || export_as.is_some() || options.config.is_some() {
             let is_filtered = !options.include.is_empty() || !options.exclude.is_empty();
-            passes.push(Box::new(Agree { is_strict: options.export_as.is_some(), is_filtered }));
+            passes.push(Box::new(Agree { is_strict: export_as.is_some(), is_filtered }));
         }
-        passes.extend(target.passes(options.dedup));
+        if is_converted {
+            passes.push(Box::new(AsLlamaCpp {
+                is_typed_later: options.dtype.is_some() || options.quantize.is_some(),
+            }));
+        }
+        if let Some(name) = &options.quantize {
+            passes.push(Box::new(Quantize {
+                mix: Mix::named(name)?,
+                imatrix: options.imatrix.as_deref(),
+                tensor_types: &options.tensor_types,
+                source_keys: target.llama_cpp_keys(),
+            }));
+        }
+        passes.extend(target.passes(options.dedup, is_converted));
         Ok(Self { source, passes, target })
     }
 
@@ -79,7 +99,10 @@ impl<'a> Steps<'a> {
         for pass in &self.passes {
             pass.apply(&mut export, engine).map_err(|error| error.in_file(location))?;
         }
-        if self.source.scope.dequantize && self.target.dtype.is_none() {
+        if self.source.scope.dequantize
+            && self.target.dtype.is_none()
+            && export.keys.iter().next().is_none()
+        {
             let message = text!(
                 "dequantized weights are written as F32, which is exact; {} halves them",
                 Setting::DType.to("bf16")
@@ -104,12 +127,33 @@ fn require_consistent(options: &ConvertOptions, target: &Target<'_>) -> Result<(
     }
 
     let is_an_adapter = options.export_as == Some(ExportAs::Adapter);
-    if options.export_as.is_some() && !target.is_for_hugging_face() {
+    let is_quantized = options.quantize.is_some();
+    let is_for_hugging_face = is_an_adapter || options.export_as == Some(ExportAs::HuggingFace);
+    if (is_quantized || options.export_as == Some(ExportAs::LlamaCpp)) && !target.is_gguf() {
+        return refuse(
+            "this version quantizes, and writes for llama.cpp, only to a GGUF",
+            "name a .gguf file",
+        );
+    } else if is_quantized && options.dtype.is_some() {
+        return refuse(
+            "the mix gives each tensor its type",
+            text!("leave out {}; {} sets exceptions", Setting::DType, Setting::TensorType),
+        );
+    } else if !is_quantized && (options.imatrix.is_some() || !options.tensor_types.is_empty()) {
+        return refuse(
+            text!(
+                "there is no mix for {} or {} to apply to",
+                Setting::Imatrix,
+                Setting::TensorType
+            ),
+            text!("name one with {}", Setting::Quantize),
+        );
+    } else if is_for_hugging_face && !target.is_for_hugging_face() {
         return refuse(
             "Hugging Face's libraries do not load this format",
             text!("write safetensors or PyTorch, or leave out {}", Setting::As),
         );
-    } else if options.export_as.is_some() && options.dedup {
+    } else if is_for_hugging_face && options.dedup {
         return refuse(
             text!("Hugging Face's libraries would miss the names that {} drops", Setting::Dedup),
             text!("leave it out; {} stores a tied weight once", Setting::As.to("hf")),

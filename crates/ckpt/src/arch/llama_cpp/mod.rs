@@ -3,12 +3,26 @@
 //! The facts are from llama.cpp's `gguf-py/gguf/constants.py` and `conversion/`, as vendored in
 //! llama-cpp-python 0.3.38.
 
+mod changes;
+mod keys;
+mod mixes;
+mod model;
+mod pre_tokenizer;
+mod rotary;
+mod sentencepiece;
+mod vocabulary;
+
 use ckpt_numeric::DType;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::family::Module;
+use self::changes::{Change, Direction, Heads};
+pub use self::keys::Keys;
+pub use self::mixes::Mix;
+pub use self::model::from_hugging_face;
+pub use self::vocabulary::{Files as TokenizerFiles, add_tokenizer};
+use super::family::{Formula, Module};
 use super::transformers::Naming;
 use super::{Architecture, Family, Place, names};
 use crate::error::{Error, Result};
@@ -23,25 +37,31 @@ pub struct Counterpart {
     /// Whether this is the family that a GGUF of that architecture is read as.
     #[serde(default = "yes")]
     is_namesake: bool,
-    /// Absent if the converter changes the weights in other ways too.
-    rows: Option<Rows>,
+    /// Absent if they are not known.
+    changes: Option<Vec<Change>>,
+    /// The counts and flags among its keys, by their names after the architecture's. Absent if it cannot be written.
+    keys: Option<IndexMap<String, Formula>>,
+    /// Likewise. One that comes to nothing is left out.
+    #[serde(default)]
+    float_keys: IndexMap<String, Formula>,
+    /// Absent if it has no rotary embedding.
+    rotary: Option<Vec<rotary::Ability>>,
+    /// Of so many layers, llama.cpp gives all but the last a sliding window.
+    window_period: Option<usize>,
+    /// For each setting that llama.cpp does not read, what must hold for it to compute the same.
+    #[serde(default)]
+    requires: IndexMap<String, Formula>,
 }
 
 fn yes() -> bool {
     true
 }
 
-/// The order of the rows of each head's queries and keys.
-#[derive(Clone, Copy, Deserialize, PartialEq)]
-#[serde(rename_all = "snake_case")]
-enum Rows {
-    Unchanged,
-    /// Neighbouring rows are rotated together, where transformers pairs a head's two halves.
-    Paired,
-}
-
 /// The key that names a GGUF's family.
 pub const ARCHITECTURE: &str = "general.architecture";
+pub const FILE_TYPE: &str = "general.file_type";
+/// The key, and the version of ggml's blocks that are written.
+pub const QUANTIZATION_VERSION: (&str, u64) = ("general.quantization_version", 2);
 const LAYERS: &str = "blk";
 /// What follows the module's name when it has all the experts of a layer, along its first axis.
 const STACKED: &str = "_exps";
@@ -112,6 +132,14 @@ pub fn needs_f32(name: &str, shape: &[u64]) -> bool {
         || F32_MODULES.iter().any(|end| key::ends_with(module, end))
 }
 
+/// The `general.file_type` of a model whose matrices are floats of `dtype`.
+pub fn file_type_of(dtype: DType) -> Option<u64> {
+    [(DType::F32, 0), (DType::F16, 1), (DType::BF16, 32)]
+        .into_iter()
+        .find(|row| row.0 == dtype)
+        .map(|row| row.1)
+}
+
 /// Whether `entries` have llama.cpp's names.
 pub fn is_naming_of(entries: &[Entry]) -> bool {
     entries.iter().any(|entry| key::under(&entry.name, LAYERS).is_some())
@@ -180,9 +208,10 @@ pub fn family_of(sizes: &Architecture) -> Option<&'static Family> {
 /// `entries`, of a GGUF with these `keys`, as the Hugging Face model `original` has them.
 pub fn as_hugging_face(entries: &[Entry], keys: &Value, original: &[Entry]) -> Result<Vec<Entry>> {
     let sizes = Architecture::from_gguf(keys).unwrap_or_default();
-    let rows_of = |family: &Family| family.llama_cpp.as_ref()?.rows;
-    let Some((family, rows)) = family_of(&sizes).and_then(|it| Some((it, rows_of(it)?))) else {
-        let known = Family::all().filter(|family| rows_of(family).is_some());
+    let changes_of = |family: &'static Family| family.llama_cpp.as_ref()?.changes.as_deref();
+    let Some((family, changes)) = family_of(&sizes).and_then(|it| Some((it, changes_of(it)?)))
+    else {
+        let known = Family::all().filter(|family| changes_of(family).is_some());
         let known = known.filter_map(|family| Some(&*family.llama_cpp.as_ref()?.architecture));
         return Err(Error::unsupported(format!(
             "the names of a {} GGUF are not known, only those of {}",
@@ -198,7 +227,7 @@ pub fn as_hugging_face(entries: &[Entry], keys: &Value, original: &[Entry]) -> R
             continue;
         }
         let slots =
-            slots_in(entry, family, rows, &sizes).map_err(|error| error.at_key(&entry.name))?;
+            slots_in(entry, family, changes, &sizes).map_err(|error| error.at_key(&entry.name))?;
         for (name, tensor) in slots {
             let tensor = with_axes_of(theirs.get(&*name).copied(), tensor)?;
             translated.insert(name.clone(), Entry { tensor, ..entry.renamed(name) });
@@ -218,7 +247,7 @@ pub fn as_hugging_face(entries: &[Entry], keys: &Value, original: &[Entry]) -> R
 fn slots_in(
     entry: &Entry,
     family: &Family,
-    rows: Rows,
+    changes: &[Change],
     sizes: &Architecture,
 ) -> Result<Vec<(String, Tensor)>> {
     let tensor = &entry.tensor;
@@ -244,12 +273,10 @@ fn slots_in(
         let expert = |at| Ok((name(at), tensor.cut(at * (tensor.element_count() / count), shape)?));
         return experts.map(expert).collect();
     }
-    let heads = match (rows, spelled.role) {
-        (Rows::Paired, "query") => sizes.heads,
-        (Rows::Paired, "key") => sizes.kv_heads.or(sizes.heads),
-        _ => None,
-    };
-    let tensor = heads.map_or(Ok(tensor.clone()), |heads| unpaired(tensor, heads))?;
+    let of_queries = sizes.heads.unwrap_or(0);
+    let heads = Heads { of_queries, of_keys: sizes.kv_heads.unwrap_or(of_queries) };
+    let undo = |tensor, change: &Change| change.make(tensor, spelled.role, heads, Direction::Back);
+    let tensor = changes.iter().try_fold(tensor.clone(), undo)?;
     Ok(vec![(name(spelled.expert.unwrap_or(0)), tensor)])
 }
 
@@ -282,19 +309,4 @@ fn as_loaded_if_so(
             .extend(link.loaded.iter().zip(tensors).map(|(name, tensor)| Entry::new(name, tensor)));
     }
     Ok(entries)
-}
-
-fn unpaired(tensor: &Tensor, heads: u64) -> Result<Tensor> {
-    let rows = tensor.shape().first().copied().unwrap_or(0);
-    if rows == 0 || !rows.is_multiple_of(heads.saturating_mul(2)) {
-        return Err(Error::damaged(format!("{tensor} is not {heads} heads")));
-    }
-    if tensor.fault().is_some() {
-        return Ok(tensor.clone());
-    }
-    // Whole rows move, so they are moved as bytes, and their blocks stay as they are.
-    let bytes = tensor.bytes();
-    let by_pair =
-        Tensor::stored(DType::U8, &[heads, rows / heads / 2, 2, bytes.len() / rows], &bytes, 0)?;
-    by_pair.permuted(&[0, 2, 1, 3])?.window(tensor.dtype(), tensor.shape(), 0)
 }

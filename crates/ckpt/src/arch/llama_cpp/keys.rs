@@ -1,0 +1,41 @@
+//! A GGUF's keys, each with the type that llama.cpp reads it as.
+
+use ckpt_numeric::DType;
+use indexmap::IndexMap;
+
+use crate::model::Value;
+
+/// Each value has the type of its number or numbers, or none if it is text.
+#[derive(Clone, Default)]
+pub struct Keys(IndexMap<String, (Value, Option<DType>)>);
+
+impl Keys {
+    pub fn set(&mut self, key: impl Into<String>, value: Value, dtype: Option<DType>) {
+        self.0.insert(key.into(), (value, dtype));
+    }
+
+    pub fn text(&mut self, key: impl Into<String>, text: &str) {
+        self.set(key, Value::text(text), None);
+    }
+
+    pub fn count(&mut self, key: impl Into<String>, count: u64) {
+        self.set(key, Value::integer(count.into()), Some(DType::U32));
+    }
+
+    pub fn float(&mut self, key: impl Into<String>, number: f64) {
+        self.set(key, Value::Float32(number as f32), Some(DType::F32));
+    }
+
+    pub fn flag(&mut self, key: impl Into<String>, flag: bool) {
+        self.set(key, Value::Bool(flag), Some(DType::BOOL));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Value, Option<DType>)> {
+        self.0.iter().map(|(key, (value, dtype))| (&**key, value, *dtype))
+    }
+
+    /// As the keys of a file that has been read.
+    pub fn to_value(&self) -> Value {
+        Value::map(self.iter().map(|(key, value, _)| (Value::text(key), value.clone())))
+    }
+}

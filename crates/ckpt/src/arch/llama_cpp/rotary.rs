@@ -1,0 +1,184 @@
+//! A config's rotary embedding, as a GGUF's keys and factors.
+
+use std::f64::consts::TAU;
+
+use ckpt_numeric::DType;
+use serde::Deserialize;
+
+use super::Keys;
+use super::model::cannot_carry;
+use crate::arch::Config;
+use crate::arch::slots::Settings;
+use crate::error::Result;
+use crate::model::{Entry, Tensor, Value, key};
+
+/// Where a config may have a rotary setting. The first counts.
+const SECTIONS: [&str; 4] =
+    ["rope_scaling", "rope_parameters.full_attention", "rope_parameters", ""];
+/// The section for the layers with a sliding window, where they have their own.
+const IN_A_WINDOW: &str = "rope_parameters.sliding_attention";
+
+/// What llama.cpp can do for a family, beyond rotating whole heads from one base.
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Ability {
+    Linear,
+    Yarn,
+    Llama3,
+    Longrope,
+    /// To rotate only the start of each head.
+    Partial,
+    /// To take another base in the layers with a sliding window.
+    LocalBase,
+}
+
+pub(super) struct Rotary<'a> {
+    pub config: &'a Config,
+    pub settings: &'a Settings,
+    pub architecture: &'a str,
+    pub abilities: &'a [Ability],
+}
+
+impl Rotary<'_> {
+    /// Adds the keys, and returns the tensors of factors that go with them.
+    pub fn add_to(&self, keys: &mut Keys) -> Result<Vec<Entry>> {
+        let base = self.or_default("rope_theta")?;
+        keys.float(self.key("freq_base"), base);
+        if self.can(Ability::LocalBase) {
+            keys.float(self.key("freq_base_swa"), self.local_base()?);
+        }
+        let mut rotated = self.settings.size("head_dim")?;
+        if self.can(Ability::Partial) {
+            rotated = (rotated as f64 * self.or_default("partial_rotary_factor")?.min(1.0)) as u64;
+            keys.count(self.key("dimension_count"), rotated);
+        } else {
+            self.require_neutral("partial_rotary_factor")?;
+        }
+        self.require_neutral("mrope_section")?;
+        self.require_neutral("mscale")?;
+
+        let kind = self.get("rope_type").or_else(|| self.get("type")).and_then(Value::as_str);
+        match (kind.unwrap_or("default"), self.number("factor")) {
+            ("default", _) => Ok(Vec::new()),
+            // Early Phi-3 configs have the other two names for it.
+            ("longrope" | "su" | "yarn", _) if self.can(Ability::Longrope) => {
+                self.long_rope(keys, rotated)
+            }
+            ("linear", Some(factor)) if self.can(Ability::Linear) => {
+                keys.text(self.key("scaling.type"), "linear");
+                keys.float(self.key("scaling.factor"), factor);
+                Ok(Vec::new())
+            }
+            ("yarn", Some(factor)) if self.can(Ability::Yarn) => {
+                self.add_yarn(keys, factor).map(|()| Vec::new())
+            }
+            ("llama3", Some(factor)) if self.can(Ability::Llama3) => {
+                Ok(vec![self.llama_3(base, factor, rotated)?])
+            }
+            (kind, _) => Err(cannot_carry(&format!("rotary scaling of the type {kind}"))),
+        }
+    }
+
+    fn add_yarn(&self, keys: &mut Keys, factor: f64) -> Result<()> {
+        self.require_neutral("attention_factor")?;
+        if matches!(self.get("truncate"), Some(Value::Bool(false))) {
+            return Err(cannot_carry("truncate of false"));
+        }
+        keys.text(self.key("scaling.type"), "yarn");
+        keys.float(self.key("scaling.factor"), factor);
+        keys.count(self.key("scaling.original_context_length"), self.original_context()? as u64);
+        for name in ["beta_fast", "beta_slow"] {
+            if let Some(beta) = self.number(name) {
+                keys.float(self.key(&format!("scaling.yarn_{name}")), beta);
+            }
+        }
+        Ok(())
+    }
+
+    /// Each frequency is divided by 1, by `factor`, or by something between, by its wavelength.
+    fn llama_3(&self, base: f64, factor: f64, rotated: u64) -> Result<Entry> {
+        let low = self.number("low_freq_factor").unwrap_or(1.0);
+        let high = self.number("high_freq_factor").unwrap_or(4.0);
+        let original = self.original_context()?;
+        let divisor = |pair: u64| {
+            let wavelength = TAU * base.powf(2.0 * pair as f64 / rotated as f64);
+            let kept = ((original / wavelength - low) / (high - low)).clamp(0.0, 1.0);
+            1.0 / ((1.0 - kept) / factor + kept)
+        };
+        factors("rope_freqs", (0..rotated / 2).map(divisor))
+    }
+
+    /// Two lists of divisors: one within the original context, and one beyond it.
+    fn long_rope(&self, keys: &mut Keys, rotated: u64) -> Result<Vec<Entry>> {
+        let original = self.original_context()?;
+        let growth = self.number("factor").unwrap_or(self.settings.float("context")? / original);
+        let usual = (1.0 + growth.max(1.0).ln() / original.ln()).sqrt();
+        keys.count(self.key("scaling.original_context_length"), original as u64);
+        keys.float(
+            self.key("scaling.attn_factor"),
+            self.number("attention_factor").unwrap_or(usual),
+        );
+        let of_length = |length: &str| {
+            let setting = format!("{length}_factor");
+            let listed = self.get(&setting).and_then(Value::as_list).unwrap_or_default();
+            let divisors = Vec::from_iter(listed.iter().filter_map(Value::number));
+            if divisors.len() as u64 != rotated / 2 {
+                return Err(cannot_carry(&format!(
+                    "{setting}, which is not {} numbers",
+                    rotated / 2
+                )));
+            }
+            factors(&format!("rope_factors_{length}"), divisors)
+        };
+        ["long", "short"].into_iter().map(of_length).collect()
+    }
+
+    fn local_base(&self) -> Result<f64> {
+        let get = |name| self.config.get(&key::join(IN_A_WINDOW, name));
+        if get("rope_type").and_then(Value::as_str).is_some_and(|kind| kind != "default") {
+            return Err(cannot_carry("rotary scaling within a sliding window"));
+        }
+        let stated = get("rope_theta").and_then(Value::number);
+        stated.map_or_else(|| self.settings.float("rope_local_base_freq"), Ok)
+    }
+
+    fn original_context(&self) -> Result<f64> {
+        // Unlike the others, this one overrules the sections where it stands beside them.
+        let name = "original_max_position_embeddings";
+        let stated = self.config.get(name).or_else(|| self.get(name)).and_then(Value::number);
+        stated.map_or_else(|| self.settings.float("context"), Ok)
+    }
+
+    fn require_neutral(&self, name: &str) -> Result<()> {
+        match self.get(name) {
+            Some(value) if value.number() != Some(1.0) => Err(cannot_carry(name)),
+            _ => Ok(()),
+        }
+    }
+
+    fn can(&self, ability: Ability) -> bool {
+        self.abilities.contains(&ability)
+    }
+
+    fn key(&self, name: &str) -> String {
+        format!("{}.rope.{name}", self.architecture)
+    }
+
+    fn get(&self, name: &str) -> Option<&Value> {
+        SECTIONS.iter().find_map(|section| self.config.get(&key::join(section, name)))
+    }
+
+    fn number(&self, name: &str) -> Option<f64> {
+        self.get(name).and_then(Value::number)
+    }
+
+    fn or_default(&self, name: &str) -> Result<f64> {
+        self.number(name).map_or_else(|| self.settings.float(name), Ok)
+    }
+}
+
+fn factors(module: &str, numbers: impl IntoIterator<Item = f64>) -> Result<Entry> {
+    let bytes = Vec::from_iter(numbers.into_iter().flat_map(|it| (it as f32).to_le_bytes()));
+    let tensor = Tensor::from_bytes(DType::F32, &[bytes.len() as u64 / 4], bytes)?;
+    Ok(Entry::new(key::join(module, "weight"), tensor))
+}

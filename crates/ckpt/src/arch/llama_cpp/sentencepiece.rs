@@ -1,0 +1,68 @@
+//! The pieces in a `tokenizer.model`: a protocol buffer, by SentencePiece's `sentencepiece_model.proto`.
+
+use prost::Message;
+
+use super::vocabulary::Token;
+use crate::error::{Error, Result};
+
+const BPE: i32 = 2;
+
+pub struct Model {
+    pub tokens: Vec<Token>,
+    pub adds_a_space: bool,
+}
+
+#[derive(Message)]
+struct ModelProto {
+    #[prost(message, repeated, tag = "1")]
+    pieces: Vec<Piece>,
+    #[prost(message, optional, tag = "2")]
+    trainer: Option<Trainer>,
+    #[prost(message, optional, tag = "3")]
+    normalizer: Option<Normalizer>,
+}
+
+#[derive(Message)]
+struct Piece {
+    #[prost(string, tag = "1")]
+    text: String,
+    #[prost(float, tag = "2")]
+    score: f32,
+    #[prost(uint64, optional, tag = "3", default = "1")]
+    kind: Option<u64>,
+}
+
+#[derive(Message)]
+struct Trainer {
+    #[prost(int32, optional, tag = "3", default = "1")]
+    model_type: Option<i32>,
+}
+
+#[derive(Message)]
+struct Normalizer {
+    #[prost(bool, optional, tag = "3", default = "true")]
+    add_dummy_prefix: Option<bool>,
+}
+
+impl Model {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let proto = ModelProto::decode(bytes)
+            .ok()
+            .filter(|proto| !proto.pieces.is_empty())
+            .ok_or_else(|| {
+                Error::invalid("its tokenizer.model is not SentencePiece's")
+                    .with_help("put the model's tokenizer.json beside it")
+            })?;
+        if proto.trainer.as_ref().map(Trainer::model_type) != Some(BPE) {
+            return Err(Error::unsupported(
+                "its tokenizer.model is no BPE, and llama.cpp would cut texts otherwise",
+            ));
+        }
+        let token =
+            |piece: Piece| Token { kind: piece.kind(), score: piece.score, text: piece.text };
+        Ok(Self {
+            adds_a_space: proto.normalizer.as_ref().is_none_or(Normalizer::add_dummy_prefix),
+            tokens: proto.pieces.into_iter().map(token).collect(),
+        })
+    }
+}
