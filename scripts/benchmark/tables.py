@@ -8,7 +8,7 @@ from functools import partial
 from . import awkward, everyday, package, report
 from .inputs.model import Size
 from .job import Bench, Job, gigabytes
-from .many_tensors import list_many
+from .many_tensors import list_many, many_globs, rename_many
 from .measure import measure, run
 
 Jobs = dict[str, Callable[[Bench], Job]]
@@ -39,6 +39,7 @@ MANY |= {
     for extension in ("safetensors", "pt")
     for count in (20_000, 200_000)
 }
+MANY |= {"globs": many_globs, "rename": rename_many}
 JOBS: dict[str, Jobs] = {
     "everyday": LISTINGS | STREAMS,
     "awkward": AWKWARD,
