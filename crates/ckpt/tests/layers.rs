@@ -48,6 +48,7 @@ fn words(text: &str) -> Vec<String> {
         .join("\n")
         .replace("llama.cpp", "")
         .replace("llama_cpp", "")
+        .replace("LlamaCpp", "")
         .replace("llama-", "");
     let mut spaced = String::new();
     for (before, letter) in [' '].into_iter().chain(code.chars()).zip(code.chars()) {

@@ -104,6 +104,15 @@ pub fn template_in(settings: &Value) -> Option<&str> {
         .or_else(|| stated.as_list()?.iter().find(is_default)?.child("template")?.as_str())
 }
 
+/// The other templates in a tokenizer's settings, each with its name.
+pub fn named_templates_in(settings: &Value) -> impl Iterator<Item = (&str, &str)> {
+    let listed = settings.child("chat_template").and_then(Value::as_list).unwrap_or_default();
+    let named = listed
+        .iter()
+        .filter_map(|it| Some((it.child("name")?.as_str()?, it.child("template")?.as_str()?)));
+    named.filter(|(name, _)| *name != "default")
+}
+
 /// The text of `eos_token` or the like. transformers passes over the older file if the settings list the added tokens.
 pub fn special_token<'a>(files: &'a IndexMap<&str, Value>, name: &str) -> Option<&'a str> {
     let is_newer = files

@@ -10,6 +10,7 @@ use crate::model::Value;
 use crate::source::{Listing, Location, Span};
 
 pub const CONFIG: &str = "config.json";
+pub const GENERATION: &str = "generation_config.json";
 /// sentence-transformers lists the folders of a model's further stages in it.
 const MODULES: &str = "modules.json";
 const PARTS: &[&str] = &["tokenizer", "tokens", "vocab", "chat_template", "config"];

@@ -35,10 +35,15 @@ fn the_tensors_are_those_of_llama_cpps_converter() {
 
 #[test]
 fn what_cannot_be_carried_is_refused_by_name() {
+    let yarn = |name: &str, value: u8| json!({"rope_type": "yarn", "factor": 4.0, name: value});
     for (setting, value, word) in [
         ("hidden_act", json!("gelu"), "hidden_act"),
         ("rope_scaling", json!({"rope_type": "dynamic", "factor": 2.0}), "dynamic"),
         ("partial_rotary_factor", json!(0.5), "partial_rotary_factor"),
+        ("rope_scaling", yarn("attention_factor", 1), "attention_factor"),
+        ("rope_scaling", yarn("beta_fast", 8), "beta_fast"),
+        ("rope_scaling", yarn("mscale_all_dim", 1), "mscale_all_dim"),
+        ("is_causal", json!(false), "is_causal"),
         ("model_type", json!("olmo"), "cannot write olmo"),
     ] {
         let scratch = scratch_copy("hf-and-gguf/llama/hf");
@@ -46,6 +51,25 @@ fn what_cannot_be_carried_is_refused_by_name() {
         ckpt(&scratch, &["convert", "case", "out/m.gguf", "--as", "llama.cpp"]).fails(2, &[word]);
         assert!(!scratch.path().join("out").exists());
     }
+}
+
+#[test]
+fn further_stops_and_named_templates_come_along() {
+    let scratch = scratch_copy("hf-and-gguf/llama/hf");
+    let templates = json!({"chat_template": [
+        {"name": "default", "template": "plain"},
+        {"name": "tool_use", "template": "with tools"},
+    ]});
+    let stops = json!({"eos_token_id": [2, 7, 8, 9]});
+    for (name, settings) in [("tokenizer_config", templates), ("generation_config", stops)] {
+        fs::write(scratch.path().join(format!("case/{name}.json")), settings.to_string()).unwrap();
+    }
+    ckpt(&scratch, &["convert", "case", "m.gguf", "--as", "llama.cpp"])
+        .ok()
+        .says(&["may not stop at"]);
+    let get = |key| ckpt(&scratch, &["get", "m.gguf", key, "--json"]).json();
+    assert_eq!(get("tokenizer.chat_template.tool_use"), "with tools");
+    assert_eq!([get("tokenizer.ggml.eot_token_id"), get("tokenizer.ggml.eom_token_id")], [7, 8]);
 }
 
 #[test]

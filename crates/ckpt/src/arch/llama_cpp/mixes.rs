@@ -236,7 +236,7 @@ fn kind_of(name: &str, is_tied: bool) -> Kind {
     }
 }
 
-fn may_be_quantized(Entry { name, tensor, .. }: &Entry) -> bool {
+pub fn may_be_quantized(Entry { name, tensor, .. }: &Entry) -> bool {
     name.ends_with(".weight")
         && tensor.element_count() > 0
         && !super::needs_f32(name, tensor.shape())

@@ -10,6 +10,7 @@ mod model;
 mod pre_tokenizer;
 mod rotary;
 mod sentencepiece;
+mod special_tokens;
 mod vocabulary;
 
 use ckpt_numeric::DType;
@@ -19,7 +20,7 @@ use serde::Deserialize;
 
 use self::changes::{Change, Direction, Heads};
 pub use self::keys::Keys;
-pub use self::mixes::Mix;
+pub use self::mixes::{Mix, may_be_quantized};
 pub use self::model::from_hugging_face;
 pub use self::vocabulary::{Files as TokenizerFiles, add_tokenizer};
 use super::family::{Formula, Module};
@@ -48,6 +49,8 @@ pub struct Counterpart {
     rotary: Option<Vec<rotary::Ability>>,
     /// Of so many layers, llama.cpp gives all but the last a sliding window.
     window_period: Option<usize>,
+    /// The size of a sliding window that only transformers has, or 0.
+    ignored_window: Option<Formula>,
     /// For each setting that llama.cpp does not read, what must hold for it to compute the same.
     #[serde(default)]
     requires: IndexMap<String, Formula>,

@@ -32,6 +32,9 @@ pub fn from_hugging_face(config: &Config, saved: &[Entry]) -> Result<Converted> 
             return Err(cannot_carry(&format!("{name}{stated}")));
         }
     }
+    if config.flag("is_causal") == Some(false) {
+        return Err(cannot_carry("is_causal of false"));
+    }
     let notes = counterpart.compare_windows(config, &settings)?;
 
     let mut keys = counterpart.work_out_keys(&settings)?;
@@ -110,11 +113,9 @@ impl Counterpart {
             let is_usual = kinds.iter().enumerate().all(agrees);
             return if is_usual { Ok(Vec::new()) } else { Err(cannot_carry("layer_types")) };
         }
-        let context = settings.size("context")?;
-        let window = config.get("sliding_window").and_then(Value::as_u64);
-        let is_used =
-            |window: &u64| *window < context && config.get("use_sliding_window").is_none();
-        Ok(Vec::from_iter(window.filter(is_used).map(|window| {
+        let window = self.ignored_window.as_ref().map(|it| settings.size(it)).transpose()?;
+        let lengths = 1..settings.size("context")?;
+        Ok(Vec::from_iter(window.filter(|window| lengths.contains(window)).map(|window| {
             Note::warning(format!(
                 "llama.cpp has no sliding_window for this family, so it computes the same only for the first {window} tokens"
             ))
@@ -146,13 +147,11 @@ fn tensors(
     let mut entries = Vec::new();
     for (name, (role, tensors)) in by_gguf_name {
         let first = tensors[0];
-        let tensor = match (role, first.shape()) {
-            _ if role.starts_with("expert_") => {
-                let alike = tensors.iter().map(|expert| cast(expert, first.dtype()));
-                stack(&alike.collect::<Result<Vec<_>>>()?)?
-            }
-            ("shared_router", [1, width]) => first.cut(0, &[*width])?,
-            _ => first.clone(),
+        let tensor = if role.starts_with("expert_") {
+            let alike = tensors.iter().map(|expert| cast(expert, first.dtype()));
+            stack(&alike.collect::<Result<Vec<_>>>()?)?
+        } else {
+            first.clone()
         };
         let make = |tensor, change: &Change| change.make(tensor, role, heads, Direction::ToGguf);
         let tensor = changes.iter().try_fold(tensor, make).map_err(|error| error.at_key(&name))?;

@@ -6,6 +6,8 @@ use crate::model::Value;
 /// The pattern that the byte-level step cuts by, unless it is told not to.
 const BYTE_LEVEL: &str = "bytes";
 const EACH_DIGIT: &str = "digits";
+/// What SentencePiece writes for a space.
+pub const SPACE_MARK: &str = "▁";
 
 /// llama.cpp's name for each series of cuts, and whether it then takes a whole word that is a token
 /// without merging. From `src/llama-vocab.cpp`, as vendored in llama-cpp-python 0.3.38.
@@ -49,12 +51,17 @@ fn flag(step: &Value, path: &str) -> Option<bool> {
     if let Value::Bool(flag) = step.at(path)? { Some(*flag) } else { None }
 }
 
+fn refuse<T>(what: String) -> Result<T> {
+    Err(Error::unsupported(format!("no pre-tokenizer that ckpt knows in llama.cpp has {what}")))
+}
+
+pub fn is_byte_level(whole: &Value) -> bool {
+    steps(whole, "pre_tokenizer", "pretokenizers").iter().any(|step| kind(step) == "ByteLevel")
+}
+
 /// llama.cpp's name for the pre-tokenizer of a byte-level BPE. It goes by the rules alone, so any
 /// vocabulary may come with them.
 pub fn name(whole: &Value) -> Result<&'static str> {
-    let refuse = |what: String| {
-        Err(Error::unsupported(format!("no pre-tokenizer that ckpt knows in llama.cpp has {what}")))
-    };
     // llama.cpp takes its input to be composed already.
     if let Some(step) =
         steps(whole, "normalizer", "normalizers").iter().find(|step| kind(step) != "NFC")
@@ -78,12 +85,11 @@ pub fn name(whole: &Value) -> Result<&'static str> {
         }
     }
     let takes_whole_words = flag(whole, "model.ignore_merges") == Some(true);
-    let is_byte_level = all.iter().any(|step| kind(step) == "ByteLevel");
     match KNOWN
         .iter()
         .find(|(_, own, whole_words)| *own == cuts && *whole_words == takes_whole_words)
     {
-        Some((name, ..)) if is_byte_level => Ok(name),
+        Some((name, ..)) => Ok(name),
         _ => refuse(format!(
             "the cuts {cuts:?}{}",
             if takes_whole_words { ", with ignore_merges" } else { "" }
@@ -91,23 +97,35 @@ pub fn name(whole: &Value) -> Result<&'static str> {
     }
 }
 
-/// Whether a SentencePiece tokenizer puts a space before the text.
-pub fn adds_a_space(whole: &Value) -> bool {
-    let prepends = |step: &Value| match kind(step) {
-        "Prepend" => true,
-        "Metaspace" => step.child("prepend_scheme").and_then(Value::as_str) != Some("never"),
-        _ => false,
-    };
-    steps(whole, "normalizer", "normalizers")
-        .iter()
-        .chain(steps(whole, "pre_tokenizer", "pretokenizers"))
-        .any(prepends)
+/// Whether a SentencePiece tokenizer puts a space before the text. It may do nothing else but mark spaces.
+pub fn adds_a_space(whole: &Value) -> Result<bool> {
+    let normalizers = steps(whole, "normalizer", "normalizers");
+    let mut adds = false;
+    for step in normalizers.iter().chain(steps(whole, "pre_tokenizer", "pretokenizers")) {
+        let text = |path| step.at(path).and_then(Value::as_str);
+        let is_of_spaces = text("pattern.String") == Some(" ");
+        match kind(step) {
+            "Prepend" if text("prepend") == Some(SPACE_MARK) => adds = true,
+            "Metaspace" if flag(step, "split") != Some(true) => {
+                adds |= text("prepend_scheme") != Some("never");
+            }
+            "Replace" if is_of_spaces && text("content") == Some(SPACE_MARK) => {}
+            // Gemma's comes after that replacement, and so finds nothing.
+            "Split" if is_of_spaces && !normalizers.is_empty() => {}
+            other => return refuse(format!("this {other} step")),
+        }
+    }
+    Ok(adds)
 }
 
 /// The special tokens that go before a text, and those that go after it.
 pub fn tokens_around(whole: &Value) -> [Vec<&str>; 2] {
     let mut around = [Vec::new(), Vec::new()];
     for step in steps(whole, "post_processor", "processors") {
+        // BERT's and RoBERTa's steps have these in place of a template.
+        for (side, path) in ["cls.0", "sep.0"].into_iter().enumerate() {
+            around[side].extend(step.at(path).and_then(Value::as_str));
+        }
         let mut side = 0;
         for piece in step.child("single").and_then(Value::as_list).unwrap_or_default() {
             match piece.at("SpecialToken.id").and_then(Value::as_str) {

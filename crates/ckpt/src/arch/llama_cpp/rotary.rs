@@ -9,7 +9,7 @@ use super::Keys;
 use super::model::cannot_carry;
 use crate::arch::Config;
 use crate::arch::slots::Settings;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{Entry, Tensor, Value, key};
 
 /// Where a config may have a rotary setting. The first counts.
@@ -42,6 +42,7 @@ pub(super) struct Rotary<'a> {
 impl Rotary<'_> {
     /// Adds the keys, and returns the tensors of factors that go with them.
     pub fn add_to(&self, keys: &mut Keys) -> Result<Vec<Entry>> {
+        self.require_one_base()?;
         let base = self.or_default("rope_theta")?;
         keys.float(self.key("freq_base"), base);
         if self.can(Ability::LocalBase) {
@@ -52,10 +53,9 @@ impl Rotary<'_> {
             rotated = (rotated as f64 * self.or_default("partial_rotary_factor")?.min(1.0)) as u64;
             keys.count(self.key("dimension_count"), rotated);
         } else {
-            self.require_neutral("partial_rotary_factor")?;
+            self.require_absent_or("partial_rotary_factor", 1.0)?;
         }
-        self.require_neutral("mrope_section")?;
-        self.require_neutral("mscale")?;
+        self.require_absent_or("mrope_section", 1.0)?;
 
         let kind = self.get("rope_type").or_else(|| self.get("type")).and_then(Value::as_str);
         match (kind.unwrap_or("default"), self.number("factor")) {
@@ -80,18 +80,17 @@ impl Rotary<'_> {
     }
 
     fn add_yarn(&self, keys: &mut Keys, factor: f64) -> Result<()> {
-        self.require_neutral("attention_factor")?;
+        // llama.cpp has its own values for these.
+        self.require_absent_or("attention_factor", 0.1 * factor.ln() + 1.0)?;
+        self.require_absent_or("mscale_all_dim", 0.0)?;
+        self.require_absent_or("beta_fast", 32.0)?;
+        self.require_absent_or("beta_slow", 1.0)?;
         if matches!(self.get("truncate"), Some(Value::Bool(false))) {
             return Err(cannot_carry("truncate of false"));
         }
         keys.text(self.key("scaling.type"), "yarn");
         keys.float(self.key("scaling.factor"), factor);
         keys.count(self.key("scaling.original_context_length"), self.original_context()? as u64);
-        for name in ["beta_fast", "beta_slow"] {
-            if let Some(beta) = self.number(name) {
-                keys.float(self.key(&format!("scaling.yarn_{name}")), beta);
-            }
-        }
         Ok(())
     }
 
@@ -149,11 +148,21 @@ impl Rotary<'_> {
         stated.map_or_else(|| self.settings.float("context"), Ok)
     }
 
-    fn require_neutral(&self, name: &str) -> Result<()> {
-        match self.get(name) {
-            Some(value) if value.number() != Some(1.0) => Err(cannot_carry(name)),
-            _ => Ok(()),
+    fn require_absent_or(&self, name: &str, usual: f64) -> Result<()> {
+        let is_usual = |value: &Value| value.number().is_some_and(|it| (it - usual).abs() < 1e-6);
+        if self.get(name).is_none_or(is_usual) { Ok(()) } else { Err(cannot_carry(name)) }
+    }
+
+    /// transformers forgets `rope_parameters` where there is a `rope_scaling`, which is seldom meant.
+    fn require_one_base(&self) -> Result<()> {
+        let at = |path| self.config.get(path).and_then(Value::number);
+        let kept = at("rope_scaling.rope_theta").or(at("rope_theta"));
+        let is_lost = at("rope_parameters.rope_theta").is_some_and(|base| Some(base) != kept);
+        if is_lost && self.config.get("rope_scaling").is_some() {
+            let error = Error::invalid("the config has both rope_scaling and rope_parameters");
+            return Err(error.with_help("move the scaling into rope_parameters"));
         }
+        Ok(())
     }
 
     fn can(&self, ability: Ability) -> bool {

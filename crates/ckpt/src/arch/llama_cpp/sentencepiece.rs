@@ -10,6 +10,8 @@ const BPE: i32 = 2;
 pub struct Model {
     pub tokens: Vec<Token>,
     pub adds_a_space: bool,
+    /// Whether it changes letters, or drops spaces, before it cuts a text.
+    pub normalizes: bool,
 }
 
 #[derive(Message)]
@@ -40,8 +42,12 @@ struct Trainer {
 
 #[derive(Message)]
 struct Normalizer {
+    #[prost(bytes = "vec", tag = "2")]
+    precompiled_charsmap: Vec<u8>,
     #[prost(bool, optional, tag = "3", default = "true")]
     add_dummy_prefix: Option<bool>,
+    #[prost(bool, optional, tag = "4", default = "true")]
+    remove_extra_whitespaces: Option<bool>,
 }
 
 impl Model {
@@ -60,8 +66,11 @@ impl Model {
         }
         let token =
             |piece: Piece| Token { kind: piece.kind(), score: piece.score, text: piece.text };
+        let normalizer = proto.normalizer.unwrap_or_default();
         Ok(Self {
-            adds_a_space: proto.normalizer.as_ref().is_none_or(Normalizer::add_dummy_prefix),
+            adds_a_space: normalizer.add_dummy_prefix(),
+            normalizes: normalizer.remove_extra_whitespaces()
+                || !normalizer.precompiled_charsmap.is_empty(),
             tokens: proto.pieces.into_iter().map(token).collect(),
         })
     }

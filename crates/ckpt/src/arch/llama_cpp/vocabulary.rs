@@ -4,7 +4,7 @@ use ckpt_numeric::DType;
 use foldhash::HashMap;
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Keys, pre_tokenizer, sentencepiece};
+use super::{Keys, pre_tokenizer, sentencepiece, special_tokens};
 use crate::arch::Config;
 use crate::arch::tokenizer::{self, text_of};
 use crate::error::{Error, Note, Result};
@@ -22,9 +22,6 @@ const BYTE: u64 = 6;
 
 const ADDED_SCORE: f32 = -1000.0;
 const PADDING_SCORE: f32 = -10000.0;
-/// What a tokenizer calls each special token, and what a GGUF does.
-const SPECIAL: [(&str, &str); 4] =
-    [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")];
 
 pub struct Token {
     pub text: String,
@@ -39,6 +36,8 @@ pub struct Files<'a> {
     pub sentencepiece: Option<&'a [u8]>,
     /// By name. The default one's is empty.
     pub templates: &'a IndexMap<String, String>,
+    /// The model's `generation_config.json`.
+    pub generation: Option<&'a Value>,
 }
 
 impl Files<'_> {
@@ -46,7 +45,7 @@ impl Files<'_> {
         self.json.get(file)?.at(path).filter(|value| !matches!(value, Value::None))
     }
 
-    fn flag(&self, file: &str, path: &str) -> Option<bool> {
+    pub(super) fn flag(&self, file: &str, path: &str) -> Option<bool> {
         if let Value::Bool(flag) = self.at(file, path)? { Some(*flag) } else { None }
     }
 }
@@ -59,27 +58,39 @@ pub fn add_tokenizer(
     rows: u64,
 ) -> Result<Vec<Note>> {
     let whole = files.json.get(tokenizer::WHOLE);
-    let is_byte_level =
-        whole.is_some() && files.flag(tokenizer::WHOLE, "model.byte_fallback") != Some(true);
+    let is_byte_level = whole.is_some_and(pre_tokenizer::is_byte_level);
+    let wants_a_space = files.flag(tokenizer::SETTINGS, "add_prefix_space");
     let mut tokens = Tokens::padding(rows);
+    let mut notes = Vec::new();
     match (whole, files.sentencepiece) {
+        (Some(_), _) if is_byte_level && wants_a_space == Some(true) => {
+            return Err(Error::unsupported(
+                "llama.cpp has no add_prefix_space for a byte-level tokenizer",
+            ));
+        }
         (Some(whole), _) if is_byte_level => {
             keys.text("tokenizer.ggml.model", "gpt2");
             keys.text("tokenizer.ggml.pre", pre_tokenizer::name(whole)?);
-            tokens.take_merged(whole)?;
+            tokens.take_merged(whole, false)?;
             let merges = merges(whole).map(|[left, right]| Value::text(&format!("{left} {right}")));
             keys.set("tokenizer.ggml.merges", Value::List(merges.collect()), None);
         }
         (_, Some(model)) => {
             let model = sentencepiece::Model::parse(model)?;
             model.tokens.into_iter().zip(0..).try_for_each(|(token, id)| tokens.put(id, token))?;
-            let adds_a_space =
-                files.flag(tokenizer::SETTINGS, "add_prefix_space").unwrap_or(model.adds_a_space);
-            add_sentencepiece_keys(keys, adds_a_space);
+            if model.normalizes {
+                notes.push(Note::warning(
+                    "tokenizer.model normalizes letters or spaces, and llama.cpp does not",
+                ));
+            }
+            add_sentencepiece_keys(keys, wants_a_space.unwrap_or(model.adds_a_space));
         }
         (Some(whole), None) => {
-            tokens.take_merged(whole)?;
-            add_sentencepiece_keys(keys, pre_tokenizer::adds_a_space(whole));
+            tokens.take_merged(whole, true)?;
+            add_sentencepiece_keys(
+                keys,
+                wants_a_space.unwrap_or(pre_tokenizer::adds_a_space(whole)?),
+            );
         }
         (None, None) => {
             return Err(Error::missing_file(
@@ -91,7 +102,10 @@ pub fn add_tokenizer(
             )));
         }
     }
-    let notes = tokens.take_added(files)?;
+    if !is_byte_level && tokens.0.iter().filter(|token| token.kind == BYTE).count() < 256 {
+        notes.push(Note::warning("the tokenizer lacks tokens for single bytes, so llama.cpp aborts on a letter that it does not have"));
+    }
+    notes.extend(tokens.take_added(files, is_byte_level)?);
 
     let all = || tokens.0.iter();
     keys.set(
@@ -108,7 +122,7 @@ pub fn add_tokenizer(
     }
     let kinds = all().map(|token| Value::integer(token.kind.into()));
     keys.set("tokenizer.ggml.token_type", Value::List(kinds.collect()), Some(DType::I32));
-    add_special_tokens(keys, &tokens, files, config)?;
+    notes.extend(special_tokens::add(keys, &tokens.0, files, config)?);
     for (name, template) in files.templates {
         keys.text(crate::model::key::join("tokenizer.chat_template", name), template);
     }
@@ -128,51 +142,6 @@ fn add_sentencepiece_keys(keys: &mut Keys, adds_a_space: bool) {
     keys.text("tokenizer.ggml.model", "llama");
     keys.text("tokenizer.ggml.pre", "default");
     keys.flag("tokenizer.ggml.add_space_prefix", adds_a_space);
-}
-
-fn add_special_tokens(
-    keys: &mut Keys,
-    tokens: &Tokens,
-    files: &Files<'_>,
-    config: &Config,
-) -> Result<()> {
-    let mut texts = HashMap::default();
-    for (role, name) in SPECIAL {
-        let setting = format!("{role}_token");
-        let text = tokenizer::special_token(files.json, &setting);
-        let by_text = text
-            .and_then(|text| tokens.0.iter().position(|token| token.text == text))
-            .map(|id| id as u64);
-        let stated = config
-            .get(&format!("{setting}_id"))
-            .and_then(|id| id.as_u64().or_else(|| id.child("0")?.as_u64()));
-        if let Some((id, token)) =
-            by_text.or(stated).and_then(|id| Some((id, tokens.0.get(id as usize)?)))
-        {
-            keys.count(format!("tokenizer.ggml.{name}_token_id"), id);
-            texts.insert(role, &*token.text);
-        }
-    }
-    let around = files.json.get(tokenizer::WHOLE).map(pre_tokenizer::tokens_around);
-    for (end, role) in ["bos", "eos"].into_iter().enumerate() {
-        let adds = match &around {
-            Some(around)
-                if around[end].iter().any(|text| Some(text) != texts.get(role))
-                    || around[end].len() > 1 =>
-            {
-                let message = format!(
-                    "the tokenizer adds {:?} to each text, and llama.cpp can add only its {role}_token",
-                    around[end]
-                );
-                return Err(Error::unsupported(message));
-            }
-            Some(around) => Some(!around[end].is_empty()),
-            None => files.flag(tokenizer::SETTINGS, &format!("add_{role}_token")),
-        };
-        adds.into_iter()
-            .for_each(|adds| keys.flag(format!("tokenizer.ggml.add_{role}_token"), adds));
-    }
-    Ok(())
 }
 
 /// A BPE model's merges, the first to be applied first.
@@ -213,14 +182,24 @@ impl Tokens {
 
     /// SentencePiece merges the pair that makes the token with the highest score, so an earlier
     /// merge is a higher score.
-    fn take_merged(&mut self, whole: &Value) -> Result<()> {
+    fn take_merged(&mut self, whole: &Value, has_scores: bool) -> Result<()> {
         let kind = whole.at("model.type").and_then(Value::as_str).unwrap_or("BPE");
         if kind != "BPE" {
             return Err(Error::unsupported(format!(
                 "this version cannot write a {kind} tokenizer for llama.cpp"
             )));
         }
-        let has_scores = matches!(whole.at("model.byte_fallback"), Some(Value::Bool(true)));
+        for affix in ["continuing_subword_prefix", "end_of_word_suffix"] {
+            if whole
+                .at(&format!("model.{affix}"))
+                .and_then(Value::as_str)
+                .is_some_and(|it| !it.is_empty())
+            {
+                return Err(Error::unsupported(format!(
+                    "llama.cpp has no {affix} for a tokenizer"
+                )));
+            }
+        }
         let mut ranks = HashMap::<String, usize>::default();
         if has_scores {
             merges(whole)
@@ -242,7 +221,7 @@ impl Tokens {
         Ok(())
     }
 
-    fn take_added(&mut self, files: &Files<'_>) -> Result<Vec<Note>> {
+    fn take_added(&mut self, files: &Files<'_>, is_byte_level: bool) -> Result<Vec<Note>> {
         let entries = |file, path| files.at(file, path).map(Value::entries).unwrap_or_default();
         let by_text =
             files.json.get(tokenizer::ADDED_TOKENS).map(Value::entries).unwrap_or_default();
@@ -260,19 +239,21 @@ impl Tokens {
             if id >= self.0.len() as u64 {
                 rowless.insert(text);
                 continue;
-            } else if is("lstrip") || is("rstrip") {
+            } else if is("lstrip") || is("rstrip") || is("single_word") {
                 stripping.insert(text);
             }
             let (text, kind) = if is("special") || looks_special(text) {
                 (text.to_owned(), CONTROL)
+            } else if is_byte_level {
+                (text.to_owned(), USER_DEFINED)
             } else {
-                (text.replace('▁', " "), USER_DEFINED)
+                (text.replace(pre_tokenizer::SPACE_MARK, " "), USER_DEFINED)
             };
             self.put(id, Token { text, score: ADDED_SCORE, kind })?;
         }
         let faults = [
             ("added tokens with no row in the embedding are left out", rowless),
-            ("llama.cpp keeps the spaces that the tokenizer strips beside some tokens", stripping),
+            ("llama.cpp ignores the lstrip, rstrip or single_word of some tokens", stripping),
         ];
         let found = faults.into_iter().filter(|(_, tokens)| !tokens.is_empty());
         Ok(found

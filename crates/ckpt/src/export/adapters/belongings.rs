@@ -4,10 +4,8 @@ use crate::arch::Config;
 use crate::arch::sizes::whole_number;
 use crate::arch::tokenizer::Tokenizer;
 use crate::error::{Note, Result};
-use crate::export::side_files::SideFiles;
+use crate::export::side_files::{GENERATION, SideFiles};
 use crate::model::Value;
-
-const GENERATION: &str = "generation_config.json";
 
 #[derive(Default)]
 pub struct Belongings {

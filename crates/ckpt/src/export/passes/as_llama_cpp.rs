@@ -7,6 +7,7 @@ use crate::arch::llama_cpp::{self, TokenizerFiles};
 use crate::arch::tokenizer;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::export::side_files::{GENERATION, SideFiles};
 use crate::export::{Export, Fingerprint, Item, Pass};
 use crate::format::json;
 use crate::transform::elementwise::{cast, cast_counting};
@@ -34,22 +35,14 @@ impl Pass for AsLlamaCpp {
         let mut converted = llama_cpp::from_hugging_face(config, &export.entries())?;
 
         let files = &model.side_files;
-        let mut templates =
-            IndexMap::from_iter(files.template()?.map(|template| (String::new(), template)));
-        for (name, file) in files.iter() {
-            let own = name
-                .strip_prefix(tokenizer::MORE_TEMPLATES)
-                .and_then(|it| it.strip_prefix('/')?.strip_suffix(".jinja"));
-            if let Some(own) = own {
-                templates.insert(own.to_owned(), json::text(&file.open()?)?);
-            }
-        }
         let pieces = files.iter().find(|(name, _)| *name == tokenizer::SENTENCEPIECE);
         let pieces = pieces.map(|(_, file)| file.open()?.to_vec()).transpose()?;
+        let generation = files.json(GENERATION)?;
         let files = TokenizerFiles {
             json: &files.tokenizer_json()?,
+            generation: generation.as_ref(),
             sentencepiece: pieces.as_deref(),
-            templates: &templates,
+            templates: &chat_templates(files)?,
         };
         let notes =
             llama_cpp::add_tokenizer(&mut converted.keys, &files, config, converted.vocabulary)?;
@@ -82,4 +75,21 @@ impl Pass for AsLlamaCpp {
         fingerprint.option(Setting::As, "llama.cpp");
         Ok(())
     }
+}
+
+/// By their names. The default one's is empty.
+fn chat_templates(files: &SideFiles) -> Result<IndexMap<String, String>> {
+    let mut templates = IndexMap::from_iter(files.template()?.map(|it| (String::new(), it)));
+    let settings = files.json(tokenizer::SETTINGS)?;
+    for (name, template) in settings.iter().flat_map(tokenizer::named_templates_in) {
+        templates.insert(name.to_owned(), template.to_owned());
+    }
+    for (path, file) in files.iter() {
+        let inside =
+            path.strip_prefix(tokenizer::MORE_TEMPLATES).and_then(|it| it.strip_prefix('/'));
+        if let Some(name) = inside.and_then(|it| it.strip_suffix(".jinja")) {
+            templates.insert(name.to_owned(), json::text(&file.open()?)?);
+        }
+    }
+    Ok(templates)
 }

@@ -13,7 +13,7 @@ use crate::export::{Export, Fingerprint, Item, Pass};
 use crate::layout::{self, View};
 use crate::model::{Entry, Pattern, Tensor, Value};
 use crate::source::Location;
-use crate::text::{count, some_of};
+use crate::text::some_of;
 use crate::transform::elementwise::cast_counting;
 use crate::transform::encode::encoded;
 use crate::wording::{Setting, text};
@@ -75,9 +75,8 @@ impl Pass for Quantize<'_> {
             }
         }
         if !unfit.is_empty() {
-            let tensors = count(unfit.len(), "tensor");
             export.notes.push(Note::warning(format!(
-                "{tensors} stay F16, since their rows are not whole blocks: {}",
+                "what has rows that are not whole blocks stays F16: {}",
                 some_of(unfit, 3)
             )));
         }
@@ -141,11 +140,12 @@ impl Quantize<'_> {
                 return Err(Error::unsupported(format!("this version cannot quantize to {dtype}")));
             }
             let regex = Pattern::regex(pattern)?;
-            let matches =
-                entries.iter().zip(&mut chosen).filter(|(entry, _)| regex.is_match(&entry.name));
+            let matches = entries.iter().zip(&mut chosen).filter(|(entry, _)| {
+                llama_cpp::may_be_quantized(entry) && regex.is_match(&entry.name)
+            });
             if matches.map(|(_, chosen)| chosen.get_or_insert(*dtype)).count() == 0 {
                 notes.push(Note::warning(text!(
-                    "{} matches no name",
+                    "{} matches no tensor that is quantized",
                     Setting::TensorType.to_pattern(pattern)
                 )));
             }

@@ -56,7 +56,7 @@ impl<'a> Target<'a> {
             .then_some(keys)
     }
 
-    pub fn is_gguf(&self) -> bool {
+    pub fn is_for_llama_cpp(&self) -> bool {
         self.writer.format == Format::Gguf
     }
 
@@ -66,7 +66,7 @@ impl<'a> Target<'a> {
 
     /// Whether a config and a tokenizer are written. A GGUF has its own inside.
     pub fn has_side_files(&self) -> bool {
-        self.file.is_none() && !self.weights_only && !self.is_gguf()
+        self.file.is_none() && !self.weights_only && !self.is_for_llama_cpp()
     }
 
     /// The passes that fit an export to the format, which come last. `is_converted` says that
@@ -75,7 +75,7 @@ impl<'a> Target<'a> {
         let mut passes: Vec<Box<dyn Pass>> = vec![Box::new(Aliases { writer: self.writer, dedup })];
         if let Some(dtype) = self.dtype {
             let is_for_llama_cpp =
-                is_converted || self.is_gguf() && self.source.format() == Format::Gguf;
+                is_converted || self.is_for_llama_cpp() && self.source.format() == Format::Gguf;
             passes.push(Box::new(Cast { dtype, is_for_llama_cpp }));
         }
         if self.writer.widens {
@@ -89,7 +89,7 @@ impl<'a> Target<'a> {
     /// The outputs in the order that they should appear: an index comes after its shards.
     pub fn outputs(&self, export: &mut Export) -> Result<Vec<Output>> {
         let mut outputs = match self.file {
-            _ if self.is_gguf() => gguf::outputs(self, export)?,
+            _ if self.is_for_llama_cpp() => gguf::outputs(self, export)?,
             None => folder::outputs(self, export)?,
             Some(name) => {
                 let metadata =

@@ -1,5 +1,7 @@
 //! The source, passes and target that a conversion's options stand for.
 
+use ckpt_numeric::DType;
+
 use super::destination::Destination;
 use super::{ConvertOptions, ExportAs};
 use crate::arch::llama_cpp::Mix;
@@ -129,7 +131,8 @@ fn require_consistent(options: &ConvertOptions, target: &Target<'_>) -> Result<(
     let is_an_adapter = options.export_as == Some(ExportAs::Adapter);
     let is_quantized = options.quantize.is_some();
     let is_for_hugging_face = is_an_adapter || options.export_as == Some(ExportAs::HuggingFace);
-    if (is_quantized || options.export_as == Some(ExportAs::LlamaCpp)) && !target.is_gguf() {
+    if (is_quantized || options.export_as == Some(ExportAs::LlamaCpp)) && !target.is_for_llama_cpp()
+    {
         return refuse(
             "this version quantizes, and writes for llama.cpp, only to a GGUF",
             "name a .gguf file",
@@ -138,6 +141,11 @@ fn require_consistent(options: &ConvertOptions, target: &Target<'_>) -> Result<(
         return refuse(
             "the mix gives each tensor its type",
             text!("leave out {}; {} sets exceptions", Setting::DType, Setting::TensorType),
+        );
+    } else if options.export_as == Some(ExportAs::LlamaCpp) && options.dtype == Some(DType::F64) {
+        return refuse(
+            "llama.cpp does not compute with F64",
+            text!("use {}", Setting::DType.to("f32")),
         );
     } else if !is_quantized && (options.imatrix.is_some() || !options.tensor_types.is_empty()) {
         return refuse(
