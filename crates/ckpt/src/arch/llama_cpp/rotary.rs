@@ -156,7 +156,7 @@ impl Rotary<'_> {
     /// transformers forgets `rope_parameters` where there is a `rope_scaling`, which is seldom meant.
     fn require_one_base(&self) -> Result<()> {
         let at = |path| self.config.get(path).and_then(Value::number);
-        let kept = at("rope_scaling.rope_theta").or(at("rope_theta"));
+        let kept = at("rope_scaling.rope_theta").or(self.settings.float("rope_theta").ok());
         let is_lost = at("rope_parameters.rope_theta").is_some_and(|base| Some(base) != kept);
         if is_lost && self.config.get("rope_scaling").is_some() {
             let error = Error::invalid("the config has both rope_scaling and rope_parameters");
