@@ -109,12 +109,13 @@ impl SideFiles {
     /// Has the file `name` be `config`, unless it is so already.
     pub fn write(&mut self, name: &str, config: &Config) {
         if config.is_edited() {
-            let file = self
-                .files
-                .entry(name.to_owned())
-                .or_insert(SideFile { origin: None, edited: None });
-            file.edited = Some(config.to_json());
+            self.set_text(name, config.to_json());
         }
+    }
+
+    pub fn set_text(&mut self, name: &str, text: String) {
+        let new = SideFile { origin: None, edited: None };
+        self.files.entry(name.to_owned()).or_insert(new).edited = Some(text);
     }
 
     pub fn remove_where(&mut self, goes: impl Fn(&str) -> bool) {
@@ -156,8 +157,7 @@ impl SideFiles {
 
     fn keep_template(&mut self, old: Option<String>) -> Result<()> {
         if let (Some(template), None) = (old, self.template()?) {
-            let kept = SideFile { origin: None, edited: Some(template) };
-            self.files.insert(tokenizer::TEMPLATE.to_owned(), kept);
+            self.set_text(tokenizer::TEMPLATE, template);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use super::{Export, Fingerprint, Item, Model};
 use crate::arch::{Config, peft, text_model, tokenizer};
 use crate::error::{Error, Note, Result};
 use crate::format::json;
-use crate::layout::{Checkpoint, Component, Scope, Tensors, Weights};
+use crate::layout::{Checkpoint, Component, Foreign, Scope, Tensors, Weights};
 use crate::model::{Entry, Value, key};
 use crate::source::Location;
 use crate::text::count;
@@ -26,6 +26,8 @@ pub struct Source<'a> {
     pub with_side_files: bool,
     /// Whether the result is to be an adapter, so that `config` is an adapter's.
     pub is_for_an_adapter: bool,
+    /// Whether a model in another ecosystem's naming is to be read in Hugging Face's.
+    pub translates: bool,
 }
 
 impl Source<'_> {
@@ -55,6 +57,10 @@ impl Source<'_> {
             None => checkpoint.tensors(self.scope.clone())?,
         };
         notes.extend(of_view);
+        let entries = match &mut models[..] {
+            [model] if self.translates => self.translated(entries, model, &mut notes)?,
+            _ => entries,
+        };
         models.iter_mut().for_each(|model| self.correct(model));
 
         let is_quantized = Detection::of(&entries).members();
@@ -67,6 +73,29 @@ impl Source<'_> {
         };
         let items = entries.into_iter().zip(is_quantized).map(item).collect();
         Ok(Export { models, items, notes, keys: Default::default(), lost: Vec::new() })
+    }
+
+    fn translated(
+        &self,
+        entries: Vec<Entry>,
+        model: &mut Model,
+        notes: &mut Vec<Note>,
+    ) -> Result<Vec<Entry>> {
+        let foreign = Foreign {
+            checkpoint: self.checkpoint,
+            entries: &entries,
+            config: model.config.as_ref(),
+        };
+        let Some(translation) = foreign.translate()? else { return Ok(entries) };
+        for (name, text) in translation.files {
+            if !model.side_files.has(name) {
+                model.side_files.set_text(name, text);
+            }
+        }
+        model.side_files.set_text(CONFIG, translation.config.to_json());
+        model.config = Some(translation.config);
+        notes.extend(translation.notes);
+        Ok(translation.entries)
     }
 
     fn wants_the_text_model(&self) -> bool {

@@ -28,6 +28,7 @@ mod shards;
 mod single;
 mod split_gguf;
 mod tensor_parallel;
+mod translation;
 mod weights;
 
 pub use self::assembly::{Component, Distribution, Tensors};
@@ -39,6 +40,7 @@ pub use self::revise::Revised;
 pub use self::row::{FileRole, is_rank_file};
 use self::row::{LayoutRow, layouts};
 pub use self::shard_name::ShardName;
+pub use self::translation::Foreign;
 
 layouts! {
     /// One file.

@@ -49,6 +49,7 @@ impl<'a> Steps<'a> {
             config: options.config.as_deref(),
             with_side_files: target.has_side_files() || has_adapters || export_as.is_some(),
             is_for_an_adapter: options.export_as == Some(ExportAs::Adapter),
+            translates: export_as.is_some_and(|it| it != ExportAs::Adapter),
         };
 
         let mut passes: Vec<Box<dyn Pass>> = Vec::new();
