@@ -27,11 +27,12 @@ class Model:
     shapes: Shapes
     size: Size
     dtype: torch.dtype = torch.float32
+    seed: int = 0
 
     @cached_property
     def _noise(self) -> torch.Tensor:
         count = max(map(math.prod, self.shapes.values())) + (1 << 20)
-        return torch.randn(count, generator=torch.Generator().manual_seed(0)).mul_(0.02).to(self.dtype)
+        return torch.randn(count, generator=torch.Generator().manual_seed(self.seed)).mul_(0.02).to(self.dtype)
 
     def weight(self, name: str) -> torch.Tensor:
         """A view of shared noise, from a place that the name picks. A sparse model's has no values."""
