@@ -44,7 +44,7 @@ pub fn text(file: &Span) -> Result<String> {
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
 }
 
-struct Document(Value);
+pub(super) struct Document(pub(super) Value);
 
 impl<'de> de::Deserialize<'de> for Document {
     fn deserialize<D: de::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {

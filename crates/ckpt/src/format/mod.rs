@@ -10,6 +10,8 @@ mod revision;
 mod row;
 pub mod safetensors;
 pub mod writer;
+#[allow(dead_code)]
+pub mod yaml;
 
 use std::fmt;
 
