@@ -1,8 +1,9 @@
-//! An export is a value. A [`Source`] makes it, each [`Pass`] changes it, and a [`Target`] turns it
+//! An export is a value. An [`Origin`] makes it, each [`Pass`] changes it, and a [`Target`] turns it
 //! into the description of files. Nothing here writes.
 
 mod adapters;
 mod fingerprint;
+mod origin;
 pub mod passes;
 mod side_files;
 mod source;
@@ -11,6 +12,7 @@ mod value;
 
 pub use self::adapters::MergeAdapters;
 pub use self::fingerprint::Fingerprint;
+pub use self::origin::Origin;
 pub use self::side_files::is_side_file;
 pub use self::source::Source;
 pub use self::targets::{Content, Output, Target};

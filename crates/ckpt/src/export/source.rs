@@ -17,6 +17,7 @@ use crate::wording::{Setting, text};
 /// Names the weights' file in a config, which an export makes untrue.
 const WEIGHTS_FILE_KEY: &str = "transformers_weights";
 
+#[derive(Clone, Copy)]
 pub struct Source<'a> {
     pub checkpoint: &'a Checkpoint,
     pub scope: &'a Scope,

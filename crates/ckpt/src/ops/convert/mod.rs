@@ -20,7 +20,7 @@ use self::resume::Job;
 use self::steps::Steps;
 use crate::engine::{Engine, Part};
 use crate::error::{ErrorKind, Note, Result};
-use crate::export::{Fingerprint, Output};
+use crate::export::{Fingerprint, Origin, Output};
 use crate::format::Format;
 use crate::layout::{Checkpoint, Scope};
 use crate::model::{Entry, Patterns};
@@ -144,71 +144,88 @@ impl Checkpoint {
         options: &ConvertOptions,
         engine: &Engine,
     ) -> Result<Conversion> {
-        // What is missing need not stand in the way of tensors that were picked by name.
-        let problems = self.problems();
-        let is_avoidable = |kind| {
-            (options.salvage || !options.include.is_empty())
-                && matches!(kind, ErrorKind::MissingFile | ErrorKind::Truncated)
-        };
-        if let Some(problem) = problems.iter().find(|problem| !is_avoidable(problem.kind())) {
-            return Err(problem.clone());
-        }
-        let is_resumable = options.resume || options.part.is_some() || engine.is_shared();
-        if is_resumable {
-            let rule = "a conversion in parts keeps its state on a disk";
-            url::require_local(to.as_ref(), rule, "convert at once, or write locally and upload")?;
-        }
-        let destination = Destination::parse(to.as_ref(), options)?;
-        let mut steps = Steps::of(self, options, &destination)?;
-        if is_resumable
-            && let Some(ledger) = Ledger::find(&destination.ledger()).unwrap_or_default()
-        {
-            steps.target.begun = Fingerprint::first_release_outputs(ledger.plan());
-        }
-        let fingerprint = steps.fingerprint()?;
-        let inputs = self.inputs(&fingerprint);
-        let inputs: Vec<&Span> = inputs.iter().collect();
-        let mut export = steps.export(engine)?;
-        export.notes.extend(problems.first().map(|problem| Note::warning(problem.to_string())));
-        let outputs = steps.target.outputs(&mut export)?;
-        destination.require_no_shadow(self, &outputs, options, &mut export.notes)?;
-        let job = Job {
-            checkpoint: self,
-            inputs: &inputs,
-            fingerprint: &fingerprint,
-            destination: &destination,
-            options,
-            outputs: &outputs,
-        };
-        let (own, complete) = match (is_resumable, options.dry_run, options.part) {
-            (true, false, _) => job.run(&mut export, engine)?,
-            (true, true, Some(part)) => (job.share(Some(part)), false),
-            (true, true, None) => ((0..outputs.len()).collect(), false),
-            (false, ..) => {
-                write_at_once(&job, &mut export.notes, engine)?;
-                ((0..outputs.len()).collect(), !options.dry_run)
-            }
-        };
-        let written = |output: &Output| Written {
-            path: destination.path_of(&output.name).display().to_string(),
-            bytes: output.len(),
-            tensors: output.loaded(destination.writer),
-        };
-        Ok(Conversion {
-            complete,
-            files: own.into_iter().map(|at| written(&outputs[at])).collect(),
-            lost: std::mem::take(&mut export.lost),
-            notes: export.into_notes(),
-        })
+        export(self, to.as_ref(), options, engine)
     }
+}
 
-    /// The files that must not change before a conversion ends: the checkpoint's as it opened them,
-    /// and the others as they are now. A store on a server pins its files' versions by itself.
-    fn inputs(&self, fingerprint: &Fingerprint) -> Vec<Span> {
-        let others = fingerprint.other_inputs().chain([&self.location]);
-        let others = others.filter(|file| !file.is_remote()).filter_map(|file| file.open().ok());
-        self.spans().into_iter().cloned().chain(others).collect()
+/// Writes what `origin` gives, as `options` ask.
+pub(super) fn export(
+    origin: &dyn Origin,
+    to: &Path,
+    options: &ConvertOptions,
+    engine: &Engine,
+) -> Result<Conversion> {
+    // What is missing need not stand in the way of tensors that were picked by name.
+    let problems = Vec::from_iter(checkpoints(origin).flat_map(Checkpoint::problems));
+    let is_avoidable = |kind| {
+        (options.salvage || !options.include.is_empty())
+            && matches!(kind, ErrorKind::MissingFile | ErrorKind::Truncated)
+    };
+    if let Some(problem) = problems.iter().find(|problem| !is_avoidable(problem.kind())) {
+        return Err(problem.clone());
     }
+    let is_resumable = options.resume || options.part.is_some() || engine.is_shared();
+    if is_resumable {
+        let rule = "a conversion in parts keeps its state on a disk";
+        url::require_local(to, rule, "convert at once, or write locally and upload")?;
+    }
+    let destination = Destination::parse(to, options)?;
+    let mut steps = Steps::of(origin, options, &destination)?;
+    if is_resumable && let Some(ledger) = Ledger::find(&destination.ledger()).unwrap_or_default() {
+        steps.target.begun = Fingerprint::first_release_outputs(ledger.plan());
+    }
+    let fingerprint = steps.fingerprint()?;
+    let inputs = inputs(origin, &fingerprint);
+    let inputs: Vec<&Span> = inputs.iter().collect();
+    let mut export = steps.export(engine)?;
+    export.notes.extend(problems.first().map(|problem| Note::warning(problem.to_string())));
+    let outputs = steps.target.outputs(&mut export)?;
+    destination.require_no_shadow(origin.lead(), &outputs, options, &mut export.notes)?;
+    for other in origin.others() {
+        // Only that none of its files is replaced. The job sees to the rest, with the lead.
+        let forced = WritePolicy { force: true, ..options.policy };
+        destination.check(other, &outputs, forced, &mut Vec::new())?;
+    }
+    let job = Job {
+        checkpoint: origin.lead(),
+        inputs: &inputs,
+        fingerprint: &fingerprint,
+        destination: &destination,
+        options,
+        outputs: &outputs,
+    };
+    let (own, complete) = match (is_resumable, options.dry_run, options.part) {
+        (true, false, _) => job.run(&mut export, engine)?,
+        (true, true, Some(part)) => (job.share(Some(part)), false),
+        (true, true, None) => ((0..outputs.len()).collect(), false),
+        (false, ..) => {
+            write_at_once(&job, &mut export.notes, engine)?;
+            ((0..outputs.len()).collect(), !options.dry_run)
+        }
+    };
+    let written = |output: &Output| Written {
+        path: destination.path_of(&output.name).display().to_string(),
+        bytes: output.len(),
+        tensors: output.loaded(destination.writer),
+    };
+    Ok(Conversion {
+        complete,
+        files: own.into_iter().map(|at| written(&outputs[at])).collect(),
+        lost: std::mem::take(&mut export.lost),
+        notes: export.into_notes(),
+    })
+}
+
+fn checkpoints(origin: &dyn Origin) -> impl Iterator<Item = &Checkpoint> {
+    [origin.lead()].into_iter().chain(origin.others())
+}
+
+/// The files that must not change before a conversion ends: the checkpoints' as they opened them,
+/// and the others as they are now. A store on a server pins its files' versions by itself.
+fn inputs(origin: &dyn Origin, fingerprint: &Fingerprint) -> Vec<Span> {
+    let others = fingerprint.other_inputs().chain(checkpoints(origin).map(|it| &it.location));
+    let others = others.filter(|file| !file.is_remote()).filter_map(|file| file.open().ok());
+    checkpoints(origin).flat_map(Checkpoint::spans).cloned().chain(others).collect()
 }
 
 fn write_at_once(job: &Job<'_>, notes: &mut Vec<Note>, engine: &Engine) -> Result<()> {

@@ -8,11 +8,11 @@ use crate::arch::llama_cpp::Mix;
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::export::passes::{Agree, AsAdapter, AsLlamaCpp, AsSaved, Filter, Quantize, Renames};
-use crate::export::{Export, Fingerprint, MergeAdapters, Pass, Source, Target};
-use crate::layout::Checkpoint;
+use crate::export::{Export, Fingerprint, MergeAdapters, Origin, Pass, Source, Target};
 use crate::wording::{Setting, Text, text};
 
 pub struct Steps<'a> {
+    origin: &'a dyn Origin,
     source: Source<'a>,
     passes: Vec<Box<dyn Pass + 'a>>,
     pub target: Target<'a>,
@@ -20,10 +20,11 @@ pub struct Steps<'a> {
 
 impl<'a> Steps<'a> {
     pub fn of(
-        checkpoint: &'a Checkpoint,
+        origin: &'a dyn Origin,
         options: &'a ConvertOptions,
         destination: &'a Destination,
     ) -> Result<Self> {
+        let checkpoint = origin.lead();
         let target = Target {
             source: checkpoint,
             writer: destination.writer,
@@ -93,12 +94,12 @@ impl<'a> Steps<'a> {
             }));
         }
         passes.extend(target.passes(options.dedup, is_converted));
-        Ok(Self { source, passes, target })
+        Ok(Self { origin, source, passes, target })
     }
 
     pub fn export(&self, engine: &Engine) -> Result<Export> {
         let location = &self.source.checkpoint.location;
-        let mut export = self.source.read().map_err(|error| error.in_file(location))?;
+        let mut export = self.origin.read(&self.source, engine)?;
         for pass in &self.passes {
             pass.apply(&mut export, engine).map_err(|error| error.in_file(location))?;
         }
@@ -118,6 +119,7 @@ impl<'a> Steps<'a> {
     pub fn fingerprint(&self) -> Result<Fingerprint> {
         let mut fingerprint = Fingerprint::default();
         self.source.fingerprint(&mut fingerprint)?;
+        self.origin.fingerprint(&mut fingerprint)?;
         self.passes.iter().try_for_each(|pass| pass.fingerprint(&mut fingerprint))?;
         self.target.fingerprint(&mut fingerprint);
         Ok(fingerprint)

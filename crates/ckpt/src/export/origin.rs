@@ -1,0 +1,35 @@
+//! Where an export's value comes from.
+
+use super::{Export, Fingerprint, Source};
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::layout::Checkpoint;
+
+/// One checkpoint, or what is worked out from several. All that follows is the same for each.
+pub trait Origin {
+    /// The checkpoint whose metadata carries over.
+    fn lead(&self) -> &Checkpoint;
+
+    /// The other checkpoints that are read.
+    fn others(&self) -> Vec<&Checkpoint> {
+        Vec::new()
+    }
+
+    /// `source` is the lead, with how the options ask for a checkpoint to be read.
+    fn read(&self, source: &Source<'_>, engine: &Engine) -> Result<Export>;
+
+    /// As [`Pass::fingerprint`](super::Pass::fingerprint), for all but the lead.
+    fn fingerprint(&self, _fingerprint: &mut Fingerprint) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Origin for Checkpoint {
+    fn lead(&self) -> &Checkpoint {
+        self
+    }
+
+    fn read(&self, source: &Source<'_>, _: &Engine) -> Result<Export> {
+        source.read().map_err(|error| error.in_file(&self.location))
+    }
+}
