@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from ._operations import check as check
     from ._operations import convert as convert
     from ._operations import diff as diff
+    from ._operations import diff_each as diff_each
     from ._operations import edit as edit
     from ._operations import recover as recover
     from ._operations import reshard as reshard
@@ -48,7 +49,7 @@ else:
         "RequestError StorageError UnknownKeyError UnsupportedError",
         "_history": "history",
         "_load": "load",
-        "_operations": "check convert diff edit recover reshard stats",
+        "_operations": "check convert diff diff_each edit recover reshard stats",
         "_tensor": "Tensor",
         "_values": "Object Symbol",
     }

@@ -19,7 +19,7 @@ from ._checkpoint import DEFAULTS, Checkpoint, Path, View, expanded
 from ._errors import CheckpointError, warn
 from ._job import Executor, Progress
 from ._tensor import Tensor
-from .results import Conversion, Diff, Edited, Recovery, Report, Stats, Table
+from .results import Candidate, Conversion, Diff, Edited, Recovery, Report, Stats, Table
 
 Source: TypeAlias = Path | Checkpoint
 Patterns: TypeAlias = str | Iterable[str]
@@ -179,6 +179,8 @@ def diff(
     rtol: float = 0.0,
     structure: bool = False,
     metadata: bool = True,
+    by: Literal["layer", "kind"] | None = None,
+    same: bool = False,
     threads: int | None = None,
     progress: Progress = None,
 ) -> Diff:
@@ -190,12 +192,48 @@ def diff(
         atol, rtol: Values are the same if `|a - b| <= atol + rtol * |a|`. Dtypes may then differ.
         structure: Compare only what the headers say.
         metadata: Whether to compare plain values and configs too.
+        by: Also sum the differences up, in `groups`.
+        same: Also name the tensors whose values are the same, in `unchanged`.
     """
     options = locals() | {"include": _included(include), "rename": _rules(rename)}
-    first, second = _opened(a, view=view, root=root, dequantize=dequantize), _opened(b)
+    first = _opened(a, view=view, root=root, dequantize=dequantize)
+    return _result(Diff, first._run("diff", (_beside(first, b), options), threads, progress, None))
+
+
+def diff_each(
+    a: Source,
+    others: Iterable[Source],
+    *,
+    include: Patterns | None = None,
+    dequantize: bool = False,
+    regex: bool = False,
+    rename: Renames = (),
+    atol: float = 0.0,
+    rtol: float = 0.0,
+    metadata: bool = True,
+    threads: int | None = None,
+    progress: Progress = None,
+) -> Table[Candidate]:
+    """The size and the error of each of `others` against `a`, the largest first. The options are `diff`'s."""
+    options = locals() | {"include": _included(include), "rename": _rules(rename)}
+    options |= {"structure": False, "by": None, "same": False}
+    first = _opened(a, dequantize=dequantize)
+    sources = [others] if isinstance(others, Checkpoint) else _listed(others)
+    natives = [_beside(first, source) for source in sources]
+    text, errors = first._run("diff_each", (natives, options), threads, progress, None)
+    candidates = _records.build(Table[Candidate], json.loads(text))
+    notes = [note for candidate in candidates for note in candidate.diff.notes]
+    for remark in [*dict.fromkeys(note.message for note in notes if note.severity == "warning"), *errors[:10]]:
+        warn(remark)
+    return candidates
+
+
+def _beside(first: Checkpoint, source: Source) -> _native.Checkpoint:
+    """`source`, opened to be compared with `first`."""
+    second = _opened(source)
     if any(second._options[name] not in (DEFAULTS[name], first._options[name]) for name in _SCOPE):
         raise ValueError("both sides are read in the view of the first; open that one as the second is opened")
-    return _result(Diff, first._run("diff", (second._native, options), threads, progress, None))
+    return second._native
 
 
 def check(

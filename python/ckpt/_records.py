@@ -46,7 +46,7 @@ class Table(list[Row]):
 
     def _cells(self) -> list[list[str]]:
         """The heading and the first rows, without the columns that are empty."""
-        names = [field.name for field in dataclasses.fields(self[0])]
+        names = [field.name for field in dataclasses.fields(self[0]) if field.repr]
         columns = [[name, *(cell(getattr(row, name)) for row in self[:_SHOWN_ROWS])] for name in names]
         return [list(row) for row in zip(*(column for column in columns if any(column[1:])), strict=True)]
 

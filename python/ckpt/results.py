@@ -1,6 +1,6 @@
 """What the calls return. The fields are those of the command's `--json`; `None` means not known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from . import _html
@@ -10,6 +10,7 @@ from ._text import aligned, cell, counted, printable, size
 __all__ = [
     "Alarm",
     "Architecture",
+    "Candidate",
     "Change",
     "Checked",
     "Conversion",
@@ -19,6 +20,7 @@ __all__ = [
     "EditedFile",
     "Finding",
     "Flag",
+    "GroupChange",
     "Histogram",
     "History",
     "LayerHistory",
@@ -297,6 +299,21 @@ class TensorChange(Record):
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
+class GroupChange(Record):
+    """How a layer or a kind of tensor differs. `unchanged` counts those with the same values, whatever their dtypes."""
+
+    name: str
+    tensors: int
+    changed: int
+    unchanged: int
+    max_abs: float | None
+    rel_l2: float | None
+    cosine: float | None
+    share_changed: float | None
+    non_finite: int | None
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
 class ValueChange(Record):
     """A plain value that differs. It is `None` on a side that lacks it."""
 
@@ -318,19 +335,33 @@ class Diff(Record):
     uncompared: list[str]
     metadata: Table[ValueChange]
     notes: list[Note]
+    unchanged: list[str] | None = None
+    groups: Table[GroupChange] = field(default_factory=Table)
 
     def __bool__(self) -> bool:
         raise TypeError("a diff is neither true nor false: ask for .equal")
 
     def __repr__(self) -> str:
         names = {"only in a": self.only_a, "only in b": self.only_b, "not compared": self.uncompared}
+        names["unchanged"] = self.unchanged or []
         return _lines(
             f"{'equal' if self.equal else 'different'}: {self.same:,} the same, {len(self.changed):,} changed",
-            self.changed,
+            self.groups or self.changed,
             *(f"{label} ({len(some):,}): {cell(some[:5])}" for label, some in names.items() if some),
             self.metadata,
             *self.notes,
         )
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Candidate(Record):
+    """One of several checkpoints that were compared with one reference. `bits` is for each weight."""
+
+    path: str
+    bytes: int
+    bits: float | None
+    rel_l2: float | None
+    diff: Diff = field(repr=False)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -40,6 +40,17 @@ def test_tables_go_into_pandas(run):
         checkpoint.stats("no-such-layer")
 
 
+def test_diff_by_layer_and_against_several(run, tmp_path):
+    for dtype in ("bf16", "f16", "f32"):
+        ckpt.convert(run, tmp_path / f"{dtype}.safetensors", dtype=dtype)
+    found = ckpt.diff(run, tmp_path / "f32.safetensors", by="layer", same=True)
+    assert "model.layers.0" in [group.name for group in found.groups]
+    assert len(found.unchanged) == found.same == sum(group.tensors for group in found.groups)
+    whole, coarse, fine = ckpt.diff_each(run, [tmp_path / f"{dtype}.safetensors" for dtype in ("bf16", "f16", "f32")])
+    assert (whole.bits, coarse.bits, whole.diff.equal) == (32, 16, True)
+    assert 0 == whole.rel_l2 < fine.rel_l2 < coarse.rel_l2
+
+
 def test_convert_diff_and_reshard(run, tmp_path):
     written = ckpt.convert(run, tmp_path / "out", dtype="bf16", max_shard_size="10kB", rename={r"^model\.": ""})
     assert sum(len(file.tensors) for file in written.files) == 39

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ckpt::{Error, ErrorKind, OpenOptions};
+use ckpt::{Checkpoint, Error, ErrorKind, OpenOptions};
 
 /// A flag such as `--weights` is for whichever side it suits, and must suit one.
 pub fn open_both<T>(
@@ -18,5 +18,13 @@ pub fn open_both<T>(
         [Err(error), Ok(b)] if unsuited(&error) => Ok([plain(paths[0])?, b]),
         [Ok(a), Err(error)] if unsuited(&error) => Ok([a, plain(paths[1])?]),
         [a, b] => Ok([a?, b?]),
+    }
+}
+
+/// Opens a further checkpoint, with those flags if they suit it.
+pub fn open_suited(path: &Path, options: &OpenOptions) -> ckpt::Result<Checkpoint> {
+    match options.open(path) {
+        Err(error) if error.kind() == ErrorKind::InvalidRequest => ckpt::open(path),
+        opened => opened,
     }
 }

@@ -157,6 +157,26 @@ impl Checkpoint {
         })
     }
 
+    fn diff_each<'py>(
+        &self,
+        py: Python<'py>,
+        others: Vec<PyRef<'py, Self>>,
+        options: Options<'py>,
+        job: Job,
+    ) -> Outcome<'py> {
+        let options = options.diff(&self.scope)?;
+        let others: Vec<&ckpt::Checkpoint> = others.iter().map(|other| &other.inner).collect();
+        job.outcome(py, |engine| {
+            let mut candidates = self.inner.diff_each(&others, &options, engine)?;
+            let mut errors = Vec::new();
+            for candidate in &mut candidates {
+                errors.append(&mut candidate.diff.errors);
+                candidate.diff = candidate.diff.clone().with_keywords();
+            }
+            Ok((candidates, errors))
+        })
+    }
+
     fn convert<'py>(
         &self,
         py: Python<'py>,

@@ -70,10 +70,13 @@ impl<'py> Options<'py> {
         Ok(scope)
     }
 
+    fn grouping(&self) -> PyResult<Option<Grouping>> {
+        self.choice("by", &[("layer", Grouping::Layer), ("kind", Grouping::Kind)])
+    }
+
     pub fn stats(&self) -> PyResult<StatsOptions> {
         let mut options = StatsOptions::default();
-        options.group_by =
-            self.choice("by", &[("layer", Grouping::Layer), ("kind", Grouping::Kind)])?;
+        options.group_by = self.grouping()?;
         options.histogram = self.get("bins")?;
         Ok(options)
     }
@@ -95,6 +98,8 @@ impl<'py> Options<'py> {
         }
         options.structure_only = self.get("structure")?;
         options.skip_metadata = !self.get::<bool>("metadata")?;
+        options.group_by = self.grouping()?;
+        options.list_same = self.get("same")?;
         Ok(options)
     }
 

@@ -120,7 +120,7 @@ pub use crate::layout::{
 pub use crate::model::{Bytes, Entry, Map, Matching, Patterns, Slice, Tensor, Value};
 pub use crate::ops::check::{CheckOptions, Checked, Finding, FindingKind, Pickles, Report, check};
 pub use crate::ops::convert::{Conversion, ConvertOptions, ExportAs, Written};
-pub use crate::ops::diff::{Diff, DiffOptions, TensorChange, ValueChange};
+pub use crate::ops::diff::{Candidate, Diff, DiffOptions, GroupChange, TensorChange, ValueChange};
 pub use crate::ops::edit::{
     Assignment, Change, ChangeKind, EditOptions, EditTarget, Edited, EditedFile, Method, Recovery,
     recover,

@@ -1,31 +1,32 @@
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use ckpt::{Diff, DiffOptions, Matching, Patterns, Rename, TensorChange, Value};
+use ckpt::{Checkpoint, Diff, DiffOptions, Matching, Note, Patterns, Rename};
 use clap::{Args, ValueHint};
 
+use super::stats::By;
 use crate::args::{Decoding, Input, matching};
 use crate::console::Console;
 use crate::progress;
-use crate::render::style;
-use crate::render::table::{self, Column};
-use crate::render::units::{counted, figure, grouped, listed, percent};
-use crate::sides::open_both;
+use crate::render::diff;
+use crate::sides::{open_both, open_suited};
 
 /// Names and plain values beyond this many are counted, unless all are asked for.
 const MAX_LISTED: usize = 20;
 
 /// Compare two checkpoints: names, shapes, dtypes, values and metadata
 ///
-/// They may be of any formats and layouts. The first is the reference for relative figures. A GGUF
-/// is compared with its Hugging Face source under that model's names. The exit code is 0 if they
-/// are the same, and 1 if they differ.
+/// They may be of any formats and layouts. The first is the reference for relative figures. A GGUF,
+/// or a training framework's save, is compared under Hugging Face's names. With more than two, each
+/// gets a row of its size and its error. The exit code is 0 if they are the same, and 1 if they differ.
 #[derive(Args)]
 #[command(mut_arg("path", |path| path.index(1).value_name("A").help("The first checkpoint")), after_help = "\
 Examples:
   ckpt diff run/ export/
   ckpt diff run/global_step1000 run/global_step2000
   ckpt diff model/ model.Q4_K_M.gguf          The error of each tensor
+  ckpt diff model/ *.gguf                     Size against error
+  ckpt diff base/ tuned/ --by layer
+  ckpt diff base/ tuned/ --same               What was frozen?
   ckpt diff model/ gptq/ --dequantize
   ckpt diff a.pt b.safetensors --rename '^module\\.=>' --rtol 1e-2")]
 pub struct DiffCommand {
@@ -39,7 +40,8 @@ pub struct DiffCommand {
     #[command(flatten)]
     decoding: Decoding,
 
-    /// Compare only the tensors that match: a name, a prefix that ends at a dot, or a glob
+    /// Compare only the tensors that match: a name, a prefix that ends at a dot, or a glob.
+    /// A path that matches no tensor is a further checkpoint
     #[arg(index = 3, value_name = "PATTERN")]
     patterns: Vec<String>,
 
@@ -67,6 +69,14 @@ pub struct DiffCommand {
     #[arg(long)]
     no_metadata: bool,
 
+    /// Sum the differences up in groups
+    #[arg(long, value_enum, ignore_case = true, value_name = "GROUP", help_heading = "Output")]
+    by: Option<By>,
+
+    /// List the tensors whose values are the same, in place of those that differ
+    #[arg(long, conflicts_with = "structure", help_heading = "Output")]
+    same: bool,
+
     /// List every name and value that differs, however many there are
     #[arg(long, help_heading = "Output")]
     all: bool,
@@ -83,115 +93,105 @@ impl DiffCommand {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         let mut options = DiffOptions::default();
         options.scope = self.decoding.scope(&self.input);
-        options.include = Patterns::new(&self.patterns, matching(self.regex, Matching::Strict));
-        (options.atol, options.rtol) = (self.atol, self.rtol);
-        (options.structure_only, options.skip_metadata) = (self.structure, self.no_metadata);
+        options.atol = self.atol;
+        options.rtol = self.rtol;
+        options.structure_only = self.structure;
+        options.skip_metadata = self.no_metadata;
         options.renames = self.rename.clone();
+        options.group_by = self.by.map(Into::into);
+        options.list_same = self.same;
         let paths = [&*self.input.path, &*self.other];
         let [a, b] =
             open_both(paths, &self.input.options(), |path, options| Ok(options.open(path)?))?;
-        let diff = progress::with_bar(self.input.engine(), console, |engine| {
-            a.diff(&b, &options, engine)
+        let (paths, patterns): (Vec<&String>, Vec<&String>) =
+            self.patterns.iter().partition(|word| self.is_a_checkpoint(word, [&a, &b], &options));
+        options.include = self.patterns_of(patterns);
+        match paths.is_empty() {
+            true => self.compare_two([&a, &b], &options, console),
+            false => self.compare_each([&a, &b], &paths, &options, console),
+        }
+    }
+
+    fn patterns_of<'a>(&self, words: impl IntoIterator<Item = &'a String>) -> Patterns {
+        Patterns::new(words, matching(self.regex, Matching::Strict))
+    }
+
+    /// `model` may be both a folder and the start of the tensors' names, and is then a pattern.
+    fn is_a_checkpoint(
+        &self,
+        word: &String,
+        sides: [&Checkpoint; 2],
+        options: &DiffOptions,
+    ) -> bool {
+        let matches_in = |side: &Checkpoint| {
+            let misses = side
+                .tensors(options.scope.clone())
+                .and_then(|mut tensors| tensors.keep(&self.patterns_of([word])));
+            misses.is_ok_and(|misses| misses.is_empty())
+        };
+        (word.contains("://") || Path::new(word).exists()) && !sides.into_iter().any(matches_in)
+    }
+
+    fn compare_two(
+        &self,
+        [a, b]: [&Checkpoint; 2],
+        options: &DiffOptions,
+        console: &mut Console,
+    ) -> anyhow::Result<()> {
+        let found =
+            progress::with_bar(self.input.engine(), console, |engine| a.diff(b, options, engine))?;
+        let limit = if self.all { usize::MAX } else { MAX_LISTED };
+        match console.json {
+            true => console.print_json(&found)?,
+            false => diff::print(console, &found, limit, self.structure)?,
+        }
+        console.notes(&found.notes);
+        conclude(console, &found);
+        Ok(())
+    }
+
+    /// A file that does not open is reported, and the others still get their rows.
+    fn compare_each(
+        &self,
+        [a, b]: [&Checkpoint; 2],
+        paths: &[&String],
+        options: &DiffOptions,
+        console: &mut Console,
+    ) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            console.json || self.by.is_none() && !self.same,
+            "--by and --same are for two checkpoints, or for --json"
+        );
+        let mut further = Vec::new();
+        for path in paths {
+            match open_suited(Path::new(path), &self.input.options()) {
+                Ok(checkpoint) => further.push(checkpoint),
+                Err(error) => console.error(&error),
+            }
+        }
+        let others = Vec::from_iter([b].into_iter().chain(&further));
+        let candidates = progress::with_bar(self.input.engine(), console, |engine| {
+            a.diff_each(&others, options, engine)
         })?;
         match console.json {
-            true => console.print_json(&diff)?,
-            false => print(
-                console,
-                &diff,
-                if self.all { usize::MAX } else { MAX_LISTED },
-                self.structure,
-            )?,
+            true => console.print_json(&serde_json::json!({ "candidates": candidates }))?,
+            false => diff::print_candidates(console, &candidates)?,
         }
-        console.notes(&diff.notes);
-        diff.errors.iter().for_each(|error| console.error(error));
-        if !diff.equal {
-            console.answer_no();
+        let mut notes = Vec::<&Note>::new();
+        for note in candidates.iter().flat_map(|candidate| &candidate.diff.notes) {
+            if !notes.contains(&note) {
+                notes.push(note);
+            }
         }
+        console.notes(notes);
+        candidates.iter().for_each(|candidate| conclude(console, &candidate.diff));
         Ok(())
     }
 }
 
-fn print(console: &mut Console, diff: &Diff, limit: usize, is_structure: bool) -> io::Result<()> {
-    let head = ["name", "", "max abs", "rel L2", "cosine", "changed", ""].map(str::to_owned);
-    let has_figures = diff.changed.iter().any(|change| change.max_abs.is_some());
-    let rows: Vec<_> =
-        [head].into_iter().filter(|_| has_figures).chain(diff.changed.iter().map(cells)).collect();
-    let ([name, tensor, flag], number) = (
-        [style::PLAIN, style::TENSOR, style::EXCEPTION].map(Column::Left),
-        Column::Right(style::PLAIN),
-    );
-    table::print(console, [name, tensor, number, number, number, number, flag], &rows)?;
-
-    let shown =
-        |value: &Option<Value>| value.as_ref().map_or("absent".to_owned(), Value::to_string);
-    let names = |names: &[String]| {
-        names.iter().map(|name| [name.clone(), String::new()]).collect::<Vec<_>>()
-    };
-    let values = diff
-        .metadata
-        .iter()
-        .map(|change| [change.key.clone(), format!("{} → {}", shown(&change.a), shown(&change.b))]);
-    let mut rows = Vec::new();
-    for (label, lines) in [
-        ("only in A", names(&diff.only_a)),
-        ("only in B", names(&diff.only_b)),
-        ("metadata", values.collect()),
-    ] {
-        let more = lines
-            .len()
-            .checked_sub(limit)
-            .filter(|&more| more > 0)
-            .map(|more| [format!("… and {more} more (--all lists them)"), String::new()]);
-        rows.extend(
-            lines
-                .into_iter()
-                .take(limit)
-                .chain(more)
-                .map(|[key, change]| [label.to_owned(), key, change]),
-        );
+fn conclude(console: &mut Console, diff: &Diff) {
+    diff.errors.iter().for_each(|error| console.error(error));
+    if !diff.equal {
+        console.answer_no();
     }
-    table::print(console, [style::EXCEPTION, style::PLAIN, style::VALUE].map(Column::Left), &rows)?;
-
-    let some =
-        |count: usize, what: &str| (count > 0).then(|| format!("{} {what}", grouped(count as u64)));
-    let same = format!(
-        "{} the same{}",
-        counted(diff.same, "tensor"),
-        if is_structure { " in shape and dtype" } else { "" }
-    );
-    let values =
-        (!diff.metadata.is_empty()).then(|| counted(diff.metadata.len(), "metadata change"));
-    let counts = [
-        some(diff.changed.len(), "changed"),
-        some(diff.only_a.len(), "only in A"),
-        some(diff.only_b.len(), "only in B"),
-        some(diff.uncompared.len(), "not compared"),
-    ];
-    let overall = diff.rel_l2.filter(|error| *error > 0.0);
-    let overall = overall.map(|error| format!("; rel L2 {} over all", figure(Some(error))));
-    let totals = listed([Some(same)].into_iter().chain(counts).chain([values]));
-    writeln!(console.out(), "{totals}{}", overall.unwrap_or_default())
-}
-
-fn cells(change: &TensorChange) -> [String; 7] {
-    let TensorChange { a, b, .. } = change;
-    let kinds = match (a.dtype() == b.dtype(), a.shape() == b.shape()) {
-        (_, false) => format!("{a} → {b}"),
-        (false, true) => format!("{} → {}", a.dtype(), b.dtype()),
-        (true, true) => String::new(),
-    };
-    let measured = |text: String| if change.max_abs.is_some() { text } else { String::new() };
-    [
-        change.name_b.as_ref().map_or(change.name.clone(), |b| format!("{} → {b}", change.name)),
-        kinds,
-        measured(figure(change.max_abs)),
-        measured(figure(change.rel_l2)),
-        measured(change.cosine.map_or("-".to_owned(), |cosine| format!("{cosine:.6}"))),
-        change.share_changed.map(percent).unwrap_or_default(),
-        change
-            .non_finite
-            .filter(|&count| count > 0)
-            .map(|count| format!("{} NaN or Inf that differ", grouped(count)))
-            .unwrap_or_default(),
-    ]
 }

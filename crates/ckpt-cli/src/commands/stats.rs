@@ -59,11 +59,20 @@ pub struct StatsCommand {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum By {
+pub enum By {
     /// All the tensors of a layer
     Layer,
     /// The same tensor of all layers
     Kind,
+}
+
+impl From<By> for Grouping {
+    fn from(by: By) -> Self {
+        match by {
+            By::Layer => Self::Layer,
+            By::Kind => Self::Kind,
+        }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -117,10 +126,7 @@ impl StatsCommand {
     fn options(&self) -> StatsOptions {
         let mut options = StatsOptions::default();
         options.histogram = self.bins.or(NonZero::new(16).filter(|_| self.histogram));
-        options.group_by = self.by.map(|by| match by {
-            By::Layer => Grouping::Layer,
-            By::Kind => Grouping::Kind,
-        });
+        options.group_by = self.by.map(Into::into);
         options
     }
 

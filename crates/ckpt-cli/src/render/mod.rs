@@ -1,6 +1,7 @@
 //! Results as text.
 
 pub mod array;
+pub mod diff;
 pub mod escape;
 pub mod findings;
 pub mod flags;

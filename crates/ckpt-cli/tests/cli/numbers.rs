@@ -80,6 +80,47 @@ fn differences_are_listed_worst_first() {
 }
 
 #[test]
+fn differences_are_summed_by_layer_and_what_was_frozen_is_listed() {
+    let scratch = tempfile::tempdir().unwrap();
+    for (file, last) in [("a", 0.0), ("b", 5.0)] {
+        let tensors: [(&str, &[f32]); 4] =
+            [("h.10.v", &[3.0]), ("h.10.w", &[4.0, last]), ("h.2.v", &[1.0]), ("h.2.w", &[2.0])];
+        write_floats(scratch.path().join(file), &tensors);
+    }
+    let printed = |flags: &[&str]| ckpt(&scratch, &[&["diff", "a"], flags].concat()).stdout;
+    let found: Value = serde_json::from_str(&printed(&["b", "--by", "layer", "--json"])).unwrap();
+    assert_eq!(column(&found["groups"], "name"), ["h.2", "h.10"]);
+    assert_eq!(column(&found["groups"], "rel_l2"), [0.0, 1.0]);
+    assert_eq!(column(&found["groups"], "changed"), [0, 1]);
+    assert!(printed(&["b", "--same"]).starts_with("h.2.v\nh.2.w\nh.10.v\n3 tensors the same"));
+    assert!(printed(&["b", "--same", "--by", "layer"]).starts_with("h.2  2 tensors\n3 tensors"));
+
+    ckpt(&scratch, &["convert", "b", "half.safetensors", "--dtype", "bf16"]).ok();
+    assert!(printed(&["half.safetensors", "--same"]).starts_with("h.2.v   F32 → BF16\n"));
+}
+
+#[test]
+fn several_quantizations_get_a_row_each() {
+    let scratch = scratch_copy("hf-and-gguf/llama");
+    for mix in ["Q4_0", "Q8_0"] {
+        ckpt(&scratch, &["convert", "case/f16.gguf", &format!("{mix}.gguf"), "--quantize", mix])
+            .ok();
+    }
+    let all = ["diff", "case/hf", "Q4_0.gguf", "case/f16.gguf", "Q8_0.gguf"];
+    let run = ckpt(&scratch, &[&all[..], &["--json"]].concat());
+    let rows = &serde_json::from_str::<Value>(&run.stdout).unwrap()["candidates"];
+    assert_eq!(column(rows, "path"), ["case/f16.gguf", "Q8_0.gguf", "Q4_0.gguf"]);
+    let errors = Vec::from_iter(column(rows, "rel_l2").into_iter().filter_map(Value::as_f64));
+    assert!(errors[0] == 0.0 && errors[1] > 0.0 && errors[2] > 5.0 * errors[1], "{errors:?}");
+    assert_eq!(rows[1]["bytes"], scratch.path().join("Q8_0.gguf").metadata().unwrap().len());
+    assert_eq!(ckpt(&scratch, &all).stdout.lines().count(), 4);
+
+    // A folder that is named as the tensors start is a pattern.
+    std::fs::create_dir(scratch.path().join("model")).unwrap();
+    ckpt(&scratch, &["diff", "case/hf", "case/f16.gguf", "model", "--atol", "1e-9"]).ok();
+}
+
+#[test]
 fn a_mere_prefix_is_noticed() {
     let scratch = tempfile::tempdir().unwrap();
     write_floats(scratch.path().join("a"), &[("module.v", &[1.0]), ("module.w", &[2.0])]);

@@ -14,6 +14,7 @@ pub mod llama_cpp;
 pub mod loose;
 pub mod meta;
 pub mod names;
+pub mod pairing;
 pub mod peft;
 mod place;
 pub mod sizes;

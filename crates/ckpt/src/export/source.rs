@@ -86,6 +86,7 @@ impl Source<'_> {
             checkpoint: self.checkpoint,
             entries: &entries,
             config: model.config.as_ref(),
+            only_tensors: false,
         };
         let Some(translation) = foreign.translate()? else { return Ok(entries) };
         for (name, text) in translation.files {

@@ -40,7 +40,7 @@ pub use self::revise::Revised;
 pub use self::row::{FileRole, is_rank_file};
 use self::row::{LayoutRow, layouts};
 pub use self::shard_name::ShardName;
-pub use self::translation::Foreign;
+pub use self::translation::{Foreign, Recognized, Translation};
 
 layouts! {
     /// One file.

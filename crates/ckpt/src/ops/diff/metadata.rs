@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::DiffOptions;
+use super::{DiffOptions, Side};
 use crate::error::Note;
 use crate::layout::Checkpoint;
-use crate::model::{Entry, Value, key};
+use crate::model::{Value, key};
 use crate::ops::get::agree;
 use crate::ops::metadata::{Values, leaves, stored};
 use crate::transform::quantized::CONFIG_KEYS;
@@ -29,11 +29,16 @@ pub struct ValueChange {
 }
 
 pub fn changes(
-    sides: [&Checkpoint; 2],
-    entries: &[Vec<Entry>; 2],
+    sides: &[Side<'_>; 2],
     options: &DiffOptions,
     notes: &mut Vec<Note>,
 ) -> Vec<ValueChange> {
+    if sides.iter().any(|side| side.is_translated) {
+        notes.push(Note::new("the settings are not compared, since each side has its own kind"));
+        return Vec::new();
+    }
+    let entries = sides.each_ref().map(|side| &side.entries);
+    let sides = sides.each_ref().map(|side| side.checkpoint);
     let kinds = sides.map(|side| {
         let row = side.layout().row();
         // Sharding changes nothing of what the files say.
@@ -43,7 +48,7 @@ pub fn changes(
     let is_of_the_file = |key: &str| {
         OF_THE_FILE.iter().any(|start| key == *start || key::under(key, start).is_some())
     };
-    let mut stored = [0, 1].map(|at| stored(sides[at], &entries[at]));
+    let mut stored = [0, 1].map(|at| stored(sides[at], entries[at]));
     stored.iter_mut().for_each(|values| values.retain(|key, _| !is_of_the_file(key)));
     let mut changes = Vec::new();
     // An export has none of its source's counters, and that is no difference between the models.

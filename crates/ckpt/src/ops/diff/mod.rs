@@ -1,21 +1,26 @@
 //! Comparing two checkpoints, whatever their formats, dtypes and layouts.
 
+mod candidates;
+mod groups;
 mod metadata;
+mod namings;
 mod pairs;
 
 use ckpt_numeric::Difference;
 use serde::Serialize;
 
+pub use self::candidates::Candidate;
+pub use self::groups::GroupChange;
 pub use self::metadata::ValueChange;
+use self::namings::Side;
 use self::pairs::Pairs;
-use crate::arch::llama_cpp;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::layout::{Checkpoint, Scope, Tensors};
 use crate::model::{Entry, Patterns, Tensor, serialize_float};
+use crate::ops::stats::Grouping;
 use crate::text::{count, natural_order};
 use crate::transform::rename::Rename;
-use crate::wording::{Setting, text};
 
 /// What to compare, and how closely.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +40,10 @@ pub struct DiffOptions {
     pub structure_only: bool,
     /// Leave out plain values and configs.
     pub skip_metadata: bool,
+    /// Also sum the differences up in groups.
+    pub group_by: Option<Grouping>,
+    /// Also name the tensors whose values are the same.
+    pub list_same: bool,
 }
 
 /// How two checkpoints differ.
@@ -51,6 +60,12 @@ pub struct Diff {
     pub changed: Vec<TensorChange>,
     /// How many do not.
     pub same: usize,
+    /// If they were asked for, the tensors whose values are the same, whatever their dtypes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unchanged: Option<Vec<String>>,
+    /// The groups, if any were asked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<GroupChange>,
     /// `‖a - b‖ / ‖a‖` over all the tensors whose values were compared, if any were.
     #[serde(serialize_with = "serialize_float")]
     pub rel_l2: Option<f64>,
@@ -102,8 +117,7 @@ impl TensorChange {
             max_abs: values.map(Difference::max_abs),
             rel_l2: values.map(Difference::rel_l2),
             cosine: values.and_then(Difference::cosine),
-            share_changed: values
-                .map(|values| values.beyond() as f64 / values.count().max(1) as f64),
+            share_changed: values.map(share_changed),
             non_finite: values.map(Difference::non_finite),
         }
     }
@@ -113,84 +127,62 @@ impl TensorChange {
     }
 }
 
+/// A tensor of both sides.
+struct Compared<'a> {
+    pair: [&'a Entry; 2],
+    /// Absent if the shapes differ, or if no values were to be read.
+    values: Option<Difference>,
+    is_changed: bool,
+}
+
+impl Compared<'_> {
+    fn is_recast(&self) -> bool {
+        self.pair[0].tensor.dtype() != self.pair[1].tensor.dtype()
+    }
+
+    fn has_the_same_values(&self) -> bool {
+        self.values.map_or(!self.is_changed, |values| values.beyond() == 0)
+    }
+}
+
+fn share_changed(values: &Difference) -> f64 {
+    values.beyond() as f64 / values.count().max(1) as f64
+}
+
+/// The comparison of all their values together, if any were compared.
+fn total<'a>(compared: impl Iterator<Item = &'a Compared<'a>>) -> Option<Difference> {
+    let mut total = Difference::default();
+    compared.filter_map(|one| one.values.as_ref()).for_each(|values| total.merge(values));
+    (total.count() > 0).then_some(total)
+}
+
+fn sorted_names<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Vec<String> {
+    let mut names = Vec::from_iter(entries.into_iter().map(|entry| entry.name.clone()));
+    names.sort_by(|a, b| natural_order(a, b));
+    names
+}
+
 impl Checkpoint {
     /// Compares this checkpoint, as A, with `other`, as B.
     pub fn diff(&self, other: &Self, options: &DiffOptions, engine: &Engine) -> Result<Diff> {
-        let sides = [self, other];
-        let (mut notes, mut errors) = (Vec::new(), [self.problems(), other.problems()].concat());
-        let found = sides.map(|side| side.tensors(options.scope.clone()));
-        let has_root = options.scope.root.is_some() && found.iter().any(Result::is_ok);
-        let mut tensors = |side: &Self, found: Result<Tensors>, label: &str| {
-            let Tensors { entries, notes: own } = match found {
-                // An export is all that `ema` was in its source.
-                Err(error) if has_root && error.kind() == ErrorKind::UnknownKey => {
-                    notes.push(Note::new(format!("{label} has no such root, and is taken whole")));
-                    side.tensors(Scope { root: None, ..options.scope.clone() })?
-                }
-                found => found?,
-            };
-            let all = side.notes().into_iter().chain(own).chain(
-                side.quantization_note(&entries, &options.scope)
-                    .filter(|_| !options.structure_only),
-            );
-            notes.extend(all.map(|note| note.about(label)));
-            Ok::<_, Error>(entries)
-        };
-        let [a, b] = found;
-        let mut entries = [tensors(self, a, "A")?, tensors(other, b, "B")?];
-        let [a, b] = sides.map(|side| side.files().first().map(|file| file.location.canonical()));
-        notes.extend((a == b).then(|| Note::warning("A and B are the same files")));
-        notes.extend(translate(sides, &mut entries));
-        let mut pairs = Pairs::of(&entries, &options.renames, &mut notes);
+        let mut notes = Vec::new();
+        let mut errors = [self.problems(), other.problems()].concat();
+        let mut sides = sides([self, other], options, &mut notes)?;
+        namings::reconcile(&mut sides, options.scope.view, &mut notes);
+        let entries = sides.each_ref().map(|side| &side.entries[..]);
+        let mut pairs = Pairs::of(entries, &options.renames, &mut notes);
         errors.extend(pairs.keep(&options.include)?);
         notes.extend(pairs.prefix_note());
 
-        let is_described = |pair: &[&Entry; 2]| pair.iter().all(|entry| entry.tensor.has_shape());
-        let (described, unknown): (Vec<_>, Vec<_>) =
-            pairs.both.iter().copied().partition(is_described);
-        errors.extend(unknown.iter().flatten().filter_map(|entry| entry.fault()));
-        let mut uncompared: Vec<String> = unknown.iter().map(|[a, _]| a.name.clone()).collect();
-        let (alike, reshaped): (Vec<_>, Vec<_>) =
-            described.into_iter().partition(|[a, b]| a.tensor.shape() == b.tensor.shape());
-        let mut changed: Vec<TensorChange> =
-            reshaped.into_iter().map(|pair| TensorChange::new(pair, None)).collect();
-        let add = |_, sum: &mut Difference, [a, b]: [(_, &[u8]); 2]| {
-            sum.add(a, b, options.atol, options.rtol)
-        };
-        let mut values = engine
-            .fold(
-                "comparing",
-                if options.structure_only { &[] } else { &alike },
-                add,
-                Difference::merge,
-            )?
-            .into_iter();
-        let mut total = Difference::default();
-        values.as_slice().iter().flatten().for_each(|one| total.merge(one));
-        let rel_l2 = (total.count() > 0).then(|| total.rel_l2());
-        let (is_tolerant, mut same, mut recast) = (options.atol + options.rtol > 0.0, 0, 0);
-        for pair @ [a, b] in alike {
-            let is_recast = a.tensor.dtype() != b.tensor.dtype();
-            match values.next().transpose() {
-                Err(error) => {
-                    uncompared.push(a.name.clone());
-                    errors.push(error);
-                }
-                Ok(values)
-                    if is_recast && !is_tolerant
-                        || values.is_some_and(|values| values.beyond() > 0) =>
-                {
-                    changed.push(TensorChange::new(pair, values.as_ref()))
-                }
-                Ok(_) => (same, recast) = (same + 1, recast + usize::from(is_recast)),
-            }
+        let (compared, uncompared) = compare(&pairs.both, options, engine, &mut errors)?;
+        let (changed, same): (Vec<_>, Vec<_>) = compared.iter().partition(|one| one.is_changed);
+        if let recast @ 1.. = same.iter().filter(|one| one.is_recast()).count() {
+            let tensors = count(recast, "tensor");
+            notes
+                .push(Note::new(format!("{tensors} of another dtype, which the tolerance allows")));
         }
-        notes.extend((recast > 0).then(|| {
-            Note::new(format!(
-                "{} of another dtype, which the tolerance allows",
-                count(recast, "tensor")
-            ))
-        }));
+        let mut changed: Vec<TensorChange> =
+            changed.iter().map(|one| TensorChange::new(one.pair, one.values.as_ref())).collect();
         changed.sort_by(|a, b| {
             b.badness()
                 .partial_cmp(&a.badness())
@@ -200,28 +192,24 @@ impl Checkpoint {
 
         let has_metadata =
             !options.skip_metadata && options.include.is_empty() && options.scope.root.is_none();
-        let metadata = if has_metadata {
-            metadata::changes(sides, &entries, options, &mut notes)
-        } else {
-            Vec::new()
-        };
-        let [only_a, only_b] = pairs.only.map(|entries| {
-            let mut names: Vec<String> = entries.iter().map(|entry| entry.name.clone()).collect();
-            names.sort_by(|a, b| natural_order(a, b));
-            names
-        });
+        let metadata =
+            if has_metadata { metadata::changes(&sides, options, &mut notes) } else { Vec::new() };
+        let [only_a, only_b] = pairs.only.map(sorted_names);
         let equal = only_a.is_empty()
             && only_b.is_empty()
             && changed.is_empty()
             && metadata.is_empty()
             && errors.is_empty();
+        let unchanged = compared.iter().filter(|one| one.has_the_same_values());
         Ok(Diff {
             equal,
             only_a,
             only_b,
             changed,
-            same,
-            rel_l2,
+            same: same.len(),
+            unchanged: options.list_same.then(|| sorted_names(unchanged.map(|one| one.pair[0]))),
+            groups: options.group_by.map(|by| groups::sum(&compared, by)).unwrap_or_default(),
+            rel_l2: total(compared.iter()).map(|total| total.rel_l2()),
             uncompared,
             metadata,
             notes,
@@ -230,23 +218,71 @@ impl Checkpoint {
     }
 }
 
-/// If one side is a llama.cpp model and the other has other names, gives it those.
-fn translate(sides: [&Checkpoint; 2], entries: &mut [Vec<Entry>; 2]) -> Option<Note> {
-    let is_the_only = |at: usize| {
-        llama_cpp::is_naming_of(&entries[at]) && !llama_cpp::is_naming_of(&entries[1 - at])
+fn sides<'a>(
+    checkpoints: [&'a Checkpoint; 2],
+    options: &DiffOptions,
+    notes: &mut Vec<Note>,
+) -> Result<[Side<'a>; 2]> {
+    let found = checkpoints.map(|checkpoint| checkpoint.tensors(options.scope.clone()));
+    let has_root = options.scope.root.is_some() && found.iter().any(Result::is_ok);
+    let mut side = |checkpoint: &'a Checkpoint, found: Result<Tensors>, label: &str| {
+        let Tensors { entries, notes: mut own } = match found {
+            // An export is all that `ema` was in its source.
+            Err(error) if has_root && error.kind() == ErrorKind::UnknownKey => {
+                notes.push(Note::new(format!("{label} has no such root, and is taken whole")));
+                checkpoint.tensors(Scope { root: None, ..options.scope.clone() })?
+            }
+            found => found?,
+        };
+        if !options.structure_only {
+            own.extend(checkpoint.quantization_note(&entries, &options.scope));
+        }
+        notes.extend(checkpoint.notes().into_iter().chain(own).map(|note| note.about(label)));
+        Ok::<_, Error>(Side::new(checkpoint, entries))
     };
-    let at = (0..2).find(|&at| is_the_only(at))?;
-    let keys = sides[at].files().first()?.root();
-    keys.child(llama_cpp::ARCHITECTURE)?;
-    Some(match llama_cpp::as_hugging_face(&entries[at], keys, &entries[1 - at]) {
-        Ok(translated) => {
-            entries[at] = translated;
-            Note::new(
-                "the GGUF's tensors are compared under Hugging Face's names, and in its order of rows and experts, less any table of RoPE factors",
-            )
+    let [a, b] = found;
+    let sides = [side(checkpoints[0], a, "A")?, side(checkpoints[1], b, "B")?];
+    let [a, b] = checkpoints.map(|it| it.files().first().map(|file| file.location.canonical()));
+    notes.extend((a == b).then(|| Note::warning("A and B are the same files")));
+    Ok(sides)
+}
+
+/// Returns the pairs that could be compared, and the names of the others.
+fn compare<'a>(
+    pairs: &[[&'a Entry; 2]],
+    options: &DiffOptions,
+    engine: &Engine,
+    errors: &mut Vec<Error>,
+) -> Result<(Vec<Compared<'a>>, Vec<String>)> {
+    let is_described = |pair: &[&Entry; 2]| pair.iter().all(|entry| entry.tensor.has_shape());
+    let (described, unknown): (Vec<_>, Vec<_>) = pairs.iter().copied().partition(is_described);
+    errors.extend(unknown.iter().flatten().filter_map(|entry| entry.fault()));
+    let mut uncompared: Vec<String> = unknown.iter().map(|[a, _]| a.name.clone()).collect();
+    let (alike, reshaped): (Vec<_>, Vec<_>) =
+        described.into_iter().partition(|[a, b]| a.tensor.shape() == b.tensor.shape());
+    let mut compared: Vec<Compared<'_>> = reshaped
+        .into_iter()
+        .map(|pair| Compared { pair, values: None, is_changed: true })
+        .collect();
+
+    let add = |_, sum: &mut Difference, [a, b]: [(_, &[u8]); 2]| {
+        sum.add(a, b, options.atol, options.rtol)
+    };
+    let read: &[_] = if options.structure_only { &[] } else { &alike };
+    let mut values = engine.fold("comparing", read, add, Difference::merge)?.into_iter();
+    let is_tolerant = options.atol + options.rtol > 0.0;
+    for pair in alike {
+        match values.next().transpose() {
+            Err(error) => {
+                uncompared.push(pair[0].name.clone());
+                errors.push(error);
+            }
+            Ok(values) => {
+                let mut one = Compared { pair, values, is_changed: false };
+                one.is_changed = !one.has_the_same_values() || one.is_recast() && !is_tolerant;
+                compared.push(one);
+            }
         }
-        Err(error) => {
-            Note::warning(text!("{}; {} can pair tensors up", error.text(), Setting::Rename))
-        }
-    })
+    }
+    Ok((compared, uncompared))
 }

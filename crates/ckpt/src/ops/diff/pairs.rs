@@ -14,9 +14,9 @@ pub struct Pairs<'a> {
 }
 
 impl<'a> Pairs<'a> {
-    pub fn of(entries: &'a [Vec<Entry>; 2], rules: &[Rename], notes: &mut Vec<Note>) -> Self {
+    pub fn of(entries: [&'a [Entry]; 2], rules: &[Rename], notes: &mut Vec<Note>) -> Self {
         let own = |entry: &Entry| entry.plain_name.as_ref().unwrap_or(&entry.name).clone();
-        let originals = entries.each_ref().map(|side| side.iter().map(own).collect::<Vec<_>>());
+        let originals = entries.map(|side| side.iter().map(own).collect::<Vec<_>>());
         let mut names = originals.clone();
         for rule in rules {
             let (renamed, note) = apply(rule, names, &originals);

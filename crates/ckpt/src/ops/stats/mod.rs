@@ -140,7 +140,7 @@ impl Stats {
 }
 
 impl Grouping {
-    fn of(self, name: &str) -> String {
+    pub(super) fn of(self, name: &str) -> String {
         // An optimizer's moments are of unlike sizes, and are kept apart.
         if let Some((parameter, moment @ ("exp_avg" | "exp_avg_sq"))) = name.rsplit_once('.') {
             return key::join(&self.of(parameter), moment);

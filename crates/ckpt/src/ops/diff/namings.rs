@@ -1,0 +1,132 @@
+//! Two checkpoints in different namings, brought to one.
+
+use foldhash::HashSet;
+
+use crate::arch::{Anatomy, Config, pairing, text_model};
+use crate::error::{Note, Result};
+use crate::layout::{Checkpoint, Foreign, Recognized, Translation, View};
+use crate::model::Entry;
+use crate::text::some_of;
+use crate::wording::{Setting, text};
+
+const LABELS: [&str; 2] = ["A", "B"];
+
+/// One checkpoint, and the tensors of it that are compared.
+pub struct Side<'a> {
+    pub checkpoint: &'a Checkpoint,
+    pub entries: Vec<Entry>,
+    /// Its own Hugging Face config. It is read only if the namings may differ.
+    pub config: Option<Config>,
+    pub is_translated: bool,
+}
+
+impl<'a> Side<'a> {
+    pub fn new(checkpoint: &'a Checkpoint, entries: Vec<Entry>) -> Self {
+        Self { checkpoint, entries, config: None, is_translated: false }
+    }
+
+    fn recognize(&self, config: Option<&Config>) -> Option<Recognized> {
+        let Self { checkpoint, entries, .. } = self;
+        Foreign { checkpoint, entries, config, only_tensors: true }.recognize()
+    }
+
+    /// A save that has no config is read by the other side's, if that fits it.
+    fn recognize_beside(&self, others: Option<&Config>) -> Option<Recognized> {
+        let first = self.recognize(self.config.as_ref().or(others))?;
+        if first.translation.is_ok() || self.config.is_some() || others.is_none() {
+            return Some(first);
+        }
+        Some(self.recognize(None).filter(|alone| alone.translation.is_ok()).unwrap_or(first))
+    }
+}
+
+/// Gives both sides Hugging Face's names, unless they have one naming already.
+pub fn reconcile(sides: &mut [Side<'_>; 2], view: View, notes: &mut Vec<Note>) {
+    let are_models = view == View::Model
+        || view == View::Stored && sides.iter().all(|side| side.checkpoint.stores_tensors_whole());
+    if !are_models || share_most_names(sides) {
+        return;
+    }
+    for side in sides.iter_mut() {
+        let config = side.checkpoint.config().ok().flatten().cloned().map(Config::new);
+        side.config = config.filter(|config| config.model_type().is_some());
+    }
+    let Some(translations) = translations(sides, notes) else { return };
+    let mut last = None;
+    for (at, translation) in translations.into_iter().enumerate() {
+        let Some(Translation { entries, config, .. }) = translation else { continue };
+        sides[at].entries = entries;
+        sides[at].is_translated = true;
+        notes.push(Note::new(format!(
+            "{} is compared under Hugging Face's names, and in its order of rows and experts",
+            LABELS[at]
+        )));
+        last = Some((at, config));
+    }
+    let Some((at, config)) = last else { return };
+    let [a, b] = sides;
+    let (translated, other) = if at == 0 { (a, b) } else { (b, a) };
+    match spell_alike(translated, other, config) {
+        Ok(said) => notes.extend(said.into_iter().map(|note| note.about(LABELS[1 - at]))),
+        Err(error) => notes.push(Note::warning(text!("some names may not pair: {}", error.text()))),
+    }
+}
+
+fn share_most_names([a, b]: &[Side<'_>; 2]) -> bool {
+    let in_a: HashSet<&str> = a.entries.iter().map(|entry| &*entry.name).collect();
+    let shared = b.entries.iter().filter(|entry| in_a.contains(&*entry.name)).count();
+    2 * shared > a.entries.len().min(b.entries.len())
+}
+
+/// `None` if the two have the same naming, or if one cannot be translated.
+fn translations(sides: &[Side<'_>; 2], notes: &mut Vec<Note>) -> Option<[Option<Translation>; 2]> {
+    let mut found = [0, 1].map(|at| sides[at].recognize_beside(sides[1 - at].config.as_ref()));
+    if let [Some(a), Some(b)] = &found
+        && a.naming == b.naming
+    {
+        return None;
+    }
+    // The other side may have a config only now that it is translated.
+    for at in 0..2 {
+        if let (Some(own), Some(other)) = (&found[at], &found[1 - at])
+            && let (Err(_), Ok(other)) = (&own.translation, &other.translation)
+        {
+            found[at] = sides[at].recognize_beside(Some(&other.config));
+        }
+    }
+    match found.map(|found| found.map(|found| found.translation).transpose()) {
+        [Ok(a), Ok(b)] => Some([a, b]),
+        [Err(error), _] | [_, Err(error)] => {
+            let message = text!("{}; {} can pair tensors up", error.text(), Setting::Rename);
+            notes.push(Note::warning(message));
+            None
+        }
+    }
+}
+
+/// `config` is the translation's. Returns what there is to say about `other`.
+fn spell_alike(
+    translated: &mut Side<'_>,
+    other: &mut Side<'_>,
+    config: Config,
+) -> Result<Vec<Note>> {
+    let mut notes = Vec::new();
+    if let (Some(whole), None) = (&other.config, config.text_section())
+        && let Some(text) = text_model::take(whole, &other.entries)?
+    {
+        other.config = Some(text.config);
+        other.entries = text.entries;
+        notes.push(Note::new("only its language model is compared"));
+    }
+    let own = other.config.as_ref().filter(|_| !other.is_translated);
+    let anatomy = Anatomy::for_entries(own.unwrap_or(&config), &other.entries);
+    translated.entries = pairing::spell_like(&anatomy, &translated.entries, &other.entries)?;
+    pairing::add_tied(&anatomy, &mut translated.entries, &other.entries, true)?;
+    pairing::add_tied(&anatomy, &mut other.entries, &translated.entries, other.is_translated)?;
+    let obsolete = pairing::drop_obsolete(&anatomy, &mut other.entries, &translated.entries)?;
+    if !obsolete.is_empty() {
+        let names = some_of(obsolete, 3);
+        notes.push(Note::new(format!("left out what transformers no longer saves: {names}")));
+    }
+    Ok(notes)
+}
