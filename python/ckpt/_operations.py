@@ -32,7 +32,7 @@ def convert(
     source: Source,
     destination: Path,
     *,
-    as_: Literal["hf", "adapter", "llama.cpp"] | None = None,
+    as_: Literal["hf", "adapter", "llama.cpp", "torchtitan"] | None = None,
     config: Path | None = None,
     quantize: str | None = None,
     imatrix: Path | None = None,
@@ -51,7 +51,7 @@ def convert(
     rename: Renames = (),
     dedup: bool = False,
     salvage: bool = False,
-    format: Literal["safetensors", "pytorch", "gguf", "npz"] | None = None,
+    format: Literal["safetensors", "pytorch", "gguf", "npz", "dcp"] | None = None,
     max_shard_size: float | str | None = None,
     resume: bool = False,
     part: str | None = None,
@@ -65,7 +65,7 @@ def convert(
     """Exports to a file, whose extension picks the format, or to a folder that transformers loads.
 
     Args:
-        as_: Write what transformers (`"hf"`), PEFT (`"adapter"`) or `"llama.cpp"` loads, or fail.
+        as_: Write what transformers (`"hf"`), PEFT (`"adapter"`), `"llama.cpp"` or `"torchtitan"` loads, or fail.
         config: A `config.json`, or a folder with one and a tokenizer, to take in place of the source's.
         quantize: One of llama-quantize's mixes, such as `"Q4_K_M"`, for a GGUF.
         imatrix: The importance matrix to quantize by.

@@ -135,6 +135,9 @@ class Distribution(Record):
 
     world_size: int | None
     zero_stage: int | None
+    tensor_parallel: int | None
+    pipeline_parallel: int | None
+    expert_parallel: int | None
     tag: str | None
     tags: list[str]
 

@@ -48,7 +48,7 @@ impl Case {
             .as_str()
             .is_some_and(|kind| !matches!(kind, "unsafe" | "non-finite"));
         let is_healthy = !self.has("fault") && !self.has("flagged");
-        let all: [(bool, Aspect); 15] = [
+        let all: [(bool, Aspect); 16] = [
             (
                 self.has("stored"),
                 ("stored", |case| case.require(&case.listing("stored"), "stored")),
@@ -61,6 +61,7 @@ impl Case {
             (is_convertible && self.has("aliases"), ("dedup", Self::dedup)),
             (self.has("dequantized"), ("dequantized", Self::dequantized)),
             (self.has("merged"), ("merged", Self::merged)),
+            (self.has("hf"), ("hf", Self::as_hugging_face)),
             (self.has("flagged"), ("flagged", Self::flagged)),
             (self.has("salvaged"), ("salvaged", Self::salvaged)),
             (is_healthy, ("healthy", Self::healthy)),
@@ -139,6 +140,20 @@ impl Case {
             self.convert(&scratch.path().join("out.pt"), &["--view", self.main_view()]).ok();
             let read_back = ckpt(scratch.path(), &["ls", "out.pt", "--sha256", "--json"]).json();
             self.require(&table(&read_back), self.main_view());
+        }
+    }
+
+    fn as_hugging_face(&self) {
+        let (scratch, wanted) = (tempfile::tempdir().unwrap(), &self.expected["hf"]);
+        let out = scratch.path().join("out");
+        let flags = wanted["args"].as_array().unwrap().iter().map(|arg| arg.as_str().unwrap());
+        self.convert(&out, &Vec::from_iter(["--as", "hf"].into_iter().chain(flags))).ok();
+        let tensors: Table = serde_json::from_value(wanted["tensors"].clone()).unwrap();
+        assert_eq!(read_safetensors(out.join("model.safetensors")), tensors);
+        let config = read_json(out.join("config.json"));
+        for (key, value) in wanted["config"].as_object().unwrap() {
+            let is_same_number = value.is_number() && config[key].as_f64() == value.as_f64();
+            assert!(is_same_number || config[key] == *value, "{key} is {}", config[key]);
         }
     }
 

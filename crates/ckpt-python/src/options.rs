@@ -114,6 +114,7 @@ impl<'py> Options<'py> {
             ("hf", ExportAs::HuggingFace),
             ("adapter", ExportAs::Adapter),
             ("llama.cpp", ExportAs::LlamaCpp),
+            ("torchtitan", ExportAs::Torchtitan),
         ];
         options.export_as = self.choice("as_", &libraries)?;
         options.quantize = self.get("quantize")?;
@@ -130,6 +131,7 @@ impl<'py> Options<'py> {
             ("pytorch", Format::PyTorch),
             ("gguf", Format::Gguf),
             ("npz", Format::Npz),
+            ("dcp", Format::Dcp),
         ];
         options.format = self.choice("format", &formats)?;
         let size = self.get::<Option<String>>("max_shard_size")?.map(|size| size.parse());

@@ -141,6 +141,8 @@ enum Library {
     /// A GGUF that llama.cpp runs, with the model's settings and tokenizer
     #[value(name = "llama.cpp")]
     LlamaCpp,
+    /// A distributed checkpoint that torchtitan starts training from
+    Torchtitan,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -149,6 +151,7 @@ enum FormatName {
     Pytorch,
     Gguf,
     Npz,
+    Dcp,
 }
 
 fn dtype(name: &str) -> Result<DType, &'static str> {
@@ -209,6 +212,7 @@ impl Convert {
             Library::Hf => ExportAs::HuggingFace,
             Library::Adapter => ExportAs::Adapter,
             Library::LlamaCpp => ExportAs::LlamaCpp,
+            Library::Torchtitan => ExportAs::Torchtitan,
         });
         options.quantize = self.quantize.clone();
         options.imatrix = self.imatrix.clone();
@@ -224,6 +228,7 @@ impl Convert {
             FormatName::Pytorch => Format::PyTorch,
             FormatName::Gguf => Format::Gguf,
             FormatName::Npz => Format::Npz,
+            FormatName::Dcp => Format::Dcp,
         });
         options.max_shard_size = self.max_shard_size;
         options.resume = self.resume;

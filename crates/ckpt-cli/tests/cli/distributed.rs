@@ -40,7 +40,7 @@ fn a_save_is_chosen_by_latest_by_tag_or_by_its_folder() {
         json!(["global_step9", "global_step10"])
     );
     ckpt(&run, &[".", "--tag", "global_step8"]).fails(2, &["global_step10, global_step9"]);
-    ckpt(corpus("pytorch/tied"), &[".", "--tag", "x"]).fails(2, &["--tag is for a DeepSpeed"]);
+    ckpt(corpus("pytorch/tied"), &[".", "--tag", "x"]).fails(2, &["--tag is for a run"]);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod crashes;
 mod distributed;
 mod edit;
 mod folders;
+mod frameworks;
 mod limits;
 mod mend;
 mod numbers;

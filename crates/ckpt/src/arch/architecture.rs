@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::sizes::SIZES;
-use super::{Family, Place, llama_cpp, names};
+use super::{Family, Place, llama_cpp, meta, names};
 use crate::model::{Entry, Value};
 
 /// A model's family and sizes.
@@ -103,7 +103,7 @@ impl Architecture {
             shapes.find(|shape| shape.len() == 2 && Some(shape[1]) == width).map(|shape| shape[0])
         };
         let family = Family::by_signs(entries.iter().map(|entry| &*entry.name));
-        let family = family.map(|family| family.model_type);
+        let family = meta::model_type_of(entries).or(family.map(|family| family.model_type));
         // Llama rotates all of a head, with one frequency for each pair of values.
         let head_size = match (family, shape_of(".inv_freq")) {
             (Some("llama"), Some([frequencies, ..])) => frequencies.checked_mul(2),

@@ -43,6 +43,18 @@ pub struct SideFiles {
     files: IndexMap<String, SideFile>,
     /// What else the folder has.
     pub passed_over: Listing,
+    pub distributed: Distributed,
+}
+
+/// What a framework needs in a distributed checkpoint besides the tensors.
+#[derive(Clone, Default)]
+pub struct Distributed {
+    /// Where in the destination the checkpoint goes. Empty is the destination itself.
+    pub subfolder: String,
+    /// Plain values, each of which is pickled as an item under its name.
+    pub values: Vec<(String, Value)>,
+    /// Further files, by their paths from the destination. They come last.
+    pub files: Vec<(String, Vec<u8>)>,
 }
 
 #[derive(Clone)]
@@ -68,7 +80,7 @@ impl SideFile {
 
 impl SideFiles {
     pub fn in_folder(folder: &Location) -> Result<Self> {
-        let mut all = Self { files: IndexMap::new(), passed_over: folder.list()? };
+        let mut all = Self { passed_over: folder.list()?, ..Self::default() };
         let names = Vec::from_iter(all.passed_over.files.extract_if(.., |name| is_side_file(name)));
         for name in names {
             all.copy(&name, folder.join(&name));

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::side_files::{CONFIG, SideFiles};
 use super::{Export, Fingerprint, Item, Model};
-use crate::arch::{Config, peft, text_model, tokenizer};
+use crate::arch::{Config, meta, peft, text_model, tokenizer};
 use crate::error::{Error, Note, Result};
 use crate::format::json;
 use crate::layout::{Checkpoint, Component, Foreign, Scope, Tensors, Weights};
@@ -94,6 +94,8 @@ impl Source<'_> {
                 model.side_files.set_text(name, text);
             }
         }
+        // It would have a loader such as vLLM look for Meta's names.
+        model.side_files.remove_where(|name| name == meta::PARAMS);
         model.side_files.set_text(CONFIG, translation.config.to_json());
         model.config = Some(translation.config);
         notes.extend(translation.notes);

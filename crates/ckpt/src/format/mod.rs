@@ -10,7 +10,6 @@ mod revision;
 mod row;
 pub mod safetensors;
 pub mod writer;
-#[allow(dead_code)]
 pub mod yaml;
 
 use std::fmt;
@@ -40,6 +39,9 @@ formats! {
     Npy => numpy::ARRAY_ROW,
     /// JSON, such as `config.json`.
     Json => json::ROW,
+    /// A folder as `torch.distributed.checkpoint` saves it. This only names an output: once opened,
+    /// it is [`Layout::Dcp`](crate::Layout::Dcp), with files of PyTorch's format.
+    Dcp => pytorch::dcp::ROW,
 }
 
 impl fmt::Display for Format {

@@ -55,6 +55,16 @@ pub enum Frame {
     Checksummed(Box<Framer>),
 }
 
+impl Frame {
+    /// Its bytes, given the CRC-32 of each entry.
+    pub fn patches(&self, crcs: &[u32]) -> Vec<Patch> {
+        match self {
+            Self::Fixed(header) => vec![(0, header.clone())],
+            Self::Checksummed(frame) => frame(crcs),
+        }
+    }
+}
+
 /// A whole file, of bytes that are mostly elsewhere.
 pub struct Image {
     pub entries: Vec<Entry>,
@@ -126,6 +136,8 @@ pub fn writers() -> impl Iterator<Item = &'static Writer> {
 
 /// The format that is written unless another is asked for.
 pub const USUAL_FORMAT: Format = Format::Safetensors;
+/// The format that training frameworks load.
+pub const TRAINING_FORMAT: Format = Format::Dcp;
 
 impl Writer {
     pub fn plan(&self, manifest: &Manifest) -> Result<Blueprint> {

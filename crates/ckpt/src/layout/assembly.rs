@@ -17,6 +17,12 @@ pub struct Distribution {
     pub world_size: Option<u64>,
     /// DeepSpeed's ZeRO stage.
     pub zero_stage: Option<u64>,
+    /// How many ranks each layer is cut over.
+    pub tensor_parallel: Option<u64>,
+    /// How many stages the layers are dealt to.
+    pub pipeline_parallel: Option<u64>,
+    /// How many ranks a layer's experts are dealt to.
+    pub expert_parallel: Option<u64>,
     /// The save that was opened.
     pub tag: Option<String>,
     /// All the saves in the run's folder.

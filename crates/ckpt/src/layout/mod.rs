@@ -14,6 +14,8 @@ mod file;
 mod folder;
 mod index;
 mod merge;
+mod meta;
+mod newest;
 mod ollama;
 mod open;
 mod optimizer;

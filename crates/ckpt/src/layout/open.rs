@@ -23,7 +23,7 @@ pub fn open(path: impl AsRef<Path>) -> Result<Checkpoint> {
 pub struct OpenOptions {
     /// The variant of the weights, such as the `fp16` of `model.fp16.safetensors`.
     pub variant: Option<String>,
-    /// The save to open in a DeepSpeed run's folder, in place of the one that `latest` names.
+    /// The save to open in a run's folder, in place of the one that training resumes from.
     pub tag: Option<String>,
     /// Which copy of a DeepSpeed run's weights to take. The default is the masters under ZeRO.
     pub weights: Option<Weights>,
@@ -101,10 +101,7 @@ impl OpenOptions {
     fn require_applicable(&self, layout: Layout) -> Result<()> {
         let row = layout.row();
         let misplaced = [
-            (
-                self.tag.is_some() && !row.has_tags,
-                text!("{} is for a DeepSpeed run's folder", Setting::Tag),
-            ),
+            (self.tag.is_some() && !row.has_tags, text!("{} is for a run's folder", Setting::Tag)),
             (
                 self.weights.is_some() && row.rounded_copy_prefix.is_none(),
                 text!("{} is for a DeepSpeed run's folder", Setting::Weights),

@@ -101,6 +101,8 @@ pub enum FileRole {
     RankWeights,
     /// A rank's part of the optimizer's state.
     RankState,
+    /// It holds pieces that only an index can place.
+    Pieces,
     /// Code that every save has, and that no loader imports.
     Script,
 }

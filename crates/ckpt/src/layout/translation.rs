@@ -3,7 +3,7 @@
 //! Whatever works on models and not on bytes starts from this, so a naming that has a translator
 //! can be exported, quantized, compared and merged with no code of its own.
 
-use super::Checkpoint;
+use super::{Checkpoint, deepspeed, meta};
 use crate::arch::{Architecture, Config, llama_cpp};
 use crate::error::{Note, Result};
 use crate::model::{Entry, Value};
@@ -39,7 +39,7 @@ pub struct Recognized {
 /// Each gives `None` for tensors that are not in its naming.
 type Translator = fn(&Foreign<'_>) -> Result<Option<Translation>>;
 
-const TRANSLATORS: &[Translator] = &[from_llama_cpp];
+const TRANSLATORS: &[Translator] = &[from_llama_cpp, meta::translate, deepspeed::neox::translate];
 
 impl Foreign<'_> {
     pub fn translate(&self) -> Result<Option<Translation>> {
@@ -50,6 +50,17 @@ impl Foreign<'_> {
         TRANSLATORS.iter().enumerate().find_map(|(naming, translator)| {
             Some(Recognized { naming, translation: translator(self).transpose()? })
         })
+    }
+}
+
+impl Checkpoint {
+    /// The Hugging Face config that a training framework's own settings stand for.
+    pub(crate) fn translated_config(&self, entries: &[Entry]) -> Option<Config> {
+        if llama_cpp::is_naming_of(entries) {
+            return None;
+        }
+        let foreign = Foreign { checkpoint: self, entries, config: None, only_tensors: true };
+        Some(foreign.translate().ok()??.config)
     }
 }
 

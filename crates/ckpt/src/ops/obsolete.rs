@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 
 use crate::error::Result;
 use crate::format::Format;
-use crate::layout::{ShardName, is_rank_file};
+use crate::layout::{FileRole, ShardName, is_rank_file};
 use crate::source::{Location, name};
 
 /// Files that a loader takes together, or takes one in place of the other.
@@ -19,12 +19,16 @@ pub enum Set {
     /// The parts of a format that splits a model by itself, by their stem.
     Split(String, Format),
     Ranks,
+    Pieces,
 }
 
 impl Set {
     /// With the subfolder that the file at `path` is in.
     pub fn of(path: &str) -> Option<(&str, Self)> {
         let (subfolder, name) = split(path);
+        if FileRole::of(name) == Some(FileRole::Pieces) {
+            return Some((subfolder, Self::Pieces));
+        }
         let parsed = ShardName::parse(name);
         let set = match parsed.format? {
             _ if is_rank_file(name) => Self::Ranks,

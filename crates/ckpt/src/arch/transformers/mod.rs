@@ -10,5 +10,5 @@ mod steps;
 mod tables;
 
 pub use self::naming::{Link, Naming};
-pub use self::steps::{stack, unstack};
+pub use self::steps::{Step, stack, unstack};
 pub use self::tables::{Class, Part, TieDefault};

@@ -45,7 +45,7 @@ pub fn inverse(steps: &[Step]) -> Vec<Step> {
 }
 
 impl Step {
-    fn apply(&self, lists: Lists, outputs: usize) -> Result<Lists> {
+    pub(in crate::arch) fn apply(&self, lists: Lists, outputs: usize) -> Result<Lists> {
         let each = |change: &dyn Fn(&Tensor) -> Result<Tensor>| {
             lists.iter().map(|list| list.iter().map(change).collect()).collect()
         };

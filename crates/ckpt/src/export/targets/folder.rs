@@ -11,7 +11,7 @@ use crate::layout::ShardName;
 use crate::text::some_of;
 use crate::wording::{Setting, text};
 
-const DEFAULT_SHARD_BYTES: u64 = 5_000_000_000;
+pub(super) const DEFAULT_SHARD_BYTES: u64 = 5_000_000_000;
 
 pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> {
     let Export { models, items, notes, .. } = export;
@@ -57,7 +57,7 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
 }
 
 /// Fills shards in order, as huggingface_hub does, so that the same model gets the same files.
-fn cut_into_shards(items: Vec<&Item>, limit: u64) -> Vec<Vec<&Item>> {
+pub(super) fn cut_into_shards(items: Vec<&Item>, limit: u64) -> Vec<Vec<&Item>> {
     let mut shards = Vec::new();
     let mut open = Vec::new();
     let mut filled = 0u64;
@@ -78,7 +78,7 @@ fn cut_into_shards(items: Vec<&Item>, limit: u64) -> Vec<Vec<&Item>> {
     shards
 }
 
-fn side_files(
+pub(super) fn side_files(
     target: &Target<'_>,
     model: &mut Model,
     subfolder: &str,

@@ -1,5 +1,6 @@
 //! The files that an export makes.
 
+mod dcp;
 mod folder;
 mod gguf;
 mod metadata;
@@ -90,6 +91,7 @@ impl<'a> Target<'a> {
     pub fn outputs(&self, export: &mut Export) -> Result<Vec<Output>> {
         let mut outputs = match self.file {
             _ if self.is_for_llama_cpp() => gguf::outputs(self, export)?,
+            _ if self.writer.format == Format::Dcp => dcp::outputs(self, export)?,
             None => folder::outputs(self, export)?,
             Some(name) => {
                 let metadata =

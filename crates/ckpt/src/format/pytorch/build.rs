@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::storage;
 use crate::error::{Error, Result};
-use crate::model::{Tensor, row_major_strides};
+use crate::model::{Tensor, Value, row_major_strides};
 
 pub struct Builder {
     pub graph: Graph,
@@ -67,6 +67,37 @@ impl Builder {
         }
         args.push(self.global(&format!("torch.{name}")));
         Ok(self.call("torch._utils._rebuild_tensor_v3", args))
+    }
+
+    /// A value with no tensors and no objects in it.
+    pub fn plain(&mut self, value: &Value) -> Result<NodeId> {
+        let node = match value {
+            Value::None => Node::None,
+            Value::Bool(value) => Node::Bool(*value),
+            Value::Int(value) => Node::Int(*value),
+            Value::Float(value) => Node::Float(*value),
+            Value::Float32(value) => Node::Float((*value).into()),
+            Value::BigInt(digits) => ckpt_pickle::int_from_decimal(digits)
+                .ok_or_else(|| Error::invalid("it has too many digits"))?,
+            Value::Str(text) => return Ok(self.text(text)),
+            Value::Symbol(name) => return Ok(self.global(name)),
+            Value::Bytes(bytes) => return Ok(self.bytes(bytes.to_vec()?)),
+            Value::List(items) => {
+                Node::List(items.iter().map(|item| self.plain(item)).collect::<Result<_>>()?)
+            }
+            Value::Map(map) if map.class().is_none() => {
+                let pair =
+                    |(key, value): &(Value, Value)| Ok((self.plain(key)?, self.plain(value)?));
+                Node::Dict(map.entries().iter().map(pair).collect::<Result<_>>()?)
+            }
+            Value::Map(_) | Value::Tensor(_) => {
+                return Err(Error::unsupported(format!("{value} is not a plain value")));
+            }
+            Value::Cycle => {
+                return Err(Error::unsupported("a value that holds itself cannot be copied"));
+            }
+        };
+        Ok(self.graph.push(node))
     }
 
     pub fn ordered_dict(&mut self, items: Vec<(NodeId, NodeId)>) -> NodeId {

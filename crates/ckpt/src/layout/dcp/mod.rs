@@ -15,30 +15,45 @@ use indexmap::IndexMap;
 
 use self::chunk::{DataFile, Extent};
 use super::assembly::Assembly;
+use super::newest::Run;
 use super::revise::Draft;
 use super::{
     Checkpoint, File, FileRole, Layout, LayoutRow, OpenOptions, Revised, Tensors, shards, weights,
 };
 use crate::error::{Error, Result};
+use crate::format::pytorch::dcp::{DATA_EXTENSION, METADATA};
 use crate::model::{MAX_DEPTH, Tensor, Value};
 use crate::source::{Listing, Location};
 use crate::text::{count, skeleton};
 use crate::transform::replicas;
 use crate::wording::{Setting, text};
 
-const METADATA: &str = ".metadata";
-const DATA_EXTENSION: &str = ".distcp";
-
 pub static ROW: LayoutRow = LayoutRow {
-    open_folder,
+    open_folder: |folder, listing, options| TORCHTITAN.open(folder, listing, options),
     open_file,
     require_openable,
-    file_role: |name| (name == METADATA).then_some(FileRole::Index),
+    file_role,
     revise,
     has_whole_files: false,
     may_store_padding: false,
+    has_tags: true,
     ..LayoutRow::new(20)
 };
+
+/// torchtitan resumes from the newest step that has its metadata.
+const TORCHTITAN: Run = Run {
+    prefix: "step-",
+    tracker: None,
+    is_finished: |listing| listing.has_file(METADATA),
+    open_step: open_folder,
+};
+
+fn file_role(name: &str) -> Option<FileRole> {
+    match name {
+        METADATA => Some(FileRole::Index),
+        _ => name.ends_with(DATA_EXTENSION).then_some(FileRole::Pieces),
+    }
+}
 
 fn open_folder(
     folder: &Location,
@@ -56,7 +71,7 @@ fn open_file(file: &File, options: &OpenOptions) -> Result<Option<Assembly>> {
         return Ok(None);
     }
     let folder = file.location.parent();
-    open(&folder, &folder.list()?, options)
+    TORCHTITAN.open(&folder, &folder.list()?, options)
 }
 
 /// A data file would pass for the last of the zip archives that it is a run of.

@@ -13,6 +13,7 @@ mod files;
 mod model;
 mod module;
 mod names;
+pub mod neox;
 mod nvme;
 mod partitions;
 mod ranks;
@@ -33,6 +34,7 @@ use super::merge;
 use super::{
     Distribution, File, FileRole, Layout, LayoutRow, OpenOptions, Tensors, Weights, optimizer,
 };
+use crate::arch::neox::{FRAMEWORK, Settings};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor};
 use crate::source::{Listing, Location};
@@ -103,6 +105,14 @@ struct ModelRank {
 fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
     let files = Files::open(names, options)?;
     let first = ModelState::of(&files, 0)?;
+    // Settings that cannot be read only cost the rules that they would have given.
+    let (settings, unreadable) = match neox::settings(files.opened.iter().flatten()) {
+        Err(error) if error.is_circumstantial() => return Err(error),
+        Err(error) => (None, Some(Note::warning(error.text()))),
+        Ok(settings) => (settings, None),
+    };
+    let settings = settings.as_ref();
+    settings.map_or(Ok(()), |settings| neox::require_all_layers(settings, names))?;
     let count_of_parts =
         first.counter("mp_world_size").unwrap_or(1).max(names.model_parallel_ranks());
     let in_step = agreement::require_one_optimizer_step(&files, first.counter("global_steps"));
@@ -120,7 +130,8 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
         .filter(|(size, _)| *size > 1)
         .map(|(size, what)| format!(", {}", count(size as usize, what)));
     let description = format!(
-        "DeepSpeed{}{}{}{}",
+        "{}DeepSpeed{}{}{}{}",
+        settings.map(|_| format!("{FRAMEWORK} on ")).unwrap_or_default(),
         stage.map(|stage| format!(" ZeRO stage {stage}")).unwrap_or_default(),
         world_size.map(|size| format!(", {}", count(size as usize, "rank"))).unwrap_or_default(),
         extras.collect::<String>(),
@@ -128,24 +139,30 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
     );
 
     let others: Option<Vec<_>> = parts.iter_mut().map(|part| part.other_precision.take()).collect();
-    let other_precision = others.map(|others| combine(others, slices, options, false));
+    let other_precision = others.map(|others| combine(others, slices, settings, options, false));
     let (models, moments): (Vec<_>, Vec<_>) =
         parts.into_iter().map(|part| (part.model, part.moments)).unzip();
     let model = agreement::require_one_model_step(&files)
-        .and_then(|()| combine(models, slices, options, false));
+        .and_then(|()| combine(models, slices, settings, options, false));
     let optimizer = match moments.into_iter().collect::<Option<Vec<_>>>() {
-        Some(moments) => Some(combine(moments, slices, options, true)),
+        Some(moments) => Some(combine(moments, slices, settings, options, true)),
         None => plain_optimizer(&files, model.as_ref().ok()),
     };
     let unread: Vec<Error> =
         files.opened.iter().filter_map(|file| file.as_ref().err()).cloned().collect();
     let left_out = unread.first().map(|error| Note::warning(format!("left out {error}")));
-    let distribution = Distribution { world_size, zero_stage: stage, ..Distribution::default() };
+    let distribution = Distribution {
+        world_size,
+        zero_stage: stage,
+        tensor_parallel: Some(slices).filter(|_| count_of_parts > 1),
+        pipeline_parallel: Some(count_of_parts / slices).filter(|_| count_of_parts > 1),
+        ..Distribution::default()
+    };
     Ok(Assembly::new(Layout::DeepSpeed, description, files.into_readable(), model)
         .with_training_views(optimizer, other_precision)
         .with_distribution(distribution)
         .with_unread(unread)
-        .with_notes(left_out))
+        .with_notes(left_out.into_iter().chain(unreadable)))
 }
 
 /// `in_step` is whether the optimizer files of all parts are from one step.
@@ -225,6 +242,7 @@ fn plain_optimizer(files: &Files<'_>, model: Option<&Tensors>) -> Option<Result<
 fn combine(
     parts: Vec<Result<Tensors>>,
     slices: u64,
+    settings: Option<&Settings>,
     options: &OpenOptions,
     are_moments: bool,
 ) -> Result<Tensors> {
@@ -246,7 +264,7 @@ fn combine(
     }
     let rules = options.rules()?;
     // A sum of biases is a bias, but a sum of their moments is nothing.
-    let rule = |name: &str| match rules.find(name) {
+    let rule = |name: &str| match rules.find(name).or_else(|| settings?.rule(name)) {
         _ if slices == 1 => Some(Merge::First),
         Some(Merge::Summed) if are_moments => Some(Merge::Replicated),
         rule => rule,

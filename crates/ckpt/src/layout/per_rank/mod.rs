@@ -11,15 +11,30 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::assembly::Assembly;
+use super::newest::Run;
 use super::{File, Layout, LayoutRow, OpenOptions, ShardName, optimizer, shards, weights};
 use crate::arch::names;
 use crate::error::{ErrorKind, Note, Result};
 use crate::model::{Entry, Tensor, Value, key};
 use crate::source::{Listing, Location};
-use crate::text::{around_number, count, skeleton, varying_position};
+use crate::text::{around_number, count, skeleton, some_of, varying_position};
 use crate::transform::replicas;
 
-pub static ROW: LayoutRow = LayoutRow { open_folder: open, note_if_alone, ..LayoutRow::new(40) };
+pub static ROW: LayoutRow = LayoutRow {
+    open_folder: |folder, listing, options| VERL.open(folder, listing, options),
+    note_if_alone,
+    has_tags: true,
+    ..LayoutRow::new(40)
+};
+
+/// verl has a folder for each model of a step. The actor is the one that is being trained.
+const ACTOR: &str = "actor";
+const VERL: Run = Run {
+    prefix: "global_step_",
+    tracker: Some("latest_checkpointed_iteration.txt"),
+    is_finished: |listing| listing.has_folder(ACTOR) || listing.has_file("fsdp_config.json"),
+    open_step,
+};
 
 /// A folder with more series than this is something else, and is not worth opening them all for.
 const MAX_SERIES: usize = 8;
@@ -88,6 +103,25 @@ impl Series {
         }
         let names: Vec<String> = self.ranks.iter().map(|&rank| self.name(rank)).collect();
         shards::open_all(folder, &names, options)?.into_iter().map(shards::require_whole).collect()
+    }
+}
+
+fn open_step(
+    folder: &Location,
+    listing: &Listing,
+    options: &OpenOptions,
+) -> Result<Option<Assembly>> {
+    let is_a_step = || listing.has_folder(ACTOR) && folder.name().starts_with(VERL.prefix);
+    match open(folder, listing, options)? {
+        None if is_a_step() => {
+            let actor = folder.join(ACTOR);
+            let others = listing.folders.iter().filter(|name| *name != ACTOR);
+            let others = Some(some_of(others, 5)).filter(|others| !others.is_empty());
+            let note =
+                others.map(|it| Note::choice(format!("opened {ACTOR}, and passed over {it}")));
+            Ok(open(&actor, &actor.list()?, options)?.map(|assembly| assembly.with_notes(note)))
+        }
+        assembly => Ok(assembly),
     }
 }
 

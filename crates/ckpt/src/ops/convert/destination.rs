@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::ConvertOptions;
+use super::{ConvertOptions, ExportAs};
 use crate::error::{Error, Note, Result};
 use crate::export::{Output, is_side_file};
 use crate::format::Format;
-use crate::format::writer::{USUAL_FORMAT, Writer, writers};
+use crate::format::writer::{TRAINING_FORMAT, USUAL_FORMAT, Writer, writers};
 use crate::layout::{Checkpoint, ShardName, View};
 use crate::ops::obsolete::{self, Set};
 use crate::ops::replace::{Replacement, path_in};
@@ -27,6 +27,12 @@ pub struct Destination {
 impl Destination {
     pub fn parse(path: &Path, options: &ConvertOptions) -> Result<Self> {
         let location = output::locate(path)?;
+        let is_for_training = options.export_as.is_some_and(ExportAs::is_for_training);
+        let format = options.format.or(is_for_training.then_some(TRAINING_FORMAT));
+        if is_for_training && format != Some(TRAINING_FORMAT) {
+            let error = Error::invalid("a training framework loads only a distributed checkpoint");
+            return Err(error.with_help("name no other format"));
+        }
         let has_slash = path.as_os_str().as_encoded_bytes().ends_with(b"/");
         // A bucket's name often has a dot in it.
         let is_a_bucket = url::split(path).is_some_and(|(_, rest)| !rest.contains('/'));
@@ -53,12 +59,12 @@ impl Destination {
                 folder: path.to_owned(),
                 location,
                 file: None,
-                writer: writer_of(options.format.unwrap_or(USUAL_FORMAT))?,
+                writer: writer_of(format.unwrap_or(USUAL_FORMAT))?,
             });
         };
         let named =
             writers().find(|writer| writer.extensions.contains(&&*extension.to_lowercase()));
-        let writer = options.format.map(writer_of).or(named.map(Ok)).unwrap_or_else(|| {
+        let writer = format.map(writer_of).or(named.map(Ok)).unwrap_or_else(|| {
             Err(refuse(&format!("this version cannot write .{extension} files")))
         })?;
         if options.max_shard_size.is_some() && !writer.format.row().has_own_split {

@@ -101,6 +101,15 @@ pub enum ExportAs {
     Adapter,
     /// A GGUF that llama.cpp runs, with its settings and tokenizer inside.
     LlamaCpp,
+    /// A distributed checkpoint that torchtitan starts training from.
+    Torchtitan,
+}
+
+impl ExportAs {
+    /// Whether it is for a training framework, which loads only a distributed checkpoint.
+    fn is_for_training(self) -> bool {
+        matches!(self, Self::Torchtitan)
+    }
 }
 
 /// What a conversion wrote, or would write.

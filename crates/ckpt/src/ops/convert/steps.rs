@@ -7,7 +7,9 @@ use super::{ConvertOptions, ExportAs};
 use crate::arch::llama_cpp::Mix;
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
-use crate::export::passes::{Agree, AsAdapter, AsLlamaCpp, AsSaved, Filter, Quantize, Renames};
+use crate::export::passes::{
+    Agree, AsAdapter, AsLlamaCpp, AsSaved, AsTorchtitan, Filter, Quantize, Renames,
+};
 use crate::export::{Export, Fingerprint, MergeAdapters, Origin, Pass, Source, Target};
 use crate::wording::{Setting, Text, text};
 
@@ -70,15 +72,18 @@ impl<'a> Steps<'a> {
         passes
             .push(Box::new(Renames { prefixes: &options.strip_prefixes, rules: &options.renames }));
         match export_as {
-            Some(ExportAs::HuggingFace | ExportAs::LlamaCpp) => passes.push(Box::new(AsSaved)),
             Some(ExportAs::Adapter) => {
                 passes.push(Box::new(AsAdapter { scale: options.lora_scales.first().copied() }))
             }
+            Some(_) => passes.push(Box::new(AsSaved)),
             None => {}
         }
         if target.has_side_files() || export_as.is_some() || options.config.is_some() {
             let is_filtered = !options.include.is_empty() || !options.exclude.is_empty();
             passes.push(Box::new(Agree { is_strict: export_as.is_some(), is_filtered }));
+        }
+        if export_as == Some(ExportAs::Torchtitan) {
+            passes.push(Box::new(AsTorchtitan));
         }
         if is_converted {
             passes.push(Box::new(AsLlamaCpp {

@@ -13,8 +13,8 @@ use serde::Serialize;
 pub use self::structure::Mirror;
 pub use self::training::Training;
 use crate::arch::names::{self, Wrappers};
-use crate::arch::sizes;
 pub use crate::arch::{Architecture, LayerStack};
+use crate::arch::{Config, sizes};
 use crate::error::{Note, Result};
 use crate::format::Format;
 use crate::layout::{Checkpoint, Distribution, File, Layout, Piece, Scope, Tensors, View};
@@ -200,6 +200,9 @@ impl Checkpoint {
     }
 
     pub(super) fn architecture(&self, config: Option<&Value>, entries: &[Entry]) -> Architecture {
+        let is_for_transformers = config.is_some_and(|config| config.child("model_type").is_some());
+        let translated = if is_for_transformers { None } else { self.translated_config(entries) };
+        let config = translated.as_ref().map(Config::root).or(config);
         let mut found = Architecture::of(self.files().first().map(File::root), config, entries);
         if let Some(real) = self.assembly.real_class() {
             found.name = Some(real.to_owned());

@@ -48,6 +48,7 @@ impl Training {
         if let Ok(Some(trainer)) = checkpoint.components()[0].json("trainer_state.json") {
             training.search(&trainer);
         }
+        training.step = training.step.or_else(|| step_by_folder(checkpoint));
         training
     }
 
@@ -79,6 +80,8 @@ impl Training {
         let number = || value.number().or_else(|| value.as_str()?.parse().ok());
         let version = |framework: &str| Some(format!("{framework} {}", value.as_str()?));
         match path.strip_prefix(&["__metadata__"]).unwrap_or(path) {
+            // A script that counts for itself may leave its engine's count at 0.
+            ["iteration"] if self.step == Some(0) => self.step = counter().or(self.step),
             [
                 "global_steps" | "global_step" | "step" | "steps" | "iteration" | "iter_num"
                 | "num_updates" | "ss_steps",
@@ -97,6 +100,10 @@ impl Training {
             [.., "param_groups", _, "betas"] => {
                 fill(&mut self.betas, || value.as_list()?.iter().map(Value::number).collect())
             }
+            // torchtitan has a group for each parameter, under the parameter's dotted name.
+            [above, "param_groups", _, _, .., last] => {
+                self.observe(&[above, "param_groups", "0", last], value)
+            }
             [.., "cur_scale"] | ["scaler" | "grad_scaler", "scale"] => {
                 fill(&mut self.loss_scale, number)
             }
@@ -109,4 +116,13 @@ impl Training {
             _ => {}
         }
     }
+}
+
+/// verl has the step only in the name of the folder, `global_step_20/actor`.
+fn step_by_folder(checkpoint: &Checkpoint) -> Option<u64> {
+    checkpoint.distribution().world_size?;
+    let file = &checkpoint.files().first()?.location;
+    let path = file.parent().canonical().unwrap_or_else(|| file.parent().path().to_owned());
+    let mut folders = path.iter().rev().take(2);
+    folders.find_map(|name| name.to_str()?.strip_prefix("global_step_")?.parse().ok())
 }

@@ -239,25 +239,12 @@ impl<'a> Maker<'a> {
     }
 
     pub fn plain(&mut self, value: &Value) -> Result<NodeId> {
-        let node = match value {
-            Value::None => Node::None,
-            Value::Bool(value) => Node::Bool(*value),
-            Value::Int(value) => Node::Int(*value),
-            Value::Float(value) => Node::Float(*value),
-            Value::Float32(value) => Node::Float((*value).into()),
-            Value::BigInt(digits) => ckpt_pickle::int_from_decimal(digits)
-                .ok_or_else(|| Error::invalid("it has too many digits"))?,
-            Value::List(items) => Node::List(self.all(items)?),
-            Value::Str(text) => return Ok(self.builder.text(text)),
-            Value::Symbol(name) => return Ok(self.builder.global(name)),
-            Value::Bytes(bytes) => return Ok(self.builder.bytes(bytes.to_vec()?)),
-            Value::Tensor(tensor) => return self.tensor(tensor, "cpu", false),
-            Value::Map(map) => return self.map(map),
-            Value::Cycle => {
-                return Err(Error::unsupported("a value that holds itself cannot be copied"));
-            }
-        };
-        Ok(self.push(node))
+        match value {
+            Value::List(items) => self.all(items).map(|items| self.push(Node::List(items))),
+            Value::Tensor(tensor) => self.tensor(tensor, "cpu", false),
+            Value::Map(map) => self.map(map),
+            leaf => self.builder.plain(leaf),
+        }
     }
 
     /// An object has its arguments under numbers, and its attributes under names.

@@ -1,4 +1,4 @@
-//! The names in Meta's and Mistral's own files, and how Meta's model-parallel ranks cut them.
+//! How Meta's model-parallel ranks cut the tensors.
 
 use crate::model::key;
 use crate::transform::merge::Merge;

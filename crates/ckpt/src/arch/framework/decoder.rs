@@ -1,0 +1,277 @@
+//! A Llama-like model's settings, in no ecosystem's spelling.
+
+use std::fmt::Display;
+
+use crate::arch::slots::Settings;
+use crate::arch::{Config, Family};
+use crate::error::{Error, ErrorKind, Note, Result};
+use crate::model::{Value, key};
+use crate::wording::{Setting, text};
+
+/// The families that a [`Decoder`] can stand for.
+const MODEL_TYPES: [&str; 6] = ["llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe"];
+/// Where a config may have a rotary setting. The first counts.
+const ROTARY_SECTIONS: [&str; 3] = ["rope_scaling", "rope_parameters", ""];
+/// The part of Llama 3's rotary scaling that every framework has built in.
+const LLAMA3_BAND: [(&str, Value); 3] = [
+    ("low_freq_factor", Value::Float(1.0)),
+    ("high_freq_factor", Value::Float(4.0)),
+    ("original_max_position_embeddings", Value::Int(8192)),
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct Decoder {
+    pub model_type: &'static str,
+    pub layers: u64,
+    pub width: u64,
+    pub heads: u64,
+    pub kv_heads: u64,
+    pub head_dim: u64,
+    pub feed_forward: u64,
+    pub vocabulary: u64,
+    pub context: Option<u64>,
+    pub norm_eps: f64,
+    pub rope_theta: f64,
+    /// What Llama 3's scaling divides the low frequencies by.
+    pub llama3_factor: Option<f64>,
+    pub is_tied: bool,
+    /// How far back every layer attends.
+    pub window: Option<u64>,
+    pub experts: Option<Experts>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Experts {
+    pub count: u64,
+    pub used: u64,
+    pub feed_forward: u64,
+    /// Whether the weights of the chosen experts are scaled to add up to 1.
+    pub renormalizes: bool,
+}
+
+impl Decoder {
+    /// In a spelling that every release of transformers reads.
+    pub fn config(&self) -> Result<Config> {
+        let family = family_of(self.model_type)?;
+        let count = |number: u64| Value::integer(number.into());
+        let mut config = Config::derived(None);
+        config.set_class(&format!("{}ForCausalLM", family.class_prefix));
+        config.set("model_type", Value::text(self.model_type));
+        for (name, size) in [
+            ("num_hidden_layers", self.layers),
+            ("hidden_size", self.width),
+            ("num_attention_heads", self.heads),
+            ("num_key_value_heads", self.kv_heads),
+            ("head_dim", self.head_dim),
+            ("intermediate_size", self.feed_forward),
+            ("vocab_size", self.vocabulary),
+        ] {
+            // A size of 0 would be taken for the family's default.
+            if size == 0 {
+                return Err(Error::invalid(format!("the model's settings give it a {name} of 0")));
+            }
+            config.set(name, count(size));
+        }
+        if let Some(context) = self.context {
+            config.set("max_position_embeddings", count(context));
+        }
+        config.set("hidden_act", Value::text("silu"));
+        config.set("rms_norm_eps", Value::Float(self.norm_eps));
+        config.set("rope_theta", Value::Float(self.rope_theta));
+        if let Some(factor) = self.llama3_factor {
+            let own = [("rope_type", Value::text("llama3")), ("factor", Value::Float(factor))];
+            let all = own.into_iter().chain(LLAMA3_BAND);
+            config.set("rope_scaling", Value::map(all.map(|(key, it)| (Value::text(key), it))));
+        }
+        config.set("tie_word_embeddings", Value::Bool(self.is_tied));
+        // Left out, each would be the family's default, and not nothing.
+        config.set("bos_token_id", Value::None);
+        config.set("eos_token_id", Value::None);
+        match (self.model_type, self.window) {
+            ("mistral" | "mixtral", _) => {
+                config.set("sliding_window", self.window.map_or(Value::None, count));
+            }
+            (_, Some(_)) => return Err(no_counterpart("a sliding window", self.model_type)),
+            (_, None) => {}
+        }
+        match (self.model_type, self.experts) {
+            (_, None) => {}
+            ("mixtral", Some(experts @ Experts { renormalizes: true, .. })) => {
+                config.set("intermediate_size", count(experts.feed_forward));
+                config.set("num_local_experts", count(experts.count));
+                config.set("num_experts_per_tok", count(experts.used));
+            }
+            ("qwen3_moe", Some(experts)) => {
+                config.set("moe_intermediate_size", count(experts.feed_forward));
+                config.set("num_experts", count(experts.count));
+                config.set("num_experts_per_tok", count(experts.used));
+                config.set("norm_topk_prob", Value::Bool(experts.renormalizes));
+            }
+            (model_type, Some(_)) => {
+                return Err(no_counterpart("a router that does not renormalize", model_type));
+            }
+        }
+        Ok(config)
+    }
+
+    /// What `config` says, unless it has a setting that cannot be passed on to `framework`.
+    pub fn of(config: &Config, framework: &str) -> Result<Self> {
+        let model_type = config.model_type().unwrap_or_default();
+        if !MODEL_TYPES.contains(&model_type) {
+            let error = no_counterpart(format!("the model_type {model_type}"), framework);
+            return Err(error.with_help(format!("it can be {}", MODEL_TYPES.join(", "))));
+        }
+        let family = family_of(model_type)?;
+        let settings = family.settings(config.root(), "")?;
+        let activation = config.text("hidden_act").unwrap_or("silu");
+        if !matches!(activation, "silu" | "swish") {
+            return Err(no_counterpart(format!("hidden_act of {activation}"), framework));
+        } else if config.flag("use_sliding_window") == Some(true) {
+            return Err(no_counterpart("use_sliding_window", framework));
+        }
+        let window = match (model_type, config.root().child("sliding_window")) {
+            ("mistral", None) => Some(4096),
+            ("mistral" | "mixtral", stated) => stated.and_then(Value::counter),
+            _ => None,
+        };
+        Ok(Self {
+            model_type: family.model_type,
+            layers: settings.size("layers")?,
+            width: settings.size("width")?,
+            heads: settings.size("heads")?,
+            kv_heads: settings.size("kv_heads")?,
+            head_dim: settings.size("head_dim")?,
+            feed_forward: settings.size("feed_forward")?,
+            vocabulary: settings.size("vocabulary")?,
+            context: Some(settings.size("context")?),
+            norm_eps: settings.float("rms_norm_eps")?,
+            rope_theta: rotary_number(config, "rope_theta")
+                .map_or_else(|| settings.float("rope_theta"), Ok)?,
+            llama3_factor: llama3_factor(config, framework)?,
+            is_tied: config.flag("tie_word_embeddings") == Some(true),
+            window,
+            experts: Experts::of(config, &settings)?,
+        })
+    }
+}
+
+impl Experts {
+    fn of(config: &Config, settings: &Settings) -> Result<Option<Self>> {
+        let (feed_forward, renormalizes) = match config.model_type() {
+            Some("mixtral") => ("feed_forward", true),
+            Some("qwen3_moe") => {
+                ("moe_intermediate_size", config.flag("norm_topk_prob") == Some(true))
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(Self {
+            count: settings.size("experts")?,
+            used: settings.size("experts_used")?,
+            feed_forward: settings.size(feed_forward)?,
+            renormalizes,
+        }))
+    }
+}
+
+fn family_of(model_type: &str) -> Result<&'static Family> {
+    Family::named(model_type)
+        .ok_or_else(|| Error::unsupported(format!("{model_type} is not known")))
+}
+
+fn rotary<'a>(config: &'a Config, name: &str) -> Option<&'a Value> {
+    ROTARY_SECTIONS.iter().find_map(|section| config.get(&key::join(section, name)))
+}
+
+fn rotary_number(config: &Config, name: &str) -> Option<f64> {
+    rotary(config, name)?.number()
+}
+
+fn rotary_type(config: &Config) -> &str {
+    let stated = rotary(config, "rope_type").or_else(|| rotary(config, "type"));
+    stated.and_then(Value::as_str).unwrap_or("default")
+}
+
+fn llama3_factor(config: &Config, framework: &str) -> Result<Option<f64>> {
+    let require = |name: &str, usual: Option<f64>| match rotary_number(config, name) {
+        Some(stated) if Some(stated) != usual => {
+            Err(no_counterpart(format!("{name} of {stated}"), framework))
+        }
+        _ => Ok(()),
+    };
+    require("partial_rotary_factor", Some(1.0))?;
+    match rotary_type(config) {
+        "default" => Ok(None),
+        "llama3" => {
+            LLAMA3_BAND.iter().try_for_each(|(name, usual)| require(name, usual.number()))?;
+            Ok(rotary_number(config, "factor"))
+        }
+        other => Err(no_counterpart(format!("rotary scaling of the type {other}"), framework)),
+    }
+}
+
+/// The refusal of a `setting` that changes the computation, and that `other` cannot express.
+pub fn no_counterpart(setting: impl Display, other: &str) -> Error {
+    Error::unsupported(format!(
+        "{setting} changes what the model computes, and has no counterpart in {other}"
+    ))
+}
+
+/// The config to read a framework's save by: the `given` one if there is one, or else its `own`.
+///
+/// A given config makes up for settings that are missing, but not for those with no counterpart.
+pub fn choose_config(
+    own: Result<Config>,
+    given: Option<&Config>,
+    notes: &mut Vec<Note>,
+) -> Result<Config> {
+    match (own, given) {
+        (own, None) => own,
+        (Err(error), _) if error.kind() == ErrorKind::Unsupported || error.is_circumstantial() => {
+            Err(error)
+        }
+        (Err(_), Some(given)) => Ok(given.clone()),
+        (Ok(own), Some(given)) => compare(&own, given, notes).map(|()| given.clone()),
+    }
+}
+
+/// Finds where `given` departs from `own` in ways that no tensor's shape would show.
+fn compare(own: &Config, given: &Config, notes: &mut Vec<Note>) -> Result<()> {
+    let number = |config: &Config, name: &str| {
+        let family = Family::named(config.model_type()?)?;
+        let settings = family.settings(config.root(), "").ok()?;
+        rotary_number(config, name).or_else(|| settings.float(name).ok())
+    };
+    let difference = |name: &'static str, label: &str| {
+        let (saved, stated) = (number(own, name)?, number(given, name)?);
+        (saved != stated)
+            .then(|| format!("the config's {label} is {stated}, but the save's is {saved}"))
+    };
+    // Other heads would have the rows sorted wrongly, whatever the user means by them.
+    if let Some(message) = difference("heads", "number of heads") {
+        return Err(Error::invalid(message)
+            .with_help(text!("give the config that fits, or leave out {}", Setting::Config)));
+    }
+    let others = [
+        ("rope_theta", "rope_theta"),
+        ("factor", "rotary scaling factor"),
+        ("partial_rotary_factor", "partial_rotary_factor"),
+        ("rms_norm_eps", "rms_norm_eps"),
+        ("layer_norm_eps", "layer_norm_eps"),
+        ("experts_used", "number of experts used"),
+    ];
+    let mut differences: Vec<String> =
+        others.into_iter().filter_map(|(name, label)| difference(name, label)).collect();
+    let (saved, stated) = (rotary_type(own), rotary_type(given));
+    if saved != stated {
+        differences.push(format!("the config's rope_type is {stated}, but the save's is {saved}"));
+    }
+    for name in ["norm_topk_prob", "use_parallel_residual"] {
+        if let (Some(saved), Some(stated)) = (own.flag(name), given.flag(name))
+            && saved != stated
+        {
+            differences.push(format!("the config's {name} is {stated}, but the save's is {saved}"));
+        }
+    }
+    notes.extend(differences.into_iter().map(Note::warning));
+    Ok(())
+}

@@ -1,0 +1,12 @@
+//! What the namings of all training frameworks have in common.
+//!
+//! A [`Naming`] is a table from the roles of slots to a framework's names, and is followed in both
+//! directions. A [`Decoder`] stands between a framework's settings and a Hugging Face config.
+
+mod decoder;
+mod naming;
+mod row;
+
+pub use self::decoder::{Decoder, Experts, choose_config, no_counterpart};
+pub use self::naming::Naming;
+pub use self::row::{Join, Row};

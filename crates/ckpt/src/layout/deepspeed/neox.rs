@@ -1,0 +1,68 @@
+//! GPT-NeoX, which saves through DeepSpeed and copies its settings into `configs/`.
+
+use super::names::{Kind, Names};
+use crate::arch::framework::choose_config;
+use crate::arch::neox::{self, Settings};
+use crate::error::Result;
+use crate::format::yaml;
+use crate::layout::translation::Translation;
+use crate::layout::{File, Foreign};
+
+const SETTINGS_FOLDER: &str = "configs";
+
+/// The run's settings, if GPT-NeoX saved `files`.
+pub(super) fn settings<'a>(mut files: impl Iterator<Item = &'a File>) -> Result<Option<Settings>> {
+    let is_a_rank = |file: &&File| matches!(Kind::of(file.name()), Some(Kind::Model { .. }));
+    let Some(first) = files.find(is_a_rank) else { return Ok(None) };
+    // Megatron-DeepSpeed has `args` too, as an object.
+    let sizes = first.root().child("args").filter(|args| args.class().is_none());
+    let Some(sizes) = sizes.filter(|args| args.child("padded_vocab_size").is_some()) else {
+        return Ok(None);
+    };
+    let mut all = vec![sizes.clone()];
+    // Published models have the folder beside the save, and not in it.
+    let save = first.location.parent();
+    let folders = [save.join(SETTINGS_FOLDER), save.parent().join(SETTINGS_FOLDER)];
+    if let Some(folder) = save.unless_cut_off(|| Ok(folders.iter().find(|it| it.is_folder())))? {
+        for name in folder.list()?.files {
+            if [".yml", ".yaml", ".json"].iter().any(|end| name.ends_with(end)) {
+                all.push(yaml::parse(&folder.join(&name).open()?)?);
+            }
+        }
+    }
+    Ok(Some(Settings::of(&all)))
+}
+
+/// Nothing of DeepSpeed's own says how many files a pipeline's layers are in.
+pub(super) fn require_all_layers(settings: &Settings, names: &Names) -> Result<()> {
+    if names.tensor_parallel_ranks().is_none() {
+        return Ok(());
+    }
+    let slices = settings.count("model_parallel_size").unwrap_or(1).max(1);
+    for layer in settings.modules() {
+        for slice in 0..slices {
+            let kind = Kind::Layer { slice, layer };
+            if names.files.binary_search_by_key(&kind, |(kind, _)| *kind).is_err() {
+                let what = format!("the file of layer {layer} on rank {slice}, of {slices},");
+                return Err(names.missing(kind, &what));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn translate(foreign: &Foreign<'_>) -> Result<Option<Translation>> {
+    if !neox::is_naming_of(foreign.entries.iter().map(|entry| &*entry.name)) {
+        return Ok(None);
+    }
+    let settings =
+        settings(foreign.checkpoint.files().iter())?.unwrap_or_else(|| Settings::of(&[]));
+    if !foreign.only_tensors {
+        settings.require_counterpart()?;
+    }
+    let mut notes = Vec::new();
+    let config = choose_config(settings.config(foreign.entries), foreign.config, &mut notes)?;
+    let (entries, of_reading) = neox::read(&config, foreign.entries)?;
+    notes.extend(of_reading);
+    Ok(Some(Translation { config, entries, files: Vec::new(), notes }))
+}
