@@ -79,6 +79,11 @@ fn what_torchtitan_cannot_compute_is_refused_by_name() {
         ckpt(&scratch, &["convert", "hf", "out/", "--as", "torchtitan", "--config", "config.json"])
             .fails(2, &[word, "no counterpart in torchtitan"]);
     }
+    let bare = scratch.path().join("bare.json");
+    fs::copy(scratch.path().join("hf/config.json"), &bare).unwrap();
+    set_in_json(bare, "architectures", json!(["LlamaModel"]));
+    let flags = ["--as", "torchtitan", "--config", "bare.json", "--exclude", "lm_head"];
+    ckpt(&scratch, &[&["convert", "hf", "out/"], &flags[..]].concat()).fails(2, &["causal"]);
     ckpt(&scratch, &["convert", "hf", "out.pt", "--as", "torchtitan"]).fails(2, &["is a folder"]);
 }
 

@@ -118,8 +118,7 @@ impl Decoder {
     pub fn of(config: &Config, framework: &str) -> Result<Self> {
         let model_type = config.model_type().unwrap_or_default();
         if !MODEL_TYPES.contains(&model_type) {
-            let error = no_counterpart(format!("the model_type {model_type}"), framework);
-            return Err(error.with_help(format!("it can be {}", MODEL_TYPES.join(", "))));
+            return Err(no_counterpart(format!("the model_type {model_type}"), framework));
         }
         let family = family_of(model_type)?;
         let settings = family.settings(config.root(), "")?;
@@ -203,7 +202,10 @@ fn llama3_factor(config: &Config, framework: &str) -> Result<Option<f64>> {
         "default" => Ok(None),
         "llama3" => {
             LLAMA3_BAND.iter().try_for_each(|(name, usual)| require(name, usual.number()))?;
-            Ok(rotary_number(config, "factor"))
+            let factor = rotary_number(config, "factor");
+            factor
+                .map(Some)
+                .ok_or_else(|| Error::invalid("the config's rotary scaling has no factor"))
         }
         other => Err(no_counterpart(format!("rotary scaling of the type {other}"), framework)),
     }

@@ -78,6 +78,7 @@ impl Naming<'_> {
         let model = self.model(config)?;
         let mut left: HashMap<&str, &Entry> =
             entries.iter().map(|entry| (&*entry.name, entry)).collect();
+        self.require_whole(&model, |name| left.contains_key(name))?;
         let mut written = Vec::new();
         for bundle in self.bundles(&model) {
             let names = || bundle.slots().map(|at| &*model.slots[at].name);
@@ -93,6 +94,20 @@ impl Naming<'_> {
         }
         written.sort_by_key(|(first_slot, _)| *first_slot);
         Ok(written.into_iter().map(|(_, entry)| entry).collect())
+    }
+
+    /// A framework trains a whole language model. Only a head may be absent, for it may be tied.
+    fn require_whole(&self, model: &Model, has: impl Fn(&str) -> bool) -> Result<()> {
+        let framework = self.framework;
+        if model.slots.iter().all(|slot| slot.role != "head") {
+            let message = format!("{framework} trains causal language models, and this is not one");
+            return Err(Error::unsupported(message));
+        }
+        match model.slots.iter().find(|slot| slot.role != "head" && !has(&slot.name)) {
+            Some(slot) => Err(Error::invalid(format!("it is missing, and {framework} needs it"))
+                .at_key(&slot.name)),
+            None => Ok(()),
+        }
     }
 
     fn model(&self, config: &Config) -> Result<Model> {

@@ -32,6 +32,7 @@ const UNDERSTOOD: &[&str] = &[
     "ffn_dim_multiplier",
     "max_batch_size",
     "model_parallel_size",
+    "vision_max_num_chunks",
     "model_type",
 ];
 /// The settings that no config of these families could make up for.
