@@ -46,6 +46,21 @@ fn there_and_back_is_byte_equal_and_has_torchtitans_own_tensors() {
 }
 
 #[test]
+fn diff_pairs_a_save_with_its_export() {
+    for (case, save) in [
+        (META, "case/model"),
+        (NEOX, "case/checkpoints"),
+        ("trainers/verl-qwen3-moe-fsdp2", "case/checkpoints"),
+    ] {
+        let scratch = scratch_copy(case);
+        ckpt(&scratch, &["convert", save, "hf/", "--as", "hf"]).ok();
+        ckpt(&scratch, &["diff", save, "hf", "--no-metadata"]).ok();
+        ckpt(&scratch, &["convert", save, "double/", "--as", "hf", "--dtype", "f64"]).ok();
+        ckpt(&scratch, &["diff", "double", save, "--no-metadata"]).fails(1, &[]);
+    }
+}
+
+#[test]
 fn torchtitan_needs_a_config_that_fits() {
     let convert = ["convert", "case/checkpoint", "out/", "--as", "hf", "--config", TITAN_CONFIG];
     ckpt(scratch_copy(TITAN), &convert[..5]).fails(2, &["number of heads", "--config"]);
@@ -203,4 +218,18 @@ fn a_distributed_checkpoint_is_the_same_in_parts_and_replaces_an_older_one() {
     let mut files = files_in(scratch.path().join("whole"));
     files.retain(|name| name.ends_with(".distcp"));
     assert_eq!(files, ["__0_0.distcp"]);
+}
+
+#[test]
+fn a_frameworks_save_makes_the_same_gguf_as_the_model_that_it_came_from() {
+    for family in ["llama3", "qwen3-moe"] {
+        let scratch = scratch_copy(&format!("hf-and-gguf/{family}/hf"));
+        ckpt(&scratch, &["convert", "case", "titan/", "--as", "torchtitan"]).ok();
+        let [direct, through] = ["case", "titan"].map(|source| {
+            let gguf = format!("{source}.gguf");
+            ckpt(&scratch, &["convert", source, &gguf, "--as", "llama.cpp"]).ok();
+            hashes(&scratch, &gguf, &[])
+        });
+        assert_eq!(direct, through);
+    }
 }

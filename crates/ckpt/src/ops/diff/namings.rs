@@ -25,6 +25,11 @@ impl<'a> Side<'a> {
         Self { checkpoint, entries, config: None, is_translated: false }
     }
 
+    fn own_config(&self) -> Option<Config> {
+        let config = self.checkpoint.config().ok().flatten().cloned().map(Config::new);
+        config.filter(|config| config.model_type().is_some())
+    }
+
     fn recognize(&self, config: Option<&Config>) -> Option<Recognized> {
         let Self { checkpoint, entries, .. } = self;
         Foreign { checkpoint, entries, config, only_tensors: true }.recognize()
@@ -44,12 +49,17 @@ impl<'a> Side<'a> {
 pub fn reconcile(sides: &mut [Side<'_>; 2], view: View, notes: &mut Vec<Note>) {
     let are_models = view == View::Model
         || view == View::Stored && sides.iter().all(|side| side.checkpoint.stores_tensors_whole());
-    if !are_models || share_most_names(sides) {
+    if !are_models {
+        return;
+    }
+    if share_most_names(sides) {
+        if let Err(error) = spell_as_in_memory(sides) {
+            notes.push(Note::warning(text!("some names may not pair: {}", error.text())));
+        }
         return;
     }
     for side in sides.iter_mut() {
-        let config = side.checkpoint.config().ok().flatten().cloned().map(Config::new);
-        side.config = config.filter(|config| config.model_type().is_some());
+        side.config = side.own_config();
     }
     let Some(translations) = translations(sides, notes) else { return };
     let mut last = None;
@@ -70,6 +80,21 @@ pub fn reconcile(sides: &mut [Side<'_>; 2], view: View, notes: &mut Vec<Note>) {
         Ok(said) => notes.extend(said.into_iter().map(|note| note.about(LABELS[1 - at]))),
         Err(error) => notes.push(Note::warning(text!("some names may not pair: {}", error.text()))),
     }
+}
+
+/// A trainer's ranks save the model as it is in memory, with fused experts and every name of a tied
+/// weight. An export that is held against such a save gets the same spelling.
+fn spell_as_in_memory([a, b]: &mut [Side<'_>; 2]) -> Result<()> {
+    let is_of_ranks = |side: &Side<'_>| side.checkpoint.distribution().world_size.is_some();
+    let (save, export) = match (is_of_ranks(a), is_of_ranks(b)) {
+        (true, false) => (a, b),
+        (false, true) => (b, a),
+        _ => return Ok(()),
+    };
+    let Some(config) = export.own_config() else { return Ok(()) };
+    let anatomy = Anatomy::for_entries(&config, &export.entries);
+    export.entries = pairing::spell_like(&anatomy, &export.entries, &save.entries)?;
+    pairing::add_tied(&anatomy, &mut export.entries, &save.entries, false)
 }
 
 fn share_most_names([a, b]: &[Side<'_>; 2]) -> bool {
