@@ -33,7 +33,8 @@ def random_model(model_type, seed):
     if model_type != "llama":
         settings |= {"head_dim": head_dim, "hidden_size": pick([16, 24]), "rms_norm_eps": 1e-6}
     elif seed % 2:
-        settings |= {"rope_scaling": common.llama3_scaling(32.0), "max_position_embeddings": 131072}
+        scaling = common.llama3_scaling(32.0) | {"high_freq_factor": 2.0, "original_max_position_embeddings": 32}
+        settings |= {"rope_scaling": scaling, "max_position_embeddings": 1024}
     if model_type == "qwen3_moe":
         settings |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 12, "norm_topk_prob": True}
     model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**settings))
@@ -50,7 +51,7 @@ def titan_model(printed):
     said = {name: ast.literal_eval(value) for name, value in re.findall(r"(\w+)=([^,\n]+)", printed)}
     flavors = importlib.import_module(f"{module}.flavors")
     base = flavors.build_model_config("debugmodel", parallelism=ParallelismConfig(), seq_len=64, attn_backend="flex")
-    rotary = {name: said.pop(name) for name in ("theta", "scaling", "scaling_factor") if name in said}
+    rotary = {name: said.pop(name) for name in list(said) if re.search("theta|scaling|_freq_|original_", name)}
     rope = replace(base.layers[0].attention.rope, dim=said["head_dim"], **rotary)
     dim, vocabulary, is_tied = said["dim"], said.pop("vocab_size"), said.pop("enable_weight_tying")
     assert said.pop("eps") == base.norm.eps

@@ -222,7 +222,7 @@ fn a_distributed_checkpoint_is_the_same_in_parts_and_replaces_an_older_one() {
 
 #[test]
 fn a_frameworks_save_makes_the_same_gguf_as_the_model_that_it_came_from() {
-    for family in ["llama3", "qwen3-moe"] {
+    for family in ["llama3", "qwen3"] {
         let scratch = scratch_copy(&format!("hf-and-gguf/{family}/hf"));
         ckpt(&scratch, &["convert", "case", "titan/", "--as", "torchtitan"]).ok();
         let [direct, through] = ["case", "titan"].map(|source| {

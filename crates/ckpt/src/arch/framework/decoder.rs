@@ -12,7 +12,7 @@ use crate::wording::{Setting, text};
 const MODEL_TYPES: [&str; 6] = ["llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe"];
 /// Where a config may have a rotary setting. The first counts.
 const ROTARY_SECTIONS: [&str; 3] = ["rope_scaling", "rope_parameters", ""];
-/// The part of Llama 3's rotary scaling that every framework has built in.
+/// The part of Llama 3's rotary scaling that most frameworks have built in.
 const LLAMA3_BAND: [(&str, Value); 3] = [
     ("low_freq_factor", Value::Float(1.0)),
     ("high_freq_factor", Value::Float(4.0)),
@@ -188,6 +188,19 @@ fn rotary_number(config: &Config, name: &str) -> Option<f64> {
 fn rotary_type(config: &Config) -> &str {
     let stated = rotary(config, "rope_type").or_else(|| rotary(config, "type"));
     stated.and_then(Value::as_str).unwrap_or("default")
+}
+
+/// Takes out of `config` where Llama 3's scaling starts and ends, for a framework that can be told.
+pub fn take_llama3_band(config: &mut Config) -> Vec<(&'static str, f64)> {
+    if rotary_type(config) != "llama3" {
+        return Vec::new();
+    }
+    let take = |(name, _): (&'static str, Value)| {
+        let stated = rotary_number(config, name)?;
+        ROTARY_SECTIONS.iter().for_each(|section| config.remove(&key::join(section, name)));
+        Some((name, stated))
+    };
+    LLAMA3_BAND.into_iter().filter_map(take).collect()
 }
 
 fn llama3_factor(config: &Config, framework: &str) -> Result<Option<f64>> {

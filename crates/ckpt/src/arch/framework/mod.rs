@@ -7,6 +7,6 @@ mod decoder;
 mod naming;
 mod row;
 
-pub use self::decoder::{Decoder, Experts, choose_config, no_counterpart};
+pub use self::decoder::{Decoder, Experts, choose_config, no_counterpart, take_llama3_band};
 pub use self::naming::Naming;
 pub use self::row::{Join, Row};

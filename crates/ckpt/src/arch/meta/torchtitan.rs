@@ -3,7 +3,7 @@
 
 use super::naming;
 use crate::arch::Config;
-use crate::arch::framework::{Decoder, no_counterpart};
+use crate::arch::framework::{Decoder, no_counterpart, take_llama3_band};
 use crate::arch::names::HEAD;
 use crate::error::Result;
 use crate::model::Entry;
@@ -35,7 +35,9 @@ pub struct Converted {
 
 /// `entries` are as `save_pretrained` has them.
 pub fn from_hugging_face(config: &Config, entries: &[Entry]) -> Result<Converted> {
-    let model = Decoder::of(config, FRAMEWORK)?;
+    let mut rest = config.clone();
+    let band = take_llama3_band(&mut rest);
+    let model = Decoder::of(&rest, FRAMEWORK)?;
     let module = module_for(&model, config)?;
     let mut entries = entries.to_vec();
     // torchtitan loads a tied weight under each of its names.
@@ -44,7 +46,7 @@ pub fn from_hugging_face(config: &Config, entries: &[Entry]) -> Result<Converted
         entries.extend(embedding.map(|embedding| embedding.renamed(HEAD)));
     }
     let entries = naming(config, FRAMEWORK)?.write(config, &entries)?;
-    Ok(Converted { entries, settings: settings(&model, module) })
+    Ok(Converted { entries, settings: settings(&model, module, &band) })
 }
 
 /// The module of `torchtitan.models` that computes the same.
@@ -68,7 +70,7 @@ fn module_for(model: &Decoder, config: &Config) -> Result<&'static str> {
     Err(no_counterpart(obstacle, FRAMEWORK))
 }
 
-fn settings(model: &Decoder, module: &str) -> String {
+fn settings(model: &Decoder, module: &str, band: &[(&str, f64)]) -> String {
     let python = |flag: bool| if flag { "True" } else { "False" };
     let mut all = vec![
         format!("n_layers={}", model.layers),
@@ -97,6 +99,7 @@ fn settings(model: &Decoder, module: &str) -> String {
         None if module == "llama3" => all.push("scaling=\"none\"".to_owned()),
         None => {}
     }
+    all.extend(band.iter().map(|(name, number)| format!("{name}={number}")));
     let feed_forward = model.experts.map_or(model.feed_forward, |experts| experts.feed_forward);
     let sizes = [model.layers, model.width, model.heads, model.kv_heads, feed_forward];
     let flavor = FLAVORS.iter().find(|flavor| (flavor.0, flavor.2) == (module, sizes));
