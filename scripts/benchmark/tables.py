@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
-from . import awkward, everyday, package, report
+from . import awkward, everyday, package, report, shipping
 from .inputs.model import Size
 from .job import Bench, Job, gigabytes
 from .many_tensors import list_many, many_globs, rename_many
@@ -33,6 +33,8 @@ AWKWARD: Jobs = {
     "check": awkward.check,
     "reshard": awkward.reshard,
 }
+SHIPPING: Jobs = {"f16-gguf": shipping.to_f16, "q4-k-m": shipping.to_q4_k_m}
+SHIPPING |= {scheme: partial(shipping.to_folder, scheme=scheme) for scheme in ("fp8", "int4", "nvfp4")}
 MANY: Jobs = {f"ranks-{ranks}": partial(awkward.many_ranks, ranks=ranks) for ranks in (256, 1024)}
 MANY |= {
     f"ls-{count}-{extension}": partial(list_many, count=count, extension=extension)
@@ -43,9 +45,10 @@ MANY |= {"globs": many_globs, "rename": rename_many}
 JOBS: dict[str, Jobs] = {
     "everyday": LISTINGS | STREAMS,
     "awkward": AWKWARD,
+    "shipping": SHIPPING,
     "many": MANY,
     "python": {"load": package.load_large, "load-many": package.load_many, "start-up": package.start_up},
-    "tenfold": {f"tenfold-{name}": make for name, make in (STREAMS | AWKWARD).items()},
+    "tenfold": {f"tenfold-{name}": make for name, make in (STREAMS | AWKWARD | SHIPPING).items()},
 }
 
 

@@ -19,6 +19,7 @@ import safetensors.numpy
 import ckpt
 
 RUN = Path(__file__).resolve().parents[2] / "examples/tiny-llama-zero2"
+LLAMA = Path(__file__).resolve().parents[1] / "corpus/hf-and-gguf/llama/hf"
 
 
 def start_cluster():
@@ -93,6 +94,11 @@ def main():
     for to, flags in ("by-command/", ["--executor", "ray"]), ("by-hand/", []):
         assert command("convert", RUN, to, "--max-shard-size", "8kB", *flags)[0] == 0
     assert contents("by-command") == contents("by-hand")
+
+    for to, scheme in ("model.gguf", "Q4_0"), ("", "int4"):
+        for place, executor in ("here", None), ("there", "ray"):
+            ckpt.convert(LLAMA, f"{scheme}-{place}/{to}", quantize=scheme, max_shard_size="20kB", executor=executor)
+        assert len(contents(f"{scheme}-here")) > 1 and contents(f"{scheme}-here") == contents(f"{scheme}-there")
 
 
 if __name__ == "__main__":

@@ -4,18 +4,25 @@ use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use crate::halves::{narrow_bf16, narrow_f16};
+use crate::narrow::Fp8;
 use crate::simd::vectorized;
 use crate::widen::{BATCH, batches, fill};
 use crate::{Class, DType, to_f32};
 
-/// Casts `source` into `target`, and returns how many finite values became infinite.
+/// Whether `dtype` is a float, or one of the four signed floats of 8 bits.
+pub fn can_cast_to(dtype: DType) -> bool {
+    dtype.class() == Class::Float || Fp8::of(dtype).is_some()
+}
+
+/// Casts `source` into `target`, and returns how many finite values were beyond the range. They
+/// become infinite, but in a float of 8 bits the largest that it has.
 ///
 /// # Panics
-/// Unless `from` is a float, a minifloat or a block, `to` is a float, and both slices hold as many
-/// elements.
+/// Unless `from` is a float, a minifloat or a block, [`can_cast_to`] takes `to`, and both slices
+/// hold as many elements.
 pub fn cast(from: DType, source: &[u8], to: DType, target: &mut [u8]) -> u64 {
     assert!(matches!(from.class(), Class::Float | Class::Minifloat | Class::Block));
-    assert_eq!(to.class(), Class::Float);
+    assert!(can_cast_to(to));
     let width = to.block_bytes() as usize;
     assert_eq!(from.byte_len((target.len() / width) as u64), Some(source.len() as u64));
     if from == to {
@@ -47,6 +54,9 @@ fn load(from: DType, source: &[u8], to: DType, floats: &mut [f32]) -> u64 {
 }
 
 fn store(floats: &[f32], to: DType, target: &mut [u8]) -> u64 {
+    if let Some(fp8) = Fp8::of(to) {
+        return fp8.store(floats, target);
+    }
     match to {
         DType::F16 => return vectorized!(simd => store_halves::<_, true>(simd, floats, target)),
         DType::BF16 => return vectorized!(simd => store_halves::<_, false>(simd, floats, target)),

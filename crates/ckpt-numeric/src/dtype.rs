@@ -10,7 +10,7 @@ pub enum Class {
     Unsigned,
     /// A two's complement integer.
     Signed,
-    /// A float of 16 bits or more. These are the types that a cast can produce.
+    /// A float of 16 bits or more.
     Float,
     /// A float of 8 bits or fewer.
     Minifloat,
@@ -135,6 +135,8 @@ impl DType {
             "fp16" | "half" => Some(Self::F16),
             "fp32" | "float" => Some(Self::F32),
             "fp64" | "double" => Some(Self::F64),
+            "fp8" | "fp8_e4m3" | "fp8_e4m3fn" => Some(Self::F8_E4M3),
+            "fp8_e5m2" => Some(Self::F8_E5M2),
             name => Self::ALL.iter().copied().find(|dtype| {
                 dtype.name().eq_ignore_ascii_case(name) || dtype.torch_name() == Some(name)
             }),

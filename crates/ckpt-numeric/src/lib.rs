@@ -23,8 +23,10 @@ mod histogram;
 mod median;
 mod minifloat;
 mod moments;
+mod narrow;
 mod scalar;
 mod scale;
+mod scaled;
 mod simd;
 #[cfg(test)]
 mod testing;
@@ -33,7 +35,7 @@ mod unpack;
 mod widen;
 
 pub use arithmetic::{add, conjugate, negate, swap_bytes};
-pub use cast::cast;
+pub use cast::{can_cast_to, cast};
 pub use difference::Difference;
 pub use dtype::{Class, DType};
 pub use encode::{Loss, can_encode, encode};
@@ -42,5 +44,6 @@ pub use median::median;
 pub use moments::Moments;
 pub use scalar::{Scalar, decode, shortest};
 pub use scale::{add_scaled, rescale, rescale_listed};
+pub use scaled::{Codes, raise_peaks};
 pub use unpack::unpack;
 pub use widen::{to_f32, to_f64};

@@ -53,7 +53,7 @@ pub struct Convert {
     #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     config: Option<PathBuf>,
 
-    /// Quantize to a GGUF, in one of llama-quantize's mixes, such as Q4_K_M; implies --as llama.cpp
+    /// For a GGUF, one of llama-quantize's mixes, such as Q4_K_M. For a folder, fp8, fp8-block, int8, int4, nvfp4 or mxfp4
     #[arg(long, value_name = "NAME", help_heading = "Quantizing")]
     quantize: Option<String>,
 
@@ -65,7 +65,7 @@ pub struct Convert {
     #[arg(long, value_name = "PATTERN=TYPE", value_parser = tensor_type, help_heading = "Quantizing")]
     tensor_type: Vec<(String, DType)>,
 
-    /// Cast F64, F32, F16 and BF16 tensors to one of those, rounding to nearest even
+    /// Cast F64, F32, F16 and BF16 tensors to one of those or to an FP8 type, rounding to nearest even
     #[arg(long, value_parser = dtype)]
     dtype: Option<DType>,
 
@@ -155,11 +155,9 @@ enum FormatName {
 }
 
 fn dtype(name: &str) -> Result<DType, &'static str> {
-    let is_a_target =
-        |dtype: &DType| matches!(dtype, DType::F64 | DType::F32 | DType::F16 | DType::BF16);
-    DType::parse(name)
-        .filter(is_a_target)
-        .ok_or("the choices are F64, F32, F16 and BF16, or torch's names for them")
+    DType::parse(name).filter(|dtype| ckpt_numeric::can_cast_to(*dtype)).ok_or(
+        "the choices are F64, F32, F16, BF16, F8_E4M3, F8_E5M2 and their FNUZ forms, or torch's names for them",
+    )
 }
 
 fn tensor_type(text: &str) -> Result<(String, DType), &'static str> {

@@ -1,6 +1,7 @@
 mod diffusion;
 mod for_llama_cpp;
 mod models;
+mod serving;
 mod side_files;
 
 use std::fs;

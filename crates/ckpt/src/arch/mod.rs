@@ -11,6 +11,7 @@ pub mod diffusion;
 mod family;
 mod fit;
 pub mod framework;
+pub mod linears;
 pub mod llama_cpp;
 pub mod loose;
 pub mod meta;

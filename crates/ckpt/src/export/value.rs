@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ckpt_numeric::Loss;
+use ckpt_numeric::{Class, Loss};
 use indexmap::IndexMap;
 
 use super::side_files::SideFiles;
@@ -46,10 +46,12 @@ pub struct Item {
     pub is_quantized: bool,
     /// The index of its model.
     pub model: usize,
-    /// How many of its values a cast has made infinite so far.
+    /// How many of its values a cast has found beyond its range so far.
     pub(super) overflows: Arc<AtomicU64>,
     /// What quantizing it has lost so far.
     pub(super) loss: Arc<Mutex<Loss>>,
+    /// The scheme that it has the codes of, if its dtype does not say.
+    pub(super) scheme: Option<&'static str>,
 }
 
 impl Item {
@@ -61,6 +63,7 @@ impl Item {
             model,
             overflows: Arc::default(),
             loss: Arc::default(),
+            scheme: None,
         }
     }
 
@@ -96,7 +99,7 @@ impl Export {
         self.items.extend(items);
     }
 
-    /// How many values of each tensor the cast has made infinite so far, where it has any.
+    /// How many values of each tensor the cast has found beyond its range so far, where it has any.
     pub fn overflows(&self) -> BTreeMap<String, u64> {
         self.overflowing().map(|(item, values)| (item.entry.name.clone(), values)).collect()
     }
@@ -120,11 +123,12 @@ impl Export {
     /// The error of what this process has quantized, for each kind of tensor and type.
     fn losses(&self) -> Vec<Note> {
         let mut by_kind = IndexMap::<_, (usize, Loss)>::new();
-        for Item { entry: Entry { name, tensor, .. }, loss, .. } in &self.items {
+        for Item { entry: Entry { name, tensor, .. }, loss, scheme, .. } in &self.items {
             let loss = *loss.lock().unwrap_or_else(PoisonError::into_inner);
             if loss.squared_values > 0.0 {
                 let kind = Place::of(name).map_or_else(|| name.clone(), |place| place.kind);
-                let (tensors, sum) = by_kind.entry((kind, tensor.dtype())).or_default();
+                let (tensors, sum) =
+                    by_kind.entry((kind, scheme.unwrap_or(tensor.dtype().name()))).or_default();
                 *tensors += 1;
                 *sum += loss;
             }
@@ -144,11 +148,10 @@ impl Export {
                 count(overflowing.iter().map(|(_, values)| *values as usize).sum(), "value");
             let places =
                 overflowing.iter().map(|(item, values)| format!("{} ({values})", item.entry.name));
-            let message = format!(
-                "{values} overflowed {} and became infinite, in {}",
-                first.entry.tensor.dtype(),
-                some_of(places, 5)
-            );
+            let dtype = first.entry.tensor.dtype();
+            let fate = if dtype.class() == Class::Float { "infinite" } else { "its largest" };
+            let message =
+                format!("{values} overflowed {dtype} and became {fate}, in {}", some_of(places, 5));
             self.notes.push(Note::warning(message));
         }
         self.notes.extend(self.losses());

@@ -31,11 +31,11 @@ pub fn cast(input: &Tensor, dtype: DType) -> Result<Tensor> {
     cast_counting(input, dtype, Arc::default())
 }
 
-/// As [`cast`], adding to `overflows` whenever a finite value is read as an infinite one.
+/// As [`cast`], adding to `overflows` whenever a finite value is beyond the range.
 pub fn cast_counting(input: &Tensor, dtype: DType, overflows: Arc<AtomicU64>) -> Result<Tensor> {
-    match (input.dtype().class(), dtype.class()) {
+    match (input.dtype().class(), ckpt_numeric::can_cast_to(dtype)) {
         _ if input.dtype() == dtype => Ok(input.clone()),
-        (Class::Float | Class::Minifloat | Class::Block, Class::Float) => Tensor::computed(
+        (Class::Float | Class::Minifloat | Class::Block, true) => Tensor::computed(
             dtype,
             input.shape(),
             Cast { input: [input.clone()], dtype, overflows },

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::model::{Computed, Tensor};
 
 /// Few enough to stay in the cache between their widening and their encoding.
-const FLOATS_AT_ONCE: u64 = 1 << 16;
+pub const FLOATS_AT_ONCE: u64 = 1 << 16;
 
 /// `input`, whose rows are whole blocks of `dtype`, as those. What is lost is added to `loss` as it
 /// is read. `importance` has a weight for each column, of each matrix in a stack.
@@ -38,6 +38,11 @@ pub fn encoded(
         loss,
     };
     Tensor::computed(dtype, input.shape(), encoded)
+}
+
+pub fn not_finite() -> Error {
+    Error::invalid("it has NaN or Inf, which no quantized type can hold")
+        .with_help("the run has diverged; use an earlier save")
 }
 
 struct Encoded {
@@ -95,8 +100,7 @@ impl Computed for Encoded {
             first += values.len() as u64;
         }
         if loss.non_finite {
-            let error = Error::invalid("it has NaN or Inf, which no quantized type can hold");
-            return Err(error.with_help("the run has diverged; use an earlier save"));
+            return Err(not_finite());
         } else if loss.overflow {
             return Err(Error::invalid(format!("its values are too large for {}", self.dtype)));
         }

@@ -22,9 +22,14 @@ pub struct Cast {
 
 impl Pass for Cast {
     fn apply(&self, export: &mut Export, _: &Engine) -> Result<()> {
-        if self.dtype.class() != Class::Float {
+        if !ckpt_numeric::can_cast_to(self.dtype) {
             return Err(Error::invalid(format!("tensors cannot be cast to {}", self.dtype))
-                .with_help(text!("{} takes F64, F32, F16 or BF16", Setting::DType)));
+                .with_help(text!("{} takes F64, F32, F16, BF16 or an FP8 type", Setting::DType)));
+        } else if self.dtype.class() == Class::Minifloat {
+            export.notes.push(Note::new(text!(
+                "a cast has no scales, so small weights lose most of their digits; {} keeps them",
+                Setting::Quantize.to("fp8")
+            )));
         }
         let mut kept = IndexMap::<&str, Vec<&str>>::new();
         for Item { entry: Entry { name, tensor, .. }, is_quantized, overflows, .. } in

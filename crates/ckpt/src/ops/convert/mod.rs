@@ -60,8 +60,9 @@ pub struct ConvertOptions {
     pub renames: Vec<Rename>,
     /// Write what this library would have saved, or fail. By default the names stay as they are.
     pub export_as: Option<ExportAs>,
-    /// One of `llama-quantize`'s names for a mix of types, such as `Q4_K_M`. It implies
-    /// [`ExportAs::LlamaCpp`].
+    /// For a GGUF, one of `llama-quantize`'s names for a mix of types, such as `Q4_K_M`, which
+    /// implies [`ExportAs::LlamaCpp`]. For a folder, `fp8`, `fp8-block`, `int8`, `int4`, `nvfp4` or
+    /// `mxfp4`, which implies [`ExportAs::HuggingFace`].
     pub quantize: Option<String>,
     /// The importance matrix to quantize by, as `llama-imatrix` writes it.
     pub imatrix: Option<PathBuf>,
@@ -70,7 +71,7 @@ pub struct ConvertOptions {
     pub tensor_types: Vec<(String, DType)>,
     /// Store equal tensors once, and their other names as aliases.
     pub dedup: bool,
-    /// Cast `F64`, `F32`, `F16` and `BF16` tensors to this, which must be one of them.
+    /// Cast `F64`, `F32`, `F16` and `BF16` tensors to this, which is one of them or an FP8 type.
     pub dtype: Option<DType>,
     /// The format. By default a file's extension decides, and a folder gets safetensors.
     pub format: Option<Format>,

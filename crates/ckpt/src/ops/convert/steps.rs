@@ -8,7 +8,7 @@ use crate::arch::llama_cpp::Mix;
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::export::passes::{
-    Agree, AsAdapter, AsLlamaCpp, AsSaved, AsTorchtitan, Filter, Quantize, Renames,
+    Agree, AsAdapter, AsLlamaCpp, AsSaved, AsTorchtitan, Compress, Filter, Quantize, Renames,
 };
 use crate::export::{Export, Fingerprint, MergeAdapters, Origin, Pass, Source, Target};
 use crate::wording::{Setting, Text, text};
@@ -39,11 +39,10 @@ impl<'a> Steps<'a> {
             begun: None,
         };
         require_consistent(options, &target)?;
-        let export_as =
-            match options.export_as.or(options.quantize.as_ref().map(|_| ExportAs::LlamaCpp)) {
-                Some(ExportAs::LlamaCpp) if target.llama_cpp_keys().is_some() => None,
-                asked => asked,
-            };
+        let export_as = match program(options, &target) {
+            Some(ExportAs::LlamaCpp) if target.llama_cpp_keys().is_some() => None,
+            asked => asked,
+        };
         let is_converted = export_as == Some(ExportAs::LlamaCpp);
         let has_adapters = !options.merge_lora.is_empty();
         let source = Source {
@@ -90,13 +89,15 @@ impl<'a> Steps<'a> {
                 is_typed_later: options.dtype.is_some() || options.quantize.is_some(),
             }));
         }
-        if let Some(name) = &options.quantize {
-            passes.push(Box::new(Quantize {
+        match &options.quantize {
+            Some(name) if target.is_for_llama_cpp() => passes.push(Box::new(Quantize {
                 mix: Mix::named(name)?,
                 imatrix: options.imatrix.as_deref(),
                 tensor_types: &options.tensor_types,
                 source_keys: target.llama_cpp_keys(),
-            }));
+            })),
+            Some(name) => passes.push(Box::new(Compress::new(name, options.dtype)?)),
+            None => {}
         }
         passes.extend(target.passes(options.dedup, is_converted));
         Ok(Self { origin, source, passes, target })
@@ -111,6 +112,7 @@ impl<'a> Steps<'a> {
         if self.source.scope.dequantize
             && self.target.dtype.is_none()
             && export.keys.iter().next().is_none()
+            && !export.items.iter().any(|item| item.is_quantized)
         {
             let message = text!(
                 "dequantized weights are written as F32, which is exact; {} halves them",
@@ -131,38 +133,58 @@ impl<'a> Steps<'a> {
     }
 }
 
+/// What is to load the output. Quantizing implies it.
+fn program(options: &ConvertOptions, target: &Target<'_>) -> Option<ExportAs> {
+    let implied =
+        if target.is_for_llama_cpp() { ExportAs::LlamaCpp } else { ExportAs::HuggingFace };
+    options.export_as.or(options.quantize.as_ref().map(|_| implied))
+}
+
 fn require_consistent(options: &ConvertOptions, target: &Target<'_>) -> Result<()> {
     fn refuse(message: impl Into<Text>, help: impl Into<Text>) -> Result<()> {
         Err(Error::invalid(message).with_help(help))
     }
 
     let is_an_adapter = options.export_as == Some(ExportAs::Adapter);
-    let is_quantized = options.quantize.is_some();
-    let is_for_hugging_face = is_an_adapter || options.export_as == Some(ExportAs::HuggingFace);
-    if (is_quantized || options.export_as == Some(ExportAs::LlamaCpp)) && !target.is_for_llama_cpp()
-    {
+    let program = program(options, target);
+    let is_for_llama_cpp = program == Some(ExportAs::LlamaCpp);
+    let is_mixed = options.quantize.is_some() && is_for_llama_cpp;
+    let is_served = options.quantize.is_some() && !is_for_llama_cpp;
+    let is_for_hugging_face = is_an_adapter || program == Some(ExportAs::HuggingFace);
+    let is_computed_with = |dtype| matches!(dtype, DType::F32 | DType::F16 | DType::BF16);
+    if is_for_llama_cpp && !target.is_for_llama_cpp() {
+        return refuse("llama.cpp loads only a GGUF", "name a .gguf file");
+    } else if is_served && program != Some(ExportAs::HuggingFace) {
         return refuse(
-            "this version quantizes, and writes for llama.cpp, only to a GGUF",
-            "name a .gguf file",
+            "only a model for llama.cpp or for transformers can be quantized",
+            text!("leave out {} or {}", Setting::As, Setting::Quantize),
         );
-    } else if is_quantized && options.dtype.is_some() {
+    } else if is_served && !target.has_side_files() && !target.is_for_llama_cpp() {
+        return refuse(
+            "quantized weights do not load without the config that describes them",
+            "write a whole folder, or a .gguf file",
+        );
+    } else if is_mixed && options.dtype.is_some() {
         return refuse(
             "the mix gives each tensor its type",
             text!("leave out {}; {} sets exceptions", Setting::DType, Setting::TensorType),
         );
-    } else if options.export_as == Some(ExportAs::LlamaCpp) && options.dtype == Some(DType::F64) {
+    } else if let Some(dtype) = options.dtype.filter(|dtype| !is_computed_with(*dtype))
+        && (is_for_llama_cpp || is_served || target.is_for_llama_cpp() && dtype != DType::F64)
+    {
+        let program = if is_served { "a quantized model" } else { "llama.cpp" };
         return refuse(
-            "llama.cpp does not compute with F64",
-            text!("use {}", Setting::DType.to("f32")),
+            format!("{program} does not compute with {dtype}"),
+            text!("use {}", Setting::DType.to("bf16")),
         );
-    } else if !is_quantized && (options.imatrix.is_some() || !options.tensor_types.is_empty()) {
+    } else if !is_mixed && (options.imatrix.is_some() || !options.tensor_types.is_empty()) {
         return refuse(
             text!(
                 "there is no mix for {} or {} to apply to",
                 Setting::Imatrix,
                 Setting::TensorType
             ),
-            text!("name one with {}", Setting::Quantize),
+            text!("name one with {}, and write a .gguf file", Setting::Quantize),
         );
     } else if is_for_hugging_face && !target.is_for_hugging_face() {
         return refuse(

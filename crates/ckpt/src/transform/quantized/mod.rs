@@ -4,6 +4,7 @@
 //! the grid of scales over it. The result is a lazy F32 tensor, like any other.
 
 mod bitsandbytes;
+mod compress;
 mod describe;
 mod detect;
 mod gptq;
@@ -11,6 +12,7 @@ mod int8;
 mod packed;
 mod plain;
 mod scaled;
+mod scheme;
 mod settings;
 pub mod torch;
 
@@ -18,10 +20,12 @@ use ckpt_numeric::{Class, DType};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 
+pub use self::compress::{Joined, MAX_WIDTH, Matrix};
 pub use self::describe::describe;
 pub use self::detect::Detection;
 pub use self::int8::Int8;
 pub use self::plain::FP8_AS_I8;
+pub use self::scheme::{EXPERTS, Scheme};
 pub use self::settings::{CONFIG_FILES, CONFIG_KEYS, Settings};
 use super::elementwise;
 use super::field::{self, misshapen};
