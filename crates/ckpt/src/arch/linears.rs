@@ -18,6 +18,8 @@ const LINEARS: &[&str] = &[
     "dense_h_to_4h",
     "fc1",
     "fc2",
+    "fc_in",
+    "fc_out",
     "in_proj_qkv",
     "in_proj_z",
     "key",
@@ -29,8 +31,8 @@ const LINEARS: &[&str] = &[
     "w2",
     "w3",
 ];
-/// Small, and computed with outside their module.
-const STATE_SPACE: &[&str] = &["dt_proj", "x_proj"];
+/// These are not applied as plain linear layers.
+const IRREGULAR: &[&str] = &["dt_proj", "o_a_proj", "x_proj"];
 /// In the names of parts that are few in bytes and quick to spoil.
 const KEPT: &[&str] = &[
     "audio",
@@ -65,10 +67,15 @@ pub fn is_served_quantized(entry: &Entry, anatomy: &Anatomy) -> bool {
     let Some((_, layer)) = module_of(entry).and_then(|module| module.rsplit_once('.')) else {
         return false;
     };
-    (layer.ends_with("_proj") && !STATE_SPACE.contains(&layer) || LINEARS.contains(&layer))
+    (layer.ends_with("_proj") && !IRREGULAR.contains(&layer) || LINEARS.contains(&layer))
         && Place::in_a_layer(&entry.name).is_some()
         && !KEPT.iter().any(|word| entry.name.contains(word))
         && anatomy.is_conv1d(layer) != Some(true)
+}
+
+/// Whether several layers use one block's weights, as in Zamba. Loaders do not tie their scales.
+pub fn is_shared_by_layers(entry: &Entry) -> bool {
+    entry.name.contains(".shared_transf")
 }
 
 /// A name that the modules share which a server joins.

@@ -37,6 +37,10 @@ impl Pass for Compress {
     fn apply(&self, export: &mut Export, _: &Engine) -> Result<()> {
         let config = plain_config(export)?;
         let entries = export.entries();
+        if let Some(shared) = entries.iter().find(|entry| linears::is_shared_by_layers(entry)) {
+            let error = Error::unsupported("several layers share it, so it cannot be quantized");
+            return Err(error.at_key(&shared.name));
+        }
         let anatomy = Anatomy::for_entries(config, &entries);
         let stated =
             ["dtype", "torch_dtype"].iter().find_map(|key| DType::parse(config.text(key)?));
