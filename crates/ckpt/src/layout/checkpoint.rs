@@ -2,8 +2,8 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use super::assembly::Assembly;
-use super::{Component, File, Layout, OpenOptions, Tensors, is_rank_file, optimizer, weights};
-use crate::error::{Error, ErrorKind, Note, Result};
+use super::{Component, File, Layout, OpenOptions, Tensors, is_rank_file, weights};
+use crate::error::{Error, Note, Result};
 use crate::format::{self, Audited, Flaw, Format};
 use crate::model::{Entry, Tensor, Value, key};
 use crate::source::Location;
@@ -159,32 +159,6 @@ impl Checkpoint {
             }
         }
         .map_err(|error| error.in_file(&self.location))
-    }
-
-    /// The `torch.optim` state in the files, or in the `optimizer.pt` that a Trainer puts beside them.
-    fn plain_optimizer(&self) -> Result<Tensors> {
-        // Sorting, sharding and DCP's planning all lose the order of the parameters.
-        let is_in_order = self.format().row().is_unpickled && self.layout().row().is_one_file;
-        let model = if is_in_order { self.assembly.model().as_ref().ok() } else { None };
-        let view_of = |files: &[File]| {
-            optimizer::view(
-                files.iter().map(|file| ("", file.root())),
-                model.map(|model| &model.entries[..]),
-            )
-        };
-        if let Some(tensors) = view_of(self.files()) {
-            return Ok(tensors);
-        }
-        let beside = self.components()[0]
-            .home
-            .as_ref()
-            .map(|home| home.join("optimizer.pt"))
-            .filter(Location::is_file);
-        let beside = beside.map(|location| File::open(&location, "optimizer.pt")).transpose()?;
-        view_of(beside.as_slice()).ok_or_else(|| {
-            Error::new(ErrorKind::UnknownKey, "it has no optimizer state")
-                .with_help(text!("{} lists every tensor", Setting::View.to("stored")))
-        })
     }
 
     /// `root` is looked for in the view and in what is stored. In a lone file what is stored comes

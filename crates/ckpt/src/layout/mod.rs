@@ -18,7 +18,7 @@ mod meta;
 mod newest;
 mod ollama;
 mod open;
-mod optimizer;
+pub mod optimizer;
 mod per_rank;
 mod pipeline;
 mod reindex;

@@ -5,10 +5,12 @@
 //! takes from the library itself.
 
 mod naming;
+mod order;
 mod rule;
 mod steps;
 mod tables;
 
 pub use self::naming::{Link, Naming};
+pub use self::order::parameter_orders;
 pub use self::steps::{Step, stack, unstack};
 pub use self::tables::{Class, Part, TieDefault};

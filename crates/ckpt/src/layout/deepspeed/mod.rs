@@ -235,7 +235,7 @@ fn plain_optimizer(files: &Files<'_>, model: Option<&Tensors>) -> Option<Result<
     };
     let roots =
         holders.iter().map(|((), file)| (file.name().trim_end_matches("_states.pt"), file.root()));
-    optimizer::view(roots, model.map(|model| &model.entries[..])).map(Ok)
+    optimizer::view(roots, model.map(|model| model.entries.clone()).as_slice()).map(Ok)
 }
 
 /// Puts the model-parallel ranks together. Every `slices`-th one has the same slice of its layers.

@@ -181,8 +181,8 @@ pub fn open(
     let roots = merged.iter().filter_map(|(label, root)| {
         Some((label.trim_end_matches(['_', '-']), root.as_ref().ok()?))
     });
-    let optimizer =
-        optimizer::view(roots, model.as_ref().ok().map(|model| &model.entries[..])).map(Ok);
+    let order = model.as_ref().ok().map(|model| model.entries.clone());
+    let optimizer = optimizer::view(roots, order.as_slice()).map(Ok);
     let optimizer = optimizer
         .or_else(|| merged.iter().find_map(|(_, root)| root.as_ref().err().cloned().map(Err)));
     let description = format!("a torch.save from each of {}", count(world_size as usize, "rank"));

@@ -2,23 +2,83 @@
 //!
 //! Its state is keyed by name, or by a number that only `param_names` or the order can explain.
 
+mod numbers;
+mod state;
+
 use foldhash::{HashMap, HashSet};
 
-use super::Tensors;
-use crate::arch::names;
-use crate::error::Note;
-use crate::model::{Entry, Role, Value, key};
+pub use self::numbers::parameters;
+pub use self::state::State;
+use super::{Checkpoint, File, Tensors};
+use crate::arch::transformers::parameter_orders;
+use crate::arch::{Anatomy, Config};
+use crate::error::{Error, ErrorKind, Note, Result};
+use crate::model::{Entry, Value, key};
+use crate::wording::{Setting, text};
 
 /// An optimizer is never further down than this.
 const MAX_DEPTH: usize = 4;
+/// What Trainer and accelerate call the optimizer's file.
+const BESIDE: [&str; 2] = ["optimizer.pt", "optimizer.bin"];
+const MATCHED_BY_ORDER: &str = "the optimizer's state is numbered; it is matched to names by order, as their count and shapes agree";
+
+impl Checkpoint {
+    /// The `torch.optim` state in the files, or in the one that a trainer puts beside them.
+    pub(super) fn plain_optimizer(&self) -> Result<Tensors> {
+        let view_of = |files: &[File]| {
+            let is_numbered = files.iter().any(|file| !states(file.root()).is_empty());
+            let orders = if is_numbered { self.parameter_orders() } else { Vec::new() };
+            view(files.iter().map(|file| ("", file.root())), &orders)
+        };
+        if let Some(tensors) = view_of(self.files()) {
+            return Ok(tensors);
+        }
+        view_of(self.optimizer_beside()?.as_slice()).ok_or_else(|| {
+            Error::new(ErrorKind::UnknownKey, "it has no optimizer state")
+                .with_help(text!("{} lists every tensor", Setting::View.to("stored")))
+        })
+    }
+
+    pub(crate) fn optimizer_beside(&self) -> Result<Option<File>> {
+        let Some(home) = &self.components()[0].home else { return Ok(None) };
+        let name = BESIDE.into_iter().find(|name| home.join(name).is_file());
+        name.map(|name| File::open(&home.join(name), name)).transpose()
+    }
+
+    /// The model's tensors as transformers has them in memory, if there is a config, and its class.
+    pub(crate) fn in_memory(&self) -> Option<(Vec<Entry>, Option<String>)> {
+        let stored = &self.assembly.model().as_ref().ok()?.entries;
+        let anatomy = Anatomy::for_entries(&Config::new(self.config().ok()??.clone()), stored);
+        Some((anatomy.in_memory(stored).ok()?, anatomy.class_name().map(str::to_owned)))
+    }
+
+    /// Sorting, sharding and DCP's planning all lose the order, and then only the class can tell it.
+    fn parameter_orders(&self) -> Vec<Vec<Entry>> {
+        let Ok(model) = self.assembly.model() else { return Vec::new() };
+        if self.format().row().is_unpickled && self.layout().row().is_one_file {
+            return vec![model.entries.clone()];
+        }
+        match self.in_memory() {
+            Some((entries, class)) => parameter_orders(class.as_deref(), &entries),
+            None => parameter_orders(None, &model.entries),
+        }
+    }
+}
+
+/// Each optimizer under `root`.
+pub fn states(root: &Value) -> Vec<State<'_>> {
+    let mut found = Vec::new();
+    find(root, "", 0, &mut found);
+    found.into_iter().filter_map(|(_, whole, _)| State::of(whole)).collect()
+}
 
 /// The state of every optimizer in `roots`, or `None` if there is none.
 ///
-/// Each root comes with a label, for when there are several. `model` is the state dict, if it is
-/// known to be in the order of the model's parameters.
+/// Each root comes with a label, for when there are several. `orders` are the state dict in each
+/// order that the model's parameters may have.
 pub fn view<'a>(
     roots: impl Iterator<Item = (&'a str, &'a Value)>,
-    model: Option<&[Entry]>,
+    orders: &[Vec<Entry>],
 ) -> Option<Tensors> {
     let mut found = Vec::new();
     roots.for_each(|(label, root)| find(root, label, 0, &mut found));
@@ -32,14 +92,15 @@ pub fn view<'a>(
         // `0.weight.exp_avg` is a name, and `0.exp_avg` a number.
         let is_by_name =
             !numbered || entries.iter().any(|entry| entry.name.matches('.').count() > 1);
-        let names = match is_by_name {
+        let state = State::of(optimizer);
+        let mut names = match is_by_name {
             true => Some(HashMap::default()),
-            false => stated_names(optimizer).or_else(|| {
-                let names = names_by_order(optimizer, state, model.filter(|_| is_alone)?)?;
-                tensors.notes.push(Note::new("the optimizer's state is numbered; it is matched to names by order, as their count and shapes agree"));
-                Some(names)
-            }),
+            false => state.and_then(State::stated_names),
         };
+        if names.is_none() && is_alone {
+            names = state.and_then(|state| numbers::names(state, orders));
+            tensors.notes.extend(names.is_some().then(|| Note::new(MATCHED_BY_ORDER)));
+        }
         if names.is_none() && tensors.notes.is_empty() {
             tensors.notes.push(Note::new("the optimizer's state keeps its numbers, since nothing says which parameter has which"));
         }
@@ -94,59 +155,4 @@ fn find<'a>(
         }
         None => {}
     }
-}
-
-fn groups(optimizer: &Value) -> impl Iterator<Item = &Value> {
-    optimizer.child("param_groups").into_iter().flat_map(Value::children).map(|(_, group)| group)
-}
-
-fn stated_names(optimizer: &Value) -> Option<HashMap<String, String>> {
-    let mut names = HashMap::default();
-    for group in groups(optimizer) {
-        let pairs =
-            group.child("params")?.as_list()?.iter().zip(group.child("param_names")?.as_list()?);
-        names.extend(
-            pairs.map(|(number, name)| (number.as_key().into_owned(), name.as_key().into_owned())),
-        );
-    }
-    Some(names).filter(|names| !names.is_empty())
-}
-
-/// One group holds `model.parameters()`, which is the state dict less buffers and second names.
-fn names_by_order(
-    optimizer: &Value,
-    state: &Value,
-    model: &[Entry],
-) -> Option<HashMap<String, String>> {
-    let [group] = groups(optimizer).collect::<Vec<_>>()[..] else { return None };
-    let numbers = group.child("params")?.as_list()?;
-    let mut seen = HashSet::default();
-    let is_parameter = |entry: &&Entry| {
-        let can_learn = matches!(
-            entry.tensor.dtype().class(),
-            ckpt_numeric::Class::Float | ckpt_numeric::Class::Complex
-        );
-        can_learn
-            && entry.role != Some(Role::Buffer)
-            && !names::is_buffer(entry)
-            && seen.insert(entry.tensor.identity())
-    };
-    let parameters: Vec<&Entry> = model.iter().filter(is_parameter).collect();
-    let states: HashMap<_, &Value> =
-        state.entries().iter().map(|(number, state)| (number.as_key(), state)).collect();
-    let fits = |(number, parameter): (&Value, &&Entry)| {
-        let fields = states.get(&number.as_key()).map(|state| state.entries()).unwrap_or_default();
-        let mut shapes = fields
-            .iter()
-            .filter(|(field, _)| field.as_key() != "step")
-            .filter_map(|(_, value)| Some(value.as_tensor()?.shape()))
-            .peekable();
-        shapes.peek().is_none() || shapes.any(|shape| shape == parameter.tensor.shape())
-    };
-    let pairs = || numbers.iter().zip(&parameters);
-    (numbers.len() == parameters.len() && pairs().all(fits)).then(|| {
-        pairs()
-            .map(|(number, parameter)| (number.as_key().into_owned(), parameter.name.clone()))
-            .collect()
-    })
 }
