@@ -24,6 +24,7 @@ Examples:
   ckpt diff model/ model.gguf             What did quantizing cost?
   ckpt report run/ -o run.html            A page with pictures
   ckpt set run/ global_steps=900 -o new/  Change it
+  ckpt prune run/ --keep best,last        Free the space of old saves
   ckpt convert run/ model/ --dtype bf16   Export a DeepSpeed run
 
 Exit codes: 0 fine; 1 a difference, a failed check or a pattern that matches nothing; 2 trouble.";
@@ -165,6 +166,12 @@ impl Input {
             WeightsName::Half => Weights::Half,
         });
         options
+    }
+
+    /// Whether the path alone says what to open.
+    pub fn is_unqualified(&self) -> bool {
+        let Opening { variant, tag, merge_rules, .. } = &self.opening;
+        variant.is_none() && tag.is_none() && merge_rules.is_none() && self.weights.is_none()
     }
 
     pub fn scope(&self) -> Scope {

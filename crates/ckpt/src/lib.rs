@@ -118,7 +118,9 @@ pub use crate::layout::{
     Checkpoint, Distribution, File, Layout, OpenOptions, Piece, Scope, Tensors, View, Weights, open,
 };
 pub use crate::model::{Bytes, Entry, Map, Matching, Patterns, Slice, Tensor, Value};
-pub use crate::ops::check::{CheckOptions, Checked, Finding, FindingKind, Pickles, Report, check};
+pub use crate::ops::check::{
+    CheckOptions, Checked, Finding, FindingKind, Pickles, Report, Resumes, check,
+};
 pub use crate::ops::convert::{Conversion, ConvertOptions, ExportAs, Written};
 pub use crate::ops::diff::{Candidate, Diff, DiffOptions, GroupChange, TensorChange, ValueChange};
 pub use crate::ops::edit::{
@@ -133,6 +135,7 @@ pub use crate::ops::history::{
 pub use crate::ops::list::Order;
 pub use crate::ops::outline::{Outline, OutlineOptions, OutlineValue};
 pub use crate::ops::reshard::ReshardOptions;
+pub use crate::ops::run::{Fate, Keep, PruneOptions, Pruned, Pruning, Run, RunSave, prune, saves};
 pub use crate::ops::stats::{Flag, FlagKind, Grouping, Histogram, Statistics, Stats, StatsOptions};
 pub use crate::ops::summary::{
     Architecture, LayerStack, Mirror, Spread, Summary, Totals, Training,

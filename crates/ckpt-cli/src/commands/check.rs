@@ -9,13 +9,13 @@ use crate::args::Opening;
 use crate::cluster::{Cluster, Host};
 use crate::console::Console;
 use crate::progress;
-use crate::render::findings::{self, within};
+use crate::render::findings::{self, Repeats};
 use crate::render::style;
 
 /// Say all that is wrong with a checkpoint: damage, missing parts, NaN, and pickles that run code
 ///
 /// It reads every byte once. In a folder of steps it checks each, and names the newest that is
-/// sound. The exit code is 0 if all are sound, 1 if not, and 2 if one could not be read, as for
+/// sound and resumes. The exit code is 0 if all are sound, 1 if not, and 2 if one could not be read, as for
 /// want of a permission.
 #[derive(Args)]
 #[command(after_help = "\
@@ -111,28 +111,47 @@ impl Check {
     }
 
     fn print(&self, console: &mut Console, report: &Report) -> io::Result<()> {
+        let mut repeats = Repeats::of(report, self.all);
+        let mut pickles_before = Vec::new();
         for checked in &report.checkpoints {
             let colour = if checked.sound { style::VALUE } else { style::ERROR };
             let totals = findings::verdict(checked, self.quick);
             let (path, totals) =
                 (console.paint(style::STRONG, &checked.path), console.paint(colour, &totals));
             writeln!(console.out(), "{path}: {totals}")?;
-            self.print_findings(console, checked)?;
-            checked
-                .pickles
-                .iter()
-                .try_for_each(|pickles| self.print_pickles(console, checked, pickles))?;
+            self.print_findings(console, checked, &mut repeats)?;
+            if let Some(resumes) = &checked.resumes {
+                line(console, (style::FAINT, "resumes"), &findings::of_resumes(checked, resumes))?;
+            }
+            if let Some(pickles) = &checked.pickles {
+                // The steps of a run have the same pickles.
+                let said = findings::of_pickles(checked, pickles);
+                if self.all || said != pickles_before {
+                    self.print_pickles(console, checked, pickles)?;
+                }
+                pickles_before = said;
+            }
         }
         if let Some(path) = &report.newest_sound {
+            let mut later = report.checkpoints.iter().skip_while(|it| it.path != *path).skip(1);
+            let passes_over =
+                later.any(|it| it.sound && it.resumes.as_ref().is_some_and(|own| !own.possible));
+            let which = if passes_over { " that resumes" } else { "" };
             let path = console.paint(style::STRONG, path);
-            writeln!(console.out(), "the newest sound step is {path}")?;
+            writeln!(console.out(), "the newest sound step{which} is {path}")?;
         }
         console.flush()
     }
 
-    fn print_findings(&self, console: &mut Console, checked: &Checked) -> io::Result<()> {
+    fn print_findings(
+        &self,
+        console: &mut Console,
+        checked: &Checked,
+        repeats: &mut Repeats,
+    ) -> io::Result<()> {
         let is_wanted = |finding: &&Finding| !console.quiet || finding.severity > Severity::Note;
         let mut shown: Vec<&Finding> = checked.findings.iter().filter(is_wanted).collect();
+        shown.retain(|finding| !repeats.was_said(checked, finding));
         let left_out = if self.all { 0 } else { findings::abridge(&mut shown) };
         for (at, finding) in shown.iter().enumerate() {
             let (colour, label) = match finding.severity {
@@ -140,7 +159,7 @@ impl Check {
                 Severity::Warning => (style::WARNING, "warning"),
                 _ => (style::NOTE, "note"),
             };
-            line(console, (colour, label), within(&finding.message, checked))?;
+            line(console, (colour, label), &repeats.say(checked, finding))?;
             // Findings with one remedy have it once, after the last of them.
             if let Some(help) = finding
                 .help

@@ -1,44 +1,82 @@
 use std::io::Write;
 
-use ckpt::{Summary, Totals};
+use ckpt::{ErrorKind, Summary, Totals};
 use clap::Args;
 
 use crate::args::Input;
 use crate::console::Console;
-use crate::render::style;
 use crate::render::summary::facts;
 use crate::render::table::{self, Column};
 use crate::render::units::{grouped, size};
+use crate::render::{run, style};
 
 /// Say what a checkpoint is, on one screen
 ///
 /// Format and layout, architecture, parameters, bytes by dtype, and how far training had come.
-/// Only headers are read.
+/// Only headers are read. For a run, a row for each save: step, loss, size, and whether it resumes.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   ckpt info model.gguf
-  ckpt info run/                       A DeepSpeed run, at its latest save
+  ckpt info run/                       A Trainer's saves; a distributed run, at its latest
+  ckpt info run/ --saves               The saves of any run
   ckpt info pipeline/ --variant fp16
   ckpt info model/ --json | jq .parameters")]
 pub struct Info {
     #[command(flatten)]
     input: Input,
+
+    /// Show a row for each save of a run, even if its folder opens as a checkpoint
+    #[arg(long)]
+    saves: bool,
 }
 
 impl Info {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
-        let checkpoint = self.input.open()?;
+        if self.saves {
+            return Ok(run::print(console, &self.run_of_saves()?)?);
+        }
+        let checkpoint = match self.input.open() {
+            Ok(checkpoint) => checkpoint,
+            Err(error) => return Ok(run::print(console, &self.run_despite(error)?)?),
+        };
         let summary = checkpoint.summary(self.input.scope())?;
         if console.json {
             console.print_json(&summary)?;
         } else {
             print(console, &ckpt::display_path(&self.input.path), &summary)?;
         }
+        // A finished run has its last model beside its saves.
+        let is_ordinary = checkpoint.distribution().tag.is_none() && self.input.path.is_dir();
+        if is_ordinary
+            && !console.json
+            && let Ok(saves) = self.run_of_saves()
+        {
+            writeln!(console.out())?;
+            run::print(console, &saves)?;
+        }
         console.notes(&summary.notes);
         console.problems(&checkpoint);
         console.faults(&checkpoint, &checkpoint.tensors(self.input.scope())?.entries);
         Ok(())
+    }
+
+    /// The run that a folder is, which failed to open as one checkpoint.
+    fn run_despite(&self, error: ckpt::Error) -> ckpt::Result<ckpt::Run> {
+        let holds_several = error.kind() == ErrorKind::InvalidRequest;
+        if !(self.input.is_unqualified()
+            && (holds_several || error.kind() == ErrorKind::NotACheckpoint))
+        {
+            return Err(error);
+        }
+        // Of several plain models, the user may have meant one.
+        let is_meant =
+            |run: &ckpt::Run| !holds_several || run.trainer.is_some() || run.resume_from.is_some();
+        self.run_of_saves().ok().filter(is_meant).ok_or(error)
+    }
+
+    fn run_of_saves(&self) -> ckpt::Result<ckpt::Run> {
+        ckpt::saves(&self.input.path, &self.input.options(), &self.input.engine())
     }
 }
 

@@ -10,6 +10,7 @@ mod index;
 mod info;
 mod ls;
 mod manual;
+mod prune;
 mod report;
 mod reshard;
 mod set;
@@ -36,6 +37,7 @@ pub enum Command {
     Browse(browse::Browse),
     Report(report::ReportCommand),
     Set(set::Set),
+    Prune(prune::Prune),
     Convert(convert::Convert),
     Reshard(reshard::Reshard),
     Index(index::Index),
@@ -71,6 +73,7 @@ impl Command {
             Self::Index(command) => command.run(console),
             Self::Set(command) => command.run(console),
             Self::Convert(command) => command.run(console, host),
+            Self::Prune(command) => command.run(console),
             Self::Reshard(command) => command.run(console),
             Self::ZeroToFp32(command) => command.run(console),
             Self::Completions(command) => command.run(console),

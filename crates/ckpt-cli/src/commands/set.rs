@@ -28,7 +28,8 @@ const MAX_LISTED_FILES: usize = 6;
 #[command(after_help = "\
 Examples:
   ckpt set run/ '*.state.*.step=2600' --in-place
-  ckpt set run/ '*.param_groups.*.lr*=0.1' --in-place
+  ckpt set run/checkpoint-500 --lr 3e-4 --in-place
+  ckpt set run/ '*.param_groups.*.weight_decay*=0.1' --in-place
   ckpt set run/ lm_head.weight=@w.npy -o edited/      In every rank and precision
   ckpt set model.gguf tokenizer.chat_template=@chat.jinja --in-place
   ckpt set model.gguf --add my.build:u32=5 --in-place
@@ -41,6 +42,11 @@ pub struct Set {
     /// A new value; @FILE reads text or a .npy, KEY[0:4] sets a slice, and *= and += do arithmetic
     #[arg(value_name = "KEY=VALUE")]
     assignments: Vec<Assignment>,
+
+    /// The learning rate, as a trainer is given it, in every place that a resume reads. A schedule
+    /// keeps its shape, and parameter groups their ratios
+    #[arg(long, value_name = "RATE")]
+    lr: Option<f64>,
 
     /// Create the keys that do not exist. Without this, an unknown key is an error
     #[arg(long)]
@@ -71,7 +77,7 @@ pub struct Set {
     dry_run: bool,
 
     /// Undo or finish an edit in place, or a replacement of files, that was cut short
-    #[arg(long, conflicts_with_all = ["assignments", "add", "delete", "rename", "output", "dry_run"])]
+    #[arg(long, conflicts_with_all = ["assignments", "lr", "add", "delete", "rename", "output", "dry_run"])]
     recover: bool,
 
     #[command(flatten)]
@@ -83,9 +89,11 @@ impl Set {
         if self.recover {
             return recover(console, &self.input);
         }
-        let is_idle =
-            self.assignments.is_empty() && self.delete.is_empty() && self.rename.is_empty();
-        ensure!(!is_idle, "there is nothing to change: give KEY=VALUE, --delete or --rename");
+        let is_idle = self.assignments.is_empty()
+            && self.lr.is_none()
+            && self.delete.is_empty()
+            && self.rename.is_empty();
+        ensure!(!is_idle, "there is nothing to change: give KEY=VALUE, --lr, --delete or --rename");
         let mut options = EditOptions::default();
         options.target = match self.output {
             Some(path) => EditTarget::Copy(path),
@@ -98,6 +106,7 @@ impl Set {
         );
         options.scope = self.input.scope();
         options.assignments = self.assignments;
+        options.learning_rate = self.lr;
         options.add = self.add;
         options.delete = Patterns::new(self.delete, matching(self.regex, Matching::Strict));
         options.renames = self.rename;
@@ -111,7 +120,14 @@ impl Set {
         if console.json {
             console.print_json(&edited)?;
         } else {
-            print_changes(console, &edited.changes, checkpoint.files().len() > 1)?;
+            let own = checkpoint.files().first().map(|file| file.name());
+            let reaches_others =
+                edited.changes.iter().any(|it| it.file.is_some() && it.file.as_deref() != own);
+            print_changes(
+                console,
+                &edited.changes,
+                checkpoint.files().len() > 1 || reaches_others,
+            )?;
             print_files(console, &edited.files, self.dry_run)?;
         }
         console.notes(&edited.notes);

@@ -1,6 +1,8 @@
 //! What a check found, in words.
 
-use ckpt::{Checked, Finding, FindingKind, Pickles, Safety, Severity};
+use std::collections::HashMap;
+
+use ckpt::{Checked, Finding, FindingKind, Pickles, Report, Resumes, Safety, Severity};
 
 use super::units::{counted, listed};
 
@@ -39,6 +41,53 @@ pub fn abridge(findings: &mut Vec<&Finding>) -> usize {
         has_room
     });
     all - findings.len()
+}
+
+/// The warnings and notes that several steps of a run have, which are said once.
+pub struct Repeats(HashMap<String, (usize, bool)>);
+
+impl Repeats {
+    pub fn of(report: &Report, lists_all: bool) -> Self {
+        let mut counts = HashMap::<String, (usize, bool)>::new();
+        for checked in if lists_all { &[][..] } else { &report.checkpoints } {
+            for finding in checked.findings.iter().filter(|it| it.severity < Severity::Error) {
+                counts.entry(within(&finding.message, checked).to_owned()).or_default().0 += 1;
+            }
+        }
+        Self(counts)
+    }
+
+    pub fn was_said(&self, checked: &Checked, finding: &Finding) -> bool {
+        let said = self.0.get(within(&finding.message, checked)).is_some_and(|(_, said)| *said);
+        said && finding.severity < Severity::Error
+    }
+
+    /// The finding's line, with how many later steps have it too.
+    pub fn say(&mut self, checked: &Checked, finding: &Finding) -> String {
+        let message = within(&finding.message, checked);
+        match self.0.get_mut(message).filter(|_| finding.severity < Severity::Error) {
+            Some((steps @ 2.., said)) => {
+                *said = true;
+                format!("{message} (and so in {})", counted(*steps - 1, "more step"))
+            }
+            _ => message.to_owned(),
+        }
+    }
+}
+
+/// `yes, in Trainer, from step 500`. A reason that is among the findings is not said again.
+pub fn of_resumes(checked: &Checked, resumes: &Resumes) -> String {
+    let is_listed =
+        |reason: &&String| checked.findings.iter().any(|it| it.message.ends_with(*reason));
+    match (resumes.possible, resumes.reason.as_ref().filter(|reason| !is_listed(reason))) {
+        (true, _) => listed([
+            Some("yes".to_owned()),
+            resumes.trainer.as_ref().map(|trainer| format!("in {trainer}")),
+            resumes.step.map(|step| format!("from step {step}")),
+        ]),
+        (false, Some(reason)) => format!("no: {reason}"),
+        (false, None) => "no".to_owned(),
+    }
 }
 
 /// What the pickles would do, as labelled lines.

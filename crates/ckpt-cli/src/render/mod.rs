@@ -8,6 +8,7 @@ pub mod flags;
 pub mod nested;
 pub mod outline;
 pub mod pause;
+pub mod run;
 pub mod summary;
 pub mod table;
 pub mod units;

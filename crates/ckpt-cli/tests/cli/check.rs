@@ -126,7 +126,7 @@ fn training_state_must_fit_together() {
     // Far from the start of any rank's part, which is all that opening samples.
     let report = edited(ZERO, "case", &["--view", "stored", "module.norm.weight[-1]=7"]);
     finds(&report, "warning", "training-state", &["do not round", "norm.weight (1 of"]);
-    finds(&edited(ZERO, "case", &["global_steps=900"]), "note", "training-state", &["900"]);
+    finds(&edited(ZERO, "case", &["global_steps=900"]), "warning", "training-state", &["900"]);
     finds(&edited(ZERO, "case", &["norm.weight[0]=nan"]), "error", "non-finite", &["norm.weight"]);
 }
 

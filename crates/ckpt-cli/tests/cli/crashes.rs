@@ -1,5 +1,6 @@
 //! Commands that are stopped at every call that changes the disk. Here, an edit in place.
 
+mod pruning;
 mod replacing;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -13,8 +13,11 @@ mod limits;
 mod mend;
 mod numbers;
 mod parts;
+mod prune;
+mod rate;
 mod report;
 mod reshard;
+mod resume;
 mod snapshots;
 #[path = "../support/mod.rs"]
 mod support;

@@ -29,7 +29,8 @@ pub struct Found {
 }
 
 impl Checkpoint {
-    /// The value, subtree or tensor at `key`, from the view or else from what is stored.
+    /// The value, subtree or tensor at `key`, from the view, or else from what is stored, or else
+    /// from the optimizer's and other such files beside the weights.
     ///
     /// The key may end in a slice, `w[0:4, -1]`, or be a glob. There is one result, unless a glob
     /// was used or files disagree.
@@ -42,11 +43,21 @@ impl Checkpoint {
         }
         let search = Search {
             checkpoint: self,
+            files: self.files(),
             joined: if scope.view == View::Model { self.assembly.joined() } else { None },
             view: view.as_deref().unwrap_or_default(),
             root: scope.root.as_deref().unwrap_or(""),
         };
         let found = search.find(key).map_err(|error| error.at_key(key))?;
+        if !found.is_empty() {
+            return Ok(found);
+        }
+        // What a trainer saves beside the weights is opened only if the key is nowhere else.
+        let beside = self.training_files(&self.opened_with.engine);
+        let beside = beside
+            .or_else(|error| if error.is_circumstantial() { Err(error) } else { Ok(Vec::new()) })?;
+        let search_beside = Search { files: &beside, joined: None, view: &[], ..search };
+        let found = search_beside.find(key).map_err(|error| error.at_key(key))?;
         if !found.is_empty() {
             return Ok(found);
         }
@@ -60,10 +71,12 @@ impl Checkpoint {
 
     /// What the files have at `key`: one value where they agree or are shards of one tree.
     pub(crate) fn stored_at(&self, key: &str) -> Vec<Found> {
-        self.reconcile(
-            key,
-            self.files().iter().filter_map(|file| Some((file, file.lookup(key)?))).collect(),
-        )
+        self.stored_in(self.files(), key)
+    }
+
+    fn stored_in(&self, files: &[File], key: &str) -> Vec<Found> {
+        let held = files.iter().filter_map(|file| Some((file, file.lookup(key)?)));
+        self.reconcile(key, held.collect())
     }
 
     fn reconcile(&self, key: &str, held: Vec<(&File, Value)>) -> Vec<Found> {
@@ -113,6 +126,7 @@ impl Found {
 
 struct Search<'a> {
     checkpoint: &'a Checkpoint,
+    files: &'a [File],
     view: &'a [Entry],
     joined: Option<&'a Value>,
     root: &'a str,
@@ -172,7 +186,7 @@ impl<'a> Search<'a> {
         {
             return vec![Found::only(joined)];
         }
-        let stored = self.checkpoint.stored_at(&path);
+        let stored = self.checkpoint.stored_in(self.files, &path);
         if !stored.is_empty() {
             return stored;
         }
@@ -183,7 +197,7 @@ impl<'a> Search<'a> {
     /// Visits what is stored, going into a value if `visit` says so.
     fn walk(&self, mut visit: impl FnMut(&'a File, &str, &Value) -> bool) {
         for (file, root) in
-            self.checkpoint.files().iter().filter_map(|file| Some((file, file.lookup(self.root)?)))
+            self.files.iter().filter_map(|file| Some((file, file.lookup(self.root)?)))
         {
             key::walk(&root, &mut |key, value| visit(file, key, value) && !value.is_array());
         }

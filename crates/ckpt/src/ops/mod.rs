@@ -16,6 +16,7 @@ pub mod outline;
 pub mod output_file;
 mod replace;
 pub mod reshard;
+pub mod run;
 mod save_npy;
 pub mod stats;
 pub mod summary;

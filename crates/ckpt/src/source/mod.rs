@@ -14,6 +14,7 @@ pub mod pause;
 mod reader;
 #[cfg(feature = "remote")]
 mod remote;
+pub mod removal;
 mod sink;
 pub mod traffic;
 pub mod url;

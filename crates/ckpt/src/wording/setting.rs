@@ -38,6 +38,8 @@ settings! {
     Include:      Valued, "--include",        "include";
     InPlace:      Switch, "--in-place",       "in_place";
     Int8As:       Valued, "--int8-as",        "int8_as";
+    Keep:         Valued, "--keep",           "keep";
+    LearningRate: Valued, "--lr",             "lr";
     LoraScale:    Valued, "--lora-scale",     "lora_scale";
     MaxShardSize: Valued, "--max-shard-size", "max_shard_size";
     MergeLora:    Valued, "--merge-lora",     "merge_lora";

@@ -145,6 +145,10 @@ impl Candidate {
         Self { name: name.to_owned(), parsed: ShardName::parse(name), format, members }
     }
 
+    pub fn is_training_state(&self) -> bool {
+        self.parsed.is_training_state()
+    }
+
     pub fn is_gguf(&self) -> bool {
         self.format == Format::Gguf
     }

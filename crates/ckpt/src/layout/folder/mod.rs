@@ -12,6 +12,8 @@ use crate::text::some_of;
 use crate::wording::{Setting, text};
 
 const MAX_CHOICES: usize = 100;
+/// Where Trainer and accelerate put the weights of a save when FSDP leaves them sharded.
+const FSDP_WEIGHTS: &str = "pytorch_model_fsdp_0";
 
 /// The current snapshot, if `folder` is a repository in the Hugging Face cache.
 pub fn hub_snapshot(folder: &Location, listing: &Listing) -> Result<Option<Location>> {
@@ -35,6 +37,12 @@ pub fn hub_snapshot(folder: &Location, listing: &Listing) -> Result<Option<Locat
 
 pub fn open(folder: &Location, listing: &Listing, options: &OpenOptions) -> Result<Assembly> {
     let candidates = candidates(folder, listing, options)?;
+    if listing.has_folder(FSDP_WEIGHTS) && candidates.iter().all(Candidate::is_training_state) {
+        let inner = folder.join(FSDP_WEIGHTS);
+        if let Some(assembly) = super::dcp::open(&inner, &inner.list()?, options)? {
+            return Ok(assembly.at_home(folder, "model"));
+        }
+    }
     if !candidates.is_empty() {
         return open_best(folder, candidates, options);
     }

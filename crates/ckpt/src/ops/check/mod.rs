@@ -8,8 +8,9 @@ mod finding;
 mod layers;
 mod model;
 mod rest;
+pub(super) mod resume;
 mod safety;
-mod saves;
+pub(super) mod saves;
 mod steps;
 mod values;
 
@@ -20,6 +21,7 @@ use serde::Serialize;
 use self::finding::Findings;
 pub use self::finding::{Finding, FindingKind};
 use self::rest::Rest;
+pub use self::resume::Resumes;
 pub use self::safety::Pickles;
 use self::saves::Save;
 pub use self::steps::Step;
@@ -48,7 +50,8 @@ pub struct Report {
     /// One, or for a folder of steps, one for each step from the oldest on. The folder itself comes
     /// last, if what else it holds has a warning or an error.
     pub checkpoints: Vec<Checked>,
-    /// For a folder of steps, the path of the last that is sound.
+    /// For a folder of steps, the path of the last that is sound. Where steps have training state,
+    /// it is the last that also resumes.
     pub newest_sound: Option<String>,
 }
 
@@ -62,6 +65,8 @@ pub struct Checked {
     pub sound: bool,
     /// What its pickles would do, if it has any.
     pub pickles: Option<Pickles>,
+    /// Whether training can go on from it, if training saved it.
+    pub resumes: Option<Resumes>,
     /// The findings, errors first.
     #[serde(skip)]
     pub findings: Vec<Finding>,
@@ -110,9 +115,18 @@ fn newest_sound(
     let may_be_sound = |checked: &Checked| {
         options.objections(&checked.findings).all(|it| it.kind == FindingKind::Unchecked)
     };
+    let is_resumable = |checked: &Checked| checked.resumes.as_ref().is_some_and(|it| it.possible);
+    let is_evident = |it: &Resumes| !it.is_bare && (it.trainer.is_some() || it.step.is_some());
+    let has_state = |checked: &Checked| checked.resumes.as_ref().is_some_and(is_evident);
+    let must_resume = numbered.iter().any(|(_, checked)| has_state(checked));
+    let will_do = |step: &&[(&Option<u64>, &Checked)]| {
+        let mut files = step.iter().map(|(_, checked)| *checked);
+        let is_undecided = |checked: &Checked| !checked.sound || is_resumable(checked);
+        files.clone().all(may_be_sound) && (!must_resume || files.any(is_undecided))
+    };
     // A step may be several files, such as `model_200.pt` and `optimizer_200.pt`.
     let mut steps = numbered.chunk_by(|a, b| a.0 == b.0);
-    let newest = steps.rfind(|step| step.iter().all(|(_, checked)| may_be_sound(checked)))?;
+    let newest = steps.rfind(will_do)?;
     newest.iter().all(|(_, checked)| checked.sound).then(|| newest[0].1.path.clone())
 }
 
@@ -127,22 +141,8 @@ fn check_save(
     let mut findings = Findings::default();
     save.shortfall.iter().for_each(|error| findings.failure(Severity::Warning, error.clone()));
     let opened = save.open(&options.open);
-    let is_no_model = |file: &File| ShardName::parse(file.name()).is_training_state();
-    if location.is_folder() && opened.as_ref().is_ok_and(|own| own.files().iter().all(is_no_model))
-    {
-        let error = Error::missing_file("it has training state, and no weights").in_file(&location);
-        findings.error(error.with_help("the save may be unfinished"));
-    }
-    match &opened {
-        Ok(checkpoint) => examine(checkpoint, true, options.quick, &mut findings, engine)?,
-        Err(error) => findings.error(error.clone()),
-    }
-    findings.require_no_trouble()?;
+    let (others, resumes) = examine_save(&location, &opened, options.quick, &mut findings, engine)?;
     let opened = opened.as_ref().ok();
-    let others = files::others(&location, opened)?;
-    for other in &others {
-        files::examine_other(other, options.quick, &mut findings, engine)?;
-    }
     let mut others: Vec<&Location> = others.iter().map(|other| &other.location).collect();
     let mut rest = Rest::default();
     if location.is_folder() {
@@ -154,7 +154,46 @@ fn check_save(
         others.push(&location);
     }
     let pickles = safety::examine(opened, &others, rest.scans, &mut findings, engine)?;
-    conclude(&location, findings, pickles, rest.obstacle, options)
+    Ok(Checked { resumes, ..conclude(&location, findings, pickles, rest.obstacle, options)? })
+}
+
+/// Examines a save's own files and those beside them, which it returns, and whether it resumes.
+fn examine_save(
+    location: &Location,
+    opened: &Result<Checkpoint>,
+    quick: bool,
+    findings: &mut Findings,
+    engine: &Engine,
+) -> Result<(Vec<files::Other>, Option<Resumes>)> {
+    let is_no_model = |file: &File| ShardName::parse(file.name()).is_training_state();
+    if location.is_folder() && opened.as_ref().is_ok_and(|own| own.files().iter().all(is_no_model))
+    {
+        let error = Error::missing_file("it has training state, and no weights").in_file(location);
+        findings.error(error.with_help("the save may be unfinished"));
+    }
+    match opened {
+        Ok(checkpoint) => examine(checkpoint, true, quick, findings, engine)?,
+        Err(error) => findings.error(error.clone()),
+    }
+    findings.require_no_trouble()?;
+    let opened = opened.as_ref().ok();
+    let others = files::others(location, opened)?;
+    for other in &others {
+        files::examine_other(other, quick, findings, engine)?;
+    }
+    Ok((others, resume::examine(location, opened, findings)?))
+}
+
+/// As much of a check as says whether a save is whole, and whether it resumes.
+pub(super) fn files_and_resume(
+    location: &Location,
+    quick: bool,
+    options: &OpenOptions,
+    engine: &Engine,
+) -> Result<(Vec<Finding>, Option<Resumes>)> {
+    let (opened, mut findings) = (options.open_at(location), Findings::default());
+    let (_, resumes) = examine_save(location, &opened, quick, &mut findings, engine)?;
+    findings.require_no_trouble().map(|()| (findings.all, resumes))
 }
 
 /// The files that `checkpoint` was opened from, and the other saves of its run in `folder`.
@@ -195,7 +234,7 @@ fn conclude(
     let is_certain = |it: &Finding| !matches!(it.kind, MissingFile | NotACheckpoint | Unchecked);
     match obstacle {
         Some(error) if !sound && !options.objections(&findings).any(is_certain) => Err(error),
-        _ => Ok(Checked { path: location.to_string(), sound, pickles, findings }),
+        _ => Ok(Checked { path: location.to_string(), sound, pickles, resumes: None, findings }),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Whether the tensors make the model that they should: its shapes, scales and counters.
+//! Whether the tensors make the model that they should: its shapes and scales.
 
 use foldhash::HashSet;
 use indexmap::IndexMap;
@@ -9,7 +9,6 @@ use crate::arch::{Anatomy, Architecture, Config, Family, Fit, Misfit, llama_cpp,
 use crate::error::{Error, ErrorKind, Severity};
 use crate::layout::{Checkpoint, File, View, is_rank_file};
 use crate::model::{Entry, Value, key};
-use crate::ops::summary::Training;
 use crate::text::{count, some_of};
 use crate::transform::quantized;
 
@@ -24,7 +23,6 @@ pub fn examine(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findin
         findings.error(error);
         None
     });
-    counters(checkpoint, findings);
     let plain = decoded(checkpoint, entries, is_a_part, findings);
     if is_a_part {
         return;
@@ -159,22 +157,4 @@ fn decoded(
         findings.error(error.in_file(&checkpoint.location));
         Vec::new()
     })
-}
-
-fn counters(checkpoint: &Checkpoint, findings: &mut Findings) {
-    let training = Training::of(checkpoint);
-    let Some((own, step)) = training.optimizer_step.zip(training.step) else { return };
-    let skipped = training.skipped_steps.unwrap_or(0);
-    let less = if skipped > 0 { format!(", less {skipped} skipped") } else { String::new() };
-    // Some optimizers take a step of their own at the start.
-    if own.abs_diff(step.saturating_sub(skipped)) > 1 {
-        let error =
-            Error::invalid(format!("the optimizer is at step {own}, and the run at {step}{less}"));
-        let help = "the optimizer was reset or loaded from elsewhere; its step drives only the bias correction";
-        findings.add(
-            Severity::Note,
-            FindingKind::TrainingState,
-            error.in_file(&checkpoint.location).with_help(help),
-        );
-    }
 }

@@ -32,11 +32,15 @@ pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<Save>> {
         opened => opened,
     };
     let kind = opened.as_ref().err().map(Error::kind);
-    let names = match location.kind()? {
+    let mut names = match location.kind()? {
         None => return opened.map(|_| Vec::new()),
         _ if options.tag.is_some() || !location.is_folder() => Vec::new(),
         _ => steps_in(location, opened.as_ref().ok(), kind)?,
     };
+    // A run of one save is that save.
+    if opened.as_ref().is_ok_and(|own| own.distribution().tags == names) && names.len() == 1 {
+        names.clear();
+    }
     let has_own_say = match &opened {
         _ if names.is_empty() && kind == Some(ErrorKind::InvalidRequest) => {
             return opened.map(|_| Vec::new());
@@ -58,18 +62,42 @@ pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<Save>> {
     };
     let step = |name: &String| Save {
         location: location.join(name),
-        step: step_number(name).or_else(|| number_in_series(name, &names)),
+        step: number_among(name, &names),
         shortfall: None,
         opened: None,
     };
     let mut saves: Vec<Save> = names.iter().map(step).collect();
     saves.sort_by_key(|save| save.step);
     for at in 1..saves.len() {
-        saves[at].shortfall = shortfall(&saves[at - 1], &saves[at]);
+        saves[at].shortfall = shortfall(&saves[at - 1], &saves[at], &saves[saves.len() - 1]);
     }
     let own =
         Save { location: location.clone(), step: None, shortfall: None, opened: Some(opened) };
     Ok(saves.into_iter().chain(has_own_say.then_some(own)).collect())
+}
+
+/// Each save in a run's folder, with the number in its name, the lowest first.
+pub fn in_run(folder: &Location, options: &OpenOptions) -> Result<Vec<(Location, Option<u64>)>> {
+    let opened = options.open_at(folder);
+    let names = match (folder.kind()?, &opened) {
+        (None, Err(error)) => return Err(error.clone()),
+        _ if !folder.is_folder() => Vec::new(),
+        _ => steps_in(folder, opened.as_ref().ok(), opened.as_ref().err().map(Error::kind))?,
+    };
+    let save = |name: &String| (folder.join(name), number_among(name, &names));
+    let mut saves: Vec<_> = names.iter().map(save).collect();
+    saves.sort_by_key(|(_, number)| *number);
+    Ok(saves)
+}
+
+fn number_among(name: &str, all: &[String]) -> Option<u64> {
+    step_number(name).or_else(|| number_in_series(name, all))
+}
+
+/// Where the first word for a step starts in `name`.
+pub fn step_word_at(name: &str) -> Option<usize> {
+    let name = name.to_ascii_lowercase();
+    STEP_WORDS.iter().filter_map(|word| name.find(word)).min()
 }
 
 pub fn step_number(name: &str) -> Option<u64> {
@@ -105,9 +133,6 @@ fn steps_in(
         tags.contains(name) || step_number(name).is_some() && !name.starts_with('.')
     };
     let mut steps: Vec<String> = listing.folders.into_iter().filter(is_a_step).collect();
-    if steps == tags && tags.len() == 1 {
-        steps.clear();
-    }
     // The folder has several files that could each be opened.
     if failure == Some(ErrorKind::InvalidRequest) {
         let is_whole = |name: &String| {
@@ -121,12 +146,26 @@ fn steps_in(
 }
 
 /// A job that is killed during a save leaves some of its files, each of them sound.
-fn shortfall(before: &Save, save: &Save) -> Option<Error> {
+fn shortfall(before: &Save, save: &Save, newest: &Save) -> Option<Error> {
     before.step.zip(save.step)?;
-    let [earlier, own] = [before, save].map(|save| save.location.list().ok());
-    let own: foldhash::HashSet<String> = own?.files.iter().map(|name| skeleton(name).0).collect();
-    let mut lacking = earlier?.files;
-    lacking.retain(|name| !own.contains(&skeleton(name).0));
+    let files = |save: &Save| Some(save.location.list().ok()?.files);
+    let lacking_in = |own: &[String]| {
+        let own: foldhash::HashSet<String> = own.iter().map(|name| skeleton(name).0).collect();
+        let mut lacking = files(before)?;
+        lacking.retain(|name| !own.contains(&skeleton(name).0));
+        Some(lacking)
+    };
+    let own = files(save)?;
+    let mut lacking = lacking_in(&own)?;
+    // Trainer writes this file last. A save that a whole one follows was rather stripped of its state.
+    let is_state = |name: &String| ShardName::parse(name).is_training_state();
+    let is_overtaken =
+        || files(newest).and_then(|own| lacking_in(&own)).is_some_and(|it| it.is_empty());
+    if own.iter().any(|name| name == "trainer_state.json")
+        || !own.iter().any(is_state) && is_overtaken()
+    {
+        lacking.retain(|name| !is_state(name));
+    }
     (!lacking.is_empty()).then(|| {
         let message =
             format!("it lacks {}, which {} has", some_of(lacking, 3), before.location.name());

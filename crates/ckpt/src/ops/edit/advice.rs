@@ -13,20 +13,17 @@ use crate::model::{Entry, Tensor, Value, key};
 use crate::ops::get::agree;
 use crate::text::{count, some_of};
 
-/// The ends of keys that training moves together, each set with what it is called.
+/// The ends of the keys that training moves together.
 #[rustfmt::skip]
-const RELATED: &[(&str, &[&str])] = &[
-    ("counters", &[
-        "step", "steps", "global_step", "global_steps", "iteration", "iter_num", "num_updates",
-        "global_samples", "consumed_train_samples", "last_batch_iteration", "last_epoch", "_step_count",
-        "cur_iter", "base_optimizer_state_step", "epoch",
-    ]),
-    ("learning rates, which a scheduler goes by,", &["lr", "initial_lr", "base_lrs", "_last_lr", "warmup_max_lr"]),
+const COUNTERS: &[&str] = &[
+    "step", "steps", "global_step", "global_steps", "iteration", "iter_num", "num_updates",
+    "global_samples", "consumed_train_samples", "last_batch_iteration", "last_epoch", "_step_count",
+    "cur_iter", "base_optimizer_state_step", "epoch",
 ];
 
 pub fn of(plan: &Plan<'_>, engine: &Engine) -> Result<Vec<Note>> {
-    let mut notes: Vec<Note> =
-        RELATED.iter().filter_map(|(name, ends)| left_behind(plan, name, ends)).collect();
+    let mut notes = Vec::from_iter(counters_left_behind(plan));
+    notes.extend(super::rate::if_unread(plan));
     notes.extend(disagreeing_ranks(plan, engine)?);
     notes.extend(of_weights(plan));
     notes.extend(of_other_files(plan)?);
@@ -52,10 +49,10 @@ pub fn of(plan: &Plan<'_>, engine: &Engine) -> Result<Vec<Note>> {
     Ok(notes)
 }
 
-fn left_behind(plan: &Plan<'_>, name: &str, ends: &[&str]) -> Option<Note> {
+fn counters_left_behind(plan: &Plan<'_>) -> Option<Note> {
     let is_related = |key: &str| {
         let file = key.strip_suffix(".pt").and_then(|path| path.rsplit('/').next());
-        ends.iter().any(|end| key::ends_with(file.unwrap_or(key), end))
+        COUNTERS.iter().any(|end| key::ends_with(file.unwrap_or(key), end))
     };
     plan.assigned.values().find(|(spot, _)| is_related(&spot.key))?;
     let mut left = IndexMap::<String, IndexSet<String>>::new();
@@ -85,7 +82,7 @@ fn left_behind(plan: &Plan<'_>, name: &str, ends: &[&str]) -> Option<Note> {
     }
     let listed = left.iter().map(|(key, numbers)| format!("{key} ({})", some_of(numbers, 2)));
     (!left.is_empty())
-        .then(|| Note::new(format!("these {name} did not follow: {}", some_of(listed, 12))))
+        .then(|| Note::new(format!("these counters did not follow: {}", some_of(listed, 12))))
 }
 
 fn disagreeing_ranks(plan: &Plan<'_>, engine: &Engine) -> Result<Option<Note>> {

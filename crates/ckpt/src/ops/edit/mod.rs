@@ -13,6 +13,7 @@ mod find;
 mod literal;
 mod names;
 mod plan;
+mod rate;
 mod set;
 mod sharing;
 
@@ -42,6 +43,9 @@ pub struct EditOptions {
     pub scope: Scope,
     /// New values.
     pub assignments: Vec<Assignment>,
+    /// A new learning rate, for every place that a resume reads it from. It is the rate that a
+    /// trainer is given: a schedule keeps its shape, and parameter groups keep their ratios.
+    pub learning_rate: Option<f64>,
     /// Create the keys of `assignments` that do not exist.
     pub add: bool,
     /// Remove what these match. Each must match something.
@@ -178,6 +182,7 @@ impl Checkpoint {
         let mut plan = Plan::new(&finder);
         let planned = names::delete(&mut plan, &options.delete)
             .and_then(|()| names::rename(&mut plan, &options.renames))
+            .and_then(|()| options.learning_rate.map_or(Ok(()), |new| rate::assign(&mut plan, new)))
             .and_then(|()| {
                 options
                     .assignments

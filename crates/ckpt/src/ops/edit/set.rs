@@ -167,6 +167,16 @@ fn compute(
 }
 
 impl Request<'_> {
+    /// Sets the one number at `spot`, which may be a tensor. An integer becomes a float.
+    pub fn for_number(number: f64, spot: &Spot) -> Self {
+        Self {
+            given: Given::Value(Value::Float(number)),
+            kind: matches!(spot.value, Value::Int(_)).then_some(Type::Float),
+            slice: None,
+            spots: HashSet::default(),
+        }
+    }
+
     fn name(&self, key: &str) -> String {
         self.slice.as_ref().map_or_else(|| key.to_owned(), |(_, text)| format!("{key}[{text}]"))
     }

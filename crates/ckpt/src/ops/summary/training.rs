@@ -48,6 +48,13 @@ impl Training {
         if let Ok(Some(trainer)) = checkpoint.components()[0].json("trainer_state.json") {
             training.search(&trainer);
         }
+        // On a server it would take several requests, for a model that seldom has one.
+        if training.learning_rate.is_none()
+            && (training.step.is_some() || !checkpoint.location.is_remote())
+            && let Ok(Some(optimizer)) = checkpoint.optimizer_beside()
+        {
+            training.search(optimizer.root());
+        }
         training.step = training.step.or_else(|| step_by_folder(checkpoint));
         training
     }

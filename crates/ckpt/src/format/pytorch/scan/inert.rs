@@ -1,6 +1,6 @@
 //! The names that only build data, and what `torch.load(weights_only=True)` lets through.
 
-use ckpt_pickle::{Node, Survey};
+use ckpt_pickle::{Construction, Graph, Node, NodeId, Survey};
 
 use crate::format::pytorch::builtins::global_name;
 
@@ -40,7 +40,52 @@ const INERT: &[(&str, &[&str])] = &[
     ("deepspeed.runtime.fp16.loss_scaler", &["DynamicLossScaler", "LossScaler"]),
     ("deepspeed.runtime.zero.config", &["ZeroStageEnum"]),
     ("deepspeed.utils.tensor_fragment", &["fragment_address"]),
+    // Enums.
+    ("accelerate.utils.dataclasses", &["DistributedType"]),
+    ("transformers.debug_utils", &["DebugOption"]),
+    ("transformers.trainer_utils", &[
+        "EvaluationStrategy", "FSDPOption", "HubStrategy", "IntervalStrategy", "SaveStrategy",
+        "SchedulerType",
+    ]),
+    ("transformers.training_args", &["OptimizerNames"]),
 ];
+
+/// The classes of a Trainer's arguments. Their constructors read files and join process groups, but
+/// pickle makes one without its constructor, and none has a `__new__` or a `__setstate__`.
+const SETTINGS: &[&str] = &[
+    "accelerate.state.PartialState",
+    "accelerate.utils.dataclasses.DeepSpeedPlugin",
+    "transformers.integrations.deepspeed.HfDeepSpeedConfig",
+    "transformers.integrations.deepspeed.HfTrainerDeepSpeedConfig",
+    "transformers.trainer_pt_utils.AcceleratorConfig",
+    "transformers.training_args.TrainingArguments",
+    "transformers.training_args_seq2seq.Seq2SeqTrainingArguments",
+    "trl.trainer.dpo_config.DPOConfig",
+    "trl.trainer.grpo_config.GRPOConfig",
+    "trl.trainer.kto_config.KTOConfig",
+    "trl.trainer.reward_config.RewardConfig",
+    "trl.trainer.rloo_config.RLOOConfig",
+    "trl.trainer.sft_config.SFTConfig",
+];
+
+/// Whether `name` is a class of settings, which the pickle uses only to make empty objects and fill them.
+pub fn is_only_filled_in(graph: &Graph, name: &str) -> bool {
+    if !SETTINGS.contains(&name) {
+        return false;
+    }
+    let is_it =
+        |id: NodeId| matches!(&graph[id], Node::Global(global) if global_name(global) == name);
+    let (mut uses, mut fillings) = (0usize, 0);
+    for node in graph.nodes() {
+        node.for_each_edge(|id| uses += usize::from(is_it(id)));
+        if let Node::Object(object) = node {
+            let is_empty = matches!(&graph[object.args], Node::Tuple(args) if args.is_empty());
+            let is_new = object.construction == Construction::New && is_empty;
+            fillings += usize::from(is_new && is_it(object.callable));
+        }
+    }
+    uses == fillings && uses > 0
+}
 
 fn torch_allows(name: &str) -> bool {
     TORCH_ALLOWS.lines().any(|allowed| allowed == name)

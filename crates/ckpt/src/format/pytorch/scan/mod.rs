@@ -197,7 +197,9 @@ impl Scan {
             let safety = match &*name {
                 _ if danger::is_dangerous(&global) => Safety::Unsafe,
                 NESTED_LOADER if has_only_known_input => Safety::Inert,
-                _ if inert::is_inert(&name) => Safety::Inert,
+                _ if inert::is_inert(&name) || inert::is_only_filled_in(graph, &name) => {
+                    Safety::Inert
+                }
                 _ => Safety::Unknown,
             };
             let known = self.imports.entry(name).or_default();

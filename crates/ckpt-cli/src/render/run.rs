@@ -1,0 +1,61 @@
+//! A run's saves, as a table.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use ckpt::{Run, RunSave};
+
+use super::style;
+use super::table::{self, Column};
+use super::units::{brief, counted, figure, grouped, size};
+use crate::console::Console;
+
+/// The last part of a save's path.
+pub fn name(path: &str) -> String {
+    Path::new(path).file_name().map_or(path.into(), |name| name.to_string_lossy()).into_owned()
+}
+
+pub fn print(console: &mut Console, run: &Run) -> io::Result<()> {
+    if console.json {
+        return console.print_json(run);
+    }
+    let by = run.trainer.as_ref().map(|trainer| format!(" by {trainer}")).unwrap_or_default();
+    let bytes = size(run.saves.iter().map(|save| save.bytes).sum());
+    let title = console.paint(style::STRONG, &run.path);
+    let totals = format!("{}{by}, {bytes}", counted(run.saves.len(), "save"));
+    let totals = console.paint(style::PLAIN, &totals);
+    writeln!(console.out(), "{title}: {totals}")?;
+
+    let metric = run.metric.as_deref().unwrap_or_default();
+    let head = ["  save", "step", "loss", metric, "lr", "size", "", "resumes"].map(str::to_owned);
+    let mut rows: Vec<_> = [head].into_iter().chain(run.saves.iter().map(cells)).collect();
+    for column in 0..rows[0].len() {
+        if rows[1..].iter().all(|row| row[column].is_empty()) {
+            rows[0][column].clear();
+        }
+    }
+    let (text, number) = (Column::Left(style::PLAIN), Column::Right(style::PLAIN));
+    let best = Column::Left(style::VALUE);
+    table::print(console, [text, number, number, number, number, number, best, text], &rows)?;
+    match &run.resume_from {
+        Some(path) => {
+            let path = console.paint(style::STRONG, path);
+            writeln!(console.out(), "resume from {path}")
+        }
+        None => writeln!(console.out(), "no save resumes"),
+    }
+}
+
+fn cells(save: &RunSave) -> [String; 8] {
+    let measured = |number: Option<f64>| number.map(|it| figure(Some(it))).unwrap_or_default();
+    [
+        format!("  {}", name(&save.path)),
+        save.step.map(grouped).unwrap_or_default(),
+        measured(save.loss),
+        measured(save.metric),
+        save.learning_rate.map(brief).unwrap_or_default(),
+        size(save.bytes),
+        if save.best { "best" } else { "" }.to_owned(),
+        save.reason.as_ref().map_or("yes".to_owned(), |reason| format!("no: {reason}")),
+    ]
+}

@@ -1,0 +1,213 @@
+//! Whether a save resumes, and the table of a run. `tests/interop/test_runs.py` asks the real trainers.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::support::{ckpt, corpus, files_in, scratch_copy, write_floats};
+
+const TRAINER: &str = "runs/trainer";
+
+fn checked(folder: impl AsRef<Path>, path: &str) -> Value {
+    serde_json::from_str(&ckpt(folder, &["check", path, "--json"]).stdout).unwrap()
+}
+
+#[track_caller]
+fn does_not_resume(folder: impl AsRef<Path>, save: &str, words: &str) {
+    let resumes = &checked(&folder, save)["checkpoints"][0]["resumes"];
+    assert_eq!(resumes["possible"], false, "{resumes}");
+    assert!(resumes["reason"].as_str().unwrap().contains(words), "{resumes}");
+    assert_eq!(ckpt(&folder, &["check", save, "--strict"]).code, 1);
+}
+
+pub fn cut(file: impl AsRef<Path>) {
+    fs::File::options().write(true).open(file).unwrap().set_len(200).unwrap();
+}
+
+#[test]
+fn healthy_saves_resume_and_pass_a_strict_check() {
+    for (save, trainer, step) in [
+        ("runs/trainer/checkpoint-4", json!("Trainer"), 4),
+        ("runs/accelerate/step_2", json!("accelerate"), 2),
+        ("runs/lightning/last.ckpt", json!("Lightning"), 10),
+        ("deepspeed/trainer-stage3-dp2/checkpoint-3", json!("Trainer"), 3),
+        ("deepspeed/stage1-bf16-dp2-two-tags/global_step9", json!("DeepSpeed"), 9),
+        ("trainers/torchtitan-llama3-with-optimizer/checkpoint", Value::Null, 10),
+    ] {
+        let report = ckpt(corpus(""), &["check", save, "--strict", "--json"]).json();
+        let wanted = json!({"trainer": trainer, "possible": true, "step": step, "reason": null});
+        assert_eq!(report["checkpoints"][0]["resumes"], wanted, "{save}");
+    }
+    let model = checked(corpus(""), "safetensors/transformers-sharded");
+    assert_eq!(model["checkpoints"][0]["resumes"], Value::Null);
+}
+
+#[test]
+fn a_step_that_does_not_resume_is_never_recommended() {
+    fn from_step(step: u32, save: &Path, names: &[&str]) {
+        for name in names {
+            let other = save.with_file_name(format!("checkpoint-{step}"));
+            fs::copy(other.join(name), save.join(name)).unwrap();
+        }
+    }
+    let breaks: [(fn(&Path), &str); 9] = [
+        (|save| cut(save.join("trainer_state.json")), "trainer_state.json"),
+        (|save| cut(save.join("rng_state.pth")), "rng_state.pth"),
+        (|save| cut(save.join("optimizer.pt")), "optimizer.pt"),
+        (|save| fs::remove_file(save.join("trainer_state.json")).unwrap(), "from step 0"),
+        (|save| fs::remove_file(save.join("optimizer.pt")).unwrap(), "no optimizer.pt"),
+        (|save| fs::remove_file(save.join("scheduler.pt")).unwrap(), "no scheduler.pt"),
+        (|save| from_step(6, save, &["optimizer.pt", "scheduler.pt"]), "optimizer is at step 6"),
+        (|save| from_step(6, save, &["scheduler.pt"]), "scheduler is at step 6"),
+        (|save| from_step(6, save, &["trainer_state.json"]), "at step 8, and the run at 6"),
+    ];
+    for (spoil, words) in breaks {
+        let scratch = scratch_copy(TRAINER);
+        spoil(&scratch.path().join("case/checkpoint-8"));
+        does_not_resume(&scratch, "case/checkpoint-8", words);
+        assert_eq!(
+            checked(&scratch, "case")["newest_sound"],
+            json!(["case/checkpoint-6"]),
+            "{words}"
+        );
+        let run = ckpt(&scratch, &["case", "--json"]).json();
+        assert_eq!(run["resume_from"], "case/checkpoint-6", "{words}");
+        assert_eq!(run["saves"][3]["loads"], true, "{words}");
+    }
+}
+
+#[test]
+fn what_no_resume_reads_does_not_stop_one() {
+    let scratch = scratch_copy(TRAINER);
+    cut(scratch.path().join("case/checkpoint-8/training_args.bin"));
+    fs::remove_file(scratch.path().join("case/checkpoint-8/rng_state.pth")).unwrap();
+    let report = checked(&scratch, "case/checkpoint-8");
+    assert_eq!(report["checkpoints"][0]["resumes"]["possible"], true);
+    assert!(report["findings"].to_string().contains("other random numbers"));
+}
+
+#[test]
+fn an_optimizer_needs_its_weights() {
+    for (case, save, weight) in [
+        (TRAINER, "case/checkpoint-8", "model.norm.weight"),
+        ("runs/accelerate", "case/step_4", "0.weight"),
+        ("runs/lightning", "case/last.ckpt", "net.0.weight"),
+    ] {
+        let scratch = scratch_copy(case);
+        ckpt(&scratch, &["set", save, "--delete", weight, "--in-place"]).ok();
+        let words = if case == TRAINER { "" } else { "1 parameter that the model does not have" };
+        does_not_resume(&scratch, save, words);
+    }
+}
+
+#[test]
+fn steps_that_a_gradient_scaler_skipped_are_allowed_for() {
+    let scratch = scratch_copy(TRAINER);
+    let save = "case/checkpoint-8";
+    ckpt(&scratch, &["set", save, "state.*.step=6", "last_epoch=6", "--in-place"]).ok();
+    does_not_resume(&scratch, save, "optimizer is at step 6");
+    let (model, scaler) = (format!("{save}/scheduler.pt"), format!("{save}/scaler.pt"));
+    ckpt(
+        &scratch,
+        &["set", &model, "--add", "scale=16384.0", "growth_interval=2000", "-o", &scaler],
+    )
+    .ok();
+    ckpt(&scratch, &["check", save, "--strict"]).ok();
+    ckpt(&scratch, &["set", &scaler, "scale=32768", "--in-place"]).ok();
+    does_not_resume(&scratch, save, "optimizer is at step 6");
+}
+
+#[test]
+fn the_engines_saves_need_their_own_files() {
+    for (gone, words) in [("latest", "latest"), ("scheduler.pt", "scheduler.pt")] {
+        let scratch = scratch_copy("deepspeed/trainer-stage3-dp2");
+        fs::remove_file(scratch.path().join("case/checkpoint-3").join(gone)).unwrap();
+        does_not_resume(&scratch, "case/checkpoint-3", words);
+    }
+    let scratch = scratch_copy("deepspeed/stage1-bf16-dp2-two-tags");
+    let rank = "case/global_step10/bf16_zero_pp_rank_1_mp_rank_00_optim_states.pt";
+    fs::remove_file(scratch.path().join(rank)).unwrap();
+    does_not_resume(&scratch, "case/global_step10", "rank");
+}
+
+#[test]
+fn a_save_that_fsdp_left_sharded_is_read() {
+    let scratch = scratch_copy(TRAINER);
+    let save = scratch.path().join("case/checkpoint-8");
+    ckpt(&save, &["convert", ".", "../../weights", "--format", "dcp"]).ok();
+    fs::rename(scratch.path().join("weights"), save.join("pytorch_model_fsdp_0")).unwrap();
+    ckpt(&save, &["convert", "optimizer.pt", "../../state", "--view", "stored", "--format", "dcp"])
+        .ok();
+    fs::rename(scratch.path().join("state"), save.join("optimizer_0")).unwrap();
+    for name in ["model.safetensors", "optimizer.pt"] {
+        fs::remove_file(save.join(name)).unwrap();
+    }
+    assert_eq!(checked(&save, ".")["checkpoints"][0]["resumes"]["possible"], true);
+    let data =
+        files_in(save.join("optimizer_0")).into_iter().find(|name| name.ends_with(".distcp"));
+    cut(save.join("optimizer_0").join(data.unwrap()));
+    does_not_resume(&save, ".", "optimizer_0");
+}
+
+#[test]
+fn a_warning_of_every_step_is_said_once() {
+    let scratch = scratch_copy(TRAINER);
+    for step in [2, 4, 6, 8] {
+        fs::remove_file(scratch.path().join(format!("case/checkpoint-{step}/rng_state.pth")))
+            .unwrap();
+    }
+    let said = ckpt(&scratch, &["check", "case"]).ok().stdout;
+    assert_eq!(said.matches("no rng_state.pth").count(), 1, "{said}");
+    assert!(said.contains("(and so in 3 more steps)"), "{said}");
+}
+
+#[test]
+fn the_optimizers_groups_are_named_by_parameter() {
+    let save = corpus("runs/trainer/checkpoint-2");
+    let value = |key: &str, file: &str, view: &str| {
+        ckpt(&save, &["get", file, key, "--view", view, "--json"]).json()
+    };
+    // Of the same shapes, and in neither the file's order nor that of the computation.
+    for (name, number) in [
+        ("model.layers.0.self_attn.v_proj", 3),
+        ("model.layers.0.self_attn.o_proj", 4),
+        ("lm_head", 8),
+        ("model.layers.0.post_attention_layernorm", 10),
+    ] {
+        let named = value(&format!("{name}.weight.exp_avg"), ".", "optimizer");
+        assert_eq!(named, value(&format!("state.{number}.exp_avg"), "optimizer.pt", "stored"));
+    }
+    let state = ckpt(corpus("runs/accelerate"), &["ls", "step_2", "--view", "optimizer", "--json"]);
+    assert_eq!(state.json()["tensors"].as_array().unwrap().len(), 12);
+}
+
+#[test]
+fn a_run_is_a_table() {
+    let scratch = scratch_copy("runs");
+    cut(scratch.path().join("case/trainer/checkpoint-6/optimizer.pt"));
+    let table = |run: &&str| ckpt(scratch.path().join("case"), &[run]).ok().stdout;
+    insta::assert_snapshot!(
+        ["trainer", "accelerate", "lightning"].iter().map(table).collect::<String>()
+    );
+}
+
+#[test]
+fn the_best_is_the_next_best_when_it_is_damaged() {
+    let scratch = scratch_copy(TRAINER);
+    cut(scratch.path().join("case/checkpoint-2/model.safetensors"));
+    assert_eq!(ckpt(&scratch, &["case", "--json"]).json()["best"], "case/checkpoint-4");
+}
+
+#[test]
+fn a_finished_run_shows_its_model_and_its_saves() {
+    let scratch = scratch_copy(TRAINER);
+    write_floats(scratch.path().join("case/model.safetensors"), &[("w", &[1.0])]);
+    let said = ckpt(&scratch, &["case"]).ok().stdout;
+    assert!(
+        said.contains("parameters") && said.contains("resume from case/checkpoint-8"),
+        "{said}"
+    );
+    assert_eq!(ckpt(&scratch, &["case", "--json"]).json()["parameters"], 1);
+    assert_eq!(ckpt(&scratch, &["case", "--saves", "--json"]).json()["saves"][3]["step"], 8);
+}

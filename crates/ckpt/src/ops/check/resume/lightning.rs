@@ -1,0 +1,63 @@
+//! A `.ckpt` of PyTorch Lightning.
+//!
+//! This follows `restore_training_state` in `checkpoint_connector.py` of Lightning 2.6.
+
+use super::agreement::most_skipped;
+use super::{Metric, Progress, Reading, Save, file_name};
+use crate::error::{Error, Severity};
+use crate::layout::optimizer::State;
+use crate::model::Value;
+
+pub fn read(save: &Save<'_>) -> Option<Reading> {
+    let checkpoint = save.checkpoint.filter(|own| own.layout().row().is_one_file)?;
+    let file = checkpoint.files().first()?;
+    let root = file.root();
+    root.child("pytorch-lightning_version")?;
+
+    let mut reading = Reading::by("Lightning");
+    reading.step = root.child("global_step").and_then(Value::counter);
+    reading.progress = progress(root, &save.location.name());
+    let Some(optimizers) = root.child("optimizer_states").and_then(Value::as_list) else {
+        reading.is_bare = true;
+        return Some(reading);
+    };
+    // Releases before 1.6 wrote no `loops`, and are upgraded as they are loaded.
+    let version = root.child("pytorch-lightning_version").and_then(Value::as_str);
+    let has_loops = version.is_some_and(|version| version.starts_with("2."));
+    let mut needed =
+        vec![("state_dict", "Lightning would fail"), ("lr_schedulers", "Lightning would fail")];
+    needed.extend(has_loops.then_some(("loops", "Lightning would start again from step 0")));
+    for (key, consequence) in needed.into_iter().filter(|(key, _)| root.child(key).is_none()) {
+        let error = Error::invalid(format!("it has no {key}, so {consequence}"));
+        reading.misfit(Severity::Warning, error.in_file(save.location));
+    }
+    let states: Vec<State<'_>> = optimizers.iter().filter_map(State::of).collect();
+    reading.progress.learning_rate = states.first().and_then(|state| state.learning_rate());
+    states.iter().for_each(|state| reading.require_model(file, *state, checkpoint));
+    // The run counts the steps of all its optimizers together.
+    if let ([state], Some(step), 1) = (&states[..], reading.step, optimizers.len()) {
+        let is_a_scaler = |value: &&Value| value.child("growth_interval").is_some();
+        let scaler = root.entries().iter().map(|(_, value)| value).find(is_a_scaler);
+        reading.require_optimizer_step(file, *state, step, most_skipped(scaler, step));
+    }
+    Some(reading)
+}
+
+/// From the first `ModelCheckpoint` that watches a metric.
+fn progress(root: &Value, name: &str) -> Progress {
+    let callbacks = root.child("callbacks").map(Value::entries).unwrap_or_default();
+    let watcher = callbacks.iter().find_map(|(settings, state)| {
+        Some((settings.as_key(), state, state.child("monitor")?.as_str()?))
+    });
+    let Some((settings, state, monitor)) = watcher else { return Progress::default() };
+    let scores = state.child("best_k_models").map(Value::entries).unwrap_or_default();
+    let own = scores.iter().find(|(path, _)| file_name(&path.as_key()) == name);
+    let score = own.map(|(_, score)| score).or(state.child("current_score"));
+    let metric = Metric {
+        name: monitor.to_owned(),
+        value: score.and_then(Value::number),
+        is_higher_better: settings.contains("'mode': 'max'"),
+    };
+    let best = state.child("best_model_path").and_then(Value::as_str).map(file_name);
+    Progress { metric: Some(metric), best, ..Progress::default() }
+}

@@ -1,0 +1,151 @@
+//! The saves that pruning leaves alone, whatever the rules say.
+
+use std::time::{Duration, SystemTime};
+
+use indexmap::IndexMap;
+
+use super::Row;
+use crate::error::{Error, Result};
+use crate::layout::FileRole;
+use crate::ops::check::saves::step_word_at;
+use crate::source::removal::{self, Tree, Writers};
+use crate::source::{Location, journal};
+use crate::text::{skeleton, some_of};
+
+/// A job on another machine shows only in the times of its files. One part of a large save can
+/// take this long to follow another.
+const STILL_WARM: Duration = Duration::from_secs(15 * 60);
+/// Copying a run can give its saves their times in any order, but not this far apart.
+const CLEARLY_LATER: Duration = Duration::from_secs(60);
+
+/// The rows that are the run's numbered saves, and so may be pruned: the most that are named alike.
+///
+/// `checkpoint-500-merged` and `eval_step_500` have a step in their names too.
+pub fn series(rows: &[Row]) -> Result<Vec<usize>> {
+    let mut by_naming = IndexMap::<String, Vec<usize>>::new();
+    for (at, row) in rows.iter().enumerate().filter(|(_, row)| row.number.is_some()) {
+        by_naming.entry(naming(&row.location.name())).or_default().push(at);
+    }
+    let with_state = |members: &[usize]| members.iter().any(|&at| rows[at].has_state);
+    let that_load = |members: &[usize]| members.iter().filter(|&&at| rows[at].save.loads).count();
+    let mut all: Vec<Vec<usize>> = by_naming.into_values().collect();
+    all.retain(|members| with_state(members) || that_load(members) > 0);
+    if all.iter().any(|members| with_state(members)) {
+        all.retain(|members| with_state(members));
+    }
+    all.sort_by_key(Vec::len);
+    let names = |members: &[usize]| some_of(members.iter().map(|&at| rows[at].location.name()), 4);
+    let mixed = |members: &[usize]| {
+        let error = Error::invalid(format!("it may hold several runs: {}", names(members)));
+        error.with_help("nothing was changed; move each run to a folder of its own")
+    };
+    let main = all.pop().ok_or_else(|| Error::invalid("it has no numbered save that loads"))?;
+    if let Some(rival) = all.last().filter(|rival| rival.len() > 1 || main.len() == 1) {
+        return Err(mixed(&[rival[0], main[0]]));
+    }
+    // Which is the newest must be beyond doubt, by the names and by what the saves record.
+    let whole: Vec<usize> = main.iter().copied().filter(|&at| rows[at].save.resumes).collect();
+    let twins = main.windows(2).find(|pair| rows[pair[0]].number == rows[pair[1]].number);
+    let reversed = whole.windows(2).find(|pair| rows[pair[0]].save.step > rows[pair[1]].save.step);
+    match twins.or(reversed) {
+        Some(pair) => Err(mixed(pair)),
+        None => Ok(main),
+    }
+}
+
+/// A number before the word for a step, as in `seed2_step500`, tells runs apart. One after it may
+/// be a score, of either sign.
+fn naming(name: &str) -> String {
+    let (before, rest) = name.split_at(step_word_at(name).unwrap_or(0));
+    format!("{before}{}", skeleton(rest).0.replace("=-#", "=#"))
+}
+
+/// What a run's folder shows of its saves being in use.
+pub struct Guards<'a> {
+    folder: &'a Location,
+    writers: Writers,
+    /// Each file such as `latest`, with what it says.
+    pointers: Vec<(String, String)>,
+    /// When the save that is sure to be kept was finished.
+    anchored: Option<SystemTime>,
+}
+
+impl<'a> Guards<'a> {
+    pub fn new(folder: &'a Location, anchor: &[Tree]) -> Result<Self> {
+        let is_a_pointer = |name: &String| {
+            FileRole::of(name) == Some(FileRole::Pointer) || name.starts_with("latest")
+        };
+        let mut pointers = Vec::new();
+        for name in folder.list()?.files.into_iter().filter(is_a_pointer) {
+            if folder.join(&name).is_file() {
+                let says = folder.join(&name).read_line()?;
+                pointers.push((name, says));
+            }
+        }
+        let anchored = anchor.iter().filter_map(Tree::last_written).max();
+        Ok(Self { folder, writers: Writers::under(folder.path()), pointers, anchored })
+    }
+
+    /// Why a save of the series, which is `trees` on the disk, must be left as it is.
+    pub fn objection(&self, row: &Row, trees: &[Tree]) -> Option<String> {
+        let name = row.location.name();
+        let names_it = |says: &str| {
+            says.trim_end_matches('/').rsplit('/').next() == Some(&name)
+                || says.parse().is_ok_and(|number| row.number == Some(number))
+        };
+        if let Some((pointer, _)) = self.pointers.iter().find(|(_, says)| names_it(says)) {
+            return Some(format!("{pointer} names it"));
+        }
+        let is_edited = || !journal::pending(&row.location, row.places()).is_empty();
+        let why = if trees.iter().any(Tree::is_a_link) {
+            "it is a link, and links are not followed"
+        } else if row.is_unread || trees.is_empty() {
+            "it could not be read"
+        } else if trees.iter().any(Tree::has_a_mount) {
+            "another file system is mounted in it"
+        } else if trees.iter().any(|tree| self.writers.are_in(tree)) {
+            "it is being written"
+        } else if trees.iter().any(Tree::has_unfinished_work) || is_edited() {
+            "an edit or a conversion in it has not finished"
+        } else if self.may_be_written(row, trees) {
+            "it is incomplete and fresh, so it may be being written"
+        } else {
+            return None;
+        };
+        Some(why.to_owned())
+    }
+
+    /// A job that was resumed from an earlier step writes its saves before the newest one.
+    fn may_be_written(&self, row: &Row, trees: &[Tree]) -> bool {
+        let is_finished =
+            row.save.resumes || row.save.loads && !row.has_state && row.trainer.is_some();
+        let is_fresh = |written: SystemTime| {
+            Some(written) > self.anchored && !written.elapsed().is_ok_and(|age| age > STILL_WARM)
+        };
+        !is_finished && trees.iter().filter_map(Tree::last_written).max().is_none_or(is_fresh)
+    }
+
+    /// Of the saves that resume, the one that was written last, if that was after the anchor. A job
+    /// that was started again goes on from it, and the higher steps are left from before.
+    pub fn written_since(&self, rows: &[Row], trees: &[Vec<Tree>]) -> Option<usize> {
+        let written =
+            |at: usize| Some((trees[at].iter().filter_map(Tree::last_written).max()?, at));
+        let resumable =
+            (0..rows.len()).filter(|&at| rows[at].save.resumes && rows[at].number.is_some());
+        let (time, at) = resumable.filter_map(written).max()?;
+        time.duration_since(self.anchored?).is_ok_and(|gap| gap > CLEARLY_LATER).then_some(at)
+    }
+
+    /// The links beside the saves, such as `best`.
+    pub fn loose_links(&self) -> Result<Vec<Tree>> {
+        removal::links_in(self.folder.path())
+    }
+}
+
+/// Names a link among `staying` that leads into one of `going`.
+pub fn link_into<'a>(going: &[Tree], staying: impl Iterator<Item = &'a Tree>) -> Option<String> {
+    let mut links = staying.flat_map(Tree::links);
+    let leads_in = |place: &std::path::PathBuf| going.iter().any(|tree| tree.holds(place));
+    let (link, _) = links.find(|(_, places)| places.iter().any(leads_in))?;
+    Some(format!("{} links to it", link.display()))
+}

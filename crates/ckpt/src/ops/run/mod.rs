@@ -1,0 +1,236 @@
+//! A folder of saves: how far each had come, how well it did, and whether it resumes.
+
+mod guards;
+mod keep;
+mod prune;
+mod strip;
+
+use std::path::Path;
+
+use serde::Serialize;
+
+pub use self::keep::Keep;
+pub use self::prune::{Fate, PruneOptions, Pruned, Pruning, prune};
+use crate::engine::Engine;
+use crate::error::{Error, ErrorKind, Result, Severity};
+use crate::layout::{OpenOptions, ShardName};
+use crate::ops::check::resume::{Progress, within};
+use crate::ops::check::{self, Finding, FindingKind, saves as listed};
+use crate::source::Location;
+use crate::source::removal::Tree;
+
+/// The saves of one training run.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Run {
+    /// The folder.
+    pub path: String,
+    /// What saved them, such as `Trainer`, if that shows.
+    pub trainer: Option<String>,
+    /// The name of the evaluation that they are judged by, such as `eval_loss`.
+    pub metric: Option<String>,
+    /// The saves, the oldest first.
+    pub saves: Vec<RunSave>,
+    /// The path of the best: the trainer's choice, or else that with the best `metric`.
+    pub best: Option<String>,
+    /// The path of the newest that resumes.
+    pub resume_from: Option<String>,
+}
+
+/// One save of a [`Run`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RunSave {
+    /// Where it is.
+    pub path: String,
+    /// The step that it records, or else the number in its name.
+    pub step: Option<u64>,
+    /// The training loss that was last logged before it.
+    pub loss: Option<f64>,
+    /// The run's metric at this step.
+    pub metric: Option<f64>,
+    /// The learning rate of the first parameter group.
+    pub learning_rate: Option<f64>,
+    /// The size of all its files.
+    pub bytes: u64,
+    /// Whether its weights are whole.
+    pub loads: bool,
+    /// Whether training can go on from it.
+    pub resumes: bool,
+    /// If not, why.
+    pub reason: Option<String>,
+    /// Whether it is the run's best.
+    pub best: bool,
+}
+
+/// Lists the saves in a run's folder. Only headers and small files are read, so `loads` and `resumes`
+/// are what a quick [`check`](crate::check) finds.
+pub fn saves(path: impl AsRef<Path>, options: &OpenOptions, engine: &Engine) -> Result<Run> {
+    let folder = Location::parse(path.as_ref())?;
+    let rows = folder.unless_cut_off(|| Row::all(&folder, options, engine))?;
+    let (best, newest) = (best(&rows), rows.iter().rposition(|row| row.save.resumes));
+    let path_of = |at: Option<usize>| at.map(|at| rows[at].save.path.clone());
+    let shown = |(at, row): (usize, &Row)| RunSave { best: best == Some(at), ..row.save.clone() };
+    Ok(Run {
+        path: folder.to_string(),
+        trainer: rows.iter().rev().find_map(|row| row.trainer.clone()),
+        metric: rows.iter().rev().find_map(|row| Some(row.progress.metric.as_ref()?.name.clone())),
+        saves: rows.iter().enumerate().map(shown).collect(),
+        best: path_of(best),
+        resume_from: path_of(newest),
+    })
+}
+
+/// A save, with all that is known of it.
+struct Row {
+    save: RunSave,
+    location: Location,
+    /// The files of the same step that lie beside it, such as `optimizer_200.pt`.
+    companions: Vec<Location>,
+    /// The number in its name. `last.ckpt` has none.
+    number: Option<u64>,
+    trainer: Option<String>,
+    progress: Progress,
+    /// Whether it has, or should have, more than the weights.
+    has_state: bool,
+    /// Whether something kept it from being read that says nothing of the save.
+    is_unread: bool,
+}
+
+impl Row {
+    fn all(folder: &Location, options: &OpenOptions, engine: &Engine) -> Result<Vec<Self>> {
+        let (states, models): (Vec<_>, Vec<_>) = listed::in_run(folder, options)?
+            .into_iter()
+            .partition(|(location, _)| ShardName::parse(&location.name()).is_training_state());
+        let mut rows = Vec::new();
+        for (location, number) in models {
+            let is_of_it = |state: &&(Location, Option<u64>)| number.is_some() && state.1 == number;
+            let companions = states.iter().filter(is_of_it).map(|(state, _)| state.clone());
+            let mut row = Self::unread(location, companions.collect(), number);
+            row.read(true, options, engine)?;
+            rows.push(row);
+        }
+        // Files that only differ in a number may be different models.
+        let is_a_save = |row: &Self| {
+            row.has_state || row.save.loads && listed::step_word_at(&row.location.name()).is_some()
+        };
+        if !rows.iter().any(is_a_save) {
+            let error =
+                Error::new(ErrorKind::NotACheckpoint, "it is not a folder of a run's saves");
+            let help = "name the folder that has the saves in it, such as checkpoint-500";
+            return Err(error.in_file(folder).with_help(help));
+        }
+        // `last.ckpt` goes by the step that it records.
+        let (loose, mut rows): (Vec<_>, Vec<_>) =
+            rows.into_iter().partition(|row| row.number.is_none());
+        for row in loose {
+            let later =
+                row.save.step.and_then(|own| rows.iter().position(|it| it.save.step > Some(own)));
+            rows.insert(later.unwrap_or(rows.len()), row);
+        }
+        Ok(rows)
+    }
+
+    fn unread(location: Location, companions: Vec<Location>, number: Option<u64>) -> Self {
+        let save = RunSave {
+            path: location.to_string(),
+            step: number,
+            loss: None,
+            metric: None,
+            learning_rate: None,
+            bytes: 0,
+            loads: false,
+            resumes: false,
+            reason: None,
+            best: false,
+        };
+        let (trainer, progress) = Default::default();
+        let (has_state, is_unread) = (false, true);
+        Self { save, location, companions, number, trainer, progress, has_state, is_unread }
+    }
+
+    fn places(&self) -> impl Iterator<Item = &Location> {
+        [&self.location].into_iter().chain(&self.companions)
+    }
+
+    /// A save that is being written, or is closed to this user, must not hide the others.
+    fn read(&mut self, quick: bool, options: &OpenOptions, engine: &Engine) -> Result<()> {
+        engine.require_running()?;
+        match self.examine(quick, options, engine) {
+            Err(error) if error.is_remote() || error.kind() == ErrorKind::Cancelled => Err(error),
+            Err(error) => {
+                *self = Self::unread(self.location.clone(), self.companions.clone(), self.number);
+                self.save.reason = Some(within(&error.to_string(), &self.location).to_owned());
+                Ok(())
+            }
+            Ok(()) => Ok(()),
+        }
+    }
+
+    fn examine(&mut self, quick: bool, options: &OpenOptions, engine: &Engine) -> Result<()> {
+        let look = |location| check::files_and_resume(location, quick, options, engine);
+        let first_error = |findings: &[Finding], is_wanted: &dyn Fn(&Finding) -> bool| {
+            let error = findings.iter().find(|it| it.severity == Severity::Error && is_wanted(it));
+            error.map(|error| within(&error.message, &self.location).to_owned())
+        };
+        let (findings, resumes) = look(&self.location)?;
+        let damage = first_error(&findings, &is_about_the_weights);
+        self.save.loads = damage.is_none();
+        self.has_state = !self.companions.is_empty();
+        self.save.reason = damage;
+        if let Some(resumes) = resumes {
+            self.save.step = resumes.step.or(self.number);
+            self.save.reason = resumes.reason;
+            self.has_state |= !resumes.is_bare;
+            (self.trainer, self.progress) = (resumes.trainer, resumes.progress);
+        } else if !self.has_state {
+            self.save.reason.get_or_insert_with(|| "it has only the weights".to_owned());
+        }
+        for companion in &self.companions {
+            let damage = first_error(&look(companion)?.0, &|_| true);
+            self.save.reason = self.save.reason.take().or(damage);
+        }
+        self.save.resumes = self.save.reason.is_none();
+        self.save.loss = self.progress.loss;
+        self.save.metric = self.progress.metric.as_ref().and_then(|metric| metric.value);
+        self.save.learning_rate = self.progress.learning_rate;
+        self.save.bytes = self.places().map(bytes_of).sum::<Result<u64>>()?;
+        self.is_unread = false;
+        Ok(())
+    }
+}
+
+fn is_about_the_weights(finding: &Finding) -> bool {
+    let name = finding.file.as_deref().and_then(|file| file.rsplit('/').next()).unwrap_or_default();
+    let is_beside = ShardName::parse(name).is_training_state() || name == "trainer_state.json";
+    !is_beside && finding.kind != FindingKind::TrainingState
+}
+
+fn bytes_of(location: &Location) -> Result<u64> {
+    if !location.is_remote() {
+        let path = location.canonical().unwrap_or_else(|| location.path().to_owned());
+        return Tree::at(&path).map(|tree| tree.bytes());
+    }
+    if !location.is_folder() {
+        return location.open().map(|file| file.len());
+    }
+    let listing = location.list()?;
+    listing.files.iter().chain(&listing.folders).map(|name| bytes_of(&location.join(name))).sum()
+}
+
+/// The trainer's own choice, as its newest save has it. If that one is gone or damaged, it is the
+/// best by the metric of those that load.
+fn best(rows: &[Row]) -> Option<usize> {
+    let candidates = || rows.iter().enumerate().filter(|(_, row)| row.save.loads);
+    let chosen = rows.iter().rev().find_map(|row| row.progress.best.as_ref());
+    if let Some((at, _)) = candidates().find(|(_, row)| Some(&row.location.name()) == chosen) {
+        return Some(at);
+    }
+    let metric = rows.iter().rev().find_map(|row| row.progress.metric.as_ref())?;
+    let badness = |(at, row): (usize, &Row)| {
+        let own = row.progress.metric.as_ref().filter(|own| own.name == metric.name)?;
+        let value = own.value.filter(|value| !value.is_nan())?;
+        Some((if metric.is_higher_better { -value } else { value }, at))
+    };
+    candidates().filter_map(badness).min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, at)| at)
+}
