@@ -4,6 +4,7 @@
 if it takes a save without a word, the slots are that save's tensors.
 """
 
+import dataclasses
 import json
 import random
 import re
@@ -59,15 +60,31 @@ def random_settings(model_type, rng):
         "shared_expert_intermediate_size": 13,
         "decoder_sparse_step": rng.choice([1, 2]),
         "mlp_only_layers": rng.choice([[], [0]]),
+        "n_routed_experts": 3,
+        "n_shared_experts": 2,
+        "first_k_dense_replace": rng.choice([0, 1]),
+        "q_lora_rank": rng.choice([None, 15]),
+        "kv_lora_rank": 17,
+        "qk_nope_head_dim": 5,
+        "qk_rope_head_dim": 4,
+        "v_head_dim": 7,
+        "linear_conv_kernel_dim": 3,
+        "linear_key_head_dim": 5,
+        "linear_value_head_dim": 7,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 6,
     }
     flags = ["attention_bias", "mlp_bias", "qkv_bias", "bias", "multi_query", "add_cross_attention"]
+    flags += ["use_bias", "use_qk_norm", "qk_layernorm"]
     choices |= {name: flag() for name in flags}
     choices["is_decoder"] = choices["add_cross_attention"] and model_type == "bert"
     choices["new_decoder_architecture"] = flag()
     choices["parallel_attn"] = choices["new_decoder_architecture"] or flag()
     defaults = vars(transformers.AutoConfig.for_model(model_type))
     settings |= {name: value for name, value in choices.items() if name in defaults}
-    if "head_dim" in defaults and flag():
+    if "linear_num_key_heads" in defaults:
+        settings["full_attention_interval"] = 2
+    if "head_dim" in defaults and flag() and model_type != "deepseek_v3":
         settings["head_dim"] = 12
     return settings
 
@@ -121,3 +138,38 @@ def test_a_setting_that_is_left_out_has_transformers_default(tmp_path, model_typ
     (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type, "architectures": [cls.__name__]}))
     assert run_json("convert", tmp_path, tmp_path / "out", "--dry-run")["notes"] == []
     assert "contradict" in run("convert", tmp_path, tmp_path / "out", "--dry-run", "--exclude", "*.1.*").stderr
+
+
+# Settings that a family's file need not name, because they do not change what a trained model computes,
+# or because the code for llama.cpp reads them in every family.
+INERT = r""".*dropout.*|.*pdrop|.*_token_id|initializer_range|use_cache|output_.*|router_aux_loss_coef
+|router_jitter_noise|summary_.*|reorder_and_upcast_attn|pretraining_tp|num_mtp_layers
+|tie_word_embeddings|rope_parameters"""
+# These count only under another setting, which is refused.
+INERT_IN = {
+    "qwen2": "sliding_window max_window_layers layer_types",
+    "qwen2_moe": "sliding_window max_window_layers layer_types",
+    "qwen3": "sliding_window max_window_layers layer_types",
+    "qwen3_moe": "sliding_window",
+    "smollm3": "sliding_window",
+    "gpt_neox": "is_decoder",
+}
+
+
+def description(model_type):
+    """The family's file and its ancestors', less the comments."""
+    text = re.sub(r"^\s*//.*", "", (FILES[0].parent / f"{model_type}.json5").read_text(), flags=re.M)
+    ancestor = re.search(r'like: "(\w+)"', text)
+    return text + (description(ancestor[1]) if ancestor else "")
+
+
+@pytest.mark.parametrize("model_type", [name for name in FAMILIES if "block_count" in description(name)])
+def test_no_setting_is_overlooked_on_the_way_to_llama_cpp(model_type):
+    """A family lists what llama.cpp cannot do, so a setting that it does not name would be dropped in silence."""
+    text = description(model_type) + (REPOSITORY / "crates/ckpt/src/arch/sizes.rs").read_text()
+    named = {*re.findall(r"\w+", text), *INERT_IN.get(model_type, "").split()}
+    if "window_period" in named:
+        named.add("layer_types")
+    own = {field.name for field in dataclasses.fields(transformers.AutoConfig.for_model(model_type))}
+    own -= {field.name for field in dataclasses.fields(transformers.PreTrainedConfig)}
+    assert [name for name in own - named if not re.fullmatch(INERT, name, re.X)] == []

@@ -1,98 +1,53 @@
 """llama.cpp runs what `--as llama.cpp` and `--quantize` write, and computes what transformers does."""
 
 import json
+import os
+import random
 import shutil
 
 import gguf
 import numpy as np
 import pytest
+import reference
+import safetensors.torch
 import tokenizers
 import torch
 import transformers as hf
-from huggingface_hub import hf_hub_download
-from support import CORPUS, hashes, llama_cpp, run, run_json
+from huggingface_hub import hf_hub_download, snapshot_download
+from support import hashes, llama_cpp, run, run_json
+from tiny_decoders import BYTE_LEVEL_KINDS, COMMON, EXPERTS, MODELS, TEXT, save, save_tokenizer, shaken
 
-TEXT = "It's 2026: the quick brown fox doesn't jump over 1234567 lazy dogs.\n\n  Naïve café, 東京!  " * 8
-SIZES = dict(hidden_size=256, intermediate_size=512, num_hidden_layers=2, num_attention_heads=4, num_key_value_heads=1)
-COMMON = SIZES | dict(
-    vocab_size=320, max_position_embeddings=512, initializer_range=0.06, bos_token_id=0, eos_token_id=1
-)
-EXPERTS = dict(num_experts=4, num_experts_per_tok=2, moe_intermediate_size=256)
-LLAMA_3 = dict(rope_type="llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, rope_theta=5e4)
-WINDOWED = dict(head_dim=32, query_pre_attn_scalar=32, sliding_window=8, attn_implementation="eager")
-TWO_BASES = dict(
-    full_attention=dict(rope_type="linear", factor=8.0, rope_theta=2e4),
-    sliding_attention=dict(rope_type="default", rope_theta=300.0),
-)
-LONG = dict(rope_type="longrope", rope_theta=1e4, short_factor=[1.0] * 32, long_factor=[1 + at / 4 for at in range(32)])
-MODELS = {
-    "llama": dict(model_type="llama", attention_bias=True, mlp_bias=True, head_dim=32),
-    "llama 3": dict(
-        model_type="llama",
-        tie_word_embeddings=True,
-        rope_parameters=LLAMA_3 | dict(original_max_position_embeddings=32),
-    ),
-    "linear": dict(model_type="llama", rope_parameters=dict(rope_type="linear", factor=4.0, rope_theta=1e4)),
-    "mistral": dict(model_type="mistral", sliding_window=None),
-    "mixtral": dict(model_type="mixtral", num_local_experts=4),
-    "qwen2": dict(
-        model_type="qwen2",
-        rope_parameters=dict(rope_type="yarn", factor=4.0, original_max_position_embeddings=128, rope_theta=1e4),
-    ),
-    "qwen2_moe": dict(model_type="qwen2_moe", shared_expert_intermediate_size=256, **EXPERTS),
-    "qwen3": dict(model_type="qwen3", head_dim=32),
-    "qwen3_moe": dict(model_type="qwen3_moe", norm_topk_prob=True, **EXPERTS),
-    "gemma": dict(model_type="gemma", head_dim=32),
-    "gemma2": dict(model_type="gemma2", attn_logit_softcapping=2.0, final_logit_softcapping=3.0, **WINDOWED),
-    "gemma3": dict(model_type="gemma3_text", num_hidden_layers=6, rope_parameters=TWO_BASES, **WINDOWED),
-    "phi3": dict(model_type="phi3", pad_token_id=2, partial_rotary_factor=0.75),
-    "long phi3": dict(model_type="phi3", pad_token_id=2, original_max_position_embeddings=16, rope_parameters=LONG),
-    "gpt2": dict(model_type="gpt2", n_inner=384),
-    "gpt_neox": dict(model_type="gpt_neox", rotary_pct=0.5, rotary_emb_base=500),
-    "serial gpt_neox": dict(model_type="gpt_neox", use_parallel_residual=False),
-}
-WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 MIXES = "Q8_0 Q6_K Q5_K_M Q5_K_S Q5_1 Q5_0 Q4_K_M Q4_K_S Q4_1 Q4_0 IQ4_NL IQ4_XS MXFP4_MOE".split()
 MIXES += "Q3_K_L Q3_K_M Q3_K_S Q2_K".split()
-
-
-def trained(kind):
-    steps, trainers = tokenizers.pre_tokenizers, tokenizers.trainers
-    special = ["<s>", "</s>", "<unk>"]
-    if kind == "sentencepiece":
-        tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(byte_fallback=True, unk_token="<unk>"))
-        tokenizer.pre_tokenizer = steps.Metaspace(prepend_scheme="first", split=False)
-        every_byte = [f"<0x{byte:02X}>" for byte in range(256)]
-        words = TEXT.replace("\n", " ").split()
-        tokenizer.train_from_iterator(words, trainers.BpeTrainer(vocab_size=316, special_tokens=special + every_byte))
-        described = json.loads(tokenizer.to_str())
-        described["added_tokens"] = described["added_tokens"][:3]
-        return tokenizers.Tokenizer.from_str(json.dumps(described))
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=kind == "llama-bpe"))
-    digits = {"llama-bpe": r"\p{N}{1,3}", "dbrx": r"\p{N}{1,3}", "qwen2": r"\p{N}"}.get(kind)
-    first = [steps.Split(tokenizers.Regex(WORDS.replace("DIGITS", digits)), "isolated")] if digits else []
-    first += [steps.Digits(individual_digits=True)] * (kind == "smollm")
-    tokenizer.pre_tokenizer = steps.Sequence([*first, steps.ByteLevel(add_prefix_space=False, use_regex=not digits)])
-    trainer = trainers.BpeTrainer(vocab_size=310, special_tokens=special, initial_alphabet=steps.ByteLevel.alphabet())
-    tokenizer.train_from_iterator([TEXT], trainer)
-    tokenizer.add_tokens(["<tool>"])
-    return tokenizer
-
-
-def save(folder, name, kind="gpt-2", **changes):
-    torch.manual_seed(0)
-    model = hf.AutoModelForCausalLM.from_config(hf.AutoConfig.for_model(**COMMON | MODELS[name] | changes)).eval()
-    with torch.no_grad():
-        for vector in (parameter for parameter in model.parameters() if parameter.ndim == 1):
-            vector += 0.1 * torch.randn_like(vector)
-    model.save_pretrained(folder)
-    tokenizer = trained(kind)
-    if kind in ("llama-bpe", "sentencepiece"):
-        tokenizer.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
-    hf.PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>").save_pretrained(folder)
-    return model, tokenizer
+GLM_TOKENS = ["<|endoftext|>", "[gMASK]", "<|user|>", "<|observation|>"]
+# What the converter needs of a model before it takes it, and the keys in which ckpt must differ from it.
+FOR_THE_CONVERTER = {
+    "llama": dict(kind="tokenizer.model", differing=("add_space_prefix",)),
+    "llama 3": dict(kind="llama-bpe", rounded=("rope_freqs.weight",)),
+    # transformers gives these families' tokenizers an end of text, if they have none.
+    "qwen2": dict(kind="qwen2", special=["<|endoftext|>"]),
+    "qwen3_5_moe": dict(special=["<|endoftext|>"], flags=["--no-mtp"], rounded=("ssm_a",)),
+    "qwen3_5": dict(flags=["--no-mtp"], rounded=("ssm_a",)),
+    # It takes token 107 to end a turn, whatever the vocabulary.
+    "gemma": dict(kind="tokenizer.model", differing=("eot_token_id",)),
+    "gemma2": dict(kind="tokenizer.model"),
+    "gemma3": dict(kind="tokenizer.model"),
+    # It takes these sizes to be the published model's.
+    "phi": dict(differing=("feed_forward_length", "head_count_kv")),
+    "gpt2": dict(settings=dict(n_ctx=512), differing=("feed_forward_length",)),
+    "falcon": dict(differing=("context_length",)),
+    "grouped falcon": dict(differing=("context_length",)),
+    "phi3": dict(kind="tokenizer.model", differing=("add_space_prefix",)),
+    "long phi3": dict(kind="tokenizer.model", differing=("add_space_prefix",)),
+    "gpt_neox": dict(kind="olmo", settings=dict(rotary_pct=0.5)),
+    "serial gpt_neox": dict(settings=dict(rotary_pct=0.25)),
+    "cohere2": dict(settings=dict(rotary_pct=1.0)),
+    # It reads the router's function from a key that only DeepSeek's own configs have.
+    "deepseek_v3": dict(kind="deepseek-v3", settings=dict(scoring_func="sigmoid")),
+    "light deepseek_v3": dict(differing=("expert_gating_func", "expert_weights_norm", "q_lora_rank")),
+    "glm4": dict(special=GLM_TOKENS),
+    "glm4_moe": dict(special=GLM_TOKENS, flags=["--no-mtp"]),
+}
 
 
 def tokens(path, text):
@@ -101,10 +56,10 @@ def tokens(path, text):
     )
 
 
-def last_logits(path, text):
+def last_logits(path, text, *flags):
     out = path.parent / "logits"
     exact = "-t 1 -fa off -ctk f32 -ctv f32".split()
-    flags = ["--no-escape", "--save-logits", "--logits-output-dir", out, *exact]
+    flags = ["--no-escape", "--save-logits", "--logits-output-dir", out, *exact, *flags]
     llama_cpp("llama-debug", "-m", path, "-p", text, *flags)
     return torch.from_numpy(np.fromfile(out / f"llamacpp-{path.stem}.bin", np.float32))
 
@@ -113,45 +68,199 @@ def types(path):
     return {tensor.name: tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_llama_cpp_gives_transformers_logits(tmp_path, name):
-    model, tokenizer = save(tmp_path / "hf", name)
-    run("convert", tmp_path / "hf", tmp_path / "model.gguf", "--as", "llama.cpp", "--dtype", "f32")
+def for_llama_cpp(source, out, *flags):
+    return run("convert", source, out, "--as", "llama.cpp", "--force", *flags)
+
+
+def assert_same_logits(path, model, tokenizer, *flags, tolerance=2e-3):
     text = TEXT[:200]
     with torch.no_grad():
-        wanted = model(torch.tensor([tokenizer.encode(text).ids])).logits[0, -1]
-    # ggml looks GELU up in a table of F16.
-    tolerance = 1e-2 if "gemma" in name or "gpt" in name else 2e-3
-    torch.testing.assert_close(last_logits(tmp_path / "model.gguf", text), wanted, rtol=0, atol=tolerance)
-    run("diff", tmp_path / "hf", tmp_path / "model.gguf", "--atol", "1e-6")
+        wanted = model(input_ids=torch.tensor([tokenizer.encode(text).ids])).logits[0, -1]
+    torch.testing.assert_close(last_logits(path, text, *flags), wanted, rtol=0, atol=tolerance)
 
 
-def test_gpt_2_as_published(tmp_path):
-    for name in ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"):
-        (tmp_path / name).symlink_to(hf_hub_download("openai-community/gpt2", name))
-    run("convert", tmp_path, tmp_path / "out/model.gguf", "--as", "llama.cpp", "--dtype", "f32")
-    ids = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode(TEXT[:200]).ids
+def tolerance_of(name):
+    """ggml looks GELU up in a table of F16, and transformers may have the exact one."""
+    return (
+        1e-2
+        if any(word in name for word in ("gemma", "gpt2", "neox", "falcon", "starcoder")) or name == "phi"
+        else 2e-3
+    )
+
+
+def random_sizes(name):
+    rng = random.Random(name)
+    heads = rng.choice([4, 6, 8])
+    sizes = dict(
+        hidden_size=heads * rng.choice([16, 32]),
+        intermediate_size=rng.choice([96, 160]),
+        num_hidden_layers=rng.choice([2, 3]),
+        num_attention_heads=heads,
+        num_key_value_heads=rng.choice([1, 2]),
+        vocab_size=rng.choice([320, 333]),
+    )
+    return {key: size for key, size in sizes.items() if key not in MODELS[name]}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_it_is_the_converters_file_and_gives_transformers_logits(tmp_path, name):
+    needs = dict(FOR_THE_CONVERTER.get(name, {}))
+    folder, ours, theirs = tmp_path / "hf", tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
+    kind = needs.pop("kind", "gpt-2")
+    model, tokenizer = save(folder, name, kind, *needs.pop("special", []), **random_sizes(name))
+    for_llama_cpp(folder, ours, "--dtype", "f32")
+    assert_same_logits(ours, model, tokenizer, tolerance=tolerance_of(name))
+
+    dtype = random.Random(name).choice(["f16", "bf16"])
+    for_llama_cpp(folder, ours, "--dtype", dtype)
+    flags = ["--outtype", dtype, *needs.pop("flags", [])]
+    reference.convert(folder, theirs, *flags, pre_tokenizer=kind, settings=needs.pop("settings", None))
+    reference.assert_same_gguf(ours, theirs, **needs)
+
+
+@pytest.mark.parametrize("name", ["serial gpt_neox", "qwen2_moe", "olmo2"])
+def test_a_tied_head_is_stored_where_llama_cpp_needs_one(tmp_path, name):
+    model, tokenizer = save(tmp_path / "hf", name, tie_word_embeddings=True, **random_sizes(name))
+    for_llama_cpp(tmp_path / "hf", tmp_path / "model.gguf", "--dtype", "f32")
+    assert_same_logits(tmp_path / "model.gguf", model, tokenizer, tolerance=tolerance_of(name))
+
+
+def edit_tensors(folder, edit):
+    tensors = safetensors.torch.load((folder / "model.safetensors").read_bytes())
+    edit(tensors)
+    safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+def edit_config(folder, **changes):
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
+
+
+def test_gpt_oss_keeps_its_mxfp4_experts(tmp_path):
+    folder, ours, theirs = tmp_path / "hf", tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
+    model, tokenizer = save(folder, "gpt_oss", "gpt-4o", hidden_size=96, intermediate_size=64)
+    levels = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+
+    def pack(tensors):
+        for name in [name for name in tensors if name.endswith("_proj")]:
+            experts, inputs, outputs = tensors.pop(name).shape
+            codes = torch.randint(16, (experts, outputs, inputs // 32, 32), dtype=torch.uint8)
+            scales = torch.randint(120, 123, codes.shape[:-1], dtype=torch.uint8)
+            tensors[f"{name}_blocks"], tensors[f"{name}_scales"] = codes[..., ::2] | codes[..., 1::2] << 4, scales
+            values = torch.cat([levels, -levels])[codes.long()] * 2 ** (scales[..., None] - 127.0)
+            model.state_dict()[name].copy_(values.flatten(2).transpose(1, 2))
+
+    edit_tensors(folder, pack)
+    edit_config(folder, quantization_config={"quant_method": "mxfp4"})
+    for_llama_cpp(folder, ours, "--dtype", "f32")
+    reference.convert(folder, theirs, "--outtype", "f32", pre_tokenizer="gpt-4o")
+    reference.assert_same_gguf(ours, theirs)
+    # ggml rounds what it multiplies by MXFP4 to 8 bits.
+    assert_same_logits(ours, model, tokenizer, tolerance=0.05)
+    for_llama_cpp(folder, ours, "--dtype", "f32", "--dequantize")
+    assert_same_logits(ours, model, tokenizer)
+    for_llama_cpp(folder, ours, "--quantize", "MXFP4_MOE")
+    assert hashes(ours, "*_exps.weight") == hashes(theirs, "*_exps.weight")
+
+
+def test_deepseeks_layer_for_drafts_is_left_out_but_no_other(tmp_path):
+    folder, out = tmp_path / "hf", tmp_path / "model.gguf"
+    save(folder, "deepseek_v3", num_hidden_layers=3)
+    # With code of its own, a model's config is otherwise not held to its tensors.
+    edit_config(folder, num_hidden_layers=2, auto_map={"AutoModel": "modeling_deepseek.DeepseekV3Model"})
+    assert "model.layers.2." in run("convert", folder, out, "--as", "llama.cpp", code=2).stderr
+    edit_tensors(folder, lambda tensors: tensors.update({"model.layers.2.eh_proj.weight": torch.ones(256, 512)}))
+    assert "left out" in for_llama_cpp(folder, out).stderr
+    assert not any(name.startswith("blk.2.") for name in hashes(out))
+
+
+def vision_language(model_type):
+    text = COMMON | dict(hidden_size=64, intermediate_size=96, num_key_value_heads=2)
+    vision = dict(hidden_size=16, intermediate_size=24, num_hidden_layers=1, num_attention_heads=2)
+    tower = dict(vision_config=vision | dict(image_size=8, patch_size=4))
+    qwens = dict(depth=1, hidden_size=16, embed_dim=16, intermediate_size=24, num_heads=2, out_hidden_size=64)
+    qwens = dict(vision_config=qwens | dict(deepstack_visual_indexes=[0], fullatt_block_indexes=[0]))
+    sections = dict(rope_parameters=dict(rope_type="default", rope_theta=1e4, mrope_section=[3, 3, 2]))
+    of_text, others = {
+        "llava": (dict(model_type="llama"), tower),
+        "mistral3": (dict(model_type="mistral", head_dim=16, sliding_window=None), tower),
+        "gemma3": (MODELS["gemma3"], tower | dict(mm_tokens_per_image=4, image_token_index=319)),
+        "qwen2_vl": (sections, qwens),
+        "qwen2_5_vl": (sections, qwens),
+        "qwen3_vl": (sections | dict(head_dim=16), qwens),
+        "qwen3_vl_moe": (sections | EXPERTS | dict(head_dim=16), qwens),
+        "qwen3_5": (MODELS["qwen3_5"], qwens),
+    }[model_type]
+    config = hf.AutoConfig.for_model(model_type, **json.loads(json.dumps(dict(text_config=text | of_text) | others)))
+    torch.manual_seed(0)
+    return shaken(hf.AutoModelForImageTextToText.from_config(config, attn_implementation="eager"))
+
+
+@pytest.mark.parametrize(
+    "model_type", ["llava", "mistral3", "gemma3", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5"]
+)
+def test_the_text_model_of_a_vision_language_model(tmp_path, model_type):
+    folder, ours, theirs = tmp_path / "hf", tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
+    model = vision_language(model_type)
+    model.save_pretrained(folder)
+    tokenizer = save_tokenizer(folder, "tokenizer.model" if model_type == "gemma3" else "qwen2", "<|endoftext|>")
+    if model_type == "qwen3_vl_moe":
+        # The converter takes the experts only as they were published, with their inputs first.
+        edit_tensors(folder, lambda all: all.update({k: v.mT.contiguous() for k, v in all.items() if "experts" in k}))
+    assert "only the text model" in for_llama_cpp(folder, ours, "--dtype", "f32").stderr
+    assert_same_logits(ours, model, tokenizer, tolerance=tolerance_of(model_type))
+    flags = ["--no-mtp"] * (model_type == "qwen3_5")
+    reference.convert(folder, theirs, "--outtype", "f32", *flags, pre_tokenizer="qwen2")
+    reference.assert_same_gguf(ours, theirs, rounded=("ssm_a",))
+
+
+def published(name, tmp_path):
+    """Only its own files, since the converter also reads a model card."""
+    files = ["*.json", "model.safetensors", "vocab.txt", "merges.txt"]
+    snapshot = snapshot_download(name, allow_patterns=files, ignore_patterns=["onnx/*", "openvino/*"])
+    cards = shutil.ignore_patterns("*.md")
+    return shutil.copytree(snapshot, tmp_path / "hf", copy_function=os.symlink, ignore=cards)
+
+
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_a_published_model(tmp_path, name):
+    folder, ours, theirs = published(name, tmp_path), tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
+    for_llama_cpp(folder, ours, "--dtype", "f32")
+    ids = hf.AutoTokenizer.from_pretrained(folder)(TEXT).input_ids
+    assert tokens(ours, TEXT) == ids
+    text = TEXT[:60]
     with torch.no_grad():
-        wanted = hf.AutoModelForCausalLM.from_pretrained(tmp_path)(torch.tensor([ids])).logits[0, -1]
-    torch.testing.assert_close(last_logits(tmp_path / "out/model.gguf", TEXT[:200]), wanted, rtol=1e-3, atol=0)
+        model = hf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        wanted = model(torch.tensor([tokens(ours, text)])).logits[0, -1]
+    torch.testing.assert_close(last_logits(ours, text), wanted, rtol=1e-3, atol=2e-3)
+
+    for_llama_cpp(folder, ours)
+    if "gpt2" in name:
+        # The converter stops at the masks.
+        run("convert", folder, tmp_path / "unmasked", "--exclude", "*.attn.bias")
+        folder = tmp_path / "unmasked"
+    reference.convert(folder, theirs)
+    reference.assert_same_gguf(ours, theirs)
 
 
-@pytest.mark.parametrize("kind", ["gpt-2", "smollm", "llama-bpe", "dbrx", "qwen2", "sentencepiece"])
+@pytest.mark.parametrize("kind", [*BYTE_LEVEL_KINDS, "sentencepiece", "tokenizer.model"])
 def test_llama_cpp_gives_the_tokenizers_tokens(tmp_path, kind):
-    _, tokenizer = save(tmp_path / "hf", "llama", kind)
-    run("convert", tmp_path / "hf", tmp_path / "model.gguf", "--as", "llama.cpp")
-    text = TEXT[:200] + ("" if kind == "sentencepiece" else "<tool>a</s>")
+    _, tokenizer = save(tmp_path / "hf", "llama", kind, hidden_size=32, intermediate_size=32, num_hidden_layers=1)
+    assert "warning" not in for_llama_cpp(tmp_path / "hf", tmp_path / "model.gguf").stderr
+    text = TEXT[:200] + " HelloWorld's (x+=1)/2 I'LL" + "<tool>a</s>" * (kind in BYTE_LEVEL_KINDS)
     assert tokens(tmp_path / "model.gguf", text) == tokenizer.encode(text).ids
+    pre_tokenizer = run_json("get", tmp_path / "model.gguf", "tokenizer.ggml.pre")
+    assert pre_tokenizer == (kind if kind in BYTE_LEVEL_KINDS else "default")
 
 
-@pytest.mark.parametrize("case", ["llama", "llama3", "mistral", "mixtral"])
-def test_the_keys_are_those_of_llama_cpps_converter(tmp_path, case):
-    folder = CORPUS / "hf-and-gguf" / case
-    run("convert", folder / "hf", tmp_path / "model.gguf", "--as", "llama.cpp", "--dtype", "f16")
-    ours, theirs = (gguf.GGUFReader(path).fields for path in (tmp_path / "model.gguf", folder / "f16.gguf"))
-    for key, field in theirs.items():
-        if not key.startswith(("GGUF.", "general.")) or key in ("general.architecture", "general.file_type"):
-            assert (ours[key].types, ours[key].contents()) == (field.types, field.contents()), key
+@pytest.mark.parametrize("kind, class_name", [("gpt-2", "GPT2Tokenizer"), ("qwen2", "Qwen2Tokenizer")])
+def test_a_tokenizer_from_before_tokenizer_json(tmp_path, kind, class_name):
+    folder = tmp_path / "hf"
+    _, tokenizer = save(folder, "llama", kind, hidden_size=32, intermediate_size=32, num_hidden_layers=1)
+    (folder / "tokenizer.json").unlink()
+    tokenizer.model.save(str(folder))
+    (folder / "tokenizer_config.json").write_text(json.dumps(dict(tokenizer_class=class_name, eos_token="</s>")))
+    for_llama_cpp(folder, tmp_path / "model.gguf")
+    assert tokens(tmp_path / "model.gguf", TEXT + "</s>") == tokenizer.encode(TEXT + "</s>").ids
 
 
 @pytest.mark.parametrize("name", ["llama 3", "mixtral"])

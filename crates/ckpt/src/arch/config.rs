@@ -43,7 +43,7 @@ impl Config {
     }
 
     pub fn flag(&self, path: &str) -> Option<bool> {
-        if let Value::Bool(flag) = self.get(path)? { Some(*flag) } else { None }
+        self.root.flag(path)
     }
 
     pub fn model_type(&self) -> Option<&str> {

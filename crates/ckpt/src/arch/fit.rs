@@ -3,6 +3,7 @@
 use ckpt_numeric::Class;
 use foldhash::{HashMap, HashSet};
 
+use super::draft::Drafts;
 use super::sizes::{self, Size};
 use super::slots::Slot;
 use super::transformers::{self, Link};
@@ -140,12 +141,14 @@ impl Fit {
         let obsolete = anatomy.family().map_or(&[][..], |family| &family.obsolete);
         let is_obsolete = |name: &str| obsolete.iter().any(|end| key::ends_with(name, end));
         let saved = anatomy.naming.saved(entries)?;
+        let drafts = Drafts::among(entries);
         let mut quantized_modules = HashSet::default();
         for (at, entry) in &saved {
             let module = entry.name.rsplit_once('.').map_or("", |(module, _)| module);
             match by_name.get(&*entry.name) {
                 _ if is_quantized[*at] => drop(quantized_modules.insert(module)),
                 Some(slot) => fit.misshapen.extend(slot.misfit(*at, &entry.tensor)),
+                None if drafts.have(&entry.name) => {}
                 None if names::is_buffer(entry) || is_obsolete(&entry.name) => {
                     fit.obsolete.push(*at)
                 }
@@ -169,7 +172,9 @@ impl Fit {
         let is_there = |name: &String| {
             present.contains(&**name)
                 || supplied.contains(name)
-                || name.strip_suffix(".weight").is_some_and(|it| quantized_modules.contains(it))
+                || name.rsplit_once('.').is_some_and(|(module, leaf)| {
+                    !leaf.ends_with("bias") && quantized_modules.contains(module)
+                })
         };
         fit.missing =
             slots.iter().map(|slot| &slot.name).filter(|name| !is_there(name)).cloned().collect();

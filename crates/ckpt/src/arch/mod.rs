@@ -8,6 +8,7 @@ mod anatomy;
 mod architecture;
 mod config;
 pub mod diffusion;
+mod draft;
 mod family;
 mod fit;
 pub mod framework;

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use minijinja::value::Serde;
 use minijinja::{Environment, Value as Term};
 
-use super::family::{Family, Module};
+use super::family::{Family, Formula, Module};
 use super::sizes::{self, SIZES, Size};
 use crate::error::{Error, Result};
 use crate::model::{Value, key};
@@ -31,12 +32,13 @@ pub(super) struct Settings {
     stated: Term,
     /// What has been worked out from those, which comes first.
     terms: BTreeMap<String, Term>,
+    in_each_layer: &'static IndexMap<String, Formula>,
 }
 
 impl Family {
     /// The config's settings, and the defaults of those that it leaves out.
-    pub(super) fn settings(&self, config: &Value, class: &str) -> Result<Settings> {
-        let mut settings = Settings::of(config, class);
+    pub(super) fn settings(&'static self, config: &Value, class: &str) -> Result<Settings> {
+        let mut settings = Settings::of(config, class, &self.in_each_layer);
         for (name, formula) in &self.defaults {
             if settings.get(name).is_none() {
                 settings.set(name, settings.work_out(formula)?);
@@ -81,10 +83,7 @@ impl Family {
                 return Err(too_large());
             }
             for layer in 0..layers {
-                settings.set("layer", layer.into());
-                for (name, formula) in &self.in_each_layer {
-                    settings.set(name, settings.work_out(formula)?);
-                }
+                settings.enter(layer)?;
                 for ((prefix, role), module) in in_stack() {
                     let name = key::join(prefix, &module.name.replace(number, &layer.to_string()));
                     settings.add_slots(module, (role, Some(layer)), &name, &mut slots)?;
@@ -96,7 +95,7 @@ impl Family {
 }
 
 impl Settings {
-    fn of(config: &Value, class: &str) -> Self {
+    fn of(config: &Value, class: &str, in_each_layer: &'static IndexMap<String, Formula>) -> Self {
         let term = |value: &Value| match sizes::whole_number(value) {
             Some(number) => Term::from(number),
             None => Term::from(Serde(value)),
@@ -114,7 +113,28 @@ impl Settings {
         let labels = named.filter(|&count| count > 0).or(counted).unwrap_or(2);
         terms.insert("labels".to_owned(), labels.into());
         terms.insert("class".to_owned(), class.into());
-        Self { stated, terms }
+        terms.insert("config".to_owned(), stated.clone());
+        Self { stated, terms, in_each_layer }
+    }
+
+    fn enter(&mut self, layer: u64) -> Result<()> {
+        self.set("layer", layer.into());
+        for (name, formula) in self.in_each_layer {
+            self.set(name, self.work_out(formula)?);
+        }
+        Ok(())
+    }
+
+    pub fn holds_in_each_layer(&mut self, formula: &str) -> Result<Vec<bool>> {
+        let layers = self.size("layers")?;
+        if layers > MAX_LAYERS {
+            return Err(too_large());
+        }
+        let holds = |layer| {
+            self.enter(layer)?;
+            Ok(self.work_out(formula)?.is_true())
+        };
+        (0..layers).map(holds).collect()
     }
 
     fn set(&mut self, name: &str, term: Term) {
@@ -129,7 +149,7 @@ impl Settings {
 
     pub fn work_out(&self, formula: &str) -> Result<Term> {
         if formula.chars().all(|letter| letter.is_ascii_lowercase() || letter == '_')
-            && formula != "true"
+            && !["true", "false"].contains(&formula)
         {
             return Ok(self.get(formula).unwrap_or_default());
         }

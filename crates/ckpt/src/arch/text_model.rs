@@ -29,6 +29,17 @@ pub struct TextModel {
     pub entries: Vec<Entry>,
 }
 
+/// Whether `config` is of a model that has a language model and more.
+pub fn is_within(config: &Config) -> bool {
+    config.text_section().is_some() || Anatomy::of(config).text_model().is_some()
+}
+
+/// The config of the language model by itself, with no class, if `whole` has one and more.
+pub fn config_within(whole: &Config) -> Option<Config> {
+    let anatomy = Anatomy::of(whole);
+    is_within(whole).then(|| config_of(whole, anatomy.text_model().map(|(_, usual)| usual)))
+}
+
 /// The language model among `entries`, if the config has one that is a model by itself.
 pub fn take(whole: &Config, entries: &[Entry]) -> Result<Option<TextModel>> {
     let wrappers = Wrappers::of(entries.iter().map(|entry| &*entry.name));
@@ -52,7 +63,11 @@ pub fn take(whole: &Config, entries: &[Entry]) -> Result<Option<TextModel>> {
         Error::unsupported(format!(
             "transformers has no causal language model of the type {model_type}"
         ))
-        .with_help(text!("export the whole model, without {}", Setting::Root))
+        .with_help(text!(
+            "export the whole model, with {} and no {}",
+            Setting::As.to("hf"),
+            Setting::Root
+        ))
     })?;
     config.set_class(&class.name);
 

@@ -12,7 +12,7 @@ use crate::source::{Listing, Location, Span};
 pub const CONFIG: &str = "config.json";
 pub const GENERATION: &str = "generation_config.json";
 /// sentence-transformers lists the folders of a model's further stages in it.
-const MODULES: &str = "modules.json";
+pub const MODULES: &str = "modules.json";
 const PARTS: &[&str] = &["tokenizer", "tokens", "vocab", "chat_template", "config"];
 const ENDS: &[&str] = &[".model", ".spm", ".codes", ".py", ".tiktoken"];
 const NAMES: &[&str] = &[

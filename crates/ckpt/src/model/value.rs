@@ -175,6 +175,11 @@ impl Value {
         path.split('.').try_fold(self, Self::child)
     }
 
+    /// The truth value at such a path.
+    pub(crate) fn flag(&self, path: &str) -> Option<bool> {
+        if let Self::Bool(flag) = self.at(path)? { Some(*flag) } else { None }
+    }
+
     /// The keys and values inside, with a list's positions as its keys.
     pub(crate) fn children(&self) -> impl Iterator<Item = (Cow<'_, Key>, &Value)> {
         let position = |(at, item)| (Cow::Owned(Self::Int(at as i64)), item);

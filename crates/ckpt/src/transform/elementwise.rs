@@ -44,9 +44,16 @@ pub fn cast_counting(input: &Tensor, dtype: DType, overflows: Arc<AtomicU64>) ->
     }
 }
 
-/// The tensor as `F32`, with `number` added to each element.
-pub fn plus(input: &Tensor, number: f32) -> Result<Tensor> {
-    Tensor::computed(DType::F32, input.shape(), Plus { input: [cast(input, DType::F32)?], number })
+/// The tensor as `F32`, with `change` made to each element.
+pub fn mapped(
+    input: &Tensor,
+    change: impl Fn(f32) -> f32 + Send + Sync + 'static,
+) -> Result<Tensor> {
+    Tensor::computed(
+        DType::F32,
+        input.shape(),
+        Mapped { input: [cast(input, DType::F32)?], change },
+    )
 }
 
 impl Tensor {
@@ -84,12 +91,12 @@ impl<F: Fn(DType, &mut [u8]) + Clone + Send + Sync + 'static> Computed for InPla
     }
 }
 
-struct Plus {
+struct Mapped<F> {
     input: [Tensor; 1],
-    number: f32,
+    change: F,
 }
 
-impl Computed for Plus {
+impl<F: Fn(f32) -> f32 + Send + Sync> Computed for Mapped<F> {
     fn inputs(&self) -> &[Tensor] {
         &self.input
     }
@@ -97,7 +104,7 @@ impl Computed for Plus {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         self.input[0].read(offset, out)?;
         for element in out.as_chunks_mut().0 {
-            *element = (f32::from_le_bytes(*element) + self.number).to_le_bytes();
+            *element = (self.change)(f32::from_le_bytes(*element)).to_le_bytes();
         }
         Ok(())
     }

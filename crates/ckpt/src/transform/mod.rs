@@ -9,6 +9,7 @@ pub mod fit;
 pub mod low_rank;
 pub mod magnitude;
 pub mod merge;
+pub mod mxfp4;
 pub mod quantized;
 pub mod rename;
 pub mod replicas;

@@ -1,11 +1,15 @@
 //! `--as llama.cpp` and `--quantize`. `tests/interop` runs the results in llama.cpp.
 
+mod tokenizers;
+
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::side_files::edit_json;
-use crate::support::{ckpt, corpus, files_in, hashes, scratch_copy};
+use crate::support::{
+    ckpt, command, corpus, files_in, hashes, read_json, run, safetensors_header, scratch_copy,
+};
 
 #[test]
 fn the_tensors_are_those_of_llama_cpps_converter() {
@@ -22,13 +26,7 @@ fn the_tensors_are_those_of_llama_cpps_converter() {
         }
         ckpt(&scratch, &["convert", "case/hf", "out.gguf", "--as", "llama.cpp", "--dtype", "f16"])
             .ok();
-        let [mut ours, mut theirs] =
-            ["out.gguf", "case/f16.gguf"].map(|file| hashes(&scratch, file, &[]));
-        // The converter works these out in F32.
-        if ours.remove("rope_freqs.weight").and(theirs.remove("rope_freqs.weight")).is_some() {
-            ckpt(&scratch, &["diff", "out.gguf", "case/f16.gguf", "rope_freqs", "--rtol", "1e-5"])
-                .ok();
-        }
+        let [ours, theirs] = ["out.gguf", "case/f16.gguf"].map(|file| hashes(&scratch, file, &[]));
         assert_eq!(ours, theirs, "{case}");
     }
 }
@@ -44,6 +42,7 @@ fn what_cannot_be_carried_is_refused_by_name() {
         ("rope_scaling", yarn("beta_fast", 8), "beta_fast"),
         ("rope_scaling", yarn("mscale_all_dim", 1), "mscale_all_dim"),
         ("is_causal", json!(false), "is_causal"),
+        ("per_layer_config", json!({"0": {"sliding_window": 4}}), "per_layer_config"),
         ("model_type", json!("olmo"), "cannot write olmo"),
     ] {
         let scratch = scratch_copy("hf-and-gguf/llama/hf");
@@ -70,6 +69,49 @@ fn further_stops_and_named_templates_come_along() {
     let get = |key| ckpt(&scratch, &["get", "m.gguf", key, "--json"]).json();
     assert_eq!(get("tokenizer.chat_template.tool_use"), "with tools");
     assert_eq!([get("tokenizer.ggml.eot_token_id"), get("tokenizer.ggml.eom_token_id")], [7, 8]);
+}
+
+#[test]
+fn an_adapters_base_is_found_by_its_name_or_asked_for() {
+    let scratch = scratch_copy("hf-and-gguf/llama/hf");
+    let at = scratch.path();
+    let width = read_json(at.join("case/config.json"))["hidden_size"].as_u64().unwrap();
+    let factor = |name: &str, shape: [u64; 2], start: u64| {
+        let name = format!("base_model.model.model.layers.0.self_attn.o_proj.{name}.weight");
+        (name, json!({"dtype": "F32", "shape": shape, "data_offsets": [start, start + 8 * width]}))
+    };
+    let factors = [factor("lora_A", [2, width], 0), factor("lora_B", [width, 2], 8 * width)];
+    let mut file = safetensors_header(&Value::from_iter(factors).to_string());
+    file.resize(file.len() + 16 * width as usize, 0);
+    fs::create_dir(at.join("adapter")).unwrap();
+    fs::write(at.join("adapter/adapter_model.safetensors"), file).unwrap();
+
+    let convert = |base: &str, flags: &[&str]| {
+        let settings = json!({"r": 2, "lora_alpha": 4, "base_model_name_or_path": base});
+        fs::write(at.join("adapter/adapter_config.json"), settings.to_string()).unwrap();
+        let args = ["convert", "adapter", "lora.gguf", "--as", "llama.cpp", "--force"];
+        let mut command = command(at, &[&args, flags].concat());
+        run(command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", at.join("cache")))
+    };
+    convert("", &[]).fails(2, &["--config"]);
+    convert("./moved", &[]).fails(2, &["./moved", "--config"]);
+    convert("org/base", &[]).fails(2, &["org/base", "--config"]);
+    convert("./moved", &["--config", "case"]).ok();
+    convert("case", &[]).ok().says(&["config.json"]);
+    let names = Vec::from_iter(hashes(at, "lora.gguf", &[]).into_keys());
+    assert_eq!(names, ["blk.0.attn_output.weight.lora_a", "blk.0.attn_output.weight.lora_b"]);
+
+    if cfg!(feature = "remote") {
+        let (cached, commit) = (at.join("cache/models--org--base"), "a".repeat(40));
+        let snapshot = cached.join("snapshots").join(&commit);
+        fs::create_dir_all(&snapshot).unwrap();
+        fs::create_dir_all(cached.join("refs")).unwrap();
+        fs::write(cached.join("refs/main"), commit).unwrap();
+        fs::copy(at.join("case/config.json"), snapshot.join("config.json")).unwrap();
+        convert("org/base", &[]).ok();
+    }
+    edit_json(at.join("case/config.json"), |config| config["hidden_size"] = (2 * width).into());
+    convert("case", &[]).fails(2, &["o_proj", "do not fit"]);
 }
 
 #[test]

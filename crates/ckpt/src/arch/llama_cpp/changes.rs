@@ -3,22 +3,27 @@
 use ckpt_numeric::DType;
 use serde::Deserialize;
 
+use crate::arch::slots::Settings;
 use crate::error::{Error, Result};
 use crate::model::Tensor;
-use crate::transform::elementwise::{cast, plus};
+use crate::transform::elementwise::{cast, mapped};
 
 /// What llama.cpp's converter does to a family's weights.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Change {
     /// Neighbouring rows of queries and keys are rotated together, where transformers pairs a head's two halves.
     PairedRows,
-    /// A fused weight has all the queries, then the keys, then the values, where transformers goes head by head.
+    /// A fused weight has all the queries, then the keys, then the values, where transformers goes by heads of keys.
     QueriesFirst,
     /// A norm has the 1 that transformers adds when it runs.
     NormsPlusOne,
     /// The matrices of the layers are [outputs, inputs], where transformers has them the other way.
     Transposed,
+    /// Linear attention has the first head of values of each head of keys, then the second of each, and so on.
+    ValuesInTurn,
+    /// Linear attention's decay is a negative rate, where transformers has the rate's logarithm.
+    DecayAsRate,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,10 +32,31 @@ pub(super) enum Direction {
     Back,
 }
 
-#[derive(Clone, Copy)]
+/// A count is 0 where the family has no such heads.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Heads {
     pub of_queries: u64,
     pub of_keys: u64,
+    pub of_linear_keys: u64,
+    pub of_linear_values: u64,
+    pub linear_value_size: u64,
+    /// The size of the part of a key that comes from the latent.
+    pub latent_key_size: u64,
+}
+
+impl Heads {
+    pub fn of(settings: &Settings) -> Result<Self> {
+        let of_queries = settings.size("heads")?;
+        let size = |name| settings.size(name).unwrap_or(0);
+        Ok(Self {
+            of_queries,
+            of_keys: settings.size("kv_heads").unwrap_or(of_queries),
+            of_linear_keys: size("linear_num_key_heads"),
+            of_linear_values: size("linear_num_value_heads"),
+            linear_value_size: size("linear_value_head_dim"),
+            latent_key_size: size("qk_nope_head_dim"),
+        })
+    }
 }
 
 impl Change {
@@ -43,43 +69,107 @@ impl Change {
         direction: Direction,
     ) -> Result<Tensor> {
         let is_forward = direction == Direction::ToGguf;
-        let rows = tensor.shape().first().copied().unwrap_or(0);
-        let swapped = |[outer, first, second]: [u64; 3]| match is_forward {
-            true => swap_row_axes(&tensor, [outer, first, second]),
-            false => swap_row_axes(&tensor, [outer, second, first]),
+        let in_order = |[outer, first, second]: [u64; 3]| match direction {
+            Direction::ToGguf => [outer, first, second],
+            Direction::Back => [outer, second, first],
         };
-        let paired = |heads: u64| swapped([heads, 2, rows / heads.max(1) / 2]);
+        let paired = |heads: u64| {
+            swap_row_axes(&tensor, in_order([heads, 2, rows_of(&tensor) / heads.max(1) / 2]))
+        };
+        let values_to_a_key = heads.of_linear_values / heads.of_linear_keys.max(1);
+        let turns = in_order([1, heads.of_linear_keys, values_to_a_key]);
         match (self, role) {
             (Self::PairedRows, "query") => paired(heads.of_queries),
             (Self::PairedRows, "key") => paired(heads.of_keys),
-            (Self::QueriesFirst, "query_key_value") => swapped([1, heads.of_queries, 3]),
+            (Self::QueriesFirst, "query_key_value") => queries_first(&tensor, heads, direction),
             (Self::NormsPlusOne, _) if role.ends_with("_norm") => {
-                plus(&tensor, if is_forward { 1.0 } else { -1.0 })
+                let one = if is_forward { 1.0 } else { -1.0 };
+                mapped(&tensor, move |gain| gain + one)
             }
             (Self::Transposed, "query_key_value" | "attention_output" | "up" | "down")
                 if tensor.shape().len() == 2 =>
             {
-                let is_blocked = tensor.dtype().block_elements() > 1;
-                if is_blocked { cast(&tensor, DType::F32)? } else { tensor }.permuted(&[1, 0])
+                unblocked(&tensor)?.permuted(&[1, 0])
+            }
+            (
+                Self::ValuesInTurn,
+                "linear_gate" | "linear_strength" | "linear_step" | "linear_step_bias"
+                | "linear_decay",
+            ) => swap_row_axes(&tensor, turns),
+            (Self::ValuesInTurn, "linear_query_key_value" | "linear_convolution") => {
+                let values = heads.of_linear_values.saturating_mul(heads.linear_value_size);
+                swap_last_rows(&tensor, values, turns)
+            }
+            (Self::ValuesInTurn, "linear_output") => {
+                let apart = [rows_of(&tensor), turns[1], turns[2], heads.linear_value_size];
+                let apart = unblocked(&tensor)?.cut(0, &apart)?;
+                apart.permuted(&[0, 2, 1, 3])?.cut(0, tensor.shape())
+            }
+            (Self::DecayAsRate, "linear_decay") if is_forward => {
+                mapped(&tensor, |logarithm| -f64::from(logarithm).exp() as f32)
+            }
+            (Self::DecayAsRate, "linear_decay") => {
+                mapped(&tensor, |rate| f64::from(-rate).ln() as f32)
             }
             _ => Ok(tensor),
         }
     }
 }
 
-/// Takes the rows as an array of `groups`, each a run of rows, and swaps its last two axes.
-fn swap_row_axes(tensor: &Tensor, groups: [u64; 3]) -> Result<Tensor> {
-    let rows = tensor.shape().first().copied().unwrap_or(0);
-    let runs = groups.into_iter().fold(1, u64::saturating_mul);
+/// Decodes ggml's blocks, whose elements cannot be moved one by one.
+pub(super) fn unblocked(tensor: &Tensor) -> Result<Tensor> {
+    if tensor.dtype().block_elements() > 1 { cast(tensor, DType::F32) } else { Ok(tensor.clone()) }
+}
+
+fn rows_of(tensor: &Tensor) -> u64 {
+    tensor.shape().first().copied().unwrap_or(0)
+}
+
+/// The rows as an array of `groups`, each a run of rows. Its last axis is the bytes of a run, so
+/// that runs can move and their blocks stay as they are.
+fn runs_of_rows(tensor: &Tensor, groups: &[u64]) -> Result<Tensor> {
+    let rows = rows_of(tensor);
+    let runs = groups.iter().copied().fold(1, u64::saturating_mul);
     if rows == 0 || !rows.is_multiple_of(runs) {
         return Err(Error::invalid(format!("{tensor} does not divide among the model's heads")));
     }
-    if tensor.fault().is_some() {
-        return Ok(tensor.clone());
+    let shape = [groups, &[tensor.byte_len() / runs]].concat();
+    match tensor.fault() {
+        Some(fault) => Tensor::absent(DType::U8, &shape, fault.clone()),
+        None => Tensor::stored(DType::U8, &shape, &tensor.bytes(), 0),
     }
-    // Whole rows move, so they are moved as bytes, and their blocks stay as they are.
-    let bytes = tensor.bytes();
-    let [outer, first, second] = groups;
-    let by_run = Tensor::stored(DType::U8, &[outer, first, second, bytes.len() / runs], &bytes, 0)?;
-    by_run.permuted(&[0, 2, 1, 3])?.window(tensor.dtype(), tensor.shape(), 0)
+}
+
+/// Takes the rows as an array of `groups`, each a run of rows, and swaps its last two axes.
+pub(super) fn swap_row_axes(tensor: &Tensor, groups: [u64; 3]) -> Result<Tensor> {
+    let swapped = runs_of_rows(tensor, &groups)?.permuted(&[0, 2, 1, 3])?;
+    swapped.window(tensor.dtype(), tensor.shape(), 0)
+}
+
+/// As [`swap_row_axes`], within the last `count` rows.
+fn swap_last_rows(tensor: &Tensor, count: u64, groups: [u64; 3]) -> Result<Tensor> {
+    let row = tensor.element_count() / rows_of(tensor).max(1);
+    let start = rows_of(tensor).saturating_sub(count) * row;
+    let last = swap_row_axes(&tensor.cut(start, &[count, row])?, groups)?;
+    Tensor::chain(&[tensor.cut(0, &[start])?, last])?.cut(0, tensor.shape())
+}
+
+fn queries_first(tensor: &Tensor, heads: Heads, direction: Direction) -> Result<Tensor> {
+    let queries_to_a_key = heads.of_queries / heads.of_keys.max(1);
+    let runs = runs_of_rows(tensor, &[heads.of_keys, queries_to_a_key + 2])?;
+    // Where the queries, the key and the value start among the heads of a group, and how many they are.
+    let spans = [(0, queries_to_a_key), (queries_to_a_key, 1), (queries_to_a_key + 1, 1)];
+    let head_bytes = runs.shape()[2];
+    let part = |(start, count): (u64, u64)| match direction {
+        Direction::ToGguf => runs.narrow(1, start, count),
+        Direction::Back => {
+            runs.cut(heads.of_keys * start * head_bytes, &[heads.of_keys, count, head_bytes])
+        }
+    };
+    let parts = spans.into_iter().map(part).collect::<Result<Vec<_>>>()?;
+    let moved = match direction {
+        Direction::ToGguf => Tensor::chain(&parts)?,
+        Direction::Back => Tensor::concat(&parts, 1)?,
+    };
+    moved.window(tensor.dtype(), tensor.shape(), 0)
 }

@@ -3,7 +3,7 @@
 use ckpt_numeric::DType;
 use indexmap::IndexMap;
 
-use crate::model::Value;
+use crate::model::{Value, key};
 
 /// Each value has the type of its number or numbers, or none if it is text.
 #[derive(Clone, Default)]
@@ -28,6 +28,27 @@ impl Keys {
 
     pub fn flag(&mut self, key: impl Into<String>, flag: bool) {
         self.set(key, Value::Bool(flag), Some(DType::BOOL));
+    }
+
+    pub fn flags(&mut self, key: impl Into<String>, flags: Vec<bool>) {
+        self.set(key, Value::List(flags.into_iter().map(Value::Bool).collect()), Some(DType::BOOL));
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.0.get(key).map(|(value, _)| value)
+    }
+
+    pub fn retain(&mut self, stays: impl Fn(&str) -> bool) {
+        self.0.retain(|key, _| stays(key));
+    }
+
+    /// Has the keys that start with the part `from` start with `to`.
+    pub fn move_section(&mut self, from: &str, to: &str) {
+        let moved = |(name, value): (String, _)| match key::under(&name, from) {
+            Some(rest) => (key::join(to, rest), value),
+            None => (name, value),
+        };
+        self.0 = std::mem::take(&mut self.0).into_iter().map(moved).collect();
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Value, Option<DType>)> {

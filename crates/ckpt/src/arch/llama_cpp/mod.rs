@@ -3,14 +3,20 @@
 //! The facts are from llama.cpp's `gguf-py/gguf/constants.py` and `conversion/`, as vendored in
 //! llama-cpp-python 0.3.38.
 
+mod adapter;
 mod changes;
 mod keys;
+mod merges;
 mod mixes;
 mod model;
+mod multimodal;
+pub mod older_files;
 mod pre_tokenizer;
+mod purpose;
 mod rotary;
 mod sentencepiece;
 mod special_tokens;
+mod tensors;
 mod vocabulary;
 
 use ckpt_numeric::DType;
@@ -18,10 +24,13 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
+pub use self::adapter::{Adapter, from_peft};
 use self::changes::{Change, Direction, Heads};
 pub use self::keys::Keys;
 pub use self::mixes::{Mix, may_be_quantized};
-pub use self::model::from_hugging_face;
+pub use self::model::{Converted, from_hugging_face, misfit};
+pub use self::multimodal::set_within;
+pub use self::purpose::{Stage, add_pooling, add_sampling};
 pub use self::vocabulary::{Files as TokenizerFiles, add_tokenizer};
 use super::family::{Formula, Module};
 use super::transformers::Naming;
@@ -38,15 +47,33 @@ pub struct Counterpart {
     /// Whether this is the family that a GGUF of that architecture is read as.
     #[serde(default = "yes")]
     is_namesake: bool,
+    /// The ends of the names of the classes that can be written. Absent for the causal language model and its trunk.
+    classes: Option<Vec<String>>,
+    /// The modules, by their roles, that it calls otherwise than [`MODULES`] does.
+    #[serde(default)]
+    modules: IndexMap<String, String>,
+    /// The roles that llama.cpp has no use for, each with when that is so.
+    #[serde(default)]
+    left_out: IndexMap<String, Formula>,
+    /// Whether llama.cpp needs a head that is tied to be stored all the same.
+    #[serde(default)]
+    needs_head: bool,
     /// Absent if they are not known.
     changes: Option<Vec<Change>>,
-    /// The counts and flags among its keys, by their names after the architecture's. Absent if it cannot be written.
+    /// The counts, flags and texts among its keys, by their names after the architecture's. One that
+    /// comes to nothing is left out. Absent if it cannot be written.
     keys: Option<IndexMap<String, Formula>>,
-    /// Likewise. One that comes to nothing is left out.
+    /// Likewise, the floats.
     #[serde(default)]
     float_keys: IndexMap<String, Formula>,
+    /// Likewise, the lists of a flag for each `layer`.
+    #[serde(default)]
+    layer_keys: IndexMap<String, Formula>,
     /// Absent if it has no rotary embedding.
     rotary: Option<Vec<rotary::Ability>>,
+    /// The `rope_parameters` of a config that states none.
+    #[serde(default)]
+    usual_rotary: IndexMap<String, serde_json::Value>,
     /// Of so many layers, llama.cpp gives all but the last a sliding window.
     window_period: Option<usize>,
     /// The size of a sliding window that only transformers has, or 0.
@@ -54,6 +81,15 @@ pub struct Counterpart {
     /// For each setting that llama.cpp does not read, what must hold for it to compute the same.
     #[serde(default)]
     requires: IndexMap<String, Formula>,
+    /// Likewise, what must hold for each `layer`.
+    #[serde(default)]
+    each_layer_requires: IndexMap<String, Formula>,
+    /// The texts of special tokens, by their roles, for a tokenizer and a config that name none.
+    #[serde(default)]
+    tokens: IndexMap<String, String>,
+    /// The roles whose weights llama.cpp uses without looking for a LoRA's factors.
+    #[serde(default)]
+    without_lora: Vec<String>,
 }
 
 fn yes() -> bool {
@@ -73,6 +109,8 @@ const STACKED: &str = "_exps";
 const MODULES: &[(&str, &str)] = &[
     ("embedding", "token_embd"),
     ("positions", "position_embd"),
+    ("token_types", "token_types"),
+    ("embedding_norm", "token_embd_norm"),
     ("final_norm", "output_norm"),
     ("head", "output"),
     ("attention_norm", "attn_norm"),
@@ -82,6 +120,18 @@ const MODULES: &[(&str, &str)] = &[
     ("query_key_value", "attn_qkv"),
     ("query_norm", "attn_q_norm"),
     ("key_norm", "attn_k_norm"),
+    ("latent_query_down", "attn_q_a"),
+    ("latent_query_norm", "attn_q_a_norm"),
+    ("latent_query_up", "attn_q_b"),
+    ("latent_key_value_down", "attn_kv_a_mqa"),
+    ("latent_key_value_norm", "attn_kv_a_norm"),
+    ("linear_query_key_value", "attn_qkv"),
+    ("linear_convolution", "ssm_conv1d"),
+    ("linear_gate", "attn_gate"),
+    ("linear_strength", "ssm_beta"),
+    ("linear_step", "ssm_alpha"),
+    ("linear_output_gain", "ssm_norm"),
+    ("linear_output", "ssm_out"),
     ("attention_output", "attn_output"),
     ("attention_output_norm", "post_attention_norm"),
     ("feed_forward_norm", "ffn_norm"),
@@ -277,7 +327,8 @@ fn slots_in(
         return experts.map(expert).collect();
     }
     let of_queries = sizes.heads.unwrap_or(0);
-    let heads = Heads { of_queries, of_keys: sizes.kv_heads.unwrap_or(of_queries) };
+    let heads =
+        Heads { of_queries, of_keys: sizes.kv_heads.unwrap_or(of_queries), ..Heads::default() };
     let undo = |tensor, change: &Change| change.make(tensor, spelled.role, heads, Direction::Back);
     let tensor = changes.iter().try_fold(tensor.clone(), undo)?;
     Ok(vec![(name(spelled.expert.unwrap_or(0)), tensor)])

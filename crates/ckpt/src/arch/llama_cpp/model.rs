@@ -1,18 +1,22 @@
 //! A Hugging Face model as llama.cpp's converter writes it: its settings and its tensors.
 
-use foldhash::HashMap;
-use indexmap::IndexMap;
+use foldhash::{HashMap, HashSet};
 use minijinja::value::ValueKind;
 
-use super::changes::{Change, Direction, Heads};
+use super::changes::Direction;
 use super::rotary::Rotary;
-use super::{ARCHITECTURE, Counterpart, Keys, LAYERS, MODULES};
-use crate::arch::slots::{Settings, Slot};
-use crate::arch::transformers::stack;
-use crate::arch::{Anatomy, Config, Family};
+use super::tensors::{Link, Links};
+use super::{ARCHITECTURE, Counterpart, Keys};
+use crate::arch::draft::Drafts;
+use crate::arch::slots::Settings;
+use crate::arch::{Anatomy, Config, Family, Fit};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor, Value, key};
-use crate::transform::elementwise::cast;
+use crate::text::some_of;
+use crate::transform::mxfp4;
+
+/// The end of the name of a class that has no head.
+pub(super) const BARE: &str = "Model";
 
 pub struct Converted {
     pub keys: Keys,
@@ -21,62 +25,80 @@ pub struct Converted {
     pub notes: Vec<Note>,
 }
 
-/// `saved` are the model's tensors as `save_pretrained` writes them, and have been held against its slots.
-pub fn from_hugging_face(config: &Config, saved: &[Entry]) -> Result<Converted> {
-    let anatomy = Anatomy::of(config);
-    let (family, counterpart) = convertible(&anatomy)?;
-    let settings = family.settings(config.root(), causal_class(family))?;
-    for (name, formula) in &counterpart.requires {
-        if !settings.work_out(formula)?.is_true() {
-            let stated = config.get(name).map(|value| format!(" of {value}")).unwrap_or_default();
-            return Err(cannot_carry(&format!("{name}{stated}")));
-        }
-    }
-    if config.flag("is_causal") == Some(false) {
-        return Err(cannot_carry("is_causal of false"));
-    }
-    let notes = counterpart.compare_windows(config, &settings)?;
-
-    let mut keys = counterpart.work_out_keys(&settings)?;
-    let mut entries = Vec::new();
-    if let Some(abilities) = &counterpart.rotary {
-        let architecture = &counterpart.architecture;
-        entries =
-            Rotary { config, settings: &settings, architecture, abilities }.add_to(&mut keys)?;
-    }
-    let of_queries = settings.size("heads")?;
-    let heads = Heads { of_queries, of_keys: settings.size("kv_heads").unwrap_or(of_queries) };
-    let changes = counterpart.changes.as_deref().unwrap_or_default();
-    entries.extend(tensors(&anatomy.slots()?.unwrap_or_default(), saved, changes, heads)?);
-    Ok(Converted { keys, entries, vocabulary: settings.size("vocabulary")?, notes })
+/// A model of a family and a class that can be written.
+pub(super) struct Subject {
+    pub counterpart: &'static Counterpart,
+    pub settings: Settings,
+    /// The end of the class's name.
+    pub class: &'static str,
 }
 
-fn convertible(anatomy: &Anatomy) -> Result<(&'static Family, &'static Counterpart)> {
-    let with_keys = |family: &'static Family| {
-        Some((family, family.llama_cpp.as_ref().filter(|it| it.keys.is_some())?))
-    };
-    let (family, counterpart) = anatomy.family().and_then(with_keys).ok_or_else(|| {
-        let known = Family::all().filter_map(with_keys).map(|(family, _)| family.model_type);
-        Error::unsupported(format!(
-            "this version cannot write {} for llama.cpp, only {}",
-            anatomy.config.model_type().unwrap_or("a model with no model_type"),
-            Vec::from_iter(known).join(", ")
-        ))
-        .with_help("use llama.cpp's convert_hf_to_gguf.py")
-    })?;
-    let class = anatomy.class_name().unwrap_or("model");
-    if class != format!("{}{}", family.class_prefix, causal_class(family)) {
-        return Err(Error::unsupported(format!(
-            "it is a {class}, and not a causal language model"
-        )));
+impl Subject {
+    pub fn of(anatomy: &Anatomy) -> Result<Self> {
+        let with_keys = |family: &'static Family| {
+            Some((family, family.llama_cpp.as_ref().filter(|it| it.keys.is_some())?))
+        };
+        let (family, counterpart) = anatomy.family().and_then(with_keys).ok_or_else(|| {
+            let known = Family::all().filter_map(with_keys).map(|(family, _)| family.model_type);
+            Error::unsupported(format!(
+                "this version cannot write {} for llama.cpp, only {}",
+                anatomy.config.model_type().unwrap_or("a model with no model_type"),
+                Vec::from_iter(known).join(", ")
+            ))
+            .with_help("use llama.cpp's convert_hf_to_gguf.py")
+        })?;
+        let classes = match &counterpart.classes {
+            Some(listed) => Vec::from_iter(listed.iter().map(String::as_str)),
+            None => vec![causal_class(family), BARE],
+        };
+        let name = anatomy.class_name().unwrap_or("model");
+        let is_it = |end: &&str| name.strip_prefix(&family.class_prefix) == Some(*end);
+        let class = classes.into_iter().find(is_it).ok_or_else(|| {
+            Error::unsupported(format!("it is a {name}, whose head llama.cpp does not have"))
+        })?;
+        Ok(Self { counterpart, settings: family.settings(anatomy.config.root(), class)?, class })
     }
-    Ok((family, counterpart))
 }
 
 /// The end of the name of the family's causal language model, which is the first class with a head.
-fn causal_class(family: &Family) -> &str {
+pub(super) fn causal_class(family: &Family) -> &str {
     let classes = family.heads.get("head").and_then(|head| head.classes.as_ref()?.first());
     classes.map_or("", String::as_str)
+}
+
+/// `saved` are the model's tensors as `save_pretrained` writes them. What they lack is passed over,
+/// so ask [`misfit`] first.
+pub fn from_hugging_face(config: &Config, saved: &[Entry]) -> Result<Converted> {
+    let anatomy = Anatomy::of(config);
+    let Subject { counterpart, mut settings, .. } = Subject::of(&anatomy)?;
+    counterpart.require_the_same_computation(config, &mut settings)?;
+    let mut notes = counterpart.compare_windows(config, &settings)?;
+
+    let mut keys = counterpart.work_out_keys(&mut settings)?;
+    let mut entries = Vec::new();
+    if let Some(abilities) = &counterpart.rotary {
+        let config = &counterpart.with_usual_rotary(config);
+        let architecture = &counterpart.architecture;
+        let rotary = Rotary { config, settings: &settings, architecture, abilities };
+        entries = rotary.add_to(&mut keys)?;
+        notes.extend(rotary.note());
+    }
+    let links = Links::of(&anatomy)?;
+    entries.extend(tensors(&links, saved, counterpart.needs_head)?);
+    notes.extend(note_of_what_is_left_out(&links, saved));
+    Ok(Converted { keys, entries, vocabulary: settings.size("vocabulary")?, notes })
+}
+
+/// Why `saved` are not the tensors that llama.cpp needs for the config, unless they are.
+pub fn misfit(config: &Config, saved: &[Entry]) -> Result<Option<Error>> {
+    let anatomy = Anatomy::of(config);
+    let links = Links::of(&anatomy)?;
+    let fit = Fit::of(&anatomy, saved)?;
+    let is_needed = |name: &&String| links.left_out.iter().all(|slot| slot.name != **name);
+    let missing = fit.missing.iter().find(is_needed).map(|name| (name, "it is missing"));
+    let extra = fit.extra.first().map(|&at| (&saved[at].name, "llama.cpp has no place for it"));
+    let misshapen = fit.misshapen.first().map(|misfit| (&saved[misfit.at].name, &*misfit.reason));
+    Ok(missing.or(extra).or(misshapen).map(|(name, reason)| Error::invalid(reason).at_key(name)))
 }
 
 pub(super) fn cannot_carry(setting: &str) -> Error {
@@ -84,23 +106,79 @@ pub(super) fn cannot_carry(setting: &str) -> Error {
 }
 
 impl Counterpart {
-    fn work_out_keys(&self, settings: &Settings) -> Result<Keys> {
+    fn require_the_same_computation(&self, config: &Config, settings: &mut Settings) -> Result<()> {
+        for (name, formula) in &self.requires {
+            if !settings.work_out(formula)?.is_true() {
+                let stated = config.get(name).map(|value| format!(" of {value}"));
+                return Err(cannot_carry(&format!("{name}{}", stated.unwrap_or_default())));
+            }
+        }
+        for (name, formula) in &self.each_layer_requires {
+            if settings.holds_in_each_layer(formula)?.contains(&false) {
+                return Err(cannot_carry(name));
+            }
+        }
+        // transformers reads these two in any family.
+        if config.flag("is_causal") == Some(false) && self.is_causal() {
+            return Err(cannot_carry("is_causal of false"));
+        } else if config.get("per_layer_config").is_some_and(|it| it.children().next().is_some()) {
+            return Err(cannot_carry("per_layer_config"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_causal(&self) -> bool {
+        self.keys.as_ref().is_none_or(|keys| !keys.contains_key("attention.causal"))
+    }
+
+    /// The whole key, of which a family's file leaves out the architecture.
+    pub(super) fn key(&self, name: &str) -> String {
+        match key::under(name, "tokenizer") {
+            Some(_) => name.to_owned(),
+            None => key::join(&self.architecture, name),
+        }
+    }
+
+    fn work_out_keys(&self, settings: &mut Settings) -> Result<Keys> {
         let mut keys = Keys::default();
         keys.text(ARCHITECTURE, &self.architecture);
         keys.text("general.type", "model");
         for (name, formula) in self.keys.iter().flatten() {
-            let (key, term) = (key::join(&self.architecture, name), settings.work_out(formula)?);
+            let term = settings.work_out(formula)?;
             match term.kind() {
-                ValueKind::Bool => keys.flag(key, term.is_true()),
-                _ => keys.count(key, settings.size(formula)?),
+                ValueKind::Undefined | ValueKind::None => {}
+                ValueKind::Bool => keys.flag(self.key(name), term.is_true()),
+                ValueKind::String => keys.text(self.key(name), term.as_str().unwrap_or_default()),
+                _ => keys.count(self.key(name), settings.size(formula)?),
             }
         }
         for (name, formula) in &self.float_keys {
             if !settings.work_out(formula)?.is_undefined() {
-                keys.float(key::join(&self.architecture, name), settings.float(formula)?);
+                keys.float(self.key(name), settings.float(formula)?);
             }
         }
+        for (name, formula) in &self.layer_keys {
+            keys.flags(self.key(name), settings.holds_in_each_layer(formula)?);
+        }
         Ok(keys)
+    }
+
+    /// The config, with the family's own rotary scaling if it states none.
+    fn with_usual_rotary(&self, config: &Config) -> Config {
+        let mut config = config.clone();
+        let is_stated =
+            ["rope_parameters", "rope_scaling"].iter().any(|it| config.get(it).is_some());
+        if !is_stated && !self.usual_rotary.is_empty() {
+            let setting = |(name, value): (&String, &serde_json::Value)| {
+                let plain = value.as_bool().map(Value::Bool).or(value.as_f64().map(Value::Float));
+                (
+                    Value::text(name),
+                    plain.unwrap_or(Value::text(value.as_str().unwrap_or_default())),
+                )
+            };
+            config.set("rope_parameters", Value::map(self.usual_rotary.iter().map(setting)));
+        }
+        config
     }
 
     /// Refuses other layers with a sliding window than llama.cpp's, and warns if it has none.
@@ -123,39 +201,38 @@ impl Counterpart {
     }
 }
 
-fn tensors(
-    slots: &[Slot],
-    saved: &[Entry],
-    changes: &[Change],
-    heads: Heads,
-) -> Result<Vec<Entry>> {
+fn tensors(links: &Links, saved: &[Entry], needs_head: bool) -> Result<Vec<Entry>> {
     let by_name: HashMap<&str, &Tensor> =
         saved.iter().map(|entry| (&*entry.name, &entry.tensor)).collect();
-    let mut by_gguf_name = IndexMap::<String, (&str, Vec<&Tensor>)>::new();
-    for slot in slots {
-        // Only a tied head is absent, and llama.cpp then takes the embedding.
-        let Some(tensor) = by_name.get(&*slot.name) else { continue };
-        let (_, module) = MODULES
-            .iter()
-            .find(|(role, _)| *role == slot.role)
-            .expect("a convertible family's role");
-        let layer = slot.layer.map(|layer| format!("{LAYERS}.{layer}")).unwrap_or_default();
-        let leaf = slot.name.rsplit('.').next().unwrap_or_default();
-        let name = key::join(&layer, &key::join(module, leaf));
-        by_gguf_name.entry(name).or_insert((slot.role, Vec::new())).1.push(tensor);
-    }
-    let mut entries = Vec::new();
-    for (name, (role, tensors)) in by_gguf_name {
-        let first = tensors[0];
-        let tensor = if role.starts_with("expert_") {
-            let alike = tensors.iter().map(|expert| cast(expert, first.dtype()));
-            stack(&alike.collect::<Result<Vec<_>>>()?)?
-        } else {
-            first.clone()
+    let get = |name: &str| by_name.get(name).map(|tensor| (*tensor).clone());
+    let stored_or_packed = |name: &str| {
+        let packed = || {
+            let [codes, scales] = mxfp4::ENDS.map(|end| get(&format!("{name}{end}")));
+            Some(mxfp4::as_ggml_blocks(&codes?, &scales?).map_err(|error| error.at_key(name)))
         };
-        let make = |tensor, change: &Change| change.make(tensor, role, heads, Direction::ToGguf);
-        let tensor = changes.iter().try_fold(tensor, make).map_err(|error| error.at_key(&name))?;
-        entries.push(Entry::new(name, tensor));
+        get(name).map(Ok).or_else(packed)
+    };
+    let mut entries = Vec::new();
+    for link @ Link { slots, names, .. } in &links.all {
+        let given = slots.iter().map(|slot| stored_or_packed(&slot.name));
+        let Some(given) = given.collect::<Option<Result<Vec<_>>>>() else { continue };
+        let made = links.make(link, &given?, Direction::ToGguf)?;
+        entries.extend(names.iter().zip(made).map(|(name, tensor)| Entry::new(name, tensor)));
+    }
+    // A tied head is absent. In most families, llama.cpp then takes the embedding.
+    let named = |name: &str| entries.iter().find(|entry| entry.name == name);
+    if needs_head && named("output.weight").is_none() {
+        let head = named("token_embd.weight").map(|embedding| embedding.renamed("output.weight"));
+        entries.extend(head);
     }
     Ok(entries)
+}
+
+fn note_of_what_is_left_out(links: &Links, saved: &[Entry]) -> Option<Note> {
+    let unused: HashSet<&str> = links.left_out.iter().map(|slot| &*slot.name).collect();
+    let drafts = Drafts::among(saved);
+    let names = saved.iter().map(|entry| &*entry.name);
+    let names = Vec::from_iter(names.filter(|name| unused.contains(name) || drafts.have(name)));
+    (!names.is_empty())
+        .then(|| Note::new(format!("left out what llama.cpp does not need: {}", some_of(names, 3))))
 }

@@ -1,6 +1,6 @@
 //! A config's rotary embedding, as a GGUF's keys and factors.
 
-use std::f64::consts::TAU;
+use std::f32::consts::TAU;
 
 use ckpt_numeric::DType;
 use serde::Deserialize;
@@ -9,7 +9,7 @@ use super::Keys;
 use super::model::cannot_carry;
 use crate::arch::Config;
 use crate::arch::slots::Settings;
-use crate::error::{Error, Result};
+use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor, Value, key};
 
 /// Where a config may have a rotary setting. The first counts.
@@ -17,6 +17,11 @@ const SECTIONS: [&str; 4] =
     ["rope_scaling", "rope_parameters.full_attention", "rope_parameters", ""];
 /// The section for the layers with a sliding window, where they have their own.
 const IN_A_WINDOW: &str = "rope_parameters.sliding_attention";
+
+/// The key, after the architecture's, that shares out a head's frequencies among time, height and width.
+pub(super) const SECTIONS_KEY: &str = "rope.dimension_sections";
+/// transformers' default for those in Qwen 3.5.
+const USUAL_SECTIONS: [u64; 3] = [11, 11, 10];
 
 /// What llama.cpp can do for a family, beyond rotating whole heads from one base.
 #[derive(Clone, Copy, Deserialize, PartialEq)]
@@ -30,6 +35,16 @@ pub(super) enum Ability {
     Partial,
     /// To take another base in the layers with a sliding window.
     LocalBase,
+    /// To leave out the scaling in the layers with a sliding window, whose base is that of the others.
+    UnscaledWindow,
+    /// To have YaRN scale the scores of attention, as DeepSeek does, and not the rotations.
+    ScaledScores,
+    /// To have queries grow with their position, as Ministral 3 does.
+    Temperature,
+    /// To come near YaRN whose ramp does not end on whole frequencies, which gpt-oss was trained with.
+    Untruncated,
+    /// To rotate by a position in time, height and width.
+    Sections,
 }
 
 pub(super) struct Rotary<'a> {
@@ -45,7 +60,9 @@ impl Rotary<'_> {
         self.require_one_base()?;
         let base = self.or_default("rope_theta")?;
         keys.float(self.key("freq_base"), base);
-        if self.can(Ability::LocalBase) {
+        if self.can(Ability::UnscaledWindow) && self.local_base()? != base {
+            return Err(cannot_carry("other rope_theta within a sliding window"));
+        } else if self.can(Ability::LocalBase) || self.can(Ability::UnscaledWindow) {
             keys.float(self.key("freq_base_swa"), self.local_base()?);
         }
         let mut rotated = self.settings.size("head_dim")?;
@@ -55,7 +72,21 @@ impl Rotary<'_> {
         } else {
             self.require_absent_or("partial_rotary_factor", 1.0)?;
         }
-        self.require_absent_or("mrope_section", 1.0)?;
+        if self.can(Ability::Sections) {
+            let stated = self.get("mrope_section").and_then(Value::as_sizes);
+            let sections = four_sections(stated.as_deref().unwrap_or(&USUAL_SECTIONS));
+            keys.set(key::join(self.architecture, SECTIONS_KEY), sections, Some(DType::I32));
+        } else if self.get("mrope_section").is_some() {
+            return Err(cannot_carry("mrope_section"));
+        }
+        if self.can(Ability::Temperature) {
+            let growth = self.number("llama_4_scaling_beta").unwrap_or(0.0);
+            keys.float(key::join(self.architecture, "attention.temperature_scale"), growth);
+            keys.count(
+                self.key("scaling.original_context_length"),
+                self.original_context()? as u64,
+            );
+        }
 
         let kind = self.get("rope_type").or_else(|| self.get("type")).and_then(Value::as_str);
         match (kind.unwrap_or("default"), self.number("factor")) {
@@ -79,14 +110,34 @@ impl Rotary<'_> {
         }
     }
 
+    pub fn note(&self) -> Option<Note> {
+        (self.flag("truncate") == Some(false)).then(|| {
+            Note::new(
+                "llama.cpp ends YaRN's ramp on whole frequencies, so its results differ a little",
+            )
+        })
+    }
+
     fn add_yarn(&self, keys: &mut Keys, factor: f64) -> Result<()> {
-        // llama.cpp has its own values for these.
-        self.require_absent_or("attention_factor", 0.1 * factor.ln() + 1.0)?;
-        self.require_absent_or("mscale_all_dim", 0.0)?;
-        self.require_absent_or("beta_fast", 32.0)?;
-        self.require_absent_or("beta_slow", 1.0)?;
-        if matches!(self.get("truncate"), Some(Value::Bool(false))) {
-            return Err(cannot_carry("truncate of false"));
+        let gain = self.add_yarn_gain(keys, factor)?;
+        // llama.cpp has its own values for these, though its converter writes them.
+        let fixed = [
+            ("attention_factor", "attn_factor", gain),
+            ("beta_fast", "beta_fast", 32.0),
+            ("beta_slow", "beta_slow", 1.0),
+        ];
+        for (setting, name, value) in fixed {
+            self.require_absent_or(setting, value)?;
+            if let Some(stated) = self.number(setting) {
+                keys.float(self.key(&format!("scaling.yarn_{name}")), stated);
+            }
+        }
+        match self.flag("truncate") {
+            Some(false) if !self.can(Ability::Untruncated) => {
+                return Err(cannot_carry("truncate of false"));
+            }
+            Some(truncates) => keys.flag(self.key("scaling.yarn_truncate"), truncates),
+            None => {}
         }
         keys.text(self.key("scaling.type"), "yarn");
         keys.float(self.key("scaling.factor"), factor);
@@ -94,15 +145,42 @@ impl Rotary<'_> {
         Ok(())
     }
 
+    /// Returns what llama.cpp then multiplies the rotations by.
+    fn add_yarn_gain(&self, keys: &mut Keys, factor: f64) -> Result<f64> {
+        let gain = |weight: f64| 0.1 * weight * factor.max(1.0).ln() + 1.0;
+        let of_all = self.number("mscale_all_dim").unwrap_or(0.0);
+        // llama.cpp has no key for the mscale, and assumes one by the family.
+        let (assumed, stored) = match of_all != 0.0 {
+            true if self.can(Ability::ScaledScores) => (of_all, 0.1 * of_all),
+            true if self.can(Ability::Temperature) => (1.0, of_all),
+            true => return Err(cannot_carry("mscale_all_dim")),
+            false if self.can(Ability::ScaledScores) => {
+                return Err(cannot_carry("YaRN that has no mscale_all_dim"));
+            }
+            false => return Ok(gain(1.0)),
+        };
+        if self.number("mscale") != Some(assumed) {
+            return Err(cannot_carry(&format!("mscale, which is not {assumed}")));
+        }
+        keys.float(self.key("scaling.yarn_log_multiplier"), stored);
+        Ok(gain(assumed) / gain(of_all))
+    }
+
     /// Each frequency is divided by 1, by `factor`, or by something between, by its wavelength.
     fn llama_3(&self, base: f64, factor: f64, rotated: u64) -> Result<Entry> {
-        let low = self.number("low_freq_factor").unwrap_or(1.0);
-        let high = self.number("high_freq_factor").unwrap_or(4.0);
-        let original = self.original_context()?;
+        let low = self.number("low_freq_factor").unwrap_or(1.0) as f32;
+        let high = self.number("high_freq_factor").unwrap_or(4.0) as f32;
+        let original = self.original_context()? as f32;
+        // The steps are the converter's, in F32, so that they round as its do.
         let divisor = |pair: u64| {
-            let wavelength = TAU * base.powf(2.0 * pair as f64 / rotated as f64);
-            let kept = ((original / wavelength - low) / (high - low)).clamp(0.0, 1.0);
-            1.0 / ((1.0 - kept) / factor + kept)
+            let exponent = (2 * pair) as f32 / rotated as f32;
+            let frequency = (base.powf(exponent.into()) as f32).recip();
+            let wavelength = frequency.recip() * TAU;
+            match (wavelength.recip() * original - low) / (high - low) {
+                ..=0.0 => factor,
+                kept @ ..1.0 => ((1.0 - kept) / factor as f32 + kept).recip().into(),
+                _ => 1.0,
+            }
         };
         factors("rope_freqs", (0..rotated / 2).map(divisor))
     }
@@ -142,9 +220,9 @@ impl Rotary<'_> {
     }
 
     fn original_context(&self) -> Result<f64> {
-        // Unlike the others, this one overrules the sections where it stands beside them.
+        // Unlike the others, this one overrules the sections where it stands beside them, or has a default.
         let name = "original_max_position_embeddings";
-        let stated = self.config.get(name).or_else(|| self.get(name)).and_then(Value::number);
+        let stated = self.settings.float(name).ok().or_else(|| self.number(name));
         stated.map_or_else(|| self.settings.float("context"), Ok)
     }
 
@@ -181,9 +259,18 @@ impl Rotary<'_> {
         self.get(name).and_then(Value::number)
     }
 
+    fn flag(&self, name: &str) -> Option<bool> {
+        SECTIONS.iter().find_map(|section| self.config.flag(&key::join(section, name)))
+    }
+
     fn or_default(&self, name: &str) -> Result<f64> {
         self.number(name).map_or_else(|| self.settings.float(name), Ok)
     }
+}
+
+/// llama.cpp has a fourth, which no text model uses.
+pub(super) fn four_sections(stated: &[u64]) -> Value {
+    Value::sizes(&Vec::from_iter(stated.iter().copied().chain([0; 4]).take(4)))
 }
 
 fn factors(module: &str, numbers: impl IntoIterator<Item = f64>) -> Result<Entry> {

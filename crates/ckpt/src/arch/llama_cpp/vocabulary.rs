@@ -1,14 +1,16 @@
-//! A tokenizer as a GGUF's keys: byte-level BPE, or SentencePiece.
+//! A tokenizer as a GGUF's keys: byte-level BPE, SentencePiece or WordPiece.
 
 use ckpt_numeric::DType;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Keys, pre_tokenizer, sentencepiece, special_tokens};
+use super::pre_tokenizer::{self, Known, SPACE_MARK};
+use super::special_tokens::SpecialTokens;
+use super::{Keys, merges, sentencepiece};
 use crate::arch::Config;
 use crate::arch::tokenizer::{self, text_of};
 use crate::error::{Error, Note, Result};
-use crate::model::Value;
+use crate::model::{Value, key};
 use crate::text::some_of;
 use crate::wording::{Setting, text};
 
@@ -22,6 +24,12 @@ const BYTE: u64 = 6;
 
 const ADDED_SCORE: f32 = -1000.0;
 const PADDING_SCORE: f32 = -10000.0;
+
+const ADDS_A_SPACE: &str = "tokenizer.ggml.add_space_prefix";
+/// What starts a WordPiece that goes on from another.
+const CONTINUATION: &str = "##";
+/// In a model that has Phi-3 in its name, llama.cpp drops the spaces after all added tokens but these.
+const PHI_3_KEEPS_SPACES_AFTER: [&str; 3] = ["<unk>", "<s>", "<|endoftext|>"];
 
 pub struct Token {
     pub text: String,
@@ -41,13 +49,20 @@ pub struct Files<'a> {
 }
 
 impl Files<'_> {
-    fn at(&self, file: &str, path: &str) -> Option<&Value> {
-        self.json.get(file)?.at(path).filter(|value| !matches!(value, Value::None))
+    pub(super) fn whole(&self) -> Option<&Value> {
+        self.json.get(tokenizer::WHOLE)
     }
 
-    pub(super) fn flag(&self, file: &str, path: &str) -> Option<bool> {
-        if let Value::Bool(flag) = self.at(file, path)? { Some(*flag) } else { None }
+    pub(super) fn setting(&self, name: &str) -> Option<bool> {
+        self.json.get(tokenizer::SETTINGS)?.flag(name)
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Scheme {
+    ByteLevel,
+    SentencePiece,
+    WordPiece,
 }
 
 /// Adds the keys of a tokenizer for a model whose embedding has `rows`.
@@ -57,117 +72,257 @@ pub fn add_tokenizer(
     config: &Config,
     rows: u64,
 ) -> Result<Vec<Note>> {
-    let whole = files.json.get(tokenizer::WHOLE);
-    let is_byte_level = whole.is_some_and(pre_tokenizer::is_byte_level);
-    let wants_a_space = files.flag(tokenizer::SETTINGS, "add_prefix_space");
-    let mut tokens = Tokens::padding(rows);
-    let mut notes = Vec::new();
-    match (whole, files.sentencepiece) {
-        (Some(_), _) if is_byte_level && wants_a_space == Some(true) => {
-            return Err(Error::unsupported(
-                "llama.cpp has no add_prefix_space for a byte-level tokenizer",
-            ));
+    let padding = |id| Token { text: format!("[PAD{id}]"), score: PADDING_SCORE, kind: UNUSED };
+    let tokens = (0..rows).map(padding).collect();
+    let mut vocabulary = Vocabulary { files, keys, tokens, notes: Vec::new() };
+    let scheme = vocabulary.take_model()?;
+    vocabulary.take_added(scheme);
+    let Vocabulary { mut tokens, mut notes, .. } = vocabulary;
+
+    let is_word_piece = scheme == Scheme::WordPiece;
+    notes.extend(SpecialTokens { tokens: &tokens, files, config, is_word_piece }.add_to(keys)?);
+    if is_word_piece {
+        mark_starts_of_words(&mut tokens);
+    }
+    add_lists(keys, &tokens, scheme)?;
+    if let Some(whole) = files.whole() {
+        pre_tokenizer::add_normalization(keys, whole);
+    }
+    if let Some(cleans) = files.setting("clean_up_tokenization_spaces") {
+        keys.flag("tokenizer.ggml.clean_spaces", cleans);
+    }
+    add_templates(keys, files.templates);
+    Ok(notes)
+}
+
+/// llama.cpp marks the pieces that start a word, where BERT marks the others.
+fn mark_starts_of_words(tokens: &mut [Token]) {
+    for Token { text, .. } in tokens.iter_mut().filter(|token| token.kind != CONTROL) {
+        *text = text
+            .strip_prefix(CONTINUATION)
+            .map_or_else(|| format!("{SPACE_MARK}{text}"), str::to_owned);
+    }
+}
+
+fn add_lists(keys: &mut Keys, tokens: &[Token], scheme: Scheme) -> Result<()> {
+    let mut seen = HashSet::with_capacity_and_hasher(tokens.len(), Default::default());
+    if let Some(twin) = tokens.iter().find(|it| !seen.insert(&it.text) && !it.text.is_empty()) {
+        return Err(Error::invalid(format!(
+            "the tokenizer gives {:?} two ids, and llama.cpp aborts on that",
+            twin.text
+        )));
+    }
+    let list = |of: fn(&Token) -> Value| Value::List(tokens.iter().map(of).collect());
+    keys.set("tokenizer.ggml.tokens", list(|token| Value::text(&token.text)), None);
+    if scheme == Scheme::SentencePiece {
+        keys.set("tokenizer.ggml.scores", list(|it| Value::Float32(it.score)), Some(DType::F32));
+    }
+    let kinds = list(|token| Value::integer(token.kind.into()));
+    keys.set("tokenizer.ggml.token_type", kinds, Some(DType::I32));
+    Ok(())
+}
+
+fn add_templates(keys: &mut Keys, templates: &IndexMap<String, String>) {
+    let mut names = Vec::new();
+    for (name, template) in templates {
+        let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        keys.text(key::join("tokenizer.chat_template", &name), template);
+        if !name.is_empty() {
+            names.push(Value::text(&name));
         }
-        (Some(whole), _) if is_byte_level => {
-            keys.text("tokenizer.ggml.model", "gpt2");
-            keys.text("tokenizer.ggml.pre", pre_tokenizer::name(whole)?);
-            tokens.take_merged(whole, false)?;
-            let merges = merges(whole).map(|[left, right]| Value::text(&format!("{left} {right}")));
-            keys.set("tokenizer.ggml.merges", Value::List(merges.collect()), None);
-        }
-        (_, Some(model)) => {
-            let model = sentencepiece::Model::parse(model)?;
-            model.tokens.into_iter().zip(0..).try_for_each(|(token, id)| tokens.put(id, token))?;
-            if model.normalizes {
-                notes.push(Note::warning(
-                    "tokenizer.model normalizes letters or spaces, and llama.cpp does not",
-                ));
+    }
+    if !names.is_empty() {
+        keys.set("tokenizer.chat_templates", Value::List(names.into()), None);
+    }
+}
+
+struct Vocabulary<'a> {
+    files: &'a Files<'a>,
+    keys: &'a mut Keys,
+    /// One for each row of the embedding.
+    tokens: Vec<Token>,
+    notes: Vec<Note>,
+}
+
+impl Vocabulary<'_> {
+    /// Takes the tokens that were learnt, and says how llama.cpp is to cut a text into them.
+    fn take_model(&mut self) -> Result<Scheme> {
+        match (self.files.whole(), self.files.sentencepiece) {
+            (Some(whole), _) if kind_of_model(whole) == "WordPiece" => self.take_word_piece(whole),
+            (Some(whole), _) if pre_tokenizer::is_byte_level(whole) => self.take_byte_level(whole),
+            (_, Some(model)) => {
+                let model = sentencepiece::Model::parse(model)?;
+                for (mut token, id) in model.tokens.into_iter().zip(0..) {
+                    // llama.cpp looks for these before it marks the spaces.
+                    if token.kind == USER_DEFINED {
+                        token.text = token.text.replace(SPACE_MARK, " ");
+                    }
+                    self.put(id, token)?;
+                }
+                if model.normalizes {
+                    self.warn(
+                        "tokenizer.model normalizes letters or spaces, and llama.cpp does not",
+                    );
+                }
+                Ok(self.finish_sentencepiece(model.adds_a_space))
             }
-            add_sentencepiece_keys(keys, wants_a_space.unwrap_or(model.adds_a_space));
-        }
-        (Some(whole), None) => {
-            tokens.take_merged(whole, true)?;
-            add_sentencepiece_keys(
-                keys,
-                wants_a_space.unwrap_or(pre_tokenizer::adds_a_space(whole)?),
-            );
-        }
-        (None, None) => {
-            return Err(Error::missing_file(
+            (Some(whole), None) => {
+                require_plain_bpe(whole)?;
+                self.take_scored_by_merges(whole)?;
+                Ok(self.finish_sentencepiece(pre_tokenizer::adds_a_space(whole)?))
+            }
+            (None, None) => Err(Error::missing_file(
                 "it has no tokenizer.json or tokenizer.model, and a GGUF has its tokenizer inside",
             )
             .with_help(text!(
                 "name a folder that has the config and the tokenizer with {}",
                 Setting::Config
-            )));
+            ))),
         }
     }
-    if !is_byte_level && tokens.0.iter().filter(|token| token.kind == BYTE).count() < 256 {
-        notes.push(Note::warning("the tokenizer lacks tokens for single bytes, so llama.cpp aborts on a letter that it does not have"));
+
+    fn take_word_piece(&mut self, whole: &Value) -> Result<Scheme> {
+        let prefix = whole.at("model.continuing_subword_prefix").and_then(Value::as_str);
+        if let Some(prefix) = prefix.filter(|prefix| *prefix != CONTINUATION) {
+            return Err(Error::unsupported(format!(
+                "this version cannot write a continuing_subword_prefix of {prefix:?} for llama.cpp"
+            )));
+        }
+        self.notes.extend(pre_tokenizer::require_berts_steps(whole)?);
+        self.keys.text("tokenizer.ggml.model", "bert");
+        // llama.cpp does not read it for WordPiece. This is what its converter writes for BERT's vocabulary.
+        self.keys.text("tokenizer.ggml.pre", "jina-v2-en");
+        self.take_listed(whole, |_| (0.0, NORMAL))?;
+        Ok(Scheme::WordPiece)
     }
-    notes.extend(tokens.take_added(files, is_byte_level)?);
 
-    let all = || tokens.0.iter();
-    keys.set(
-        "tokenizer.ggml.tokens",
-        Value::List(all().map(|it| Value::text(&it.text)).collect()),
-        None,
-    );
-    if !is_byte_level {
-        keys.set(
-            "tokenizer.ggml.scores",
-            Value::List(all().map(|it| Value::Float32(it.score)).collect()),
-            Some(DType::F32),
-        );
+    fn take_byte_level(&mut self, whole: &Value) -> Result<Scheme> {
+        require_plain_bpe(whole)?;
+        let known = Known::of(whole)?;
+        self.keys.text("tokenizer.ggml.model", "gpt2");
+        self.keys.text("tokenizer.ggml.pre", known.name);
+        match self.files.setting("add_prefix_space") {
+            Some(true) => {
+                return Err(Error::unsupported(
+                    "llama.cpp has no add_prefix_space for a byte-level tokenizer",
+                ));
+            }
+            Some(false) => self.keys.flag(ADDS_A_SPACE, false),
+            None => {}
+        }
+        self.take_listed(whole, |_| (0.0, NORMAL))?;
+        let joined = merges::of(whole).map(|[left, right]| Value::text(&format!("{left} {right}")));
+        self.keys.set("tokenizer.ggml.merges", Value::List(joined.collect()), None);
+
+        if known.takes_whole_words != (whole.flag("model.ignore_merges") == Some(true)) {
+            let added: HashSet<u64> = added_tokens(self.files).map(|(id, ..)| id).collect();
+            let learnt = self.tokens.iter().zip(0..);
+            let learnt = learnt.filter(|(token, id)| token.kind == NORMAL && !added.contains(id));
+            let words = merges::unreachable(whole, learnt.map(|(token, _)| &*token.text));
+            if !words.is_empty() {
+                let words = some_of(words, 3);
+                self.warn(&format!(
+                    "llama.cpp cannot follow the tokenizer's ignore_merges, and cuts these words otherwise: {words}"
+                ));
+            }
+        }
+        Ok(Scheme::ByteLevel)
     }
-    let kinds = all().map(|token| Value::integer(token.kind.into()));
-    keys.set("tokenizer.ggml.token_type", Value::List(kinds.collect()), Some(DType::I32));
-    notes.extend(special_tokens::add(keys, &tokens.0, files, config)?);
-    for (name, template) in files.templates {
-        keys.text(crate::model::key::join("tokenizer.chat_template", name), template);
+
+    /// SentencePiece merges the pair that makes the token with the highest score, so an earlier
+    /// merge is a higher score.
+    fn take_scored_by_merges(&mut self, whole: &Value) -> Result<()> {
+        let mut ranks = HashMap::<String, usize>::default();
+        for (rank, pair) in merges::of(whole).enumerate() {
+            ranks.entry(pair.concat()).or_insert(rank);
+        }
+        let unknown = whole.at("model.unk_token").and_then(Value::as_str);
+        self.take_listed(whole, |text| {
+            let score = ranks.get(text).map_or(-1e9, |rank| -(*rank as f32));
+            match text.len() == 6 && text.starts_with("<0x") && text.ends_with('>') {
+                true => (score, BYTE),
+                false if unknown == Some(text) => (score, UNKNOWN),
+                false => (score, NORMAL),
+            }
+        })
     }
-    let named: Vec<Value> = files
-        .templates
-        .keys()
-        .filter(|name| !name.is_empty())
-        .map(|name| Value::text(name))
-        .collect();
-    if !named.is_empty() {
-        keys.set("tokenizer.chat_templates", Value::List(named.into()), None);
+
+    fn finish_sentencepiece(&mut self, adds_a_space: bool) -> Scheme {
+        self.keys.text("tokenizer.ggml.model", "llama");
+        self.keys.text("tokenizer.ggml.pre", "default");
+        // llama.cpp adds one unless it is told not to.
+        if let Some(adds) =
+            self.files.setting("add_prefix_space").or((!adds_a_space).then_some(false))
+        {
+            self.keys.flag(ADDS_A_SPACE, adds);
+        }
+        if self.tokens.iter().filter(|token| token.kind == BYTE).count() < 256 {
+            self.warn("the tokenizer lacks tokens for single bytes, so llama.cpp aborts on a letter that it does not have");
+        }
+        Scheme::SentencePiece
     }
-    Ok(notes)
-}
 
-fn add_sentencepiece_keys(keys: &mut Keys, adds_a_space: bool) {
-    keys.text("tokenizer.ggml.model", "llama");
-    keys.text("tokenizer.ggml.pre", "default");
-    keys.flag("tokenizer.ggml.add_space_prefix", adds_a_space);
-}
+    /// `describe` gives a token's score and kind.
+    fn take_listed(&mut self, whole: &Value, describe: impl Fn(&str) -> (f32, u64)) -> Result<()> {
+        for (text, id) in whole.at("model.vocab").map(Value::entries).unwrap_or_default() {
+            let (Some(text), Some(id)) = (text.as_str(), id.as_u64()) else { continue };
+            let (score, kind) = describe(text);
+            self.put(id, Token { text: text.to_owned(), score, kind })?;
+        }
+        Ok(())
+    }
 
-/// A BPE model's merges, the first to be applied first.
-fn merges(whole: &Value) -> impl Iterator<Item = [&str; 2]> {
-    let listed = whole.at("model.merges").and_then(Value::as_list).unwrap_or_default();
-    listed.iter().filter_map(|merge| match merge.as_str() {
-        Some(both) => both.split_once(' ').map(Into::into),
-        None => Some([merge.child("0")?.as_str()?, merge.child("1")?.as_str()?]),
-    })
-}
-
-/// One for each row of the embedding.
-struct Tokens(Vec<Token>);
-
-impl Tokens {
-    fn padding(rows: u64) -> Self {
-        Self(
-            (0..rows)
-                .map(|id| Token { text: format!("[PAD{id}]"), score: PADDING_SCORE, kind: UNUSED })
-                .collect(),
-        )
+    fn take_added(&mut self, scheme: Scheme) {
+        let mut rowless = IndexSet::new();
+        let mut stripping = IndexSet::new();
+        let mut is_like_phi_3 = true;
+        for (id, token, file) in added_tokens(self.files) {
+            let Some(text) = text_of(token) else { continue };
+            let is = |setting| token.flag(setting) == Some(true);
+            // A text model may share its tokenizer with one that also sees images.
+            let Some(slot) = usize::try_from(id).ok().and_then(|id| self.tokens.get_mut(id)) else {
+                rowless.insert(text);
+                continue;
+            };
+            if is("lstrip") || is("rstrip") || is("single_word") {
+                stripping.insert(text);
+            }
+            if file != tokenizer::ADDED_TOKENS {
+                is_like_phi_3 &= is("rstrip") != PHI_3_KEEPS_SPACES_AFTER.contains(&text)
+                    && !is("lstrip")
+                    && !is("single_word");
+            }
+            // tokenizer.json only repeats the special pieces of the tokenizer.model that it was made from.
+            let is_repeated = file == tokenizer::WHOLE
+                && self.files.sentencepiece.is_some()
+                && matches!(slot.kind, UNKNOWN | CONTROL)
+                && slot.text == text;
+            let (text, kind) = match scheme {
+                _ if is_repeated => continue,
+                _ if is("special") || looks_special(text) => (text.to_owned(), CONTROL),
+                Scheme::SentencePiece => (text.replace(SPACE_MARK, " "), USER_DEFINED),
+                Scheme::ByteLevel | Scheme::WordPiece => (text.to_owned(), USER_DEFINED),
+            };
+            *slot = Token { text, score: ADDED_SCORE, kind };
+        }
+        if !rowless.is_empty() {
+            let tokens = some_of(rowless, 3);
+            self.warn(&format!("added tokens with no row in the embedding are left out: {tokens}"));
+        }
+        let has = |text: &&str| self.tokens.iter().any(|token| token.text == *text);
+        if is_like_phi_3 && stripping.contains("</s>") && PHI_3_KEEPS_SPACES_AFTER.iter().all(has) {
+            self.keys.text("general.name", "Phi3");
+        } else if !stripping.is_empty() && scheme != Scheme::WordPiece {
+            let tokens = some_of(stripping, 3);
+            self.warn(&format!(
+                "llama.cpp ignores the lstrip, rstrip or single_word of some tokens: {tokens}"
+            ));
+        }
     }
 
     fn put(&mut self, id: u64, token: Token) -> Result<()> {
-        let rows = self.0.len();
-        let slot = self.0.get_mut(id as usize).ok_or_else(|| {
+        let rows = self.tokens.len();
+        let slot = self.tokens.get_mut(id as usize).ok_or_else(|| {
             Error::invalid(format!(
                 "the tokenizer gives {:?} the id {id}, and the embedding has only {rows} rows",
                 token.text
@@ -180,85 +335,50 @@ impl Tokens {
         Ok(())
     }
 
-    /// SentencePiece merges the pair that makes the token with the highest score, so an earlier
-    /// merge is a higher score.
-    fn take_merged(&mut self, whole: &Value, has_scores: bool) -> Result<()> {
-        let kind = whole.at("model.type").and_then(Value::as_str).unwrap_or("BPE");
-        if kind != "BPE" {
-            return Err(Error::unsupported(format!(
-                "this version cannot write a {kind} tokenizer for llama.cpp"
-            )));
-        }
-        for affix in ["continuing_subword_prefix", "end_of_word_suffix"] {
-            if whole
-                .at(&format!("model.{affix}"))
-                .and_then(Value::as_str)
-                .is_some_and(|it| !it.is_empty())
-            {
-                return Err(Error::unsupported(format!(
-                    "llama.cpp has no {affix} for a tokenizer"
-                )));
-            }
-        }
-        let mut ranks = HashMap::<String, usize>::default();
-        if has_scores {
-            merges(whole)
-                .enumerate()
-                .for_each(|(rank, pair)| _ = ranks.entry(pair.concat()).or_insert(rank));
-        }
-        let unknown = whole.at("model.unk_token").and_then(Value::as_str);
-        for (text, id) in whole.at("model.vocab").map(Value::entries).unwrap_or_default() {
-            let (Some(text), Some(id)) = (text.as_str(), id.as_u64()) else { continue };
-            let is_a_byte = text.len() == 6 && text.starts_with("<0x") && text.ends_with('>');
-            let kind = match has_scores {
-                true if is_a_byte => BYTE,
-                true if unknown == Some(text) => UNKNOWN,
-                _ => NORMAL,
-            };
-            let score = ranks.get(text).map_or(-1e9, |rank| -(*rank as f32));
-            self.put(id, Token { text: text.to_owned(), score, kind })?;
-        }
-        Ok(())
+    fn warn(&mut self, message: &str) {
+        self.notes.push(Note::warning(message.to_owned()));
     }
+}
 
-    fn take_added(&mut self, files: &Files<'_>, is_byte_level: bool) -> Result<Vec<Note>> {
-        let entries = |file, path| files.at(file, path).map(Value::entries).unwrap_or_default();
-        let by_text =
-            files.json.get(tokenizer::ADDED_TOKENS).map(Value::entries).unwrap_or_default();
-        let by_text = by_text.iter().filter_map(|(text, id)| Some((id.as_u64()?, text)));
-        let by_id = entries(tokenizer::SETTINGS, "added_tokens_decoder").iter();
-        let by_id = by_id.filter_map(|(id, token)| Some((id.as_str()?.parse().ok()?, token)));
-        let listed =
-            files.at(tokenizer::WHOLE, "added_tokens").and_then(Value::as_list).unwrap_or_default();
-        let listed = listed.iter().filter_map(|token| Some((token.child("id")?.as_u64()?, token)));
-        let (mut rowless, mut stripping) = (IndexSet::new(), IndexSet::new());
-        for (id, token) in by_text.chain(listed).chain(by_id) {
-            let Some(text) = text_of(token) else { continue };
-            let is = |setting| matches!(token.child(setting), Some(Value::Bool(true)));
-            // A text model may share its tokenizer with one that also sees images.
-            if id >= self.0.len() as u64 {
-                rowless.insert(text);
-                continue;
-            } else if is("lstrip") || is("rstrip") || is("single_word") {
-                stripping.insert(text);
-            }
-            let (text, kind) = if is("special") || looks_special(text) {
-                (text.to_owned(), CONTROL)
-            } else if is_byte_level {
-                (text.to_owned(), USER_DEFINED)
-            } else {
-                (text.replace(pre_tokenizer::SPACE_MARK, " "), USER_DEFINED)
-            };
-            self.put(id, Token { text, score: ADDED_SCORE, kind })?;
-        }
-        let faults = [
-            ("added tokens with no row in the embedding are left out", rowless),
-            ("llama.cpp ignores the lstrip, rstrip or single_word of some tokens", stripping),
-        ];
-        let found = faults.into_iter().filter(|(_, tokens)| !tokens.is_empty());
-        Ok(found
-            .map(|(fault, tokens)| Note::warning(format!("{fault}: {}", some_of(tokens, 3))))
-            .collect())
+/// Each added token's id, its description and the file that has it. A later one overrules an earlier.
+fn added_tokens<'a>(files: &'a Files<'_>) -> impl Iterator<Item = (u64, &'a Value, &'static str)> {
+    use tokenizer::{ADDED_TOKENS, SETTINGS, WHOLE};
+
+    let by_text = files.json.get(ADDED_TOKENS).map(Value::entries).unwrap_or_default().iter();
+    let by_text = by_text.filter_map(|(text, id)| Some((id.as_u64()?, text, ADDED_TOKENS)));
+    let listed = files.whole().and_then(|whole| whole.child("added_tokens")?.as_list());
+    let listed = listed.unwrap_or_default().iter();
+    let listed = listed.filter_map(|token| Some((token.child("id")?.as_u64()?, token, WHOLE)));
+    let by_id = files.json.get(SETTINGS).and_then(|it| it.child("added_tokens_decoder"));
+    let by_id = by_id.map(Value::entries).unwrap_or_default().iter();
+    let by_id = by_id.filter_map(|(id, token)| Some((id.as_str()?.parse().ok()?, token, SETTINGS)));
+    by_text.chain(listed).chain(by_id)
+}
+
+/// Early files do not state it.
+fn kind_of_model(whole: &Value) -> &str {
+    let by_its_fields = match (whole.at("model.merges"), whole.at("model.max_input_chars_per_word"))
+    {
+        (Some(_), _) => "BPE",
+        (None, Some(_)) => "WordPiece",
+        (None, None) => "Unigram",
+    };
+    whole.at("model.type").and_then(Value::as_str).unwrap_or(by_its_fields)
+}
+
+fn require_plain_bpe(whole: &Value) -> Result<()> {
+    let kind = kind_of_model(whole);
+    if kind != "BPE" {
+        return Err(Error::unsupported(format!(
+            "this version cannot write a {kind} tokenizer for llama.cpp"
+        )));
+    }
+    let is_set = |affix: &&str| {
+        whole.at(&format!("model.{affix}")).and_then(Value::as_str).is_some_and(|it| !it.is_empty())
+    };
+    match ["continuing_subword_prefix", "end_of_word_suffix"].into_iter().find(is_set) {
+        Some(affix) => Err(Error::unsupported(format!("llama.cpp has no {affix} for a tokenizer"))),
+        None => Ok(()),
     }
 }
 

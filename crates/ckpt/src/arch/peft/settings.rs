@@ -119,6 +119,11 @@ impl Settings {
         self.number(&self.ranks, "r", module)
     }
 
+    /// The `lora_alpha` of the modules that have none of their own.
+    pub fn alpha(&self) -> Result<f64> {
+        self.number(&[], "lora_alpha", "")
+    }
+
     /// What the product of the factors of `module` is multiplied by.
     pub fn scale(&self, module: &str) -> Result<f64> {
         let rank = self.rank(module)?;

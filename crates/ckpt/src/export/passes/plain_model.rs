@@ -2,17 +2,28 @@
 
 use crate::arch::Config;
 use crate::error::{Error, Result};
-use crate::export::Export;
+use crate::export::{Export, Item, Model};
 use crate::wording::{Setting, text};
 
 impl Export {
+    pub(super) fn only_model(&self) -> Result<&Model> {
+        match &self.models[..] {
+            [model] => Ok(model),
+            _ => Err(Error::invalid("a pipeline is several models")
+                .with_help(text!("pick one with {}", Setting::Root))),
+        }
+    }
+
     /// The config, if this is one model whose weights are not quantized.
     pub(super) fn plain_model(&self) -> Result<&Config> {
-        let [model] = &self.models[..] else {
-            return Err(Error::invalid("a pipeline is several models")
-                .with_help(text!("pick one with {}", Setting::Root)));
-        };
-        if let Some(item) = self.items.iter().find(|item| item.is_quantized) {
+        self.plain_model_but(&[])
+    }
+
+    /// Likewise, where the tensors whose names have one of these `ends` may be.
+    pub(super) fn plain_model_but(&self, ends: &[&str]) -> Result<&Config> {
+        let model = self.only_model()?;
+        let may_be = |item: &Item| ends.iter().any(|end| item.entry.name.ends_with(end));
+        if let Some(item) = self.items.iter().find(|item| item.is_quantized && !may_be(item)) {
             return Err(Error::invalid("it is quantized")
                 .at_key(&item.entry.name)
                 .with_help(text!("add {}", Setting::Dequantize)));

@@ -9,6 +9,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::export::passes::{
     Agree, AsAdapter, AsLlamaCpp, AsSaved, AsTorchtitan, Compress, Filter, Quantize, Renames,
+    SavedTextModel,
 };
 use crate::export::{Export, Fingerprint, MergeAdapters, Origin, Pass, Source, Target};
 use crate::wording::{Setting, Text, text};
@@ -74,20 +75,20 @@ impl<'a> Steps<'a> {
             Some(ExportAs::Adapter) => {
                 passes.push(Box::new(AsAdapter { scale: options.lora_scales.first().copied() }))
             }
+            Some(ExportAs::LlamaCpp) => passes.push(Box::new(SavedTextModel)),
             Some(_) => passes.push(Box::new(AsSaved)),
             None => {}
         }
-        if target.has_side_files() || export_as.is_some() || options.config.is_some() {
-            let is_filtered = !options.include.is_empty() || !options.exclude.is_empty();
-            passes.push(Box::new(Agree { is_strict: export_as.is_some(), is_filtered }));
+        let is_filtered = !options.include.is_empty() || !options.exclude.is_empty();
+        let agree = Agree { is_strict: export_as.is_some(), is_filtered };
+        if is_converted {
+            let is_typed_later = options.dtype.is_some() || options.quantize.is_some();
+            passes.push(Box::new(AsLlamaCpp { is_typed_later, agree }));
+        } else if target.has_side_files() || export_as.is_some() || options.config.is_some() {
+            passes.push(Box::new(agree));
         }
         if export_as == Some(ExportAs::Torchtitan) {
             passes.push(Box::new(AsTorchtitan));
-        }
-        if is_converted {
-            passes.push(Box::new(AsLlamaCpp {
-                is_typed_later: options.dtype.is_some() || options.quantize.is_some(),
-            }));
         }
         match &options.quantize {
             Some(name) if target.is_for_llama_cpp() => passes.push(Box::new(Quantize {

@@ -25,6 +25,9 @@ const SCALES: &[&str] = &[
     "SCB",
 ];
 
+/// The ends of the names of the codes and scales of a tensor that has all the experts of a layer.
+const FUSED_ENDS: &[&str] = &["_scale_inv", "_proj_scale", "_proj_blocks", "_proj_scales"];
+
 pub struct Detection<'a> {
     entries: &'a [Entry],
     /// Those whose weight is quantized.
@@ -72,7 +75,7 @@ impl<'a> Detection<'a> {
             .name
             .rsplit_once(".weight.")
             .is_some_and(|(module, _)| self.modules.contains(module));
-        let fused = leaf.ends_with("_scale_inv") || leaf.ends_with("_proj_scale");
+        let fused = FUSED_ENDS.iter().any(|end| leaf.ends_with(end));
         decodes(leaf) && self.modules.contains(module)
             || under_weight
             || fused

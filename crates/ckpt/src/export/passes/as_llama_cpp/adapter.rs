@@ -1,0 +1,67 @@
+//! A PEFT adapter as the file that llama.cpp's `--lora` takes.
+
+use std::path::Path;
+
+use crate::arch::Config;
+use crate::arch::llama_cpp::{self, Adapter};
+use crate::arch::peft::{self, Settings};
+use crate::error::{Error, Note, Result};
+use crate::export::side_files::CONFIG;
+use crate::export::{Export, Item};
+use crate::format::json;
+use crate::model::Value;
+use crate::source::Location;
+use crate::wording::{Setting, text};
+
+pub fn convert(export: &mut Export) -> Result<()> {
+    let model = export.only_model()?;
+    let root = model.side_files.json(peft::CONFIG)?.ok_or_else(|| {
+        let message = format!("its {} is missing, and only that has its scale", peft::CONFIG);
+        Error::missing_file(message).with_help("name the folder that PEFT's save_pretrained wrote")
+    })?;
+    let base = match model.config.clone() {
+        Some(config) => config,
+        None => {
+            let (file, config) = named_base(&root)?;
+            export.notes.push(Note::new(format!("the base model's config is {file}")));
+            config
+        }
+    };
+    let Adapter { keys, entries, notes } =
+        llama_cpp::from_peft(&base, &Settings::of(root)?, &export.entries())?;
+    export.keys = keys;
+    export.items = entries.into_iter().map(|entry| Item::new(entry, 0)).collect();
+    export.notes.extend(notes);
+    Ok(())
+}
+
+/// The config of the model that the adapter's own names: a local folder, or else a model on the Hub.
+fn named_base(adapter: &Value) -> Result<(Location, Config)> {
+    let help =
+        || text!("name the base model's folder, or its config.json, with {}", Setting::Config);
+    let name = adapter.child("base_model_name_or_path").and_then(Value::as_str).unwrap_or_default();
+    if name.is_empty() {
+        return Err(Error::invalid("the adapter does not name its base model").with_help(help()));
+    }
+    let read = || {
+        let local = Location::local(Path::new(name)).join(CONFIG);
+        let file = match is_an_id_on_the_hub(name) && !local.is_file() {
+            true => Location::parse(Path::new(&format!("hf://{name}")))?.join(CONFIG),
+            false => local,
+        };
+        let config = Config::new(json::parse(&file.open()?)?);
+        Ok((file, config))
+    };
+    read().map_err(|error: Error| {
+        Error::missing_file(format!("its base model, {name}, cannot be read: {error}"))
+            .with_help(help())
+    })
+}
+
+fn is_an_id_on_the_hub(name: &str) -> bool {
+    let is_a_part = |part: &str| {
+        part.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
+    };
+    name.split('/').count() <= 2 && name.split('/').all(is_a_part)
+}
