@@ -12,7 +12,7 @@ from .inputs import hugging_face
 from .inputs.model import Model
 from .job import Bench, Job, copy
 from .measure import SLOW_RUNS, Command
-from .tools import GGUF_CONVERTER, LLAMA_QUANTIZE
+from .tools import LLAMA_QUANTIZE, gguf_converter
 
 # Its rows keep their order in a GGUF, and every mix quantizes it.
 SAMPLE, SAMPLE_IN_GGUF = "model.layers.4.mlp.up_proj.weight", "blk.4.ffn_up.weight"
@@ -21,7 +21,7 @@ SAMPLE, SAMPLE_IN_GGUF = "model.layers.4.mlp.up_proj.weight", "blk.4.ffn_up.weig
 def to_f16(bench: Bench) -> Job:
     model, folder = _llama(bench)
     check = _is_near(model, 1e-4)
-    argv: list[str | Path] = [sys.executable, GGUF_CONVERTER, folder, "--outtype", "f16", "--outfile", "model.gguf"]
+    argv: list[str | Path] = [sys.executable, gguf_converter(), folder, "--outtype", "f16", "--outfile", "model.gguf"]
     peer = Command("`convert_hf_to_gguf.py`", argv, [folder], check, SLOW_RUNS)
     ours = bench.command("convert", folder, "model.gguf", "--as", "llama.cpp", "--dtype", "f16", check=check)
     return Job("To an F16 GGUF", ours, peer, copy(folder), speedup=30, within=1.25)
