@@ -1,6 +1,6 @@
 """Writes the order of `parameters()` in transformers' classes, by which an optimizer numbers its state.
 
-    .venv/bin/python scripts/tables/parameter_orders.py
+.venv/bin/python scripts/tables/parameter_orders.py
 """
 
 import graphlib
