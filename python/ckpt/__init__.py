@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from ._operations import recover as recover
     from ._operations import reshard as reshard
     from ._operations import stats as stats
+    from ._runs import prune as prune
+    from ._runs import saves as saves
     from ._tensor import Tensor as Tensor
     from ._values import Object as Object
     from ._values import Symbol as Symbol
@@ -50,6 +52,7 @@ else:
         "_history": "history",
         "_load": "load",
         "_operations": "check convert diff diff_each edit recover reshard stats",
+        "_runs": "prune saves",
         "_tensor": "Tensor",
         "_values": "Object Symbol",
     }

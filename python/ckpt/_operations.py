@@ -117,6 +117,7 @@ def edit(
     view: View | None = None,
     root: str | None = None,
     tag: str | None = None,
+    lr: float | None = None,
     add: bool = False,
     delete: Patterns = (),
     regex: bool = False,
@@ -134,6 +135,7 @@ def edit(
             type, unless its key ends in another, such as `:float` or `:u32`. `w[0:4]` sets a slice.
         output: Write an edited copy there.
         in_place: Change the files themselves, through a journal.
+        lr: The learning rate, as a trainer is given it, in every place that a resume reads.
         add: Create the keys that do not exist.
         delete: Remove what these keys, prefixes or globs match.
         rename: From regular expressions to their replacements.
@@ -148,8 +150,8 @@ def edit(
         "delete": _listed(delete),
         "rename": _rules(rename),
     }
-    if not (options["values"] or options["delete"] or options["rename"]):
-        raise ValueError("there is nothing to change: give values, delete or rename")
+    if lr is None and not (options["values"] or options["delete"] or options["rename"]):
+        raise ValueError("there is nothing to change: give values, lr, delete or rename")
     try:
         outcome = _opened(source, view=view, root=root, tag=tag)._run("edit", (options,), threads, progress, None)
     finally:

@@ -29,8 +29,13 @@ __all__ = [
     "Outline",
     "OutlineValue",
     "Pickles",
+    "Pruned",
+    "Pruning",
     "Recovery",
     "Report",
+    "Resumes",
+    "Run",
+    "RunSave",
     "Save",
     "Stats",
     "Summary",
@@ -391,12 +396,27 @@ class Pickles(Record):
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
+class Resumes(Record):
+    """Whether training can go on from a checkpoint. `condition` is what the script must do for that."""
+
+    trainer: str | None
+    possible: bool
+    step: int | None
+    reason: str | None
+    condition: str | None
+
+    def __bool__(self) -> bool:
+        return self.possible
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Checked(Record):
     """One checkpoint of a report."""
 
     path: str
     sound: bool
     pickles: Pickles | None
+    resumes: Resumes | None = None
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -536,3 +556,61 @@ class Recovery(Record):
 
     outcome: str
     files: list[str]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class RunSave(Record):
+    """One save of a run. If it does not resume, `reason` says why."""
+
+    path: str
+    step: int | None
+    loss: float | None
+    metric: float | None
+    learning_rate: float | None
+    bytes: int
+    loads: bool
+    resumes: bool
+    reason: str | None
+    condition: str | None
+    best: bool
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Run(Record):
+    """The saves of a run, the oldest first. `metric` names the evaluation that they are judged by."""
+
+    path: str
+    trainer: str | None
+    metric: str | None
+    saves: Table[RunSave]
+    best: str | None
+    resume_from: str | None
+
+    def __repr__(self) -> str:
+        return repr(self.saves)
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Pruned(Record):
+    """One save, whose `fate` is `keep`, `strip` or `remove`. `reason` says why it is kept."""
+
+    path: str
+    step: int | None
+    bytes: int
+    fate: str
+    reason: str | None
+    bytes_freed: int
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Pruning(Record):
+    """What pruning would do, or if it is `applied`, has done."""
+
+    path: str
+    saves: Table[Pruned]
+    bytes_freed: int
+    applied: bool
+
+    def __repr__(self) -> str:
+        outcome = "freed" if self.applied else "nothing was changed; yes=True would free"
+        return f"{self.saves!r}\n{outcome} {size(self.bytes_freed)}"

@@ -29,6 +29,7 @@ def work(job, rank):
     engine.save_checkpoint(job["save"])
     base.train_step(engine)
     report["steps"] = [int(state["step"]) for state in engine.optimizer.optimizer.state.values()]
+    report["rates"] = [group["lr"] for group in engine.optimizer.optimizer.param_groups]
     report["global_steps"] = engine.global_steps
     Path(job["save"], f"report{rank}.json").write_text(json.dumps(report))
 

@@ -92,6 +92,15 @@ def test_after_a_reshard_from_2_to_3_and_from_3_to_2(deepspeed, tmp_path, name):
             assert ours == theirs, file.name
 
 
+@pytest.mark.parametrize("stage", [2, 3])
+def test_after_a_new_rate(deepspeed, stage):
+    case = {"stage": stage, "groups": 2, "config": {"scheduler": {}}}
+    save, _ = deepspeed(case, 2)
+    run("set", save, "--lr", "3e-4", "--in-place")
+    for after in deepspeed(case, 2, save)[1]:
+        assert (after["rates"], after["global_steps"]) == ([3e-4, 3e-4], 4)
+
+
 def description(file, name):
     """What a file holds, less what DeepSpeed itself saves otherwise once it has resumed."""
     root = run_json("get", file)

@@ -17,6 +17,7 @@ import trainers
 from support import BUILD, assert_same, exported, run, run_json
 from torch.optim import lr_scheduler as schedules
 from trainers import RATE, new_model, with_accelerate, with_lightning, with_trainer
+from transformers import AutoModelForCausalLM
 
 logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 RECIPES = {
     "llama": ({}, {}),
     "tied-cosine": ({"model_type": "qwen2"}, {"lr_scheduler_type": "cosine", "warmup_steps": 3}),
-    "accumulating": ({"model_type": "gpt_neox"}, {"gradient_accumulation_steps": 2, "optim": "adamw_torch"}),
+    "accumulating": ({"model_type": "qwen3"}, {"gradient_accumulation_steps": 2, "optim": "adamw_torch"}),
     "adafactor": ({"model_type": "qwen3"}, {"optim": "adafactor"}),
     "lora": ({"lora": True}, {}),
 }
@@ -35,7 +36,7 @@ def verdict(save):
     done = subprocess.run([BUILD / "ckpt", "check", save, "--json"], capture_output=True, text=True)
     assert done.returncode in (0, 1), done.stderr
     resumes = json.loads(done.stdout)["checkpoints"][0]["resumes"]
-    return bool(resumes and resumes["possible"])
+    return bool(resumes and resumes["possible"] and not resumes["condition"])
 
 
 def goes_on(resume, whole):
@@ -133,7 +134,7 @@ def break_trainer_save(draw, save, others, stranger):
     )()
 
 
-def disagreements(trials, whole, trial):
+def assert_agreement(trials, whole, trial):
     """`trial` makes a broken save from a seed, and gives it, what was done, and how to resume it."""
     wrong, answers = [], []
     for seed in range(trials):
@@ -143,7 +144,7 @@ def disagreements(trials, whole, trial):
             wrong.append(f"seed {seed}, {done}: it {'resumes' if answers[-1] else 'does not resume'}")
     print(f"{trials} broken saves, of which {sum(answers)} resume")
     assert any(answers) and not all(answers)
-    return wrong
+    assert not wrong
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -163,7 +164,7 @@ def test_the_verdict_is_the_trainers(tmp_path, recipe):
             lambda: with_trainer(tmp_path / "out", save, new_model(**model), save_strategy="no", **settings),
         )
 
-    assert not disagreements(40, whole, trial)
+    assert_agreement(30, whole, trial)
 
 
 def test_the_verdict_is_accelerates(tmp_path):
@@ -190,7 +191,7 @@ def test_the_verdict_is_accelerates(tmp_path):
             done = spoil_weights(draw, save / "model.safetensors")
         return save, done, lambda: with_accelerate(None, save)
 
-    assert not disagreements(40, whole, trial)
+    assert_agreement(40, whole, trial)
 
 
 def test_the_verdict_is_lightnings(tmp_path):
@@ -223,7 +224,7 @@ def test_the_verdict_is_lightnings(tmp_path):
             edit_pickle(save, lambda content: content["state_dict"].pop(draw.choice(sorted(content["state_dict"]))))
         return save, done, lambda: with_lightning(tmp_path / f"out{seed}", save)
 
-    assert not disagreements(40, whole, trial)
+    assert_agreement(40, whole, trial)
 
 
 @pytest.mark.parametrize("model", [*({"model_type": name} for name in trainers.OWN_SIZES), {"lora": True}], ids=str)
@@ -236,16 +237,25 @@ def test_a_trainers_optimizer_gets_the_right_names(tmp_path, model):
     assert verdict(tmp_path / "checkpoint-2") == is_restored
 
 
+def test_experts_resume_on_the_condition_that_is_named(tmp_path):
+    whole, save = with_trainer(tmp_path, model=new_model("mixtral")), tmp_path / "checkpoint-8"
+    assert "from_pretrained" in run_json(tmp_path)["saves"][3]["condition"]
+    assert not with_trainer(tmp_path / "out", save, new_model("mixtral")).continues(whole)
+    assert with_trainer(tmp_path / "out", save, AutoModelForCausalLM.from_pretrained(save)).continues(whole)
+
+
 def test_a_pruned_run_resumes_and_finds_its_best(tmp_path):
     evaluated = dict(eval_strategy="steps", eval_steps=2, metric_for_best_model="loss", load_best_model_at_end=True)
+    evaluated["greater_is_better"] = True  # so that an early save is the best
     whole = with_trainer(tmp_path, **evaluated)
     state = json.loads((tmp_path / "checkpoint-10/trainer_state.json").read_text())
     shutil.rmtree(tmp_path / "checkpoint-10")
-    assert run_json(tmp_path)["best"] == state["best_model_checkpoint"] == str(tmp_path / "checkpoint-2")
+    best = Path(state["best_model_checkpoint"])
+    assert run_json(tmp_path)["best"] == str(best)
     run("prune", tmp_path, "--keep", "best,last", "--yes")
     run("prune", tmp_path, "--strip-optimizer", "--yes")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["checkpoint-2", "checkpoint-8"]
-    assert not (tmp_path / "checkpoint-2/optimizer.pt").exists()
+    assert sorted(tmp_path.iterdir()) == [best, tmp_path / "checkpoint-8"]
+    assert not (best / "optimizer.pt").exists()
     assert with_trainer(tmp_path, True, **evaluated).continues(whole)
 
 

@@ -11,6 +11,7 @@ mod keywords;
 mod options;
 mod pause;
 mod pickle;
+mod runs;
 mod tensor;
 mod values;
 
@@ -22,6 +23,8 @@ mod _native {
     use crate::command::{perform, run};
     #[pymodule_export]
     use crate::pickle::{Node, Pickle};
+    #[pymodule_export]
+    use crate::runs::{prune, saves};
     #[pymodule_export]
     use crate::tensor::{Tensor, dtype_name, read};
 

@@ -151,6 +151,7 @@ impl<'py> Options<'py> {
         for (key, value) in self.get::<Vec<(String, Bound<'py, PyAny>)>>("values")? {
             options.assignments.push(Assignment::new(&key, values::from_python(&value)?));
         }
+        options.learning_rate = self.get("lr")?;
         options.delete = self.patterns("delete", Matching::Strict)?;
         options.target = match self.get::<Option<PathBuf>>("output")? {
             Some(path) => EditTarget::Copy(path),

@@ -84,6 +84,7 @@ pub fn of_resumes(checked: &Checked, resumes: &Resumes) -> String {
             Some("yes".to_owned()),
             resumes.trainer.as_ref().map(|trainer| format!("in {trainer}")),
             resumes.step.map(|step| format!("from step {step}")),
+            resumes.condition.as_ref().map(|condition| format!("if {condition}")),
         ]),
         (false, Some(reason)) => format!("no: {reason}"),
         (false, None) => "no".to_owned(),

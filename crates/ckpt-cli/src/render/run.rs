@@ -56,6 +56,10 @@ fn cells(save: &RunSave) -> [String; 8] {
         save.learning_rate.map(brief).unwrap_or_default(),
         size(save.bytes),
         if save.best { "best" } else { "" }.to_owned(),
-        save.reason.as_ref().map_or("yes".to_owned(), |reason| format!("no: {reason}")),
+        match (&save.reason, &save.condition) {
+            (Some(reason), _) => format!("no: {reason}"),
+            (None, Some(condition)) => format!("if {condition}"),
+            (None, None) => "yes".to_owned(),
+        },
     ]
 }

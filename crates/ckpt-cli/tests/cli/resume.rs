@@ -36,7 +36,7 @@ fn healthy_saves_resume_and_pass_a_strict_check() {
         ("trainers/torchtitan-llama3-with-optimizer/checkpoint", Value::Null, 10),
     ] {
         let report = ckpt(corpus(""), &["check", save, "--strict", "--json"]).json();
-        let wanted = json!({"trainer": trainer, "possible": true, "step": step, "reason": null});
+        let wanted = json!({"trainer": trainer, "possible": true, "step": step, "reason": null, "condition": null});
         assert_eq!(report["checkpoints"][0]["resumes"], wanted, "{save}");
     }
     let model = checked(corpus(""), "safetensors/transformers-sharded");
@@ -99,6 +99,19 @@ fn an_optimizer_needs_its_weights() {
         let words = if case == TRAINER { "" } else { "1 parameter that the model does not have" };
         does_not_resume(&scratch, save, words);
     }
+}
+
+#[test]
+fn names_that_trainer_would_pass_over_are_a_condition() {
+    let scratch = scratch_copy(TRAINER);
+    let weights = "case/checkpoint-8/model.safetensors";
+    ckpt(
+        &scratch,
+        &["set", weights, "--rename", r"^(model\.|lm_head)=>_orig_mod.$1", "--in-place"],
+    )
+    .ok();
+    let run = ckpt(&scratch, &["case", "--json"]).json();
+    assert_eq!(run["saves"][3]["condition"], "the model is wrapped as it was");
 }
 
 #[test]
@@ -210,4 +223,21 @@ fn a_finished_run_shows_its_model_and_its_saves() {
     );
     assert_eq!(ckpt(&scratch, &["case", "--json"]).json()["parameters"], 1);
     assert_eq!(ckpt(&scratch, &["case", "--saves", "--json"]).json()["saves"][3]["step"], 8);
+}
+
+#[test]
+fn a_class_of_arguments_is_inert_only_if_it_is_never_called() {
+    let class = b"\x80\x02ctransformers.training_args\nTrainingArguments\nq\x00";
+    let uses: [(&[u8], &str); 4] = [
+        (b")\x81}b.", "inert"),
+        (b")R.", "unknown"),
+        (b"K\x01\x85\x81.", "unknown"),
+        // As the factory of a defaultdict, which calls it later.
+        (b")\x81ccollections\ndefaultdict\nh\x00\x85R\x86.", "unknown"),
+    ];
+    let scratch = tempfile::tempdir().unwrap();
+    for (rest, verdict) in uses {
+        fs::write(scratch.path().join("args.pkl"), [&class[..], rest].concat()).unwrap();
+        assert_eq!(checked(&scratch, "args.pkl")["checkpoints"][0]["pickles"]["verdict"], verdict);
+    }
 }

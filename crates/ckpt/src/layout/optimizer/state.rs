@@ -39,9 +39,13 @@ impl<'a> State<'a> {
         self.states().is_empty()
     }
 
-    /// Whether it is a kind of Adam, which keeps moments from its first step on.
-    pub fn has_betas(self) -> bool {
-        self.groups().iter().any(|group| group.child("betas").is_some())
+    /// Whether it has state from its first step on, as Adam and Adafactor have, and plain SGD has not.
+    pub fn keeps_moments(self) -> bool {
+        let keeps = |group: &Value| {
+            ["betas", "decay_rate", "alpha"].iter().any(|key| group.child(key).is_some())
+                || group.child("momentum").and_then(Value::number).is_some_and(|it| it > 0.0)
+        };
+        self.groups().iter().any(keeps)
     }
 
     /// The steps that it has taken. A parameter that is not always used has taken fewer.

@@ -45,7 +45,8 @@ impl Rates {
         let is_schedulers = |name: &str| name.contains("schedul");
         plan.finder.walk(|spot, key, value| {
             let name = last_step(key);
-            let is_a_rate = [&OF_A_GROUP[..], &OF_A_SCHEDULER, &RECORDS].concat().contains(&name);
+            let is_a_rate =
+                OF_A_GROUP.iter().chain(&OF_A_SCHEDULER).chain(&RECORDS).any(|it| *it == name);
             let is_a_counter = ["last_epoch", "last_batch_iteration"].contains(&name);
             rates.has_a_scheduler |= is_a_counter;
             rates.is_scheduled_by_config |= name == "last_batch_iteration";
@@ -56,7 +57,9 @@ impl Rates {
                     rates.of_groups.push(spot);
                 } else if RECORDS.contains(&name) {
                     rates.records.push(spot);
-                } else if is_schedulers(key) || is_schedulers(file) || name.starts_with(['b', '_'])
+                } else if is_schedulers(key)
+                    || is_schedulers(file)
+                    || ["base_lrs", "_last_lr"].contains(&name)
                 {
                     rates.of_schedulers.push(spot);
                 }
@@ -88,9 +91,12 @@ pub fn assign(plan: &mut Plan<'_>, new: f64) -> Result<()> {
         return Err(Error::unsupported(message).with_help(help));
     }
     let given = rates.given();
-    let Some(&old) = given.iter().find(|rate| **rate > 0.0 && rate.is_finite()) else {
+    // A cyclic schedule starts at its lowest rate.
+    let peaks = rates.of_schedulers.iter().filter(|spot| key::ends_with(&spot.key, "max_lrs"));
+    let peaks = peaks.filter_map(|spot| spot.value.nth_child(0)?.number());
+    let Some(old) = peaks.chain(given.clone()).find(|rate| *rate > 0.0 && rate.is_finite()) else {
         let error = Error::invalid(match given.is_empty() {
-            true => "it has no optimizer with a learning rate, so a resume takes the script's",
+            true => "none of its files has an optimizer with a learning rate",
             false => "its learning rate is 0, so there is no schedule to scale",
         });
         return Err(error.with_help("`ckpt get PATH '*lr*'` shows what there is to set by name"));
@@ -114,8 +120,12 @@ pub fn assign(plan: &mut Plan<'_>, new: f64) -> Result<()> {
     }
     if rates.of_schedulers.is_empty() {
         let doubt = "so a script that works out the rate at each step will set it again";
+        let unsearched = some_of(plan.finder.checkpoint.other_pickles()?, 3);
         plan.notes.push(match rates.has_a_scheduler {
             true => Note::warning(format!("its scheduler keeps no rate that is known, {doubt}")),
+            false if !unsearched.is_empty() => Note::warning(format!(
+                "a scheduler in {unsearched} would not be changed, and would set the rate again"
+            )),
             false => Note::new(format!("it has no scheduler, {doubt}")),
         });
     }

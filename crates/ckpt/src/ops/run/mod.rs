@@ -59,6 +59,8 @@ pub struct RunSave {
     pub resumes: bool,
     /// If not, why.
     pub reason: Option<String>,
+    /// What the script must do, if the trainer does not restore all of it by itself.
+    pub condition: Option<String>,
     /// Whether it is the run's best.
     pub best: bool,
 }
@@ -142,6 +144,7 @@ impl Row {
             loads: false,
             resumes: false,
             reason: None,
+            condition: None,
             best: false,
         };
         let (trainer, progress) = Default::default();
@@ -181,6 +184,7 @@ impl Row {
         if let Some(resumes) = resumes {
             self.save.step = resumes.step.or(self.number);
             self.save.reason = resumes.reason;
+            self.save.condition = resumes.condition;
             self.has_state |= !resumes.is_bare;
             (self.trainer, self.progress) = (resumes.trainer, resumes.progress);
         } else if !self.has_state {

@@ -7,7 +7,7 @@ use crate::layout::{Checkpoint, OpenOptions, ShardName, View, optimizer};
 use crate::model::{Matching, Patterns};
 use crate::ops::edit::{EditOptions, EditTarget};
 use crate::source::Location;
-use crate::source::removal::Tree;
+use crate::source::removal::{Tally, Tree};
 
 /// How a save loses its training state.
 pub enum Stripping {
@@ -46,8 +46,10 @@ pub fn plan(row: &Row, options: &OpenOptions, engine: &Engine) -> Result<Strippi
     if keys.is_empty() {
         return Ok(HAS_NONE);
     }
-    if Tree::at(file.location.path())?.is_a_link() {
-        return Ok(Stripping::Not("its file is a link, and links are not followed"));
+    if Tally::default().add(&Tree::at(file.location.path())?) == 0 {
+        return Ok(Stripping::Not(
+            "its file is a link or has another name, so nothing would be freed",
+        ));
     }
     let after = checkpoint.edit(&deletion(&keys, true), engine)?.files;
     let after: u64 = after.iter().map(|file| file.bytes).sum();

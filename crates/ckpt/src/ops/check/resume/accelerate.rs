@@ -7,6 +7,7 @@ use super::agreement::most_skipped;
 use super::{Reading, Save, first_gap, own_loop};
 use crate::error::Severity;
 use crate::layout::File;
+use crate::model::Value;
 use crate::ops::check::saves::step_number;
 use crate::ops::summary::Training;
 use crate::text::skeleton;
@@ -47,9 +48,11 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
     if let Some(model) = save.checkpoint.filter(|_| !save.has_further_weights()) {
         reading.require_model(&file, state, model);
     }
-    // A scheduler may step once an epoch, or once for each process, so its count says nothing.
+    // A scheduler may step once an epoch, or once for each process, so its count may differ.
     if let Some(scheduler) = scheduler.filter(|_| !save.has("optimizer_1.bin")) {
-        reading.require_one_rate(state, &scheduler, false);
+        let own = scheduler.root().child("last_epoch").and_then(Value::counter);
+        let are_in_step = own.is_some() && own == state.step();
+        reading.require_one_rate(&scheduler, scheduler.root(), state, are_in_step);
     }
     // accelerate's examples take the step from this name. They may count batches, and not updates.
     let name = save.location.name();

@@ -59,7 +59,7 @@ impl Reading {
         step: u64,
         skipped: u64,
     ) {
-        let untouched = (state.is_blank() && state.has_betas()).then_some(0);
+        let untouched = (state.is_blank() && state.keeps_moments()).then_some(0);
         if let Some(own) = state.step().or(untouched) {
             self.require_step(file, ("the optimizer", own), step, skipped);
         }
@@ -69,18 +69,20 @@ impl Reading {
     /// not shown that the two are of one step, that is the only sign.
     pub(super) fn require_one_rate(
         &mut self,
+        file: &File,
+        scheduler: &Value,
         state: State<'_>,
-        scheduler: &File,
         are_in_step: bool,
     ) {
-        let last = scheduler.root().at("_last_lr.0").and_then(Value::number);
+        let last = scheduler.at("_last_lr.0").and_then(Value::number);
         let Some((own, last)) = state.learning_rate().zip(last).filter(|(own, last)| own != last)
         else {
             return;
         };
-        let error =
-            Error::invalid(format!("its learning rate is {last}, and the optimizer's is {own}"));
-        let error = error.in_file(&scheduler.location);
+        let error = Error::invalid(format!(
+            "the scheduler's learning rate is {last}, and the optimizer's is {own}"
+        ));
+        let error = error.in_file(&file.location);
         if are_in_step {
             let help = "the optimizer's holds for one step; `ckpt set --lr` changes both";
             self.caveats.push((Severity::Warning, error.with_help(help)));

@@ -6,7 +6,9 @@ use super::agreement::most_skipped;
 use super::{Metric, Progress, Reading, Save, file_name};
 use crate::error::{Error, Severity};
 use crate::layout::optimizer::State;
-use crate::model::Value;
+use crate::model::{Value, key};
+
+const SCHEDULER_STEPS: &str = "fit_loop.epoch_loop.scheduler_progress.total.completed";
 
 pub fn read(save: &Save<'_>) -> Option<Reading> {
     let checkpoint = save.checkpoint.filter(|own| own.layout().row().is_one_file)?;
@@ -39,6 +41,13 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
         let is_a_scaler = |value: &&Value| value.child("growth_interval").is_some();
         let scaler = root.entries().iter().map(|(_, value)| value).find(is_a_scaler);
         reading.require_optimizer_step(file, *state, step, most_skipped(scaler, step));
+        if let Some([scheduler]) = root.child("lr_schedulers").and_then(Value::as_list) {
+            // A module that optimizes by hand steps its scheduler uncounted.
+            let counted = root.child("loops").and_then(|loops| key::lookup(loops, SCHEDULER_STEPS));
+            let counted = counted.as_ref().and_then(Value::counter).filter(|steps| *steps > 0);
+            let own = scheduler.child("last_epoch").and_then(Value::counter);
+            reading.require_one_rate(file, scheduler, *state, counted.is_none() || counted == own);
+        }
     }
     Some(reading)
 }

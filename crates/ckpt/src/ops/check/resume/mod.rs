@@ -32,6 +32,8 @@ pub struct Resumes {
     pub step: Option<u64>,
     /// If it is not possible, why.
     pub reason: Option<String>,
+    /// What the script must do, if the trainer does not restore all of it by itself.
+    pub condition: Option<String>,
     #[serde(skip)]
     pub(crate) progress: Progress,
     /// Whether it has the weights alone, as a finished save may.
@@ -72,6 +74,7 @@ struct Reading {
     step: Option<u64>,
     progress: Progress,
     is_bare: bool,
+    condition: Option<String>,
     /// The files that a resume reads, besides the weights.
     needed: Vec<Location>,
     /// What keeps it from resuming.
@@ -106,8 +109,10 @@ pub(super) fn examine(
     for (severity, error) in reading.caveats {
         findings.add(severity, FindingKind::TrainingState, error);
     }
-    let Reading { trainer, step, progress, is_bare, .. } = reading;
-    Ok(Some(Resumes { trainer, possible: reason.is_none(), step, reason, progress, is_bare }))
+    let Reading { trainer, step, progress, is_bare, condition, .. } = reading;
+    let possible = reason.is_none();
+    let condition = condition.filter(|_| possible);
+    Ok(Some(Resumes { trainer, possible, step, reason, condition, progress, is_bare }))
 }
 
 /// `message` without the save's own path at its start.

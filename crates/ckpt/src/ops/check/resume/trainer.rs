@@ -3,15 +3,19 @@
 //! This follows `_load_from_checkpoint`, `_load_optimizer_and_scheduler`, `_init_training_state`
 //! and `_load_rng_state` in `trainer.py` of transformers 5.27.
 
+use foldhash::HashSet;
+
 use super::agreement::most_skipped;
 use super::{Metric, Progress, Reading, Save, first_gap, own_loop};
+use crate::arch::names::Wrappers;
 use crate::error::{Error, Severity};
 use crate::format::json;
-use crate::layout::{Checkpoint, File};
+use crate::layout::{Checkpoint, File, View};
 use crate::model::Value;
 use crate::ops::check::FindingKind;
 use crate::ops::check::saves::step_number;
 use crate::ops::summary::Training;
+use crate::text::some_of;
 
 const STATE: &str = "trainer_state.json";
 const ARGUMENTS: &str = "training_args.bin";
@@ -43,6 +47,14 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
     }
     reading.needed.push(save.location.join("config.json"));
     reading.needed.extend(random_states.iter().map(|name| save.location.join(name)));
+    if let Some(file) = random_states.first().and_then(|name| reading.open(save, name))
+        && let Some(key) =
+            ["python", "numpy", "cpu"].iter().find(|key| file.root().child(key).is_none())
+    {
+        let error =
+            Error::damaged(format!("it is not the random generators' state: it has no {key}"));
+        reading.misfit(Severity::Warning, error.in_file(&file.location));
+    }
     let gap = first_gap(&save.listing.files, "rng_state_", ".pth");
     if let Some(rank) = gap {
         reading.lacks_random_state(save, &format!("rng_state_{rank}.pth"));
@@ -51,7 +63,10 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
     }
     match engine {
         Some(checkpoint) => read_engine(save, checkpoint, &mut reading),
-        None if has_optimizer => read_optimizer(save, &mut reading),
+        None if has_optimizer => {
+            read_optimizer(save, &mut reading);
+            read_names(save, &mut reading);
+        }
         None => reading.lacks(save, OPTIMIZER, "Trainer would start the optimizer afresh"),
     }
     reading.step = reading.step.or_else(|| step_number(&save.location.name()));
@@ -109,8 +124,37 @@ fn read_optimizer(save: &Save<'_>, reading: &mut Reading) {
         reading.require_step(&scheduler, ("the scheduler", own), step, skipped);
     }
     if let Some((_, state)) = state {
-        reading.require_one_rate(state, &scheduler, own.is_some() && state.step() == own);
+        let are_in_step = own.is_some() && state.step() == own;
+        reading.require_one_rate(&scheduler, scheduler.root(), state, are_in_step);
     }
+}
+
+/// `save_pretrained` respells some classes' weights, and `from_pretrained` undoes that. A resume
+/// does not: it passes over each name that the model lacks, and only logs it.
+fn read_names(save: &Save<'_>, reading: &mut Reading) -> Option<()> {
+    let checkpoint = save.checkpoint.filter(|own| own.layout().row().has_ordinary_files)?;
+    let release = checkpoint.config().ok()??.child("transformers_version")?.as_str()?;
+    let major: u32 = release.split('.').next()?.parse().ok()?;
+    let stored = checkpoint.tensors(View::Model).ok()?.entries;
+    let wrappers = Wrappers::of(stored.iter().map(|entry| &*entry.name)).list();
+    let (fault, condition) = if let Some(wrapper) = wrappers.first() {
+        let fault = format!("the weights have {wrapper} in their names");
+        (fault, "the model is wrapped as it was")
+    } else {
+        let (in_memory, _) = checkpoint.in_memory().filter(|_| major >= 5)?;
+        let names: HashSet<&str> = stored.iter().map(|entry| &*entry.name).collect();
+        let missed =
+            in_memory.iter().map(|entry| &*entry.name).filter(|name| !names.contains(name));
+        let missed = Some(some_of(missed, 2)).filter(|missed| !missed.is_empty())?;
+        let fault = format!("the weights of {missed} are saved under other names");
+        (fault, "the model is made from this save with from_pretrained")
+    };
+    let error =
+        Error::invalid(format!("{fault}, and a resume passes over a name that the model lacks"));
+    let error = error.in_file(save.location).with_help(format!("see that {condition}"));
+    reading.caveats.push((Severity::Warning, error));
+    reading.condition = Some(condition.to_owned());
+    Some(())
 }
 
 fn read_scheduler(save: &Save<'_>, reading: &mut Reading, otherwise: &str) -> Option<File> {

@@ -1,0 +1,39 @@
+import shutil
+
+import pytest
+
+import ckpt
+
+
+@pytest.fixture
+def trained(corpus, tmp_path):
+    return shutil.copytree(corpus / "runs/trainer", tmp_path / "run", copy_function=shutil.copy)
+
+
+def test_saves_and_check_agree_on_where_to_resume(trained):
+    (trained / "checkpoint-8/optimizer.pt").unlink()
+    run, report = ckpt.saves(trained), ckpt.check(trained)
+    assert (run.trainer, run.metric, run.best) == ("Trainer", "eval_loss", str(trained / "checkpoint-2"))
+    assert [(save.step, save.resumes) for save in run.saves] == [(2, True), (4, True), (6, True), (8, False)]
+    assert run.resume_from == report.newest_sound == str(trained / "checkpoint-6")
+    assert not report.checkpoints[-1].resumes and "optimizer.pt" in report.checkpoints[-1].resumes.reason
+
+
+def test_prune_removes_nothing_without_a_yes(trained):
+    plan = ckpt.prune(trained, "best,last")
+    assert [save.fate for save in plan.saves] == ["keep", "remove", "remove", "keep"]
+    assert "yes=True" in repr(plan) and len(list(trained.iterdir())) == 4
+    with pytest.raises(TypeError):
+        ckpt.prune(trained, "last", yes="no")
+    with pytest.raises(ckpt.RequestError, match="keep='best,last'"):
+        ckpt.prune(trained, yes=True)
+    assert ckpt.prune(trained, ["best", "last"], yes=True).bytes_freed == plan.bytes_freed
+    assert sorted(path.name for path in trained.iterdir()) == ["checkpoint-2", "checkpoint-8"]
+
+
+def test_the_rate_is_set_everywhere_or_there_is_a_warning(trained):
+    save = trained / "checkpoint-4"
+    with pytest.warns(ckpt.CheckpointWarning, match="lr= on the whole save"):
+        ckpt.edit(save, {"learning_rate": 3e-4}, dry_run=True)
+    ckpt.edit(save, lr=3e-4, in_place=True)
+    assert ckpt.open(save).get_value("base_lrs") == [3e-4, 3e-4]
