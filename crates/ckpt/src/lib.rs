@@ -136,9 +136,11 @@ pub use crate::ops::list::Order;
 pub use crate::ops::outline::{Outline, OutlineOptions, OutlineValue};
 pub use crate::ops::reshard::ReshardOptions;
 pub use crate::ops::run::{Fate, Keep, PruneOptions, Pruned, Pruning, Run, RunSave, prune, saves};
+pub use crate::ops::scan::{ScanOptions, Scanned, ScannedModel, scan};
 pub use crate::ops::stats::{Flag, FlagKind, Grouping, Histogram, Statistics, Stats, StatsOptions};
 pub use crate::ops::summary::{
-    Architecture, LayerStack, Mirror, Spread, Summary, Totals, Training,
+    Adapter, Architecture, Diffusion, Fitting, LayerStack, Memory, MemoryOptions, Mirror,
+    ModelKind, Optimizer, Quantization, Spread, Summary, Token, Tokenizer, Totals, Training,
 };
 pub use crate::source::journal::Outcome;
 pub use crate::source::output::WritePolicy;

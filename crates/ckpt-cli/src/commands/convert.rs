@@ -32,6 +32,7 @@ Examples:
   ckpt convert state_dict.pt model/ --as hf --config base/
   ckpt convert vision-language/ text/ --root language_model
   ckpt convert run/ model.gguf --merge-lora adapter/ --quantize Q4_K_M
+  ckpt convert model/ shallow/ --layers 0..19,31
   ckpt convert run/ adapter/ --as adapter
   ckpt convert reward/ out/ --dedup --dry-run")]
 pub struct Convert {
@@ -80,6 +81,14 @@ pub struct Convert {
     /// Multiply the adapters' updates by this. Give it once, or once for each adapter
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     lora_scale: Vec<f64>,
+
+    /// Keep these layers, in this order, such as 0..3,7. A range includes both ends
+    #[arg(long, value_name = "LIST")]
+    layers: Option<String>,
+
+    /// Trim the embedding and the head to N rows, or grow them with rows that are the mean
+    #[arg(long, value_name = "N")]
+    vocab_size: Option<u64>,
 
     /// Keep only the tensors that match: a name, a prefix that ends at a dot, or a glob. Repeatable
     #[arg(long, value_name = "PATTERN")]
@@ -205,6 +214,8 @@ impl Convert {
         options.config = self.config.clone();
         options.merge_lora = self.merge_lora.clone();
         options.lora_scales = self.lora_scale.clone();
+        options.layers = self.layers.clone();
+        options.vocab_size = self.vocab_size;
         options.salvage = self.salvage;
         options.export_as = self.export_as.map(|library| match library {
             Library::Hf => ExportAs::HuggingFace,

@@ -1,6 +1,7 @@
 use std::io::Write;
 
-use ckpt::{ErrorKind, Summary, Totals};
+use bytesize::ByteSize;
+use ckpt::{DType, ErrorKind, MemoryOptions, Summary, Totals};
 use clap::Args;
 
 use crate::args::Input;
@@ -8,12 +9,13 @@ use crate::console::Console;
 use crate::render::summary::facts;
 use crate::render::table::{self, Column};
 use crate::render::units::{grouped, size};
-use crate::render::{run, style};
+use crate::render::{memory, run, style};
 
 /// Say what a checkpoint is, on one screen
 ///
 /// Format and layout, architecture, parameters, bytes by dtype, and how far training had come.
-/// Only headers are read. For a run, a row for each save: step, loss, size, and whether it resumes.
+/// An adapter, a diffusion model and an optimizer's state are named. Only headers are read. For a
+/// run, a row for each save: step, loss, size, and whether it resumes.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -21,26 +23,69 @@ Examples:
   ckpt info run/                       A Trainer's saves; a distributed run, at its latest
   ckpt info run/ --saves               The saves of any run
   ckpt info pipeline/ --variant fp16
+  ckpt info model/ --context 32k --fit 24GB
   ckpt info model/ --json | jq .parameters")]
 pub struct Info {
     #[command(flatten)]
     input: Input,
 
     /// Show a row for each save of a run, even if its folder opens as a checkpoint
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["context", "fit", "cache_dtype"])]
     saves: bool,
+
+    /// Give the memory for the weights and the KV cache of N tokens, such as 8192 or 32k
+    #[arg(long, value_name = "N", value_parser = tokens, help_heading = "Memory")]
+    context: Option<u64>,
+
+    /// Give the largest context, or the best quantization, that fits in this much, such as 24GB
+    #[arg(long, value_name = "SIZE", value_parser = bytes, help_heading = "Memory")]
+    fit: Option<u64>,
+
+    /// The type of the KV cache, such as q8_0 or f8_e4m3 [default: f16]
+    #[arg(long, value_name = "DTYPE", value_parser = dtype, help_heading = "Memory")]
+    cache_dtype: Option<DType>,
+}
+
+fn tokens(text: &str) -> Result<u64, &'static str> {
+    let (digits, unit) = text.strip_suffix(['k', 'K']).map_or((text, 1), |digits| (digits, 1024));
+    let number = digits.parse::<u64>().ok().and_then(|number| number.checked_mul(unit));
+    number.ok_or("a context is written as 8192, or as 8k for the same")
+}
+
+fn bytes(text: &str) -> Result<u64, &'static str> {
+    // A bare `24` is far likelier to be meant as gigabytes than as bytes.
+    let least = if text.ends_with(|letter: char| letter.is_ascii_digit()) { 1000 } else { 1 };
+    let size = text.parse().ok().map(|ByteSize(bytes)| bytes);
+    size.filter(|bytes| *bytes >= least).ok_or("a size is written as 24GB, 16GiB or 500MB")
+}
+
+fn dtype(name: &str) -> Result<DType, &'static str> {
+    DType::parse(name).ok_or("it is a dtype such as f16, q8_0 or f8_e4m3")
 }
 
 impl Info {
+    fn memory_options(&self) -> Option<MemoryOptions> {
+        let mut options = MemoryOptions::default();
+        options.context = self.context;
+        options.fit = self.fit;
+        options.cache_dtype = self.cache_dtype;
+        (self.context.is_some() || self.fit.is_some() || self.cache_dtype.is_some())
+            .then_some(options)
+    }
+
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         if self.saves {
             return Ok(run::print(console, &self.run_of_saves()?)?);
         }
         let checkpoint = match self.input.open() {
             Ok(checkpoint) => checkpoint,
+            Err(error) if self.memory_options().is_some() => return Err(error.into()),
             Err(error) => return Ok(run::print(console, &self.run_despite(error)?)?),
         };
-        let summary = checkpoint.summary(self.input.scope())?;
+        let summary = match self.memory_options() {
+            Some(options) => checkpoint.summary_with_memory(self.input.scope(), &options)?,
+            None => checkpoint.summary(self.input.scope())?,
+        };
         if console.json {
             console.print_json(&summary)?;
         } else {
@@ -91,7 +136,8 @@ fn print(console: &mut Console, path: &str, summary: &Summary) -> std::io::Resul
         );
     }
     table::print(console, [Column::Left(style::FAINT), Column::Left(style::PLAIN)], &rows)?;
-    print_dtypes(console, summary)
+    print_dtypes(console, summary)?;
+    summary.memory.as_ref().map_or(Ok(()), |it| memory::print(console, it))
 }
 
 fn print_dtypes(console: &mut Console, summary: &Summary) -> std::io::Result<()> {

@@ -13,6 +13,7 @@ mod manual;
 mod prune;
 mod report;
 mod reshard;
+mod scan;
 mod set;
 mod stats;
 mod tree;
@@ -27,6 +28,7 @@ use crate::render::pause;
 #[derive(Subcommand)]
 pub enum Command {
     Info(info::Info),
+    Scan(scan::Scan),
     Ls(ls::Ls),
     Tree(tree::Tree),
     Get(get::Get),
@@ -61,6 +63,7 @@ impl Command {
         ckpt::on_pause(pause::warn);
         match self {
             Self::Info(command) => command.run(console),
+            Self::Scan(command) => command.run(console),
             Self::Ls(command) => command.run(console),
             Self::Tree(command) => command.run(console),
             Self::Get(command) => command.run(console),

@@ -31,7 +31,8 @@ Examples:
   ckpt set run/checkpoint-500 --lr 3e-4 --in-place
   ckpt set run/ '*.param_groups.*.weight_decay*=0.1' --in-place
   ckpt set run/ lm_head.weight=@w.npy -o edited/      In every rank and precision
-  ckpt set model.gguf tokenizer.chat_template=@chat.jinja --in-place
+  ckpt set model.gguf --eos '<|im_end|>' --template chat.jinja --in-place
+  ckpt set model/config.json rope_theta=5e5 --in-place
   ckpt set model.gguf --add my.build:u32=5 --in-place
   ckpt set last.ckpt --delete optimizer_states --rename '^model\\.=>' -o small.ckpt
   ckpt set run/ --recover                             After an edit was killed")]
@@ -47,6 +48,14 @@ pub struct Set {
     /// keeps its shape, and parameter groups their ratios
     #[arg(long, value_name = "RATE")]
     lr: Option<f64>,
+
+    /// Make this token, by its text or its id, the EOS of a model's folder or a GGUF
+    #[arg(long, value_name = "TOKEN")]
+    eos: Option<String>,
+
+    /// Give a model's folder or a GGUF the chat template in this file
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    template: Option<PathBuf>,
 
     /// Create the keys that do not exist. Without this, an unknown key is an error
     #[arg(long)]
@@ -77,7 +86,7 @@ pub struct Set {
     dry_run: bool,
 
     /// Undo or finish an edit in place, or a replacement of files, that was cut short
-    #[arg(long, conflicts_with_all = ["assignments", "lr", "add", "delete", "rename", "output", "dry_run"])]
+    #[arg(long, conflicts_with_all = ["assignments", "lr", "eos", "template", "add", "delete", "rename", "output", "dry_run"])]
     recover: bool,
 
     #[command(flatten)]
@@ -91,9 +100,14 @@ impl Set {
         }
         let is_idle = self.assignments.is_empty()
             && self.lr.is_none()
+            && self.eos.is_none()
+            && self.template.is_none()
             && self.delete.is_empty()
             && self.rename.is_empty();
-        ensure!(!is_idle, "there is nothing to change: give KEY=VALUE, --lr, --delete or --rename");
+        ensure!(
+            !is_idle,
+            "there is nothing to change: give KEY=VALUE, --lr, --eos, --template, --delete or --rename"
+        );
         let mut options = EditOptions::default();
         options.target = match self.output {
             Some(path) => EditTarget::Copy(path),
@@ -108,6 +122,8 @@ impl Set {
         options.assignments = self.assignments;
         options.learning_rate = self.lr;
         options.add = self.add;
+        options.eos = self.eos;
+        options.template = self.template;
         options.delete = Patterns::new(self.delete, matching(self.regex, Matching::Strict));
         options.renames = self.rename;
         options.dry_run = self.dry_run;

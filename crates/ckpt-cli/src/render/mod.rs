@@ -5,6 +5,8 @@ pub mod diff;
 pub mod escape;
 pub mod findings;
 pub mod flags;
+pub mod identity;
+pub mod memory;
 pub mod nested;
 pub mod outline;
 pub mod pause;

@@ -2,6 +2,7 @@
 
 use ckpt::{Architecture, Spread, Summary, Totals, Training};
 
+use super::identity;
 use super::units::{brief, counted, grouped, listed, rounded, size};
 
 /// What is known of a checkpoint: a label and a few lines for each subject.
@@ -14,7 +15,8 @@ pub fn facts(summary: &Summary) -> Vec<(&'static str, Vec<String>)> {
             counted(mirror.tensor_count, "tensor")
         )
     });
-    let mut facts = vec![
+    let mut facts = identity::facts(summary);
+    facts.extend([
         ("format", vec![summary.format.to_string() + &aside(summary.format_detail.clone())]),
         ("layout", vec![summary.layout_detail.clone()]),
         ("read at", Vec::from_iter(summary.pinned_url.clone())),
@@ -35,10 +37,11 @@ pub fn facts(summary: &Summary) -> Vec<(&'static str, Vec<String>)> {
         ("parameters", parameters(summary)),
         ("size", vec![model_size(summary)]),
         ("quantization", summary.quantization.clone().into_iter().collect()),
+        ("tokenizer", summary.tokenizer.as_ref().map(identity::tokenizer).unwrap_or_default()),
         ("training", training(&summary.training)),
         ("wrappers", vec![summary.wrapper_prefixes.join("  ")]),
         ("mirrors", mirrors.collect()),
-    ];
+    ]);
     facts.retain_mut(|(_, lines)| {
         lines.retain(|line| !line.is_empty());
         !lines.is_empty()

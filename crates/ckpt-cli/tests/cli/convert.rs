@@ -3,6 +3,7 @@ mod for_llama_cpp;
 mod models;
 mod serving;
 mod side_files;
+mod surgery;
 
 use std::fs;
 use std::path::Path;

@@ -9,6 +9,7 @@ mod distributed;
 mod edit;
 mod folders;
 mod frameworks;
+mod identity;
 mod limits;
 mod mend;
 mod numbers;
@@ -18,6 +19,8 @@ mod rate;
 mod report;
 mod reshard;
 mod resume;
+mod scan;
+mod settings;
 mod snapshots;
 #[path = "../support/mod.rs"]
 mod support;

@@ -4,20 +4,25 @@
 //! for one ecosystem: `transformers` on disk and in memory, `llama_cpp`, `meta`. An [`Anatomy`] is
 //! all that one config says, and a [`Fit`] holds tensors against it.
 
+pub mod adapter;
+pub mod amend;
 mod anatomy;
 mod architecture;
+pub mod cache;
 mod config;
 pub mod diffusion;
 mod draft;
 mod family;
 mod fit;
 pub mod framework;
+pub mod layers;
 pub mod linears;
 pub mod llama_cpp;
 pub mod loose;
 pub mod meta;
 pub mod names;
 pub mod neox;
+pub mod optimizer;
 pub mod pairing;
 pub mod peft;
 mod place;
@@ -26,6 +31,7 @@ mod slots;
 pub mod text_model;
 pub mod tokenizer;
 pub mod transformers;
+pub mod vocabulary;
 
 pub use self::anatomy::{Anatomy, Tie, Tying};
 pub use self::architecture::{Architecture, LayerStack};

@@ -55,38 +55,37 @@ impl Tokenizer {
     pub fn of(files: &IndexMap<&str, Value>, template: Option<String>) -> Self {
         let at = |file: &str, path: &str| files.get(file)?.at(path);
         let added = at(WHOLE, "added_tokens").and_then(Value::as_list).unwrap_or_default();
-        let ids = || {
-            let listed = added
-                .iter()
-                .filter_map(|token| Some((text_of(token)?, token.child("id")?.as_u64()?)));
-            let by_id =
-                at(SETTINGS, "added_tokens_decoder").map(Value::entries).unwrap_or_default();
-            let by_id = by_id
-                .iter()
-                .filter_map(|(id, token)| Some((text_of(token)?, id.as_str()?.parse().ok()?)));
-            let maps = [files.get(ADDED_TOKENS), at(WHOLE, "model.vocab"), files.get(VOCABULARY)];
-            let by_text = maps.into_iter().flatten().flat_map(Value::entries);
-            let by_text = by_text.filter_map(|(text, id)| Some((text.as_str()?, id.as_u64()?)));
-            // A unigram model lists its tokens with their scores.
-            let scored = at(WHOLE, "model.vocab").and_then(Value::as_list).unwrap_or_default();
-            let scored = scored
-                .iter()
-                .zip(0..)
-                .filter_map(|(pair, id)| Some((pair.child("0")?.as_str()?, id)));
-            listed.chain(by_id).chain(by_text).chain(scored)
-        };
         let special = |name: &'static str| {
             let text = special_token(files, name)?;
-            let id = ids().find(|(own, _)| *own == text).map(|(_, id)| id);
+            let id = tokens(files).find(|(own, _)| *own == text).map(|(_, id)| id);
             Some((name, (text.to_owned(), id)))
         };
         Self {
             special: SPECIAL.into_iter().filter_map(special).collect(),
             added: added.iter().filter_map(text_of).map(str::to_owned).collect(),
-            size: ids().map(|(_, id)| id.saturating_add(1)).max().unwrap_or(0),
+            size: tokens(files).map(|(_, id)| id.saturating_add(1)).max().unwrap_or(0),
             template,
         }
     }
+}
+
+/// Each token of the JSON files, with its id. A token may come more than once.
+pub fn tokens<'a>(files: &'a IndexMap<&str, Value>) -> impl Iterator<Item = (&'a str, u64)> {
+    let at = |file: &str, path: &str| files.get(file)?.at(path);
+    let added = at(WHOLE, "added_tokens").and_then(Value::as_list).unwrap_or_default();
+    let listed =
+        added.iter().filter_map(|token| Some((text_of(token)?, token.child("id")?.as_u64()?)));
+    let by_id = at(SETTINGS, "added_tokens_decoder").map(Value::entries).unwrap_or_default();
+    let by_id =
+        by_id.iter().filter_map(|(id, token)| Some((text_of(token)?, id.as_str()?.parse().ok()?)));
+    let maps = [files.get(ADDED_TOKENS), at(WHOLE, "model.vocab"), files.get(VOCABULARY)];
+    let by_text = maps.into_iter().flatten().flat_map(Value::entries);
+    let by_text = by_text.filter_map(|(text, id)| Some((text.as_str()?, id.as_u64()?)));
+    // A unigram model lists its tokens with their scores.
+    let scored = at(WHOLE, "model.vocab").and_then(Value::as_list).unwrap_or_default();
+    let scored =
+        scored.iter().zip(0..).filter_map(|(pair, id)| Some((pair.child("0")?.as_str()?, id)));
+    listed.chain(by_id).chain(by_text).chain(scored)
 }
 
 /// A token is its text, or an object with it.

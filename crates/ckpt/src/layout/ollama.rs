@@ -10,12 +10,8 @@ use crate::wording::{Setting, text};
 
 const MANIFEST_DEPTH: usize = 4;
 
-/// Opens the store's only model, or the one that `--variant` names as `MODEL:TAG`.
-pub fn open_store(
-    store: &Location,
-    listing: &Listing,
-    options: &OpenOptions,
-) -> Result<Option<Assembly>> {
+/// The manifest of each model, or `None` if the folder is no store.
+pub fn manifests(store: &Location, listing: &Listing) -> Result<Option<Vec<Location>>> {
     if !listing.has_folder("manifests") || !listing.has_folder("blobs") {
         return Ok(None);
     }
@@ -32,6 +28,16 @@ pub fn open_store(
         };
         manifests = manifests.iter().map(inside).collect::<Result<Vec<_>>>()?.concat();
     }
+    Ok(Some(manifests))
+}
+
+/// Opens the store's only model, or the one that `--variant` names as `MODEL:TAG`.
+pub fn open_store(
+    store: &Location,
+    listing: &Listing,
+    options: &OpenOptions,
+) -> Result<Option<Assembly>> {
+    let Some(manifests) = manifests(store, listing)? else { return Ok(None) };
     let is_wanted = |manifest: &&Location| {
         let name = model_name(manifest);
         options

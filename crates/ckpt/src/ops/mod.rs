@@ -18,6 +18,7 @@ mod replace;
 pub mod reshard;
 pub mod run;
 mod save_npy;
+pub mod scan;
 pub mod stats;
 pub mod summary;
 mod write;

@@ -28,10 +28,12 @@ settings! {
     Add:          Switch, "--add",            "add";
     As:           Valued, "--as",             "as_";
     Config:       Valued, "--config",         "config";
+    Context:      Valued, "--context",        "context";
     Dedup:        Switch, "--dedup",          "dedup";
     Delete:       Valued, "--delete",         "delete";
     Dequantize:   Switch, "--dequantize",     "dequantize";
     DType:        Valued, "--dtype",          "dtype";
+    Eos:          Valued, "--eos",            "eos";
     Exclude:      Valued, "--exclude",        "exclude";
     Force:        Switch, "--force",          "force";
     Imatrix:      Valued, "--imatrix",        "imatrix";
@@ -40,6 +42,7 @@ settings! {
     Int8As:       Valued, "--int8-as",        "int8_as";
     Keep:         Valued, "--keep",           "keep";
     LearningRate: Valued, "--lr",             "lr";
+    Layers:       Valued, "--layers",         "layers";
     LoraScale:    Valued, "--lora-scale",     "lora_scale";
     MaxShardSize: Valued, "--max-shard-size", "max_shard_size";
     MergeLora:    Valued, "--merge-lora",     "merge_lora";
@@ -53,9 +56,11 @@ settings! {
     Salvage:      Switch, "--salvage",        "salvage";
     StripPrefix:  Valued, "--strip-prefix",   "strip_prefix";
     Tag:          Valued, "--tag",            "tag";
+    Template:     Valued, "--template",       "template";
     TensorType:   Valued, "--tensor-type",    "tensor_type";
     Variant:      Valued, "--variant",        "variant";
     View:         Valued, "--view",           "view";
+    VocabSize:    Valued, "--vocab-size",     "vocab_size";
     Weights:      Valued, "--weights",        "weights";
 }
 

@@ -4,8 +4,12 @@
 //! llama-cpp-python 0.3.38.
 
 mod adapter;
+mod cache;
 mod changes;
+mod estimate;
+pub mod inside;
 mod keys;
+mod layers;
 mod merges;
 mod mixes;
 mod model;
@@ -13,6 +17,7 @@ mod multimodal;
 pub mod older_files;
 mod pre_tokenizer;
 mod purpose;
+mod resize;
 mod rotary;
 mod sentencepiece;
 mod special_tokens;
@@ -25,12 +30,16 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 pub use self::adapter::{Adapter, from_peft};
+pub use self::cache::{allocates, cache};
 use self::changes::{Change, Direction, Heads};
+pub use self::estimate::Estimate;
 pub use self::keys::Keys;
+pub use self::layers::rearrange_layers;
 pub use self::mixes::{Mix, may_be_quantized};
 pub use self::model::{Converted, from_hugging_face, misfit};
 pub use self::multimodal::set_within;
 pub use self::purpose::{Stage, add_pooling, add_sampling};
+pub use self::resize::resize_vocabulary;
 pub use self::vocabulary::{Files as TokenizerFiles, add_tokenizer};
 use super::family::{Formula, Module};
 use super::transformers::Naming;

@@ -15,15 +15,15 @@ use crate::text::some_of;
 use crate::wording::{Setting, text};
 
 /// llama.cpp's numbers for the kinds of tokens, which are SentencePiece's.
-const NORMAL: u64 = 1;
+pub(super) const NORMAL: u64 = 1;
 const UNKNOWN: u64 = 2;
-const CONTROL: u64 = 3;
+pub(super) const CONTROL: u64 = 3;
 const USER_DEFINED: u64 = 4;
-const UNUSED: u64 = 5;
+pub(super) const UNUSED: u64 = 5;
 const BYTE: u64 = 6;
 
 const ADDED_SCORE: f32 = -1000.0;
-const PADDING_SCORE: f32 = -10000.0;
+pub(super) const PADDING_SCORE: f32 = -10000.0;
 
 const ADDS_A_SPACE: &str = "tokenizer.ggml.add_space_prefix";
 /// What starts a WordPiece that goes on from another.

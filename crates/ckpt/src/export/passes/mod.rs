@@ -11,6 +11,7 @@ mod filter;
 mod plain_model;
 mod quantize;
 mod rename;
+mod surgery;
 mod ties;
 
 pub use self::agree::Agree;
@@ -23,4 +24,5 @@ pub use self::compress::Compress;
 pub use self::filter::Filter;
 pub use self::quantize::Quantize;
 pub use self::rename::Renames;
+pub use self::surgery::{Layers, VocabSize};
 pub use self::ties::Aliases;

@@ -34,7 +34,10 @@ impl Pass for Quantize<'_> {
     fn apply(&self, export: &mut Export, _: &Engine) -> Result<()> {
         let importance = self.importance()?;
         let entries = export.entries();
-        let keys = self.source_keys.cloned().unwrap_or_else(|| export.keys.to_value());
+        // The first of a name counts, and an earlier pass may have changed one of the source's.
+        let changed = export.keys.to_value();
+        let of_source = self.source_keys.map(Value::entries).unwrap_or_default();
+        let keys = Value::map([changed.entries(), of_source].concat());
         let sizes = Architecture::of(Some(&keys), None, &entries);
         let chosen = self.chosen(&entries, &mut export.notes)?;
         let types = self.mix.types(&entries, &chosen, &sizes, self.imatrix.is_some())?;

@@ -149,6 +149,18 @@ impl Candidate {
         self.parsed.is_training_state()
     }
 
+    /// Whether only a number in their names says that its files belong together.
+    pub fn is_a_series(&self) -> bool {
+        matches!(self.members, Members::Series(_))
+    }
+
+    /// The files that its index names, if it has one.
+    pub fn shards(&self) -> impl Iterator<Item = &str> {
+        let index =
+            if let Members::Indexed { index, .. } = &self.members { Some(index) } else { None };
+        index.into_iter().flat_map(|index| index.shards.keys()).map(|shard| &**shard)
+    }
+
     pub fn is_gguf(&self) -> bool {
         self.format == Format::Gguf
     }

@@ -60,6 +60,10 @@ pub struct ConvertOptions {
     pub renames: Vec<Rename>,
     /// Write what this library would have saved, or fail. By default the names stay as they are.
     pub export_as: Option<ExportAs>,
+    /// The layers to keep, in their new order, such as `0..3,7`. A range includes both of its ends.
+    pub layers: Option<String>,
+    /// How many rows the embedding and the head are to have. New rows are the mean of the others.
+    pub vocab_size: Option<u64>,
     /// For a GGUF, one of `llama-quantize`'s names for a mix of types, such as `Q4_K_M`, which
     /// implies [`ExportAs::LlamaCpp`]. For a folder, `fp8`, `fp8-block`, `int8`, `int4`, `nvfp4` or
     /// `mxfp4`, which implies [`ExportAs::HuggingFace`].

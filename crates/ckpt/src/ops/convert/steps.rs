@@ -11,6 +11,7 @@ use crate::export::passes::{
     Agree, AsAdapter, AsLlamaCpp, AsSaved, AsTorchtitan, Compress, Filter, Quantize, Renames,
     SavedTextModel,
 };
+use crate::export::passes::{Layers, VocabSize};
 use crate::export::{Export, Fingerprint, MergeAdapters, Origin, Pass, Source, Target};
 use crate::wording::{Setting, Text, text};
 
@@ -46,11 +47,15 @@ impl<'a> Steps<'a> {
         };
         let is_converted = export_as == Some(ExportAs::LlamaCpp);
         let has_adapters = !options.merge_lora.is_empty();
+        let is_reshaped = options.layers.is_some() || options.vocab_size.is_some();
         let source = Source {
             checkpoint,
             scope: &options.scope,
             config: options.config.as_deref(),
-            with_side_files: target.has_side_files() || has_adapters || export_as.is_some(),
+            with_side_files: target.has_side_files()
+                || is_reshaped
+                || has_adapters
+                || export_as.is_some(),
             is_for_an_adapter: options.export_as == Some(ExportAs::Adapter),
             translates: export_as.is_some_and(|it| it != ExportAs::Adapter),
         };
@@ -78,6 +83,13 @@ impl<'a> Steps<'a> {
             Some(ExportAs::LlamaCpp) => passes.push(Box::new(SavedTextModel)),
             Some(_) => passes.push(Box::new(AsSaved)),
             None => {}
+        }
+        let source_keys = target.llama_cpp_keys().filter(|_| target.is_for_llama_cpp());
+        if let Some(list) = &options.layers {
+            passes.push(Box::new(Layers { list, source_keys }));
+        }
+        if let Some(rows) = options.vocab_size {
+            passes.push(Box::new(VocabSize { rows, source_keys }));
         }
         let is_filtered = !options.include.is_empty() || !options.exclude.is_empty();
         let agree = Agree { is_strict: export_as.is_some(), is_filtered };

@@ -316,10 +316,8 @@ impl<'a> Finder<'a> {
             (Err(unassembled), _) => unassembled.clone(),
             (_, true) => key::unknown(format!("nothing matches {text:?}"), text, keys)
                 .with_kind(ErrorKind::NoMatch),
-            _ if in_config => Error::invalid(format!(
-                "{text:?} is only in the config, and ckpt does not edit JSON"
-            ))
-            .with_help("use a text editor"),
+            _ if in_config => Error::invalid(format!("{text:?} is only in the config"))
+                .with_help("name the model's folder, or the config itself"),
             (_, false) => {
                 let error = key::unknown(format!("there is no key {text:?}"), text, keys);
                 let help = text!("{} ({} creates a key)", error.remedy(), Setting::Add);

@@ -15,6 +15,7 @@ mod names;
 mod plan;
 mod rate;
 mod set;
+mod settings;
 mod sharing;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ use serde::Serialize;
 pub use self::assignment::Assignment;
 use self::find::Finder;
 use self::plan::Plan;
+use self::settings::Tokenizing;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::layout::{Checkpoint, Scope};
@@ -52,6 +54,10 @@ pub struct EditOptions {
     pub delete: Patterns,
     /// Apply each of these to every name. Each must match something.
     pub renames: Vec<Rename>,
+    /// The token that is to end a text, by its text or its id, in every place that names it.
+    pub eos: Option<String>,
+    /// A file with the chat template that the model is to have.
+    pub template: Option<PathBuf>,
     /// Where the result goes.
     pub target: EditTarget,
     /// Work everything out, and write nothing.
@@ -177,8 +183,13 @@ impl Checkpoint {
             return Err(problem);
         }
 
-        let training_files = self.training_files(engine)?;
-        let finder = Finder::new(self, &training_files, &options.scope);
+        let tokenizing = Tokenizing::of(self, options).map_err(|it| it.in_file(&self.location))?;
+        let mut others = self.training_files(engine)?;
+        others.extend(settings::configs_with_keys(
+            &Finder::new(self, &others, &options.scope),
+            options,
+        ));
+        let finder = Finder::new(self, &others, &options.scope);
         let mut plan = Plan::new(&finder);
         let planned = names::delete(&mut plan, &options.delete)
             .and_then(|()| names::rename(&mut plan, &options.renames))
@@ -193,10 +204,12 @@ impl Checkpoint {
         planned.map_err(|error| error.in_file(&self.location))?;
         let advice = advice::of(&plan, engine)?;
 
-        let Plan { edits, writes, changes, notes, .. } = plan;
+        let Plan { edits, writes, mut changes, mut notes, .. } = plan;
         let is_in_place = !matches!(options.target, EditTarget::Copy(_));
-        let revised =
-            self.revise(finder.files.iter().copied().zip(edits).collect(), writes, is_in_place)?;
+        let mut edits = finder.files.iter().copied().zip(edits).collect();
+        let template = tokenizing.add_to(&mut edits, &mut changes, &mut notes)?;
+        let mut revised = self.revise(edits, writes, is_in_place)?;
+        revised.extend(template);
         let dangers = advice::dangers(&finder.files, &revised, is_in_place);
         let of_revisions = revised.iter().flat_map(|file| file.revision.notes.clone());
         let mut notes: Vec<Note> = [self.notes(), notes, advice]

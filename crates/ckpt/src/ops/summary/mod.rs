@@ -1,5 +1,7 @@
 //! The first questions about a checkpoint, answered from its headers.
 
+mod identity;
+mod memory;
 mod structure;
 mod training;
 
@@ -10,9 +12,15 @@ use ckpt_numeric::DType;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+pub use self::identity::{Identity, ModelKind};
+pub use self::memory::{Fitting, Memory, MemoryOptions, Quantization};
 pub use self::structure::Mirror;
 pub use self::training::Training;
+pub use crate::arch::adapter::Adapter;
+pub use crate::arch::diffusion::Diffusion;
+pub use crate::arch::llama_cpp::inside::{Token, Tokenizer};
 use crate::arch::names::{self, Wrappers};
+pub use crate::arch::optimizer::Optimizer;
 pub use crate::arch::{Architecture, LayerStack};
 use crate::arch::{Config, sizes};
 use crate::error::{Note, Result};
@@ -26,6 +34,8 @@ use crate::transform::quantized;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
+    /// What it holds.
+    pub kind: ModelKind,
     /// The format of its files.
     pub format: Format,
     /// Which form of the format, such as `version 3`.
@@ -67,6 +77,16 @@ pub struct Summary {
     pub quantization: Option<String>,
     /// The model's shape.
     pub architecture: Architecture,
+    /// The adapter that it is or has.
+    pub adapter: Option<Adapter>,
+    /// The diffusion model that it is, or that its adapter is for.
+    pub diffusion: Option<Diffusion>,
+    /// The optimizer whose state it is.
+    pub optimizer: Option<Optimizer>,
+    /// The tokenizer inside it.
+    pub tokenizer: Option<Tokenizer>,
+    /// What it needs to run, from [`Checkpoint::summary_with_memory`].
+    pub memory: Option<Memory>,
     /// How far training had come.
     pub training: Training,
     /// How training was spread over processes.
@@ -161,7 +181,10 @@ impl Checkpoint {
         let architecture = self.architecture(config, &logical);
         let mut dtypes = group_by(&distinct, |entry| entry.tensor.dtype().name());
         dtypes.sort_by_key(|group| Reverse(group.bytes));
+        let Identity { kind, adapter, diffusion, optimizer, tokenizer } =
+            self.identity(&entries)?;
         Ok(Summary {
+            kind,
             format: self.format(),
             format_detail: self.files().first().and_then(|file| file.contents.form.clone()),
             layout: self.layout(),
@@ -190,6 +213,11 @@ impl Checkpoint {
             roles: roles(&plain),
             quantization,
             architecture,
+            adapter,
+            diffusion,
+            optimizer,
+            tokenizer,
+            memory: None,
             training: Training::of(self),
             distribution: self.distribution().clone(),
             spread: self.spread(&distinct),

@@ -2,6 +2,9 @@
 //!
 //! They are read as JSON5, because Python writes `NaN` and `Infinity` into configs and logs.
 
+mod edit;
+mod write;
+
 use std::fmt;
 
 use indexmap::IndexMap;
@@ -16,9 +19,7 @@ use crate::source::Span;
 pub static ROW: FormatRow = FormatRow {
     sniff: |_, head| matches!(text_start(head), [b'{' | b'[', ..]).then_some(Likeness::Certain),
     read,
-    revise: |_, _, _, _| {
-        Err(Error::unsupported("ckpt does not edit JSON").with_help("use a text editor"))
-    },
+    revise: edit::revise,
     ..FormatRow::new("JSON", &[])
 };
 

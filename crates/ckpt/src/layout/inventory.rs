@@ -1,0 +1,223 @@
+//! Finding everything under a folder that could be opened as a checkpoint.
+
+use std::num::NonZero;
+
+use foldhash::HashSet;
+
+use super::folder::{self, Candidate};
+use super::{Checkpoint, FileRole, OpenOptions, ShardName, ollama, row};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::source::{Listing, Location};
+use crate::text::skeleton;
+
+/// Folders that hold no model, and can hold very many files.
+const SKIPPED_FOLDERS: &[&str] = &[".git", "__pycache__", "node_modules", ".locks", ".no_exist"];
+/// Files with these extensions are not looked into.
+#[rustfmt::skip]
+const SKIPPED_EXTENSIONS: &[&str] = &[
+    "json", "jsonl", "jinja", "txt", "md", "yaml", "yml", "toml", "csv", "tsv", "log", "lock", "py", "pyc", "pyi",
+    "so", "js", "html", "c", "h", "cpp", "rs", "o", "jpg", "jpeg", "png", "webp", "wav", "mp3", "flac", "mp4",
+    "parquet", "arrow", "npy", "incomplete",
+];
+
+/// Where a checkpoint is.
+pub struct Site {
+    /// What to name it by: a folder, if opening that gives it, or else a file.
+    pub location: Location,
+    /// The optimizer's state and the like, which a training loop has saved beside it.
+    pub training_files: Vec<Location>,
+    /// The folder and the files in it, where the location alone does not lead to all of them.
+    candidate: Option<(Location, Candidate)>,
+}
+
+impl Site {
+    fn at(location: Location) -> Self {
+        Self { location, training_files: Vec::new(), candidate: None }
+    }
+
+    /// Its only file, its index or its first shard, where it has ordinary files.
+    pub fn first_file(&self) -> Location {
+        self.candidate.as_ref().map_or(self.location.clone(), |(folder, it)| folder.join(&it.name))
+    }
+
+    pub fn open(&self, options: &OpenOptions) -> Result<Checkpoint> {
+        let Some((folder, candidate)) = &self.candidate else {
+            return options.open_at(&self.location);
+        };
+        let assembly = options.reassemble(candidate.open(folder, options)?)?;
+        Ok(Checkpoint::new(self.location.clone(), assembly, options))
+    }
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    pub sites: Vec<Site>,
+    /// Why some folders could not be listed.
+    pub errors: Vec<Error>,
+    /// The links to folders, which are not followed.
+    pub links: Vec<Location>,
+}
+
+/// What one folder has.
+#[derive(Default)]
+struct Visit {
+    found: Inventory,
+    subfolders: Vec<Location>,
+    /// The files of a layout that has claimed the folder, which may lie in its subfolders.
+    claimed: Vec<String>,
+}
+
+impl Inventory {
+    /// Options for opening one checkpoint while others are opened beside it.
+    pub fn options(engine: &Engine) -> OpenOptions {
+        OpenOptions {
+            engine: engine.clone().threads(NonZero::<usize>::MIN),
+            ..OpenOptions::default()
+        }
+    }
+
+    pub fn of(root: &Location, engine: &Engine) -> Result<Self> {
+        let mut all = Self::default();
+        if root.is_file() {
+            all.sites.push(Site::at(root.clone()));
+            return Ok(all);
+        }
+        root.list()?;
+        let options = Self::options(engine);
+        let mut claimed = HashSet::default();
+        let mut level = vec![root.clone()];
+        while !level.is_empty() {
+            let visits = engine.map(&level, |folder| Ok(Visit::of(folder, &claimed, &options)))?;
+            level.clear();
+            for visit in visits {
+                match visit {
+                    Ok(visit) => {
+                        all.sites.extend(visit.found.sites);
+                        all.links.extend(visit.found.links);
+                        level.extend(visit.subfolders);
+                        claimed.extend(visit.claimed);
+                    }
+                    Err(error) => all.errors.push(error),
+                }
+            }
+        }
+        Ok(all)
+    }
+}
+
+impl Visit {
+    /// `claimed` are the files of checkpoints that were found further up.
+    fn of(folder: &Location, claimed: &HashSet<String>, options: &OpenOptions) -> Result<Self> {
+        let mut listing = folder.list()?;
+        let mut visit = Self::default();
+        if let Some(manifests) = ollama::manifests(folder, &listing)? {
+            visit.found.sites = manifests.into_iter().map(Site::at).collect();
+            return Ok(visit);
+        }
+        visit.take_subfolders(folder, &listing);
+
+        let mut layouts = row::in_turn();
+        match layouts.find_map(|row| (row.open_folder)(folder, &listing, options).transpose()) {
+            Some(Ok(assembly)) => {
+                visit.claimed = assembly.files().iter().map(|it| it.location.to_string()).collect();
+                if !visit.claimed.iter().all(|file| claimed.contains(file)) {
+                    visit.found.sites.push(Site::at(folder.clone()));
+                }
+            }
+            Some(Err(_)) => visit.found.sites.push(Site::at(folder.clone())),
+            None => {}
+        }
+        let own: HashSet<&String> = visit.claimed.iter().collect();
+        let is_a_layouts = !visit.found.sites.is_empty() || !own.is_empty();
+        listing.files.retain(|name| {
+            let path = folder.join(name).to_string();
+            let is_taken = own.contains(&path) || claimed.contains(&path);
+            !(is_taken || is_a_layouts && FileRole::of(name).is_some())
+        });
+        match ordinary_sites(folder, &listing, is_a_layouts, claimed, options) {
+            Ok(sites) => visit.found.sites.extend(sites),
+            // Opening it says what is wrong.
+            Err(_) if !is_a_layouts => visit.found.sites.push(Site::at(folder.clone())),
+            Err(_) => {}
+        }
+        Ok(visit)
+    }
+
+    fn take_subfolders(&mut self, folder: &Location, listing: &Listing) {
+        // In the Hugging Face cache, the snapshots have the names of the blobs.
+        let is_a_repository = listing.has_folder("snapshots") && listing.has_folder("blobs");
+        let is_skipped = |name: &&String| {
+            SKIPPED_FOLDERS.contains(&&***name)
+                || name.starts_with(".ckpt-")
+                || is_a_repository && *name == "blobs"
+        };
+        let real = listing.folders.first().and_then(|_| folder.canonical());
+        for inner in
+            listing.folders.iter().filter(|name| !is_skipped(name)).map(|name| folder.join(name))
+        {
+            let unlinked =
+                real.as_ref().zip(inner.path().file_name()).map(|(it, name)| it.join(name));
+            match folder.is_remote() || inner.canonical().is_none_or(|real| Some(real) == unlinked)
+            {
+                true => self.subfolders.push(inner),
+                false => self.found.links.push(inner),
+            }
+        }
+    }
+}
+
+fn may_be_weights(name: &str) -> bool {
+    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+    name.contains(".index.")
+        || !SKIPPED_EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(extension))
+}
+
+/// The checkpoints among the files of `listing`. `is_named` says that the folder's name is taken.
+fn ordinary_sites(
+    folder: &Location,
+    listing: &Listing,
+    is_named: bool,
+    claimed: &HashSet<String>,
+    options: &OpenOptions,
+) -> Result<Vec<Site>> {
+    let files = listing.files.iter().filter(|name| may_be_weights(name)).cloned().collect();
+    let mut candidates =
+        folder::candidates(folder, &Listing { files, folders: Vec::new() }, options)?;
+    candidates.sort_by_cached_key(Candidate::rank);
+    let is_training_state =
+        |candidate: &Candidate| ShardName::parse(&candidate.name).is_training_state();
+    let has_weights = candidates.first().is_some_and(|best| !is_training_state(best));
+    let training = candidates.extract_if(.., |it| has_weights && is_training_state(it));
+    let mut training_files = Vec::from_iter(training.map(|it| folder.join(&it.name)));
+    let is_the_folders = match &candidates[..] {
+        [best, second, ..] if best.rank() == second.rank() => false,
+        _ => {
+            has_weights
+                && !is_named
+                && listing.files.iter().any(|name| name.ends_with("config.json"))
+        }
+    };
+
+    let mut sites = Vec::new();
+    for (at, candidate) in candidates.into_iter().enumerate() {
+        let file = folder.join(&candidate.name);
+        // The index of a pipeline's model is none of the pipeline's files, though its shards are.
+        if candidate.shards().any(|shard| claimed.contains(&folder.join(shard).to_string())) {
+            continue;
+        }
+        // Files that are numbered alike are shards only if they open as that.
+        if candidate.is_a_series() && candidate.open(folder, options).is_err() {
+            let kind = skeleton(&candidate.name).0;
+            let members = listing.files.iter().filter(|name| skeleton(name).0 == kind);
+            sites.extend(members.map(|name| Site::at(folder.join(name))));
+            continue;
+        }
+        sites.push(Site {
+            location: if at == 0 && is_the_folders { folder.clone() } else { file },
+            training_files: std::mem::take(&mut training_files),
+            candidate: Some((folder.clone(), candidate)),
+        });
+    }
+    Ok(sites)
+}
