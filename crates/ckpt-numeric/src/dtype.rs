@@ -124,6 +124,8 @@ dtypes! {
     TQ2_0 Block 256 / 66,
     MXFP4 Block 32 / 17,
     NVFP4 Block 64 / 36,
+    I4 Signed 2 / 1,
+    U4 Unsigned 2 / 1,
 }
 
 impl DType {

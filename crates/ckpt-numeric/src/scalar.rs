@@ -23,6 +23,9 @@ pub fn decode(dtype: DType, bytes: &[u8]) -> Option<Vec<Scalar>> {
     let bytes = &bytes[..bytes.len() - bytes.len().checked_rem(width)?];
     Some(match dtype.class() {
         Class::Bool => bytes.iter().map(|&byte| Scalar::Bool(byte != 0)).collect(),
+        Class::Unsigned | Class::Signed if dtype.block_elements() > 1 => {
+            widen(dtype, bytes).into_iter().map(|value| Scalar::Int(value as i128)).collect()
+        }
         class @ (Class::Unsigned | Class::Signed) => {
             let integer = |bytes: &[u8]| {
                 let negative = class == Class::Signed && bytes[width - 1] >= 0x80;

@@ -32,6 +32,8 @@ pub fn to_f32(dtype: DType, bytes: &[u8], out: &mut [f32]) {
         DType::I16 => numbers!(i16),
         DType::I32 => numbers!(i32),
         DType::I64 => numbers!(i64),
+        DType::I4 => unpack(4, bytes, 0, &nibbles(8), out),
+        DType::U4 => unpack(4, bytes, 0, &nibbles(0), out),
         DType::F64 => numbers!(f64),
         DType::F32 => fill(out, bytes, f32::from_le_bytes),
         DType::BF16 => vectorized!(simd => fill_halves::<_, false>(simd, out, bytes)),
@@ -41,6 +43,11 @@ pub fn to_f32(dtype: DType, bytes: &[u8], out: &mut [f32]) {
             None => block::dequantize(dtype, bytes, out),
         },
     }
+}
+
+/// The integer that each code of 4 bits stands for, given the bit that is its sign, if one is.
+fn nibbles(sign: i8) -> [f32; 16] {
+    std::array::from_fn(|code| f32::from((code as i8 ^ sign) - sign))
 }
 
 /// Decodes `bytes` into `out`, with a complex element as its magnitude.

@@ -90,6 +90,9 @@ impl Engine {
         meter: &Meter,
         add: &mut dyn FnMut(Chunks<'_, N>),
     ) -> Result<()> {
+        let widened = |entry: &&Entry| Ok(Entry::new(&entry.name, entry.tensor.widened()?));
+        let widened = set.iter().map(widened).collect::<Result<Vec<_>>>()?;
+        let set: &[&Entry; N] = &std::array::from_fn(|at| &widened[at]);
         let dtypes = set.map(|entry| entry.tensor.dtype());
         let bytes = |at: usize, elements: u64| {
             (elements / dtypes[at].block_elements() * dtypes[at].block_bytes()) as usize

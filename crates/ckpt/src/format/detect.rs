@@ -39,7 +39,6 @@ const OTHER_FILES: &[(usize, &[u8], &str, &str)] = &[
 ];
 const UNPACK: &str = "unpack it first";
 const CONVERT_GGML: &str = "convert it with llama.cpp, or download a GGUF";
-const HDF5_MAGIC: &[u8] = b"\x89HDF";
 
 pub fn detect(file: &Span) -> Result<Signature> {
     let head = file.head(512)?;
@@ -99,9 +98,6 @@ fn explain(head: &[u8], len: u64) -> Error {
     };
     if let Some((_, _, what, help)) = OTHER_FILES.iter().find(found) {
         return not_one(format!("the file is {what}"), help);
-    }
-    if head.starts_with(HDF5_MAGIC) {
-        return not_one("the file is an HDF5 file".to_owned(), &readable_formats());
     }
     if len <= 8 {
         return Error::truncated(format!("it has only {len} bytes, \"{}\"", head.escape_ascii()));

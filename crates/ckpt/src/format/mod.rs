@@ -1,20 +1,28 @@
 //! File formats. A reader turns one file's header into a description, and reads no tensor data.
 
+mod data_files;
 mod detect;
 pub mod gguf;
+mod graph;
+mod hdf5;
 pub mod json;
+mod keras;
 mod limits;
 pub mod numpy;
+mod onnx;
+mod protobuf;
 pub mod pytorch;
 mod revision;
 mod row;
 pub mod safetensors;
+pub mod tensorflow;
 pub mod writer;
 pub mod yaml;
 
 use std::fmt;
 
 pub use self::detect::{Signature, detect};
+pub use self::graph::{Graph, Port};
 use self::limits::require_tensor_count;
 pub use self::pytorch::{Safety, Scan, Vetted, vet};
 pub use self::revision::{Body, Revision, revise};
@@ -22,7 +30,7 @@ pub use self::row::{Audited, Flaw, KeyType, NeededType, PlainValues};
 use self::row::{FormatRow, Likeness, ZipReader, formats};
 use crate::error::{Error, Note, Result};
 use crate::model::Value;
-use crate::source::{Span, zip};
+use crate::source::{Location, Span, zip};
 use crate::text::some_of;
 
 // Where a folder has a model in several formats, the earliest here is opened.
@@ -42,6 +50,14 @@ formats! {
     /// A folder as `torch.distributed.checkpoint` saves it. This only names an output: once opened,
     /// it is [`Layout::Dcp`](crate::Layout::Dcp), with files of PyTorch's format.
     Dcp => pytorch::dcp::ROW,
+    /// A `.keras` archive.
+    Keras => keras::ROW,
+    /// HDF5, such as the weights of Keras.
+    Hdf5 => hdf5::ROW,
+    /// The index of a TensorFlow checkpoint.
+    TensorFlow => tensorflow::ROW,
+    /// ONNX.
+    Onnx => onnx::ROW,
 }
 
 impl fmt::Display for Format {
@@ -67,6 +83,10 @@ pub struct Contents {
     pub has_storage_records: bool,
     /// The storages in an archive that its pickle never names, with their sizes.
     pub unused_records: Vec<(String, u64)>,
+    /// The other files that its tensors are read from.
+    pub data_files: Vec<(Location, Span)>,
+    #[allow(dead_code)]
+    pub graph: Option<Graph>,
 }
 
 impl Contents {
@@ -81,6 +101,8 @@ impl Contents {
             dangers: Vec::new(),
             has_storage_records: false,
             unused_records: Vec::new(),
+            data_files: Vec::new(),
+            graph: None,
         }
     }
 
@@ -99,8 +121,16 @@ impl Contents {
 
 /// Reads a file of any format, recognised by its content.
 pub fn read(file: &Span) -> Result<Contents> {
+    read_at(file, None)
+}
+
+/// As [`read`]. With the file's `location`, it may have its tensors in the files beside it.
+pub fn read_at(file: &Span, location: Option<&Location>) -> Result<Contents> {
     let contents = detect(file).and_then(|signature| match signature {
-        Signature::Bare(format) => (format.row().read)(file),
+        Signature::Bare(format) => match format.row().read_in_folder.zip(location) {
+            Some((read, location)) => read(file, location),
+            None => (format.row().read)(file),
+        },
         Signature::Zip => {
             let records = zip::records(file)?;
             let (_, reader) = claimant(&records)?;

@@ -22,6 +22,10 @@ pub struct FormatRow {
     pub sniff: fn(&Span, &[u8]) -> Option<Likeness>,
     /// Reads a file that `sniff` has recognised.
     pub read: fn(&Span) -> Result<Contents>,
+    /// In place of `read`, for a format whose tensors may be in the files beside it.
+    pub read_in_folder: Option<ReadInFolder>,
+    /// What users leave out when they name such a file.
+    pub implied_suffix: Option<&'static str>,
     pub zip: Option<ZipReader>,
     /// Reads a JSON document that stands for a file of this format.
     pub read_json: fn(&Value) -> Option<Result<Contents>>,
@@ -45,6 +49,12 @@ pub struct FormatRow {
     /// How a file's root says that it is quantized.
     pub stated_quantization: fn(&Value) -> Option<&'static str>,
 
+    /// Where the tensors' names are flat paths, whether one is the optimizer's and not the model's.
+    pub is_training_state: fn(&str) -> bool,
+
+    /// Whether not even the values of a tensor can be set.
+    #[allow(dead_code)]
+    pub is_read_only: bool,
     /// Whether a file is one array and nothing else.
     pub is_one_array: bool,
     /// Whether loaders unpickle a file that is named as this format.
@@ -57,6 +67,7 @@ pub struct FormatRow {
     pub can_end_blank: bool,
 }
 
+type ReadInFolder = fn(&Span, &Location) -> Result<Contents>;
 type SharedObjects = fn(&Span, &[&[usize]]) -> Result<HashSet<Vec<usize>>>;
 
 impl FormatRow {
@@ -67,7 +78,9 @@ impl FormatRow {
             listed_as: Some(name),
             extensions,
             sniff: |_, _| None,
-            read: |_| Err(Error::unsupported("this format is read only from a zip archive")),
+            read: |_| Err(Error::unsupported("this format is not read from here")),
+            read_in_folder: None,
+            implied_suffix: None,
             zip: None,
             read_json: |_| None,
             writer: None,
@@ -80,12 +93,19 @@ impl FormatRow {
             warning_for_key: |_| None,
             shared_objects: None,
             stated_quantization: |_| None,
+            is_training_state: |_| false,
+            is_read_only: false,
             is_one_array: false,
             is_unpickled: false,
             is_for_hugging_face: false,
             has_own_split: false,
             can_end_blank: false,
         }
+    }
+
+    /// The row to start from for a format that no edit may touch.
+    pub const fn read_only(name: &'static str, extensions: &'static [&'static str]) -> Self {
+        Self { is_read_only: true, ..Self::new(name, extensions) }
     }
 }
 
@@ -150,6 +170,10 @@ pub enum Flaw {
     StaleIndex(Error),
     /// The files open, and would give wrong values.
     Damage(Error),
+    /// Its own library runs code in it as it loads it.
+    RunsCode(Error),
+    /// Its own library calls or loads something that it names.
+    MayRunCode(Error),
 }
 
 /// Makes [`Format`](super::Format) from lines of `Variant => row`.

@@ -242,7 +242,7 @@ impl Checkpoint {
         let Some(path) = Location::parse(path).ok().and_then(|it| it.canonical()) else {
             return false;
         };
-        let mut inputs = self.files().iter().map(|file| &file.location).chain([&self.location]);
+        let mut inputs = self.files().iter().flat_map(File::locations).chain([&self.location]);
         inputs.any(|input| input.canonical().as_ref() == Some(&path))
     }
 

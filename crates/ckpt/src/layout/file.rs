@@ -61,7 +61,12 @@ impl File {
 
     pub(crate) fn open(location: &Location, name: &str) -> Result<Self> {
         let bytes = location.open()?;
-        Ok(Self::new(location.clone(), name, Some(bytes.clone()), format::read(&bytes)?))
+        Ok(Self::new(
+            location.clone(),
+            name,
+            Some(bytes.clone()),
+            format::read_at(&bytes, Some(location))?,
+        ))
     }
 
     /// What is left of a zip archive that failed to open because it is `truncated`.
@@ -110,6 +115,11 @@ impl File {
             format!("this is a server's reply, not a checkpoint: {}", self.root()),
         );
         Err(error.in_file(&self.location).with_help("download it again, logged in if it is gated"))
+    }
+
+    /// Where it is, and where the files are that only its tensors are in.
+    pub(crate) fn locations(&self) -> impl Iterator<Item = &Location> {
+        [&self.location].into_iter().chain(self.contents.data_files.iter().map(|(at, _)| at))
     }
 
     pub(crate) fn require_bytes(&self) -> Result<&Span> {

@@ -86,7 +86,7 @@ impl Run {
     }
 }
 
-fn passed_over(tag: &str, tags: &[String]) -> Vec<Note> {
+pub fn passed_over(tag: &str, tags: &[String]) -> Vec<Note> {
     let mut notes = Vec::new();
     if tags.len() > 1 {
         let others = some_of(tags.iter().rev().filter(|other| *other != tag), 5);

@@ -7,6 +7,7 @@ use super::merge::Rules;
 use super::{Checkpoint, File, Layout, folder, row, single, split_gguf};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Note, Result};
+use crate::format::Format;
 use crate::model::key;
 use crate::source::journal::{self, Pending};
 use crate::source::{Listing, Location, ledger};
@@ -68,7 +69,9 @@ impl OpenOptions {
         let assembly = match location.kind()? {
             Some(crate::source::Kind::Folder) => self.folder(&location),
             Some(_) => self.file(&location),
-            None => Err(not_found(&location)),
+            None => {
+                by_prefix(&location).map_or_else(|| Err(not_found(&location)), |it| self.file(&it))
+            }
         };
         let assembly = assembly
             .and_then(|assembly| self.require_applicable(assembly.layout()).map(|()| assembly));
@@ -160,6 +163,13 @@ impl OpenOptions {
     pub(super) fn reassemble(&self, assembly: Assembly) -> Result<Assembly> {
         row::in_turn().try_fold(assembly, |assembly, row| (row.reassemble)(assembly, self))
     }
+}
+
+/// The file that `prefix`, which is none, stands for.
+pub fn by_prefix(prefix: &Location) -> Option<Location> {
+    let suffixes = Format::all().filter_map(|format| format.row().implied_suffix);
+    let files = suffixes.map(|suffix| prefix.parent().join(&(prefix.name() + suffix)));
+    files.into_iter().find(Location::is_file)
 }
 
 /// A warning for one rank's file that was opened by itself.

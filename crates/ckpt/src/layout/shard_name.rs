@@ -49,8 +49,7 @@ impl ShardName {
             extensions.iter().rev().find(|part| !matches!(**part, "json" | "tar")).and_then(
                 |last| {
                     format_of(last).or_else(|| {
-                        extensions
-                            .contains(&"index")
+                        (extensions.contains(&"index") && extensions.contains(&"json"))
                             .then(|| extensions.iter().find_map(|part| format_of(part)))?
                     })
                 },

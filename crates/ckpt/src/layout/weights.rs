@@ -25,7 +25,17 @@ const ENVELOPES: &[&str] = &["app", "state", "checkpoint"];
 
 /// The model view of one file.
 pub fn of_file(file: &File) -> Result<Tensors> {
-    let Tensors { entries, notes } = of(file.root());
+    let Tensors { mut entries, mut notes } = of(file.root());
+    let is_state = |entry: &Entry| (file.format().row().is_training_state)(&entry.name);
+    let left = entries.iter().filter(|entry| is_state(entry)).count();
+    if left > 0 && left < entries.len() {
+        entries.retain(|entry| !is_state(entry));
+        notes.push(Note::new(text!(
+            "left out {} of training state ({} has them)",
+            count(left, "tensor"),
+            Setting::View.to("optimizer")
+        )));
+    }
     let mut entries = file.claim(entries);
     restore_aliases(file, &mut entries).map_err(|error| error.in_file(&file.location))?;
     Ok(Tensors { entries, notes })

@@ -43,6 +43,7 @@ impl Engine {
             return Err(Error::invalid(format!("a heat map cannot be {rows} by {columns} cells")));
         }
         tensor.require_bounded()?;
+        let tensor = &tensor.widened()?;
         let (&matrix_columns, outer) = tensor.shape().split_last().unwrap_or((&1, &[]));
         let matrix_rows = outer.iter().copied().fold(1, u64::saturating_mul);
         let fit = |size: u64, cells: usize| {

@@ -1,6 +1,7 @@
 //! Where bytes come from and go to. Nothing outside this folder touches the file system.
 
 mod compose;
+pub mod crc32c;
 mod descriptors;
 pub mod interrupt;
 pub mod journal;

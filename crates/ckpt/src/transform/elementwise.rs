@@ -60,11 +60,18 @@ impl Tensor {
     /// A part of the tensor, which reads only the bytes that it needs.
     ///
     /// Floats narrower than a byte, and ggml's blocks, cannot be cut apart, and come out as `F32`.
+    /// Integers of 4 bits come out as `I8` or `U8`.
     pub fn slice(&self, slice: &Slice) -> Result<Self> {
         self.require_data()?;
-        match self.dtype().block_elements() {
-            1 => self.select(slice),
-            _ => cast(self, DType::F32)?.select(slice),
+        self.sliceable()?.select(slice)
+    }
+
+    /// The same values, with one element to a block.
+    pub(crate) fn sliceable(&self) -> Result<Self> {
+        match (self.dtype().block_elements(), self.dtype().class()) {
+            (1, _) => Ok(self.clone()),
+            (_, Class::Signed | Class::Unsigned) => self.widened(),
+            _ => cast(self, DType::F32),
         }
     }
 }

@@ -47,6 +47,7 @@ fn encode(scalar: Scalar, dtype: DType) -> Option<Vec<u8>> {
     let read_back = |bytes: &[u8]| ckpt_numeric::decode(dtype, bytes)?.first().copied();
     match dtype.class() {
         Class::Bool => whole.filter(|whole| (0..=1).contains(whole)).map(|whole| vec![whole as u8]),
+        Class::Signed | Class::Unsigned if dtype.block_elements() > 1 => None,
         Class::Signed | Class::Unsigned => {
             let bytes = whole?.to_le_bytes()[..bytes.len()].to_vec();
             (read_back(&bytes)? == Scalar::Int(whole?)).then_some(bytes)

@@ -73,5 +73,5 @@ fn sniff(file: &Span, head: &[u8]) -> Option<Likeness> {
 /// Whether the format has a name for `dtype`.
 pub fn can_hold(dtype: DType) -> bool {
     !matches!(dtype.class(), Class::Block | Class::Unknown)
-        && !matches!(dtype, DType::C32 | DType::C128 | DType::F8_E5M3FNU)
+        && !matches!(dtype, DType::C32 | DType::C128 | DType::F8_E5M3FNU | DType::I4 | DType::U4)
 }

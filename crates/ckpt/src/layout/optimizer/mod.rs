@@ -33,6 +33,11 @@ impl Checkpoint {
         if let Some(tensors) = view_of(self.files()) {
             return Ok(tensors);
         }
+        let mut flat = Vec::from_iter(self.files().iter().flat_map(File::stored));
+        flat.retain(|entry| (self.format().row().is_training_state)(&entry.name));
+        if !flat.is_empty() {
+            return Ok(flat.into());
+        }
         view_of(self.optimizer_beside()?.as_slice()).ok_or_else(|| {
             Error::new(ErrorKind::UnknownKey, "it has no optimizer state")
                 .with_help(text!("{} lists every tensor", Setting::View.to("stored")))

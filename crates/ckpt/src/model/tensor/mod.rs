@@ -10,6 +10,7 @@ mod expect;
 mod gather;
 mod grid;
 mod overwrite;
+mod packed;
 mod pieces;
 mod scratch;
 mod strided;

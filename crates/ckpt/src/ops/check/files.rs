@@ -10,7 +10,7 @@ use super::saves::step_number;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::format::Flaw;
-use crate::layout::{Checkpoint, ShardName, is_rank_file};
+use crate::layout::{Checkpoint, File, ShardName, is_rank_file};
 use crate::model::{Entry, untied};
 use crate::source::Location;
 use crate::text::{count, some_of};
@@ -28,7 +28,8 @@ pub fn others(location: &Location, opened: Option<&Checkpoint>) -> Result<Vec<Ot
         return Ok(Vec::new());
     }
     let files = opened.map_or(&[][..], Checkpoint::files);
-    let own: HashSet<String> = files.iter().map(|file| file.location.to_string()).collect();
+    let own: HashSet<String> =
+        files.iter().flat_map(File::locations).map(Location::to_string).collect();
     let bulk = opened.and_then(|own| own.layout().row().bulk_prefix);
     let homes = files.iter().filter(|file| !bulk.is_some_and(|bulk| file.name().starts_with(bulk)));
     // Steps and saves are checkpoints of their own.
@@ -88,6 +89,10 @@ pub fn examine(checkpoint: &Checkpoint, views: &Views, findings: &mut Findings) 
                 findings.add(Severity::Warning, FindingKind::UnusedBytes, error);
             }
             Flaw::StaleIndex(error) => findings.add(Severity::Warning, FindingKind::Index, error),
+            Flaw::RunsCode(error) => findings.add(Severity::Error, FindingKind::Unsafe, error),
+            Flaw::MayRunCode(error) => {
+                findings.add(Severity::Warning, FindingKind::NotShownSafe, error);
+            }
             Flaw::Damage(error) => findings.add(Severity::Error, FindingKind::Damaged, error),
         }
     }

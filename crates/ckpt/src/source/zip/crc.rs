@@ -11,6 +11,7 @@ use std::sync::Mutex;
 
 use crc32fast::Hasher;
 
+use crate::error::Result;
 use crate::source::lock;
 
 /// Beyond this many separate ranges, the reads are too scattered to be worth following.
@@ -18,8 +19,17 @@ const MAX_RANGES: usize = 1 << 18;
 /// This little may be read for the checksum's sake, such as the padding of a ZeRO partition.
 const MAX_EXTRA_BYTES: u64 = 64 << 10;
 
+/// One kind of CRC.
+#[derive(Clone, Copy)]
+pub struct Algorithm {
+    pub hash: fn(&[u8]) -> u32,
+    /// As [`combine`].
+    pub combine: fn(u32, u32, u64) -> u32,
+}
+
 pub struct Crc {
     len: u64,
+    algorithm: Algorithm,
     seen: Mutex<Seen>,
 }
 
@@ -31,8 +41,42 @@ struct Seen {
 }
 
 impl Crc {
+    /// For the CRC-32 of a zip record.
     pub fn new(len: u64) -> Self {
-        Self { len, seen: Mutex::default() }
+        Self::with_algorithm(len, Algorithm { hash: crc32fast::hash, combine })
+    }
+
+    pub fn with_algorithm(len: u64, algorithm: Algorithm) -> Self {
+        Self { len, algorithm, seen: Mutex::default() }
+    }
+
+    /// Fills `buffer` by `read`, and gives the CRC if that, or very little more, completes it.
+    pub fn read_through(
+        &self,
+        offset: u64,
+        buffer: &mut [u8],
+        read: impl Fn(u64, &mut [u8]) -> Result<()>,
+    ) -> Result<Option<u32>> {
+        read(offset, buffer)?;
+        self.observe(offset, buffer);
+        for gap in self.last_gaps() {
+            let mut bytes = vec![0; (gap.end - gap.start) as usize];
+            read(gap.start, &mut bytes)?;
+            self.observe(gap.start, &bytes);
+        }
+        Ok(self.value())
+    }
+
+    /// Has `read` go through all that has not been seen, and then read nothing, for its verdict.
+    pub fn read_gaps(&self, read: impl Fn(u64, &mut [u8]) -> Result<()>) -> Result<()> {
+        const STEP: usize = 1 << 20;
+        for gap in self.gaps() {
+            let mut buffer = vec![0; (gap.end - gap.start).min(STEP as u64) as usize];
+            for start in gap.clone().step_by(STEP) {
+                read(start, &mut buffer[..(gap.end - start).min(STEP as u64) as usize])?;
+            }
+        }
+        read(0, &mut [])
     }
 
     /// Takes in `bytes`, which lie at `offset`.
@@ -41,11 +85,12 @@ impl Crc {
         let mut unseen = lock(&self.seen).gaps(read);
         while let Some(gap) = unseen.pop() {
             // Hashing is the slow part, so it is done outside the lock.
-            let crc =
-                crc32fast::hash(&bytes[(gap.start - offset) as usize..(gap.end - offset) as usize]);
+            let crc = (self.algorithm.hash)(
+                &bytes[(gap.start - offset) as usize..(gap.end - offset) as usize],
+            );
             let mut seen = lock(&self.seen);
             match &seen.gaps(gap.clone())[..] {
-                [still] if *still == gap => seen.insert(gap, crc),
+                [still] if *still == gap => seen.insert(gap, crc, self.algorithm),
                 // Another thread covered a part of it meanwhile.
                 rest => unseen.extend_from_slice(rest),
             }
@@ -67,9 +112,12 @@ impl Crc {
         let mut by_anyone = Seen::default();
         *seen = Seen::default();
         for (range, crc) in runs {
-            by_anyone.gaps(range.clone()).into_iter().for_each(|gap| by_anyone.insert(gap, 0));
+            by_anyone
+                .gaps(range.clone())
+                .into_iter()
+                .for_each(|gap| by_anyone.insert(gap, 0, self.algorithm));
             if seen.gaps(range.clone()).first() == Some(&range) {
-                seen.insert(range, crc);
+                seen.insert(range, crc, self.algorithm);
             }
         }
         self.is_nearly_all(&by_anyone)
@@ -114,7 +162,7 @@ impl Seen {
         gaps
     }
 
-    fn insert(&mut self, new: Range<u64>, crc: u32) {
+    fn insert(&mut self, new: Range<u64>, crc: u32, Algorithm { combine, .. }: Algorithm) {
         let before = self.ranges.range(..new.start).next_back();
         let before =
             before.map(|(&start, &rest)| (start, rest)).filter(|(_, (end, _))| *end == new.start);

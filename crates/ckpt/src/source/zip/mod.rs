@@ -19,7 +19,7 @@ use rawzip::{CompressionMethod, ZipArchive, ZipArchiveEntryWayfinder, ZipFileHea
 
 pub use self::amend::amend;
 pub use self::audit::ambiguity;
-pub use self::crc::{Crc, combine};
+pub use self::crc::{Algorithm, Crc, combine};
 use self::inflate::{Inflater, Spill};
 pub use self::prefetch::expect_heads;
 pub use self::salvage::salvage;
@@ -164,19 +164,14 @@ impl Source for Record {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.read_unverified(offset, buffer)?;
         // With CRCs switched off, torch writes zeros.
         if self.saved_crc == 0 {
-            return Ok(());
+            return self.read_unverified(offset, buffer);
         }
-        self.crc.observe(offset, buffer);
-        for gap in self.crc.last_gaps() {
-            let mut bytes = vec![0; (gap.end - gap.start) as usize];
-            self.read_unverified(gap.start, &mut bytes)?;
-            self.crc.observe(gap.start, &bytes);
-        }
+        let found =
+            self.crc.read_through(offset, buffer, |at, out| self.read_unverified(at, out))?;
         let expected = self.saved_crc;
-        self.crc.value().filter(|&found| found != expected).map_or(Ok(()), |found| {
+        found.filter(|&found| found != expected).map_or(Ok(()), |found| {
             let message = format!(
                 "the data is corrupt: record {} has CRC {found:08x}, and was saved with {expected:08x}",
                 self.name
@@ -186,15 +181,10 @@ impl Source for Record {
     }
 
     fn verify(&self) -> Result<()> {
-        const STEP: usize = 1 << 20;
-        let gaps = self.crc.gaps().into_iter().filter(|_| self.saved_crc != 0);
-        for gap in gaps {
-            let mut buffer = vec![0; (gap.end - gap.start).min(STEP as u64) as usize];
-            for start in gap.clone().step_by(STEP) {
-                self.read_at(start, &mut buffer[..(gap.end - start).min(STEP as u64) as usize])?;
-            }
+        match self.saved_crc {
+            0 => self.read_at(0, &mut []),
+            _ => self.crc.read_gaps(|at, out| self.read_at(at, out)),
         }
-        self.read_at(0, &mut [])
     }
 
     fn checksum(&self) -> Option<(u64, &Crc)> {

@@ -1,0 +1,94 @@
+//! What is done to a chunk on its way to the file, and how that is undone.
+
+use std::io::Read;
+
+use super::checksum::is_fletcher32;
+use super::file::Fields;
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub enum Filter {
+    Deflate,
+    Shuffle,
+    Fletcher32,
+    /// h5py's own.
+    Lzf,
+}
+
+/// The filters of a pipeline message, in the order that they were applied.
+pub fn pipeline(mut message: Fields) -> Result<Vec<Filter>> {
+    let (version, count) = (message.byte()?, message.byte()?);
+    message.skip(if version == 1 { 6 } else { 0 })?;
+    let filter = |_| {
+        let id = message.number(2)?;
+        let name_len = if version == 1 || id >= 256 { message.number(2)? } else { 0 };
+        message.skip(2)?;
+        let settings = message.number(2)?;
+        let padding = if version == 1 { settings % 2 } else { 0 };
+        message.skip(name_len + 4 * (settings + padding))?;
+        match id {
+            1 => Ok(Filter::Deflate),
+            2 => Ok(Filter::Shuffle),
+            3 => Ok(Filter::Fletcher32),
+            32000 => Ok(Filter::Lzf),
+            _ => Err(Error::unsupported(format!("HDF5's filter {id} is not read"))
+                .with_help("`h5repack -f NONE` writes a copy with no filters")),
+        }
+    };
+    (0..count.min(32)).map(filter).collect()
+}
+
+impl Filter {
+    /// `width` is an element's, and `limit` is the most bytes that the result may have.
+    pub fn undo(self, mut bytes: Vec<u8>, width: usize, limit: usize) -> Result<Vec<u8>> {
+        let corrupt = |how: &str| Error::damaged(format!("the data is corrupt: a chunk {how}"));
+        match self {
+            Self::Deflate => {
+                let mut plain = Vec::new();
+                let mut stream = flate2::bufread::ZlibDecoder::new(&bytes[..]).take(limit as u64);
+                stream.read_to_end(&mut plain).map_err(|_| corrupt("does not inflate"))?;
+                Ok(plain)
+            }
+            Self::Shuffle => Ok(unshuffled(&bytes, width)),
+            Self::Fletcher32 => match bytes.split_last_chunk() {
+                Some((data, &saved)) if is_fletcher32(u32::from_le_bytes(saved), data) => {
+                    bytes.truncate(bytes.len() - 4);
+                    Ok(bytes)
+                }
+                _ => Err(corrupt("fails its checksum")),
+            },
+            Self::Lzf => expand_lzf(&bytes, limit).ok_or_else(|| corrupt("does not decompress")),
+        }
+    }
+}
+
+/// Shuffling puts the first bytes of all elements together, then the second, and so on.
+fn unshuffled(bytes: &[u8], width: usize) -> Vec<u8> {
+    let mut plain = bytes.to_vec();
+    let count = bytes.len() / width;
+    for (at, plane) in bytes[..count * width].chunks(count.max(1)).enumerate() {
+        for (element, &byte) in plain.chunks_exact_mut(width).zip(plane) {
+            element[at] = byte;
+        }
+    }
+    plain
+}
+
+/// LibLZF's format: runs of literal bytes, and copies of earlier output.
+fn expand_lzf(packed: &[u8], limit: usize) -> Option<Vec<u8>> {
+    let (mut plain, mut input) = (Vec::new(), packed.iter());
+    while let Some(&control) = input.next().filter(|_| plain.len() < limit) {
+        let (mut len, low_bits) = (usize::from(control >> 5), usize::from(control & 31));
+        if len == 0 {
+            plain.extend(input.by_ref().take(low_bits + 1));
+            continue;
+        }
+        if len == 7 {
+            len += usize::from(*input.next()?);
+        }
+        let distance = (low_bits << 8) + usize::from(*input.next()?) + 1;
+        let start = plain.len().checked_sub(distance)?;
+        (start..start + len + 2).for_each(|at| plain.push(plain[at]));
+    }
+    Some(plain)
+}

@@ -1,0 +1,169 @@
+//! Going through a graph, its nodes and the graphs inside those, for tensors and operators.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::tensor::{FLOAT, INT64, Repeated, TensorProto};
+use crate::error::{Error, Result};
+use crate::format::protobuf::{Field, Protobuf};
+use crate::format::require_tensor_count;
+
+/// protobuf's own parsers stop at 100 messages, and each graph takes three.
+const MAX_DEPTH: usize = 64;
+
+pub enum Values {
+    Dense(TensorProto),
+    Sparse { values: TensorProto, indices: TensorProto, shape: Vec<u64> },
+}
+
+impl Values {
+    pub fn parts(&self) -> Vec<&TensorProto> {
+        match self {
+            Self::Dense(tensor) => vec![tensor],
+            Self::Sparse { values, indices, .. } => vec![values, indices],
+        }
+    }
+}
+
+pub struct Found {
+    pub name: String,
+    pub values: Values,
+    pub scope: Scope,
+    pub is_initializer: bool,
+}
+
+/// The graph or the function that something is in.
+#[derive(Clone, Default)]
+pub struct Scope {
+    /// The attribute that a graph is the value of, such as `then_branch`, or a function's name.
+    pub name: Rc<str>,
+    pub depth: usize,
+}
+
+pub struct Walk<'a> {
+    pub proto: &'a Protobuf,
+    pub found: Vec<Found>,
+    pub operators: HashMap<String, u64>,
+    /// The main graph's `ValueInfoProto`s.
+    pub inputs: Vec<Range<u64>>,
+    pub outputs: Vec<Range<u64>>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(proto: &'a Protobuf) -> Self {
+        let (inputs, outputs) = (Vec::new(), Vec::new());
+        Self { proto, found: Vec::new(), operators: HashMap::default(), inputs, outputs }
+    }
+
+    pub fn graph(&mut self, graph: Range<u64>, scope: &Scope) -> Result<()> {
+        if scope.depth > MAX_DEPTH {
+            return Err(Error::unsupported(format!(
+                "graphs are nested more than {MAX_DEPTH} deep"
+            )));
+        }
+        let proto = self.proto;
+        proto.fields(graph, &mut |number, field| {
+            let Field::Bytes(message) = field else { return Ok(()) };
+            match number {
+                1 => self.node(message, scope)?,
+                5 => self.add(None, Values::Dense(TensorProto::read(proto, message)?), scope)?,
+                11 if scope.depth == 0 => self.inputs.push(message),
+                12 if scope.depth == 0 => self.outputs.push(message),
+                15 => self.add(None, sparse(proto, message)?, scope)?,
+                _ => {}
+            }
+            Ok(())
+        })
+    }
+
+    pub fn function(&mut self, function: Range<u64>) -> Result<()> {
+        let proto = self.proto;
+        let scope = Scope { name: proto.find_text(function.clone(), 1)?.into(), depth: 1 };
+        proto.fields(function, &mut |number, field| match (number, field) {
+            (7, Field::Bytes(node)) => self.node(node, &scope),
+            _ => Ok(()),
+        })
+    }
+
+    /// An initializer has its own name, and a constant has that of its node's `output`.
+    fn add(&mut self, output: Option<&str>, values: Values, scope: &Scope) -> Result<()> {
+        let name = output.unwrap_or(&values.parts()[0].name).to_owned();
+        let is_initializer = output.is_none();
+        self.found.push(Found { name, values, scope: scope.clone(), is_initializer });
+        require_tensor_count(self.found.len() as u64)
+    }
+
+    fn node(&mut self, node: Range<u64>, scope: &Scope) -> Result<()> {
+        let proto = self.proto;
+        let (mut operator, mut domain) = (String::new(), String::new());
+        let (mut output, mut attributes) = (None, Vec::new());
+        proto.fields(node, &mut |number, field| {
+            match (number, field) {
+                (2, Field::Bytes(name)) => output = output.take().or(Some(name)),
+                (4, Field::Bytes(name)) => operator = proto.text(name)?,
+                (5, Field::Bytes(attribute)) => attributes.push(attribute),
+                (7, Field::Bytes(name)) => domain = proto.text(name)?,
+                _ => {}
+            }
+            Ok(())
+        })?;
+        if !matches!(&*domain, "" | super::DEFAULT_DOMAIN) {
+            operator = format!("{domain}.{operator}");
+        }
+        let mut output = output.filter(|_| operator == "Constant");
+        for attribute in attributes {
+            let name = proto.find_text(attribute.clone(), 1)?;
+            if let Some(range) = output.clone()
+                && let Some(values) = constant(proto, &name, attribute.clone())?
+            {
+                self.add(Some(&proto.text(range)?), values, scope)?;
+                output = None;
+            }
+            let inner = Scope { name: name.into(), depth: scope.depth + 1 };
+            proto.fields(attribute, &mut |number, field| match (number, field) {
+                (6 | 11, Field::Bytes(graph)) => self.graph(graph, &inner),
+                _ => Ok(()),
+            })?;
+        }
+        *self.operators.entry(operator).or_default() += 1;
+        Ok(())
+    }
+}
+
+/// The tensor in an attribute of a Constant node.
+fn constant(proto: &Protobuf, name: &str, attribute: Range<u64>) -> Result<Option<Values>> {
+    let (data_type, wanted, is_list) = match name {
+        "value" => {
+            let tensor = proto.find(attribute, 5)?.map(|it| TensorProto::read(proto, it));
+            return Ok(tensor.transpose()?.map(Values::Dense));
+        }
+        "sparse_value" => {
+            return proto.find(attribute, 22)?.map(|it| sparse(proto, it)).transpose();
+        }
+        "value_float" => (FLOAT, 2, false),
+        "value_int" => (INT64, 3, false),
+        "value_floats" => (FLOAT, 7, true),
+        "value_ints" => (INT64, 8, true),
+        _ => return Ok(None),
+    };
+    let (mut values, mut has_any) = (Repeated::default(), false);
+    proto.fields(attribute, &mut |number, field| {
+        has_any |= number == wanted;
+        if number == wanted { values.push(proto, field) } else { Ok(()) }
+    })?;
+    // In a function, an attribute may only refer to one of the caller's.
+    let tensor = has_any.then(|| TensorProto::of_numbers(&proto.file, data_type, values, is_list));
+    Ok(tensor.transpose()?.map(Values::Dense))
+}
+
+fn sparse(proto: &Protobuf, message: Range<u64>) -> Result<Values> {
+    let part =
+        |number| TensorProto::read(proto, proto.find(message.clone(), number)?.unwrap_or(0..0));
+    let mut dims = Repeated::default();
+    proto.fields(message.clone(), &mut |number, field| {
+        if number == 3 { dims.push(proto, field) } else { Ok(()) }
+    })?;
+    Ok(Values::Sparse { values: part(1)?, indices: part(2)?, shape: dims.sizes(&proto.file)? })
+}
