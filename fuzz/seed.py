@@ -24,6 +24,8 @@ def seeds(path: Path) -> Iterator[tuple[str, bytes]]:
     data = path.read_bytes()
     if data[8:9] == b"{":
         yield "safetensors", data
+    elif path.name.endswith("config.json"):
+        yield "json", data
     elif data.startswith(b"GGUF"):
         yield "gguf", data
     elif path.suffix in (".npy", ".npz"):

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from ._operations import stats as stats
     from ._runs import prune as prune
     from ._runs import saves as saves
+    from ._scan import scan as scan
     from ._tensor import Tensor as Tensor
     from ._values import Object as Object
     from ._values import Symbol as Symbol
@@ -53,6 +54,7 @@ else:
         "_load": "load",
         "_operations": "check convert diff diff_each edit recover reshard stats",
         "_runs": "prune saves",
+        "_scan": "scan",
         "_tensor": "Tensor",
         "_values": "Object Symbol",
     }

@@ -183,9 +183,21 @@ class Checkpoint(Mapping[str, Tensor]):
         for problem in self.problems:
             raise problem
 
-    def info(self) -> Summary:
-        """What it is: format, architecture, parameters and training state. Only headers are read."""
-        return _records.build(Summary, json.loads(self._native.summary()[0]))
+    def info(
+        self, *, context: int | None = None, fit: float | str | None = None, cache_dtype: str | None = None
+    ) -> Summary:
+        """What it is: kind, format, architecture, parameters and training state. Only headers are read.
+
+        Args:
+            context: Give the `memory` for the weights and the KV cache of so many tokens.
+            fit: Give the largest context, or the best quantization, that fits in these bytes, or such as `"24GB"`.
+            cache_dtype: The type of the KV cache, such as `"q8_0"`. The default is `"f16"`.
+        """
+        if context is None and fit is None and cache_dtype is None:
+            return _records.build(Summary, json.loads(self._native.summary()[0]))
+        size = str(int(fit)) if isinstance(fit, int | float) else fit
+        text, _ = self._native.summary_with_memory({"context": context, "fit": size, "cache_dtype": cache_dtype})
+        return _records.build(Summary, json.loads(text))
 
     def ls(self, *patterns: str, regex: bool = False, values: int = 0) -> Table[Listed]:
         """The tensors that match any of the patterns, or all, with the first `values` of each.

@@ -44,6 +44,8 @@ def convert(
     dequantize: bool = False,
     merge_lora: Path | Iterable[Path] = (),
     lora_scale: float | Iterable[float] = (),
+    layers: str | Iterable[int] | None = None,
+    vocab_size: int | None = None,
     include: Patterns | None = None,
     exclude: Patterns = (),
     regex: bool = False,
@@ -74,6 +76,8 @@ def convert(
         view, root, tag, dequantize: As for `open`.
         merge_lora: LoRA adapters to fold into the weights.
         lora_scale: What their updates are multiplied by: one number for all, or one for each.
+        layers: The layers to keep, in their new order: numbers, or such as `"0..3,7"`, which includes 3.
+        vocab_size: Trim the embedding and the head to so many rows, or grow them with rows that are the mean.
         include, exclude: Names, prefixes or globs, or with `regex`, regular expressions.
         strip_prefix: Take this off the front of the names that have it.
         rename: From regular expressions to their replacements, in which `$1` or `\\1` is a group.
@@ -100,6 +104,7 @@ def convert(
         "imatrix": None if imatrix is None else expanded(imatrix),
         "tensor_type": list((tensor_type or {}).items()),
         "lora_scale": list(lora_scale) if isinstance(lora_scale, Iterable) else [lora_scale],
+        "layers": layers if layers is None or isinstance(layers, str) else ",".join(map(str, layers)),
         "merge_lora": [expanded(adapter) for adapter in _listed(merge_lora)],
         "exclude": _listed(exclude),
         "strip_prefix": _listed(strip_prefix),
@@ -119,6 +124,8 @@ def edit(
     tag: str | None = None,
     lr: float | None = None,
     add: bool = False,
+    eos: str | int | None = None,
+    template: Path | None = None,
     delete: Patterns = (),
     regex: bool = False,
     rename: Renames = (),
@@ -137,6 +144,8 @@ def edit(
         in_place: Change the files themselves, through a journal.
         lr: The learning rate, as a trainer is given it, in every place that a resume reads.
         add: Create the keys that do not exist.
+        eos: The token, by its text or its id, that is to be the EOS of a model's folder or a GGUF.
+        template: A file with the chat template that it is to have.
         delete: Remove what these keys, prefixes or globs match.
         rename: From regular expressions to their replacements.
         dry_run: List the changes, and write nothing.
@@ -147,11 +156,13 @@ def edit(
     options |= {
         "values": [(key, _plain(value)) for key, value in (values or {}).items()],
         "output": None if output is None else expanded(output),
+        "eos": None if eos is None else str(eos),
+        "template": None if template is None else expanded(template),
         "delete": _listed(delete),
         "rename": _rules(rename),
     }
-    if lr is None and not (options["values"] or options["delete"] or options["rename"]):
-        raise ValueError("there is nothing to change: give values, lr, delete or rename")
+    if lr is None and eos is None and not (template or options["values"] or options["delete"] or options["rename"]):
+        raise ValueError("there is nothing to change: give values, lr, eos, template, delete or rename")
     try:
         outcome = _opened(source, view=view, root=root, tag=tag)._run("edit", (options,), threads, progress, None)
     finally:

@@ -8,6 +8,7 @@ from ._records import Record, Table
 from ._text import aligned, cell, counted, printable, size
 
 __all__ = [
+    "Adapter",
     "Alarm",
     "Architecture",
     "Candidate",
@@ -15,33 +16,42 @@ __all__ = [
     "Checked",
     "Conversion",
     "Diff",
+    "Diffusion",
     "Distribution",
     "Edited",
     "EditedFile",
     "Finding",
+    "Fitting",
     "Flag",
     "GroupChange",
     "Histogram",
     "History",
     "LayerHistory",
     "Listed",
+    "Memory",
     "Note",
+    "Optimizer",
     "Outline",
     "OutlineValue",
     "Pickles",
     "Pruned",
     "Pruning",
+    "Quantization",
     "Recovery",
     "Report",
     "Resumes",
     "Run",
     "RunSave",
     "Save",
+    "Scanned",
+    "ScannedModel",
     "Stats",
     "Summary",
     "Table",
     "TensorChange",
     "TensorType",
+    "Token",
+    "Tokenizer",
     "Totals",
     "Training",
     "ValueChange",
@@ -148,9 +158,124 @@ class Distribution(Record):
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
+class Adapter(Record):
+    """An adapter, such as a LoRA. `rank` is that of most of its modules."""
+
+    method: str
+    rank: int | None
+    ranks: list[int]
+    alpha: float | None
+    targets: list[str]
+    module_count: int
+    base: str | None
+    trigger_words: list[str]
+    tags: list[str]
+    is_with_base: bool
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Diffusion(Record):
+    """A diffusion model, such as `SDXL`, and which of its parts are there."""
+
+    name: str
+    parts: list[str]
+    latent_channels: int | None
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Optimizer(Record):
+    """A file of an optimizer's state, with no model."""
+
+    name: str
+    fields: list[str]
+    tensor_count: int
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Token(Record):
+    """A special token."""
+
+    id: int
+    text: str | None
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Tokenizer(Record):
+    """The tokenizer inside a GGUF."""
+
+    kind: str | None
+    pre_tokenizer: str | None
+    token_count: int
+    bos: Token | None
+    eos: Token | None
+    eot: Token | None
+    template: str | None
+    template_format: str | None
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Quantization(Record):
+    """A model in one of llama-quantize's mixes. `total` includes the cache."""
+
+    name: str
+    weights: int
+    total: int
+    largest_context: int
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Fitting(Record):
+    """How a model fits in `budget` bytes."""
+
+    budget: int
+    fits: bool
+    largest_context: int
+    best_quantization: str | None
+    quantizations: Table[Quantization]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Memory(Record):
+    """The bytes for the weights and for one sequence of `context` tokens, before a program's own buffers."""
+
+    weights: int
+    kv_cache: int
+    kv_padding: int
+    total: int
+    context: int
+    cache_dtype: str
+    fit: Fitting | None
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class ScannedModel(Record):
+    """One model that `scan` found. Its safety is `inert`, `unknown` or `unsafe`."""
+
+    path: str
+    kind: str
+    name: str | None
+    format: str | None
+    bytes: int
+    training_bytes: int
+    safety: str
+    same_files_as: str | None
+    problem: str | None
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Scanned(Record):
+    """The models under a folder, and the paths of each set whose weights are equal."""
+
+    models: Table[ScannedModel]
+    duplicates: list[list[str]]
+    notes: list[Note]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Summary(Record):
     """What a checkpoint is, as `ckpt info` says it. A tied tensor counts once."""
 
+    kind: str
     format: str
     format_detail: str | None
     layout: str
@@ -171,6 +296,11 @@ class Summary(Record):
     roles: Table[Totals]
     quantization: str | None
     architecture: Architecture
+    adapter: Adapter | None
+    diffusion: Diffusion | None
+    optimizer: Optimizer | None
+    tokenizer: Tokenizer | None
+    memory: Memory | None
     training: Training
     distribution: Distribution
     spread: dict[str, Any] | None

@@ -8,6 +8,7 @@ from functools import partial
 from . import awkward, everyday, package, report, shipping
 from .inputs.model import Size
 from .job import Bench, Job, gigabytes
+from .library import scan_many
 from .many_tensors import list_many, many_globs, rename_many
 from .measure import measure, run
 
@@ -41,7 +42,7 @@ MANY |= {
     for extension in ("safetensors", "pt")
     for count in (20_000, 200_000)
 }
-MANY |= {"globs": many_globs, "rename": rename_many}
+MANY |= {"globs": many_globs, "rename": rename_many, "scan": scan_many}
 JOBS: dict[str, Jobs] = {
     "everyday": LISTINGS | STREAMS,
     "awkward": AWKWARD,

@@ -127,6 +127,12 @@ impl Checkpoint {
         Job::default().outcome(py, |_| self.inner.summary(self.scope.clone()).map(worded))
     }
 
+    fn summary_with_memory<'py>(&self, py: Python<'py>, options: Options<'py>) -> Outcome<'py> {
+        let options = options.memory()?;
+        let summary = || self.inner.summary_with_memory(self.scope.clone(), &options);
+        Job::default().outcome(py, |_| summary().map(worded))
+    }
+
     fn outline<'py>(&self, py: Python<'py>, key: &str, options: Options<'py>) -> Outcome<'py> {
         let (mut outline, scope) = (OutlineOptions::default(), options.scope()?);
         (outline.fold, outline.depth) = (options.get("fold")?, options.get("depth")?);
@@ -226,6 +232,13 @@ pub fn history<'py>(
     reading.open = options.open()?;
     reading.scope = options.scope()?;
     job.outcome(py, |engine| ckpt::history(&paths, &reading, engine).map(clean))
+}
+
+#[pyfunction]
+pub fn scan(py: Python<'_>, path: PathBuf, duplicates: bool, job: Job) -> Outcome<'_> {
+    let mut options = ckpt::ScanOptions::default();
+    options.duplicates = duplicates;
+    job.outcome(py, |engine| ckpt::scan(path, &options, engine).map(worded))
 }
 
 #[pyfunction]

@@ -1,6 +1,6 @@
 //! Notes and findings in Python's words: `force=True` where the command says `--force`.
 
-use ckpt::{Conversion, Diff, Edited, Note, Report, Summary, Text};
+use ckpt::{Conversion, Diff, Edited, Note, Report, Scanned, Summary, Text};
 
 /// A result that has something to say about options.
 pub trait WithKeywords {
@@ -18,7 +18,7 @@ macro_rules! with_notes {
     )*};
 }
 
-with_notes!(Conversion, Diff, Edited, Summary);
+with_notes!(Scanned, Conversion, Diff, Edited, Summary);
 
 fn reword(note: &mut Note) {
     note.message = note.text().with_keywords();

@@ -18,7 +18,7 @@ mod values;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::checkpoint::{Checkpoint, check, history, recover};
+    use crate::checkpoint::{Checkpoint, check, history, recover, scan};
     #[pymodule_export]
     use crate::command::{perform, run};
     #[pymodule_export]

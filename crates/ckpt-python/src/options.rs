@@ -35,6 +35,14 @@ impl<'py> Options<'py> {
         })
     }
 
+    fn size(&self, name: &str) -> PyResult<Option<u64>> {
+        let size = self.get::<Option<String>>(name)?.map(|size| size.parse());
+        let size = size.transpose().map_err(|_: String| {
+            PyValueError::new_err(format!("{name} is a number of bytes, or such as \"5GB\""))
+        })?;
+        Ok(size.map(|bytesize::ByteSize(bytes)| bytes))
+    }
+
     pub fn patterns(&self, name: &str, otherwise: Matching) -> PyResult<Patterns> {
         let matching = if self.get("regex")? { Matching::Regex } else { otherwise };
         Ok(Patterns::new(self.get::<Vec<String>>(name)?, matching))
@@ -72,6 +80,15 @@ impl<'py> Options<'py> {
 
     fn grouping(&self) -> PyResult<Option<Grouping>> {
         self.choice("by", &[("layer", Grouping::Layer), ("kind", Grouping::Kind)])
+    }
+
+    pub fn memory(&self) -> PyResult<ckpt::MemoryOptions> {
+        let mut options = ckpt::MemoryOptions::default();
+        options.context = self.get("context")?;
+        options.fit = self.size("fit")?;
+        let name = self.get::<Option<String>>("cache_dtype")?;
+        options.cache_dtype = name.as_deref().map(dtype).transpose()?;
+        Ok(options)
     }
 
     pub fn stats(&self) -> PyResult<StatsOptions> {
@@ -119,6 +136,8 @@ impl<'py> Options<'py> {
         options.export_as = self.choice("as_", &libraries)?;
         options.quantize = self.get("quantize")?;
         options.imatrix = self.get("imatrix")?;
+        options.layers = self.get("layers")?;
+        options.vocab_size = self.get("vocab_size")?;
         for (pattern, name) in self.get::<Vec<(String, String)>>("tensor_type")? {
             options.tensor_types.push((pattern, dtype(&name)?));
         }
@@ -134,11 +153,7 @@ impl<'py> Options<'py> {
             ("dcp", Format::Dcp),
         ];
         options.format = self.choice("format", &formats)?;
-        let size = self.get::<Option<String>>("max_shard_size")?.map(|size| size.parse());
-        let size = size.transpose().map_err(|_: String| {
-            PyValueError::new_err("max_shard_size is a number of bytes, or such as \"5GB\"")
-        })?;
-        options.max_shard_size = size.map(|bytesize::ByteSize(bytes)| bytes);
+        options.max_shard_size = self.size("max_shard_size")?;
         options.part = self.get::<Option<String>>("part")?.map(|part| part.parse()).transpose()?;
         (options.resume, options.dry_run) = (self.get("resume")?, self.get("dry_run")?);
         options.policy = self.policy()?;
@@ -153,6 +168,8 @@ impl<'py> Options<'py> {
         }
         options.learning_rate = self.get("lr")?;
         options.delete = self.patterns("delete", Matching::Strict)?;
+        options.eos = self.get("eos")?;
+        options.template = self.get("template")?;
         options.target = match self.get::<Option<PathBuf>>("output")? {
             Some(path) => EditTarget::Copy(path),
             None if self.get("in_place")? => EditTarget::InPlace,

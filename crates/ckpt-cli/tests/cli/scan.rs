@@ -72,6 +72,12 @@ fn each_model_is_listed_once_and_nothing_else_is() {
 fn a_distributed_save_or_a_set_of_shards_is_one_model() {
     let scanned = ckpt(repository(), &["scan", "examples", "--json"]).json();
     assert_eq!(column(&scanned, "path"), json!(["examples/tiny-llama-zero2"]));
+    let scanned = ckpt(corpus("deepspeed/trainer-stage3-dp2"), &["scan", ".", "--json"]).json();
+    assert_eq!(column(&scanned, "path"), json!(["checkpoint-3"]));
+    assert_ne!(scanned["models"][0]["training_bytes"], 0);
+    let scanned = ckpt(corpus("safetensors/diffusers-pipeline"), &["scan", ".", "--json"]).json();
+    assert_eq!([&scanned["models"][0]["path"], &scanned["models"][0]["kind"]], [".", "diffusion"]);
+    assert!(column(&scanned, "path")[1].as_str().unwrap().starts_with("unet/"));
     let scratch = tempfile::tempdir().unwrap();
     for to in ["shards/", "parts/m.gguf"] {
         let from = corpus("hf-and-gguf/llama/f16.gguf");

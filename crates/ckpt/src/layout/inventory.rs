@@ -130,13 +130,22 @@ impl Visit {
         }
         let own: HashSet<&String> = visit.claimed.iter().collect();
         let is_a_layouts = !visit.found.sites.is_empty() || !own.is_empty();
-        listing.files.retain(|name| {
+        let is_taken = |name: &mut String| {
             let path = folder.join(name).to_string();
-            let is_taken = own.contains(&path) || claimed.contains(&path);
-            !(is_taken || is_a_layouts && FileRole::of(name).is_some())
-        });
-        match ordinary_sites(folder, &listing, is_a_layouts, claimed, options) {
-            Ok(sites) => visit.found.sites.extend(sites),
+            own.contains(&path)
+                || claimed.contains(&path)
+                || is_a_layouts && FileRole::of(name).is_some()
+        };
+        let has_taken_files = listing.files.extract_if(.., is_taken).count() > 0;
+        let ordinary =
+            Ordinary { folder, listing: &listing, is_named: is_a_layouts || has_taken_files };
+        match ordinary.sites(claimed, options) {
+            Ok((sites, training_files)) => {
+                visit.found.sites.extend(sites);
+                if let Some(first) = visit.found.sites.first_mut() {
+                    first.training_files = training_files;
+                }
+            }
             // Opening it says what is wrong.
             Err(_) if !is_a_layouts => visit.found.sites.push(Site::at(folder.clone())),
             Err(_) => {}
@@ -173,51 +182,58 @@ fn may_be_weights(name: &str) -> bool {
         || !SKIPPED_EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(extension))
 }
 
-/// The checkpoints among the files of `listing`. `is_named` says that the folder's name is taken.
-fn ordinary_sites(
-    folder: &Location,
-    listing: &Listing,
+/// The files of a folder that no layout has claimed.
+struct Ordinary<'a> {
+    folder: &'a Location,
+    listing: &'a Listing,
+    /// Whether opening the folder gives other files than these.
     is_named: bool,
-    claimed: &HashSet<String>,
-    options: &OpenOptions,
-) -> Result<Vec<Site>> {
-    let files = listing.files.iter().filter(|name| may_be_weights(name)).cloned().collect();
-    let mut candidates =
-        folder::candidates(folder, &Listing { files, folders: Vec::new() }, options)?;
-    candidates.sort_by_cached_key(Candidate::rank);
-    let is_training_state =
-        |candidate: &Candidate| ShardName::parse(&candidate.name).is_training_state();
-    let has_weights = candidates.first().is_some_and(|best| !is_training_state(best));
-    let training = candidates.extract_if(.., |it| has_weights && is_training_state(it));
-    let mut training_files = Vec::from_iter(training.map(|it| folder.join(&it.name)));
-    let is_the_folders = match &candidates[..] {
-        [best, second, ..] if best.rank() == second.rank() => false,
-        _ => {
-            has_weights
-                && !is_named
-                && listing.files.iter().any(|name| name.ends_with("config.json"))
-        }
-    };
+}
 
-    let mut sites = Vec::new();
-    for (at, candidate) in candidates.into_iter().enumerate() {
-        let file = folder.join(&candidate.name);
-        // The index of a pipeline's model is none of the pipeline's files, though its shards are.
-        if candidate.shards().any(|shard| claimed.contains(&folder.join(shard).to_string())) {
-            continue;
-        }
-        // Files that are numbered alike are shards only if they open as that.
-        if candidate.is_a_series() && candidate.open(folder, options).is_err() {
-            let kind = skeleton(&candidate.name).0;
-            let members = listing.files.iter().filter(|name| skeleton(name).0 == kind);
-            sites.extend(members.map(|name| Site::at(folder.join(name))));
-            continue;
-        }
-        sites.push(Site {
-            location: if at == 0 && is_the_folders { folder.clone() } else { file },
-            training_files: std::mem::take(&mut training_files),
-            candidate: Some((folder.clone(), candidate)),
+impl Ordinary<'_> {
+    /// The checkpoints, from the one that a library would load, and the training state beside them.
+    fn sites(
+        &self,
+        claimed: &HashSet<String>,
+        options: &OpenOptions,
+    ) -> Result<(Vec<Site>, Vec<Location>)> {
+        let Self { folder, listing, is_named } = *self;
+        let files = listing.files.iter().filter(|name| may_be_weights(name)).cloned();
+        let (training, files): (Vec<String>, Vec<String>) = files.partition(|name| {
+            let parsed = ShardName::parse(name);
+            parsed.is_training_state() && parsed.format.is_some()
         });
+        let weights = Listing { files, folders: Vec::new() };
+        let mut candidates = folder::candidates(folder, &weights, options)?;
+        if candidates.is_empty() && !is_named {
+            let optimizers = training.iter().filter(|name| name.starts_with("optimizer"));
+            return Ok((optimizers.map(|name| Site::at(folder.join(name))).collect(), Vec::new()));
+        }
+        // The index of a pipeline's model is none of the pipeline's files, though its shards are.
+        let is_claimed = |shard: &str| claimed.contains(&folder.join(shard).to_string());
+        candidates.retain(|candidate| !candidate.shards().any(is_claimed));
+        candidates.sort_by_cached_key(Candidate::rank);
+        let is_the_folders = match &candidates[..] {
+            [best, second, ..] if best.rank() == second.rank() => false,
+            _ => !is_named && listing.files.iter().any(|name| name.ends_with("config.json")),
+        };
+
+        let mut sites = Vec::new();
+        for (at, candidate) in candidates.into_iter().enumerate() {
+            // Files that are numbered alike are shards only if they open as that.
+            if candidate.is_a_series() && candidate.open(folder, options).is_err() {
+                let kind = skeleton(&candidate.name).0;
+                let members = weights.files.iter().filter(|name| skeleton(name).0 == kind);
+                sites.extend(members.map(|name| Site::at(folder.join(name))));
+                continue;
+            }
+            let location = if at == 0 && is_the_folders {
+                folder.clone()
+            } else {
+                folder.join(&candidate.name)
+            };
+            sites.push(Site { candidate: Some((folder.clone(), candidate)), ..Site::at(location) });
+        }
+        Ok((sites, training.iter().map(|name| folder.join(name)).collect()))
     }
-    Ok(sites)
 }

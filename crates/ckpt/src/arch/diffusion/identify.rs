@@ -39,6 +39,7 @@ const TEXT_WIDTHS: &[(u64, &str)] =
     &[(768, "SD 1.5"), (1024, "SD 2"), (1280, "SDXL refiner"), (2048, "SDXL")];
 const TEXT_ENCODERS: &[&str] =
     &["cond_stage_model_", "conditioner_embedders_", "text_encoder", "lora_te"];
+const UNKNOWN: &str = "an unknown family";
 const CONTROL: &[&str] = &["controlnet_", "input_hint_block_"];
 
 struct Named<'a>(Vec<(String, &'a [u64])>);
@@ -69,17 +70,23 @@ impl Named<'_> {
 
     fn unet(&self) -> Option<&'static str> {
         let width = self.inputs("_attn2_to_k").or_else(|| self.inputs("_attn2_processor_to_k"));
-        let width = width.filter(|_| self.has(UNET_BLOCKS))?;
-        let by_width = TEXT_WIDTHS.iter().find(|row| row.0 == width).map(|row| row.1);
-        let has_sizes = self.has(&["label_emb_", "add_embedding_"]);
-        match by_width {
-            Some("SD 2") if self.has(&["temporal_transformer_", "time_stack_"]) => {
+        if !self.has(UNET_BLOCKS) || width.is_none() && !self.has(&["time_embed"]) {
+            return None;
+        }
+        match TEXT_WIDTHS.iter().find(|row| Some(row.0) == width) {
+            Some(_) if self.has(&["temporal_transformer_", "time_stack_"]) => {
                 Some("Stable Video Diffusion")
             }
-            Some(name) => Some(name),
-            None if has_sizes => Some("a UNet like SDXL's"),
-            None => Some("a UNet like Stable Diffusion's"),
+            Some((_, name)) => Some(name),
+            None => Some(UNKNOWN),
         }
+    }
+
+    /// Whether most of the tensors are an encoder's or a decoder's.
+    fn is_mostly_a_vae(&self) -> bool {
+        let own =
+            self.0.iter().filter(|(name, _)| name.contains("coder_") && !name.contains("text_"));
+        own.count() * 2 > self.0.len()
     }
 }
 
@@ -99,7 +106,12 @@ impl Diffusion {
         };
         let has_vae = named.has(&["decoder_up_"]) && named.has(&["decoder_mid"]);
         let latent_channels = named.inputs("decoder_conv_in_").filter(|_| has_vae);
-        let name = denoiser.map(|(name, _)| name).or(latent_channels.map(|_| "VAE"))?;
+        let name = match denoiser {
+            Some((name, _)) => name,
+            None if latent_channels.is_none() => return None,
+            None if named.is_mostly_a_vae() => "VAE",
+            None => UNKNOWN,
+        };
         let parts = [
             denoiser.map(|(_, part)| if named.has(CONTROL) { "ControlNet" } else { part }),
             latent_channels.map(|_| "VAE"),
@@ -113,6 +125,6 @@ impl Diffusion {
     }
 
     pub(crate) fn is_only_a_vae(&self) -> bool {
-        self.parts == ["VAE"]
+        self.name == "VAE"
     }
 }

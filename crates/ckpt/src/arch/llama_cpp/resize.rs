@@ -3,14 +3,13 @@
 use ckpt_numeric::DType;
 use foldhash::HashSet;
 
+use super::inside::{TOKEN_KINDS, TOKENS};
 use super::vocabulary::{PADDING_SCORE, UNUSED};
 use super::{ARCHITECTURE, Keys};
 use crate::error::{Error, Note, Result};
 use crate::model::{Value, key};
 use crate::text::{count, some_of};
 
-const TOKENS: &str = "tokenizer.ggml.tokens";
-const KINDS: &str = "tokenizer.ggml.token_type";
 const SCORES: &str = "tokenizer.ggml.scores";
 const MERGES: &str = "tokenizer.ggml.merges";
 
@@ -41,9 +40,9 @@ pub fn resize_vocabulary(source: &Value, rows: u64, keys: &mut Keys) -> Result<O
     };
     resize(TOKENS, None, &|id| Value::text(&format!("[PAD{id}]")));
     resize(SCORES, Some(DType::F32), &|_| Value::Float32(PADDING_SCORE));
-    resize(KINDS, Some(DType::I32), &|_| Value::integer(UNUSED.into()));
+    resize(TOKEN_KINDS, Some(DType::I32), &|_| Value::integer(UNUSED.into()));
 
-    let kinds = list(KINDS).unwrap_or_default();
+    let kinds = list(TOKEN_KINDS).unwrap_or_default();
     let is_used = |id: &usize| kinds.get(*id).and_then(Value::as_u64) != Some(UNUSED);
     let lost = Vec::from_iter((rows as usize..tokens.len()).filter(is_used).map(|id| &tokens[id]));
     if lost.is_empty() {

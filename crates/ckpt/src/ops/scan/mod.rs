@@ -148,10 +148,9 @@ fn examine(site: &Site, opening: &OpenOptions) -> Result<Option<Examined>> {
 /// Many a `.bin` or `.pth` was never meant as a checkpoint, and is listed only if it is a danger.
 fn unopened(site: &Site, mut model: ScannedModel, error: &Error) -> Option<Examined> {
     let file = site.first_file();
-    if let Ok(bytes) = file.open() {
-        model.bytes = bytes.len();
-        model.safety = model.safety.max(safety_of(&bytes));
-    }
+    let bytes = file.open().ok();
+    model.bytes = bytes.as_ref().map_or(0, Span::len);
+    model.safety = model.safety.max(bytes.as_ref().map_or(Safety::Unknown, safety_of));
     let name = ShardName::parse(&file.name());
     let is_in_doubt = name.is_unpickled() && !name.is_conventional();
     let is_no_model = error.kind() == ErrorKind::NotACheckpoint && is_in_doubt;
@@ -180,7 +179,8 @@ fn safety_of_files(checkpoint: &Checkpoint) -> Safety {
         Some(Scan::of(file.bytes.as_ref()?, ShardName::parse(&file.location.name()).is_unpickled()))
     });
     let items = checkpoint.embedded_files().into_iter().map(|(_, item)| Scan::of(&item?, true));
-    whole.chain(items).map(verdict).max().unwrap_or_default()
+    let unread = checkpoint.assembly.unread().first().map(|_| Safety::Unknown);
+    whole.chain(items).map(verdict).chain(unread).max().unwrap_or_default()
 }
 
 fn name_of(checkpoint: &Checkpoint, identity: Identity, entries: &[Entry]) -> Option<String> {

@@ -107,11 +107,16 @@ impl Checkpoint {
         let weights =
             summary.bytes.ok_or_else(|| Error::invalid("the size of its tensors is not known"))?;
         let (cache, estimate) = match summary.kind {
-            ModelKind::Model => self.cache_and_estimate(scope, options.fit.is_some())?,
+            ModelKind::Model | ModelKind::Tokenizer => {
+                self.cache_and_estimate(scope, options.fit.is_some())?
+            }
             ModelKind::Adapter => {
                 return Err(Error::invalid("an adapter runs inside its base model, so size that"));
             }
-            _ => (Cache::default(), None),
+            ModelKind::Optimizer | ModelKind::Other => {
+                return Err(Error::invalid("it holds no model to run"));
+            }
+            ModelKind::Diffusion | ModelKind::Vae => (Cache::default(), None),
         };
         let limit = summary.architecture.context;
         let context = options.context.unwrap_or(limit.unwrap_or(MAX_CONTEXT).min(USUAL_CONTEXT));
