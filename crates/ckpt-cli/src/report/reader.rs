@@ -118,6 +118,7 @@ impl Reader<'_> {
         let mut options = DiffOptions::default();
         (options.scope, options.renames) = (self.scope.clone(), self.renames.to_vec());
         options.structure_only = self.quick;
+        options.list_same = true;
         self.with_bar(|engine| a.checkpoint.diff(&b.checkpoint, &options, engine))
     }
 

@@ -1,5 +1,6 @@
 mod diffusion;
 mod for_llama_cpp;
+mod from_llama_cpp;
 mod models;
 mod serving;
 mod side_files;

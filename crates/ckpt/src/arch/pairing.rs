@@ -4,7 +4,7 @@ use ckpt_numeric::DType;
 use foldhash::{HashMap, HashSet};
 
 use super::transformers::Link;
-use super::{Anatomy, Fit, Tying};
+use super::{Anatomy, Tying};
 use crate::error::Result;
 use crate::model::{Entry, Tensor};
 use crate::transform::elementwise::cast;
@@ -26,17 +26,6 @@ pub fn spell_like(anatomy: &Anatomy, saved: &[Entry], others: &[Entry]) -> Resul
         match theirs.and_then(|theirs| stored_as(theirs, &link, &own).ok()) {
             Some(entries) => respelled.extend(entries),
             None => respelled.extend(own.into_iter().cloned()),
-        }
-    }
-    // llama.cpp's converter drops axes of size 1.
-    for entry in &mut respelled {
-        let is_its_own = |other: &&Entry| other.name == entry.name;
-        if entry.tensor.shape().len() == 1
-            && let Some(shape @ [1, len]) =
-                others.iter().find(is_its_own).map(|it| it.tensor.shape())
-            && entry.tensor.shape() == [*len]
-        {
-            entry.tensor = entry.tensor.cut(0, shape)?;
         }
     }
     Ok(respelled)
@@ -87,18 +76,15 @@ pub fn add_tied(
     Ok(())
 }
 
-/// Takes out of `entries` the masks and the like that transformers no longer saves, unless `others`
-/// have them too. Returns their names.
-pub fn drop_obsolete(
-    anatomy: &Anatomy,
+/// Takes out of `entries` those that are `spare`, unless `others` have them too. Returns their names.
+pub fn drop_unpaired(
     entries: &mut Vec<Entry>,
     others: &[Entry],
-) -> Result<Vec<String>> {
+    spare: &HashSet<String>,
+) -> Vec<String> {
     let theirs: HashSet<&str> = names(others).collect();
-    let obsolete = Fit::of(anatomy, entries)?.obsolete.into_iter();
-    let obsolete: HashSet<String> = obsolete.map(|at| entries[at].name.clone()).collect();
-    let goes = |entry: &mut Entry| obsolete.contains(&entry.name) && !theirs.contains(&*entry.name);
-    Ok(entries.extract_if(.., goes).map(|entry| entry.name).collect())
+    let goes = |entry: &mut Entry| spare.contains(&entry.name) && !theirs.contains(&*entry.name);
+    entries.extract_if(.., goes).map(|entry| entry.name).collect()
 }
 
 fn names(entries: &[Entry]) -> impl Iterator<Item = &str> {

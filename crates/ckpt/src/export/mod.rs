@@ -13,7 +13,7 @@ mod value;
 pub use self::adapters::MergeAdapters;
 pub use self::fingerprint::Fingerprint;
 pub use self::origin::Origin;
-pub use self::side_files::is_side_file;
+pub use self::side_files::{GENERATION, SideFiles, is_side_file};
 pub use self::source::Source;
 pub use self::targets::{Content, Output, Target};
 pub use self::value::{Export, Item, Model};

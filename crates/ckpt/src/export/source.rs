@@ -89,8 +89,10 @@ impl Source<'_> {
             only_tensors: false,
         };
         let Some(translation) = foreign.translate()? else { return Ok(entries) };
+        let has_tokens = model.side_files.iter().any(|(name, _)| tokenizer::is_vocabulary(name));
         for (name, text) in translation.files {
-            if !model.side_files.has(name) {
+            let is_overruled = has_tokens && tokenizer::is_file_of_one(name);
+            if !is_overruled && !model.side_files.has(name) {
                 model.side_files.set_text(name, text);
             }
         }
@@ -98,6 +100,7 @@ impl Source<'_> {
         model.side_files.remove_where(|name| name == meta::PARAMS);
         model.side_files.set_text(CONFIG, translation.config.to_json());
         model.config = Some(translation.config);
+        model.is_translated = true;
         notes.extend(translation.notes);
         Ok(translation.entries)
     }
@@ -117,10 +120,13 @@ impl Source<'_> {
             component: at,
             config: None,
             side_files: SideFiles::default(),
+            is_translated: false,
         };
-        if let (Some(home), true) =
-            (&component.home, self.with_side_files || self.wants_the_text_model())
-        {
+        // A model for llama.cpp has all inside it, and what lies beside it is often only a stub.
+        let is_self_contained = self.translates && self.checkpoint.llama_cpp_keys().is_some();
+        let are_wanted =
+            (self.with_side_files || self.wants_the_text_model()) && !is_self_contained;
+        if let (Some(home), true) = (&component.home, are_wanted) {
             model.side_files = SideFiles::in_folder(home)?;
             model.config = model.side_files.json(CONFIG)?.map(Config::new);
         }

@@ -35,6 +35,8 @@ pub struct Model {
     /// Its `config.json`, if it has one and anything needs it.
     pub config: Option<Config>,
     pub side_files: SideFiles,
+    /// Whether it was in another ecosystem's naming, so that its files' metadata is no longer true.
+    pub is_translated: bool,
 }
 
 #[derive(Clone)]

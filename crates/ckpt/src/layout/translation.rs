@@ -4,8 +4,10 @@
 //! can be exported, quantized, compared and merged with no code of its own.
 
 use super::{Checkpoint, deepspeed, meta};
-use crate::arch::{Architecture, Config, llama_cpp};
+use crate::arch::llama_cpp::back::{Recovered, Stored};
+use crate::arch::{Config, llama_cpp};
 use crate::error::{Note, Result};
+use crate::format::Format;
 use crate::model::{Entry, Value};
 
 /// What a translator is shown.
@@ -54,6 +56,13 @@ impl Foreign<'_> {
 }
 
 impl Checkpoint {
+    /// Its keys, if it is a model for llama.cpp.
+    pub(crate) fn llama_cpp_keys(&self) -> Option<&Value> {
+        let keys = self.files().first()?.root();
+        (self.format() == Format::Gguf && keys.child(llama_cpp::ARCHITECTURE).is_some())
+            .then_some(keys)
+    }
+
     /// The Hugging Face config that a training framework's own settings stand for.
     pub(crate) fn translated_config(&self, entries: &[Entry]) -> Option<Config> {
         if llama_cpp::is_naming_of(entries) {
@@ -65,17 +74,12 @@ impl Checkpoint {
 }
 
 fn from_llama_cpp(foreign: &Foreign<'_>) -> Result<Option<Translation>> {
-    let keys = foreign.checkpoint.files().first().map(|file| file.root());
-    let Some(keys) = keys.filter(|keys| keys.child(llama_cpp::ARCHITECTURE).is_some()) else {
+    let &Foreign { checkpoint, entries, config, only_tensors } = foreign;
+    let (Some(keys), true) = (checkpoint.llama_cpp_keys(), llama_cpp::is_naming_of(entries)) else {
         return Ok(None);
     };
-    if !foreign.only_tensors || !llama_cpp::is_naming_of(foreign.entries) {
-        return Ok(None);
-    }
-    let entries = llama_cpp::as_hugging_face(foreign.entries, keys, &[])?;
-    let mut config = Config::derived(None);
-    if let Some(family) = llama_cpp::family_of(&Architecture::of(Some(keys), None, &[])) {
-        config.set("model_type", Value::text(family.model_type));
-    }
-    Ok(Some(Translation { config, entries, files: Vec::new(), notes: Vec::new() }))
+    let stored = Stored { keys, entries };
+    let Recovered { config, entries, files, notes } =
+        if only_tensors { stored.only_tensors()? } else { stored.recover(config)? };
+    Ok(Some(Translation { config, entries, files, notes }))
 }

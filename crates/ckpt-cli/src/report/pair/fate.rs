@@ -84,13 +84,19 @@ pub fn fates<'a>(sides: [&'a Contents; 2], diff: &'a Diff) -> Vec<Fate<'a>> {
         .collect();
     // A GGUF is compared under the other side's names.
     let in_a: HashSet<&str> = sides[0].read.entries.iter().map(|entry| &*entry.name).collect();
-    let side = sides[usize::from(!states.keys().all(|name| in_a.contains(name)))];
+    let unchanged = diff.unchanged.iter().flatten().map(String::as_str);
+    let has_own_names = states.keys().copied().chain(unchanged).all(|name| in_a.contains(name));
+    let side = sides[usize::from(!has_own_names)];
     states.extend(listed(&diff.only_b, State::OnlyB));
-    let fate = |entry: &'a Entry| Fate {
-        name: &entry.name,
-        state: states.get(&*entry.name).copied().unwrap_or(State::Same(&entry.tensor)),
+    // What the diff left out, such as a mask that a GGUF has no need of, has no fate.
+    let same: HashSet<&str> = diff.unchanged.iter().flatten().map(String::as_str).collect();
+    let fate = |entry: &'a Entry| {
+        let name = &*entry.name;
+        let state = states.get(name).copied();
+        let state = state.or(same.contains(name).then_some(State::Same(&entry.tensor)))?;
+        Some(Fate { name, state })
     };
-    let mut fates: Vec<Fate<'_>> = side.read.entries.iter().map(fate).collect();
+    let mut fates: Vec<Fate<'_>> = side.read.entries.iter().filter_map(fate).collect();
     let placed: HashSet<&str> = fates.iter().map(|fate| fate.name).collect();
     states.retain(|name, _| !placed.contains(name));
     fates.extend(states.into_iter().map(|(name, state)| Fate { name, state }));

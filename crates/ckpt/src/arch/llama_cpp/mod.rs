@@ -4,6 +4,7 @@
 //! llama-cpp-python 0.3.38.
 
 mod adapter;
+pub mod back;
 mod cache;
 mod changes;
 mod estimate;
@@ -25,13 +26,12 @@ mod tensors;
 mod vocabulary;
 
 use ckpt_numeric::DType;
-use foldhash::HashMap;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
 pub use self::adapter::{Adapter, from_peft};
 pub use self::cache::{allocates, cache};
-use self::changes::{Change, Direction, Heads};
+use self::changes::Change;
 pub use self::estimate::Estimate;
 pub use self::keys::Keys;
 pub use self::layers::rearrange_layers;
@@ -41,12 +41,9 @@ pub use self::multimodal::set_within;
 pub use self::purpose::{Stage, add_pooling, add_sampling};
 pub use self::resize::resize_vocabulary;
 pub use self::vocabulary::{Files as TokenizerFiles, add_tokenizer};
-use super::family::{Formula, Module};
-use super::transformers::Naming;
-use super::{Architecture, Family, Place, names};
-use crate::error::{Error, Result};
-use crate::model::{Entry, Tensor, Value, key};
-use crate::transform::elementwise::cast;
+use super::family::Formula;
+use super::{Architecture, Family, Place};
+use crate::model::{Entry, key};
 
 /// What a family is to llama.cpp.
 #[derive(Deserialize)]
@@ -99,6 +96,8 @@ pub struct Counterpart {
     /// The roles whose weights llama.cpp uses without looking for a LoRA's factors.
     #[serde(default)]
     without_lora: Vec<String>,
+    #[serde(default)]
+    back: back::Recipe,
 }
 
 fn yes() -> bool {
@@ -265,111 +264,4 @@ pub fn family_of(sizes: &Architecture) -> Option<&'static Family> {
     Family::all()
         .filter(is_its)
         .max_by_key(|family| family.slots.contains_key("router") == has_experts)
-}
-
-/// `entries`, of a GGUF with these `keys`, as the Hugging Face model `original` has them.
-pub fn as_hugging_face(entries: &[Entry], keys: &Value, original: &[Entry]) -> Result<Vec<Entry>> {
-    let sizes = Architecture::from_gguf(keys).unwrap_or_default();
-    let changes_of = |family: &'static Family| family.llama_cpp.as_ref()?.changes.as_deref();
-    let Some((family, changes)) = family_of(&sizes).and_then(|it| Some((it, changes_of(it)?)))
-    else {
-        let known = Family::all().filter(|family| changes_of(family).is_some());
-        let known = known.filter_map(|family| Some(&*family.llama_cpp.as_ref()?.architecture));
-        return Err(Error::unsupported(format!(
-            "the names of a {} GGUF are not known, only those of {}",
-            sizes.family.unwrap_or_default(),
-            Vec::from_iter(indexmap::IndexSet::<_>::from_iter(known)).join(", ")
-        )));
-    };
-    let theirs: HashMap<&str, &Tensor> =
-        original.iter().map(|entry| (&*entry.name, &entry.tensor)).collect();
-    let mut translated = IndexMap::<String, Entry>::new();
-    for entry in entries {
-        if entry.name.split('.').next().is_some_and(|module| FROM_THE_CONFIG.contains(&module)) {
-            continue;
-        }
-        let slots =
-            slots_in(entry, family, changes, &sizes).map_err(|error| error.at_key(&entry.name))?;
-        for (name, tensor) in slots {
-            let tensor = with_axes_of(theirs.get(&*name).copied(), tensor)?;
-            translated.insert(name.clone(), Entry { tensor, ..entry.renamed(name) });
-        }
-    }
-    // A GGUF leaves out a head that is the embedding.
-    let embedding = names::token_embedding(translated.keys().map(String::as_str));
-    if let Some(embedding) = embedding.map(|name| translated[name].renamed(names::HEAD))
-        && theirs.contains_key(names::HEAD)
-    {
-        translated.entry(names::HEAD.to_owned()).or_insert(embedding);
-    }
-    as_loaded_if_so(translated, family, &theirs)
-}
-
-/// The tensors that one of a GGUF's was made from, under the names that `save_pretrained` gives them.
-fn slots_in(
-    entry: &Entry,
-    family: &Family,
-    changes: &[Change],
-    sizes: &Architecture,
-) -> Result<Vec<(String, Tensor)>> {
-    let tensor = &entry.tensor;
-    let module_of = |spelled: &Spelled<'_>| -> Option<(&str, &Module)> {
-        let in_trunk = family.slots.get(spelled.role).map(|module| (&*family.trunk, module));
-        in_trunk.or_else(|| Some(("", family.heads.get(spelled.role)?)))
-    };
-    let spelled = Spelled::parse(&entry.name);
-    let Some((spelled, (prefix, module))) =
-        spelled.as_ref().and_then(|it| Some((it, module_of(it)?)))
-    else {
-        return Ok(vec![(entry.name.clone(), tensor.clone())]);
-    };
-    let name = |expert: u64| {
-        let module = module.name.replace("{layer}", &spelled.layer.unwrap_or(0).to_string());
-        key::join(
-            prefix,
-            &key::join(&module.replace("{expert}", &expert.to_string()), spelled.leaf),
-        )
-    };
-    if let (true, [count, shape @ ..]) = (spelled.is_stacked(), tensor.shape()) {
-        let experts = 0..(*count).min(tensor.element_count());
-        let expert = |at| Ok((name(at), tensor.cut(at * (tensor.element_count() / count), shape)?));
-        return experts.map(expert).collect();
-    }
-    let of_queries = sizes.heads.unwrap_or(0);
-    let heads =
-        Heads { of_queries, of_keys: sizes.kv_heads.unwrap_or(of_queries), ..Heads::default() };
-    let undo = |tensor, change: &Change| change.make(tensor, spelled.role, heads, Direction::Back);
-    let tensor = changes.iter().try_fold(tensor.clone(), undo)?;
-    Ok(vec![(name(spelled.expert.unwrap_or(0)), tensor)])
-}
-
-/// The converter drops axes of size 1.
-fn with_axes_of(original: Option<&Tensor>, tensor: Tensor) -> Result<Tensor> {
-    match original.map(Tensor::shape) {
-        Some(shape) if shape.iter().filter(|&&size| size != 1).eq(tensor.shape()) => {
-            tensor.cut(0, shape)
-        }
-        _ => Ok(tensor),
-    }
-}
-
-/// Respells what the original has as transformers does in memory, with its experts fused.
-fn as_loaded_if_so(
-    saved: IndexMap<String, Entry>,
-    family: &Family,
-    theirs: &HashMap<&str, &Tensor>,
-) -> Result<Vec<Entry>> {
-    let mut entries = Vec::new();
-    for link in Naming::of_type(family.model_type).links(saved.keys().map(String::as_str))? {
-        let is_theirs = |name: &String| theirs.contains_key(&**name);
-        if link.stored().any(is_theirs) || !link.loaded.iter().all(is_theirs) {
-            entries.extend(link.stored().map(|name| saved[name].clone()));
-            continue;
-        }
-        // Experts of different block types can be joined only as numbers.
-        let tensors = link.load(|name| cast(&saved[name].tensor, DType::F32))?;
-        entries
-            .extend(link.loaded.iter().zip(tensors).map(|(name, tensor)| Entry::new(name, tensor)));
-    }
-    Ok(entries)
 }

@@ -25,6 +25,14 @@ pub struct Converted {
     pub notes: Vec<Note>,
 }
 
+/// What a config alone gives a GGUF.
+pub(super) struct Described {
+    pub keys: Keys,
+    /// The rotary factors.
+    pub entries: Vec<Entry>,
+    pub note: Option<Note>,
+}
+
 /// A model of a family and a class that can be written.
 pub(super) struct Subject {
     pub counterpart: &'static Counterpart,
@@ -74,15 +82,8 @@ pub fn from_hugging_face(config: &Config, saved: &[Entry]) -> Result<Converted> 
     counterpart.require_the_same_computation(config, &mut settings)?;
     let mut notes = counterpart.compare_windows(config, &settings)?;
 
-    let mut keys = counterpart.work_out_keys(&mut settings)?;
-    let mut entries = Vec::new();
-    if let Some(abilities) = &counterpart.rotary {
-        let config = &counterpart.with_usual_rotary(config);
-        let architecture = &counterpart.architecture;
-        let rotary = Rotary { config, settings: &settings, architecture, abilities };
-        entries = rotary.add_to(&mut keys)?;
-        notes.extend(rotary.note());
-    }
+    let Described { keys, mut entries, note } = counterpart.describe(config, &mut settings)?;
+    notes.extend(note);
     let links = Links::of(&anatomy)?;
     entries.extend(tensors(&links, saved, counterpart.needs_head)?);
     notes.extend(note_of_what_is_left_out(&links, saved));
@@ -106,17 +107,14 @@ pub(super) fn cannot_carry(setting: &str) -> Error {
 }
 
 impl Counterpart {
-    fn require_the_same_computation(&self, config: &Config, settings: &mut Settings) -> Result<()> {
-        for (name, formula) in &self.requires {
-            if !settings.work_out(formula)?.is_true() {
-                let stated = config.get(name).map(|value| format!(" of {value}"));
-                return Err(cannot_carry(&format!("{name}{}", stated.unwrap_or_default())));
-            }
-        }
-        for (name, formula) in &self.each_layer_requires {
-            if settings.holds_in_each_layer(formula)?.contains(&false) {
-                return Err(cannot_carry(name));
-            }
+    pub(super) fn require_the_same_computation(
+        &self,
+        config: &Config,
+        settings: &mut Settings,
+    ) -> Result<()> {
+        if let Some(name) = self.unmet_requirement(settings)? {
+            let stated = config.get(name).map(|value| format!(" of {value}"));
+            return Err(cannot_carry(&format!("{name}{}", stated.unwrap_or_default())));
         }
         // transformers reads these two in any family.
         if config.flag("is_causal") == Some(false) && self.is_causal() {
@@ -125,6 +123,32 @@ impl Counterpart {
             return Err(cannot_carry("per_layer_config"));
         }
         Ok(())
+    }
+
+    /// The first setting that llama.cpp would not compute as it is.
+    pub(super) fn unmet_requirement(&self, settings: &mut Settings) -> Result<Option<&str>> {
+        for (name, formula) in &self.requires {
+            if !settings.work_out(formula)?.is_true() {
+                return Ok(Some(name));
+            }
+        }
+        for (name, formula) in &self.each_layer_requires {
+            if settings.holds_in_each_layer(formula)?.contains(&false) {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn describe(&self, config: &Config, settings: &mut Settings) -> Result<Described> {
+        let mut keys = self.work_out_keys(settings)?;
+        let Some(abilities) = &self.rotary else {
+            return Ok(Described { keys, entries: Vec::new(), note: None });
+        };
+        let config = &self.with_usual_rotary(config);
+        let rotary = Rotary { config, settings, architecture: &self.architecture, abilities };
+        let entries = rotary.add_to(&mut keys)?;
+        Ok(Described { keys, entries, note: rotary.note() })
     }
 
     pub(super) fn is_causal(&self) -> bool {
@@ -182,7 +206,11 @@ impl Counterpart {
     }
 
     /// Refuses other layers with a sliding window than llama.cpp's, and warns if it has none.
-    fn compare_windows(&self, config: &Config, settings: &Settings) -> Result<Vec<Note>> {
+    pub(super) fn compare_windows(
+        &self,
+        config: &Config,
+        settings: &Settings,
+    ) -> Result<Vec<Note>> {
         if let Some(period) = self.window_period {
             let kinds = config.get("layer_types").and_then(Value::as_list).unwrap_or_default();
             let agrees = |(layer, kind): (usize, &Value)| {

@@ -39,3 +39,8 @@ pub fn set_within(keys: &mut Keys, whole: &Config) {
     keys.move_section(alone, within);
     keys.text(ARCHITECTURE, within);
 }
+
+/// Whether the architecture `stated` is `alone`, by itself or within a vision-language model.
+pub(super) fn is_or_holds(stated: &str, alone: &str) -> bool {
+    stated == alone || ARCHITECTURES.iter().any(|row| (row.1, row.2) == (alone, stated))
+}

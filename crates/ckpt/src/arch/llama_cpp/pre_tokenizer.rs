@@ -8,10 +8,10 @@ use crate::model::Value;
 pub const SPACE_MARK: &str = "▁";
 
 /// The cuts that are steps of their own. Any other is given by its regular expression.
-const BYTE_LEVEL: &str = "bytes";
-const EACH_DIGIT: &str = "each digit";
-const NUMBERS: &str = "numbers";
-const PUNCTUATION: &str = "punctuation";
+pub(super) const BYTE_LEVEL: &str = "bytes";
+pub(super) const EACH_DIGIT: &str = "each digit";
+pub(super) const NUMBERS: &str = "numbers";
+pub(super) const PUNCTUATION: &str = "punctuation";
 
 const LLAMA_3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 pub const QWEN_2: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
@@ -23,11 +23,11 @@ const DEEPSEEK_3: &str = r##"[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\
 /// One of llama.cpp's pre-tokenizers.
 pub struct Known {
     pub name: &'static str,
-    cuts: &'static [&'static str],
+    pub cuts: &'static [&'static str],
     /// Whether a word that is a token is taken whole, without merging.
     pub takes_whole_words: bool,
     /// Whether its model composes accents. That only tells apart names whose cuts are the same.
-    composes: bool,
+    pub composes: bool,
 }
 
 /// From `src/llama-vocab.cpp`, as vendored in llama-cpp-python 0.3.38.
@@ -51,6 +51,10 @@ const KNOWN: &[Known] = &[
 impl Known {
     const fn cutting(name: &'static str, cuts: &'static [&'static str]) -> Self {
         Self { name, cuts, takes_whole_words: false, composes: false }
+    }
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        KNOWN.iter().find(|known| known.name == name)
     }
 
     /// That of a byte-level BPE. It goes by the rules alone, so any vocabulary may come with them.

@@ -10,7 +10,7 @@ use crate::error::{Error, Note, Result};
 use crate::model::Value;
 
 /// What `generation_config.json` calls each setting, what a GGUF does, and its type there.
-const SAMPLING: [(&str, &str, DType); 5] = [
+pub(super) const SAMPLING: [(&str, &str, DType); 5] = [
     ("top_k", "top_k", DType::I32),
     ("top_p", "top_p", DType::F32),
     ("min_p", "min_p", DType::F32),
@@ -19,7 +19,7 @@ const SAMPLING: [(&str, &str, DType); 5] = [
 ];
 
 /// sentence-transformers' name for each way to pool, its older flag, and llama.cpp's number.
-const POOLINGS: [(&str, &str, u64); 3] = [
+pub(super) const POOLINGS: [(&str, &str, u64); 3] = [
     ("mean", "pooling_mode_mean_tokens", 1),
     ("cls", "pooling_mode_cls_token", 2),
     ("lasttoken", "pooling_mode_lasttoken", 3),

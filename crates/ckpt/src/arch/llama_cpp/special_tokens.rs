@@ -11,7 +11,7 @@ use crate::model::Value;
 use crate::text::some_of;
 
 /// What a tokenizer calls each special token, and what a GGUF does, in its own spelling.
-const ROLES: [(&str, &str); 6] = [
+pub(super) const ROLES: [(&str, &str); 6] = [
     ("bos", "bos"),
     ("eos", "eos"),
     ("unk", "unknown"),
@@ -20,9 +20,9 @@ const ROLES: [(&str, &str); 6] = [
     ("mask", "mask"),
 ];
 /// The other roles whose tokens stop llama.cpp's generation.
-const STOPPING_ROLES: [&str; 2] = ["eot", "eom"];
+pub(super) const STOPPING_ROLES: [&str; 2] = ["eot", "eom"];
 /// The commonest of the tokens that stop it by their spelling alone, from `src/llama-vocab.cpp`.
-const KNOWN_STOPS: &[&str] = &[
+pub(super) const KNOWN_STOPS: &[&str] = &[
     "<|endoftext|>",
     "<|end_of_text|>",
     "<|eot_id|>",

@@ -16,9 +16,9 @@ use crate::wording::{Setting, text};
 
 /// llama.cpp's numbers for the kinds of tokens, which are SentencePiece's.
 pub(super) const NORMAL: u64 = 1;
-const UNKNOWN: u64 = 2;
+pub(super) const UNKNOWN: u64 = 2;
 pub(super) const CONTROL: u64 = 3;
-const USER_DEFINED: u64 = 4;
+pub(super) const USER_DEFINED: u64 = 4;
 pub(super) const UNUSED: u64 = 5;
 const BYTE: u64 = 6;
 
@@ -27,9 +27,9 @@ pub(super) const PADDING_SCORE: f32 = -10000.0;
 
 const ADDS_A_SPACE: &str = "tokenizer.ggml.add_space_prefix";
 /// What starts a WordPiece that goes on from another.
-const CONTINUATION: &str = "##";
+pub(super) const CONTINUATION: &str = "##";
 /// In a model that has Phi-3 in its name, llama.cpp drops the spaces after all added tokens but these.
-const PHI_3_KEEPS_SPACES_AFTER: [&str; 3] = ["<unk>", "<s>", "<|endoftext|>"];
+pub(super) const PHI_3_KEEPS_SPACES_AFTER: [&str; 3] = ["<unk>", "<s>", "<|endoftext|>"];
 
 pub struct Token {
     pub text: String,
@@ -59,7 +59,7 @@ impl Files<'_> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Scheme {
+pub(super) enum Scheme {
     ByteLevel,
     SentencePiece,
     WordPiece,

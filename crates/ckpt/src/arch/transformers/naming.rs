@@ -38,13 +38,6 @@ struct Destination {
 }
 
 impl Naming {
-    /// With the rules of a `model_type` alone, for a model of no known class.
-    pub fn of_type(model_type: &str) -> Self {
-        let mut naming = Self::default();
-        naming.add_rules(model_type, None);
-        naming
-    }
-
     pub(in crate::arch) fn of_class(class: Option<&Class>, trunk: Option<Class>) -> Self {
         let legacy = tables::conversions(LEGACY).unwrap_or_default();
         let legacy = legacy.into_iter().map(|rule| Rule::new(rule, Vec::new())).collect();

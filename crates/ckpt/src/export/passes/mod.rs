@@ -16,7 +16,7 @@ mod ties;
 
 pub use self::agree::Agree;
 pub use self::as_adapter::AsAdapter;
-pub use self::as_llama_cpp::{AsLlamaCpp, SavedTextModel};
+pub use self::as_llama_cpp::{AsLlamaCpp, SavedTextModel, add_tokenizer_keys};
 pub use self::as_saved::AsSaved;
 pub use self::as_torchtitan::AsTorchtitan;
 pub use self::cast::{Cast, StateDtype, Widen};

@@ -49,7 +49,11 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
         let files = WeightFiles::new(
             target.writer,
             &model.prefix,
-            metadata::carried(target, sources, notes),
+            if model.is_translated {
+                Default::default()
+            } else {
+                metadata::carried(target, sources, notes)
+            },
         );
         outputs.extend(files.with_index(&format!("{subfolder}{stem}"), &shards)?);
     }

@@ -11,14 +11,14 @@ use ckpt_numeric::DType;
 use self::weight_files::WeightFiles;
 use super::passes::{Aliases, Cast, StateDtype, Widen};
 use super::{Export, Fingerprint, Pass};
-use crate::arch::llama_cpp;
-use crate::error::Result;
+use crate::arch::{Place, llama_cpp};
+use crate::error::{Note, Result};
 use crate::format::Format;
 use crate::format::writer::{Aliasing, Blueprint, Manifest, Writer};
-use crate::layout::Checkpoint;
-use crate::model::{Entry, Value};
+use crate::layout::{Checkpoint, View};
+use crate::model::Entry;
 use crate::source::Location;
-use crate::wording::Setting;
+use crate::wording::{Setting, text};
 
 pub struct Target<'a> {
     /// The checkpoint whose metadata carries over.
@@ -50,13 +50,6 @@ pub enum Content {
 }
 
 impl<'a> Target<'a> {
-    /// The source's keys, if it is a model for llama.cpp already.
-    pub fn llama_cpp_keys(&self) -> Option<&'a Value> {
-        let keys = self.source.files().first()?.root();
-        (self.source.format() == Format::Gguf && keys.child(llama_cpp::ARCHITECTURE).is_some())
-            .then_some(keys)
-    }
-
     pub fn is_for_llama_cpp(&self) -> bool {
         self.writer.format == Format::Gguf
     }
@@ -89,13 +82,15 @@ impl<'a> Target<'a> {
 
     /// The outputs in the order that they should appear: an index comes after its shards.
     pub fn outputs(&self, export: &mut Export) -> Result<Vec<Output>> {
+        export.notes.extend(self.warning_of_llama_cpps_order(export));
         let mut outputs = match self.file {
             _ if self.is_for_llama_cpp() => gguf::outputs(self, export)?,
             _ if self.writer.format == Format::Dcp => dcp::outputs(self, export)?,
             None => folder::outputs(self, export)?,
             Some(name) => {
-                let metadata =
-                    metadata::carried(self, self.source.files().iter(), &mut export.notes);
+                let is_translated = export.models.iter().any(|model| model.is_translated);
+                let sources = if is_translated { &[] } else { self.source.files() };
+                let metadata = metadata::carried(self, sources.iter(), &mut export.notes);
                 let files = WeightFiles::new(self.writer, "", metadata);
                 vec![files.one(name.to_owned(), &Vec::from_iter(&export.items), None)?]
             }
@@ -104,6 +99,23 @@ impl<'a> Target<'a> {
             outputs.retain(|output| output.has_tensors() || begun.contains(&output.name));
         }
         Ok(outputs)
+    }
+
+    /// Such weights load once they have the right names, and compute nonsense.
+    fn warning_of_llama_cpps_order(&self, export: &Export) -> Option<Note> {
+        self.source.llama_cpp_keys()?;
+        let first = self.source.tensors(View::Model).ok()?.entries;
+        let is_renamed = export.items.iter().any(|item| Place::split(&item.entry.name).is_some())
+            && !llama_cpp::is_naming_of(&export.entries());
+        let passes_for_a_model =
+            self.is_for_hugging_face() && (self.has_side_files() || is_renamed);
+        let is_translated = export.models.iter().any(|model| model.is_translated);
+        (passes_for_a_model && !is_translated && llama_cpp::is_naming_of(&first)).then(|| {
+            Note::warning(text!(
+                "the weights keep llama.cpp's order of rows, which transformers would misread; {} restores their names, their order, the config and the tokenizer",
+                Setting::As.to("hf")
+            ))
+        })
     }
 
     pub fn fingerprint(&self, fingerprint: &mut Fingerprint) {

@@ -42,7 +42,7 @@ impl<'a> Steps<'a> {
         };
         require_consistent(options, &target)?;
         let export_as = match program(options, &target) {
-            Some(ExportAs::LlamaCpp) if target.llama_cpp_keys().is_some() => None,
+            Some(ExportAs::LlamaCpp) if checkpoint.llama_cpp_keys().is_some() => None,
             asked => asked,
         };
         let is_converted = export_as == Some(ExportAs::LlamaCpp);
@@ -84,7 +84,7 @@ impl<'a> Steps<'a> {
             Some(_) => passes.push(Box::new(AsSaved)),
             None => {}
         }
-        let source_keys = target.llama_cpp_keys().filter(|_| target.is_for_llama_cpp());
+        let source_keys = checkpoint.llama_cpp_keys().filter(|_| target.is_for_llama_cpp());
         if let Some(list) = &options.layers {
             passes.push(Box::new(Layers { list, source_keys }));
         }
@@ -107,7 +107,7 @@ impl<'a> Steps<'a> {
                 mix: Mix::named(name)?,
                 imatrix: options.imatrix.as_deref(),
                 tensor_types: &options.tensor_types,
-                source_keys: target.llama_cpp_keys(),
+                source_keys: checkpoint.llama_cpp_keys(),
             })),
             Some(name) => passes.push(Box::new(Compress::new(name, options.dtype)?)),
             None => {}

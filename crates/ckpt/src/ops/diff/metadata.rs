@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{DiffOptions, Side};
+use super::{DiffOptions, Side, settings};
 use crate::error::Note;
 use crate::layout::Checkpoint;
 use crate::model::{Value, key};
@@ -34,8 +34,7 @@ pub fn changes(
     notes: &mut Vec<Note>,
 ) -> Vec<ValueChange> {
     if sides.iter().any(|side| side.is_translated) {
-        notes.push(Note::new("the settings are not compared, since each side has its own kind"));
-        return Vec::new();
+        return settings::changes(sides, notes);
     }
     let entries = sides.each_ref().map(|side| &side.entries);
     let sides = sides.each_ref().map(|side| side.checkpoint);

@@ -5,6 +5,7 @@ mod groups;
 mod metadata;
 mod namings;
 mod pairs;
+mod settings;
 
 use ckpt_numeric::Difference;
 use serde::Serialize;

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use crate::arch::{Anatomy, Config, pairing, text_model};
+use crate::arch::{Anatomy, Config, Fit, llama_cpp, pairing, text_model};
 use crate::error::{Note, Result};
 use crate::layout::{Checkpoint, Foreign, Recognized, Translation, View};
 use crate::model::Entry;
@@ -27,7 +27,8 @@ impl<'a> Side<'a> {
 
     fn own_config(&self) -> Option<Config> {
         let config = self.checkpoint.config().ok().flatten().cloned().map(Config::new);
-        config.filter(|config| config.model_type().is_some())
+        let has_its_own = self.checkpoint.llama_cpp_keys().is_some();
+        config.filter(|config| config.model_type().is_some() && !has_its_own)
     }
 
     fn recognize(&self, config: Option<&Config>) -> Option<Recognized> {
@@ -148,10 +149,20 @@ fn spell_alike(
     translated.entries = pairing::spell_like(&anatomy, &translated.entries, &other.entries)?;
     pairing::add_tied(&anatomy, &mut translated.entries, &other.entries, true)?;
     pairing::add_tied(&anatomy, &mut other.entries, &translated.entries, other.is_translated)?;
-    let obsolete = pairing::drop_obsolete(&anatomy, &mut other.entries, &translated.entries)?;
-    if !obsolete.is_empty() {
-        let names = some_of(obsolete, 3);
-        notes.push(Note::new(format!("left out what transformers no longer saves: {names}")));
+    if translated.checkpoint.llama_cpp_keys().is_some() {
+        let own = own.unwrap_or(&config);
+        // A class that llama.cpp does not have is left whole.
+        let unneeded = llama_cpp::back::unneeded(own, &other.entries).unwrap_or_default();
+        let names = pairing::drop_unpaired(&mut other.entries, &translated.entries, &unneeded);
+        notes.extend(left_out("llama.cpp does not need", names));
     }
+    let obsolete = Fit::of(&anatomy, &other.entries)?.obsolete.into_iter();
+    let obsolete = obsolete.map(|at| other.entries[at].name.clone()).collect();
+    let names = pairing::drop_unpaired(&mut other.entries, &translated.entries, &obsolete);
+    notes.extend(left_out("transformers no longer saves", names));
     Ok(notes)
+}
+
+fn left_out(reason: &str, names: Vec<String>) -> Option<Note> {
+    (!names.is_empty()).then(|| Note::new(format!("left out what {reason}: {}", some_of(names, 3))))
 }

@@ -7,6 +7,7 @@ mod tokenizer;
 use ckpt_numeric::DType;
 
 pub use self::text_model::SavedTextModel;
+pub use self::tokenizer::add as add_tokenizer_keys;
 use super::Agree;
 use crate::arch::llama_cpp::{self, Converted, Mix, Stage};
 use crate::arch::{Config, peft};
