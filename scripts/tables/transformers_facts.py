@@ -239,9 +239,9 @@ def tasks() -> Facts:
     return table
 
 
-def write(name: str, table: Facts) -> None:
+def write(name: str, table: Facts, script: str = "transformers_facts") -> None:
     lines = (json.dumps([key, table[key]], separators=(",", ":")) for key in sorted(table))
-    credit = f"# From transformers {transformers.__version__} (Apache-2.0), by scripts/tables/transformers_facts.py"
+    credit = f"# From transformers {transformers.__version__} (Apache-2.0), by scripts/tables/{script}.py"
     (TABLES / f"{name}.jsonl").write_text("\n".join([credit, *lines, ""]))
 
 
