@@ -254,6 +254,8 @@ def check(
     *,
     quick: bool = False,
     strict: bool = False,
+    config: Path | None = None,
+    base: Path | None = None,
     threads: int | None = None,
     progress: Progress = None,
     executor: Executor = None,
@@ -263,10 +265,13 @@ def check(
     Args:
         quick: Read only headers and pickles.
         strict: Take a checkpoint with a warning as not sound.
+        config: A config, or a folder with one and a tokenizer, to hold the weights against.
+        base: For an adapter, the model that it is to be loaded with.
         executor: `"ray"` reads on a Ray cluster that shares these files.
     """
     path, opening = source._pinned() if isinstance(source, Checkpoint) else (expanded(source), DEFAULTS)
-    call = partial(_check, path, opening | {"quick": quick, "strict": strict})
+    paths = {name: None if it is None else expanded(it) for name, it in [("config", config), ("base", base)]}
+    call = partial(_check, path, opening | paths | {"quick": quick, "strict": strict})
     report, findings = json.loads(_job.run(call, threads, progress, executor)[0])
     each = zip(report["checkpoints"], findings, strict=True)
     report["findings"] = [finding | {"checkpoint": checked["path"]} for checked, own in each for finding in own]

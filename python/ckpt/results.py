@@ -33,6 +33,7 @@ __all__ = [
     "Optimizer",
     "Outline",
     "OutlineValue",
+    "Loads",
     "Pickles",
     "Pruned",
     "Pruning",
@@ -540,12 +541,24 @@ class Resumes(Record):
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
+class Loads(Record):
+    """Whether the program `by` loads a checkpoint. The verdict is `yes`, `unknown`, `doubtful` or `no`."""
+
+    by: str
+    model: str | None
+    verdict: str
+    checked: list[str]
+    unchecked: list[str]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Checked(Record):
     """One checkpoint of a report."""
 
     path: str
     sound: bool
     pickles: Pickles | None
+    loads: Loads | None
     resumes: Resumes | None = None
 
 

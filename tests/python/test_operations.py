@@ -119,6 +119,14 @@ def test_check(corpus):
     assert "not sound" in repr(report)
 
 
+def test_check_says_whether_it_loads(corpus):
+    model, adapter = corpus / "unloadable/healthy-model/model", corpus / "unloadable/healthy-adapter/adapter"
+    loads = ckpt.check(adapter, base=model).checkpoints[0].loads
+    assert (loads.by, loads.verdict, loads.unchecked) == ("PEFT", "yes", [])
+    report = ckpt.check(model, config=corpus / "unloadable/more-layers-than-stated/model")
+    assert report.checkpoints[0].loads.verdict == "no" and report.findings[0].kind == "extra-weight"
+
+
 class Tags(HTMLParser):
     def __init__(self, page):
         super().__init__()

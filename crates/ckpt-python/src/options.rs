@@ -101,6 +101,8 @@ impl<'py> Options<'py> {
     pub fn check(&self) -> PyResult<CheckOptions> {
         let mut options = CheckOptions::default();
         (options.quick, options.strict) = (self.get("quick")?, self.get("strict")?);
+        options.config = self.get("config")?;
+        options.base = self.get("base")?;
         options.open = self.open()?;
         Ok(options)
     }

@@ -119,7 +119,8 @@ pub use crate::layout::{
 };
 pub use crate::model::{Bytes, Entry, Map, Matching, Patterns, Slice, Tensor, Value};
 pub use crate::ops::check::{
-    CheckOptions, Checked, Finding, FindingKind, Pickles, Report, Resumes, check,
+    CheckOptions, Checked, Finding, FindingKind, LoadVerdict, Loads, Pickles, Report, Resumes,
+    check,
 };
 pub use crate::ops::convert::{Conversion, ConvertOptions, ExportAs, Written};
 pub use crate::ops::diff::{Candidate, Diff, DiffOptions, GroupChange, TensorChange, ValueChange};

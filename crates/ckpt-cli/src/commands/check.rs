@@ -12,7 +12,7 @@ use crate::progress;
 use crate::render::findings::{self, Repeats};
 use crate::render::style;
 
-/// Say all that is wrong with a checkpoint: damage, missing parts, NaN, and pickles that run code
+/// Say all that is wrong with a checkpoint: damage, NaN, pickles that run code, and why it will not load
 ///
 /// It reads every byte once. In a folder of steps it checks each, and names the newest that is
 /// sound and resumes. The exit code is 0 if all are sound, 1 if not, and 2 if one could not be read, as for
@@ -22,6 +22,7 @@ use crate::render::style;
 Examples:
   ckpt check model/
   ckpt check run/                             Every step, and the one to resume from
+  ckpt check adapter/ --base model/           Whether PEFT loads it into that model
   ckpt check --quick --strict downloads/*.pt
   ckpt check model.pt --all                   With every global that its pickle imports")]
 pub struct Check {
@@ -36,6 +37,14 @@ pub struct Check {
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
+
+    /// Hold the weights against this config, or a folder with one and a tokenizer
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    config: Option<PathBuf>,
+
+    /// Hold an adapter against the model that it is for
+    #[arg(long, value_name = "MODEL", value_hint = ValueHint::AnyPath)]
+    base: Option<PathBuf>,
 
     #[command(flatten)]
     opening: Opening,
@@ -66,6 +75,8 @@ impl Check {
     fn options(&self) -> CheckOptions {
         let mut options = CheckOptions::default();
         (options.quick, options.strict) = (self.quick, self.strict);
+        options.config.clone_from(&self.config);
+        options.base.clone_from(&self.base);
         options.open = self.opening.options();
         options
     }
@@ -120,6 +131,9 @@ impl Check {
                 (console.paint(style::STRONG, &checked.path), console.paint(colour, &totals));
             writeln!(console.out(), "{path}: {totals}")?;
             self.print_findings(console, checked, &mut repeats)?;
+            for (label, text) in checked.loads.iter().flat_map(findings::of_loads) {
+                line(console, (style::FAINT, label), &text)?;
+            }
             if let Some(resumes) = &checked.resumes {
                 line(console, (style::FAINT, "resumes"), &findings::of_resumes(checked, resumes))?;
             }

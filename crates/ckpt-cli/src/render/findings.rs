@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use ckpt::{Checked, Finding, FindingKind, Pickles, Report, Resumes, Safety, Severity};
+use ckpt::{
+    Checked, Finding, FindingKind, LoadVerdict, Loads, Pickles, Report, Resumes, Safety, Severity,
+};
 
 use super::units::{counted, listed};
 
@@ -89,6 +91,26 @@ pub fn of_resumes(checked: &Checked, resumes: &Resumes) -> String {
         (false, Some(reason)) => format!("no: {reason}"),
         (false, None) => "no".to_owned(),
     }
+}
+
+/// Whether it loads, and what was not checked, as labelled lines.
+pub fn of_loads(loads: &Loads) -> Vec<(&'static str, String)> {
+    let verdict = match loads.verdict {
+        LoadVerdict::Yes => "yes",
+        LoadVerdict::No => "no",
+        LoadVerdict::Doubtful => "in doubt",
+        _ => "as far as is known",
+    };
+    let model = loads.model.as_ref().map(|model| format!(" as {model}")).unwrap_or_default();
+    let checked = match &loads.checked[..] {
+        [] => String::new(),
+        all => format!("; checked: {}", all.join(", ")),
+    };
+    let first = ("loads", format!("{verdict}, in {}{model}{checked}", loads.by));
+    [first]
+        .into_iter()
+        .chain(loads.unchecked.iter().map(|what| ("skipped", what.clone())))
+        .collect()
 }
 
 /// What the pickles would do, as labelled lines.

@@ -11,6 +11,7 @@ mod folders;
 mod frameworks;
 mod identity;
 mod limits;
+mod loading;
 mod mend;
 mod numbers;
 mod parts;

@@ -117,6 +117,11 @@ impl Anatomy {
         self.models.first().map(|model| &model.class)
     }
 
+    /// The class of the model inside it whose names start with `path`.
+    pub(super) fn class_at(&self, path: &str) -> Option<&Class> {
+        self.models.iter().find(|model| model.path == path).map(|model| &model.class)
+    }
+
     pub fn family(&self) -> Option<&'static Family> {
         Family::named(self.config.model_type()?).filter(|family| family.has_slots())
     }

@@ -8,8 +8,9 @@ use super::sizes::{self, Size};
 use super::slots::Slot;
 use super::transformers::{self, Link};
 use super::{Anatomy, Place, Tying, names};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{Entry, Tensor, key};
+use crate::text::{count, some_of};
 use crate::transform::quantized;
 
 /// Tensors are given by their indices, and what is missing by its name on disk.
@@ -26,13 +27,44 @@ pub struct Fit {
     pub spare: Vec<usize>,
     pub misshapen: Vec<Misfit>,
     /// Whether another class of the same `model_type` is likelier, though this one may load it.
-    has_other_modules: bool,
+    pub(super) has_other_modules: bool,
 }
 
 /// A tensor whose shape is not the stated one.
+#[derive(Clone)]
 pub struct Misfit {
     pub at: usize,
     pub reason: String,
+    /// The first axis that differs: its size, and the one that the settings imply.
+    pub axis: Option<(u64, u64)>,
+}
+
+impl Misfit {
+    pub fn new(at: usize, reason: String) -> Self {
+        Self { at, reason, axis: None }
+    }
+
+    /// `wanted` has each axis that is known. The reason is `subject`, the shape, `but`, `source` and the other.
+    pub(super) fn between(
+        at: usize,
+        found: &[u64],
+        wanted: &[Option<u64>],
+        subject: &str,
+        source: &str,
+    ) -> Option<Self> {
+        let has_rank = found.len() == wanted.len();
+        let differs = |(found, wanted): (&u64, &Option<u64>)| {
+            Some((*found, wanted.filter(|it| it != found)?))
+        };
+        let axis = found.iter().zip(wanted).find_map(differs).filter(|_| has_rank);
+        if has_rank && axis.is_none() {
+            return None;
+        }
+        let sizes = wanted.iter().map(|size| size.map_or("?".to_owned(), |size| size.to_string()));
+        let reason =
+            format!("{subject} {found:?}, but {source} [{}]", Vec::from_iter(sizes).join(", "));
+        Some(Self { at, reason, axis })
+    }
 }
 
 impl Fit {
@@ -40,15 +72,7 @@ impl Fit {
     pub fn of(anatomy: &Anatomy, entries: &[Entry]) -> Result<Self> {
         let links = anatomy.naming.links(entries.iter().map(|entry| &*entry.name))?;
         let loaded = links.iter().flat_map(|link| &link.loaded).map(String::as_str);
-        let present: HashSet<&str> = loaded.clone().collect();
-        // Either name of a tied pair gives the other its values.
-        let mut supplied = Vec::new();
-        for tie in anatomy.ties(loaded.clone()).into_iter().filter(|tie| tie.tying != Tying::Untied)
-        {
-            if present.contains(&*tie.original) || present.contains(&*tie.copy) {
-                supplied.extend([tie.copy, tie.original]);
-            }
-        }
+        let supplied = supplied_by_ties(anatomy, loaded);
         if let Some(slots) = anatomy.slots()? {
             let supplied = supplied.iter().map(|name| anatomy.naming.saved_name(name)).collect();
             return Self::to_slots(anatomy, entries, &slots, &supplied);
@@ -120,7 +144,7 @@ impl Fit {
             // Some classes add a few rows of their own.
             let tensor = &entries[at].tensor;
             if is_comparable(tensor) && tensor.shape().first().is_some_and(|rows| *rows < stated) {
-                fit.misshapen.push(Misfit { at, reason: reason(tensor, "vocabulary", stated) });
+                fit.misshapen.push(Misfit::new(at, reason(tensor, "vocabulary", stated)));
             }
         }
         let filled: HashSet<&str> = loaded.filter_map(|name| name.split('.').next()).collect();
@@ -187,6 +211,22 @@ impl Fit {
         Ok(fit)
     }
 
+    /// What to say of the extra tensors among `entries`, if there are any.
+    pub fn no_place(&self, anatomy: &Anatomy, entries: &[Entry]) -> Option<Error> {
+        let class = anatomy.class_name().unwrap_or("the model");
+        let names = some_of(self.extra.iter().map(|at| &entries[*at].name), 3);
+        let message =
+            format!("{class} has no place for {}: {names}", count(self.extra.len(), "tensor"));
+        (!self.extra.is_empty()).then(|| Error::invalid(message))
+    }
+
+    /// What to say of the missing tensors, if there are any.
+    pub fn random_values(&self, anatomy: &Anatomy) -> Option<Error> {
+        let class = anatomy.class_name().unwrap_or("the model");
+        let message = format!("{class} would get random values for {}", some_of(&self.missing, 3));
+        (!self.missing.is_empty()).then(|| Error::invalid(message))
+    }
+
     /// Whether nothing is missing, extra or misshapen, and no head of another class is there.
     pub(super) fn is_exact(&self) -> bool {
         self.missing.is_empty()
@@ -194,6 +234,20 @@ impl Fit {
             && self.misshapen.is_empty()
             && !self.has_other_modules
     }
+}
+
+/// Either name of a tied pair gives the other its values. All names are those in memory.
+pub(super) fn supplied_by_ties<'a>(
+    anatomy: &Anatomy,
+    loaded: impl Iterator<Item = &'a str> + Clone,
+) -> Vec<String> {
+    let present: HashSet<&str> = loaded.clone().collect();
+    let mut ties = anatomy.ties(loaded);
+    ties.retain(|tie| {
+        tie.tying != Tying::Untied
+            && (present.contains(&*tie.original) || present.contains(&*tie.copy))
+    });
+    ties.into_iter().flat_map(|tie| [tie.copy, tie.original]).collect()
 }
 
 /// The layers that the config states and that have no tensor, where there is one stack of them.
@@ -218,15 +272,17 @@ impl Slot {
         if !is_comparable(tensor) || shape == self.shape {
             return None;
         }
+        let wanted = Vec::from_iter(self.shape.iter().copied().map(Some));
+        let mut misfit = Misfit::between(at, shape, &wanted, "its shape is", "the config implies")?;
         let axes = shape.iter().zip(&self.shape).zip(&self.sizes);
         let mut wrong = axes.filter(|((found, stated), _)| found != stated);
-        let reason = match wrong.find_map(|((_, stated), size)| Some((*stated, (*size)?))) {
-            Some((stated, size)) if shape.len() == self.shape.len() => {
-                reason(tensor, size.label, stated)
-            }
-            _ => format!("its shape is {shape:?}, but the config implies {:?}", self.shape),
-        };
-        Some(Misfit { at, reason })
+        if let Some((stated, size)) =
+            wrong.find_map(|((_, stated), size)| Some((*stated, (*size)?)))
+            && shape.len() == self.shape.len()
+        {
+            misfit.reason = reason(tensor, size.label, stated);
+        }
+        Some(misfit)
     }
 }
 

@@ -68,7 +68,7 @@ pub fn misfits(
         if axes.len() != tensor.shape().len() {
             let shape = tensor.shape();
             let reason = format!("its shape is {shape:?}, and it should have {} axes", axes.len());
-            return Some(Misfit { at, reason });
+            return Some(Misfit::new(at, reason));
         }
         axes.iter().zip(tensor.shape()).find_map(|(axis, &found)| {
             if may_differ && *axis == "feed_forward" {
@@ -76,7 +76,7 @@ pub fn misfits(
             }
             let size = Size::named(axis)?;
             let stated = (size.get)(sizes).filter(|&stated| stated != found)?;
-            Some(Misfit { at, reason: reason(tensor, size.label, stated) })
+            Some(Misfit::new(at, reason(tensor, size.label, stated)))
         })
     };
     entries.iter().enumerate().filter_map(misfit).collect()
@@ -103,5 +103,5 @@ pub fn unequal_heads(
     let reason = format!(
         "it has {keys} rows to the queries' {queries}, but the model's heads are given as {kv_heads} to {heads}"
     );
-    (keys * u128::from(heads) != queries * u128::from(kv_heads)).then_some(Misfit { at, reason })
+    (keys * u128::from(heads) != queries * u128::from(kv_heads)).then(|| Misfit::new(at, reason))
 }

@@ -1,6 +1,7 @@
 //! What a tensor's name says by itself, in any naming, for when no config says more.
 
 use super::Place;
+use crate::error::Error;
 use crate::model::{Entry, key};
 
 /// The likeliest first.
@@ -91,6 +92,13 @@ pub fn is_an_adapters(name: &str) -> bool {
     name.starts_with("lora_") || name.contains(".lora_")
 }
 
+/// The module that a factor of a LoRA is for, in PEFT's, kohya's or llama.cpp's naming.
+pub fn module_of_a_factor(name: &str) -> Option<&str> {
+    let (module, rest) = name.split_once(".lora_")?;
+    let factors = ["A", "B", "a", "b", "down", "up", "embedding_A", "embedding_B"];
+    (factors.contains(&rest.split('.').next()?) && !rest.ends_with(".bias")).then_some(module)
+}
+
 pub fn are_of_an_adapter(entries: &[Entry]) -> bool {
     entries.iter().any(|entry| is_an_adapters(&entry.name))
 }
@@ -121,6 +129,12 @@ impl Wrappers {
     pub fn list(&self) -> Vec<String> {
         let outer = Some(&*self.outer).filter(|outer| !outer.is_empty());
         outer.iter().chain(&self.inner).map(|wrapper| (*wrapper).to_owned()).collect()
+    }
+
+    /// What transformers makes of them, if there are any.
+    pub fn refusal(&self) -> Option<Error> {
+        let first = self.list().into_iter().next()?;
+        Some(Error::invalid(format!("transformers loads no name that has `{first}` in it")))
     }
 
     /// `name` as the model itself has it.

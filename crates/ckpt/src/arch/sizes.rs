@@ -53,6 +53,11 @@ impl Size {
         SIZES.iter().find(|size| size.name == name)
     }
 
+    /// Its key among those of one of llama.cpp's architectures.
+    pub fn key_in(&self, architecture: &str) -> String {
+        format!("{architecture}.{}", self.gguf_key)
+    }
+
     /// What a section of a config gives it.
     pub fn in_section(&self, section: &Value) -> Option<u64> {
         let stated = self.config_keys.iter().filter_map(|key| whole_number(section.child(key)?));

@@ -9,7 +9,7 @@ pub const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 pub const WHOLE: &str = "tokenizer.json";
 pub const SENTENCEPIECE: &str = "tokenizer.model";
 pub const ADDED_TOKENS: &str = "added_tokens.json";
-const VOCABULARY: &str = "vocab.json";
+pub const VOCABULARY: &str = "vocab.json";
 /// The files that a [`Tokenizer`] is read from.
 pub const JSON_FILES: [&str; 5] = [SETTINGS, SPECIAL_TOKENS, WHOLE, ADDED_TOKENS, VOCABULARY];
 /// A chat template in either of these overrules one in [`SETTINGS`].

@@ -7,6 +7,7 @@ mod assembly;
 mod belongings;
 mod checkpoint;
 mod consolidated;
+mod consumer;
 mod dcp;
 mod decode;
 mod deepspeed;
@@ -36,6 +37,7 @@ mod weights;
 
 pub use self::assembly::{Component, Distribution, Tensors};
 pub use self::checkpoint::{Checkpoint, Piece, Scope, View};
+pub use self::consumer::Consumer;
 pub use self::deepspeed::reshard::Resharding;
 pub use self::file::File;
 pub use self::inventory::{Inventory, Site};

@@ -27,6 +27,7 @@ macro_rules! settings {
 settings! {
     Add:          Switch, "--add",            "add";
     As:           Valued, "--as",             "as_";
+    Base:         Valued, "--base",           "base";
     Config:       Valued, "--config",         "config";
     Context:      Valued, "--context",        "context";
     Dedup:        Switch, "--dedup",          "dedup";

@@ -7,6 +7,7 @@ mod adapter;
 pub mod back;
 mod cache;
 mod changes;
+pub mod demands;
 mod estimate;
 pub mod inside;
 mod keys;
@@ -40,6 +41,7 @@ pub use self::model::{Converted, from_hugging_face, misfit};
 pub use self::multimodal::set_within;
 pub use self::purpose::{Stage, add_pooling, add_sampling};
 pub use self::resize::resize_vocabulary;
+pub use self::sentencepiece::count_pieces;
 pub use self::vocabulary::{Files as TokenizerFiles, add_tokenizer};
 use super::family::Formula;
 use super::{Architecture, Family, Place};
@@ -204,22 +206,6 @@ pub fn file_type_of(dtype: DType) -> Option<u64> {
 /// Whether `entries` have llama.cpp's names.
 pub fn is_naming_of(entries: &[Entry]) -> bool {
     entries.iter().any(|entry| key::under(&entry.name, LAYERS).is_some())
-}
-
-/// What llama.cpp cannot load a model of a known family without, and `entries` lack, if they are a model.
-pub fn missing_essentials(entries: &[Entry]) -> Vec<String> {
-    let spelled = entries.iter().filter_map(|entry| Spelled::parse(&entry.name));
-    let roles: Vec<&str> = spelled
-        .filter(|it| it.leaf == "weight" && it.layer.unwrap_or(0) == 0)
-        .map(|it| it.role)
-        .collect();
-    let is_lacking =
-        |role: &str| matches!(role, "embedding" | "final_norm") && !roles.contains(&role);
-    let lacking = MODULES
-        .iter()
-        .filter(|(role, _)| is_lacking(role))
-        .map(|(_, module)| key::join(module, "weight"));
-    if roles.contains(&"attention_norm") { lacking.collect() } else { Vec::new() }
 }
 
 /// What a GGUF's name says.

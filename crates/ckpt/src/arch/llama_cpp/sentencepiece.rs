@@ -50,6 +50,11 @@ struct Normalizer {
     remove_extra_whitespaces: Option<bool>,
 }
 
+/// How many pieces a model of any kind has, if `bytes` are one.
+pub fn count_pieces(bytes: &[u8]) -> Option<u64> {
+    Some(ModelProto::decode(bytes).ok()?.pieces.len() as u64).filter(|count| *count > 0)
+}
+
 impl Model {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let proto = ModelProto::decode(bytes)

@@ -156,6 +156,11 @@ impl Settings {
         })
     }
 
+    /// Attention that torch implements is wrapped as a whole, with its output layer `module`.
+    pub fn wraps_around(&self, module: &str) -> bool {
+        module.strip_suffix(".out_proj").is_some_and(|around| self.targets(around) == Some(true))
+    }
+
     fn is_in_a_chosen_layer(&self, module: &str) -> bool {
         let chosen = match self.config.get("layers_to_transform") {
             Some(Value::Int(only)) => vec![*only as u64],

@@ -9,6 +9,7 @@ use super::rule::Conversion;
 
 const CLASSES: &str = include_str!("tables/classes.jsonl");
 const CONVERSIONS: &str = include_str!("tables/conversions.jsonl");
+const SETTINGS: &str = include_str!("tables/settings.jsonl");
 const TASKS: &str = include_str!("tables/tasks.jsonl");
 
 /// One of transformers' model classes. All names are those in memory.
@@ -107,7 +108,12 @@ pub fn conversions(key: &str) -> Option<Vec<Conversion>> {
     }
 }
 
-fn look_up<T: DeserializeOwned>(table: &str, key: &str) -> Option<T> {
+/// One row of what any config may say, such as the `activations`.
+pub fn known_settings<T: DeserializeOwned>(row: &str) -> T {
+    look_up(SETTINGS, row).expect("the table has that row")
+}
+
+pub fn look_up<T: DeserializeOwned>(table: &str, key: &str) -> Option<T> {
     let start = format!("\n[{},", serde_json::Value::from(key));
     let at = memchr::memmem::find(table.as_bytes(), start.as_bytes())?;
     let line = table[at + 1..].lines().next()?;

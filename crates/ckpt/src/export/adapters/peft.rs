@@ -149,14 +149,10 @@ impl Merger<'_> {
         let settings = self.settings;
         let is_passed_over = |factors: &mut Factors| {
             let module = &factors.module;
-            let around = module.rsplit_once('.').map_or("", |(around, _)| around);
-            // Attention that torch implements is wrapped as a whole, with its output layer.
-            let is_in_a_target =
-                module.ends_with(".out_proj") && settings.targets(around) == Some(true);
             let is_tied = settings.keeps_ties() && Place::split(module).is_none();
             let has_parameters = !factors::targeted_parameters(self, module).is_empty();
             settings.targets(module) == Some(false)
-                && !is_in_a_target
+                && !settings.wraps_around(module)
                 && !is_tied
                 && !has_parameters
         };

@@ -6,7 +6,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::export::{Export, Item, Pass};
 use crate::model::Entry;
-use crate::text::{count, some_of};
+use crate::text::some_of;
 use crate::wording::{Setting, Text, text};
 
 fn other_config() -> Text {
@@ -70,12 +70,12 @@ impl Agree {
     fn examine(&self, config: &Config, items: &[Item]) -> Verdict {
         let mut verdict = Verdict::default();
         let entries: Vec<Entry> = items.iter().map(|item| item.entry.clone()).collect();
-        let wrappers = Wrappers::of(entries.iter().map(|entry| &*entry.name)).list();
-        if let Some(first) = wrappers.first() {
-            let error =
-                Error::invalid(format!("transformers loads no name that has `{first}` in it"));
+        let wrappers = Wrappers::of(entries.iter().map(|entry| &*entry.name));
+        if let Some(error) = wrappers.refusal() {
             verdict.contradictions.push(
-                match first.ends_with(PEFT_WRAPPER) && names::are_of_an_adapter(&entries) {
+                match wrappers.list()[0].ends_with(PEFT_WRAPPER)
+                    && names::are_of_an_adapter(&entries)
+                {
                     true => error.with_help(text!(
                         "{} takes the adapter out, and {} then folds it into its base",
                         Setting::As.to("adapter"),
@@ -106,12 +106,7 @@ impl Agree {
     fn judge(&self, fit: &Fit, anatomy: &Anatomy, entries: &[Entry], verdict: &mut Verdict) {
         let class = anatomy.class_name().unwrap_or("the model");
         let name = |at: &usize| &entries[*at].name;
-        if !fit.extra.is_empty() {
-            let names = some_of(fit.extra.iter().map(name), 3);
-            let error = Error::invalid(format!(
-                "{class} has no place for {}: {names}",
-                count(fit.extra.len(), "tensor")
-            ));
+        if let Some(error) = fit.no_place(anatomy, entries) {
             verdict.contradictions.push(error.with_help(
                 match fit.extra.len() * 2 > entries.len() {
                     true => {
@@ -128,11 +123,7 @@ impl Agree {
                 },
             ));
         }
-        if !fit.missing.is_empty() {
-            let error = Error::invalid(format!(
-                "{class} would get random values for {}",
-                some_of(&fit.missing, 3)
-            ));
+        if let Some(error) = fit.random_values(anatomy) {
             verdict.contradictions.push(match self.is_filtered {
                 true => error.with_help(text!(
                     "keep them with {} and {}, or {}",

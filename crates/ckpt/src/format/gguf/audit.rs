@@ -7,11 +7,18 @@ use crate::model::{Entry, Value};
 
 /// llama.cpp refuses a file unless each tensor starts where the one before it ends, aligned.
 pub fn gaps(file: &Audited<'_>) -> Vec<Flaw> {
-    let alignment = file.contents.root.child(ALIGNMENT).and_then(Value::as_u64);
-    let alignment = alignment.unwrap_or(DEFAULT_ALIGNMENT);
-    let between = file.stored.windows(2).find_map(|pair| gap(&pair[0], &pair[1], alignment));
-    let errors = between.into_iter().chain(tail(file, alignment));
+    let root = &file.contents.root;
+    let errors = first_gap(root, file.stored).into_iter().chain(tail(file, alignment(root)));
     errors.map(|error| Flaw::UnusedBytes(error.in_file(file.location))).collect()
+}
+
+pub fn first_gap(root: &Value, stored: &[Entry]) -> Option<Error> {
+    let alignment = alignment(root);
+    stored.windows(2).find_map(|pair| gap(&pair[0], &pair[1], alignment))
+}
+
+fn alignment(root: &Value) -> u64 {
+    root.child(ALIGNMENT).and_then(Value::as_u64).unwrap_or(DEFAULT_ALIGNMENT)
 }
 
 fn gap(first: &Entry, second: &Entry, alignment: u64) -> Option<Error> {

@@ -15,6 +15,7 @@ mod edit;
 mod encoder;
 mod key_types;
 mod listing;
+mod review;
 mod types;
 mod write;
 
@@ -22,6 +23,7 @@ use ckpt_numeric::{Class, DType};
 use foldhash::HashSet;
 
 use self::cursor::Cursor;
+pub use self::review::review;
 pub use self::write::{Keys, Measure, can_hold, fits_ggml};
 use super::writer::{Aliasing, Writer};
 use super::{Contents, Format, FormatRow, Likeness, PlainValues};

@@ -4,9 +4,9 @@ use ckpt_numeric::DType;
 use foldhash::HashSet;
 use indexmap::IndexMap;
 
-use super::Views;
 use super::finding::{FindingKind, Findings};
 use super::saves::step_number;
+use super::{Regard, Views};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::format::Flaw;
@@ -70,7 +70,7 @@ pub fn examine_other(
 ) -> Result<()> {
     let before = findings.all.len();
     match Checkpoint::of_one_file(&other.location) {
-        Ok(checkpoint) => super::examine(&checkpoint, false, quick, findings, engine)?,
+        Ok(checkpoint) => super::examine(&checkpoint, Regard::AsAFile, quick, findings, engine)?,
         Err(error) => findings.error(error),
     }
     if !other.is_needed {

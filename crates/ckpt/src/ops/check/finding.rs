@@ -4,6 +4,7 @@ use foldhash::HashSet;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::loading::Loads;
 use crate::error::{Error, ErrorKind, Note, Result, Severity};
 use crate::text::some_of;
 use crate::wording::{Text, text};
@@ -51,10 +52,22 @@ pub enum FindingKind {
     UnusedBytes,
     /// An index and the files beside it disagree.
     Index,
-    /// A layer is not there.
+    /// A layer or a weight is not there.
     MissingLayer,
     /// A shape is not what the config says.
     Shape,
+    /// The model has no place for a tensor.
+    ExtraWeight,
+    /// The tensors or their files are not named as their consumer expects.
+    Names,
+    /// A setting, in a config or among a GGUF's keys, is absent or is not what its consumer takes.
+    Config,
+    /// The tokenizer does not parse or does not fit the model, or a token's id is wrong.
+    Tokenizer,
+    /// The chat template does not parse.
+    ChatTemplate,
+    /// An adapter does not fit its config or its base model, or has no effect.
+    Adapter,
     /// A quantized weight lacks a part, or is easily misread.
     Quantization,
     /// A weight was saved with none of its values.
@@ -109,6 +122,8 @@ fn cause(error: &Error) -> Cause {
 #[derive(Default)]
 pub struct Findings {
     pub all: Vec<Finding>,
+    /// What the consumer of the model makes of it.
+    pub loads: Option<Loads>,
     lines: HashSet<String>,
     causes: HashSet<Cause>,
     /// The first error that says nothing of the checkpoint, and so is no finding.
@@ -163,8 +178,7 @@ impl Findings {
                     .clone()
                     .with_message(text!("{} (and so for {others})", errors[0].message())),
             };
-            let is_ours = error.kind() == ErrorKind::Unsupported;
-            self.failure(if is_ours { Severity::Warning } else { Severity::Error }, error);
+            self.error(error);
             self.causes.insert(cause);
         }
     }

@@ -5,9 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::IndexMap;
 
 use super::finding::{FindingKind, Findings};
-use crate::arch::{Place, names, sizes};
+use super::loading::GivenConfig;
+use crate::arch::review::{MIXED, Target};
+use crate::arch::{Architecture, Place, names, sizes};
 use crate::error::{Error, Severity};
-use crate::model::{Entry, Value};
+use crate::layout::{Checkpoint, Consumer};
+use crate::model::{Entry, Value, key};
 use crate::source::Location;
 use crate::text::{count, some_of};
 
@@ -19,16 +22,47 @@ pub struct Stated<'a> {
     pub config: Option<&'a Value>,
     /// Whether the model's family has the same weights in every layer.
     pub is_uniform: bool,
+    /// The file that states the number of layers, and its key there.
+    pub source: Option<(String, String)>,
+}
+
+pub fn source(
+    checkpoint: &Checkpoint,
+    given: Option<&GivenConfig>,
+    config: Option<&Value>,
+    sizes: &Architecture,
+) -> Option<(String, String)> {
+    let size = sizes::Size::named("layers")?;
+    if let Some(Consumer::LlamaCpp(file)) = checkpoint.consumer() {
+        return Some((file.location.to_string(), size.key_in(sizes.family.as_deref()?)));
+    }
+    let own = || Some(checkpoint.components()[0].home.as_ref()?.join("config.json"));
+    let file = given.map(|given| given.file.clone()).or_else(own)?;
+    config?.child("model_type")?;
+    let paths = ["text_config", ""]
+        .into_iter()
+        .flat_map(|section| size.config_keys.iter().map(move |name| key::join(section, name)));
+    let key = paths.into_iter().find(|path| config.and_then(|config| config.at(path)).is_some())?;
+    Some((file.to_string(), key))
 }
 
 /// By their numbers, the layers with the names within each.
 type Stack = BTreeMap<u64, BTreeSet<String>>;
 
-pub fn examine(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: &mut Findings) {
-    let mut report = |severity, name: &str, message: String| {
+const LEFT_OUT: &str = "a shard or a pipeline stage may have been left out";
+
+/// Reports the layers that have no tensor, and returns whether that is an error.
+pub fn absent(
+    at: &Location,
+    entries: &[Entry],
+    stated: &Stated<'_>,
+    findings: &mut Findings,
+) -> bool {
+    let mut is_an_error = false;
+    let mut report = |severity, name: &str, message: String, help: String| {
         let error = Error::invalid(message).in_file(at).at_key(name);
-        let help = "a shard or a pipeline stage may have been left out";
         findings.add(severity, FindingKind::MissingLayer, error.with_help(help));
+        is_an_error |= severity == Severity::Error;
     };
     let stacks = stacks(entries);
     let is_numbered = |entry: &Entry| Place::split(&entry.name).is_some();
@@ -42,6 +76,7 @@ pub fn examine(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: 
             Severity::Error,
             "",
             format!("it has none of the {layers} layers that it should have"),
+            LEFT_OUT.to_owned(),
         );
     }
     for (name, stack) in &stacks {
@@ -54,6 +89,13 @@ pub fn examine(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: 
             let of = wanted
                 .map(|wanted| format!(" of the {wanted} that it should have"))
                 .unwrap_or_default();
+            let are_the_last = missing[0] == stack.len() as u64 && wanted == stated.layers;
+            let help = match stated.restatement(stack.len() as u64).filter(|_| are_the_last) {
+                Some(command) => {
+                    format!("{LEFT_OUT}; if it is meant to be this short, {command} says so")
+                }
+                None => LEFT_OUT.to_owned(),
+            };
             let message = format!(
                 "it has {}{of}, and lacks number {}",
                 count(stack.len(), "layer"),
@@ -63,19 +105,60 @@ pub fn examine(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: 
                 if wanted.is_some() { Severity::Error } else { Severity::Warning },
                 name,
                 message,
+                help,
             );
         }
-        if !stated.is_uniform {
-            continue;
-        }
+    }
+    is_an_error
+}
+
+/// Reports the layers that alone lack a weight, unless a missing weight has been reported.
+pub fn uneven(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: &mut Findings) {
+    if !stated.is_uniform
+        || findings
+            .all
+            .iter()
+            .any(|it| it.kind == FindingKind::MissingLayer && it.severity == Severity::Error)
+    {
+        return;
+    }
+    for (name, stack) in &stacks(entries) {
         for (number, lacking) in incomplete(stack) {
             let message = format!("it lacks {}, which every other layer has", some_of(lacking, 3));
-            report(Severity::Error, &format!("{name}.{number}"), message);
+            let error = Error::invalid(message).in_file(at).at_key(&format!("{name}.{number}"));
+            findings.add(Severity::Error, FindingKind::MissingLayer, error.with_help(LEFT_OUT));
         }
     }
 }
 
+/// Reports layers after the last that is stated. Those that draft further tokens are counted apart.
+pub fn surplus(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: &mut Findings) {
+    let drafts =
+        stated.config.and_then(|config| config.child("num_nextn_predict_layers")?.as_u64());
+    let stacks = stacks(entries);
+    let ([(name, stack)], Some(layers)) = (&Vec::from_iter(&stacks)[..], stated.layers) else {
+        return;
+    };
+    let found = stack.len() as u64;
+    if found > layers.saturating_add(drafts.unwrap_or(0)) {
+        let error = Error::invalid(format!("it has {found} layers, and states only {layers}"));
+        let help = stated.restatement(found).map_or(MIXED.to_owned(), |command| {
+            format!("unless that is by design, {command} mends it")
+        });
+        findings.add(
+            Severity::Warning,
+            FindingKind::ExtraWeight,
+            error.in_file(at).at_key(name).with_help(help),
+        );
+    }
+}
+
 impl Stated<'_> {
+    /// The command that states another number of layers.
+    fn restatement(&self, layers: u64) -> Option<String> {
+        self.source.as_ref().map(|(file, key)| Target(file).set(key, layers, false))
+    }
+
     fn of_stack(&self, name: &str, is_alone: bool) -> Option<u64> {
         let is_in = |part: &str| name.split('.').any(|own| own == part);
         let keys = ["decoder_layers", "num_decoder_layers"];

@@ -6,6 +6,7 @@
 mod files;
 mod finding;
 mod layers;
+mod loading;
 mod model;
 mod rest;
 pub(super) mod resume;
@@ -14,12 +15,13 @@ pub(super) mod saves;
 mod steps;
 mod values;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
 use self::finding::Findings;
 pub use self::finding::{Finding, FindingKind};
+pub use self::loading::{LoadVerdict, Loads};
 use self::rest::Rest;
 pub use self::resume::Resumes;
 pub use self::safety::Pickles;
@@ -39,6 +41,10 @@ pub struct CheckOptions {
     pub quick: bool,
     /// Take a checkpoint with a warning as not sound.
     pub strict: bool,
+    /// A config, or a folder with one and a tokenizer, to hold the weights against in place of their own.
+    pub config: Option<PathBuf>,
+    /// For an adapter, the model that it is to be loaded with.
+    pub base: Option<PathBuf>,
     /// What to open.
     pub open: OpenOptions,
 }
@@ -65,6 +71,8 @@ pub struct Checked {
     pub sound: bool,
     /// What its pickles would do, if it has any.
     pub pickles: Option<Pickles>,
+    /// Whether the program that it is for loads it, if ckpt knows of one.
+    pub loads: Option<Loads>,
     /// Whether training can go on from it, if training saved it.
     pub resumes: Option<Resumes>,
     /// The findings, errors first.
@@ -141,7 +149,9 @@ fn check_save(
     let mut findings = Findings::default();
     save.shortfall.iter().for_each(|error| findings.failure(Severity::Warning, error.clone()));
     let opened = save.open(&options.open);
-    let (others, resumes) = examine_save(&location, &opened, options.quick, &mut findings, engine)?;
+    let regard = Regard::AsLoaded(options);
+    let (others, resumes) =
+        examine_save(&location, &opened, regard, options.quick, &mut findings, engine)?;
     let opened = opened.as_ref().ok();
     let mut others: Vec<&Location> = others.iter().map(|other| &other.location).collect();
     let mut rest = Rest::default();
@@ -161,6 +171,7 @@ fn check_save(
 fn examine_save(
     location: &Location,
     opened: &Result<Checkpoint>,
+    regard: Regard<'_>,
     quick: bool,
     findings: &mut Findings,
     engine: &Engine,
@@ -172,10 +183,13 @@ fn examine_save(
         findings.error(error.with_help("the save may be unfinished"));
     }
     match opened {
-        Ok(checkpoint) => examine(checkpoint, true, quick, findings, engine)?,
+        Ok(checkpoint) => examine(checkpoint, regard, quick, findings, engine)?,
         Err(error) => findings.error(error.clone()),
     }
     findings.require_no_trouble()?;
+    if let Some(loads) = &mut findings.loads {
+        loads.conclude(&findings.all);
+    }
     let opened = opened.as_ref().ok();
     let others = files::others(location, opened)?;
     for other in &others {
@@ -192,7 +206,8 @@ pub(super) fn files_and_resume(
     engine: &Engine,
 ) -> Result<(Vec<Finding>, Option<Resumes>)> {
     let (opened, mut findings) = (options.open_at(location), Findings::default());
-    let (_, resumes) = examine_save(location, &opened, quick, &mut findings, engine)?;
+    let (_, resumes) =
+        examine_save(location, &opened, Regard::AsAModel, quick, &mut findings, engine)?;
     findings.require_no_trouble().map(|()| (findings.all, resumes))
 }
 
@@ -228,13 +243,20 @@ fn conclude(
 ) -> Result<Checked> {
     use FindingKind::{MissingFile, NotACheckpoint, Unchecked};
     findings.require_no_trouble()?;
-    let mut findings = findings.all;
+    let Findings { all: mut findings, loads, .. } = findings;
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
     let sound = options.objections(&findings).next().is_none();
     let is_certain = |it: &Finding| !matches!(it.kind, MissingFile | NotACheckpoint | Unchecked);
     match obstacle {
         Some(error) if !sound && !options.objections(&findings).any(is_certain) => Err(error),
-        _ => Ok(Checked { path: location.to_string(), sound, pickles, resumes: None, findings }),
+        _ => Ok(Checked {
+            path: location.to_string(),
+            sound,
+            pickles,
+            loads,
+            resumes: None,
+            findings,
+        }),
     }
 }
 
@@ -245,14 +267,24 @@ struct Views {
     stored: Vec<Entry>,
 }
 
-/// `is_a_model` is false for a file that merely lies beside one.
+/// How closely a checkpoint is looked at.
+#[derive(Clone, Copy)]
+enum Regard<'a> {
+    /// It merely lies beside a model.
+    AsAFile,
+    AsAModel,
+    /// Also as its consumer would load it.
+    AsLoaded(&'a CheckOptions),
+}
+
 fn examine(
     checkpoint: &Checkpoint,
-    is_a_model: bool,
+    regard: Regard<'_>,
     quick: bool,
     findings: &mut Findings,
     engine: &Engine,
 ) -> Result<()> {
+    let is_a_model = !matches!(regard, Regard::AsAFile);
     checkpoint.problems().into_iter().for_each(|problem| findings.error(problem));
     let mut view = |view: View| match checkpoint.tensors(view) {
         Ok(Tensors { entries, notes }) => {
@@ -282,7 +314,8 @@ fn examine(
     if is_a_model && let Some(entries) = &views.model {
         // What opening passed over is checked as well.
         findings.remarks(checkpoint.notes().iter().filter(|note| !note.is_a_choice));
-        model::examine(checkpoint, entries, findings);
+        let options = if let Regard::AsLoaded(options) = regard { Some(options) } else { None };
+        model::examine(checkpoint, entries, options, findings, engine)?;
     }
     findings.require_no_trouble()?;
     if quick { Ok(()) } else { values::examine(checkpoint, &views, findings, engine) }

@@ -3,29 +3,43 @@
 use foldhash::HashSet;
 use indexmap::IndexMap;
 
+use super::CheckOptions;
 use super::finding::{FindingKind, Findings};
 use super::layers::{self, Stated};
+use super::loading::{GivenConfig, Subject};
+use crate::arch::review::{MIXED, Review};
 use crate::arch::{Anatomy, Architecture, Config, Family, Fit, Misfit, llama_cpp, loose, names};
-use crate::error::{Error, ErrorKind, Severity};
+use crate::engine::Engine;
+use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::layout::{Checkpoint, File, View, is_rank_file};
 use crate::model::{Entry, Value, key};
 use crate::text::{count, some_of};
 use crate::transform::quantized;
 
-const MIXED: &str = "the weights and the config may be of different models, or of different saves";
-
-pub fn examine(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findings) {
+/// With `options`, the model is also held against what its consumer demands.
+pub fn examine(
+    checkpoint: &Checkpoint,
+    entries: &[Entry],
+    options: Option<&CheckOptions>,
+    findings: &mut Findings,
+    engine: &Engine,
+) -> Result<()> {
     // One shard or one rank's file is only a part, and says so.
     let is_one_rank = |file: &File| is_rank_file(file.name());
     let is_a_part = checkpoint.is_one_shard()
         || checkpoint.layout().row().is_one_file && checkpoint.files().iter().any(is_one_rank);
-    let config = checkpoint.config().unwrap_or_else(|error| {
-        findings.error(error);
-        None
-    });
+    let given =
+        GivenConfig::read(options.and_then(|options| options.config.as_deref()), checkpoint)?;
+    let config = match &given {
+        Some(given) => Some(given.config.root()),
+        None => checkpoint.config().unwrap_or_else(|error| {
+            findings.error(error);
+            None
+        }),
+    };
     let plain = decoded(checkpoint, entries, is_a_part, findings);
     if is_a_part {
-        return;
+        return Ok(());
     }
     let place = |error: Error, entry: &Entry| {
         let file = Some(entry.tensor.file()).filter(|file| !file.is_empty());
@@ -55,30 +69,40 @@ pub fn examine(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findin
         false => sizes.family.as_deref().and_then(Family::named),
     };
     let family = family.filter(|family| is_declared && family.has_slots());
-    if !names::are_of_an_adapter(entries) {
-        let layers = if is_declared { sizes.layers } else { None };
-        let stated = Stated { layers, config, is_uniform: family.is_some_and(Family::is_uniform) };
-        layers::examine(&checkpoint.location, &plain, &stated, findings);
+    let stated = Stated {
+        layers: sizes.layers.filter(|_| is_declared),
+        config,
+        is_uniform: family.is_some_and(Family::is_uniform),
+        source: layers::source(checkpoint, given.as_ref(), config, &sizes),
+    };
+    let has_layers = !names::are_of_an_adapter(entries);
+    let mut review = Review::default();
+    if has_layers {
+        review.knows_absent_layers =
+            layers::absent(&checkpoint.location, &plain, &stated, findings);
     }
-    if !is_declared {
-        return;
+    let base = options.and_then(|options| options.base.as_deref());
+    let subject = Subject { checkpoint, entries, plain: &plain, given: given.as_ref(), base };
+    if options.is_some() {
+        subject.examine(&mut review, findings, engine)?;
     }
-    if family.is_some() {
-        lacks_for_llama_cpp(checkpoint, entries, findings);
+
+    // Without a consumer that knows the model, its sizes and the likeness of its layers still say much.
+    if has_layers {
+        layers::uneven(&checkpoint.location, &plain, &stated, findings);
     }
-    let mut wrong = IndexMap::<String, Vec<&Entry>>::new();
-    for Misfit { at, reason } in misfits(&plain, &sizes, config, family) {
-        if !is_hollow(&&plain[at]) {
-            wrong.entry(reason).or_default().push(&plain[at]);
+    if is_declared && !review.knows_shapes {
+        if has_layers {
+            layers::surplus(&checkpoint.location, &plain, &stated, findings);
         }
+        let mut misfits = misfits(&plain, &sizes, config, family);
+        misfits.retain(|misfit| !is_hollow(&&plain[misfit.at]));
+        // In a family that is not known, layers may differ by design.
+        let severity = if family.is_some() { Severity::Error } else { Severity::Warning };
+        review.misfits(&misfits, &plain, severity, MIXED);
+        subject.report(&mut review, findings);
     }
-    // In a family that is not known, layers may differ by design.
-    let severity = if family.is_some() { Severity::Error } else { Severity::Warning };
-    for (reason, entries) in wrong {
-        let error = place(Error::invalid(reason), entries[0])
-            .at_key(&some_of(entries.iter().map(|entry| &entry.name), 2));
-        findings.add(severity, FindingKind::Shape, error.with_help(MIXED));
-    }
+    Ok(())
 }
 
 fn misfits(
@@ -98,20 +122,6 @@ fn misfits(
     match fit {
         Some(fit) if fit.is_thorough && !llama_cpp::is_naming_of(entries) => fit.misshapen,
         _ => loose::misfits(entries, sizes, family),
-    }
-}
-
-/// A vocabulary, an adapter or a part that is missing has no embedding either.
-fn lacks_for_llama_cpp(checkpoint: &Checkpoint, entries: &[Entry], findings: &mut Findings) {
-    if !checkpoint.problems().is_empty() {
-        return;
-    }
-    for name in llama_cpp::missing_essentials(entries) {
-        let error =
-            Error::invalid("it is not there, and the model needs it").in_file(&checkpoint.location);
-        let error =
-            error.at_key(&name).with_help("convert the model again, from all of its shards");
-        findings.add(Severity::Error, FindingKind::MissingLayer, error);
     }
 }
 

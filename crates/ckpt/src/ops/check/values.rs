@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 
 use super::Views;
 use super::finding::{FindingKind, Findings};
+use crate::arch::names;
 use crate::engine::Engine;
 use crate::error::{Error, Result, Severity};
 use crate::layout::Checkpoint;
@@ -51,6 +52,7 @@ pub fn examine(
     if checkpoint.format().row().can_end_blank {
         blank_ends(&entries, &moments, findings);
     }
+    untrained(checkpoint, &entries, &moments, findings);
     for ((entry, rank), moments) in entries.iter().zip(ranks).zip(moments) {
         match moments {
             Ok(moments) => judge(entry, rank, &moments, findings),
@@ -102,6 +104,37 @@ fn blank_ends(entries: &[Entry], moments: &[Result<Moments>], findings: &mut Fin
                 error.in_file(file).with_help(help),
             );
         }
+    }
+}
+
+/// One factor of each pair starts as zeros, so that a new LoRA changes nothing.
+fn untrained(
+    checkpoint: &Checkpoint,
+    entries: &[Entry],
+    moments: &[Result<Moments>],
+    findings: &mut Findings,
+) {
+    let mut blank_factors = IndexMap::<&str, Option<&str>>::new();
+    for (entry, moments) in entries.iter().zip(moments) {
+        let Some(module) = names::module_of_a_factor(&entry.name) else { continue };
+        let count = entry.tensor.element_count();
+        let is_blank = count > 0 && moments.as_ref().is_ok_and(|moments| moments.zeros() == count);
+        let known = blank_factors.entry(module).or_default();
+        *known = known.or(is_blank.then_some(&entry.name));
+    }
+    let blank: Option<Vec<&str>> = blank_factors.into_values().collect();
+    if let Some(blank) = blank.filter(|blank| !blank.is_empty()) {
+        let error = Error::invalid(format!(
+            "the LoRA has no effect, since each pair of factors has one of only zeros: {}",
+            some_of(blank, 2)
+        ));
+        let help =
+            "it was saved before it was trained, or no gradient reached it; use a later save";
+        findings.add(
+            Severity::Warning,
+            FindingKind::Adapter,
+            error.in_file(&checkpoint.location).with_help(help),
+        );
     }
 }
 

@@ -1,0 +1,250 @@
+//! What transformers refuses in a `config.json`, whatever the weights are.
+
+use indexmap::IndexMap;
+
+use super::{Review, Target, Topic};
+use crate::arch::formula::Formula;
+use crate::arch::sizes::{SIZES, Size};
+use crate::arch::transformers::{Blueprint, Unmet, known_settings};
+use crate::arch::{Anatomy, Architecture, Config, Family};
+use crate::error::{Error, Severity};
+use crate::model::{Entry, Value, key};
+use crate::text::some_of;
+
+/// Other programs' names for dtypes, which torch does not have.
+const FOREIGN_DTYPES: [(&str, &str); 3] =
+    [("bf16", "bfloat16"), ("fp16", "float16"), ("fp32", "float32")];
+/// Kinds of rotary embedding that single classes read, or turn into another.
+const OWN_ROPE_TYPES: [&str; 5] = ["mrope", "su", "xdrope", "axial", "original"];
+const SCALED_ROPE_TYPES: [&str; 3] = ["linear", "dynamic", "llama3"];
+/// The sizes that no model with slots can do without.
+const POSITIVE: [&str; 6] = ["layers", "width", "heads", "kv_heads", "feed_forward", "vocabulary"];
+
+pub struct Settings<'a> {
+    pub config: &'a Config,
+    pub file: Target<'a>,
+    pub entries: &'a [Entry],
+}
+
+impl Settings<'_> {
+    /// Returns whether the sizes are fit to be held against the weights.
+    pub fn review(&self, review: &mut Review) -> bool {
+        let model_type = self.config.model_type().unwrap_or_default();
+        if !known_settings::<Vec<String>>("model_types").iter().any(|known| known == model_type) {
+            let error =
+                self.error("model_type", format!("transformers does not know {model_type:?}"));
+            let help = format!(
+                "a newer release may; if not, {}",
+                self.file.set("model_type", "NAME", false)
+            );
+            review.warning(Topic::Settings, error.with_help(help));
+            return true;
+        }
+        review.checked.push("config");
+        let mut are_sizes_usable = true;
+        for section in [""].into_iter().chain(self.config.text_section()) {
+            are_sizes_usable &= self.kinds(section, review) && self.sizes(section, review);
+            self.names(section, review);
+            self.rotary(section, review);
+            self.layer_types(section, review);
+        }
+        let blueprint = Blueprint::of(&Anatomy::for_entries(self.config, self.entries));
+        for unmet in blueprint.iter().flat_map(|blueprint| &blueprint.unmet) {
+            if are_sizes_usable {
+                self.unmet(unmet, review);
+            }
+        }
+        are_sizes_usable
+    }
+
+    fn error(&self, key: &str, message: String) -> Error {
+        Error::invalid(message).in_file(self.file.0).at_key(key)
+    }
+
+    fn size(&self, section: &str, name: &str) -> Option<(String, u64)> {
+        let paths = Size::named(name)?.config_keys.iter().map(|name| key::join(section, name));
+        paths.into_iter().find_map(|path| Some((path.clone(), self.config.get(&path)?.as_u64()?)))
+    }
+
+    /// transformers checks the types of settings from version 5 on. Returns whether the sizes' are right.
+    fn kinds(&self, section: &str, review: &mut Review) -> bool {
+        let kinds: IndexMap<String, Vec<String>> = known_settings("kinds");
+        let mut are_sizes_usable = true;
+        for (name, value) in self.config.get(section).map(Value::entries).unwrap_or_default() {
+            let kind = match value {
+                Value::Int(_) => "integer",
+                Value::Float(_) => "float",
+                Value::Bool(_) => "flag",
+                Value::Str(_) => "text",
+                _ => continue,
+            };
+            let name = name.as_key();
+            let Some(allowed) = kinds.get(&*name) else { continue };
+            let takes = |kind: &str| allowed.iter().any(|known| known == kind);
+            // A whole number serves as a float, and as a flag where older releases read it.
+            if takes(kind) || kind == "integer" && (takes("float") || takes("flag")) {
+                continue;
+            }
+            let is_a_size = SIZES.iter().any(|size| size.config_keys.contains(&&*name));
+            let path = key::join(section, &name);
+            let error = self.error(
+                &path,
+                format!("it is {value}, and transformers takes only: {}", allowed.join(", ")),
+            );
+            let meant = value.as_str().map_or(value.number(), |text| text.trim().parse().ok());
+            let help = match meant {
+                Some(number) if takes("integer") && number.fract() == 0.0 => {
+                    self.file.set(&format!("{path}:int"), number, false)
+                }
+                Some(number) if takes("float") => {
+                    self.file.set(&format!("{path}:float"), number, false)
+                }
+                _ => self.file.set(&format!("{path}:json"), "VALUE", false),
+            };
+            let severity = if is_a_size { Severity::Error } else { Severity::Warning };
+            review.add(severity, Topic::Settings, error.with_help(format!("{help} mends it")));
+            are_sizes_usable &= !is_a_size || meant.is_some();
+        }
+        are_sizes_usable
+    }
+
+    fn sizes(&self, section: &str, review: &mut Review) -> bool {
+        let mut are_usable = true;
+        let model_type = self.config.text(&key::join(section, "model_type"));
+        if model_type.and_then(Family::named).is_some_and(Family::has_slots) {
+            let found = Architecture::of(None, None, self.entries);
+            for size in SIZES.iter().filter(|size| POSITIVE.contains(&size.name)) {
+                for path in size.config_keys.iter().map(|name| key::join(section, name)) {
+                    let Some(&Value::Int(stated @ ..=0)) = self.config.get(&path) else { continue };
+                    let error = self.error(&path, format!("the {} cannot be {stated}", size.label));
+                    let value =
+                        (size.get)(&found).map_or("N".to_owned(), |value| value.to_string());
+                    review.error(
+                        Topic::Settings,
+                        error.with_help(format!("{} mends it", self.file.set(&path, value, false))),
+                    );
+                    are_usable = false;
+                }
+            }
+        }
+        let pair = |first, second| self.size(section, first).zip(self.size(section, second));
+        if let Some(((path, used), (_, all @ 1..))) = pair("experts_used", "experts")
+            && used > all
+        {
+            let error = self.error(&path, format!("a token cannot use {used} of {all} experts"));
+            review.error(
+                Topic::Settings,
+                error.with_help(format!("{} mends it", self.file.set(&path, "N", false))),
+            );
+        }
+        are_usable
+    }
+
+    fn names(&self, section: &str, review: &mut Review) {
+        let text = |name: &str| {
+            let path = key::join(section, name);
+            self.config.text(&path).map(|text| (path.clone(), text))
+        };
+        for (path, dtype) in ["dtype", "torch_dtype"].into_iter().filter_map(text) {
+            if let Some((_, torchs)) = FOREIGN_DTYPES.iter().find(|(foreign, _)| *foreign == dtype)
+            {
+                let error = self.error(&path, format!("torch has no dtype {dtype}"));
+                review.error(
+                    Topic::Settings,
+                    error.with_help(format!("{} mends it", self.file.set(&path, torchs, false))),
+                );
+            }
+        }
+        let activations: Vec<String> = known_settings("activations");
+        for (path, name) in
+            ["hidden_act", "hidden_activation", "activation_function"].into_iter().filter_map(text)
+        {
+            // The classes that have a gated one know it themselves.
+            if !activations.iter().any(|known| known == name) && !name.contains("glu") {
+                self.unknown(&path, "activation", name, &activations, review);
+            }
+        }
+    }
+
+    fn unknown(&self, path: &str, what: &str, name: &str, known: &[String], review: &mut Review) {
+        let error = self.error(path, format!("transformers does not know the {what} {name:?}"));
+        let near = key::nearest(name, known).unwrap_or_else(|| "NAME".to_owned());
+        let help = format!("a newer release may; if not, {}", self.file.set(path, near, false));
+        review.warning(Topic::Settings, error.with_help(help));
+    }
+
+    fn rotary(&self, section: &str, review: &mut Review) {
+        let known: Vec<String> = known_settings("rope_types");
+        for group in ["rope_parameters", "rope_scaling"].map(|name| key::join(section, name)) {
+            let paths = ["rope_type", "type"].map(|name| key::join(&group, name));
+            let Some((path, kind)) =
+                paths.iter().find_map(|path| Some((path, self.config.text(path)?)))
+            else {
+                continue;
+            };
+            let factor = key::join(&group, "factor");
+            if !known.iter().any(|known| known == kind) && !OWN_ROPE_TYPES.contains(&kind) {
+                self.unknown(path, "rotary embedding", kind, &known, review);
+            } else if SCALED_ROPE_TYPES.contains(&kind) && self.config.get(&factor).is_none() {
+                let error = self.error(&group, format!("the rope_type {kind} needs a factor"));
+                review.error(
+                    Topic::Settings,
+                    error.with_help(format!(
+                        "{} gives it one",
+                        self.file.set_in(self.config, &factor, "X")
+                    )),
+                );
+            }
+        }
+    }
+
+    fn layer_types(&self, section: &str, review: &mut Review) {
+        let path = key::join(section, "layer_types");
+        let listed = self.config.get(&path).and_then(Value::as_list).map(|list| list.len() as u64);
+        let count_path = key::join(section, "num_hidden_layers");
+        let Some((listed, layers)) =
+            listed.zip(self.config.get(&count_path).and_then(Value::as_u64))
+        else {
+            return;
+        };
+        let drafts = self
+            .config
+            .get(&key::join(section, "num_nextn_predict_layers"))
+            .and_then(Value::as_u64);
+        if listed != layers && Some(listed) != drafts.and_then(|drafts| drafts.checked_add(layers))
+        {
+            let error = self.error(
+                &path,
+                format!("it lists {listed} layers, and num_hidden_layers is {layers}"),
+            );
+            let help = match Architecture::of(None, None, self.entries).layers == Some(listed) {
+                true => format!("{} makes them agree", self.file.set(&count_path, listed, false)),
+                false => format!(
+                    "{} lists one kind for each layer",
+                    self.file.set(&format!("{path}:json"), "[...]", false)
+                ),
+            };
+            review.error(Topic::Settings, error.with_help(help));
+        }
+    }
+
+    fn unmet(&self, Unmet { section, formula }: &Unmet, review: &mut Review) {
+        let paths = Formula(formula).names().map(|name| key::join(section, name));
+        let paths = indexmap::IndexSet::<String>::from_iter(paths);
+        let stated =
+            paths.iter().filter_map(|path| Some(format!("{path} is {}", self.config.get(path)?)));
+        let plain = formula.strip_prefix("not (").and_then(|inner| inner.strip_suffix(')'));
+        let plain =
+            plain.filter(|inner| inner.contains(" != ")).map(|inner| inner.replace(" != ", " == "));
+        let error = Error::invalid(format!(
+            "transformers requires {}, and {}",
+            plain.as_ref().unwrap_or(formula),
+            some_of(stated, 4)
+        ));
+        let is_the_likeliest =
+            |path: &&String| path.ends_with("_token_id") || path.contains("head");
+        let Some(path) = paths.iter().find(is_the_likeliest).or(paths.first()) else { return };
+        let help = format!("{} mends it", self.file.set(path, "N", false));
+        review.error(Topic::Settings, error.in_file(self.file.0).with_help(help));
+    }
+}

@@ -1,0 +1,351 @@
+"""`check` against the real consumers. Models, adapters and GGUFs are changed at random, some in ways that do no harm,
+and ckpt must object to just those that transformers, PEFT or llama.cpp objects to."""
+
+import json
+import random
+import shutil
+import subprocess
+import warnings
+from collections import Counter
+
+import gguf
+import jinja2
+import numpy as np
+import peft
+import pytest
+import torch
+import transformers as hf
+from huggingface_hub import snapshot_download
+from safetensors.torch import load_file, save_file
+from support import BUILD, REPOSITORY, run
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+LETTERS = sorted(pre_tokenizers.ByteLevel.alphabet())
+TOKENS = [*LETTERS, "ab", "<end>"]
+END = len(TOKENS) - 1
+TEMPLATE = "{% for m in messages %}{% generation %}{{ m.content.strip() }}{% endgeneration %}{% break %}{% endfor %}"
+SIZES = dict(vocab_size=len(TOKENS), hidden_size=32, intermediate_size=64, num_hidden_layers=2, num_attention_heads=4)
+SIZES |= dict(bos_token_id=END, eos_token_id=END, pad_token_id=None, max_position_embeddings=64)
+DECODER = SIZES | dict(num_key_value_heads=2, head_dim=8, tie_word_embeddings=False)
+EXPERTS = dict(num_experts=4, num_experts_per_tok=2, moe_intermediate_size=32)
+# The second half have no file in arch/families.
+FAMILIES = {
+    "llama": DECODER,
+    "qwen3": DECODER,
+    "gemma2": DECODER | dict(tie_word_embeddings=True),
+    "qwen3_moe": DECODER | EXPERTS,
+    "gpt2": dict(vocab_size=len(TOKENS), n_embd=32, n_layer=2, n_head=4, bos_token_id=END, eos_token_id=END),
+    "phi3": SIZES,
+    "stablelm": SIZES | dict(num_key_value_heads=2),
+    "exaone4": DECODER,
+    "nemotron": DECODER,
+    "opt": SIZES | dict(ffn_dim=64, word_embed_proj_dim=32, pad_token_id=END),
+    "persimmon": SIZES,
+    "flex_olmo": DECODER | dict(num_experts=4, num_experts_per_tok=2),
+}
+FOR_LLAMA_CPP = ["llama", "qwen3", "gemma2", "qwen3_moe", "gpt2", "phi3"]
+FOR_PEFT = {"llama": ["q_proj", "v_proj"], "qwen3": ["q_proj", "up_proj"], "gpt2": ["c_attn"], "opt": ["q_proj", "fc1"]}
+IDS = torch.arange(3, 11)[None]
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    root = tmp_path_factory.mktemp("families")
+    tokenizer = Tokenizer(models.BPE({token: at for at, token in enumerate(TOKENS[:-1])}, [("a", "b")]))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    tokenizer.add_special_tokens(TOKENS[-1:])
+    fast = hf.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>", chat_template=TEMPLATE)
+    for family, settings in FAMILIES.items():
+        torch.manual_seed(0)
+        hf.AutoModelForCausalLM.from_config(hf.AutoConfig.for_model(family, **settings)).save_pretrained(root / family)
+        fast.save_pretrained(root / family)
+    return root
+
+
+def verdict(path, *flags):
+    done = subprocess.run([BUILD / "ckpt", "check", path, "--strict", "--json", *flags], capture_output=True, text=True)
+    assert done.returncode in (0, 1), done.stderr
+    report = json.loads(done.stdout)
+    objects = report["checkpoints"][0]["loads"]["verdict"] in ("no", "doubtful")
+    assert objects == (done.returncode == 1), report
+    return objects, [finding["message"] for finding in report["findings"]]
+
+
+def complaint_of(consumer, *args):
+    try:
+        return consumer(*args)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"[:300]
+
+
+class Tally:
+    def __init__(self):
+        self.counts, self.disagreements = Counter(), []
+
+    def add(self, case, complaint, ours):
+        self.counts["refused" if complaint else "taken"] += 1
+        if bool(complaint) != ours[0]:
+            self.disagreements.append(f"{case}: the consumer says {complaint!r}, and ckpt {ours[1]}")
+
+    def conclude(self):
+        print(dict(self.counts))
+        assert not self.disagreements, "\n".join(self.disagreements)
+        assert min(self.counts["refused"], self.counts["taken"]) > 10
+
+
+def edit_json(path, **values):
+    path.write_text(json.dumps(json.loads(path.read_text()) | values))
+    return values
+
+
+def change_tensors(draw, tensors, spare):
+    """One of the accidents that befall a state dict. `spare` is a name that the model does not have."""
+    name = draw.choice(sorted(tensors))
+    match kind := draw.choice(["drop", "drop a kind", "narrow", "transpose", "rename", "add", "prefix", "scale"]):
+        case "drop":
+            del tensors[name]
+        case "drop a kind":
+            for other in [other for other in tensors if other.split(".")[-2:] == name.split(".")[-2:]]:
+                del tensors[other]
+        case "narrow":
+            tensors[name] = tensors[name][:-1]
+        case "transpose":
+            tensors[name] = tensors[name].swapaxes(0, -1)
+        case "rename":
+            tensors[spare] = tensors.pop(name)
+        case "add":
+            tensors[spare] = tensors[name] * 1
+        case "prefix":
+            prefix = draw.choice(["module.", "_orig_mod.", "student."])
+            for other in list(tensors):
+                tensors[prefix + other] = tensors.pop(other)
+        case "scale":
+            tensors[name] = tensors[name] * 2
+    return kind, name
+
+
+def change_weights(draw, path, spare="stray.weight"):
+    tensors = load_file(path)
+    what = change_tensors(draw, tensors, spare)
+    save_file({name: tensor.contiguous().clone() for name, tensor in tensors.items()}, path, {"format": "pt"})
+    return what
+
+
+def change_config(draw, folder):
+    config = json.loads((folder / "config.json").read_text())
+    sizes = "vocab_size hidden_size n_embd intermediate_size ffn_dim num_hidden_layers n_layer num_key_value_heads"
+    sizes += " num_experts num_local_experts moe_intermediate_size max_position_embeddings"
+    key = draw.choice([key for key in sizes.split() if config.get(key)])
+    flag = draw.choice([key for key in ("tie_word_embeddings", "attention_bias", "use_cache") if key in config])
+    heads = "n_head" if "n_head" in config else "num_attention_heads"
+    choices = [{key: config[key] * 2}, {key: config[key] // 2}, {key: str(config[key])}, {flag: not config[flag]}]
+    choices += [{heads: 3}, {"pad_token_id": 5}, {"note": "mine"}, {"model_type": "mine"}, {"dtype": "bf16"}]
+    return edit_json(folder / "config.json", **draw.choice(choices))
+
+
+def change_side_files(draw, folder):
+    whole = json.loads((folder / "tokenizer.json").read_text())
+    match kind := draw.choice(["cut", "comma", "more tokens", "merge", "template", "eos", "two eos", "no file"]):
+        case "cut" | "comma":
+            path = folder / draw.choice(["config.json", "tokenizer.json", "tokenizer_config.json"])
+            text = path.read_text().rstrip()
+            path.write_text(text[: len(text) // 2] if kind == "cut" else text[:-1].rstrip() + ",}")
+        case "more tokens":
+            tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            tokenizer.add_tokens(["<turn>"])
+            tokenizer.save(str(folder / "tokenizer.json"))
+        case "merge":
+            edit_json(folder / "tokenizer.json", model=whole["model"] | {"merges": [["a", "b"], ["a", "c"]]})
+        case "template":
+            end = draw.choice(["{% if x %}", "{{ x", "{% endfor %}", "{{ x[::-1] | tojson }}", "{# note #}"])
+            (folder / "chat_template.jinja").write_text(TEMPLATE + end)
+        case "eos":
+            edit_json(folder / "generation_config.json", eos_token_id=draw.choice([7, 9999]))
+        case "two eos":
+            edit_json(folder / "generation_config.json", eos_token_id=[7, END])
+        case "no file":
+            (folder / draw.choice(["config.json", "generation_config.json", "chat_template.jinja"])).unlink()
+    return kind
+
+
+@torch.no_grad()
+def transformers_says(folder):
+    model, report = hf.AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
+    tokenizer = hf.PreTrainedTokenizerFast.from_pretrained(folder)
+    model(torch.tensor([[1, len(tokenizer) - 1]]))
+    if tokenizer.chat_template:
+        try:
+            tokenizer.apply_chat_template([{"role": "user", "content": "ab"}])
+        except (jinja2.UndefinedError, TypeError):
+            pass  # It parses.
+    if tokenizer.eos_token_id not in np.atleast_1d(model.generation_config.eos_token_id):
+        return "generation does not stop"
+    return ", ".join(f"{what}: {sorted(names)[:2]}" for what, names in report.items() if names)
+
+
+def test_models_load_in_transformers_just_if_ckpt_says_so(saved, tmp_path):
+    tally, draw = Tally(), random.Random(1)
+    for family in FAMILIES:
+        for turn in range(20):
+            folder = shutil.copytree(saved / family, tmp_path / f"{family}-{turn}")
+            changes = [
+                lambda draw, at: change_weights(draw, at / "model.safetensors"),
+                change_config,
+                change_side_files,
+            ]
+            what = turn and changes[turn % 3](draw, folder)
+            tally.add((folder.name, what), complaint_of(transformers_says, folder), verdict(folder))
+    tally.conclude()
+
+
+def change_adapter(draw, folder):
+    config, weights = folder / "adapter_config.json", folder / "adapter_model.safetensors"
+    targets, tensors = json.loads(config.read_text())["target_modules"], load_file(weights)
+    if draw.random() < 0.4:
+        return change_weights(draw, weights, "base_model.model.stray.lora_A.weight")
+    if draw.random() < 0.6:
+        choices = [{"r": 4}, {"lora_alpha": 0}, {"lora_alpha": 3}, {"use_dora": True}, {"use_rslora": True}]
+        choices += [{"target_modules": names} for names in (["other"], [*targets, "other"], sorted(targets)[:1])]
+        choices += [{"target_modules": [*targets, "k_proj", "c_fc"]}, {"layers_to_transform": [0]}, {"peft_type": None}]
+        return edit_json(config, **draw.choice(choices))
+    changes = {
+        "untrained": {name: tensor * ("lora_A" in name) for name, tensor in tensors.items()},
+        "no prefix": {name.removeprefix("base_model.model."): tensor for name, tensor in tensors.items()},
+        "deeper": {name.replace("model.", "model.model.", 2): tensor for name, tensor in tensors.items()},
+        "one layer": {name: tensor for name, tensor in tensors.items() if ".1." in name},
+        "empty": {},
+    }
+    kind = draw.choice(sorted(changes))
+    save_file(changes[kind], weights)
+    return kind
+
+
+@torch.no_grad()
+def peft_says(folder, base):
+    model = hf.AutoModelForCausalLM.from_pretrained(base)
+    before = model(IDS).logits
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        model = peft.PeftModel.from_pretrained(model, folder)
+    if any("missing adapter keys" in str(warning.message) for warning in said):
+        return "missing adapter keys"
+    if unused := load_file(folder / "adapter_model.safetensors").keys() - peft.get_peft_model_state_dict(model).keys():
+        return f"it does not load {min(unused)}"
+    return "no effect" if torch.equal(before, model(IDS).logits) else ""
+
+
+def test_adapters_load_in_peft_just_if_ckpt_says_so(saved, tmp_path):
+    tally, draw = Tally(), random.Random(2)
+    for family, targets in FOR_PEFT.items():
+        lora = peft.LoraConfig(r=2, target_modules=targets, fan_in_fan_out=family == "gpt2")
+        model = peft.get_peft_model(hf.AutoModelForCausalLM.from_pretrained(saved / family), lora)
+        for name, factor in model.named_parameters():
+            if "lora_B" in name:
+                torch.nn.init.normal_(factor)
+        model.save_pretrained(tmp_path / family)
+        for turn in range(25):
+            folder = shutil.copytree(tmp_path / family, tmp_path / f"{family}-{turn}")
+            base = saved / (draw.choice(sorted(FAMILIES)) if turn % 6 == 5 else family)
+            what = base.name if turn % 6 == 5 else turn and change_adapter(draw, folder)
+            tally.add((folder.name, what), complaint_of(peft_says, folder, base), verdict(folder, "--base", base))
+    tally.conclude()
+
+
+Kind = gguf.GGUFValueType
+
+
+def read_gguf(path):
+    reader = gguf.GGUFReader(path)
+    fields = [field for field in reader.fields.values() if not field.name.startswith("GGUF.")]
+    keys = {field.name: (field.contents(), *field.types) for field in fields}
+    return keys, {tensor.name: np.array(tensor.data) for tensor in reader.tensors}
+
+
+def write_gguf(path, keys, tensors):
+    writer = gguf.GGUFWriter(path, "")
+    writer.kv_data[0].clear()
+    for key, typed in keys.items():
+        writer.add_key_value(key, *typed)
+    for name, tensor in tensors.items():
+        writer.add_tensor(name, np.ascontiguousarray(tensor))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def change_keys(draw, keys):
+    architecture = keys["general.architecture"][0]
+    counts = sorted(key for key, typed in keys.items() if typed[1] == Kind.UINT32 and key.startswith(architecture))
+    key = draw.choice(counts)
+    match kind := draw.choice(["drop", "drop", "double", "halve", "retype", "replace", "replace"]):
+        case "drop":
+            # Without a pre-tokenizer, llama.cpp runs and only warns.
+            key = draw.choice(sorted(keys.keys() - {"tokenizer.ggml.pre"}))
+            del keys[key]
+        case "double" | "halve":
+            keys[key] = (keys[key][0] * 2 if kind == "double" else keys[key][0] // 2, Kind.UINT32)
+        case "retype":
+            keys[key] = (keys[key][0], draw.choice([Kind.INT32, Kind.UINT64, Kind.FLOAT32]))
+        case "replace":
+            choices = {
+                "general.architecture": ("mine", Kind.STRING),
+                "general.author": (7, Kind.UINT32),
+                "other.block_count": (2.0, Kind.FLOAT32),
+                f"{architecture}.rope.freq_base": (10000, Kind.UINT32),
+                f"{architecture}.rope.scaling.type": ("mine", Kind.STRING),
+                "tokenizer.ggml.model": ("mine", Kind.STRING),
+                "tokenizer.ggml.pre": (draw.choice(["mine", "qwen2"]), Kind.STRING),
+                "tokenizer.ggml.eos_token_id": (draw.choice([5, 9999]), Kind.UINT32),
+                "tokenizer.ggml.tokens": (draw.choice([TOKENS[:-1], [*TOKENS[:-1], "a"]]), Kind.ARRAY, Kind.STRING),
+            }
+            key = draw.choice(sorted(choices))
+            keys[key] = choices[key]
+    return kind, key
+
+
+def llama_cpp_says(path):
+    command = [REPOSITORY / ".venv/llama.cpp/bin/llama-simple", "-m", path, "-n", "1", "ab"]
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=60
+    )
+    if "bad special token" in done.stderr:
+        return "it ignores a token id"
+    lines = [line for line in done.stderr.splitlines() if "error" in line or "ASSERT" in line]
+    return f"it exits {done.returncode}: {lines[:1]}" if done.returncode else ""
+
+
+def test_ggufs_run_in_llama_cpp_just_if_ckpt_says_so(saved, tmp_path):
+    tally, draw = Tally(), random.Random(3)
+    for family in FOR_LLAMA_CPP:
+        run("convert", saved / family, tmp_path / f"{family}.gguf", "--as", "llama.cpp", "--dtype", "f32")
+        healthy = read_gguf(tmp_path / f"{family}.gguf")
+        for turn in range(20):
+            keys, tensors = (dict(part) for part in healthy)
+            what = turn and (change_keys(draw, keys) if turn % 3 else change_tensors(draw, tensors, "stray.weight"))
+            write_gguf(path := tmp_path / f"{family}-{turn}.gguf", keys, tensors)
+            tally.add((path.name, what), llama_cpp_says(path), verdict(path))
+    tally.conclude()
+
+
+REAL_MODELS = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "distilbert/distilgpt2",
+    "google-t5/t5-small",
+    "google/flan-t5-small",
+    "openai/whisper-tiny",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "intfloat/e5-small-v2",
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "facebook/dinov2-small",
+    "microsoft/resnet-50",
+    "facebook/detr-resnet-50",
+]
+
+
+@pytest.mark.parametrize("name", REAL_MODELS)
+def test_a_published_model_has_no_error_and_no_warning(name):
+    folder = snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.model", "*.jinja", "model.safetensors"])
+    objects, said = verdict(folder, "--quick")
+    assert not objects, said
