@@ -5,10 +5,15 @@
 //! model.h5       Keras 2's whole model, with the config as JSON in the attribute model_config
 //! ```
 
+mod weights_record;
+
+use std::sync::Arc;
+
+use self::weights_record::WeightsRecord;
 use super::safetensors::METADATA;
 use super::{Audited, Contents, Flaw, Format, FormatRow, ZipReader, hdf5, json};
 use crate::error::{Error, Result};
-use crate::model::Value;
+use crate::model::{Value, key, untied};
 use crate::source::zip::Records;
 use crate::source::{Location, Span};
 use crate::wording::text;
@@ -41,7 +46,11 @@ fn is_archive(records: &Records) -> bool {
 fn read_archive(_: &Span, records: &Records) -> Result<Contents> {
     let facts = records.get(FACTS).map(|facts| json::parse(&facts.loaded()?)).transpose()?;
     let config = json::text(&records[CONFIG].loaded()?)?;
-    let weights = hdf5::read(&records[WEIGHTS])?;
+    let record = Arc::new(WeightsRecord::new(records[WEIGHTS].clone()));
+    let weights = hdf5::read(&Span::whole(record.clone()))?;
+    let stored = key::tensors(&weights.root);
+    let model = untied(stored.iter().filter(|entry| !is_training_state(&entry.name)));
+    record.verify_after(model.iter().map(|it| it.tensor.byte_len()).fold(0, u64::saturating_add));
     let own = [facts.as_ref(), weights.root.child(METADATA)].into_iter().flatten();
     let plain = [(Value::text(MODEL_CONFIG), Value::text(&config))].into_iter();
     let plain = Value::map(plain.chain(own.flat_map(Value::entries).cloned()));
