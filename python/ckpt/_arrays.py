@@ -12,7 +12,13 @@ from ._errors import make
 Framework: TypeAlias = Literal["numpy", "np", "torch", "pt", "pytorch"]
 
 # These are packed in files, and take a byte each in ml_dtypes.
-_NARROW_FLOATS = {"F4": "float4_e2m1fn", "F6_E2M3": "float6_e2m3fn", "F6_E3M2": "float6_e3m2fn"}
+_NARROW_TYPES = {
+    "F4": "float4_e2m1fn",
+    "F6_E2M3": "float6_e2m3fn",
+    "F6_E3M2": "float6_e3m2fn",
+    "I4": "int4",
+    "U4": "uint4",
+}
 
 
 def is_torch(framework: str) -> bool:
@@ -60,9 +66,9 @@ class Batch:
     def _numpy(self, tensor: _native.Tensor) -> Any:
         if tensor.is_packed:
             wide = self._numpy(tensor.slice("..."))
-            if tensor.dtype not in _NARROW_FLOATS:
+            if tensor.dtype not in _NARROW_TYPES:
                 return wide
-            narrow = np.empty(tensor.shape, _numpy_dtype(_NARROW_FLOATS[tensor.dtype]))
+            narrow = np.empty(tensor.shape, _numpy_dtype(_NARROW_TYPES[tensor.dtype]))
             self._afterwards.append(partial(np.copyto, narrow, wide, casting="unsafe"))
             return narrow
         array = np.empty(tensor.shape, _numpy_dtype(tensor.torch_name or tensor.dtype))

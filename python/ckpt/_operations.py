@@ -24,6 +24,7 @@ from .results import Candidate, Conversion, Diff, Edited, Recovery, Report, Stat
 Source: TypeAlias = Path | Checkpoint
 Patterns: TypeAlias = str | Iterable[str]
 Renames: TypeAlias = Mapping[str, str] | Patterns
+Transposes: TypeAlias = str | Iterable[str] | Mapping[str, Iterable[int] | None]
 
 Result = TypeVar("Result", Conversion, Diff, Edited)
 
@@ -188,6 +189,7 @@ def diff(
     dequantize: bool = False,
     regex: bool = False,
     rename: Renames = (),
+    transpose: Transposes = (),
     atol: float = 0.0,
     rtol: float = 0.0,
     structure: bool = False,
@@ -202,13 +204,15 @@ def diff(
     Args:
         include: Compare only the tensors that these names, prefixes or globs match.
         rename: Rules that pair up tensors whose names differ.
+        transpose: Regular expressions for kernels that are `[..., in, out]` where their partners are `[out, in, ...]`.
+            A mapping gives each its order of axes, or `None` for that usual one.
         atol, rtol: Values are the same if `|a - b| <= atol + rtol * |a|`. Dtypes may then differ.
         structure: Compare only what the headers say.
         metadata: Whether to compare plain values and configs too.
         by: Also sum the differences up, in `groups`.
         same: Also name the tensors whose values are the same, in `unchanged`.
     """
-    options = locals() | {"include": _included(include), "rename": _rules(rename)}
+    options = locals() | {"include": _included(include), "rename": _rules(rename), "transpose": _orders(transpose)}
     first = _opened(a, view=view, root=root, dequantize=dequantize)
     return _result(Diff, first._run("diff", (_beside(first, b), options), threads, progress, None))
 
@@ -221,6 +225,7 @@ def diff_each(
     dequantize: bool = False,
     regex: bool = False,
     rename: Renames = (),
+    transpose: Transposes = (),
     atol: float = 0.0,
     rtol: float = 0.0,
     metadata: bool = True,
@@ -228,7 +233,7 @@ def diff_each(
     progress: Progress = None,
 ) -> Table[Candidate]:
     """The size and the error of each of `others` against `a`, the largest first. The options are `diff`'s."""
-    options = locals() | {"include": _included(include), "rename": _rules(rename)}
+    options = locals() | {"include": _included(include), "rename": _rules(rename), "transpose": _orders(transpose)}
     options |= {"structure": False, "by": None, "same": False}
     first = _opened(a, dequantize=dequantize)
     sources = [others] if isinstance(others, Checkpoint) else _listed(others)
@@ -355,6 +360,12 @@ def _included(include: Patterns | None) -> list[str]:
 
 def _rules(rename: Renames) -> list[str]:
     return [f"{old}=>{new}" for old, new in rename.items()] if isinstance(rename, Mapping) else _listed(rename)
+
+
+def _orders(transpose: Transposes) -> list[str]:
+    if not isinstance(transpose, Mapping):
+        return _listed(transpose)
+    return [name if axes is None else f"{name}=>{','.join(map(str, axes))}" for name, axes in transpose.items()]
 
 
 def _plain(value: Any) -> Any:

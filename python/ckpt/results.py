@@ -307,6 +307,7 @@ class Summary(Record):
     spread: dict[str, Any] | None
     wrapper_prefixes: list[str]
     mirrors: list[dict[str, Any]]
+    graph: dict[str, Any] | None = None
     notes: list[Note]
 
     def _facts(self) -> list[list[str]]:

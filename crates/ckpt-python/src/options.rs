@@ -115,6 +115,9 @@ impl<'py> Options<'py> {
         if !(options.atol >= 0.0 && options.rtol >= 0.0) {
             return Err(PyValueError::new_err("a tolerance is a number from 0 up").into());
         }
+        let transposes: Vec<String> = self.get("transpose")?;
+        options.transposes =
+            transposes.iter().map(|rule| rule.parse()).collect::<ckpt::Result<_>>()?;
         options.structure_only = self.get("structure")?;
         options.skip_metadata = !self.get::<bool>("metadata")?;
         options.group_by = self.grouping()?;

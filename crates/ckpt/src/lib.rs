@@ -112,8 +112,8 @@ pub use ckpt_numeric::{Class, DType, Scalar};
 
 pub use crate::engine::{Engine, Executor, Part, Progress};
 pub use crate::error::{Error, ErrorKind, Note, Result, Severity};
-pub use crate::format::Format;
 pub use crate::format::pytorch::Safety;
+pub use crate::format::{Format, Graph, Port};
 pub use crate::layout::{
     Checkpoint, Distribution, File, Layout, OpenOptions, Piece, Scope, Tensors, View, Weights, open,
 };
@@ -123,7 +123,9 @@ pub use crate::ops::check::{
     check,
 };
 pub use crate::ops::convert::{Conversion, ConvertOptions, ExportAs, Written};
-pub use crate::ops::diff::{Candidate, Diff, DiffOptions, GroupChange, TensorChange, ValueChange};
+pub use crate::ops::diff::{
+    Candidate, Diff, DiffOptions, GroupChange, TensorChange, Transpose, ValueChange,
+};
 pub use crate::ops::edit::{
     Assignment, Change, ChangeKind, EditOptions, EditTarget, Edited, EditedFile, Method, Recovery,
     recover,

@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use ckpt::{Checkpoint, Diff, DiffOptions, Matching, Note, Patterns, Rename};
+use ckpt::{Checkpoint, Diff, DiffOptions, Matching, Note, Patterns, Rename, Transpose};
 use clap::{Args, ValueHint};
 
 use super::stats::By;
@@ -28,6 +28,7 @@ Examples:
   ckpt diff base/ tuned/ --by layer
   ckpt diff base/ tuned/ --same               What was frozen?
   ckpt diff model/ gptq/ --dequantize
+  ckpt diff model.pt flax.msgpack --rename 'kernel$=>weight' --transpose kernel
   ckpt diff a.pt b.safetensors --rename '^module\\.=>' --rtol 1e-2")]
 pub struct DiffCommand {
     #[command(flatten)]
@@ -65,6 +66,11 @@ pub struct DiffCommand {
     #[arg(long, value_name = "REGEX=>TEXT")]
     rename: Vec<Rename>,
 
+    /// Take these kernels, [..., in, out] in Keras and Flax, as PyTorch's [out, in, ...]; or with their axes
+    /// in a given order, as in 'depthwise=>2,3,0,1'. Repeatable
+    #[arg(long, value_name = "REGEX[=>AXES]")]
+    transpose: Vec<Transpose>,
+
     /// Compare only tensors, and no plain values or configs
     #[arg(long)]
     no_metadata: bool,
@@ -98,6 +104,7 @@ impl DiffCommand {
         options.structure_only = self.structure;
         options.skip_metadata = self.no_metadata;
         options.renames = self.rename.clone();
+        options.transposes = self.transpose.clone();
         options.group_by = self.by.map(Into::into);
         options.list_same = self.same;
         let paths = [&*self.input.path, &*self.other];

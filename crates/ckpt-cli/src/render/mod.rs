@@ -5,6 +5,7 @@ pub mod diff;
 pub mod escape;
 pub mod findings;
 pub mod flags;
+mod graph;
 pub mod identity;
 pub mod memory;
 pub mod nested;

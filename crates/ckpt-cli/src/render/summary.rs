@@ -42,6 +42,7 @@ pub fn facts(summary: &Summary) -> Vec<(&'static str, Vec<String>)> {
         ("wrappers", vec![summary.wrapper_prefixes.join("  ")]),
         ("mirrors", mirrors.collect()),
     ]);
+    facts.extend(summary.graph.iter().flat_map(super::graph::facts));
     facts.retain_mut(|(_, lines)| {
         lines.retain(|line| !line.is_empty());
         !lines.is_empty()

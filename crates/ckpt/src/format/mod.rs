@@ -85,7 +85,6 @@ pub struct Contents {
     pub unused_records: Vec<(String, u64)>,
     /// The other files that its tensors are read from.
     pub data_files: Vec<(Location, Span)>,
-    #[allow(dead_code)]
     pub graph: Option<Graph>,
 }
 

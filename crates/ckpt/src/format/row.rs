@@ -53,7 +53,6 @@ pub struct FormatRow {
     pub is_training_state: fn(&str) -> bool,
 
     /// Whether not even the values of a tensor can be set.
-    #[allow(dead_code)]
     pub is_read_only: bool,
     /// Whether a file is one array and nothing else.
     pub is_one_array: bool,

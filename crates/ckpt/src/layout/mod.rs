@@ -15,6 +15,7 @@ mod file;
 mod folder;
 mod index;
 mod inventory;
+mod keras;
 mod merge;
 mod meta;
 mod newest;
@@ -32,6 +33,7 @@ mod shards;
 mod single;
 mod split_gguf;
 mod tensor_parallel;
+mod tensorflow;
 mod translation;
 mod weights;
 
@@ -41,7 +43,7 @@ pub use self::consumer::Consumer;
 pub use self::deepspeed::reshard::Resharding;
 pub use self::file::File;
 pub use self::inventory::{Inventory, Site};
-pub use self::open::{OpenOptions, Weights, open};
+pub use self::open::{OpenOptions, Weights, by_prefix, open};
 pub use self::revise::Revised;
 pub use self::row::{FileRole, is_rank_file};
 use self::row::{LayoutRow, layouts};
@@ -64,4 +66,9 @@ layouts! {
     Dcp => dcp::ROW,
     /// A `torch.save` from each rank, of DTensors or ShardedTensors.
     PerRank => per_rank::ROW,
+    /// Keras's weights in several files, with a map of them.
+    KerasShards => keras::ROW,
+    /// A SavedModel, or a folder of TensorFlow's checkpoints.
+    #[serde(rename = "tensorflow")]
+    TensorFlow => tensorflow::ROW,
 }

@@ -59,6 +59,7 @@ settings! {
     Tag:          Valued, "--tag",            "tag";
     Template:     Valued, "--template",       "template";
     TensorType:   Valued, "--tensor-type",    "tensor_type";
+    Transpose:    Valued, "--transpose",      "transpose";
     Variant:      Valued, "--variant",        "variant";
     View:         Valued, "--view",           "view";
     VocabSize:    Valued, "--vocab-size",     "vocab_size";

@@ -13,6 +13,7 @@ mod quantize;
 mod rename;
 mod surgery;
 mod ties;
+mod unpack;
 
 pub use self::agree::Agree;
 pub use self::as_adapter::AsAdapter;
@@ -26,3 +27,4 @@ pub use self::quantize::Quantize;
 pub use self::rename::Renames;
 pub use self::surgery::{Layers, VocabSize};
 pub use self::ties::Aliases;
+pub use self::unpack::Unpack;

@@ -9,7 +9,7 @@ mod weight_files;
 use ckpt_numeric::DType;
 
 use self::weight_files::WeightFiles;
-use super::passes::{Aliases, Cast, StateDtype, Widen};
+use super::passes::{Aliases, Cast, StateDtype, Unpack, Widen};
 use super::{Export, Fingerprint, Pass};
 use crate::arch::{Place, llama_cpp};
 use crate::error::{Note, Result};
@@ -72,6 +72,7 @@ impl<'a> Target<'a> {
                 is_converted || self.is_for_llama_cpp() && self.source.format() == Format::Gguf;
             passes.push(Box::new(Cast { dtype, is_for_llama_cpp }));
         }
+        passes.push(Box::new(Unpack));
         if self.writer.widens {
             passes.push(Box::new(Widen(self.writer)));
         }

@@ -68,6 +68,10 @@ pub fn candidates(
         }
     }
 
+    if loose.iter().any(|(name, _)| !name.contains('.')) {
+        indexed.extend(data_files(folder, &loose));
+    }
+
     let mut sets = IndexMap::<(String, Format), Vec<&String>>::new();
     for (name, format) in loose.into_iter().filter(|(name, _)| !indexed.contains(*name)) {
         let parsed = ShardName::parse(name);
@@ -93,6 +97,14 @@ pub fn candidates(
         }
     }
     Ok(candidates)
+}
+
+/// The files that only hold another's tensors. Raw values can start like any format.
+fn data_files(folder: &Location, found: &[(&String, Format)]) -> Vec<String> {
+    let headers = found.iter().filter(|(_, format)| format.row().read_in_folder.is_some());
+    // One that does not open is reported if it is chosen.
+    let headers = headers.filter_map(|(name, _)| File::open_in(folder, name).ok());
+    headers.flat_map(|file| file.contents.data_files).map(|(at, _)| at.name()).collect()
 }
 
 /// The indexes in a folder.

@@ -215,7 +215,7 @@ pub(super) fn files_and_resume(
 fn examined_with(checkpoint: &Checkpoint, folder: &Location) -> Vec<Location> {
     let run = checkpoint.distribution();
     let other_tags = run.tags.iter().filter(|tag| Some(*tag) != run.tag.as_ref());
-    let files = checkpoint.files().iter().map(|file| file.location.clone());
+    let files = checkpoint.files().iter().flat_map(|file| file.locations().cloned());
     files.chain(other_tags.map(|tag| folder.join(tag))).collect()
 }
 

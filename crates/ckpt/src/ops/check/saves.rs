@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::layout::{Checkpoint, OpenOptions, ShardName};
+use crate::layout::{Checkpoint, OpenOptions, ShardName, by_prefix};
 use crate::source::Location;
 use crate::text::{natural_order, skeleton, some_of};
 
@@ -33,10 +33,17 @@ pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<Save>> {
     };
     let kind = opened.as_ref().err().map(Error::kind);
     let mut names = match location.kind()? {
+        None if by_prefix(location).is_some() => Vec::new(),
         None => return opened.map(|_| Vec::new()),
         _ if options.tag.is_some() || !location.is_folder() => Vec::new(),
         _ => steps_in(location, opened.as_ref().ok(), kind)?,
     };
+    if let (Ok(run), None) = (&opened, &options.tag) {
+        let is_a_prefix =
+            |tag: &&String| !names.contains(tag) && by_prefix(&location.join(tag)).is_some();
+        let prefixes = Vec::from_iter(run.distribution().tags.iter().filter(is_a_prefix).cloned());
+        names.extend(prefixes);
+    }
     // A run of one save is that save.
     if opened.as_ref().is_ok_and(|own| own.distribution().tags == names) && names.len() == 1 {
         names.clear();

@@ -6,6 +6,7 @@ mod metadata;
 mod namings;
 mod pairs;
 mod settings;
+mod transpose;
 
 use ckpt_numeric::Difference;
 use serde::Serialize;
@@ -15,6 +16,7 @@ pub use self::groups::GroupChange;
 pub use self::metadata::ValueChange;
 use self::namings::Side;
 use self::pairs::Pairs;
+pub use self::transpose::Transpose;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::layout::{Checkpoint, Scope, Tensors};
@@ -33,6 +35,8 @@ pub struct DiffOptions {
     pub include: Patterns,
     /// Rules that make the names of one side those of the other.
     pub renames: Vec<Rename>,
+    /// Rules that put the axes of one side in the order of the other.
+    pub transposes: Vec<Transpose>,
     /// Values count as the same if `|a - b| <= atol + rtol * |a|`. With either set, dtypes may differ.
     pub atol: f64,
     /// See `atol`.
@@ -175,7 +179,9 @@ impl Checkpoint {
         errors.extend(pairs.keep(&options.include)?);
         notes.extend(pairs.prefix_note());
 
-        let (compared, uncompared) = compare(&pairs.both, options, engine, &mut errors)?;
+        let both = transpose::apply(&pairs.both, &options.transposes, &mut notes);
+        let both = Vec::from_iter(both.iter().map(<[_; 2]>::each_ref));
+        let (compared, uncompared) = compare(&both, options, engine, &mut errors)?;
         let (changed, same): (Vec<_>, Vec<_>) = compared.iter().partition(|one| one.is_changed);
         if let recast @ 1.. = same.iter().filter(|one| one.is_recast()).count() {
             let tensors = count(recast, "tensor");

@@ -161,6 +161,11 @@ impl Checkpoint {
     ///
     /// After an edit in place, this checkpoint describes files that are no more: open it again.
     pub fn edit(&self, options: &EditOptions, engine: &Engine) -> Result<Edited> {
+        if self.format().row().is_read_only {
+            let error = Error::unsupported(format!("{} is read, and not edited", self.format()));
+            let help = "`ckpt convert` writes its tensors as safetensors, which can be edited";
+            return Err(error.in_file(&self.location).with_help(help));
+        }
         if options.scope.dequantize {
             return Err(Error::invalid(
                 "dequantized weights are worked out as they are read, and cannot be set",

@@ -24,7 +24,7 @@ pub use crate::arch::optimizer::Optimizer;
 pub use crate::arch::{Architecture, LayerStack};
 use crate::arch::{Config, sizes};
 use crate::error::{Note, Result};
-use crate::format::Format;
+use crate::format::{Format, Graph};
 use crate::layout::{Checkpoint, Distribution, File, Layout, Piece, Scope, Tensors, View};
 use crate::model::{Entry, Role, Value, untied};
 use crate::text::{count, some_of};
@@ -77,6 +77,9 @@ pub struct Summary {
     pub quantization: Option<String>,
     /// The model's shape.
     pub architecture: Architecture,
+    /// The computation, where the file has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub graph: Option<Graph>,
     /// The adapter that it is or has.
     pub adapter: Option<Adapter>,
     /// The diffusion model that it is, or that its adapter is for.
@@ -190,11 +193,14 @@ impl Checkpoint {
             layout: self.layout(),
             pinned_url: self.pinned_url(),
             layout_detail: self.assembly.description().to_owned(),
-            file_count: self.files().len(),
+            file_count: self.files().iter().flat_map(File::locations).count(),
             file_bytes: self
                 .files()
                 .iter()
-                .filter_map(|file| Some(file.bytes.as_ref()?.len()))
+                .flat_map(|file| {
+                    file.bytes.iter().chain(file.contents.data_files.iter().map(|it| &it.1))
+                })
+                .map(|bytes| bytes.len())
                 .sum(),
             stored_tensor_count,
             stored_bytes,
@@ -218,6 +224,7 @@ impl Checkpoint {
             optimizer,
             tokenizer,
             memory: None,
+            graph: self.files().first().and_then(|file| file.contents.graph.clone()),
             training: Training::of(self),
             distribution: self.distribution().clone(),
             spread: self.spread(&distinct),
