@@ -38,6 +38,12 @@ pub fn cast(from: DType, source: &[u8], to: DType, target: &mut [u8]) -> u64 {
     overflows
 }
 
+/// As [`cast`], from values that are F32 already.
+pub fn from_f32(floats: &[f32], to: DType, target: &mut [u8]) -> u64 {
+    assert_eq!(to.byte_len(floats.len() as u64), Some(target.len() as u64));
+    store(floats, to, target)
+}
+
 /// Reads `source` as F32. Only F64 can overflow here.
 fn load(from: DType, source: &[u8], to: DType, floats: &mut [f32]) -> u64 {
     match from {

@@ -15,6 +15,7 @@
 mod arithmetic;
 mod block;
 mod cast;
+pub mod combine;
 mod difference;
 mod dtype;
 mod encode;
@@ -28,6 +29,7 @@ mod scalar;
 mod scale;
 mod scaled;
 mod simd;
+pub mod svd;
 #[cfg(test)]
 mod testing;
 mod unbounded;
@@ -35,7 +37,7 @@ mod unpack;
 mod widen;
 
 pub use arithmetic::{add, conjugate, negate, swap_bytes};
-pub use cast::{can_cast_to, cast};
+pub use cast::{can_cast_to, cast, from_f32};
 pub use difference::Difference;
 pub use dtype::{Class, DType};
 pub use encode::{Loss, can_encode, encode};
