@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from ._errors import UnsupportedError as UnsupportedError
     from ._history import history as history
     from ._load import load as load
+    from ._merge import extract_lora as extract_lora
+    from ._merge import merge as merge
     from ._operations import check as check
     from ._operations import convert as convert
     from ._operations import diff as diff
@@ -52,6 +54,7 @@ else:
         "RequestError StorageError UnknownKeyError UnsupportedError",
         "_history": "history",
         "_load": "load",
+        "_merge": "extract_lora merge",
         "_operations": "check convert diff diff_each edit recover reshard stats",
         "_runs": "prune saves",
         "_scan": "scan",

@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -19,14 +20,14 @@ from ._checkpoint import DEFAULTS, Checkpoint, Path, View, expanded
 from ._errors import CheckpointError, warn
 from ._job import Executor, Progress
 from ._tensor import Tensor
-from .results import Candidate, Conversion, Diff, Edited, Recovery, Report, Stats, Table
+from .results import Candidate, Conversion, Diff, Edited, Extraction, Recovery, Report, Stats, Table
 
 Source: TypeAlias = Path | Checkpoint
 Patterns: TypeAlias = str | Iterable[str]
 Renames: TypeAlias = Mapping[str, str] | Patterns
 Transposes: TypeAlias = str | Iterable[str] | Mapping[str, Iterable[int] | None]
 
-Result = TypeVar("Result", Conversion, Diff, Edited)
+Result = TypeVar("Result", Conversion, Extraction, Diff, Edited)
 
 
 def convert(
@@ -94,24 +95,30 @@ def convert(
     """
     options = dict(locals())
     checkpoint = _opened(source, view=view, root=root, tag=tag, dequantize=dequantize, salvage=salvage)
-    options |= {
+    outcome = checkpoint._run("convert", (expanded(destination), _exporting(options)), threads, progress, executor)
+    return _result(Conversion, outcome)
+
+
+def _exporting(options: dict[str, Any]) -> dict[str, Any]:
+    """`convert`'s arguments in the few types that `_native` takes."""
+    given = SimpleNamespace(**options)
+    size, layers = given.max_shard_size, given.layers
+    return options | {
         "source": None,
         "progress": None,
-        "dtype": None if dtype is None else _arrays.dtype_name(dtype),
-        "max_shard_size": str(int(max_shard_size)) if isinstance(max_shard_size, int | float) else max_shard_size,
-        "rename": _rules(rename),
-        "include": _included(include),
-        "config": None if config is None else expanded(config),
-        "imatrix": None if imatrix is None else expanded(imatrix),
-        "tensor_type": list((tensor_type or {}).items()),
-        "lora_scale": list(lora_scale) if isinstance(lora_scale, Iterable) else [lora_scale],
+        "dtype": None if given.dtype is None else _arrays.dtype_name(given.dtype),
+        "max_shard_size": str(int(size)) if isinstance(size, int | float) else size,
+        "rename": _rules(given.rename),
+        "include": _included(given.include),
+        "config": None if given.config is None else expanded(given.config),
+        "imatrix": None if given.imatrix is None else expanded(given.imatrix),
+        "tensor_type": list((given.tensor_type or {}).items()),
+        "lora_scale": list(given.lora_scale) if isinstance(given.lora_scale, Iterable) else [given.lora_scale],
         "layers": layers if layers is None or isinstance(layers, str) else ",".join(map(str, layers)),
-        "merge_lora": [expanded(adapter) for adapter in _listed(merge_lora)],
-        "exclude": _listed(exclude),
-        "strip_prefix": _listed(strip_prefix),
+        "merge_lora": [expanded(adapter) for adapter in _listed(given.merge_lora)],
+        "exclude": _listed(given.exclude),
+        "strip_prefix": _listed(given.strip_prefix),
     }
-    outcome = checkpoint._run("convert", (expanded(destination), options), threads, progress, executor)
-    return _result(Conversion, outcome)
 
 
 def edit(

@@ -660,6 +660,28 @@ class Conversion(Record):
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
+class KeptChange(Record):
+    """How much of one tensor's change an adapter has, as a share of its sum of squares.
+
+    `kept` is None where this process has not worked the factors out, as after a dry run.
+    """
+
+    name: str
+    whole: bool
+    kept: float | None
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Extraction(Conversion):
+    """What `extract_lora` wrote, or would, and each tensor that the fine-tune changed."""
+
+    changes: Table[KeptChange]
+
+    def __repr__(self) -> str:
+        return _lines(repr(self.changes), super().__repr__())
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Change(Record):
     """One change to one key. The kind is `set`, `unchanged`, `add`, `delete` or `rename`."""
 

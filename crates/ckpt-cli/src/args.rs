@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::num::NonZero;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use ckpt::{
@@ -79,6 +80,13 @@ pub struct Input {
     #[arg(value_hint = ValueHint::AnyPath)]
     pub path: PathBuf,
 
+    #[command(flatten)]
+    reading: Reading,
+}
+
+/// How to open a checkpoint, and which of its tensors to look at.
+#[derive(Args)]
+pub struct Reading {
     /// Which tensors to look at [default: model; for tree, stored]
     #[arg(long, value_enum, ignore_case = true, help_heading = "Input")]
     view: Option<ViewName>,
@@ -151,12 +159,22 @@ enum WeightsName {
 }
 
 impl Input {
-    pub fn engine(&self) -> Engine {
-        self.opening.engine()
-    }
-
     pub fn open(&self) -> ckpt::Result<Checkpoint> {
         self.options().open(&self.path)
+    }
+}
+
+impl Deref for Input {
+    type Target = Reading;
+
+    fn deref(&self) -> &Reading {
+        &self.reading
+    }
+}
+
+impl Reading {
+    pub fn engine(&self) -> Engine {
+        self.opening.engine()
     }
 
     pub fn options(&self) -> OpenOptions {
@@ -211,7 +229,7 @@ enum Int8Name {
 }
 
 impl Decoding {
-    pub fn scope(&self, input: &Input) -> Scope {
+    pub fn scope(&self, input: &Reading) -> Scope {
         let mut scope = input.scope();
         scope.int8_as = self.int8_as.map(|name| match name {
             Int8Name::Int8 => Int8::Integer,

@@ -8,6 +8,7 @@ mod command;
 mod errors;
 mod job;
 mod keywords;
+mod merge;
 mod options;
 mod pause;
 mod pickle;
@@ -21,6 +22,8 @@ mod _native {
     use crate::checkpoint::{Checkpoint, check, history, recover, scan};
     #[pymodule_export]
     use crate::command::{perform, run};
+    #[pymodule_export]
+    use crate::merge::{extract_lora, merge};
     #[pymodule_export]
     use crate::pickle::{Node, Pickle};
     #[pymodule_export]

@@ -136,6 +136,9 @@ pub use crate::ops::history::{
     Alarm, AlarmKind, History, HistoryOptions, LayerHistory, Save, history,
 };
 pub use crate::ops::list::Order;
+pub use crate::ops::merge::{
+    ExtractOptions, Extraction, KeptChange, MergeMethod, MergeOptions, extract_lora, merge,
+};
 pub use crate::ops::outline::{Outline, OutlineOptions, OutlineValue};
 pub use crate::ops::reshard::ReshardOptions;
 pub use crate::ops::run::{Fate, Keep, PruneOptions, Pruned, Pruning, Run, RunSave, prune, saves};

@@ -46,6 +46,17 @@ pub struct Convert {
     #[arg(index = 2, value_name = "DST", value_hint = ValueHint::AnyPath)]
     destination: PathBuf,
 
+    #[command(flatten)]
+    exporting: Exporting,
+
+    /// Export the intact tensors of a truncated or corrupt checkpoint, and list those that are lost
+    #[arg(long)]
+    salvage: bool,
+}
+
+/// What is done to a model on its way out.
+#[derive(Args)]
+pub struct Exporting {
     /// Write what this library would have saved, and refuse what it would not load
     #[arg(long = "as", value_enum, ignore_case = true, value_name = "LIBRARY")]
     export_as: Option<Library>,
@@ -69,10 +80,6 @@ pub struct Convert {
     /// Cast F64, F32, F16 and BF16 tensors to one of those or to an FP8 type, rounding to nearest even
     #[arg(long, value_parser = dtype)]
     dtype: Option<DType>,
-
-    /// Export the intact tensors of a truncated or corrupt checkpoint, and list those that are lost
-    #[arg(long)]
-    salvage: bool,
 
     /// Fold a LoRA adapter into the weights. Repeatable
     #[arg(long, value_name = "ADAPTER", value_hint = ValueHint::AnyPath)]
@@ -122,6 +129,13 @@ pub struct Convert {
     #[arg(long, value_name = "SIZE", value_parser = shard_size, help_heading = "Output")]
     max_shard_size: Option<u64>,
 
+    #[command(flatten)]
+    pub delivery: Delivery,
+}
+
+/// By whom the files are written, and whether at all.
+#[derive(Args)]
+pub struct Delivery {
     /// Keep each shard once it is finished, and skip those that an earlier run with --resume finished
     #[arg(long, help_heading = "Large jobs")]
     resume: bool,
@@ -135,7 +149,7 @@ pub struct Convert {
 
     /// List what would be written, and write nothing
     #[arg(short = 'n', long, help_heading = "Output")]
-    dry_run: bool,
+    pub dry_run: bool,
 
     #[command(flatten)]
     writing: Writing,
@@ -163,7 +177,7 @@ enum FormatName {
     Dcp,
 }
 
-fn dtype(name: &str) -> Result<DType, &'static str> {
+pub fn dtype(name: &str) -> Result<DType, &'static str> {
     DType::parse(name).filter(|dtype| ckpt_numeric::can_cast_to(*dtype)).ok_or(
         "the choices are F64, F32, F16, BF16, F8_E4M3, F8_E5M2 and their FNUZ forms, or torch's names for them",
     )
@@ -188,13 +202,10 @@ pub fn shard_size(text: &str) -> Result<u64, &'static str> {
 
 impl Convert {
     pub fn run(self, console: &mut Console, host: &Host) -> anyhow::Result<()> {
-        let (checkpoint, engine) = (self.open()?, self.input.engine());
-        let engine = match self.cluster.is_used() {
-            // Nothing needs clearing away, so Ctrl-C can end the wait for the workers at once.
-            true => self.cluster.engine(engine, host, 0)?,
-            false => progress::interruptible(engine)?,
-        };
-        export(console, &checkpoint, &self.destination, &self.options(), engine, self.dry_run)
+        let checkpoint = self.open()?;
+        let delivery = &self.exporting.delivery;
+        let engine = delivery.engine(self.input.engine(), host)?;
+        export(console, &checkpoint, &self.destination, &self.options(), engine, delivery.dry_run)
     }
 
     pub fn call(&self, engine: &Engine) -> ckpt::Result<()> {
@@ -208,15 +219,41 @@ impl Convert {
     }
 
     fn options(&self) -> ConvertOptions {
-        let matching = matching(self.regex, Matching::Strict);
-        let mut options = ConvertOptions::default();
+        let mut options = self.exporting.options();
         options.scope = self.decoding.scope(&self.input);
+        options.salvage = self.salvage;
+        options
+    }
+}
+
+impl Delivery {
+    pub fn engine(&self, engine: Engine, host: &Host) -> anyhow::Result<Engine> {
+        match self.cluster.is_used() {
+            // Nothing needs clearing away, so Ctrl-C can end the wait for the workers at once.
+            true => self.cluster.engine(engine, host, 0),
+            false => Ok(progress::interruptible(engine)?),
+        }
+    }
+
+    pub fn options(&self) -> ConvertOptions {
+        let mut options = ConvertOptions::default();
+        options.resume = self.resume;
+        options.part = self.part;
+        options.dry_run = self.dry_run;
+        options.policy = self.writing.policy();
+        options
+    }
+}
+
+impl Exporting {
+    pub fn options(&self) -> ConvertOptions {
+        let matching = matching(self.regex, Matching::Strict);
+        let mut options = self.delivery.options();
         options.config = self.config.clone();
         options.merge_lora = self.merge_lora.clone();
         options.lora_scales = self.lora_scale.clone();
         options.layers = self.layers.clone();
         options.vocab_size = self.vocab_size;
-        options.salvage = self.salvage;
         options.export_as = self.export_as.map(|library| match library {
             Library::Hf => ExportAs::HuggingFace,
             Library::Adapter => ExportAs::Adapter,
@@ -240,10 +277,6 @@ impl Convert {
             FormatName::Dcp => Format::Dcp,
         });
         options.max_shard_size = self.max_shard_size;
-        options.resume = self.resume;
-        options.part = self.part;
-        options.dry_run = self.dry_run;
-        options.policy = self.writing.policy();
         options
     }
 }
@@ -259,8 +292,11 @@ pub fn export(
 ) -> anyhow::Result<()> {
     let conversion =
         progress::with_bar(engine, console, |engine| checkpoint.convert(to, options, engine))?;
-    let verb = if options.dry_run { "would write" } else { "wrote" };
-    Ok(report(console, &conversion, verb, lists_tensors)?)
+    Ok(report(console, &conversion, verb(options.dry_run), lists_tensors)?)
+}
+
+pub fn verb(is_a_dry_run: bool) -> &'static str {
+    if is_a_dry_run { "would write" } else { "wrote" }
 }
 
 pub fn report(

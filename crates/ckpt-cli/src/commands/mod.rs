@@ -5,11 +5,13 @@ mod browse;
 mod check;
 mod convert;
 mod diff;
+mod extract_lora;
 mod get;
 mod index;
 mod info;
 mod ls;
 mod manual;
+mod merge;
 mod prune;
 mod report;
 mod reshard;
@@ -41,6 +43,8 @@ pub enum Command {
     Set(set::Set),
     Prune(prune::Prune),
     Convert(convert::Convert),
+    Merge(merge::Merge),
+    ExtractLora(extract_lora::ExtractLora),
     Reshard(reshard::Reshard),
     Index(index::Index),
     ZeroToFp32(zero_to_fp32::ZeroToFp32),
@@ -55,6 +59,8 @@ impl Command {
             Self::Stats(command) => command.call(engine),
             Self::Check(command) => command.call(call, engine),
             Self::Convert(command) => command.call(engine),
+            Self::Merge(command) => command.call(engine).map(drop),
+            Self::ExtractLora(command) => command.call(engine).map(drop),
             _ => Ok(()),
         }
     }
@@ -77,6 +83,8 @@ impl Command {
             Self::Set(command) => command.run(console),
             Self::Convert(command) => command.run(console, host),
             Self::Prune(command) => command.run(console),
+            Self::Merge(command) => command.run(console, host),
+            Self::ExtractLora(command) => command.run(console, host),
             Self::Reshard(command) => command.run(console),
             Self::ZeroToFp32(command) => command.run(console),
             Self::Completions(command) => command.run(console),

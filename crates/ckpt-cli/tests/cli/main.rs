@@ -13,6 +13,7 @@ mod identity;
 mod limits;
 mod loading;
 mod mend;
+mod merge;
 mod numbers;
 mod parts;
 mod prune;

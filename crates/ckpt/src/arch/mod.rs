@@ -5,6 +5,7 @@
 //! all that one config says, and a [`Fit`] holds tensors against it.
 
 pub mod adapter;
+pub mod agreement;
 pub mod amend;
 mod anatomy;
 mod architecture;

@@ -66,6 +66,13 @@ pub fn is_position_embedding(name: &str) -> bool {
     POSITION_EMBEDDINGS.contains(&module(name))
 }
 
+/// Whether a tensor that is in no layer computes before the first, and not after the last.
+pub fn is_before_the_layers(name: &str) -> bool {
+    let is_of_an_embedding =
+        is_token_embedding(name) || is_position_embedding(name) || name.contains("embed");
+    is_of_an_embedding && !is_head(name)
+}
+
 pub fn is_head(name: &str) -> bool {
     HEADS.contains(&module(name)) && Place::split(name).is_none()
 }

@@ -27,6 +27,18 @@ impl Fingerprint {
         self.options.insert(setting.flag().to_owned(), json!(value));
     }
 
+    /// What no one option stands for. `name` is the subject of "has changed".
+    pub fn fact(&mut self, name: &str, value: impl serde::Serialize) {
+        self.options.insert(name.to_owned(), json!(value));
+    }
+
+    /// Takes in the files of another source, whose names may be those of this one's.
+    pub fn take_files(&mut self, source: &str, other: Self) {
+        let named = |(name, file)| (format!("{source}: {name}"), file);
+        self.checkpoint_files.extend(other.checkpoint_files.into_iter().map(named));
+        self.inputs.extend(other.inputs.into_iter().map(named));
+    }
+
     pub fn checkpoint_file(&mut self, name: &str, file: Location) {
         self.checkpoint_files.push((name.to_owned(), file));
     }

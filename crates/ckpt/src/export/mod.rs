@@ -2,7 +2,11 @@
 //! into the description of files. Nothing here writes.
 
 mod adapters;
+mod extraction;
 mod fingerprint;
+mod lexicon;
+mod members;
+mod merge;
 mod origin;
 pub mod passes;
 mod side_files;
@@ -11,7 +15,10 @@ mod targets;
 mod value;
 
 pub use self::adapters::MergeAdapters;
+pub use self::extraction::{Extract, TUNED};
 pub use self::fingerprint::Fingerprint;
+pub use self::members::{Member, Members};
+pub use self::merge::{BaseUse, Merge, MergeMethod, Recipe};
 pub use self::origin::Origin;
 pub use self::side_files::{GENERATION, SideFiles, is_side_file};
 pub use self::source::Source;

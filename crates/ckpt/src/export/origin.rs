@@ -18,6 +18,11 @@ pub trait Origin {
     /// `source` is the lead, with how the options ask for a checkpoint to be read.
     fn read(&self, source: &Source<'_>, engine: &Engine) -> Result<Export>;
 
+    /// How the output was made, for its metadata.
+    fn record(&self) -> Option<&str> {
+        None
+    }
+
     /// As [`Pass::fingerprint`](super::Pass::fingerprint), for all but the lead.
     fn fingerprint(&self, _fingerprint: &mut Fingerprint) -> Result<()> {
         Ok(())

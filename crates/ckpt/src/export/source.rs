@@ -33,6 +33,11 @@ pub struct Source<'a> {
 
 impl Source<'_> {
     pub fn read(&self) -> Result<Export> {
+        self.read_like(None)
+    }
+
+    /// `like` is the config of another model of the same kind, to translate by if it has none.
+    pub(super) fn read_like(&self, like: Option<&Config>) -> Result<Export> {
         let checkpoint = self.checkpoint;
         let mut notes = checkpoint.notes();
         let mut models = Vec::new();
@@ -59,7 +64,7 @@ impl Source<'_> {
         };
         notes.extend(of_view);
         let entries = match &mut models[..] {
-            [model] if self.translates => self.translated(entries, model, &mut notes)?,
+            [model] if self.translates => self.translated(entries, like, model, &mut notes)?,
             _ => entries,
         };
         models.iter_mut().for_each(|model| self.correct(model));
@@ -73,19 +78,20 @@ impl Source<'_> {
             item
         };
         let items = entries.into_iter().zip(is_quantized).map(item).collect();
-        Ok(Export { models, items, notes, keys: Default::default(), lost: Vec::new() })
+        Ok(Export::new(models, items, notes))
     }
 
     fn translated(
         &self,
         entries: Vec<Entry>,
+        like: Option<&Config>,
         model: &mut Model,
         notes: &mut Vec<Note>,
     ) -> Result<Vec<Entry>> {
         let foreign = Foreign {
             checkpoint: self.checkpoint,
             entries: &entries,
-            config: model.config.as_ref(),
+            config: model.config.as_ref().or(like),
             only_tensors: false,
         };
         let Some(translation) = foreign.translate()? else { return Ok(entries) };
@@ -213,15 +219,7 @@ impl Source<'_> {
 
     pub fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
         let Self { checkpoint, scope, .. } = self;
-        for file in checkpoint.files().iter().filter(|file| file.bytes.is_some()) {
-            fingerprint.checkpoint_file(file.name(), file.location.clone());
-        }
-        for Component { prefix, home, .. } in checkpoint.components() {
-            if let Some(home) = home {
-                fingerprint
-                    .input(format!("{prefix}/{CONFIG}").trim_start_matches('/'), home.join(CONFIG));
-            }
-        }
+        fingerprint.checkpoint(checkpoint);
         if let Some(path) = &checkpoint.opened_with.merge_rules {
             fingerprint.option_file(Setting::MergeRules, Location::parse(path)?);
         }
@@ -241,5 +239,19 @@ impl Source<'_> {
             weights.map(|it| if it == Weights::Half { "half" } else { "master" }),
         );
         Ok(())
+    }
+}
+
+impl Fingerprint {
+    /// Its files, and the configs beside them.
+    pub(super) fn checkpoint(&mut self, checkpoint: &Checkpoint) {
+        for file in checkpoint.files().iter().filter(|file| file.bytes.is_some()) {
+            self.checkpoint_file(file.name(), file.location.clone());
+        }
+        for Component { prefix, home, .. } in checkpoint.components() {
+            if let Some(home) = home {
+                self.input(format!("{prefix}/{CONFIG}").trim_start_matches('/'), home.join(CONFIG));
+            }
+        }
     }
 }

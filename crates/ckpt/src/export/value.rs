@@ -25,6 +25,7 @@ pub struct Export {
     pub lost: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct Model {
     /// What its tensors' names start with, and the subfolder that it is written to.
     pub prefix: String,
@@ -76,6 +77,10 @@ impl Item {
 }
 
 impl Export {
+    pub(super) fn new(models: Vec<Model>, items: Vec<Item>, notes: Vec<Note>) -> Self {
+        Self { models, items, notes, keys: Keys::default(), lost: Vec::new() }
+    }
+
     pub(super) fn entries(&self) -> Vec<Entry> {
         self.items.iter().map(|item| item.entry.clone()).collect()
     }

@@ -9,6 +9,7 @@ pub mod heat_map;
 pub mod history;
 mod index;
 pub mod list;
+pub mod merge;
 mod metadata;
 mod mirror;
 mod obsolete;

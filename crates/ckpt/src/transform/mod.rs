@@ -1,9 +1,11 @@
 //! Lazy changes to tensors and their names, written once for every format.
 
 pub mod alike;
+pub mod combine;
 pub mod dedup;
 pub mod elementwise;
 pub mod encode;
+pub mod factored;
 mod field;
 pub mod fit;
 pub mod low_rank;

@@ -2,6 +2,7 @@
 //!
 //! The rules are those of PEFT 0.22.
 
+pub mod extracted;
 mod settings;
 mod tensors;
 

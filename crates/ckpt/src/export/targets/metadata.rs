@@ -12,6 +12,9 @@ use crate::transform::quantized;
 /// What describes the file that it was in, and would be untrue of another.
 const OF_THEIR_FILE: [&str; 3] = [ALIASES, "DCP_SHARDING_INFO", "DCP_VERSION"];
 
+/// The key of the record of how a merge or an adapter was made.
+pub const RECORD: &str = "ckpt.origin";
+
 /// The metadata of all `files`. What is not a string is written as JSON.
 pub fn carried<'a>(
     target: &Target<'_>,
@@ -34,6 +37,7 @@ pub fn carried<'a>(
             }
         }
     }
+    metadata.extend(target.record.map(|record| (RECORD.to_owned(), record.to_owned())));
     if !disputed.is_empty() {
         notes.push(Note::new(format!(
             "the files' metadata differs in {}; the first file's is kept",

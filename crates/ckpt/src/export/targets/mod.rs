@@ -23,6 +23,8 @@ use crate::wording::{Setting, text};
 pub struct Target<'a> {
     /// The checkpoint whose metadata carries over.
     pub source: &'a Checkpoint,
+    /// How the export was made, if not from that checkpoint alone.
+    pub record: Option<&'a str>,
     pub writer: &'static Writer,
     pub folder: &'a Location,
     /// The one file to write in it, or `None` for a whole folder.
@@ -96,6 +98,13 @@ impl<'a> Target<'a> {
                 vec![files.one(name.to_owned(), &Vec::from_iter(&export.items), None)?]
             }
         };
+        if self.record.is_some()
+            && !matches!(self.writer.format, Format::Safetensors | Format::Gguf)
+        {
+            export
+                .notes
+                .push(Note::new("this format has no place for the record of how it was made"));
+        }
         if let Some(begun) = &self.begun {
             outputs.retain(|output| output.has_tensors() || begun.contains(&output.name));
         }

@@ -230,6 +230,10 @@ pub(super) fn export(
     })
 }
 
+pub(super) fn is_a_folder(to: &Path, options: &ConvertOptions) -> Result<bool> {
+    Ok(Destination::parse(to, options)?.file.is_none())
+}
+
 fn checkpoints(origin: &dyn Origin) -> impl Iterator<Item = &Checkpoint> {
     [origin.lead()].into_iter().chain(origin.others())
 }

@@ -31,6 +31,7 @@ impl<'a> Steps<'a> {
         let checkpoint = origin.lead();
         let target = Target {
             source: checkpoint,
+            record: origin.record(),
             writer: destination.writer,
             folder: &destination.location,
             file: destination.file.as_deref(),

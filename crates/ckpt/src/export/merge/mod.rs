@@ -1,0 +1,248 @@
+//! Several models as one, by a recipe.
+
+mod fields;
+mod method;
+mod parameters;
+mod recipe;
+mod sites;
+mod template;
+mod tokens;
+
+use std::sync::Arc;
+
+use ckpt_numeric::combine::Dice;
+use ckpt_numeric::{Class, DType};
+use foldhash::HashMap;
+use indexmap::IndexSet;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+pub use self::method::{BaseUse, MergeMethod};
+use self::parameters::Lookup;
+pub use self::recipe::Recipe;
+use self::sites::{Site, Sites};
+use self::tokens::Alignment;
+use super::members::Members;
+use super::{Export, Fingerprint, Item, Origin, Source};
+use crate::arch::{names, peft};
+use crate::engine::Engine;
+use crate::error::{Error, Note, Result};
+use crate::layout::Checkpoint;
+use crate::model::Tensor;
+use crate::text::{count, some_of};
+use crate::transform::combine::{Crew, Formula, combined};
+use crate::wording::{Setting, text};
+
+pub struct Merge {
+    pub recipe: Recipe,
+    /// One for each of the recipe's models.
+    pub members: Members,
+    pub seed: u64,
+    pub record: String,
+    /// What was chosen in making the recipe.
+    pub notes: Vec<Note>,
+}
+
+impl Origin for Merge {
+    fn lead(&self) -> &Checkpoint {
+        self.members.lead()
+    }
+
+    fn others(&self) -> Vec<&Checkpoint> {
+        self.members.others()
+    }
+
+    fn read(&self, source: &Source<'_>, engine: &Engine) -> Result<Export> {
+        let Self { recipe, members, .. } = self;
+        let is_reshaped =
+            recipe.has_slices() || recipe.tokens.is_some() || recipe.chat_template.is_some();
+        if is_reshaped && members.stay_in_a_gguf(source) {
+            return Err(Error::unsupported(
+                "a GGUF's keys do not follow a recipe's slices, tokenizer or template",
+            )
+            .with_help(text!("write a folder with {}, and convert that", Setting::As.to("hf"))));
+        }
+        // A recipe's filters and layers are in the terms of Hugging Face's names and config.
+        let has_filters = recipe.all_parameters().any(|it| it.filters().next().is_some());
+        let translates =
+            source.translates || (is_reshaped || has_filters) && !members.stay_in_a_gguf(source);
+        let exports = members.read(&Source { translates, ..*source }, false, engine)?;
+        let mut export = members.blank(&exports);
+        export.notes.extend(self.notes.iter().cloned());
+        members.require_like_settings(&mut export, &exports, recipe.has_slices())?;
+
+        let sites = Sites::new(recipe, members, &exports)?;
+        if let (true, Some(config)) = (recipe.has_slices(), &mut export.models[0].config) {
+            sites.follow(config)?;
+        }
+        let alignment = Alignment::of(recipe, members, &exports, &mut export)?;
+        if let Some(choice) = &recipe.chat_template {
+            template::set(choice, &exports, &mut export.models[0].side_files)?;
+        }
+        let mut merging =
+            Merging { merge: self, alignment, engine, crew: Crew::new(engine), copied: Vec::new() };
+        let sites = Vec::from_iter(sites.all());
+        export.items = merging.items(&sites);
+        export.notes.extend(merging.notes(&export));
+        Ok(export)
+    }
+
+    fn record(&self) -> Option<&str> {
+        Some(&self.record)
+    }
+
+    fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
+        fingerprint.fact("the way that the models are merged", &self.record);
+        self.members.fingerprint(fingerprint)
+    }
+}
+
+struct Merging<'a> {
+    merge: &'a Merge,
+    alignment: Option<Alignment>,
+    engine: &'a Engine,
+    crew: Arc<Crew>,
+    /// The tensors that are not floats, and so are the last model's.
+    copied: Vec<String>,
+}
+
+impl Merging<'_> {
+    fn items(&mut self, sites: &[(String, Site<'_>)]) -> Vec<Item> {
+        // Of two names for one tensor, the embedding's decides the parameters.
+        let mut order = Vec::from_iter(0..sites.len());
+        order.sort_by_key(|&at| names::is_head(&sites[at].0));
+        let mut made = HashMap::<(Option<u64>, Vec<Option<usize>>), Item>::default();
+        let mut items = vec![None; sites.len()];
+        for at in order {
+            let (name, site) = &sites[at];
+            let Some(first) = site.items.iter().flatten().next() else { continue };
+            let inputs = site.items.iter().map(|item| item.map(|it| it.entry.tensor.identity()));
+            // A layer that a recipe repeats is no tie.
+            let layer = site.layer.filter(|_| self.merge.recipe.has_slices());
+            let item = made.entry((layer, inputs.collect())).or_insert_with(|| {
+                self.item(name, site).unwrap_or_else(|reason| first.refused(name, reason))
+            });
+            items[at] = Some(Item { entry: item.entry.renamed(name), ..item.clone() });
+        }
+        items.into_iter().flatten().collect()
+    }
+
+    fn item(&mut self, name: &str, site: &Site<'_>) -> Result<Item> {
+        let Merge { recipe, members, seed, .. } = self.merge;
+        let slice = &recipe.slices[site.slice];
+        let models = Vec::from_iter(slice.parts.iter().map(|part| part.model));
+        let items = members.paired(&models, &site.items)?;
+        let lookup = Lookup {
+            tensor: name,
+            depth: site.depth,
+            shared: [&slice.parameters, &recipe.parameters],
+            own: slice
+                .parts
+                .iter()
+                .skip(slice.has_base.into())
+                .map(|part| &part.parameters)
+                .collect(),
+            has_base: slice.has_base,
+        };
+        let dice =
+            |model: usize| Dice(xxh3_64_with_seed(format!("{model} {name}").as_bytes(), *seed));
+        let formula = recipe.method.formula(&lookup, &dice)?;
+
+        let last = items[items.len() - 1];
+        let mut item = last.with_entry(last.entry.renamed(name));
+        let alignment = self.alignment.as_ref().filter(|it| it.applies_to(&last.entry));
+        if matches!(&formula, Formula::Sum(factors) if factors[..] == [1.0]) && alignment.is_none()
+        {
+            item.entry.tensor = last.entry.tensor.cut(0, last.entry.tensor.shape())?;
+            return Ok(item);
+        }
+        for (input, &model) in items.iter().zip(&models) {
+            input.require_unquantized().map_err(|error| error.in_file(members.name(model)))?;
+        }
+        let inputs = match alignment {
+            Some(alignment) => alignment.aligned(name, &models, &self.crew)?,
+            None => Vec::from_iter(items.iter().map(|item| item.entry.tensor.clone())),
+        };
+        self.require_alike(name, &models, &inputs)?;
+        if !is_float(&inputs[0]) {
+            self.copied.push(name.to_owned());
+            return Ok(item);
+        }
+        let dtypes = items.iter().map(|item| item.entry.tensor.dtype());
+        let dtype = if members.is_cast_later { None } else { dtypes.reduce(holding_both) };
+        let overflows = item.overflows.clone();
+        let merged = combined(inputs, formula, dtype.unwrap_or(DType::F32), overflows, &self.crew)?;
+        item.entry.tensor = match alignment {
+            Some(alignment) => alignment.padded(&merged, self.engine)?,
+            None => merged,
+        };
+        Ok(item)
+    }
+
+    fn require_alike(&self, name: &str, models: &[usize], inputs: &[Tensor]) -> Result<()> {
+        let first = &inputs[0];
+        let is_unlike =
+            |it: &Tensor| it.shape() != first.shape() || is_float(it) != is_float(first);
+        let Some(at) = inputs.iter().position(is_unlike) else { return Ok(()) };
+        let [ours, theirs] = [0, at].map(|at| self.merge.members.name(models[at]));
+        let error =
+            Error::invalid(format!("it is {first} in {ours}, and {} in {theirs}", inputs[at]));
+        Err(error.with_help(match names::is_token_embedding(name) || names::is_head(name) {
+            true => {
+                "a recipe with `tokenizer_source: union` lines up vocabularies that differ".into()
+            }
+            false => text!(
+                "only models of one shape are merged; {} leaves a tensor out",
+                Setting::Exclude
+            ),
+        }))
+    }
+
+    fn notes(&self, export: &Export) -> Vec<Note> {
+        let Merge { recipe, members, .. } = self.merge;
+        let mut notes = Vec::new();
+        if !self.copied.is_empty() {
+            notes.push(Note::new(format!(
+                "took {} of integers or truth values from the last model: {}",
+                count(self.copied.len(), "tensor"),
+                some_of(&self.copied, 3)
+            )));
+        }
+        let has_doubles = export.items.iter().any(|item| item.entry.tensor.dtype() == DType::F64);
+        if has_doubles && recipe.method != MergeMethod::Passthrough {
+            notes.push(Note::warning("its F64 tensors are merged with the precision of F32"));
+        }
+        if export.models[0].stem == peft::STEM && members.all.len() > 1 {
+            notes.push(Note::warning(
+                "the adapters' factors are merged, and not their products, which is right only for saves of one run; a recipe merges models that are given as base+adapter",
+            ));
+        }
+        let idle =
+            recipe.all_parameters().flat_map(|it| it.names()).filter(|it| !recipe.method.takes(it));
+        if let idle @ [_, ..] = &Vec::from_iter(idle.collect::<IndexSet<_>>())[..] {
+            notes.push(Note::new(format!(
+                "{} has no use for {}",
+                recipe.method.name(),
+                idle.join(", ")
+            )));
+        }
+        for filter in recipe.all_parameters().flat_map(|it| it.filters()).collect::<IndexSet<_>>() {
+            if !export.items.iter().any(|item| item.entry.name.contains(filter)) {
+                notes
+                    .push(Note::warning(format!("the recipe's filter {filter} matches no tensor")));
+            }
+        }
+        notes
+    }
+}
+
+fn is_float(tensor: &Tensor) -> bool {
+    tensor.dtype().class() == Class::Float
+}
+
+fn holding_both(a: DType, b: DType) -> DType {
+    match (a, b) {
+        _ if a == b => a,
+        (DType::F64, _) | (_, DType::F64) => DType::F64,
+        _ => DType::F32,
+    }
+}

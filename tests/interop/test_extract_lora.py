@@ -1,0 +1,83 @@
+"""`extract-lora` against torch's exact SVD, and PEFT."""
+
+import copy
+import warnings
+from pathlib import Path
+
+import peft
+import pytest
+import tiny
+import torch
+from huggingface_hub import snapshot_download
+from safetensors.torch import load_file
+from support import run, run_json
+
+
+def adapted(base, adapter):
+    """PEFT must have nothing to say, and no tensor left over."""
+    model = tiny.load(base)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        model = peft.PeftModel.from_pretrained(model, adapter)
+    saved = load_file(adapter / "adapter_model.safetensors")
+    report = peft.set_peft_model_state_dict(model, saved)
+    assert not report.unexpected_keys
+    return model
+
+
+@pytest.mark.parametrize("name", ["llama", "tied llama", "gpt2", "opt", "bert", "t5", "llava", "vit"])
+def test_a_change_of_low_rank_is_recovered_with_all_else_that_changed(name, tmp_path):
+    base = tiny.build(name)
+    tuned = copy.deepcopy(base)
+    with torch.no_grad():
+        for key, parameter in tuned.named_parameters():
+            if key.endswith(("predictions.bias", "class_embedding")):
+                continue
+            if parameter.ndim == 2:
+                parameter += 0.05 * torch.randn(len(parameter), 3) @ torch.randn(3, parameter.shape[1])
+            elif parameter.ndim == 1:
+                parameter += 0.05 * torch.randn_like(parameter)
+    base.save_pretrained(tmp_path / "base")
+    tuned.save_pretrained(tmp_path / "tuned")
+    result = run_json("extract-lora", tmp_path / "base", tmp_path / "tuned", "-o", tmp_path / "lora", "--rank", 4)
+    assert all(change["kept"] > 0.9999 for change in result["changes"])
+    wanted = tiny.output(tuned)
+    torch.testing.assert_close(tiny.output(adapted(tmp_path / "base", tmp_path / "lora")), wanted, rtol=1e-4, atol=1e-4)
+    run("convert", tmp_path / "base", tmp_path / "folded", "--merge-lora", tmp_path / "lora")
+    torch.testing.assert_close(tiny.output(tiny.load(tmp_path / "folded")), wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_what_is_left_out_stays_as_the_base_has_it(tmp_path):
+    base = tiny.build("opt")
+    tuned = copy.deepcopy(base)
+    with torch.no_grad():
+        for parameter in tuned.parameters():
+            parameter += 0.1
+    base.save_pretrained(tmp_path / "base")
+    tuned.save_pretrained(tmp_path / "tuned")
+    run("extract-lora", tmp_path / "base", tmp_path / "tuned", "-o", tmp_path / "lora", "--rank", 1, "--exclude=*.bias")
+    tuned.load_state_dict({key: old for key, old in base.state_dict().items() if key.endswith("bias")}, strict=False)
+    found = tiny.output(adapted(tmp_path / "base", tmp_path / "lora"))
+    torch.testing.assert_close(found, tiny.output(tuned), rtol=1e-4, atol=1e-4)
+
+
+def test_smollm2s_instruct_is_factored_within_a_hundredth_of_the_exact_error(tmp_path):
+    names = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
+    base, tuned = (Path(snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])) for name in names)
+    rank = 32
+    result = run_json("extract-lora", base, tuned, "-o", tmp_path, "--rank", rank)
+    before, after = (load_file(model / "model.safetensors") for model in (base, tuned))
+    factors = load_file(tmp_path / "adapter_model.safetensors")
+    factored = [change for change in result["changes"] if not change["whole"]]
+    assert len(factored) == 30 * 7
+    ratios = []
+    for change in factored:
+        name = change["name"]
+        difference = after[name].float() - before[name].float()
+        up, down = (factors[f"base_model.model.{name.removesuffix('weight')}lora_{side}.weight"] for side in "BA")
+        error = (difference - up @ down).double().norm()
+        ratios.append(float(error / torch.linalg.svdvals(difference)[rank:].double().norm()))
+        assert change["kept"] == pytest.approx(1 - float(error / difference.double().norm()) ** 2, abs=1e-4)
+    print(f"the error is at most {max(ratios):.5f} times the least")
+    assert max(ratios) < 1.01
+    assert tiny.output(adapted(base, tmp_path)).isfinite().all()
