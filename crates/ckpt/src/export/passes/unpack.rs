@@ -1,9 +1,8 @@
 //! Giving a byte to each value of 4 bits that no format that is written can hold packed.
 
-use super::Pass;
 use crate::engine::Engine;
 use crate::error::{Note, Result};
-use crate::export::Export;
+use crate::export::{Export, Pass};
 use crate::text::some_of;
 
 pub struct Unpack;
