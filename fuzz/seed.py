@@ -26,6 +26,8 @@ def seeds(path: Path) -> Iterator[tuple[str, bytes]]:
         yield "safetensors", data
     elif path.name.endswith("config.json"):
         yield "json", data
+    elif data[257:262] == b"ustar":
+        yield "tar", data
     elif data.startswith(b"GGUF"):
         yield "gguf", data
     elif path.suffix in (".npy", ".npz"):

@@ -31,6 +31,14 @@ pub fn exercise(bytes: &[u8]) {
     }
 }
 
+/// As [`exercise`], for a file whose errors may name one of its members.
+pub fn exercise_archive(bytes: &[u8]) {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(bytes).unwrap();
+    let _ = ckpt::check(&file, &OPTIONS, &OPTIONS.open.engine);
+    OPTIONS.open.open(&file).iter().for_each(browse);
+}
+
 /// Lists the views, and reads both ends of their tensors.
 fn browse(checkpoint: &Checkpoint) {
     for view in [View::Stored, View::Model, View::Optimizer] {

@@ -34,7 +34,7 @@ def convert(
     source: Source,
     destination: Path,
     *,
-    as_: Literal["hf", "adapter", "llama.cpp", "torchtitan"] | None = None,
+    as_: Literal["hf", "adapter", "llama.cpp", "megatron", "torchtitan"] | None = None,
     config: Path | None = None,
     quantize: str | None = None,
     imatrix: Path | None = None,
@@ -69,7 +69,8 @@ def convert(
     """Exports to a file, whose extension picks the format, or to a folder that transformers loads.
 
     Args:
-        as_: Write what transformers (`"hf"`), PEFT (`"adapter"`), `"llama.cpp"` or `"torchtitan"` loads, or fail.
+        as_: Write what transformers (`"hf"`), PEFT (`"adapter"`), `"llama.cpp"`, `"megatron"` or `"torchtitan"`
+            loads, or fail.
         config: A `config.json`, or a folder with one and a tokenizer, to take in place of the source's.
         quantize: One of llama-quantize's mixes, such as `"Q4_K_M"`, for a GGUF.
         imatrix: The importance matrix to quantize by.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
-from . import awkward, everyday, package, report, shipping
+from . import awkward, everyday, frameworks, package, report, shipping
 from .inputs.model import Size
 from .job import Bench, Job, gigabytes
 from .library import scan_many
@@ -28,6 +28,7 @@ AWKWARD: Jobs = {
     "transposed": awkward.transposed,
     "zero3": awkward.zero3,
     "dcp": awkward.dcp,
+    "megatron": frameworks.megatron_to_hf,
     "gptq": partial(awkward.gptq, desc_act=False),
     "gptq-desc-act": partial(awkward.gptq, desc_act=True),
     "diff": awkward.diff,
@@ -43,6 +44,7 @@ MANY |= {
     for count in (20_000, 200_000)
 }
 MANY |= {"globs": many_globs, "rename": rename_many, "scan": scan_many}
+MANY |= {"megatron-600b": frameworks.open_mixture}
 JOBS: dict[str, Jobs] = {
     "everyday": LISTINGS | STREAMS,
     "awkward": AWKWARD,

@@ -110,7 +110,7 @@ pub struct Opening {
     #[arg(long, value_name = "NAME", help_heading = "Input")]
     variant: Option<String>,
 
-    /// In a DeepSpeed run's folder, the save to open [default: the one that `latest` names; for
+    /// In a run's folder, the save to open [default: the one that training resumes from; for
     /// check and report, each]
     #[arg(long, help_heading = "Input")]
     tag: Option<String>,

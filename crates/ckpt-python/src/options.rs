@@ -136,6 +136,7 @@ impl<'py> Options<'py> {
             ("hf", ExportAs::HuggingFace),
             ("adapter", ExportAs::Adapter),
             ("llama.cpp", ExportAs::LlamaCpp),
+            ("megatron", ExportAs::Megatron),
             ("torchtitan", ExportAs::Torchtitan),
         ];
         options.export_as = self.choice("as_", &libraries)?;

@@ -99,7 +99,8 @@ fn without_text(text: &str) -> String {
 #[test]
 fn ops_name_no_format_and_no_layout() {
     // JSON is also the syntax of configs and of typed values, and the others are plain English.
-    const ORDINARY_WORDS: [&str; 3] = ["json", "single", "sharded"];
+    // Megatron is also a naming that a model can be exported in.
+    const ORDINARY_WORDS: [&str; 4] = ["json", "single", "sharded", "megatron"];
     let tables = [("Format", rows("format")), ("Layout", rows("layout"))];
     assert!(tables.iter().all(|(_, rows)| rows.len() >= 6), "a table was not found");
     for (path, text) in sources(Path::new("src/ops")) {

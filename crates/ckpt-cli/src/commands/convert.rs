@@ -164,6 +164,8 @@ enum Library {
     /// A GGUF that llama.cpp runs, with the model's settings and tokenizer
     #[value(name = "llama.cpp")]
     LlamaCpp,
+    /// A run that Megatron starts training from, at any parallelism
+    Megatron,
     /// A distributed checkpoint that torchtitan starts training from
     Torchtitan,
 }
@@ -258,6 +260,7 @@ impl Exporting {
             Library::Hf => ExportAs::HuggingFace,
             Library::Adapter => ExportAs::Adapter,
             Library::LlamaCpp => ExportAs::LlamaCpp,
+            Library::Megatron => ExportAs::Megatron,
             Library::Torchtitan => ExportAs::Torchtitan,
         });
         options.quantize = self.quantize.clone();

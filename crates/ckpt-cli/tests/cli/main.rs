@@ -12,6 +12,7 @@ mod frameworks;
 mod identity;
 mod limits;
 mod loading;
+mod megatron;
 mod mend;
 mod merge;
 mod numbers;

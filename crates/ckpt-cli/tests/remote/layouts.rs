@@ -56,6 +56,16 @@ fn every_reading_command_takes_a_url() {
 }
 
 #[test]
+fn an_archive_is_read_in_place() {
+    let server = Server::site(corpus(""));
+    let (user, archive) = (User::of(&server), opened("trainers/nemo-llama-tp2"));
+    compare(&user, &server, &["info", &format!("PATH/{archive}")]);
+    compare(&user, &server, &["check", &format!("PATH/{archive}")]);
+    user.ckpt(&["convert", &server.at(&archive), "hf/", "--as", "hf"]).ok();
+    user.ckpt(&["diff", &corpus(&archive), "hf", "--no-metadata"]).ok();
+}
+
+#[test]
 fn what_is_written_from_a_url_is_the_same() {
     let server = Server::site(corpus(""));
     let (user, lora) = (User::of(&server), "safetensors/peft-lora");

@@ -22,6 +22,7 @@ pub mod layers;
 pub mod linears;
 pub mod llama_cpp;
 pub mod loose;
+pub mod megatron;
 pub mod meta;
 pub mod names;
 pub mod neox;

@@ -156,6 +156,18 @@ impl Assembly {
         &self.files
     }
 
+    pub fn files_mut(&mut self) -> &mut [File] {
+        &mut self.files
+    }
+
+    /// Adds a file that no tensor is in, or else the reason that it did not open.
+    pub fn add_file(&mut self, opened: Result<File>) {
+        match opened {
+            Ok(file) => self.files.push(file),
+            Err(error) => self.remarks.unread.push(error),
+        }
+    }
+
     pub fn index(&self) -> Option<&Listed> {
         self.index.as_ref()
     }

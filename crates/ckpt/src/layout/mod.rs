@@ -3,6 +3,7 @@
 //! A layout does arithmetic on names, shapes and offsets. It may read a small tensor, such as a
 //! step counter, and never bulk data.
 
+pub mod archive;
 mod assembly;
 mod belongings;
 mod checkpoint;
@@ -16,6 +17,7 @@ mod folder;
 mod index;
 mod inventory;
 mod keras;
+pub mod megatron;
 mod merge;
 mod meta;
 mod newest;
@@ -71,4 +73,6 @@ layouts! {
     /// A SavedModel, or a folder of TensorFlow's checkpoints.
     #[serde(rename = "tensorflow")]
     TensorFlow => tensorflow::ROW,
+    /// What Megatron-LM, Megatron-Bridge and NeMo save.
+    Megatron => megatron::ROW,
 }

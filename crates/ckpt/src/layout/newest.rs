@@ -27,13 +27,15 @@ impl Run {
         options: &OpenOptions,
     ) -> Result<Option<Assembly>> {
         match (self.open_step)(folder, listing, options)? {
-            Some(_) if options.tag.as_ref().is_some_and(|tag| *tag != folder.name()) => {
-                Err(Error::invalid("this is one save already")
-                    .with_help(text!("{} chooses among the saves in a run's folder", Setting::Tag)))
-            }
+            Some(save) => require_this_one(folder, options.tag.as_deref()).map(|()| Some(save)),
             None => self.open_in_run(folder, listing, options),
-            save => Ok(save),
         }
+    }
+
+    /// The tracker, as it is to be for the save `tag`.
+    pub fn pointers(&self, tag: &str) -> Vec<(&'static str, Option<String>)> {
+        let number = tag.strip_prefix(self.prefix).map(str::to_owned);
+        Vec::from_iter(self.tracker.map(|tracker| (tracker, number)))
     }
 
     fn open_in_run(
@@ -64,17 +66,8 @@ impl Run {
             (None, Some(tracker)) => format!("{}{}", self.prefix, tracker.read_line()?),
             (None, None) => newest.1.clone(),
         };
-        let absent = || {
-            let error = match tracker.as_ref().filter(|_| options.tag.is_none()) {
-                Some(tracker) => {
-                    Error::missing_file(format!("it names {tag}, but there is no such save"))
-                        .in_file(tracker)
-                }
-                None => Error::invalid(format!("there is no save {tag}")),
-            };
-            let choices = some_of(tags.iter().rev(), 10);
-            error.with_help(text!("choose a save with {}: {}", Setting::Tag, choices))
-        };
+        let tracker = tracker.filter(|_| options.tag.is_none());
+        let absent = || no_such_save(&tag, &tags, tracker.as_ref());
         if !tags.contains(&tag) {
             return Err(absent());
         }
@@ -86,6 +79,33 @@ impl Run {
     }
 }
 
+/// Fails if another save is `wanted` than the one that `folder` is.
+pub fn require_this_one(folder: &Location, wanted: Option<&str>) -> Result<()> {
+    if wanted.is_some_and(|tag| tag != folder.name()) {
+        return Err(Error::invalid("this is one save already")
+            .with_help(text!("{} chooses among the saves in a run's folder", Setting::Tag)));
+    }
+    Ok(())
+}
+
+/// The error for a `tag` that is none of `tags`. With no `tracker`, it is the user who named it.
+pub fn no_such_save(tag: &str, tags: &[String], tracker: Option<&Location>) -> Error {
+    let error = match tracker {
+        Some(tracker) => Error::missing_file(format!("it names {tag}, but there is no such save"))
+            .in_file(tracker),
+        None => Error::invalid(format!("there is no save {tag}")),
+    };
+    if tags.is_empty() {
+        return error.with_help("copy that folder here");
+    }
+    error.with_help(text!(
+        "choose a save with {}: {}",
+        Setting::Tag,
+        some_of(tags.iter().rev(), 10)
+    ))
+}
+
+/// What opening `tag` leaves of `tags`, which are in the order that they were saved in.
 pub fn passed_over(tag: &str, tags: &[String]) -> Vec<Note> {
     let mut notes = Vec::new();
     if tags.len() > 1 {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::assembly::Assembly;
 use super::merge::Rules;
-use super::{Checkpoint, File, Layout, folder, row, single, split_gguf};
+use super::{Checkpoint, File, Layout, archive, folder, row, single, split_gguf};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::format::Format;
@@ -66,6 +66,7 @@ impl OpenOptions {
     }
 
     fn assemble(&self, location: Location) -> Result<Checkpoint> {
+        let location = archive::entered(location)?;
         let assembly = match location.kind()? {
             Some(crate::source::Kind::Folder) => self.folder(&location),
             Some(_) => self.file(&location),

@@ -30,7 +30,11 @@ pub struct LayoutRow {
     pub hidden_copies: fn(&[File], &str, &Tensor) -> Result<Vec<Tensor>>,
     /// Finds what only a check looks for, given the stored tensors.
     pub audit: fn(&Checkpoint, &[Entry]) -> Result<Vec<Flaw>>,
+    /// The files that make a run's folder lead to a save, each with its text, or with none to go.
+    pub pointers: fn(&str) -> Vec<(&'static str, Option<String>)>,
 
+    /// The keys under which a save repeats one value. Setting any of them sets all.
+    pub same_value: &'static [&'static str],
     pub is_one_file: bool,
     /// Whether an index or a numbering leads to its files, even if there is only one.
     pub is_shards: bool,
@@ -66,6 +70,8 @@ impl LayoutRow {
             revise: revise::keep_shards_in_step,
             hidden_copies: |_, _, _| Ok(Vec::new()),
             audit: |_, _| Ok(Vec::new()),
+            pointers: |_| Vec::new(),
+            same_value: &[],
             is_one_file: false,
             is_shards: false,
             has_ordinary_files: false,

@@ -3,7 +3,7 @@
 //! Whatever works on models and not on bytes starts from this, so a naming that has a translator
 //! can be exported, quantized, compared and merged with no code of its own.
 
-use super::{Checkpoint, deepspeed, meta};
+use super::{Checkpoint, deepspeed, megatron, meta};
 use crate::arch::llama_cpp::back::{Recovered, Stored};
 use crate::arch::{Config, llama_cpp};
 use crate::error::{Note, Result};
@@ -41,7 +41,8 @@ pub struct Recognized {
 /// Each gives `None` for tensors that are not in its naming.
 type Translator = fn(&Foreign<'_>) -> Result<Option<Translation>>;
 
-const TRANSLATORS: &[Translator] = &[from_llama_cpp, meta::translate, deepspeed::neox::translate];
+const TRANSLATORS: &[Translator] =
+    &[from_llama_cpp, meta::translate, deepspeed::neox::translate, megatron::translate];
 
 impl Foreign<'_> {
     pub fn translate(&self) -> Result<Option<Translation>> {
@@ -69,7 +70,10 @@ impl Checkpoint {
             return None;
         }
         let foreign = Foreign { checkpoint: self, entries, config: None, only_tensors: true };
-        Some(foreign.translate().ok()??.config)
+        match foreign.translate() {
+            Ok(Some(translation)) => Some(translation.config),
+            _ => megatron::sizes(self),
+        }
     }
 }
 

@@ -72,15 +72,18 @@ impl Mirror {
         if !others.is_empty()
             && let Some(tag) = distribution.tag.as_ref()
         {
-            mirror.point_at(tag);
+            mirror.point_at(checkpoint, tag);
         }
         Ok(mirror)
     }
 
-    /// Makes DeepSpeed's `latest` name `tag`.
-    pub fn point_at(&mut self, tag: &str) {
-        self.files.retain(|(name, _)| name != "latest");
-        self.files.push(("latest".to_owned(), Some(Span::new_bytes(tag.as_bytes()))));
+    /// Makes the copy of the run lead to the save `tag`.
+    pub fn point_at(&mut self, checkpoint: &Checkpoint, tag: &str) {
+        for (pointer, text) in (checkpoint.layout().row().pointers)(tag) {
+            self.files.retain(|(name, _)| name != pointer);
+            let bytes = text.map(|text| Span::new_bytes(text.into_bytes()));
+            self.files.extend(bytes.map(|bytes| (pointer.to_owned(), Some(bytes))));
+        }
     }
 }
 

@@ -61,7 +61,7 @@ impl Checkpoint {
         mirror.files =
             kept.iter().map(|(name, bytes)| (format!("{rest}{name}"), bytes.clone())).collect();
         if !inside.is_empty() {
-            mirror.point_at(&tag);
+            mirror.point_at(self, &tag);
         }
 
         let size = |name: &str| mirror.folder.join(name).open().map(|file| file.len());

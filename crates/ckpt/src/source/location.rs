@@ -2,6 +2,7 @@ use std::fmt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use super::archive::Archive;
 use super::local::Disk;
 #[cfg(feature = "remote")]
 use super::remote::locate;
@@ -49,6 +50,17 @@ impl Location {
 
     pub fn is_remote(&self) -> bool {
         url::split(&self.path).is_some()
+    }
+
+    /// The same path as a folder, if `file`, which is what lies here, is an archive.
+    pub fn as_archive(&self, file: &Span) -> Result<Option<Self>> {
+        let archive =
+            Archive::open(&self.store, &self.path, file).map_err(|it| it.in_file(self))?;
+        Ok(archive.map(|archive| Self { store: Arc::new(archive), path: self.path.clone() }))
+    }
+
+    pub fn is_in_an_archive(&self) -> bool {
+        self.store.is_in_an_archive(&self.path)
     }
 
     pub fn pinned_url(&self) -> Option<String> {

@@ -1,5 +1,6 @@
 //! Where bytes come from and go to. Nothing outside this folder touches the file system.
 
+mod archive;
 mod compose;
 pub mod crc32c;
 mod descriptors;
@@ -114,6 +115,11 @@ pub trait Store: Send + Sync {
 
     /// The one spelling of a path that exists, with links resolved.
     fn canonical(&self, path: &Path) -> Option<std::path::PathBuf>;
+
+    /// Whether `path` is an archive that is read as a folder, or is inside one.
+    fn is_in_an_archive(&self, _path: &Path) -> bool {
+        false
+    }
 
     /// The URL of `path` at the version that is being read, in a store that has versions.
     fn pinned_url(&self, _path: &Path) -> Option<String> {

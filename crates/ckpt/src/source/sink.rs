@@ -42,7 +42,7 @@ impl Sink {
 
     /// Makes it a copy of a file. The kernel shares the blocks where it can, and holes stay holes.
     pub fn copy(&self, original: &Location, tick: Tick<'_>) -> Result<()> {
-        if original.is_remote() {
+        if original.is_remote() || original.is_in_an_archive() {
             return original.open()?.for_each_part(|offset, bytes| {
                 self.write_at(offset, bytes).and_then(|()| tick(bytes.len() as u64))
             });

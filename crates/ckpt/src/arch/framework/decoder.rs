@@ -9,7 +9,8 @@ use crate::model::{Value, key};
 use crate::wording::{Setting, text};
 
 /// The families that a [`Decoder`] can stand for.
-const MODEL_TYPES: [&str; 6] = ["llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe"];
+const MODEL_TYPES: [&str; 7] =
+    ["llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe"];
 /// Where a config may have a rotary setting. The first counts.
 const ROTARY_SECTIONS: [&str; 3] = ["rope_scaling", "rope_parameters", ""];
 /// The part of Llama 3's rotary scaling that most frameworks have built in.
@@ -101,7 +102,7 @@ impl Decoder {
                 config.set("num_local_experts", count(experts.count));
                 config.set("num_experts_per_tok", count(experts.used));
             }
-            ("qwen3_moe", Some(experts)) => {
+            ("qwen2_moe" | "qwen3_moe", Some(experts)) => {
                 config.set("moe_intermediate_size", count(experts.feed_forward));
                 config.set("num_experts", count(experts.count));
                 config.set("num_experts_per_tok", count(experts.used));
@@ -158,7 +159,7 @@ impl Experts {
     fn of(config: &Config, settings: &Settings) -> Result<Option<Self>> {
         let (feed_forward, renormalizes) = match config.model_type() {
             Some("mixtral") => ("feed_forward", true),
-            Some("qwen3_moe") => {
+            Some("qwen2_moe" | "qwen3_moe") => {
                 ("moe_intermediate_size", config.flag("norm_topk_prob") == Some(true))
             }
             _ => return Ok(None),

@@ -3,6 +3,7 @@
 mod agree;
 mod as_adapter;
 mod as_llama_cpp;
+mod as_megatron;
 mod as_saved;
 mod as_torchtitan;
 mod cast;
@@ -18,6 +19,7 @@ mod unpack;
 pub use self::agree::Agree;
 pub use self::as_adapter::AsAdapter;
 pub use self::as_llama_cpp::{AsLlamaCpp, SavedTextModel, add_tokenizer_keys};
+pub use self::as_megatron::AsMegatron;
 pub use self::as_saved::AsSaved;
 pub use self::as_torchtitan::AsTorchtitan;
 pub use self::cast::{Cast, StateDtype, Widen};

@@ -143,15 +143,22 @@ fn is_json_to_python(bytes: &[u8]) -> bool {
 /// A model can need more than what is known to go with one.
 fn not_copied(target: &Target<'_>, model: &Model) -> Option<Note> {
     let checkpoint = target.source;
+    let home = checkpoint.components()[model.component].home.as_ref();
+    let own = checkpoint.files().iter().filter_map(|file| file.location.relative_to(home?));
+    let own: Vec<String> = own.collect();
+    let is_own = |name: &String| own.iter().any(|path| path.split('/').next() == Some(name));
     let is_read_folder = |name: &String| {
-        checkpoint.distribution().tags.contains(name)
+        is_own(name)
+            || checkpoint.distribution().tags.contains(name)
             || checkpoint.components().iter().any(|it| it.prefix == *name)
     };
     let is_read_file = |name: &String| {
-        let is_a_source =
-            name.ends_with(".distcp") || name.ends_with("metadata") || name.starts_with("latest");
+        let is_a_source = name.ends_with(".distcp")
+            || name.trim_end_matches(".json").ends_with("metadata")
+            || name.starts_with("latest");
         is_a_source && !checkpoint.layout().row().is_one_file
             || ShardName::parse(name).format.is_some()
+            || is_own(name)
             || checkpoint.assembly.index().is_some_and(|index| index.name == *name)
     };
     let others = &model.side_files.passed_over;

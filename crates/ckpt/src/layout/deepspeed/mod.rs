@@ -49,6 +49,7 @@ pub static ROW: LayoutRow = LayoutRow {
     file_role,
     hidden_copies: copies::of,
     audit: |checkpoint, _| Ok(audit::renamed_ranks(checkpoint.files())),
+    pointers: |tag| vec![("latest", Some(tag.to_owned()))],
     has_tags: true,
     takes_merge_rules: true,
     rounded_copy_prefix: Some("module."),

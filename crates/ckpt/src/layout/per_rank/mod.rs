@@ -23,6 +23,7 @@ use crate::transform::replicas;
 pub static ROW: LayoutRow = LayoutRow {
     open_folder: |folder, listing, options| VERL.open(folder, listing, options),
     note_if_alone,
+    pointers: |tag| VERL.pointers(tag),
     has_tags: true,
     ..LayoutRow::new(40)
 };

@@ -255,10 +255,18 @@ impl Tensor {
         shape: &[u64],
         boxes: Vec<(Vec<u64>, Tensor)>,
     ) -> Result<Self> {
-        let grid = Grid::new(dtype, shape, boxes)?;
-        match grid.as_rows() {
-            Some(rows) if !rows.is_empty() => Self::chain(&rows)?.cut(0, shape),
-            _ => Self::new(dtype, shape, Recipe::Grid(Arc::new(grid))),
+        let run = |slab: Grid| match slab.only_box() {
+            Some(only) => Ok(only.clone()),
+            None => {
+                let slab = Arc::new(slab);
+                Self::new(dtype, slab.shape(), Recipe::Grid(slab.clone()))
+            }
+        };
+        let slabs = Grid::new(dtype, shape, boxes)?.slabs()?;
+        let runs: Vec<Self> = slabs.into_iter().map(run).collect::<Result<_>>()?;
+        match &runs[..] {
+            [whole] if matches!(whole.0.recipe, Recipe::Grid(_)) => Ok(whole.clone()),
+            _ => Self::chain(&runs)?.cut(0, shape),
         }
     }
 

@@ -7,6 +7,7 @@ use crate::error::{Error, Result};
 use crate::source::{Span, Write};
 
 /// Boxes that tile a shape, with no gap and no overlap.
+#[derive(Clone)]
 pub struct Grid {
     width: u64,
     shape: Vec<u64>,
@@ -31,9 +32,48 @@ impl Grid {
                 return Err(Error::damaged(message));
             }
         }
-        let grid = Self { width: dtype.block_bytes(), shape: shape.to_vec(), boxes };
-        grid.require_tiling()?;
-        Ok(grid)
+        Ok(Self { width: dtype.block_bytes(), shape: shape.to_vec(), boxes })
+    }
+
+    /// The smallest grids that make this one end to end. It fails unless the boxes tile the shape.
+    ///
+    /// A stack of layers or experts has very many boxes, of which a read then looks at few.
+    pub fn slabs(&self) -> Result<Vec<Self>> {
+        let mut slabs = Vec::new();
+        self.cut_into(&mut slabs);
+        match slabs.iter().try_for_each(Self::require_tiling) {
+            Ok(()) => Ok(slabs),
+            // The whole words it with the origins that the boxes came with.
+            Err(error) => Err(self.require_tiling().err().unwrap_or(error)),
+        }
+    }
+
+    fn cut_into(&self, slabs: &mut Vec<Self>) {
+        let Some(axis) = self.axis_of_slabs() else { return slabs.push(self.clone()) };
+        for group in self.boxes.chunk_by(|a, b| a.0[axis] == b.0[axis]) {
+            let mut slab = Self { shape: self.shape.clone(), boxes: group.to_vec(), ..*self };
+            slab.shape[axis] = group[0].1.shape()[axis];
+            slab.boxes.iter_mut().for_each(|(origin, _)| origin[axis] = 0);
+            if group.len() == 1 { slabs.push(slab) } else { slab.cut_into(slabs) }
+        }
+    }
+
+    /// The outermost axis that is longer than 1, if the boxes lie in several layers across it.
+    fn axis_of_slabs(&self) -> Option<usize> {
+        let axis = self.shape.iter().position(|&size| size > 1)?;
+        let (mut end, mut count) = (0, 0);
+        for group in self.boxes.chunk_by(|a, b| a.0[axis] == b.0[axis]) {
+            let len = group[0].1.shape()[axis];
+            if group[0].0[axis] != end || group.iter().any(|(_, it)| it.shape()[axis] != len) {
+                return None;
+            }
+            (end, count) = (end + len, count + 1);
+        }
+        (count > 1 && end == self.shape[axis]).then_some(axis)
+    }
+
+    pub fn shape(&self) -> &[u64] {
+        &self.shape
     }
 
     fn require_tiling(&self) -> Result<()> {
@@ -66,10 +106,8 @@ impl Grid {
         self.boxes.iter().map(|(_, piece)| piece)
     }
 
-    /// The boxes in order, if each is a run of whole rows, so that they need only be chained.
-    pub fn as_rows(&self) -> Option<Vec<Tensor>> {
-        let whole_rows = |piece: &Tensor| piece.shape().get(1..) == self.shape.get(1..);
-        self.tensors().map(|piece| whole_rows(piece).then(|| piece.clone())).collect()
+    pub fn only_box(&self) -> Option<&Tensor> {
+        if let [(_, only)] = &self.boxes[..] { Some(only) } else { None }
     }
 
     pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {

@@ -18,6 +18,15 @@ impl Tensor {
         files
     }
 
+    /// The tensors that it was made of end to end, or else itself.
+    pub(crate) fn runs(&self) -> Vec<Self> {
+        match &self.0.recipe {
+            Recipe::Window { base, .. } if base.byte_len() == self.byte_len() => base.runs(),
+            Recipe::Chain(parts) => parts.iter().map(|(_, part)| part.clone()).collect(),
+            _ => vec![self.clone()],
+        }
+    }
+
     /// The first of those files, for a message.
     pub(crate) fn file(&self) -> &str {
         self.bytes_by_file().first().map_or("", |(file, _)| file)

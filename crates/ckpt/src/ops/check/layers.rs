@@ -66,10 +66,14 @@ pub fn absent(
     };
     let stacks = stacks(entries);
     let is_numbered = |entry: &Entry| Place::split(&entry.name).is_some();
+    // One tensor may stand for the same weight of every layer.
+    let is_stacked = |entry: &Entry| !is_numbered(entry) && entry.name.contains(".layers.");
+    let has_stacked = entries.iter().any(is_stacked);
     let has_embedding = entries.iter().any(|entry| names::is_token_embedding(&entry.name));
     if let Some(layers) = stated.layers
         && stated.is_uniform
         && has_embedding
+        && !has_stacked
         && !entries.iter().any(is_numbered)
     {
         report(
@@ -80,8 +84,9 @@ pub fn absent(
         );
     }
     for (name, stack) in &stacks {
-        let wanted =
-            stated.of_stack(name, stacks.len() == 1).filter(|wanted| *wanted > stack.len() as u64);
+        let wanted = stated
+            .of_stack(name, stacks.len() == 1 && !has_stacked)
+            .filter(|wanted| *wanted > stack.len() as u64);
         let end = stack.keys().copied().chain(wanted).max().unwrap_or(0);
         let missing: Vec<u64> =
             (0..end).filter(|number| !stack.contains_key(number)).take(MAX_COUNTED).collect();

@@ -29,7 +29,7 @@ use self::saves::Save;
 pub use self::steps::Step;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
-use crate::layout::{Checkpoint, File, OpenOptions, ShardName, Tensors, View};
+use crate::layout::{Checkpoint, File, OpenOptions, ShardName, Tensors, View, archive};
 use crate::model::Entry;
 use crate::source::Location;
 
@@ -93,6 +93,8 @@ impl CheckOptions {
 /// nothing of the checkpoint: a permission, a full `TMPDIR`, a server that fails.
 pub fn check(path: impl AsRef<Path>, options: &CheckOptions, engine: &Engine) -> Result<Report> {
     let location = Location::parse(path.as_ref())?;
+    // An archive that is damaged is found to be when it is opened.
+    let location = archive::entered(location.clone()).unwrap_or(location);
     let saves = location.unless_cut_off(|| saves::at(&location, &options.open))?;
     let steps: Vec<Option<u64>> = saves.iter().map(|save| save.step).collect();
     let places: Vec<Location> = saves.iter().map(|save| save.location.clone()).collect();

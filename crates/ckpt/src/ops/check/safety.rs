@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashSet;
 use indexmap::IndexMap;
 use serde::Serialize;
 
@@ -37,11 +38,12 @@ pub fn examine(
 ) -> Result<Option<Pickles>> {
     let own = checkpoint.into_iter().flat_map(Checkpoint::files);
     // A distributed checkpoint's data files are scanned item by item.
-    let has_items =
-        checkpoint.is_some_and(|own| own.files().iter().any(|file| file.describes_others));
-    let own = own.filter(|file| file.describes_others || !has_items).filter_map(|file| {
-        Some((file.location.clone(), file.bytes.clone()?, file.describes_others))
-    });
+    let items = checkpoint.map(Checkpoint::embedded_files).unwrap_or_default();
+    let with_items: HashSet<&str> = items.iter().map(|(file, _)| &**file).collect();
+    let own =
+        own.filter(|file| !with_items.contains(&*file.location.to_string())).filter_map(|file| {
+            Some((file.location.clone(), file.bytes.clone()?, file.describes_others))
+        });
     let own: Vec<(Location, Span, bool)> = own.collect();
     let mut scans = engine.map(&own, |(location, bytes, describes_others)| {
         let mut scan = Scan::of(bytes, is_for_torch(location))?;
@@ -61,7 +63,7 @@ pub fn examine(
             scans.push((other.to_string(), scan));
         }
     }
-    for (file, item) in checkpoint.map(Checkpoint::embedded_files).unwrap_or_default() {
+    for (file, item) in items {
         engine.require_running()?;
         let scan = item.map_or_else(|_| Ok(Scan::unread()), |item| Scan::of(&item, true))?;
         scans.push((file, Scan { weights_only: None, ..scan }));

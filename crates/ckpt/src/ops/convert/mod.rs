@@ -108,12 +108,14 @@ pub enum ExportAs {
     LlamaCpp,
     /// A distributed checkpoint that torchtitan starts training from.
     Torchtitan,
+    /// A run that Megatron starts training from, at any parallelism.
+    Megatron,
 }
 
 impl ExportAs {
     /// Whether it is for a training framework, which loads only a distributed checkpoint.
     fn is_for_training(self) -> bool {
-        matches!(self, Self::Torchtitan)
+        matches!(self, Self::Megatron | Self::Torchtitan)
     }
 }
 

@@ -8,8 +8,8 @@ use crate::arch::llama_cpp::Mix;
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::export::passes::{
-    Agree, AsAdapter, AsLlamaCpp, AsSaved, AsTorchtitan, Compress, Filter, Quantize, Renames,
-    SavedTextModel,
+    Agree, AsAdapter, AsLlamaCpp, AsMegatron, AsSaved, AsTorchtitan, Compress, Filter, Quantize,
+    Renames, SavedTextModel,
 };
 use crate::export::passes::{Layers, VocabSize};
 use crate::export::{Export, Fingerprint, MergeAdapters, Origin, Pass, Source, Target};
@@ -100,8 +100,10 @@ impl<'a> Steps<'a> {
         } else if target.has_side_files() || export_as.is_some() || options.config.is_some() {
             passes.push(Box::new(agree));
         }
-        if export_as == Some(ExportAs::Torchtitan) {
-            passes.push(Box::new(AsTorchtitan));
+        match export_as {
+            Some(ExportAs::Megatron) => passes.push(Box::new(AsMegatron)),
+            Some(ExportAs::Torchtitan) => passes.push(Box::new(AsTorchtitan)),
+            _ => {}
         }
         match &options.quantize {
             Some(name) if target.is_for_llama_cpp() => passes.push(Box::new(Quantize {

@@ -233,7 +233,11 @@ impl<'a> Finder<'a> {
     pub fn exactly(&self, key: &str) -> Vec<Target> {
         match self.view().iter().find(|entry| entry.name == key) {
             Some(entry) => vec![self.target(entry)],
-            None => self.stored_at(key).into_iter().map(Target::Stored).collect(),
+            None => {
+                let same = self.checkpoint.layout().row().same_value;
+                let keys = if same.contains(&key) { same } else { &[key] };
+                keys.iter().flat_map(|key| self.stored_at(key)).map(Target::Stored).collect()
+            }
         }
     }
 

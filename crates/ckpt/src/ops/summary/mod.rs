@@ -225,7 +225,7 @@ impl Checkpoint {
             tokenizer,
             memory: None,
             graph: self.files().first().and_then(|file| file.contents.graph.clone()),
-            training: Training::of(self),
+            training: Training::of(self).or_stated_rate(self),
             distribution: self.distribution().clone(),
             spread: self.spread(&distinct),
             wrapper_prefixes: Wrappers::of(entries.iter().map(|entry| &*entry.name)).list(),

@@ -3,12 +3,12 @@
 use foldhash::HashSet;
 use serde::Serialize;
 
-use crate::layout::Checkpoint;
+use crate::layout::{Checkpoint, File};
 use crate::model::{Value, key};
 use crate::text::skeleton;
 
 /// Training state is never further down than this.
-const MAX_DEPTH: usize = 6;
+const MAX_DEPTH: usize = 8;
 
 /// Counters and hyper-parameters.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -59,6 +59,14 @@ impl Training {
         training
     }
 
+    /// A save without its optimizer may still have the rate that training was started with.
+    pub(super) fn or_stated_rate(self, checkpoint: &Checkpoint) -> Self {
+        let stated =
+            |file: &File| file.root().at("args.lr").or(file.root().at("optimizer.lr"))?.number();
+        let stated = || checkpoint.files().iter().find_map(stated);
+        Self { learning_rate: self.learning_rate.or_else(stated), ..self }
+    }
+
     fn search(&mut self, root: &Value) {
         key::walk(root, &mut |key, value| {
             let path: Vec<&str> =
@@ -97,7 +105,9 @@ impl Training {
                 fill(&mut self.step, counter)
             }
             ["skipped_steps"] => fill(&mut self.skipped_steps, counter),
-            ["global_samples"] => fill(&mut self.samples, counter),
+            ["global_samples" | "consumed_train_samples"] | ["args", "consumed_train_samples"] => {
+                fill(&mut self.samples, counter)
+            }
             ["epoch" | "ss_epoch"] => fill(&mut self.epoch, number),
             ["ds_version"] => fill(&mut self.saved_by, || version("DeepSpeed")),
             ["pytorch-lightning_version"] => fill(&mut self.saved_by, || version("Lightning")),

@@ -19,13 +19,16 @@ pub struct Site {
 impl Site {
     pub fn of(location: &Location) -> Result<Self> {
         let fail = |error| Error::io(error).in_file(location);
-        let path = fs::canonicalize(location.path()).map_err(fail)?;
-        let metadata = fs::metadata(&path).map_err(fail)?;
         let refuse = |message: &str| {
             Err(Error::invalid(message)
                 .in_file(location)
                 .with_help(text!("write an edited copy with {}", Setting::Output)))
         };
+        if location.is_in_an_archive() {
+            return refuse("it is inside an archive, which is not edited in place");
+        }
+        let path = fs::canonicalize(location.path()).map_err(fail)?;
+        let metadata = fs::metadata(&path).map_err(fail)?;
         if is_content_addressed(&path) {
             return refuse(
                 "it is a blob in a cache, named by its hash, which an edit in place would make false",

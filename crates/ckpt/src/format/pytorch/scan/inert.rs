@@ -37,6 +37,19 @@ const INERT: &[(&str, &[&str])] = &[
     ("torch.distributed.tensor", &["DTensor"]),
     ("torch.distributed.tensor._dtensor_spec", &["DTensorSpec", "ShardOrderEntry", "TensorMeta"]),
     ("torch.distributed.tensor.placement_types", &["Partial", "Replicate", "Shard"]),
+    ("torch.distributed.checkpoint.planner", &[
+        "BytesIOWriteData", "SavePlan", "TensorWriteData", "WriteItem", "WriteItemType",
+    ]),
+    ("signal", &["Signals"]),
+    ("megatron.core.dist_checkpointing.strategies.torch", &["MCoreMetadata", "MCoreSavePlan"]),
+    ("megatron.core.enums", &["ModelType"]),
+    ("megatron.core.rerun_state_machine", &[
+        "RerunDiagnostic", "RerunMode", "RerunState", "RerunValidationStatus",
+    ]),
+    ("megatron.core.transformer.enums", &[
+        "AttnBackend", "AttnMaskType", "AttnType", "CudaGraphModule", "CudaGraphScope",
+        "InferenceCudaGraphScope", "LayerType", "ModelType",
+    ]),
     ("deepspeed.runtime.fp16.loss_scaler", &["DynamicLossScaler", "LossScaler"]),
     ("deepspeed.runtime.zero.config", &["ZeroStageEnum"]),
     ("deepspeed.utils.tensor_fragment", &["fragment_address"]),

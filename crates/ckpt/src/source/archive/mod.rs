@@ -1,0 +1,177 @@
+//! An archive as a folder, whose files are read where they lie in it.
+//!
+//! `model.nemo/model_weights/.metadata` is a path like any other, on a disk or behind a URL.
+
+mod tar;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Kind, Source, Span, Store, name};
+use crate::error::{Error, Result};
+
+/// Each takes a file, and gives its members by their paths if it is an archive of that kind.
+type Lister = fn(&Span) -> Result<Option<Vec<(PathBuf, Span)>>>;
+
+const LISTERS: &[Lister] = &[tar::members];
+/// Deeper than any checkpoint, and a bound on the folders that one name can ask for.
+const MAX_DEPTH: usize = 32;
+
+/// The store that the archive is in, with a folder in the archive's place.
+pub struct Archive {
+    outer: Arc<dyn Store>,
+    path: PathBuf,
+    root: Folder,
+}
+
+#[derive(Default)]
+struct Folder {
+    files: BTreeMap<String, Span>,
+    folders: BTreeMap<String, Folder>,
+}
+
+enum Found<'a> {
+    File(&'a Span),
+    Folder(&'a Folder),
+    Nothing,
+    Outside,
+}
+
+impl Archive {
+    /// `None` if `file`, which is at `path` in `outer`, is no archive.
+    pub fn open(outer: &Arc<dyn Store>, path: &Path, file: &Span) -> Result<Option<Self>> {
+        let Some(members) = LISTERS.iter().find_map(|list| list(file).transpose()) else {
+            return Ok(None);
+        };
+        let mut root = Folder::default();
+        for (member, bytes) in members? {
+            let names = names_along(&member)?;
+            let Some((last, folders)) = names.split_last() else { continue };
+            let folder = folders
+                .iter()
+                .fold(&mut root, |folder, name| folder.folders.entry(name.clone()).or_default());
+            // Of two with one name, unpacking leaves the later.
+            folder.files.insert(last.clone(), bytes);
+        }
+        Ok(Some(Self { outer: outer.clone(), path: path.to_owned(), root }))
+    }
+
+    fn find(&self, path: &Path) -> Found<'_> {
+        let Ok(inside) = path.strip_prefix(&self.path) else { return Found::Outside };
+        inside.iter().map(name::to_text).fold(Found::Folder(&self.root), |found, name| {
+            let Found::Folder(folder) = found else { return Found::Nothing };
+            let file = || folder.files.get(&name).map(Found::File);
+            folder.folders.get(&name).map(Found::Folder).or_else(file).unwrap_or(Found::Nothing)
+        })
+    }
+}
+
+fn names_along(member: &Path) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for part in member.components() {
+        match part {
+            Component::Normal(name) if names.len() < MAX_DEPTH => names.push(name::to_text(name)),
+            Component::CurDir | Component::RootDir => {}
+            _ => {
+                return Err(Error::damaged(format!(
+                    "its member {member:?} leads outside it, or is more than {MAX_DEPTH} folders deep"
+                )));
+            }
+        }
+    }
+    Ok(names)
+}
+
+impl Store for Archive {
+    fn kind(&self, path: &Path) -> Result<Option<Kind>> {
+        match self.find(path) {
+            Found::File(_) => Ok(Some(Kind::File)),
+            Found::Folder(_) => Ok(Some(Kind::Folder)),
+            Found::Nothing => Ok(None),
+            Found::Outside => self.outer.kind(path),
+        }
+    }
+
+    fn list(&self, path: &Path) -> Result<Vec<(String, Kind)>> {
+        match self.find(path) {
+            Found::Folder(Folder { files, folders }) => {
+                let files = files.keys().map(|name| (name.clone(), Kind::File));
+                Ok(files.chain(folders.keys().map(|name| (name.clone(), Kind::Folder))).collect())
+            }
+            Found::Outside => self.outer.list(path),
+            _ => Err(Error::missing_file("the archive has no such folder")),
+        }
+    }
+
+    fn open(&self, path: &Path) -> Result<Arc<dyn Source>> {
+        match self.find(path) {
+            Found::File(bytes) => {
+                Ok(Arc::new(Member { name: path.display().to_string(), bytes: bytes.clone() }))
+            }
+            Found::Outside => self.outer.open(path),
+            _ => Err(Error::missing_file("the archive has no such file")),
+        }
+    }
+
+    fn canonical(&self, path: &Path) -> Option<PathBuf> {
+        match self.find(path) {
+            Found::Nothing => None,
+            Found::Outside => self.outer.canonical(path),
+            _ => Some(self.outer.canonical(&self.path)?.join(path.strip_prefix(&self.path).ok()?)),
+        }
+    }
+
+    fn is_in_an_archive(&self, path: &Path) -> bool {
+        path.starts_with(&self.path)
+    }
+
+    fn pinned_url(&self, path: &Path) -> Option<String> {
+        self.outer.pinned_url(path)
+    }
+
+    fn last_failure(&self) -> Option<(u64, Error)> {
+        self.outer.last_failure()
+    }
+}
+
+struct Member {
+    name: String,
+    bytes: Span,
+}
+
+impl Source for Member {
+    fn file(&self) -> &str {
+        &self.name
+    }
+
+    fn len(&self) -> u64 {
+        self.bytes.len()
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.bytes.read_at(offset, buffer)
+    }
+
+    fn expect(&self, range: Range<u64>) {
+        self.bytes.expect(range.start, range.end - range.start);
+    }
+
+    /// In a copy, which is a file of its own.
+    fn is_writable(&self) -> bool {
+        self.bytes.is_writable()
+    }
+
+    fn revision(&self) -> Option<String> {
+        self.bytes.revision()
+    }
+
+    fn require_current(&self) -> Result<()> {
+        self.bytes.require_current()
+    }
+
+    fn require_unchanged(&self) -> Result<()> {
+        self.bytes.require_unchanged()
+    }
+}
