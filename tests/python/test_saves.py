@@ -1,4 +1,7 @@
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -37,3 +40,13 @@ def test_the_rate_is_set_everywhere_or_there_is_a_warning(trained):
         ckpt.edit(save, {"learning_rate": 3e-4}, dry_run=True)
     ckpt.edit(save, lr=3e-4, in_place=True)
     assert ckpt.open(save).get_value("base_lrs") == [3e-4, 3e-4]
+
+
+@pytest.mark.parametrize(("answer", "left"), [(b"y\n", 1), (b"\n", 4), (b"no\n", 4)])
+def test_a_terminal_is_asked(trained, answer, left):
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, answer)
+    command = [sys.executable, "-m", "ckpt", "prune", trained, "--keep", "last"]
+    subprocess.run(command, stdin=terminal, stderr=terminal, stdout=subprocess.DEVNULL, check=True, timeout=60)
+    os.close(terminal), os.close(keyboard)
+    assert len(list(trained.iterdir())) == left

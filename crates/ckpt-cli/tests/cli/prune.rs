@@ -247,6 +247,11 @@ fn what_a_link_or_a_pointer_leads_to_stays() {
     symlink("checkpoint-4", run.at("best")).unwrap();
     run.spares("checkpoint-4", "links to it");
 
+    let run = Copy::of(TRAINER);
+    fs::create_dir(run.at("final")).unwrap();
+    symlink("../checkpoint-4/model.safetensors", run.at("final/model.safetensors")).unwrap();
+    run.spares("checkpoint-4", "links to it");
+
     // The newest needs one save, and that one needs another.
     let run = Copy::of(TRAINER);
     for (from, to) in [(8, 6), (6, 2)] {

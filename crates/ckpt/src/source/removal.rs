@@ -237,11 +237,3 @@ impl Remover {
 fn failed(error: std::io::Error, path: &Path) -> Error {
     Error::new(ErrorKind::Io, format!("cannot remove: {error}")).in_file(path.display())
 }
-
-/// The links that lie directly in `folder`.
-pub fn links_in(folder: &Path) -> Result<Vec<Tree>> {
-    let entries =
-        fs::read_dir(folder).map_err(|error| Error::io(error).in_file(folder.display()))?;
-    let links = entries.flatten().filter(|entry| entry.file_type().is_ok_and(|it| it.is_symlink()));
-    links.map(|link| Tree::at(&link.path())).collect()
-}

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
+use foldhash::HashSet;
 use indexmap::IndexMap;
 
 use super::Row;
 use crate::error::{Error, Result};
 use crate::layout::FileRole;
 use crate::ops::check::saves::step_word_at;
-use crate::source::removal::{self, Tree, Writers};
+use crate::source::removal::{Tree, Writers};
 use crate::source::{Location, journal};
 use crate::text::{skeleton, some_of};
 
@@ -136,9 +137,13 @@ impl<'a> Guards<'a> {
         time.duration_since(self.anchored?).is_ok_and(|gap| gap > CLEARLY_LATER).then_some(at)
     }
 
-    /// The links beside the saves, such as `best`.
-    pub fn loose_links(&self) -> Result<Vec<Tree>> {
-        removal::links_in(self.folder.path())
+    /// All else that the folder holds, which may have links to the saves, such as `best`.
+    pub fn surroundings(&self, rows: &[Row]) -> Result<Vec<Tree>> {
+        let listing = self.folder.list()?;
+        let saves: HashSet<String> = rows.iter().flat_map(Row::places).map(Location::name).collect();
+        let others = listing.files.iter().chain(&listing.folders).filter(|name| !saves.contains(*name));
+        // A log that comes or goes as it is looked at must not stop the plan.
+        Ok(others.filter_map(|name| Tree::at(self.folder.join(name).path()).ok()).collect())
     }
 }
 
