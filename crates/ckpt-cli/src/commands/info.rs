@@ -92,8 +92,8 @@ impl Info {
             print(console, &ckpt::display_path(&self.input.path), &summary)?;
         }
         // A finished run has its last model beside its saves.
-        let is_ordinary = checkpoint.distribution().tag.is_none() && self.input.path.is_dir();
-        if is_ordinary
+        if checkpoint.distribution().tag.is_none()
+            && has_a_numbered_folder(&self.input.path)
             && !console.json
             && let Ok(saves) = self.run_of_saves()
         {
@@ -123,6 +123,15 @@ impl Info {
     fn run_of_saves(&self) -> ckpt::Result<ckpt::Run> {
         ckpt::saves(&self.input.path, &self.input.options(), &self.input.engine())
     }
+}
+
+/// This spares opening every other folder a second time.
+fn has_a_numbered_folder(path: &std::path::Path) -> bool {
+    let is_numbered = |entry: &std::fs::DirEntry| {
+        entry.file_name().as_encoded_bytes().iter().any(u8::is_ascii_digit)
+    };
+    let entries = path.read_dir().into_iter().flatten().flatten();
+    entries.filter(is_numbered).any(|entry| entry.path().is_dir())
 }
 
 fn print(console: &mut Console, path: &str, summary: &Summary) -> std::io::Result<()> {

@@ -140,8 +140,10 @@ impl<'a> Guards<'a> {
     /// All else that the folder holds, which may have links to the saves, such as `best`.
     pub fn surroundings(&self, rows: &[Row]) -> Result<Vec<Tree>> {
         let listing = self.folder.list()?;
-        let saves: HashSet<String> = rows.iter().flat_map(Row::places).map(Location::name).collect();
-        let others = listing.files.iter().chain(&listing.folders).filter(|name| !saves.contains(*name));
+        let saves: HashSet<String> =
+            rows.iter().flat_map(Row::places).map(Location::name).collect();
+        let others =
+            listing.files.iter().chain(&listing.folders).filter(|name| !saves.contains(*name));
         // A log that comes or goes as it is looked at must not stop the plan.
         Ok(others.filter_map(|name| Tree::at(self.folder.join(name).path()).ok()).collect())
     }

@@ -156,7 +156,13 @@ fn plan(folder: &Location, options: &PruneOptions, engine: &Engine) -> Result<Pr
             keys,
         });
     }
-    spare_linked(&mut jobs, &mut reasons, &trees, &guards.surroundings(&rows)?, options.strip_optimizer);
+    spare_linked(
+        &mut jobs,
+        &mut reasons,
+        &trees,
+        &guards.surroundings(&rows)?,
+        options.strip_optimizer,
+    );
 
     let kept = |(row, reason): (&Row, Option<String>)| Pruned {
         path: row.save.path.clone(),
