@@ -18,6 +18,9 @@ def adapted(base, adapter):
     model = tiny.load(base)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
+        if model.config.is_encoder_decoder:
+            # With the setting that it asks for, PEFT takes the encoder's embedding for a head, and fails.
+            warnings.filterwarnings("ignore", ".*`ensure_weight_tying` is not set")
         model = peft.PeftModel.from_pretrained(model, adapter)
     saved = load_file(adapter / "adapter_model.safetensors")
     report = peft.set_peft_model_state_dict(model, saved)

@@ -117,7 +117,7 @@ slices:
   merge_method: ties
   base_model: base
   slices:
-    - sources: [{model: a, layer_range: [0, 1]}, {model: base, layer_range: [0, 1]}]
+    - sources: [{model: a, layer_range: [0, 1]}, {model: base, layer_range: [0, 1]}, {model: b, layer_range: [2, 3]}]
       parameters: {weight: [0.2, 0.9]}
     - sources:
         - {model: base, layer_range: [1, 4]}

@@ -288,7 +288,7 @@ impl Adapter<'_> {
         let copies = &mut self.settings.copies;
         for ((module, _), original) in &shared {
             if copies.contains(&original.module) {
-                self.settings.keeps_ties = true;
+                self.settings.tied.insert((*module).to_owned());
                 copies.insert((*module).to_owned());
             }
         }

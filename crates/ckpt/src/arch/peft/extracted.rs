@@ -50,8 +50,8 @@ pub struct Extracted {
     pub copies: IndexSet<String>,
     /// Whether the targets' biases are saved.
     pub has_biases: bool,
-    /// Whether a module that is saved whole is tied to another.
-    pub keeps_ties: bool,
+    /// Those of them that share a tensor with another.
+    pub tied: IndexSet<String>,
 }
 
 impl Extracted {
@@ -84,8 +84,10 @@ impl Extracted {
             ("fan_in_fan_out", Value::Bool(self.has_conv1d)),
             ("inference_mode", Value::Bool(true)),
         ];
-        // Releases of PEFT before 0.18 do not know it.
-        settings.extend(self.keeps_ties.then_some(("ensure_weight_tying", Value::Bool(true))));
+        // PEFT 0.22 ties only a head of the usual name, and releases before 0.18 do not know the key.
+        let keeps_ties =
+            self.tied.iter().map(|module| format!("{module}.weight")).eq([names::HEAD]);
+        settings.extend(keeps_ties.then_some(("ensure_weight_tying", Value::Bool(true))));
         let settings = settings.into_iter().map(|(key, value)| (Value::text(key), value));
         Config::derived(Some(&Value::map(settings)))
     }
