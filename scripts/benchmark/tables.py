@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
-from . import awkward, everyday, frameworks, package, report, shipping
+from . import awkward, everyday, frameworks, merging, package, report, shipping
 from .inputs.model import Size
 from .job import Bench, Job, gigabytes
 from .library import scan_many
@@ -37,6 +37,7 @@ AWKWARD: Jobs = {
 }
 SHIPPING: Jobs = {"f16-gguf": shipping.to_f16, "q4-k-m": shipping.to_q4_k_m}
 SHIPPING |= {scheme: partial(shipping.to_folder, scheme=scheme) for scheme in ("fp8", "int4", "nvfp4")}
+MERGING: Jobs = {"merge-linear": merging.linear, "merge-ties": merging.ties}
 MANY: Jobs = {f"ranks-{ranks}": partial(awkward.many_ranks, ranks=ranks) for ranks in (256, 1024)}
 MANY |= {
     f"ls-{count}-{extension}": partial(list_many, count=count, extension=extension)
@@ -49,9 +50,10 @@ JOBS: dict[str, Jobs] = {
     "everyday": LISTINGS | STREAMS,
     "awkward": AWKWARD,
     "shipping": SHIPPING,
+    "merging": MERGING,
     "many": MANY,
     "python": {"load": package.load_large, "load-many": package.load_many, "start-up": package.start_up},
-    "tenfold": {f"tenfold-{name}": make for name, make in (STREAMS | AWKWARD | SHIPPING).items()},
+    "tenfold": {f"tenfold-{name}": make for name, make in (STREAMS | AWKWARD | SHIPPING | MERGING).items()},
 }
 
 

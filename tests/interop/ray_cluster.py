@@ -100,6 +100,15 @@ def main():
             ckpt.convert(LLAMA, f"{scheme}-{place}/{to}", quantize=scheme, max_shard_size="20kB", executor=executor)
         assert len(contents(f"{scheme}-here")) > 1 and contents(f"{scheme}-here") == contents(f"{scheme}-there")
 
+    ckpt.merge([LLAMA], "tuned", base=LLAMA, method="task_arithmetic", dtype="f32")
+    ckpt.edit("tuned", {"model.layers.0.mlp.up_proj.weight[0:3]": 0.5}, in_place=True)
+    for place, executor in ("here", None), ("there", "ray"):
+        dare = {"base": LLAMA, "method": "dare_ties", "density": 0.5, "max_shard_size": "20kB"}
+        ckpt.merge(["tuned"], f"dare-{place}", executor=executor, **dare)
+        flags = ["--executor", executor] if executor else []
+        assert command("extract-lora", LLAMA, "tuned", "-o", f"lora-{place}", "--rank", 2, *flags)[0] == 0
+    assert contents("dare-here") == contents("dare-there") and contents("lora-here") == contents("lora-there")
+
 
 if __name__ == "__main__":
     main()
