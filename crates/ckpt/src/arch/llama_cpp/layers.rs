@@ -7,11 +7,13 @@ use indexmap::IndexMap;
 
 use super::{ARCHITECTURE, Keys};
 use crate::arch::layers::{Sheet, Stack, select};
-use crate::error::{Error, Note, Result};
+use crate::error::{Error, Result};
 use crate::model::{Entry, Value, key};
 
 /// A flag for each layer that has a sliding window, or else the period of the layers that have none.
 pub(super) const PATTERN: &str = "attention.sliding_window_pattern";
+/// Where a [`Sheet`] keeps that period once it has the flags. No file has this key.
+const PERIOD: &str = "attention.period";
 pub(super) const WINDOW: &str = "attention.sliding_window";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,10 +61,10 @@ pub(super) fn sheet(keys: &Value) -> Result<Option<Sheet>> {
     let predicting = whole("nextn_predict_layers").unwrap_or(0).min(blocks);
     let mut sheet = Sheet::new(architecture, blocks - predicting, predicting, settings)?;
 
-    if let Some(windows) = usual_windows(&sheet) {
-        let slides = windows.slides;
+    if let Some(windows) = Windows::of(&sheet).filter(|_| sheet.list(PATTERN).is_none()) {
         sheet.settings.insert(WINDOW.to_owned(), Value::integer(windows.size.into()));
-        sheet.set_each(PATTERN, |_, layer| Value::Bool(slides(layer)));
+        sheet.settings.insert(PERIOD.to_owned(), Value::integer(windows.period.into()));
+        sheet.set_each(PATTERN, |_, layer| Value::Bool(windows.slides(layer)));
     }
     if SKIPPING_ROTARY.contains(&architecture) {
         sheet.settings.insert("rope.skip_interval".to_owned(), Value::Int(4));
@@ -77,22 +79,46 @@ pub(super) fn sheet(keys: &Value) -> Result<Option<Sheet>> {
     Ok(Some(sheet))
 }
 
-struct Windows<F> {
+/// The sliding windows that llama.cpp gives a model by its layers' numbers.
+struct Windows {
     size: u64,
-    slides: F,
+    period: u64,
+    /// Which layer of each period has none.
+    full: u64,
 }
 
-/// The sliding windows that llama.cpp gives a model whose keys do not list them.
-fn usual_windows(sheet: &Sheet) -> Option<Windows<impl Fn(u64) -> bool + use<>>> {
-    let &(_, period, full, window) = PATTERNS.iter().find(|row| row.0.contains(&&*sheet.family))?;
-    let size = sheet.whole(WINDOW).unwrap_or(window);
-    let has_none = size == 0 || sheet.family == "exaone4" && sheet.count != 64;
-    if has_none || sheet.list(PATTERN).is_some() {
-        return None;
+impl Windows {
+    fn of(sheet: &Sheet) -> Option<Self> {
+        let &(_, period, full, size) =
+            PATTERNS.iter().find(|row| row.0.contains(&&*sheet.family))?;
+        let size = sheet.whole(WINDOW).unwrap_or(size);
+        let period = sheet.whole(PATTERN).or(sheet.whole(PERIOD)).unwrap_or(period);
+        let full = if full == Full::First { 0 } else { period.saturating_sub(1) };
+        let has_none = size == 0 || sheet.family == "exaone4" && sheet.count != 64;
+        (!has_none).then_some(Self { size, period, full })
     }
-    let period = sheet.whole(PATTERN).unwrap_or(period);
-    let of_full = if full == Full::First { 0 } else { period.saturating_sub(1) };
-    Some(Windows { size, slides: move |layer: u64| layer.checked_rem(period) != Some(of_full) })
+
+    fn slides(&self, layer: u64) -> bool {
+        layer.checked_rem(self.period) != Some(self.full)
+    }
+
+    /// Only the newest releases read a list for these architectures. The others would compute
+    /// something else, and they abort if no layer has full attention.
+    fn require_kept(&self, picks: &[u64]) -> Result<()> {
+        let Self { period, .. } = self;
+        let moved = (0..).zip(picks).find(|(place, it)| self.slides(*place) != self.slides(**it));
+        let fault = match moved {
+            Some((place, layer)) => format!("layer {layer} cannot become layer {place}"),
+            None if *period > 0 && picks.iter().all(|layer| self.slides(*layer)) => {
+                "one of those must stay".to_owned()
+            }
+            None => return Ok(()),
+        };
+        Err(Error::unsupported(format!(
+            "llama.cpp gives one layer in every {period} full attention, so {fault}"
+        ))
+        .with_help(format!("drop or repeat whole groups of {period} layers")))
+    }
 }
 
 /// The layers of a GGUF with the keys `source` that `list` names. The keys that change go in `keys`.
@@ -101,12 +127,12 @@ pub fn rearrange_layers(
     entries: &[Entry],
     list: &str,
     keys: &mut Keys,
-    notes: &mut Vec<Note>,
 ) -> Result<(Stack, Vec<u64>)> {
     let sheet = sheet(source)?.ok_or_else(|| Error::invalid("its keys have no block_count"))?;
     let stack = Stack::counted_by(Some(&sheet), entries)?;
     let picks = select(list, stack.count)?;
     stack.require_movable(entries, &picks, sheet.tells_layers_apart())?;
+    Windows::of(&sheet).map_or(Ok(()), |windows| windows.require_kept(&picks))?;
 
     let count = picks.len() as u64;
     let depths = KNOWN_BY_DEPTH.iter().filter(|row| row.0 == sheet.family).flat_map(|row| row.1);
@@ -119,22 +145,9 @@ pub fn rearrange_layers(
     let full_name = |name: &str| key::join(&sheet.family, name);
     keys.count(full_name("block_count"), count + sheet.predicting);
     for (name, value) in sheet.rearranged(&Vec::from_iter(picks.iter().map(|it| (&sheet, *it))))? {
+        // What llama.cpp takes for granted gets no key, and a period stays one.
         let stated = source.child(&full_name(&name));
-        if name == PATTERN && stated.and_then(Value::as_list).is_none() {
-            let mut unlisted = Sheet::new(&sheet.family, count, 0, sheet.settings.clone())?;
-            unlisted.settings.shift_remove(PATTERN);
-            unlisted.settings.extend(stated.map(|period| (name.clone(), period.clone())));
-            let is_usual = usual_windows(&unlisted).is_some_and(|Windows { slides, .. }| {
-                (0..).zip(&picks).all(|(place, layer)| slides(place) == slides(*layer))
-            });
-            if is_usual {
-                continue;
-            }
-            notes.push(Note::warning(format!(
-                "the layers with a sliding window are no longer where llama.cpp expects them, so {} lists them; older releases of llama.cpp do not read that list",
-                full_name(PATTERN)
-            )));
-        } else if stated.is_none() {
+        if stated.is_none_or(|stated| stated.is_container() != value.is_container()) {
             continue;
         }
         let dtype = match value.as_list().and_then(<[_]>::first) {

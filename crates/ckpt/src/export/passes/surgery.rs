@@ -33,7 +33,7 @@ impl Pass for Layers<'_> {
         let Export { models, keys, notes, .. } = export;
         let model = only_model(models, &entries)?;
         let (stack, picks) = match self.source_keys {
-            Some(source) => llama_cpp::rearrange_layers(source, &entries, self.list, keys, notes)?,
+            Some(source) => llama_cpp::rearrange_layers(source, &entries, self.list, keys)?,
             None => {
                 let parameters = model.side_files.json(PARAMETERS)?.map(Config::new);
                 let config = model.config.as_ref().or(parameters.as_ref());
