@@ -8,7 +8,7 @@ import tokenizers
 import torch
 import transformers as hf
 from support import llama_cpp, run
-from test_for_llama_cpp import for_llama_cpp, published, tokens
+from test_for_llama_cpp import edit_config, edit_tensors, for_llama_cpp, published, tokens
 from tiny_decoders import TEXT, save, shaken
 
 SENTENCE = "The QUICK brown fox doesn't jump over 1234567 naïve dogs, in 東京!"
@@ -58,6 +58,20 @@ def test_bert_is_the_converters_file_and_gives_transformers_states(tmp_path, cls
     wanted = pool(model.base_model(**inputs).last_hidden_state[0])
     torch.testing.assert_close(embedding(ours, SENTENCE), wanted, rtol=0, atol=5e-3)
 
+    for_llama_cpp(folder, ours)
+    reference.convert(folder, theirs, pre_tokenizer="jina-v2-en")
+    reference.assert_same_gguf(ours, theirs)
+
+
+def test_bert_with_the_names_that_it_was_published_with(tmp_path):
+    def rename(tensors):
+        for name in [name for name in tensors if "LayerNorm" in name]:
+            tensors[name.replace(".weight", ".gamma").replace(".bias", ".beta")] = tensors.pop(name)
+
+    folder, ours, theirs = tmp_path / "hf", tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
+    save_bert(folder, hf.BertForPreTraining, 2)
+    edit_tensors(folder, rename)
+    edit_config(folder, architectures=["BertForMaskedLM"])
     for_llama_cpp(folder, ours)
     reference.convert(folder, theirs, pre_tokenizer="jina-v2-en")
     reference.assert_same_gguf(ours, theirs)

@@ -68,6 +68,8 @@ def random_settings(model_type, rng):
         "qk_nope_head_dim": 5,
         "qk_rope_head_dim": 4,
         "v_head_dim": 7,
+        "vocab_size_per_layer_input": 43,
+        "hidden_size_per_layer_input": rng.choice([0, 9]),
         "linear_conv_kernel_dim": 3,
         "linear_key_head_dim": 5,
         "linear_value_head_dim": 7,
@@ -75,13 +77,17 @@ def random_settings(model_type, rng):
         "linear_num_value_heads": 6,
     }
     flags = ["attention_bias", "mlp_bias", "qkv_bias", "bias", "multi_query", "add_cross_attention"]
-    flags += ["use_bias", "use_qk_norm", "qk_layernorm"]
+    flags += ["use_bias", "use_qk_norm", "qk_layernorm", "attention_k_eq_v", "enable_moe_block"]
     choices |= {name: flag() for name in flags}
     choices["is_decoder"] = choices["add_cross_attention"] and model_type == "bert"
     choices["new_decoder_architecture"] = flag()
     choices["parallel_attn"] = choices["new_decoder_architecture"] or flag()
     defaults = vars(transformers.AutoConfig.for_model(model_type))
     settings |= {name: value for name, value in choices.items() if name in defaults}
+    if "num_kv_shared_layers" in defaults:
+        settings |= dict(num_hidden_layers=4, layer_types=["sliding_attention", "full_attention"] * 2)
+        settings |= dict(num_kv_shared_layers=rng.choice([0, 2]), use_double_wide_mlp=flag())
+        settings |= dict(global_head_dim=14, num_global_key_value_heads=1, top_k_experts=2)
     if "linear_num_key_heads" in defaults:
         settings["full_attention_interval"] = 2
     if "head_dim" in defaults and flag() and model_type != "deepseek_v3":

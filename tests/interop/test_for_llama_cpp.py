@@ -23,6 +23,8 @@ GLM_TOKENS = ["<|endoftext|>", "[gMASK]", "<|user|>", "<|observation|>"]
 # What the converter needs of a model before it takes it, and the keys in which ckpt must differ from it.
 FOR_THE_CONVERTER = {
     "llama": dict(kind="tokenizer.model", differing=("add_space_prefix",)),
+    # From tokenizer.json, it gives all tokens one score.
+    "mistral": dict(kind="sentencepiece", sizes=dict(vocab_size=320), differing=("scores",)),
     "llama 3": dict(kind="llama-bpe", rounded=("rope_freqs.weight",)),
     # transformers gives these families' tokenizers an end of text, if they have none.
     "qwen2": dict(kind="qwen2", special=["<|endoftext|>"]),
@@ -32,6 +34,10 @@ FOR_THE_CONVERTER = {
     "gemma": dict(kind="tokenizer.model", differing=("eot_token_id",)),
     "gemma2": dict(kind="tokenizer.model"),
     "gemma3": dict(kind="tokenizer.model"),
+    "gemma4": dict(kind="gemma4"),
+    "gemma4 with experts": dict(kind="gemma4"),
+    # It knows this family only inside the whole model.
+    "gemma4_unified": dict(kind="gemma4", settings=dict(architectures=["Gemma4UnifiedForConditionalGeneration"])),
     # It takes these sizes to be the published model's.
     "phi": dict(differing=("feed_forward_length", "head_count_kv")),
     "gpt2": dict(settings=dict(n_ctx=512), differing=("feed_forward_length",)),
@@ -81,11 +87,8 @@ def assert_same_logits(path, model, tokenizer, *flags, tolerance=2e-3):
 
 def tolerance_of(name):
     """ggml looks GELU up in a table of F16, and transformers may have the exact one."""
-    return (
-        1e-2
-        if any(word in name for word in ("gemma", "gpt2", "neox", "falcon", "starcoder")) or name == "phi"
-        else 2e-3
-    )
+    has_gelu = name == "phi" or any(word in name for word in ("gemma", "gpt2", "neox", "falcon", "starcoder"))
+    return (2e-2 if "gemma4" in name else 1e-2) if has_gelu else 2e-3
 
 
 def random_sizes(name):
@@ -107,7 +110,9 @@ def test_it_is_the_converters_file_and_gives_transformers_logits(tmp_path, name)
     needs = dict(FOR_THE_CONVERTER.get(name, {}))
     folder, ours, theirs = tmp_path / "hf", tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
     kind = needs.pop("kind", "gpt-2")
-    model, tokenizer = save(folder, name, kind, *needs.pop("special", []), **random_sizes(name))
+    model, tokenizer = save(
+        folder, name, kind, *needs.pop("special", []), **random_sizes(name) | needs.pop("sizes", {})
+    )
     for_llama_cpp(folder, ours, "--dtype", "f32")
     assert_same_logits(ours, model, tokenizer, tolerance=tolerance_of(name))
 
@@ -116,6 +121,34 @@ def test_it_is_the_converters_file_and_gives_transformers_logits(tmp_path, name)
     flags = ["--outtype", dtype, *needs.pop("flags", [])]
     reference.convert(folder, theirs, *flags, pre_tokenizer=kind, settings=needs.pop("settings", None))
     reference.assert_same_gguf(ours, theirs, **needs)
+
+
+@pytest.mark.parametrize("name", ["deepseek_v3", "gpt_oss", "grouped falcon", "qwen3_5", "gemma4", "glm4_moe"])
+def test_an_unusual_family_gets_llama_quantizes_types(tmp_path, name):
+    source, ours, theirs = tmp_path / "f32.gguf", tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
+    save(tmp_path / "hf", name, intermediate_size=256)
+    for_llama_cpp(tmp_path / "hf", source, "--dtype", "f32")
+    for_llama_cpp(tmp_path / "hf", ours, "--quantize", "Q4_K_M")
+    llama_cpp("llama-quantize", source, theirs, "Q4_K_M", 1)
+    assert types(ours) == types(theirs)
+    assert last_logits(ours, TEXT[:20]).isfinite().all()
+
+
+def test_gemma_4_as_published(tmp_path):
+    """It is inside a model that also sees and hears, and has keys and values in layers that do not use them."""
+    folder = tmp_path / "hf"
+    torch.manual_seed(0)
+    text = COMMON | random_sizes("gemma4") | MODELS["gemma4"] | dict(vocab_size=324, vocab_size_per_layer_input=324)
+    model = shaken(hf.Gemma4ForConditionalGeneration(hf.Gemma4Config(text_config=text, image_token_id=323)))
+    model.save_pretrained(folder)
+    unused = "model.language_model.layers.{}.self_attn.k_proj.weight"
+    edit_tensors(folder, lambda tensors: tensors.update({unused.format(2): tensors[unused.format(0)].clone()}))
+    stated = json.loads((folder / "config.json").read_text())["text_config"] | dict(global_head_dim=32)
+    del stated["per_layer_config"]
+    edit_config(folder, text_config=stated)
+    tokenizer = save_tokenizer(folder, "gemma4")
+    for_llama_cpp(folder, tmp_path / "model.gguf", "--dtype", "f32")
+    assert_same_logits(tmp_path / "model.gguf", model, tokenizer, tolerance=tolerance_of("gemma4"))
 
 
 @pytest.mark.parametrize("name", ["serial gpt_neox", "qwen2_moe", "olmo2"])

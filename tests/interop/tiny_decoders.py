@@ -45,6 +45,14 @@ LINEAR = dict(
     linear_num_value_heads=6,
     rope_parameters=dict(rope_type="default", rope_theta=1e4, partial_rotary_factor=0.25, mrope_section=[3, 3, 2]),
 )
+GEMMA_4 = dict(
+    vocab_size=320,
+    num_hidden_layers=4,
+    layer_types=["sliding_attention", "full_attention"] * 2,
+    sliding_window=8,
+    head_dim=16,
+    global_head_dim=32,
+)
 MODELS = {
     "llama": dict(model_type="llama", attention_bias=True, mlp_bias=True, head_dim=32),
     "llama 3": dict(
@@ -73,6 +81,28 @@ MODELS = {
     "gemma": dict(model_type="gemma", head_dim=32),
     "gemma2": dict(model_type="gemma2", attn_logit_softcapping=2.0, final_logit_softcapping=3.0, **WINDOWED),
     "gemma3": dict(model_type="gemma3_text", num_hidden_layers=6, rope_parameters=TWO_BASES, **WINDOWED),
+    "gemma4": dict(
+        model_type="gemma4_text",
+        vocab_size_per_layer_input=320,
+        hidden_size_per_layer_input=32,
+        num_kv_shared_layers=2,
+        use_double_wide_mlp=True,
+        final_logit_softcapping=3.0,
+        **GEMMA_4,
+    ),
+    "gemma4 with experts": dict(
+        model_type="gemma4_text",
+        hidden_size_per_layer_input=0,
+        enable_moe_block=True,
+        num_experts=4,
+        top_k_experts=2,
+        moe_intermediate_size=32,
+        attention_k_eq_v=True,
+        num_key_value_heads=2,
+        num_global_key_value_heads=1,
+        **GEMMA_4,
+    ),
+    "gemma4_unified": dict(model_type="gemma4_unified_text", **GEMMA_4),
     "phi": dict(model_type="phi", partial_rotary_factor=0.5),
     "phi3": dict(model_type="phi3", partial_rotary_factor=0.75, **PADDED),
     "long phi3": dict(
@@ -171,12 +201,16 @@ def byte_level_steps(kind):
 
 def trained(kind):
     steps, trainers = tokenizers.pre_tokenizers, tokenizers.trainers
-    if kind == "sentencepiece":
+    if kind in ("sentencepiece", "gemma4"):
         tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(byte_fallback=True, unk_token="<unk>"))
         tokenizer.pre_tokenizer = steps.Metaspace(prepend_scheme="first", split=False)
+        if kind == "gemma4":
+            tokenizer.normalizer = tokenizers.normalizers.Replace(" ", "▁")
+            tokenizer.pre_tokenizer = steps.Split(" ", "merged_with_previous")
+        tokenizer.decoder = tokenizers.decoders.Sequence([tokenizers.decoders.ByteFallback()])
         every_byte = [f"<0x{byte:02X}>" for byte in range(256)]
-        words = TEXT.replace("\n", " ").split()
-        tokenizer.train_from_iterator(words, trainers.BpeTrainer(vocab_size=316, special_tokens=SPECIAL + every_byte))
+        words = [" " * (kind == "gemma4") + word for word in TEXT.split()]
+        tokenizer.train_from_iterator(words, trainers.BpeTrainer(vocab_size=320, special_tokens=SPECIAL + every_byte))
         described = json.loads(tokenizer.to_str())
         described["added_tokens"] = described["added_tokens"][:3]
         return tokenizers.Tokenizer.from_str(json.dumps(described))
@@ -222,10 +256,11 @@ def save_tokenizer(folder, kind="gpt-2", *special):
         return save_tokenizer_model(folder)
     tokenizer = trained(kind)
     tokenizer.add_special_tokens(list(special))
-    if kind in ("llama-bpe", "sentencepiece"):
+    if kind in ("llama-bpe", "sentencepiece", "gemma4"):
         first = tokenizers.processors.TemplateProcessing("<s> $A", "<s> $A <s> $B", special_tokens=[("<s>", 0)])
         tokenizer.post_processor = first
-    hf.PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>").save_pretrained(folder)
+    roles = dict(bos_token="<s>", eos_token="</s>", unk_token="<unk>")
+    hf.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **roles).save_pretrained(folder)
     return tokenizer
 
 

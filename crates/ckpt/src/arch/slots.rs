@@ -114,6 +114,14 @@ impl Settings {
         terms.insert("labels".to_owned(), labels.into());
         terms.insert("class".to_owned(), class.into());
         terms.insert("config".to_owned(), stated.clone());
+        // The layers' numbers are written as strings, some with zeros before them.
+        let by_number = |(layer, own): &(Value, Value)| {
+            Some((sizes::whole_number(layer)?, Term::from(Serde(own))))
+        };
+        let per_layer = config.child("per_layer_config").filter(|it| it.is_container());
+        let per_layer =
+            per_layer.map(|it| Term::from_pairs(it.entries().iter().filter_map(by_number)));
+        terms.insert("per_layer".to_owned(), per_layer.into());
         Self { stated, terms, in_each_layer }
     }
 
@@ -126,15 +134,15 @@ impl Settings {
     }
 
     pub fn holds_in_each_layer(&mut self, formula: &str) -> Result<Vec<bool>> {
+        Ok(self.work_out_for_each_layer(formula)?.iter().map(Term::is_true).collect())
+    }
+
+    pub fn work_out_for_each_layer(&mut self, formula: &str) -> Result<Vec<Term>> {
         let layers = self.size("layers")?;
         if layers > MAX_LAYERS {
             return Err(too_large());
         }
-        let holds = |layer| {
-            self.enter(layer)?;
-            Ok(self.work_out(formula)?.is_true())
-        };
-        (0..layers).map(holds).collect()
+        (0..layers).map(|layer| self.enter(layer).and_then(|()| self.work_out(formula))).collect()
     }
 
     fn set(&mut self, name: &str, term: Term) {

@@ -11,19 +11,22 @@ pub const ENDS: [&str; 2] = ["_blocks", "_scales"];
 const CODE_BYTES: usize = 16;
 const BLOCK_BYTES: usize = 1 + CODE_BYTES;
 
-/// `codes` are [experts, outputs, blocks, 16], and `scales` have a byte for each block. The result
-/// is [experts, outputs, inputs].
-pub fn as_ggml_blocks(codes: &Tensor, scales: &Tensor) -> Result<Tensor> {
+/// `codes` are [experts, outputs, blocks, 16], and `scales` have a byte for each block. They stand for
+/// a weight whose `shape` is [experts, inputs, outputs]. The result is [experts, outputs, inputs].
+pub fn as_ggml_blocks(codes: &Tensor, scales: &Tensor, shape: &[u64]) -> Result<Tensor> {
     let are_bytes = codes.dtype() == DType::U8 && scales.byte_len() == scales.element_count();
     match *scales.shape() {
         [experts, outputs, blocks]
-            if are_bytes && codes.shape() == [experts, outputs, blocks, CODE_BYTES as u64] =>
+            if are_bytes
+                && shape == [experts, blocks.saturating_mul(32), outputs]
+                && codes.shape() == [experts, outputs, blocks, CODE_BYTES as u64] =>
         {
-            let inputs = [codes.clone(), scales.clone()];
-            let shape = [experts, outputs, blocks.saturating_mul(32)];
-            Tensor::computed(DType::MXFP4, &shape, Repacked(inputs))
+            let repacked = Repacked([codes.clone(), scales.clone()]);
+            Tensor::computed(DType::MXFP4, &[experts, outputs, shape[1]], repacked)
         }
-        _ => Err(Error::invalid(format!("{codes} and {scales} are not MXFP4's codes and scales"))),
+        _ => Err(Error::invalid(format!(
+            "{codes} and {scales} are not MXFP4's codes and scales for the shape {shape:?}"
+        ))),
     }
 }
 

@@ -74,7 +74,8 @@ pub struct Counterpart {
     /// Likewise, the floats.
     #[serde(default)]
     float_keys: IndexMap<String, Formula>,
-    /// Likewise, the lists of a flag for each `layer`.
+    /// Likewise, the lists of a flag or a count for each `layer`. Counts take the place of one of
+    /// `keys`, where they differ.
     #[serde(default)]
     layer_keys: IndexMap<String, Formula>,
     /// Absent if it has no rotary embedding.
@@ -92,6 +93,9 @@ pub struct Counterpart {
     /// Likewise, what must hold for each `layer`.
     #[serde(default)]
     each_layer_requires: IndexMap<String, Formula>,
+    /// The settings that a config's `per_layer_config` may have.
+    #[serde(default)]
+    per_layer_settings: Vec<String>,
     /// The texts of special tokens, by their roles, for a tokenizer and a config that name none.
     #[serde(default)]
     tokens: IndexMap<String, String>,

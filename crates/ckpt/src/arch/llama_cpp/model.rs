@@ -1,5 +1,6 @@
 //! A Hugging Face model as llama.cpp's converter writes it: its settings and its tensors.
 
+use ckpt_numeric::{Class, DType};
 use foldhash::{HashMap, HashSet};
 use minijinja::value::ValueKind;
 
@@ -8,7 +9,7 @@ use super::rotary::Rotary;
 use super::tensors::{Link, Links};
 use super::{ARCHITECTURE, Counterpart, Keys};
 use crate::arch::draft::Drafts;
-use crate::arch::slots::Settings;
+use crate::arch::slots::{Settings, Slot};
 use crate::arch::{Anatomy, Config, Family, Fit};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor, Value, key};
@@ -99,7 +100,18 @@ pub fn misfit(config: &Config, saved: &[Entry]) -> Result<Option<Error>> {
     let missing = fit.missing.iter().find(is_needed).map(|name| (name, "it is missing"));
     let extra = fit.extra.first().map(|&at| (&saved[at].name, "llama.cpp has no place for it"));
     let misshapen = fit.misshapen.first().map(|misfit| (&saved[misfit.at].name, &*misfit.reason));
-    Ok(missing.or(extra).or(misshapen).map(|(name, reason)| Error::invalid(reason).at_key(name)))
+    // The shapes of integers are not held against the config, since they may be packed.
+    let is_packed = |entry: &Entry| mxfp4::ENDS.iter().any(|end| entry.name.ends_with(end));
+    let integers = saved.iter().find(|it| {
+        matches!(it.tensor.dtype().class(), Class::Signed | Class::Unsigned) && !is_packed(it)
+    });
+    let integers =
+        integers.map(|entry| (&entry.name, "it has integers, and no scheme that decodes them"));
+    Ok(missing
+        .or(extra)
+        .or(misshapen)
+        .or(integers)
+        .map(|(name, reason)| Error::invalid(reason).at_key(name)))
 }
 
 pub(super) fn cannot_carry(setting: &str) -> Error {
@@ -119,8 +131,12 @@ impl Counterpart {
         // transformers reads these two in any family.
         if config.flag("is_causal") == Some(false) && self.is_causal() {
             return Err(cannot_carry("is_causal of false"));
-        } else if config.get("per_layer_config").is_some_and(|it| it.children().next().is_some()) {
-            return Err(cannot_carry("per_layer_config"));
+        }
+        let layers = config.get("per_layer_config").map(Value::entries).unwrap_or_default();
+        let mut own =
+            layers.iter().flat_map(|(_, own)| own.entries()).map(|(name, _)| name.as_key());
+        if let Some(name) = own.find(|name| !self.per_layer_settings.iter().any(|it| it == name)) {
+            return Err(cannot_carry(&format!("{name} in per_layer_config")));
         }
         Ok(())
     }
@@ -182,7 +198,13 @@ impl Counterpart {
             }
         }
         for (name, formula) in &self.layer_keys {
-            keys.flags(self.key(name), settings.holds_in_each_layer(formula)?);
+            let terms = settings.work_out_for_each_layer(formula)?;
+            if terms.iter().all(|term| term.kind() == ValueKind::Bool) {
+                keys.flags(self.key(name), terms.iter().map(|term| term.is_true()).collect());
+            } else if terms.iter().any(|term| *term != terms[0]) {
+                let counts = terms.iter().map(|term| Value::Int(term.as_i64().unwrap_or(0)));
+                keys.set(self.key(name), Value::List(counts.collect()), Some(DType::I32));
+            }
         }
         Ok(keys)
     }
@@ -233,16 +255,17 @@ fn tensors(links: &Links, saved: &[Entry], needs_head: bool) -> Result<Vec<Entry
     let by_name: HashMap<&str, &Tensor> =
         saved.iter().map(|entry| (&*entry.name, &entry.tensor)).collect();
     let get = |name: &str| by_name.get(name).map(|tensor| (*tensor).clone());
-    let stored_or_packed = |name: &str| {
+    let stored_or_packed = |Slot { name, shape, .. }: &Slot| {
         let packed = || {
             let [codes, scales] = mxfp4::ENDS.map(|end| get(&format!("{name}{end}")));
-            Some(mxfp4::as_ggml_blocks(&codes?, &scales?).map_err(|error| error.at_key(name)))
+            let blocks = mxfp4::as_ggml_blocks(&codes?, &scales?, shape);
+            Some(blocks.map_err(|error| error.at_key(name)))
         };
         get(name).map(Ok).or_else(packed)
     };
     let mut entries = Vec::new();
     for link @ Link { slots, names, .. } in &links.all {
-        let given = slots.iter().map(|slot| stored_or_packed(&slot.name));
+        let given = slots.iter().map(stored_or_packed);
         let Some(given) = given.collect::<Option<Result<Vec<_>>>>() else { continue };
         let made = links.make(link, &given?, Direction::ToGguf)?;
         entries.extend(names.iter().zip(made).map(|(name, tensor)| Entry::new(name, tensor)));

@@ -35,6 +35,11 @@ pub struct Stage {
 }
 
 pub fn add_sampling(keys: &mut Keys, generation: &Value) {
+    if let Some(ids) =
+        generation.child("suppress_tokens").and_then(Value::as_sizes).filter(|ids| !ids.is_empty())
+    {
+        keys.set("tokenizer.ggml.suppress_tokens", Value::sizes(&ids), Some(DType::I32));
+    }
     for (setting, name, dtype) in SAMPLING {
         let value = generation.child(setting).and_then(|stated| match dtype {
             DType::I32 => Some(Value::Int(i32::try_from(stated.counter()?).ok()?.into())),

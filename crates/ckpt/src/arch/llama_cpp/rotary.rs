@@ -45,6 +45,8 @@ pub(super) enum Ability {
     Untruncated,
     /// To rotate by a position in time, height and width.
     Sections,
+    /// To stop the slower frequencies of a head that has no window, as Gemma 4 does.
+    Proportional,
 }
 
 pub(super) struct Rotary<'a> {
@@ -64,6 +66,10 @@ impl Rotary<'_> {
             return Err(cannot_carry("other rope_theta within a sliding window"));
         } else if self.can(Ability::LocalBase) || self.can(Ability::UnscaledWindow) {
             keys.float(self.key("freq_base_swa"), self.local_base()?);
+        }
+        let kind = self.get("rope_type").or_else(|| self.get("type")).and_then(Value::as_str);
+        if self.can(Ability::Proportional) {
+            return Ok(vec![self.proportional(kind)?]);
         }
         let mut rotated = self.settings.size("head_dim")?;
         if self.can(Ability::Partial) {
@@ -88,7 +94,6 @@ impl Rotary<'_> {
             );
         }
 
-        let kind = self.get("rope_type").or_else(|| self.get("type")).and_then(Value::as_str);
         match (kind.unwrap_or("default"), self.number("factor")) {
             ("default", _) => Ok(Vec::new()),
             // Early Phi-3 configs have the other two names for it.
@@ -183,6 +188,23 @@ impl Rotary<'_> {
             }
         };
         factors("rope_freqs", (0..rotated / 2).map(divisor))
+    }
+
+    fn proportional(&self, kind: Option<&str>) -> Result<Entry> {
+        /// The converter's divisor for a frequency that is to be 0.
+        const STOPPING: f64 = 1e30;
+
+        if kind != Some("proportional") {
+            return Err(cannot_carry(&format!("rope_type of {}", kind.unwrap_or("default"))));
+        }
+        let size = self.settings.size("global_head_dim")?;
+        let turning =
+            (self.number("partial_rotary_factor").unwrap_or(1.0) * size as f64 / 2.0) as u64;
+        let factor = self.number("factor").unwrap_or(1.0);
+        factors(
+            "rope_freqs",
+            (0..size / 2).map(|pair| if pair < turning { factor } else { STOPPING }),
+        )
     }
 
     /// Two lists of divisors: one within the original context, and one beyond it.

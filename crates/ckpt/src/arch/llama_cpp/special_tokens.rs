@@ -32,6 +32,8 @@ pub(super) const KNOWN_STOPS: &[&str] = &[
     "<|return|>",
     "<|call|>",
     "<end_of_turn>",
+    "<turn|>",
+    "<|tool_response>",
 ];
 
 pub struct SpecialTokens<'a> {

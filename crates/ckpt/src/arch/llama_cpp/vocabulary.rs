@@ -31,6 +31,12 @@ pub(super) const CONTINUATION: &str = "##";
 /// In a model that has Phi-3 in its name, llama.cpp drops the spaces after all added tokens but these.
 pub(super) const PHI_3_KEEPS_SPACES_AFTER: [&str; 3] = ["<unk>", "<s>", "<|endoftext|>"];
 
+/// Special tokens that llama.cpp has to print, since it finds thoughts and calls of tools by them.
+#[rustfmt::skip]
+const GEMMA_4_SHOWS: [&str; 7] = [
+    "<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", "<|\"|>",
+];
+
 pub struct Token {
     pub text: String,
     pub score: f32,
@@ -62,6 +68,8 @@ impl Files<'_> {
 pub(super) enum Scheme {
     ByteLevel,
     SentencePiece,
+    /// SentencePiece's tokens, made by a list of merges and not by scores.
+    Gemma4,
     WordPiece,
 }
 
@@ -75,7 +83,7 @@ pub fn add_tokenizer(
     let padding = |id| Token { text: format!("[PAD{id}]"), score: PADDING_SCORE, kind: UNUSED };
     let tokens = (0..rows).map(padding).collect();
     let mut vocabulary = Vocabulary { files, keys, tokens, notes: Vec::new() };
-    let scheme = vocabulary.take_model()?;
+    let scheme = vocabulary.take_model(config)?;
     vocabulary.take_added(scheme);
     let Vocabulary { mut tokens, mut notes, .. } = vocabulary;
 
@@ -83,6 +91,10 @@ pub fn add_tokenizer(
     notes.extend(SpecialTokens { tokens: &tokens, files, config, is_word_piece }.add_to(keys)?);
     if is_word_piece {
         mark_starts_of_words(&mut tokens);
+    }
+    if scheme == Scheme::Gemma4 {
+        // llama.cpp adds one in any case.
+        keys.flag("tokenizer.ggml.add_bos_token", true);
     }
     add_lists(keys, &tokens, scheme)?;
     if let Some(whole) = files.whole() {
@@ -114,7 +126,7 @@ fn add_lists(keys: &mut Keys, tokens: &[Token], scheme: Scheme) -> Result<()> {
     }
     let list = |of: fn(&Token) -> Value| Value::List(tokens.iter().map(of).collect());
     keys.set("tokenizer.ggml.tokens", list(|token| Value::text(&token.text)), None);
-    if scheme == Scheme::SentencePiece {
+    if matches!(scheme, Scheme::SentencePiece | Scheme::Gemma4) {
         keys.set("tokenizer.ggml.scores", list(|it| Value::Float32(it.score)), Some(DType::F32));
     }
     let kinds = list(|token| Value::integer(token.kind.into()));
@@ -146,10 +158,14 @@ struct Vocabulary<'a> {
 
 impl Vocabulary<'_> {
     /// Takes the tokens that were learnt, and says how llama.cpp is to cut a text into them.
-    fn take_model(&mut self) -> Result<Scheme> {
+    fn take_model(&mut self, config: &Config) -> Result<Scheme> {
+        let is_gemma_4 = config.model_type().is_some_and(|name| name.starts_with("gemma4"));
         match (self.files.whole(), self.files.sentencepiece) {
             (Some(whole), _) if kind_of_model(whole) == "WordPiece" => self.take_word_piece(whole),
             (Some(whole), _) if pre_tokenizer::is_byte_level(whole) => self.take_byte_level(whole),
+            (Some(whole), _) if is_gemma_4 && !pre_tokenizer::adds_a_space(whole)? => {
+                self.take_gemma_4(whole)
+            }
             (_, Some(model)) => {
                 let model = sentencepiece::Model::parse(model)?;
                 for (mut token, id) in model.tokens.into_iter().zip(0..) {
@@ -211,8 +227,7 @@ impl Vocabulary<'_> {
             None => {}
         }
         self.take_listed(whole, |_| (0.0, NORMAL))?;
-        let joined = merges::of(whole).map(|[left, right]| Value::text(&format!("{left} {right}")));
-        self.keys.set("tokenizer.ggml.merges", Value::List(joined.collect()), None);
+        self.add_merges(whole);
 
         if known.takes_whole_words != (whole.flag("model.ignore_merges") == Some(true)) {
             let added: HashSet<u64> = added_tokens(self.files).map(|(id, ..)| id).collect();
@@ -229,6 +244,20 @@ impl Vocabulary<'_> {
         Ok(Scheme::ByteLevel)
     }
 
+    fn take_gemma_4(&mut self, whole: &Value) -> Result<Scheme> {
+        require_plain_bpe(whole)?;
+        self.keys.text("tokenizer.ggml.model", "gemma4");
+        self.keys.flag(ADDS_A_SPACE, false);
+        self.take_listed(whole, |text| (ADDED_SCORE, if is_a_byte(text) { BYTE } else { NORMAL }))?;
+        self.add_merges(whole);
+        Ok(Scheme::Gemma4)
+    }
+
+    fn add_merges(&mut self, whole: &Value) {
+        let joined = merges::of(whole).map(|[left, right]| Value::text(&format!("{left} {right}")));
+        self.keys.set("tokenizer.ggml.merges", Value::List(joined.collect()), None);
+    }
+
     /// SentencePiece merges the pair that makes the token with the highest score, so an earlier
     /// merge is a higher score.
     fn take_scored_by_merges(&mut self, whole: &Value) -> Result<()> {
@@ -239,7 +268,7 @@ impl Vocabulary<'_> {
         let unknown = whole.at("model.unk_token").and_then(Value::as_str);
         self.take_listed(whole, |text| {
             let score = ranks.get(text).map_or(-1e9, |rank| -(*rank as f32));
-            match text.len() == 6 && text.starts_with("<0x") && text.ends_with('>') {
+            match is_a_byte(text) {
                 true => (score, BYTE),
                 false if unknown == Some(text) => (score, UNKNOWN),
                 false => (score, NORMAL),
@@ -299,9 +328,12 @@ impl Vocabulary<'_> {
                 && slot.text == text;
             let (text, kind) = match scheme {
                 _ if is_repeated => continue,
+                Scheme::Gemma4 if GEMMA_4_SHOWS.contains(&text) => (text.to_owned(), USER_DEFINED),
                 _ if is("special") || looks_special(text) => (text.to_owned(), CONTROL),
                 Scheme::SentencePiece => (text.replace(SPACE_MARK, " "), USER_DEFINED),
-                Scheme::ByteLevel | Scheme::WordPiece => (text.to_owned(), USER_DEFINED),
+                Scheme::ByteLevel | Scheme::Gemma4 | Scheme::WordPiece => {
+                    (text.to_owned(), USER_DEFINED)
+                }
             };
             *slot = Token { text, score: ADDED_SCORE, kind };
         }
@@ -353,6 +385,10 @@ fn added_tokens<'a>(files: &'a Files<'_>) -> impl Iterator<Item = (u64, &'a Valu
     let by_id = by_id.map(Value::entries).unwrap_or_default().iter();
     let by_id = by_id.filter_map(|(id, token)| Some((id.as_str()?.parse().ok()?, token, SETTINGS)));
     by_text.chain(listed).chain(by_id)
+}
+
+fn is_a_byte(text: &str) -> bool {
+    text.len() == 6 && text.starts_with("<0x") && text.ends_with('>')
 }
 
 /// Early files do not state it.
