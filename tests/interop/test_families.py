@@ -70,6 +70,9 @@ def random_settings(model_type, rng):
         "v_head_dim": 7,
         "vocab_size_per_layer_input": 43,
         "hidden_size_per_layer_input": rng.choice([0, 9]),
+        "full_attn_idxs": rng.choice([None, [1]]),
+        "block_multiple_of": 4,
+        "block_ffn_dim_multiplier": 1.3,
         "linear_conv_kernel_dim": 3,
         "linear_key_head_dim": 5,
         "linear_value_head_dim": 7,
@@ -78,6 +81,7 @@ def random_settings(model_type, rng):
     }
     flags = ["attention_bias", "mlp_bias", "qkv_bias", "bias", "multi_query", "add_cross_attention"]
     flags += ["use_bias", "use_qk_norm", "qk_layernorm", "attention_k_eq_v", "enable_moe_block"]
+    flags += ["conv_bias", "block_auto_adjust_ff_dim"]
     choices |= {name: flag() for name in flags}
     choices["is_decoder"] = choices["add_cross_attention"] and model_type == "bert"
     choices["new_decoder_architecture"] = flag()

@@ -29,6 +29,7 @@ FOR_THE_CONVERTER = {
     # transformers gives these families' tokenizers an end of text, if they have none.
     "qwen2": dict(kind="qwen2", special=["<|endoftext|>"]),
     "qwen3_5_moe": dict(special=["<|endoftext|>"], flags=["--no-mtp"], rounded=("ssm_a",)),
+    "qwen3_next": dict(flags=["--no-mtp"], rounded=("ssm_a",)),
     "qwen3_5": dict(flags=["--no-mtp"], rounded=("ssm_a",)),
     # It takes token 107 to end a turn, whatever the vocabulary.
     "gemma": dict(kind="tokenizer.model", differing=("eot_token_id",)),

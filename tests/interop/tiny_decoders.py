@@ -78,6 +78,14 @@ MODELS = {
     "qwen3_moe": dict(model_type="qwen3_moe", norm_topk_prob=True, **EXPERTS),
     "qwen3_5": dict(model_type="qwen3_5_text", **LINEAR),
     "qwen3_5_moe": dict(model_type="qwen3_5_moe_text", shared_expert_intermediate_size=64, **EXPERTS, **LINEAR),
+    "qwen3_next": dict(
+        model_type="qwen3_next",
+        shared_expert_intermediate_size=64,
+        **EXPERTS | LINEAR | dict(rope_parameters=dict(rope_type="default", rope_theta=1e4, partial_rotary_factor=0.25)),
+    ),
+    "lfm2": dict(
+        model_type="lfm2", num_hidden_layers=3, full_attn_idxs=[1], block_multiple_of=32, block_ffn_dim_multiplier=1.3
+    ),
     "gemma": dict(model_type="gemma", head_dim=32),
     "gemma2": dict(model_type="gemma2", attn_logit_softcapping=2.0, final_logit_softcapping=3.0, **WINDOWED),
     "gemma3": dict(model_type="gemma3_text", num_hidden_layers=6, rope_parameters=TWO_BASES, **WINDOWED),

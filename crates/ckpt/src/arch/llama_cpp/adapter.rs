@@ -17,14 +17,8 @@ use crate::transform::elementwise::mapped;
 use crate::wording::{Setting, text};
 
 /// The roles whose weights llama.cpp uses without looking for factors, in any family.
-const WITHOUT_LORA: &[&str] = &[
-    "positions",
-    "token_types",
-    "pooler",
-    "classifier",
-    "latent_key_value_up",
-    "linear_convolution",
-];
+const WITHOUT_LORA: &[&str] =
+    &["positions", "token_types", "pooler", "classifier", "convolution", "linear_convolution"];
 
 pub struct Adapter {
     pub keys: Keys,
@@ -68,6 +62,8 @@ pub fn from_peft(whole: &Config, settings: &Settings, saved: &[Entry]) -> Result
             || counterpart.without_lora.iter().any(|role| is_lacking(role))
         {
             return Err(only_by_merging("llama.cpp would ignore its factors").at_key(module));
+        } else if link.names.len() > 1 {
+            return Err(only_by_merging("llama.cpp has its weight in two parts").at_key(module));
         } else if base.is_tied && matches!(link.role, "embedding" | "head") {
             let reason = "llama.cpp cannot adapt an embedding that is also the head";
             return Err(only_by_merging(reason).at_key(module));

@@ -81,7 +81,15 @@ impl Change {
         match (self, role) {
             (Self::PairedRows, "query") => paired(heads.of_queries),
             (Self::PairedRows, "key") => paired(heads.of_keys),
-            (Self::QueriesFirst, "query_key_value") => queries_first(&tensor, heads, direction),
+            (Self::QueriesFirst, "query_key_value") => {
+                let queries_to_a_key = heads.of_queries / heads.of_keys.max(1);
+                kind_by_kind(&tensor, heads.of_keys, &[queries_to_a_key, 1, 1], direction)
+            }
+            // The gates come after the values.
+            (Self::QueriesFirst, "linear_inputs") => {
+                let counts = [1, 1, values_to_a_key, values_to_a_key];
+                kind_by_kind(&tensor, heads.of_linear_keys, &counts, direction)
+            }
             (Self::NormsPlusOne, _) if role.ends_with("_norm") => {
                 let one = if is_forward { 1.0 } else { -1.0 };
                 mapped(&tensor, move |gain| gain + one)
@@ -154,19 +162,27 @@ fn swap_last_rows(tensor: &Tensor, count: u64, groups: [u64; 3]) -> Result<Tenso
     Tensor::chain(&[tensor.cut(0, &[start])?, last])?.cut(0, tensor.shape())
 }
 
-fn queries_first(tensor: &Tensor, heads: Heads, direction: Direction) -> Result<Tensor> {
-    let queries_to_a_key = heads.of_queries / heads.of_keys.max(1);
-    let runs = runs_of_rows(tensor, &[heads.of_keys, queries_to_a_key + 2])?;
-    // Where the queries, the key and the value start among the heads of a group, and how many they are.
-    let spans = [(0, queries_to_a_key), (queries_to_a_key, 1), (queries_to_a_key + 1, 1)];
+/// transformers has the rows in `groups`, each with so many heads of each kind as `counts` says.
+/// A GGUF has all the heads of the first kind, then all of the second, and so on.
+fn kind_by_kind(
+    tensor: &Tensor,
+    groups: u64,
+    counts: &[u64],
+    direction: Direction,
+) -> Result<Tensor> {
+    let runs = runs_of_rows(tensor, &[groups, counts.iter().sum()])?;
     let head_bytes = runs.shape()[2];
-    let part = |(start, count): (u64, u64)| match direction {
-        Direction::ToGguf => runs.narrow(1, start, count),
-        Direction::Back => {
-            runs.cut(heads.of_keys * start * head_bytes, &[heads.of_keys, count, head_bytes])
-        }
-    };
-    let parts = spans.into_iter().map(part).collect::<Result<Vec<_>>>()?;
+    let mut parts = Vec::new();
+    let mut start = 0;
+    for &count in counts {
+        parts.push(match direction {
+            Direction::ToGguf => runs.narrow(1, start, count)?,
+            Direction::Back => {
+                runs.cut(groups * start * head_bytes, &[groups, count, head_bytes])?
+            }
+        });
+        start += count;
+    }
     let moved = match direction {
         Direction::ToGguf => Tensor::chain(&parts)?,
         Direction::Back => Tensor::concat(&parts, 1)?,

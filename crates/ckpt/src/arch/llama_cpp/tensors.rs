@@ -17,6 +17,7 @@ use crate::transform::elementwise::cast;
 const WHOLE_NAMES: &[(&str, &[&str])] = &[
     ("attention_sinks", &["attn_sinks.weight"]),
     ("latent_key_value_up", &["attn_k_b.weight", "attn_v_b.weight"]),
+    ("linear_inputs", &["attn_qkv.weight", "attn_gate.weight"]),
     ("linear_decay", &["ssm_a"]),
     ("linear_step_bias", &["ssm_dt.bias"]),
     ("layer_gain", &["layer_output_scale.weight"]),
@@ -107,6 +108,15 @@ impl Links {
                 let keys = by_head.narrow(1, 0, key_size)?.permuted(&[0, 2, 1])?;
                 Ok(vec![keys, by_head.narrow(1, key_size, size.saturating_sub(key_size))?])
             }
+            ("linear_inputs", &[rows, width]) => {
+                let gates =
+                    self.heads.of_linear_values.saturating_mul(self.heads.linear_value_size);
+                let others = rows.saturating_sub(gates);
+                Ok(vec![
+                    tensor.cut(0, &[others, width])?,
+                    tensor.cut(others * width, &[gates, width])?,
+                ])
+            }
             ("experts_gate_up", &[experts, both, inputs]) if is_packed => {
                 let rows = tensor.cut(0, &[experts * both, inputs])?;
                 let apart = swap_row_axes(&rows, [1, experts * both / 2, 2])?;
@@ -119,7 +129,7 @@ impl Links {
                 unstack(&tensor.cut(0, &[experts, both / 2, 2])?.permuted(&[2, 0, 1])?)
             }
             ("experts_down", _) if !is_packed => Ok(vec![tensor.permuted(&[0, 2, 1])?]),
-            ("linear_convolution", &[channels, 1, kernel]) => {
+            ("convolution" | "linear_convolution", &[channels, 1, kernel]) => {
                 Ok(vec![tensor.cut(0, &[channels, kernel])?])
             }
             _ => Ok(vec![tensor]),
@@ -137,6 +147,7 @@ impl Links {
                 let parts = plain()?;
                 Tensor::concat(&[parts[0].permuted(&[0, 2, 1])?, parts[1].clone()], 1)?
             }
+            "linear_inputs" => Tensor::concat(&plain()?, 0)?,
             "experts_gate_up" => stack(&plain()?)?.permuted(&[1, 3, 2, 0])?,
             "experts_gate_up_bias" => stack(&plain()?)?.permuted(&[1, 2, 0])?,
             "experts_down" => plain()?[0].permuted(&[0, 2, 1])?,
