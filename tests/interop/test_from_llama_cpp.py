@@ -72,7 +72,9 @@ def test_our_file_and_the_converters_give_the_first_logits(tmp_path, name):
     needs = FOR_THE_CONVERTER.get(name, {})
     folder, ours, theirs = tmp_path / "hf", tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
     kind = needs.get("kind", "gpt-2")
-    model, tokenizer = save(folder, name, kind, *needs.get("special", []), **random_sizes(name))
+    model, tokenizer = save(
+        folder, name, kind, *needs.get("special", []), **random_sizes(name) | needs.get("sizes", {})
+    )
     ids = tokenizer.encode(TEXT[:200]).ids
     wanted = logits(model, ids)
 
@@ -81,7 +83,7 @@ def test_our_file_and_the_converters_give_the_first_logits(tmp_path, name):
     recovered, said = back(ours)
     assert "warning" not in said
     again = loaded(recovered)
-    assert again.config.model_type == model.config.model_type.replace("mistral", "llama")
+    assert again.config.model_type == model.config.model_type.replace("mistral", "llama").replace("_unified", "")
     torch.testing.assert_close(logits(again, ids), wanted, rtol=0, atol=1e-4)
     assert differing_keys(recovered, ours) == set()
 

@@ -81,7 +81,9 @@ MODELS = {
     "qwen3_next": dict(
         model_type="qwen3_next",
         shared_expert_intermediate_size=64,
-        **EXPERTS | LINEAR | dict(rope_parameters=dict(rope_type="default", rope_theta=1e4, partial_rotary_factor=0.25)),
+        **EXPERTS
+        | LINEAR
+        | dict(rope_parameters=dict(rope_type="default", rope_theta=1e4, partial_rotary_factor=0.25)),
     ),
     "lfm2": dict(
         model_type="lfm2", num_hidden_layers=3, full_attn_idxs=[1], block_multiple_of=32, block_ffn_dim_multiplier=1.3

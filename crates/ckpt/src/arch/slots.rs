@@ -13,7 +13,7 @@ use crate::model::{Value, key};
 
 /// A config of a few bytes can state any number of layers and experts.
 const MAX_SLOTS: u64 = 200_000;
-const MAX_LAYERS: u64 = 1_000;
+pub(super) const MAX_LAYERS: u64 = 1_000;
 
 /// One tensor that a model must have.
 pub struct Slot {

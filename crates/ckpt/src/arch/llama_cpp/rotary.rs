@@ -20,7 +20,9 @@ const IN_A_WINDOW: &str = "rope_parameters.sliding_attention";
 
 /// The key, after the architecture's, that shares out a head's frequencies among time, height and width.
 pub(super) const SECTIONS_KEY: &str = "rope.dimension_sections";
-/// transformers' default for those in Qwen 3.5.
+/// The converter's divisor for a frequency that is to be 0.
+pub(super) const STOPPING: f64 = 1e30;
+/// transformers' default for the sections in Qwen 3.5.
 const USUAL_SECTIONS: [u64; 3] = [11, 11, 10];
 
 /// What llama.cpp can do for a family, beyond rotating whole heads from one base.
@@ -191,9 +193,6 @@ impl Rotary<'_> {
     }
 
     fn proportional(&self, kind: Option<&str>) -> Result<Entry> {
-        /// The converter's divisor for a frequency that is to be 0.
-        const STOPPING: f64 = 1e30;
-
         if kind != Some("proportional") {
             return Err(cannot_carry(&format!("rope_type of {}", kind.unwrap_or("default"))));
         }

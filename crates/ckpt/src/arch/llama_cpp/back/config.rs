@@ -16,6 +16,7 @@ use crate::arch::family::Formula;
 use crate::arch::llama_cpp::model::{BARE, Subject, causal_class};
 use crate::arch::llama_cpp::{Counterpart, MODULES, multimodal};
 use crate::arch::sizes::Size;
+use crate::arch::slots::MAX_LAYERS;
 use crate::arch::{Anatomy, Config, Family, Place};
 use crate::error::{Error, Result};
 use crate::model::{Value, key};
@@ -26,7 +27,8 @@ const CLASSIFIER: &str = "ForSequenceClassification";
 /// What the way back needs of a family beyond the way there.
 ///
 /// Its formulas name a GGUF's keys without the architecture and with `_` for each dot, and also
-/// `tensors` (their names within a layer), `tokenizer`, `pre_tokenizer`, and `names` (the model's
+/// `max_` before one (the largest, where it has a count for each layer), `tensors` (their names
+/// within a layer), `whole_names`, `tokenizer`, `pre_tokenizer`, and `names` (the model's
 /// and its bases', in lower case).
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -37,6 +39,8 @@ pub struct Recipe {
     spellings: IndexMap<String, String>,
     /// The settings that no key is by itself.
     settings: IndexMap<String, Formula>,
+    /// The kind of each `layer`, where the family has no one pattern.
+    layer_types: Option<Formula>,
 }
 
 /// A GGUF, with what formulas can ask of it.
@@ -67,6 +71,12 @@ pub fn of_sizes(gguf: Stored<'_>) -> Result<Config> {
         if let Some(value) = evidence.work_out(formula) {
             config.set(name, value);
         }
+    }
+    if let Some(formula) = &counterpart.back.layer_types {
+        let layers = evidence.stated.count("block_count").unwrap_or(0);
+        let layers = 0..layers.min(MAX_LAYERS);
+        let kinds = layers.filter_map(|layer| evidence.work_out_in(Some(layer), formula));
+        config.set("layer_types", Value::List(kinds.collect()));
     }
     if counterpart.ignored_window.is_some() && config.get("sliding_window").is_none() {
         config.set("sliding_window", Value::None);
@@ -256,13 +266,19 @@ impl Evidence<'_> {
         config.set("label2id", Value::map(by_label));
     }
 
-    /// A flag or a count. `None` if the GGUF lacks what the formula needs.
+    /// A flag, a count or a text. `None` if the GGUF lacks what the formula needs.
     fn work_out(&self, formula: &str) -> Option<Value> {
-        let mut terms = BTreeMap::new();
+        self.work_out_in(None, formula)
+    }
+
+    fn work_out_in(&self, layer: Option<u64>, formula: &str) -> Option<Value> {
+        let mut terms = BTreeMap::from([("layer".to_owned(), Term::from(layer))]);
         for name in self.stated.names().chain(["attention.head_count_kv", "rope.dimension_count"]) {
-            terms.extend(
-                self.stated.get(name).map(|it| (name.replace('.', "_"), Term::from(Serde(&it)))),
-            );
+            let Some(value) = self.stated.get(name) else { continue };
+            let name = name.replace('.', "_");
+            let largest = value.as_sizes().and_then(|all| all.into_iter().max()).or(value.as_u64());
+            terms.insert(format!("max_{name}"), largest.into());
+            terms.insert(name, Term::from(Serde(&value)));
         }
         let text = |name| self.gguf.keys.child(name).and_then(Value::as_str).unwrap_or_default();
         let general = self.gguf.keys.entries().iter().filter(|(name, _)| {
@@ -273,6 +289,8 @@ impl Evidence<'_> {
         terms.insert("tokenizer".to_owned(), text("tokenizer.ggml.model").into());
         terms.insert("pre_tokenizer".to_owned(), text("tokenizer.ggml.pre").into());
         terms.insert("tensors".to_owned(), Term::from(Serde(&self.tensors)));
+        let whole_names = Vec::from_iter(self.gguf.entries.iter().map(|entry| &entry.name));
+        terms.insert("whole_names".to_owned(), Term::from(Serde(&whole_names)));
         let formulas = Environment::empty();
         let term = formulas
             .compile_expression(formula)
@@ -280,6 +298,7 @@ impl Evidence<'_> {
             .ok()?;
         match term.kind() {
             ValueKind::Bool => Some(Value::Bool(term.is_true())),
+            ValueKind::String => term.as_str().map(Value::text),
             _ => term.as_i64().map(Value::Int),
         }
     }

@@ -7,7 +7,7 @@ use super::stated::{
 };
 use crate::arch::Config;
 use crate::arch::llama_cpp::Counterpart;
-use crate::arch::llama_cpp::rotary::{Ability, SECTIONS_KEY};
+use crate::arch::llama_cpp::rotary::{Ability, SECTIONS_KEY, STOPPING};
 use crate::error::{Error, Result};
 use crate::model::{Entry, Value, key};
 
@@ -81,7 +81,9 @@ impl Rotary<'_> {
 
     fn add_scaling(&self, section: &mut Config) -> Result<()> {
         let kind = self.stated.get(SCALING_TYPE).unwrap_or(Value::None);
-        if let (Some(long), Some(short)) = (self.factors(LONG)?, self.factors(SHORT)?) {
+        if self.can(Ability::Proportional) {
+            add_proportion(section, &self.factors(BANDED)?.unwrap_or_default());
+        } else if let (Some(long), Some(short)) = (self.factors(LONG)?, self.factors(SHORT)?) {
             self.add_long_rope(section, [long, short]);
         } else if let Some(divisors) =
             self.factors(BANDED)?.filter(|all| all.iter().any(|it| *it != 1.0))
@@ -178,4 +180,15 @@ pub fn factors_in(entries: &[Entry], name: &str) -> Result<Option<Vec<f64>>> {
     }
     let numbers = entry.values(0..count)?.into_iter().filter_map(|it| Value::from(it).number());
     Ok(Some(numbers.map(|number| as_written(number as f32)).collect()))
+}
+
+/// The frequencies that turn come first, and share one divisor.
+fn add_proportion(section: &mut Config, divisors: &[f64]) {
+    let turning = divisors.iter().take_while(|divisor| **divisor < STOPPING / 2.0).count();
+    section.set("rope_type", Value::text("proportional"));
+    let share = turning as f64 / divisors.len().max(1) as f64;
+    section.set("partial_rotary_factor", Value::Float(share));
+    if let Some(factor) = divisors[..turning].first().filter(|factor| **factor != 1.0) {
+        section.set("factor", Value::Float(*factor));
+    }
 }

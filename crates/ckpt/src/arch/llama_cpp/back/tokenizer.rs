@@ -103,7 +103,8 @@ impl<'a> Tokenizer<'a> {
         let Steps { normalizer, pre_tokenizer, decoder, model, merges } =
             match self.vocabulary.scheme {
                 Scheme::ByteLevel => self.byte_level(&ids)?,
-                Scheme::SentencePiece => self.sentencepiece(&ids)?,
+                Scheme::SentencePiece => self.sentencepiece(self.merges_by_score(&ids)?),
+                Scheme::Gemma4 => self.sentencepiece(self.listed_merges(&ids)?),
                 Scheme::WordPiece => self.word_piece()?,
             };
         let stages = json!({
@@ -143,6 +144,16 @@ impl<'a> Tokenizer<'a> {
         let usually_composes = known.composes || name.starts_with("qwen");
         let composes = self.vocabulary.stated_flag("normalizer.nfc").unwrap_or(usually_composes);
 
+        Ok(Steps {
+            normalizer: if composes { json!({ "type": "NFC" }) } else { Json::Null },
+            pre_tokenizer: json!({ "type": "Sequence", "pretokenizers": steps }),
+            decoder: bytes(true),
+            model: json!({ "type": "BPE", "ignore_merges": known.takes_whole_words }),
+            merges: Some(self.listed_merges(ids)?),
+        })
+    }
+
+    fn listed_merges(&self, ids: &Ids<'_>) -> Result<Vec<[&'a str; 2]>> {
         let pair = |merge: &'a Value| {
             let pair = merge.as_str().and_then(|both| both.split_once(' ')).map(<[_; 2]>::from);
             let is_of_tokens = |pair: &[&str; 2]| {
@@ -154,16 +165,10 @@ impl<'a> Tokenizer<'a> {
         if self.vocabulary.get("merges").is_none() {
             return Err(fault("merges", "it is missing".to_owned()));
         }
-        Ok(Steps {
-            normalizer: if composes { json!({ "type": "NFC" }) } else { Json::Null },
-            pre_tokenizer: json!({ "type": "Sequence", "pretokenizers": steps }),
-            decoder: bytes(true),
-            model: json!({ "type": "BPE", "ignore_merges": known.takes_whole_words }),
-            merges: Some(self.vocabulary.merges().iter().map(pair).collect::<Result<_>>()?),
-        })
+        self.vocabulary.merges().iter().map(pair).collect()
     }
 
-    fn sentencepiece(&self, ids: &Ids<'_>) -> Result<Steps<'a>> {
+    fn sentencepiece(&self, merges: Vec<[&'a str; 2]>) -> Steps<'a> {
         let replace = |from: &str, to: &str| json!({ "type": "Replace", "pattern": { "String": from }, "content": to });
         let mut decoders = vec![
             replace(SPACE_MARK, " "),
@@ -178,13 +183,13 @@ impl<'a> Tokenizer<'a> {
             decoders.push(json!({ "type": "Strip", "content": " ", "start": 1, "stop": 0 }));
         }
         let unknown = self.special("unknown").map(|id| &self.texts[id]);
-        Ok(Steps {
+        Steps {
             normalizer: replace(" ", SPACE_MARK),
             pre_tokenizer,
             decoder: json!({ "type": "Sequence", "decoders": decoders }),
             model: json!({ "type": "BPE", "unk_token": unknown, "fuse_unk": true, "byte_fallback": true }),
-            merges: Some(self.merges_by_score(ids)?),
-        })
+            merges: Some(merges),
+        }
     }
 
     /// SentencePiece joins any two pieces that make a third, the one with the highest score first.
@@ -246,7 +251,7 @@ impl<'a> Tokenizer<'a> {
             // One with a space in it is found once the text's spaces are marked too.
             let is_normalized = match self.vocabulary.scheme {
                 Scheme::SentencePiece => self.texts[id] != token.text,
-                Scheme::ByteLevel | Scheme::WordPiece => !is_special,
+                Scheme::ByteLevel | Scheme::Gemma4 | Scheme::WordPiece => !is_special,
             };
             json!({
                 "id": id,

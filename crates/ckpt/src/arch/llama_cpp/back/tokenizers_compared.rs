@@ -67,7 +67,7 @@ impl Tokenizers<'_> {
         self.compare_templates();
         self.compare_tokens();
         match self.implied.scheme {
-            Scheme::ByteLevel => self.compare_merges(),
+            Scheme::ByteLevel | Scheme::Gemma4 => self.compare_merges(),
             Scheme::SentencePiece => self.compare_order_of_scores(),
             Scheme::WordPiece => {}
         }
@@ -108,7 +108,7 @@ impl Tokenizers<'_> {
 
     fn compare_rules(&mut self) {
         let flags: &[&str] = match self.implied.scheme {
-            Scheme::ByteLevel => &["add_bos_token", "add_eos_token"],
+            Scheme::ByteLevel | Scheme::Gemma4 => &["add_bos_token", "add_eos_token"],
             Scheme::SentencePiece => &["add_bos_token", "add_eos_token", "add_space_prefix"],
             Scheme::WordPiece => &["normalizer.lowercase"],
         };

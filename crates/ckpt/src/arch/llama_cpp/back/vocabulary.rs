@@ -75,6 +75,7 @@ impl<'a> Vocabulary<'a> {
             None | Some("none" | "no_vocab") => return Ok(None),
             Some("gpt2") => Scheme::ByteLevel,
             Some("llama") => Scheme::SentencePiece,
+            Some("gemma4") => Scheme::Gemma4,
             Some("bert") => Scheme::WordPiece,
             Some(other) => {
                 let error =
