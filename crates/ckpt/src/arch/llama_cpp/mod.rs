@@ -213,20 +213,18 @@ pub fn is_naming_of(entries: &[Entry]) -> bool {
 }
 
 /// What a GGUF's name says.
-pub(super) struct Spelled<'a> {
+pub(super) struct Spelled {
     pub role: &'static str,
-    pub layer: Option<u64>,
     /// Only early GGUFs have a tensor for each expert.
     pub expert: Option<u64>,
-    pub leaf: &'a str,
 }
 
-impl<'a> Spelled<'a> {
-    pub fn parse(name: &'a str) -> Option<Self> {
-        let (layer, rest) = match Place::split(name) {
-            Some((LAYERS, layer, rest)) => (Some(layer), rest),
+impl Spelled {
+    pub fn parse(name: &str) -> Option<Self> {
+        let rest = match Place::split(name) {
+            Some((LAYERS, _, rest)) => rest,
             Some(_) => return None,
-            None => (None, name),
+            None => name,
         };
         let (module, _) = rest.split_once('.')?;
         let (_, leaf) = rest.rsplit_once('.')?;
@@ -236,7 +234,7 @@ impl<'a> Spelled<'a> {
             None => known == module && rest.len() == module.len() + 1 + leaf.len(),
         };
         let (role, _) = MODULES.iter().find(|(_, known)| is_its(known))?;
-        Some(Self { role, layer, expert, leaf })
+        Some(Self { role, expert })
     }
 
     pub fn is_stacked(&self) -> bool {
