@@ -26,7 +26,7 @@ fn open_folder(
         |name: &String| ShardName::parse(name).format.is_some_and(|it| it < Format::Hdf5);
     let map = maps().find(|name| name.strip_suffix(MAP_SUFFIX) == Some("model"));
     let Some(map) = map.or(maps().next()) else { return Ok(None) };
-    if listing.files.iter().any(is_preferred) {
+    if options.variant.is_some() || listing.files.iter().any(is_preferred) {
         return Ok(None);
     }
     if !map.starts_with("model.") && maps().count() > 1 {

@@ -14,13 +14,8 @@ const POINTER: &str = "checkpoint";
 const GRAPHS: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
 const VARIABLES: &str = "variables/variables.index";
 
-pub static ROW: LayoutRow = LayoutRow {
-    open_folder,
-    require_openable,
-    has_tags: true,
-    has_ordinary_files: false,
-    ..LayoutRow::ordinary(46)
-};
+pub static ROW: LayoutRow =
+    LayoutRow { open_folder, require_openable, has_tags: true, ..LayoutRow::ordinary(46) };
 
 fn require_openable(name: &str) -> Result<()> {
     let not_alone = |what: &str, help: String| {
@@ -43,7 +38,8 @@ fn open_folder(
     listing: &Listing,
     options: &OpenOptions,
 ) -> Result<Option<Assembly>> {
-    if listing.files.iter().any(|name| ShardName::parse(name).format.is_some()) {
+    let is_weights = |name: &String| ShardName::parse(name).format.is_some();
+    if options.variant.is_some() || listing.files.iter().any(is_weights) {
         return Ok(None);
     }
     if GRAPHS.iter().any(|name| listing.has_file(name)) {

@@ -1,7 +1,13 @@
 //! HDF5's two checksums: one for metadata, and one for chunks.
 
+/// Whether `saved` is the checksum of this metadata. A fuzzer could not get past a true answer.
+#[allow(unexpected_cfgs)]
+pub fn is_lookup3(saved: [u8; 4], bytes: &[u8]) -> bool {
+    cfg!(fuzzing) || u32::from_le_bytes(saved) == lookup3(bytes)
+}
+
 /// Bob Jenkins' lookup3 (`hashlittle`), with a seed of zero.
-pub fn lookup3(bytes: &[u8]) -> u32 {
+fn lookup3(bytes: &[u8]) -> u32 {
     let mut state = [0xdead_beef_u32.wrapping_add(bytes.len() as u32); 3];
     let mut blocks = bytes.chunks(12).peekable();
     while let Some(block) = blocks.next() {

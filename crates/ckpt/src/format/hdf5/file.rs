@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::checksum::lookup3;
+use super::checksum::is_lookup3;
 use crate::error::{Error, Result};
 use crate::source::Span;
 
@@ -115,7 +115,7 @@ impl Hdf5 {
     pub fn read_summed(&self, address: u64, len: u64, what: &'static str) -> Result<Fields> {
         let mut fields = self.read(address, len.saturating_add(4), what)?;
         let saved = fields.bytes.split_off(len as usize);
-        if lookup3(&fields.bytes).to_le_bytes() != saved[..] {
+        if !<[u8; 4]>::try_from(saved).is_ok_and(|saved| is_lookup3(saved, &fields.bytes)) {
             return Err(Error::damaged(format!("the {what} at {address} fails its checksum")));
         }
         Ok(fields)

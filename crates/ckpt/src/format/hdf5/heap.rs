@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 use foldhash::HashMap;
 
 use super::btree;
-use super::checksum::lookup3;
+use super::checksum::is_lookup3;
 use super::file::{Fields, Hdf5, malformed, width_for};
 use crate::error::{Error, Result};
 
@@ -122,8 +122,8 @@ impl<'a> FractalHeap<'a> {
         if self.has_checksums {
             let at = self.prefix_len() as usize;
             let field = block.get_mut(at..).and_then(<[u8]>::first_chunk_mut::<4>);
-            let saved = field.map(std::mem::take).map(u32::from_le_bytes);
-            if saved != Some(lookup3(&block)) {
+            let saved = field.map(std::mem::take);
+            if !saved.is_some_and(|saved| is_lookup3(saved, &block)) {
                 return Err(Error::damaged(format!("the {WHAT} at {address} fails its checksum")));
             }
         }
