@@ -30,6 +30,14 @@ def seeds(path: Path) -> Iterator[tuple[str, bytes]]:
         yield "tar", data
     elif data.startswith(b"GGUF"):
         yield "gguf", data
+    elif path.suffix == ".onnx":
+        yield "onnx", data
+    elif path.suffix in (".h5", ".keras"):
+        yield "hdf5", data
+    elif path.suffix == ".index":
+        # Its first block and its CRC come before the empty one that is for filters.
+        block = data[: data.rfind(b"\0\0\0\0\x01\0\0\0\0\xc0") - 4]
+        yield from (("tensorflow", data), ("tensorflow", block))
     elif path.suffix in (".npy", ".npz"):
         yield "npy", data
     elif data.startswith(b"\x80"):
@@ -45,6 +53,7 @@ def seeds(path: Path) -> Iterator[tuple[str, bytes]]:
 
 
 files = [path for path in (HERE.parent / "tests/corpus").rglob("*") if path.is_file()]
+files += HERE.glob("seeds/*.h5")
 found = [seed for path in files for seed in seeds(path)]
 for target, seed in found + [("keys", key.encode()) for key in KEYS]:
     folder = HERE / "corpus" / target

@@ -39,6 +39,20 @@ pub fn exercise_archive(bytes: &[u8]) {
     OPTIONS.open.open(&file).iter().for_each(browse);
 }
 
+/// Checks and browses `bytes` as the file `name`, which may have its values in the file `data`.
+pub fn exercise_with_data(name: &str, bytes: &[u8], data: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join(name);
+    std::fs::write(&file, bytes).unwrap();
+    std::fs::write(folder.path().join(data), [1; 8 << 10]).unwrap();
+    // A name in the input may be one that the system refuses, and then there is no verdict.
+    let report = ckpt::check(&file, &OPTIONS, &OPTIONS.open.engine);
+    match OPTIONS.open.open(&file) {
+        Ok(checkpoint) => browse(&checkpoint),
+        Err(error) => assert!(!report.is_ok_and(|report| report.checkpoints[0].sound), "{error}"),
+    }
+}
+
 /// Lists the views, and reads both ends of their tensors.
 fn browse(checkpoint: &Checkpoint) {
     for view in [View::Stored, View::Model, View::Optimizer] {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
-from . import awkward, everyday, frameworks, merging, package, report, shipping
+from . import awkward, everyday, frameworks, merging, other_frameworks, package, report, shipping
 from .inputs.model import Size
 from .job import Bench, Job, gigabytes
 from .library import scan_many
@@ -38,6 +38,11 @@ AWKWARD: Jobs = {
 SHIPPING: Jobs = {"f16-gguf": shipping.to_f16, "q4-k-m": shipping.to_q4_k_m}
 SHIPPING |= {scheme: partial(shipping.to_folder, scheme=scheme) for scheme in ("fp8", "int4", "nvfp4")}
 MERGING: Jobs = {"merge-linear": merging.linear, "merge-ties": merging.ties}
+FRAMEWORKS: Jobs = {
+    f"{verb}-{framework.name.lower()}": partial(job, framework=framework)
+    for framework in other_frameworks.FRAMEWORKS
+    for verb, job in (("ls", other_frameworks.listing), ("from", other_frameworks.to_safetensors))
+}
 MANY: Jobs = {f"ranks-{ranks}": partial(awkward.many_ranks, ranks=ranks) for ranks in (256, 1024)}
 MANY |= {
     f"ls-{count}-{extension}": partial(list_many, count=count, extension=extension)
@@ -51,6 +56,7 @@ JOBS: dict[str, Jobs] = {
     "awkward": AWKWARD,
     "shipping": SHIPPING,
     "merging": MERGING,
+    "frameworks": FRAMEWORKS,
     "many": MANY,
     "python": {"load": package.load_large, "load-many": package.load_many, "start-up": package.start_up},
     "tenfold": {f"tenfold-{name}": make for name, make in (STREAMS | AWKWARD | SHIPPING | MERGING).items()},

@@ -48,14 +48,15 @@ impl Case {
             .as_str()
             .is_some_and(|kind| !matches!(kind, "unsafe" | "non-finite"));
         let is_healthy = !self.has("fault") && !self.has("flagged");
-        let all: [(bool, Aspect); 16] = [
+        let all: [(bool, Aspect); 17] = [
             (
                 self.has("stored"),
                 ("stored", |case| case.require(&case.listing("stored"), "stored")),
             ),
             (self.has("stored_list"), ("colliding", Self::colliding)),
             (self.has("model"), ("model", |case| case.require(&case.listing("model"), "model"))),
-            (self.has("optimizer"), ("optimizer", Self::optimizer)),
+            (self.has("optimizer"), ("optimizer", |case| case.includes("optimizer", "optimizer"))),
+            (self.has("includes"), ("includes", |case| case.includes("stored", "includes"))),
             (self.has("values"), ("values", Self::values)),
             (is_convertible, ("converted", Self::converted)),
             (is_convertible && self.has("aliases"), ("dedup", Self::dedup)),
@@ -106,9 +107,9 @@ impl Case {
         assert!(wanted.iter().all(|pair| found.values().any(|tensor| *tensor == pair[1])));
     }
 
-    fn optimizer(&self) {
-        let found = self.listing("optimizer");
-        for (name, tensor) in self.wanted("optimizer") {
+    fn includes(&self, view: &str, answer: &str) {
+        let found = self.listing(view);
+        for (name, tensor) in self.wanted(answer) {
             assert_eq!(found.get(&name), Some(&tensor), "{name}");
         }
     }

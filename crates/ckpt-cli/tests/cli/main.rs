@@ -16,6 +16,7 @@ mod megatron;
 mod mend;
 mod merge;
 mod numbers;
+mod other_frameworks;
 mod parts;
 mod prune;
 mod rate;

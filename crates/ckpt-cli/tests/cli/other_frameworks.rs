@@ -41,7 +41,10 @@ fn a_data_file_is_an_input() {
 fn each_save_of_a_tensorflow_run_opens_and_is_checked() {
     let folder = scratch_copy("tensorflow/tf2-manager");
     assert_eq!(hashes(&folder, "run", &[]), hashes(&folder, "run/ckpt-10", &[]));
-    assert_eq!(hashes(&folder, "run", &["--tag", "ckpt-9"]), hashes(&folder, "run/ckpt-9.index", &[]));
+    assert_eq!(
+        hashes(&folder, "run", &["--tag", "ckpt-9"]),
+        hashes(&folder, "run/ckpt-9.index", &[])
+    );
     assert_eq!(hashes(&folder, "run", &["--view", "optimizer"]).len(), 11);
     ckpt(&folder, &["check", "run", "--strict"]).ok();
 
@@ -76,7 +79,7 @@ fn no_shortened_header_is_sound() {
         for eighths in 1..8 {
             fs::write(folder.path().join(name), &whole[..whole.len() * eighths / 8]).unwrap();
             let said = ckpt(&folder, &["check", name]).fails(1, &[]).stdout;
- assert!(said.contains("truncated"), "{said}");
+            assert!(said.contains("truncated"), "{said}");
         }
     }
 }
@@ -92,7 +95,7 @@ fn a_transposition_is_applied_only_where_it_is_asked_for() {
     };
     diff(&["layers/depthwise=>2,3,0,1", "vars/0"]).ok().says(&["applied to 2 tensors"]);
     let square_left = diff(&["layers/depthwise=>2,3,0,1", "conv2d"]).fails(1, &[]);
- assert!(square_left.stdout.contains("layers/dense/vars/0"));
+    assert!(square_left.stdout.contains("layers/dense/vars/0"));
     diff(&["nothing"]).fails(1, &["makes no tensor's shape"]);
     diff(&["vars=>0,0"]).fails(2, &["no order of axes"]);
 }
