@@ -11,7 +11,18 @@ from .job import Bench
 
 PAGE = tools.CHECKOUT / "docs/performance.md"
 # The last of these empties the page cache.
-TABLES = ["everyday", "awkward", "shipping", "merging", "frameworks", "many", "python", "kernels", "encoders", "tenfold"]
+TABLES = [
+    "everyday",
+    "awkward",
+    "shipping",
+    "merging",
+    "frameworks",
+    "many",
+    "python",
+    "kernels",
+    "encoders",
+    "tenfold",
+]
 
 
 def arguments() -> argparse.Namespace:

@@ -4,7 +4,7 @@ use foldhash::HashSet;
 use indexmap::IndexMap;
 
 use super::assembly::Assembly;
-use super::{File, Layout, LayoutRow, OpenOptions, ShardName, shards};
+use super::{File, Layout, LayoutRow, OpenOptions, ShardName, shards, weights};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Contents, Format};
 use crate::model::{Tensor, Value};
@@ -67,8 +67,11 @@ fn open_file(map: &File, options: &OpenOptions) -> Result<Option<Assembly>> {
         }
     })?;
     let description = format!("{}, listed in {}", count(files.len(), "shard"), map.name());
+    // A shard may hold nothing but the optimizer's variables, so the shards are judged together.
+    let stored = Vec::from_iter(files.iter().flat_map(File::stored));
+    let model = weights::without_training_state(Format::Hdf5, stored.into());
     let assembly = shards::join(files)?.in_layout(Layout::KerasShards).described_as(description);
-    Ok(Some(assembly))
+    Ok(Some(assembly.with_model(Ok(model))))
 }
 
 fn held_to_the_map(mut shard: File, groups: &[&str], map: &File) -> File {

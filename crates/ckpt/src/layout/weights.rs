@@ -2,7 +2,7 @@
 
 use super::{File, Tensors, optimizer};
 use crate::error::{Error, Note, Result};
-use crate::format::safetensors;
+use crate::format::{Format, safetensors};
 use crate::model::{Entry, Role, Value, key};
 use crate::text::{count, some_of};
 use crate::wording::{Setting, text};
@@ -25,8 +25,16 @@ const ENVELOPES: &[&str] = &["app", "state", "checkpoint"];
 
 /// The model view of one file.
 pub fn of_file(file: &File) -> Result<Tensors> {
-    let Tensors { mut entries, mut notes } = of(file.root());
-    let is_state = |entry: &Entry| (file.format().row().is_training_state)(&entry.name);
+    let Tensors { entries, notes } = without_training_state(file.format(), of(file.root()));
+    let mut entries = file.claim(entries);
+    restore_aliases(file, &mut entries).map_err(|error| error.in_file(&file.location))?;
+    Ok(Tensors { entries, notes })
+}
+
+/// Leaves out what `format` shows by its name to be training state, unless there is nothing else.
+pub fn without_training_state(format: Format, tensors: Tensors) -> Tensors {
+    let Tensors { mut entries, mut notes } = tensors;
+    let is_state = |entry: &Entry| (format.row().is_training_state)(&entry.name);
     let left = entries.iter().filter(|entry| is_state(entry)).count();
     if left > 0 && left < entries.len() {
         entries.retain(|entry| !is_state(entry));
@@ -36,9 +44,7 @@ pub fn of_file(file: &File) -> Result<Tensors> {
             Setting::View.to("optimizer")
         )));
     }
-    let mut entries = file.claim(entries);
-    restore_aliases(file, &mut entries).map_err(|error| error.in_file(&file.location))?;
-    Ok(Tensors { entries, notes })
+    Tensors { entries, notes }
 }
 
 /// The weights under `root`.
