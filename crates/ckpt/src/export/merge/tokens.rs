@@ -222,7 +222,7 @@ fn additions(
                 tokens.source.is_none() || tokens.special.iter().any(|it| it.text == text);
             match other.as_added(text) {
                 Some(listed) if is_wanted => {
-                    drop(added.entry(text.to_owned()).or_insert(Some(listed.clone())))
+                    added.entry(text.to_owned()).or_insert(Some(listed.clone()));
                 }
                 None if tokens.source.is_none() && own.is_listed() => {
                     return Err(Error::unsupported(format!(
