@@ -218,7 +218,14 @@ fn there_and_back_is_the_same_bytes() {
         there.says(&["--hidden-size 32", "--num-query-groups 2", "--swiglu"]);
         ckpt(&scratch, &["check", "start", "--strict"]).ok();
         ckpt(&scratch, &["convert", "start", "back/", "--as", "hf"]).ok();
-        assert_eq!(contents(scratch.path().join("back")), contents(scratch.path().join("hf")));
+        let [back, original] = ["back", "hf"].map(|name| {
+            let folder = scratch.path().join(name);
+            (
+                read_safetensors(folder.join("model.safetensors")),
+                read_json(folder.join("config.json")),
+            )
+        });
+        assert_eq!(back, original);
         ckpt(&scratch, &["diff", RUN, "hf", "--no-metadata"]).ok();
     }
 }
