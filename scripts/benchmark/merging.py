@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import torch
@@ -67,7 +68,7 @@ def _models(bench: Bench, with_base: bool) -> tuple[list[Model], list[Path]]:
 
 
 def _mergekit(
-    bench: Bench, paths: list[Path], recipe: dict[str, object], check: Check, others: list[Path] | None = None
+    bench: Bench, paths: list[Path], recipe: dict[str, Any], check: Check, others: list[Path] | None = None
 ) -> Command:
     file = bench.scratch / f"inputs/{recipe['merge_method']}.yaml"
     file.write_text(json.dumps(recipe | {"models": [{"model": str(path)} for path in paths], "dtype": "bfloat16"}))

@@ -148,6 +148,13 @@ fn another_naming_pairs_by_slot() {
 }
 
 #[test]
+fn a_special_token_among_sentencepieces_own_is_not_taken_for_an_added_one() {
+    let folder = copies("hf-and-gguf/qwen3", &["."]);
+    let merged = line(&folder, "merge hf f16.gguf -o mean").ok();
+    assert!(!merged.stderr.contains("tokenizer lacks"), "{}", merged.stderr);
+}
+
+#[test]
 fn ties_stay_tied_and_integers_are_the_last_models() {
     let folder = tempdir().unwrap();
     let tied = corpus("deepspeed/stage2-fp16-dp3-frozen-tied");

@@ -9,6 +9,7 @@ use super::Export;
 use super::members::Members;
 use super::side_files::SideFiles;
 use crate::arch::Config;
+use crate::arch::llama_cpp::count_pieces;
 use crate::arch::tokenizer::{self, ADDED_TOKENS, SENTENCEPIECE, SETTINGS, WHOLE};
 use crate::error::{Error, Note, Result};
 use crate::model::Value;
@@ -25,6 +26,8 @@ pub struct Lexicon {
     is_listed: bool,
     /// A hash of its SentencePiece model.
     pieces: Option<u128>,
+    /// How many ids that model has, where no JSON file lists them.
+    piece_count: u64,
 }
 
 impl Lexicon {
@@ -41,11 +44,17 @@ impl Lexicon {
             listed.filter_map(|(_, it)| Some((tokenizer::text_of(it)?.to_owned(), it.clone())));
         let bare = json.get(ADDED_TOKENS).map(Value::entries).unwrap_or_default().iter();
         let bare = bare.map(|(text, _)| (text.as_key().into_owned(), Value::None));
+        let is_listed = json.keys().any(|name| tokenizer::is_vocabulary(name));
+        let piece_count = match files.iter().find(|(name, _)| *name == SENTENCEPIECE) {
+            Some((_, file)) if !is_listed => count_pieces(&file.open()?.to_vec()?).unwrap_or(0),
+            _ => 0,
+        };
         Ok(Self {
+            piece_count,
             ids: texts.iter().map(|(id, text)| (text.clone(), *id)).collect(),
             texts,
             added: bare.chain(listed).collect(),
-            is_listed: json.keys().any(|name| tokenizer::is_vocabulary(name)),
+            is_listed,
             pieces: files
                 .has(SENTENCEPIECE)
                 .then(|| hash(files, |name| name == SENTENCEPIECE))
@@ -72,9 +81,10 @@ impl Lexicon {
     pub fn id_for(&self, other: &Self, id: u64) -> Option<u64> {
         let is_free = !self.texts.contains_key(&id);
         match other.texts.get(&id) {
-            Some(text) => self
-                .id(text)
-                .or((is_free && !self.is_listed && !other.added.contains_key(text)).then_some(id)),
+            Some(text) => self.id(text).or((is_free
+                && !self.is_listed
+                && (id < self.piece_count || !other.added.contains_key(text)))
+            .then_some(id)),
             None => (is_free || !other.is_listed).then_some(id),
         }
     }
