@@ -40,7 +40,7 @@ fn every_rank_and_the_scheduler_beside_them_change() {
 fn a_rate_that_a_resume_would_not_read_is_refused() {
     for (case, rate, words) in [
         ("deepspeed/stage1-bf16-dp2-two-tags", "1e-4", "DeepSpeed config"),
-        ("safetensors/transformers-sharded", "1e-4", "no optimizer"),
+        ("safetensors/transformers-sharded", "1e-4", "none of its files"),
         ("runs/trainer/checkpoint-4", "0", "above 0"),
         ("runs/trainer/checkpoint-4", "nan", "above 0"),
     ] {
