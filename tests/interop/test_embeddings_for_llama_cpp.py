@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import reference
 import tokenizers
@@ -14,9 +15,11 @@ from tiny_decoders import TEXT, save, shaken
 SENTENCE = "The QUICK brown fox doesn't jump over 1234567 naïve dogs, in 東京!"
 
 
-def embedding(path, text, *flags):
-    flags = ["--embd-normalize", -1, "--embd-output-format", "array", "-t", 1, "-fa", "off", "--no-escape", *flags]
-    return torch.tensor(json.loads(llama_cpp("llama-embedding", "-m", path, "-p", text, *flags).stdout))[0]
+def embedding(path, text):
+    """From a file, since llama-embedding may exit before it has printed all."""
+    flags = ["--embedding", "--embd-normalize", -1, "-t", 1, "-fa", "off", "-ctk", "f32", "-ctv", "f32", "--no-escape"]
+    llama_cpp("llama-debug", "-m", path, "-p", text, *flags, "--save-logits", "--logits-output-dir", path.parent)
+    return torch.from_numpy(np.fromfile(path.parent / f"llamacpp-{path.stem}-embeddings.bin", np.float32))
 
 
 def save_stages(folder, **pooling):
