@@ -32,7 +32,7 @@ EXPERTS = dict(num_experts=4, num_experts_per_tok=2, moe_intermediate_size=32)
 FAMILIES = {
     "llama": DECODER,
     "qwen3": DECODER,
-    "gemma2": DECODER | dict(tie_word_embeddings=True),
+    "gemma2": DECODER | dict(tie_word_embeddings=True, query_pre_attn_scalar=8),
     "qwen3_moe": DECODER | EXPERTS,
     "gpt2": dict(vocab_size=len(TOKENS), n_embd=32, n_layer=2, n_head=4, bos_token_id=END, eos_token_id=END),
     "phi3": SIZES,

@@ -69,6 +69,7 @@ impl Settings<'_> {
     /// transformers checks the types of settings from version 5 on. Returns whether the sizes' are right.
     fn kinds(&self, section: &str, review: &mut Review) -> bool {
         let kinds: IndexMap<String, Vec<String>> = known_settings("kinds");
+        let whole = vec!["integer".to_owned()];
         let mut are_sizes_usable = true;
         for (name, value) in self.config.get(section).map(Value::entries).unwrap_or_default() {
             let kind = match value {
@@ -79,13 +80,14 @@ impl Settings<'_> {
                 _ => continue,
             };
             let name = name.as_key();
-            let Some(allowed) = kinds.get(&*name) else { continue };
+            let is_a_size = SIZES.iter().any(|size| size.config_keys.contains(&&*name));
+            // The table leaves out the keys that few classes have.
+            let Some(allowed) = kinds.get(&*name).or(is_a_size.then_some(&whole)) else { continue };
             let takes = |kind: &str| allowed.iter().any(|known| known == kind);
             // A whole number serves as a float, and as a flag where older releases read it.
             if takes(kind) || kind == "integer" && (takes("float") || takes("flag")) {
                 continue;
             }
-            let is_a_size = SIZES.iter().any(|size| size.config_keys.contains(&&*name));
             let path = key::join(section, &name);
             let error = self.error(
                 &path,

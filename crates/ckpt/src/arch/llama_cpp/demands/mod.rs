@@ -129,6 +129,13 @@ impl<'a> Demands<'a> {
         self.architecture == "clip"
     }
 
+    /// Whether it has the keys of a model at all. Other programs keep bare tensors in the format.
+    pub fn has_sizes(&self) -> bool {
+        self.keys
+            .keys()
+            .any(|key| key.ends_with(".block_count") || key.ends_with(".embedding_length"))
+    }
+
     /// Whether llama.cpp reads this key, and so minds its type.
     pub fn reads(&self, name: &str) -> bool {
         self.takes_a_list(name).is_some() || tokenizer::LISTS.contains(&name)

@@ -10,6 +10,8 @@ use crate::model::Value;
 use crate::wording::{Setting, text};
 
 const LLAMA_CPP: &str = "llama.cpp";
+const AS_LLAMA_CPP: &str =
+    "`ckpt convert MODEL/ OUT.gguf --as llama.cpp` gives a model the names and keys that it needs";
 
 pub fn review(subject: &Subject<'_>, file: &File, review: &mut Review) -> Result<Option<Found>> {
     let (checkpoint, path) = (subject.checkpoint, file.location.to_string());
@@ -39,12 +41,14 @@ pub fn review(subject: &Subject<'_>, file: &File, review: &mut Review) -> Result
             return Ok(None);
         };
         let error = Error::invalid(format!("llama.cpp does not know names such as {embedding}"));
-        let help = "`ckpt convert MODEL/ OUT.gguf --as llama.cpp` gives a model the names and keys that it needs";
-        review.warning(Topic::Names, error.with_help(help));
+        review.warning(Topic::Names, error.with_help(AS_LLAMA_CPP));
         return Ok(Some((LLAMA_CPP, None)));
     }
     if !checkpoint.problems().is_empty() {
         review.leave_open("the keys and tensors, since some cannot be read".to_owned());
+    } else if !demands.has_sizes() {
+        let error = Error::invalid("it has none of the sizes that llama.cpp needs among its keys");
+        review.warning(Topic::Settings, error.with_help(AS_LLAMA_CPP));
     } else {
         file.review_for_llama_cpp(&demands, review)?;
         demands.review(subject.entries, review);
