@@ -27,7 +27,7 @@ TEMPLATE = "{% for m in messages %}{% generation %}{{ m.content.strip() }}{% end
 SIZES = dict(vocab_size=len(TOKENS), hidden_size=32, intermediate_size=64, num_hidden_layers=2, num_attention_heads=4)
 SIZES |= dict(bos_token_id=END, eos_token_id=END, pad_token_id=None, max_position_embeddings=64)
 DECODER = SIZES | dict(num_key_value_heads=2, head_dim=8, tie_word_embeddings=False)
-EXPERTS = dict(num_experts=4, num_experts_per_tok=2, moe_intermediate_size=32)
+EXPERTS = dict(num_experts=4, num_experts_per_tok=2, moe_intermediate_size=32, norm_topk_prob=True)
 # The second half have no file in arch/families.
 FAMILIES = {
     "llama": DECODER,

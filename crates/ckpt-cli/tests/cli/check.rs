@@ -258,7 +258,7 @@ fn a_ggufs_keys_are_held_against_its_tensors() {
     for (edit, kind, words) in [
         (&["llama.expert_count=7"][..], "shape", ["ffn_gate_inp", "experts is given as 7"]),
         (&["llama.feed_forward_length=128"], "shape", ["ffn_down_exps", "given as 128"]),
-        (&["llama.attention.head_count_kv=2"], "shape", ["attn_k", "2 to 4"]),
+        (&["llama.attention.head_count_kv=2"], "shape", ["attn_k", "imply [128, 256]"]),
         (&["--delete", "output_norm.weight"], "missing-layer", ["output_norm", "needs it"]),
     ] {
         finds(&edited(MIXTRAL, MIXTRAL_FILE, edit), "error", kind, &words);

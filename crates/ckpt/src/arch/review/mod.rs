@@ -137,6 +137,12 @@ impl Target<'_> {
         self.set(key, value, config.root().at(key).is_none())
     }
 
+    /// What to do about a `name` that is not among those `known` for `key`. It may be a typing slip.
+    pub fn replace_unknown(self, key: &str, name: &str, known: &[String]) -> String {
+        let near = known.iter().map(String::as_str).find(|it| strsim::osa_distance(it, name) == 1);
+        format!("a newer release may; if not, {}", self.set(key, near.unwrap_or("NAME"), false))
+    }
+
     pub fn delete(self, pattern: &str) -> String {
         format!("`ckpt set {self} --delete {} --in-place`", Target(pattern))
     }

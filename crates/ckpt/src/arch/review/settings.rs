@@ -170,8 +170,7 @@ impl Settings<'_> {
 
     fn unknown(&self, path: &str, what: &str, name: &str, known: &[String], review: &mut Review) {
         let error = self.error(path, format!("transformers does not know the {what} {name:?}"));
-        let near = key::nearest(name, known).unwrap_or_else(|| "NAME".to_owned());
-        let help = format!("a newer release may; if not, {}", self.file.set(path, near, false));
+        let help = self.file.replace_unknown(path, name, known);
         review.warning(Topic::Settings, error.with_help(help));
     }
 

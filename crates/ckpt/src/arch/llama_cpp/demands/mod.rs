@@ -26,15 +26,16 @@ const MAX_LAYERS: u64 = 512;
 const TOKENS: &str = "tokenizer.ggml.tokens";
 const CONVERT_AGAIN: &str = "`ckpt convert MODEL/ OUT.gguf --as llama.cpp` makes it anew";
 
-/// Each size that every loader has, its key, and what a message calls it.
+/// Each size that every loader has, its key, and what a message calls it. A remedy changes the first
+/// that will do.
 const SIZES: [(&str, &str, &str); 13] = [
     ("n_layer_all", "*.block_count", "number of layers"),
     ("n_layer_nextn", "*.nextn_predict_layers", "number of drafting layers"),
     ("n_ctx_train", "*.context_length", "context"),
     ("n_embd", "*.embedding_length", "width"),
     ("n_ff", "*.feed_forward_length", "feed-forward size"),
-    ("n_head", "*.attention.head_count", "number of heads"),
     ("n_head_kv", "*.attention.head_count_kv", "number of key heads"),
+    ("n_head", "*.attention.head_count", "number of heads"),
     ("n_embd_head_k", "*.attention.key_length", "size of a key"),
     ("n_embd_head_v", "*.attention.value_length", "size of a value"),
     ("n_rot", "*.rope.dimension_count", "number of rotated values"),

@@ -73,8 +73,11 @@ impl Demands<'_> {
         self.extra(row, &fit, sizes["n_layer_all"], entries, review);
 
         let fits = |size: &&str, value| {
-            let other = Fit::of(row, &self.sizes(Some((size, value))), entries);
-            other.misshapen.is_empty() && other.taken.len() == fit.taken.len()
+            let sizes = self.sizes(Some((size, value)));
+            let other = Fit::of(row, &sizes, entries);
+            let mut trial = Review::default();
+            self.refusals(row, &sizes, &mut trial);
+            other.misshapen.is_empty() && other.taken == fit.taken && trial.objections.is_empty()
         };
         let names = SIZES.iter().map(|row| row.0).chain(row.fields.keys().map(String::as_str));
         let candidates = names.filter_map(|size| Some((size, *sizes.get(size)?)));

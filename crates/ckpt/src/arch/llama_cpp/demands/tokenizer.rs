@@ -68,8 +68,7 @@ impl Demands<'_> {
     }
 
     fn unknown(&self, key: &str, name: &str, known: &[String], review: &mut Review) {
-        let near = key::nearest(name, known).unwrap_or_else(|| "NAME".to_owned());
-        let help = format!("a newer release may; if not, {}", self.file.set(key, near, false));
+        let help = self.file.replace_unknown(key, name, known);
         let error = Error::invalid(format!("llama.cpp does not know {name:?}")).at_key(key);
         review.warning(Topic::Tokenizer, error.with_help(help));
     }
