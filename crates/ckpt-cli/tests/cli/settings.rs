@@ -72,7 +72,10 @@ fn the_eos_and_the_template_change_wherever_they_are_kept() {
     let request = ["--eos", "<s>", "--template", "chat.jinja", "--in-place"];
     let set = |path| ckpt(&scratch, &[&["set", path], &request[..]].concat());
     write("chat.jinja", "{{ messages }}\n");
+    write("open.jinja", "{% for message in messages %}");
     let before = contents(&scratch);
+    ckpt(&scratch, &["set", "case/f16.gguf", "--template", "open.jinja", "--in-place"])
+        .fails(2, &["does not parse"]);
     set("case/hf").fails(2, &["tokenizer_config.json"]);
     ckpt(&scratch, &["set", "case/f16.gguf", "--eos", "<S>", "-n"]).fails(2, &["no token"]);
     ckpt(&scratch, &["set", "case/f16.gguf", "--template", "case/hf/config.json", "-n"])

@@ -8,7 +8,7 @@ use super::find::Finder;
 use super::{Change, ChangeKind, EditOptions};
 use crate::arch::amend::{self, Amendment, Amendments};
 use crate::arch::llama_cpp::inside;
-use crate::arch::{peft, tokenizer};
+use crate::arch::{chat_template, peft, tokenizer};
 use crate::error::{Error, Note, Result};
 use crate::format::writer::Image;
 use crate::format::{Body, json};
@@ -211,5 +211,8 @@ fn read_template(path: &Path) -> Result<String> {
     if !template.contains("{{") && !template.contains("{%") {
         return Err(refuse("it has no chat template".to_owned()));
     }
-    Ok(template)
+    match chat_template::fault(&template).filter(|fault| fault.is_certain) {
+        Some(fault) => Err(refuse(format!("the template does not parse: {}", fault.reason))),
+        None => Ok(template),
+    }
 }
