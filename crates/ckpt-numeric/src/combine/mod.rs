@@ -24,6 +24,7 @@ pub fn subtract(values: &mut [f32], base: &[f32]) {
 }
 
 /// Sets each of `products` to `factor` times the value at its place.
+#[expect(clippy::redundant_locals, reason = "a captured reference would be read for each value")]
 pub fn scale_into(products: &mut [f32], factor: f32, values: &[f32]) {
     vectorized!(_ => {
         let factor = factor;
@@ -34,6 +35,7 @@ pub fn scale_into(products: &mut [f32], factor: f32, values: &[f32]) {
 }
 
 /// Multiplies each value by `factor`.
+#[expect(clippy::redundant_locals, reason = "a captured reference would be read for each value")]
 pub fn scale(values: &mut [f32], factor: f32) {
     vectorized!(_ => {
         let factor = factor;
@@ -131,7 +133,7 @@ fn elect_row<S: Simd>(
         divisor += agrees.select(f32x16::splat(simd, weight), zero);
     }
     if averages {
-        sum = sum / divisor.simd_eq(zero).select(zero + 1.0, divisor);
+        sum /= divisor.simd_eq(zero).select(zero + 1.0, divisor);
     }
     // A NaN has no sign to lose a vote with, and must show.
     total.is_nan().select(total, sum)
