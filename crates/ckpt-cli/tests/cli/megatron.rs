@@ -238,7 +238,7 @@ fn an_archive_is_a_folder_that_is_not_edited_in_place() {
     ckpt(&scratch, &["get", "case/model.nemo/model_weights/metadata.json", "sharded_backend"]).ok();
     ckpt(&scratch, &["check", nemo, "--strict"]).ok();
 
-    let weight = "decoder.final_layernorm.weight[0]";
+    let weight = "model.decoder.final_layernorm.weight[0]";
     let assignment = format!("{weight}=3");
     ckpt(&scratch, &["set", nemo, &assignment, "--in-place"]).fails(2, &["archive", "-o"]);
     ckpt(&scratch, &["set", nemo, &assignment, "-o", "unpacked/"]).ok();
@@ -249,5 +249,16 @@ fn an_archive_is_a_folder_that_is_not_edited_in_place() {
     for len in [600, 1536, 3000, 70_000] {
         fs::write(scratch.path().join("cut.nemo"), &bytes[..len]).unwrap();
         ckpt(&scratch, &["convert", "cut.nemo", "out/"]).fails(2, &["cut.nemo"]);
+    }
+}
+
+#[test]
+fn torch_dist_is_still_a_distributed_checkpoint_with_its_own_keys() {
+    let scratch = case(NEWER);
+    assert_eq!(ckpt(&scratch, &["info", SAVE, "--json"]).json()["layout"], "dcp");
+    assert_eq!(ckpt(case(RANKS), &["info", SAVE, "--json"]).json()["layout"], "megatron");
+    set(&scratch, &["common_state/shard_0_1.0.args.lr=0.5"]);
+    for key in ["args.lr", "common_state/shard_0_1.0.args.lr"] {
+        assert_eq!(ckpt(&scratch, &["get", SAVE, key, "--json"]).json(), 0.5);
     }
 }

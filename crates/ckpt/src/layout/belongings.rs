@@ -15,7 +15,7 @@ use crate::wording::{Setting, text};
 impl Checkpoint {
     /// Whether a tensor of a view is simply one that a file stores.
     pub(crate) fn stores_tensors_whole(&self) -> bool {
-        self.layout().row().stores_tensors_whole
+        self.layout_row().stores_tensors_whole
     }
 
     /// Whether it is one shard of several, opened by itself.
@@ -35,7 +35,7 @@ impl Checkpoint {
             {
                 home
             }
-            None if self.layout().row().has_several_models => home,
+            None if self.layout_row().has_several_models => home,
             folder => folder,
         }
     }
@@ -137,11 +137,7 @@ impl Checkpoint {
             }
         }
         for name in &names {
-            tensors.extend((self.layout().row().hidden_copies)(
-                self.files(),
-                name,
-                &weight.tensor,
-            )?);
+            tensors.extend((self.layout_row().hidden_copies)(self.files(), name, &weight.tensor)?);
         }
         let mut seen = HashSet::default();
         tensors.retain(|tensor| seen.insert(tensor.identity()));

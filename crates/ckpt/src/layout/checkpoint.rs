@@ -2,7 +2,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use super::assembly::Assembly;
-use super::{Component, File, Layout, OpenOptions, Tensors, is_rank_file, weights};
+use super::{Component, File, Layout, LayoutRow, OpenOptions, Tensors, is_rank_file, weights};
 use crate::error::{Error, Note, Result};
 use crate::format::{self, Audited, Flaw, Format};
 use crate::model::{Entry, Tensor, Value, key};
@@ -81,7 +81,25 @@ impl Checkpoint {
 
     /// How it is spread over them.
     pub fn layout(&self) -> Layout {
-        self.assembly.layout()
+        match self.assembly.layout() {
+            // `torch_dist` is DCP, whatever else is known of it.
+            Layout::Megatron if self.files().iter().any(|file| file.describes_others) => {
+                Layout::Dcp
+            }
+            layout => layout,
+        }
+    }
+
+    /// The row of the layout that put it together, which may know more than [`Self::layout`]'s.
+    pub(crate) fn layout_row(&self) -> &'static LayoutRow {
+        self.assembly.layout().row()
+    }
+
+    /// `key` less the name of an item whose keys the layout has lifted to the top.
+    pub(crate) fn lifted_key<'k>(&self, key: &'k str) -> &'k str {
+        let Some(item) = self.layout_row().lifted_item else { return key };
+        let is_lifted = || self.files().iter().all(|file| file.lookup(item).is_none());
+        key::under(key, item).filter(|_| is_lifted()).unwrap_or(key)
     }
 
     /// How training was spread over processes.
@@ -118,7 +136,7 @@ impl Checkpoint {
 
     /// What the formats and the layout find that opening has no need to look for.
     pub(crate) fn audit(&self, stored: &[Entry]) -> Result<Vec<Flaw>> {
-        let row = self.layout().row();
+        let row = self.layout_row();
         let mut flaws = Vec::new();
         for file in self.files() {
             if row.has_whole_files

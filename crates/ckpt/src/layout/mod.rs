@@ -73,6 +73,6 @@ layouts! {
     /// A SavedModel, or a folder of TensorFlow's checkpoints.
     #[serde(rename = "tensorflow")]
     TensorFlow => tensorflow::ROW,
-    /// What Megatron-LM, Megatron-Bridge and NeMo save.
+    /// Megatron's file for each rank. Its `torch_dist` saves are [`Self::Dcp`].
     Megatron => megatron::ROW,
 }

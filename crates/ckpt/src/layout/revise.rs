@@ -53,7 +53,7 @@ impl Checkpoint {
         }
 
         let own = &mut drafts[..self.files().len()];
-        let indexes = (self.layout().row().revise)(self, own, in_place)?;
+        let indexes = (self.layout_row().revise)(self, own, in_place)?;
         drafts.retain(|draft| !draft.edits.is_empty() || draft.overlay.patched_bytes() > 0);
         let revise = |Draft { file, overlay, root, edits }| {
             let old = Overlay::base(&overlay).clone();

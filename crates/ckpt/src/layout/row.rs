@@ -35,6 +35,8 @@ pub struct LayoutRow {
 
     /// The keys under which a save repeats one value. Setting any of them sets all.
     pub same_value: &'static [&'static str],
+    /// The item whose keys are shown at the top. They answer to their keys within it too.
+    pub lifted_item: Option<&'static str>,
     pub is_one_file: bool,
     /// Whether an index or a numbering leads to its files, even if there is only one.
     pub is_shards: bool,
@@ -72,6 +74,7 @@ impl LayoutRow {
             audit: |_, _| Ok(Vec::new()),
             pointers: |_| Vec::new(),
             same_value: &[],
+            lifted_item: None,
             is_one_file: false,
             is_shards: false,
             has_ordinary_files: false,

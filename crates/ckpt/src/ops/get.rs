@@ -135,6 +135,7 @@ struct Search<'a> {
 impl<'a> Search<'a> {
     /// An exact name wins over the syntax of slices and globs.
     fn find(&self, key: &str) -> Result<Vec<Found>> {
+        let key = self.checkpoint.lifted_key(key);
         let exact = self.exact(key);
         if !exact.is_empty() {
             return Ok(exact);

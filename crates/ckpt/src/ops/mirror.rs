@@ -79,7 +79,7 @@ impl Mirror {
 
     /// Makes the copy of the run lead to the save `tag`.
     pub fn point_at(&mut self, checkpoint: &Checkpoint, tag: &str) {
-        for (pointer, text) in (checkpoint.layout().row().pointers)(tag) {
+        for (pointer, text) in (checkpoint.layout_row().pointers)(tag) {
             self.files.retain(|(name, _)| name != pointer);
             let bytes = text.map(|text| Span::new_bytes(text.into_bytes()));
             self.files.extend(bytes.map(|bytes| (pointer.to_owned(), Some(bytes))));

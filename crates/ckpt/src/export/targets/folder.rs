@@ -156,7 +156,7 @@ fn not_copied(target: &Target<'_>, model: &Model) -> Option<Note> {
         let is_a_source = name.ends_with(".distcp")
             || name.trim_end_matches(".json").ends_with("metadata")
             || name.starts_with("latest");
-        is_a_source && !checkpoint.layout().row().is_one_file
+        is_a_source && !checkpoint.layout_row().is_one_file
             || ShardName::parse(name).format.is_some()
             || is_own(name)
             || checkpoint.assembly.index().is_some_and(|index| index.name == *name)

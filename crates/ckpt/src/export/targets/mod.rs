@@ -78,7 +78,7 @@ impl<'a> Target<'a> {
         if self.writer.widens {
             passes.push(Box::new(Widen(self.writer)));
         }
-        let is_a_training_copy = self.source.layout().row().rounded_copy_prefix.is_some();
+        let is_a_training_copy = self.source.layout_row().rounded_copy_prefix.is_some();
         passes.push(Box::new(StateDtype { is_cast: self.dtype.is_some(), is_a_training_copy }));
         passes
     }

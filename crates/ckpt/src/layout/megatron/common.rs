@@ -16,6 +16,8 @@ use crate::source::{Listing, Location};
 pub const FILE: &str = "common.pt";
 pub const NEMO_CONFIG: &str = "model_config.yaml";
 const ITEM: &str = "common_state/shard_0_1";
+/// The one dict in that item.
+pub const LIFTED: &str = "common_state/shard_0_1.0";
 const TRAIN_STATE: &str = "train_state.pt";
 const RUN_CONFIG: &str = "run_config.yaml";
 const YAML: &str = ".yaml";

@@ -33,6 +33,7 @@ pub static ROW: LayoutRow = LayoutRow {
     pointers: run::pointers,
     // Where there is a `train_state.pt`, training resumes from its step.
     same_value: &["iteration", "step"],
+    lifted_item: Some(common::LIFTED),
     has_whole_files: false,
     has_tags: true,
     takes_merge_rules: true,
@@ -145,7 +146,7 @@ pub fn sizes(checkpoint: &Checkpoint) -> Option<Config> {
 
 pub fn translate(foreign: &Foreign<'_>) -> Result<Option<Translation>> {
     let Foreign { checkpoint, entries, config, .. } = *foreign;
-    let is_a_save = checkpoint.layout() == Layout::Megatron
+    let is_a_save = checkpoint.assembly.layout() == Layout::Megatron
         && entries.iter().any(|entry| entry.name.ends_with("word_embeddings.weight"));
     if !is_a_save && !megatron::is_in_its_naming(entries) {
         return Ok(None);
@@ -155,6 +156,8 @@ pub fn translate(foreign: &Foreign<'_>) -> Result<Option<Translation>> {
     if let (None, Some(unread)) = (&settings, checkpoint.assembly.unread().first()) {
         return Err(unread.clone());
     }
-    let (config, entries, notes) = megatron::to_hugging_face(settings.as_ref(), config, entries)?;
+    let entries =
+        Vec::from_iter(entries.iter().map(|it| it.renamed(torch_dist::unwrapped(&it.name))));
+    let (config, entries, notes) = megatron::to_hugging_face(settings.as_ref(), config, &entries)?;
     Ok(Some(Translation { config, entries, files: Vec::new(), notes }))
 }

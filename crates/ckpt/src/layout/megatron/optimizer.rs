@@ -33,8 +33,8 @@ fn field_and_weight(name: &str) -> Option<(&str, &str)> {
 
 /// `None` if the save has no such state.
 pub fn view(files: &[File], model: &[Entry]) -> Option<Result<Tensors>> {
-    let shapes: HashMap<&str, &[u64]> =
-        model.iter().map(|entry| (&*entry.name, entry.tensor.shape())).collect();
+    let weights: HashMap<&str, &Entry> =
+        model.iter().map(|entry| (torch_dist::unwrapped(&entry.name), entry)).collect();
     let (buckets, by_weight): (Vec<Entry>, Vec<Entry>) =
         state(files).partition(|entry| field_and_weight(&entry.name).is_none());
     if buckets.is_empty() && by_weight.is_empty() {
@@ -42,8 +42,10 @@ pub fn view(files: &[File], model: &[Entry]) -> Option<Result<Tensors>> {
     }
     let named = |entry: &Entry| {
         let (field, weight) = field_and_weight(&entry.name)?;
-        let tensor = shapes.get(weight).and_then(|shape| unflattened(&entry.tensor, shape));
-        Some(Entry::new(key::join(weight, field), tensor.unwrap_or_else(|| entry.tensor.clone())))
+        let own = weights.get(weight);
+        let tensor = own.and_then(|own| unflattened(&entry.tensor, own.tensor.shape()));
+        let name = key::join(own.map_or(weight, |own| own.name.as_str()), field);
+        Some(Entry::new(name, tensor.unwrap_or_else(|| entry.tensor.clone())))
     };
     let mut tensors = Tensors::from(Vec::from_iter(by_weight.iter().filter_map(named)));
     if buckets.is_empty() {
@@ -115,7 +117,7 @@ pub fn masters(files: &[File], name: &str, weight: &Tensor) -> Result<Vec<Tensor
     if files.iter().any(ranks::has_masters) {
         return Err(unplaced());
     }
-    let mut masters = Vec::new();
+    let (name, mut masters) = (torch_dist::unwrapped(name), Vec::new());
     for entry in state(files) {
         match field_and_weight(&entry.name) {
             None if key::ends_with(&entry.name, MASTERS[0]) => return Err(unplaced()),

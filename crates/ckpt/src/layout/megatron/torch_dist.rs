@@ -39,9 +39,8 @@ pub fn open(
         return Err(Error::invalid(message));
     }
     let root = assembly.files()[0].root().clone();
-    let (state, mut weights): (Vec<Entry>, _) =
+    let (state, weights): (Vec<Entry>, Vec<Entry>) =
         tensors(&root).partition(|entry| optimizer::is_state(&entry.name));
-    weights.iter_mut().for_each(|entry| entry.name = unwrapped(&entry.name).to_owned());
     let notes = Vec::from_iter((!state.is_empty()).then(|| {
         Note::new(text!(
             "left out the optimizer's state ({} has it)",

@@ -60,7 +60,7 @@ impl Checkpoint {
     /// Sorting, sharding and DCP's planning all lose the order, and then only the class can tell it.
     fn parameter_orders(&self) -> Vec<Vec<Entry>> {
         let Ok(model) = self.assembly.model() else { return Vec::new() };
-        if self.format().row().is_unpickled && self.layout().row().is_one_file {
+        if self.format().row().is_unpickled && self.layout_row().is_one_file {
             return vec![model.entries.clone()];
         }
         match self.in_memory() {

@@ -30,7 +30,7 @@ pub fn others(location: &Location, opened: Option<&Checkpoint>) -> Result<Vec<Ot
     let files = opened.map_or(&[][..], Checkpoint::files);
     let own: HashSet<String> =
         files.iter().flat_map(File::locations).map(Location::to_string).collect();
-    let bulk = opened.and_then(|own| own.layout().row().bulk_prefix);
+    let bulk = opened.and_then(|own| own.layout_row().bulk_prefix);
     let homes = files.iter().filter(|file| !bulk.is_some_and(|bulk| file.name().starts_with(bulk)));
     // Steps and saves are checkpoints of their own.
     let tags = opened.map_or(&[][..], |own| &own.distribution().tags);

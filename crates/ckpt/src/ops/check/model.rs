@@ -27,7 +27,7 @@ pub fn examine(
     // One shard or one rank's file is only a part, and says so.
     let is_one_rank = |file: &File| is_rank_file(file.name());
     let is_a_part = checkpoint.is_one_shard()
-        || checkpoint.layout().row().is_one_file && checkpoint.files().iter().any(is_one_rank);
+        || checkpoint.layout_row().is_one_file && checkpoint.files().iter().any(is_one_rank);
     let given =
         GivenConfig::read(options.and_then(|options| options.config.as_deref()), checkpoint)?;
     let config = match &given {
@@ -63,7 +63,7 @@ pub fn examine(
     }
 
     let sizes = checkpoint.architecture(config, entries);
-    let is_declared = !sizes.inferred && !checkpoint.layout().row().has_several_models;
+    let is_declared = !sizes.inferred && !checkpoint.layout_row().has_several_models;
     let family = match llama_cpp::is_naming_of(entries) {
         true => llama_cpp::family_of(&sizes),
         false => sizes.family.as_deref().and_then(Family::named),

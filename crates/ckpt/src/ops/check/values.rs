@@ -36,7 +36,7 @@ pub fn examine(
     let mut unread = compare_precisions(checkpoint, &pairs, findings, engine)?;
 
     // Ranks' flat groups have been read as the views, and their padding may hold anything.
-    let has_stored = !checkpoint.layout().row().may_store_padding || views.model.is_none();
+    let has_stored = !checkpoint.layout_row().may_store_padding || views.model.is_none();
     let stored = if has_stored { &views.stored[..] } else { &[] };
     let stored = stored.iter().map(|entry| {
         let is_a_moment = entry.name.contains("exp_avg") || entry.name.ends_with("momentum_buffer");

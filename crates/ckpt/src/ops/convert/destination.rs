@@ -129,8 +129,7 @@ impl Destination {
         };
         let path = self.path_of(&output.name);
         // A file that was opened by its own name still opens by it.
-        if is_partial && (checkpoint.location.is_folder() || !checkpoint.layout().row().is_one_file)
-        {
+        if is_partial && (checkpoint.location.is_folder() || !checkpoint.layout_row().is_one_file) {
             let message =
                 "it would be loaded in place of the input beside it, of which it is only a part";
             return Err(Error::invalid(message)
@@ -159,8 +158,7 @@ impl Destination {
                 && format <= file.format()
                 && file.location.parent().canonical().as_ref() == Some(&folder)
         };
-        checkpoint.layout().row().has_ordinary_files
-            && checkpoint.files().iter().any(is_passed_over)
+        checkpoint.layout_row().has_ordinary_files && checkpoint.files().iter().any(is_passed_over)
     }
 
     /// Fails if the outputs may not be written, and otherwise names the files that they supersede.

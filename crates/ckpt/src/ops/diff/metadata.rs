@@ -39,7 +39,7 @@ pub fn changes(
     let entries = sides.each_ref().map(|side| &side.entries);
     let sides = sides.each_ref().map(|side| side.checkpoint);
     let kinds = sides.map(|side| {
-        let row = side.layout().row();
+        let row = side.layout_row();
         // Sharding changes nothing of what the files say.
         let is_one_plain_model = row.is_one_file || row.is_shards;
         (side.format(), (!is_one_plain_model).then(|| side.layout()))

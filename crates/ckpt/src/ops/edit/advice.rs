@@ -142,7 +142,7 @@ fn of_weights(plan: &Plan<'_>) -> Vec<Note> {
     let candidates = plan.finder.view().iter().filter(may_be_tied);
     let candidates: Vec<_> = candidates.map(|entry| (entry, start(&entry.tensor))).collect();
 
-    let rounded_copy = plan.finder.checkpoint.layout().row().rounded_copy_prefix;
+    let rounded_copy = plan.finder.checkpoint.layout_row().rounded_copy_prefix;
     let note = |(weight, stored_key): &(Entry, String)| {
         if let Some(name) = rounded_copy.and_then(|prefix| stored_key.strip_prefix(prefix)) {
             return Some(Note::warning(format!(

@@ -90,7 +90,7 @@ pub fn to_copy(
     let named_format =
         if is_a_folder { None } else { ShardName::parse(&Location::local(to).name()).format };
     let (folder, sources): (&Path, Vec<_>) = match (checkpoint.files(), checkpoint.folder()) {
-        ([only], None) if !checkpoint.layout().row().is_shards => {
+        ([only], None) if !checkpoint.layout_row().is_shards => {
             if named_format.is_some_and(|format| {
                 format != only.format() && Some(format) != ShardName::parse(only.name()).format
             }) {

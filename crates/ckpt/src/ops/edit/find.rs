@@ -231,10 +231,11 @@ impl<'a> Finder<'a> {
     }
 
     pub fn exactly(&self, key: &str) -> Vec<Target> {
+        let key = self.checkpoint.lifted_key(key);
         match self.view().iter().find(|entry| entry.name == key) {
             Some(entry) => vec![self.target(entry)],
             None => {
-                let same = self.checkpoint.layout().row().same_value;
+                let same = self.checkpoint.layout_row().same_value;
                 let keys = if same.contains(&key) { same } else { &[key] };
                 keys.iter().flat_map(|key| self.stored_at(key)).map(Target::Stored).collect()
             }

@@ -33,7 +33,7 @@ pub fn review(
     findings: &mut Findings,
 ) -> Result<Option<Found>> {
     let checkpoint = subject.checkpoint;
-    if checkpoint.layout().row().has_several_models && subject.given.is_none() {
+    if checkpoint.layout_row().has_several_models && subject.given.is_none() {
         for component in &checkpoint.components()[1..] {
             review_component(subject, component, review)?;
         }

@@ -11,7 +11,7 @@ use crate::model::{Value, key};
 const SCHEDULER_STEPS: &str = "fit_loop.epoch_loop.scheduler_progress.total.completed";
 
 pub fn read(save: &Save<'_>) -> Option<Reading> {
-    let checkpoint = save.checkpoint.filter(|own| own.layout().row().is_one_file)?;
+    let checkpoint = save.checkpoint.filter(|own| own.layout_row().is_one_file)?;
     let file = checkpoint.files().first()?;
     let root = file.root();
     root.child("pytorch-lightning_version")?;

@@ -14,12 +14,12 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
             || ShardName::parse(file.name()).is_training_state()
             || optimizer::is_within(file.root())
     };
-    if checkpoint.layout().row().is_one_file && checkpoint.files().iter().any(is_a_part) {
+    if checkpoint.layout_row().is_one_file && checkpoint.files().iter().any(is_a_part) {
         return None;
     }
     let training = Training::of(checkpoint);
     let has_optimizer = has_optimizer(save, checkpoint, &training);
-    let is_distributed = !checkpoint.layout().row().has_ordinary_files;
+    let is_distributed = !checkpoint.layout_row().has_ordinary_files;
     if !(has_optimizer || is_distributed && training.step.is_some()) {
         return None;
     }
@@ -58,7 +58,7 @@ fn has_optimizer(save: &Save<'_>, checkpoint: &Checkpoint, training: &Training) 
     checkpoint.assembly.optimizer().is_some()
         || training.learning_rate.is_some()
         || save.listing.files.iter().any(|name| is_optimizers(name) && is_state(name))
-        || !checkpoint.layout().row().has_ordinary_files && is_stored()
+        || !checkpoint.layout_row().has_ordinary_files && is_stored()
 }
 
 /// Holds the optimizer that a layout has put together against the run's own count of steps.
@@ -83,7 +83,7 @@ pub fn hold_optimizer(checkpoint: &Checkpoint, training: &Training, reading: &mu
         "the optimizer was reset or loaded from elsewhere; its step drives only the bias correction",
     );
     // A script's `step` may count anything, and a run that counts no skipped steps may have had some.
-    let is_an_engines = !checkpoint.layout().row().has_ordinary_files;
+    let is_an_engines = !checkpoint.layout_row().has_ordinary_files;
     if is_an_engines && (own > taken || training.skipped_steps.is_some()) {
         reading.misfit(Severity::Warning, error);
     } else {

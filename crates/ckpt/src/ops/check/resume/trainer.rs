@@ -132,7 +132,7 @@ fn read_optimizer(save: &Save<'_>, reading: &mut Reading) {
 /// `save_pretrained` respells some classes' weights, and `from_pretrained` undoes that. A resume
 /// does not: it passes over each name that the model lacks, and only logs it.
 fn read_names(save: &Save<'_>, reading: &mut Reading) -> Option<()> {
-    let checkpoint = save.checkpoint.filter(|own| own.layout().row().has_ordinary_files)?;
+    let checkpoint = save.checkpoint.filter(|own| own.layout_row().has_ordinary_files)?;
     let release = checkpoint.config().ok()??.child("transformers_version")?.as_str()?;
     let major: u32 = release.split('.').next()?.parse().ok()?;
     let stored = checkpoint.tensors(View::Model).ok()?.entries;
