@@ -233,3 +233,14 @@ fn a_frameworks_save_makes_the_same_gguf_as_the_model_that_it_came_from() {
         assert_eq!(direct, through);
     }
 }
+
+#[test]
+fn what_transformers_saved_comes_back_as_the_same_files() {
+    for framework in ["megatron", "torchtitan"] {
+        let scratch = scratch_copy("hf-and-gguf/qwen3");
+        ckpt(&scratch, &["convert", "case/hf", "there/", "--as", framework]).ok();
+        ckpt(&scratch, &["convert", "there", "back/", "--as", "hf"]).ok();
+        let [back, original] = ["back", "case/hf"].map(|name| scratch.path().join(name));
+        assert!(contents(back) == contents(original), "{framework}");
+    }
+}

@@ -46,6 +46,9 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
             notes.push(Note::new("the adapter is written as one file, since PEFT loads no shards"));
             shards = vec![shards.concat()];
         }
+        if model.is_translated {
+            shards.iter_mut().for_each(|shard| target.order_as_saved(shard));
+        }
         let files = WeightFiles::new(
             target.writer,
             &model.prefix,

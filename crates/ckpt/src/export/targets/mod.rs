@@ -10,7 +10,7 @@ use ckpt_numeric::DType;
 
 use self::weight_files::WeightFiles;
 use super::passes::{Aliases, Cast, StateDtype, Unpack, Widen};
-use super::{Export, Fingerprint, Pass};
+use super::{Export, Fingerprint, Item, Pass};
 use crate::arch::{Place, llama_cpp};
 use crate::error::{Note, Result};
 use crate::format::Format;
@@ -95,7 +95,11 @@ impl<'a> Target<'a> {
                 let sources = if is_translated { &[] } else { self.source.files() };
                 let metadata = metadata::carried(self, sources.iter(), &mut export.notes);
                 let files = WeightFiles::new(self.writer, "", metadata);
-                vec![files.one(name.to_owned(), &Vec::from_iter(&export.items), None)?]
+                let mut items = Vec::from_iter(&export.items);
+                if is_translated {
+                    self.order_as_saved(&mut items);
+                }
+                vec![files.one(name.to_owned(), &items, None)?]
             }
         };
         if self.record.is_some()
@@ -109,6 +113,14 @@ impl<'a> Target<'a> {
             outputs.retain(|output| output.has_tensors() || begun.contains(&output.name));
         }
         Ok(outputs)
+    }
+
+    /// A translation has no order of its own. With that of the safetensors library, a model that
+    /// went there and back is the same file.
+    fn order_as_saved(&self, items: &mut [&Item]) {
+        if self.writer.format == Format::Safetensors {
+            items.sort_by(|a, b| a.entry.name.cmp(&b.entry.name));
+        }
     }
 
     /// Such weights load once they have the right names, and compute nonsense.
