@@ -262,3 +262,17 @@ fn torch_dist_is_still_a_distributed_checkpoint_with_its_own_keys() {
         assert_eq!(ckpt(&scratch, &["get", SAVE, key, "--json"]).json(), 0.5);
     }
 }
+
+#[test]
+fn a_save_and_a_tokenizer_make_a_model_for_llama_cpp() {
+    let scratch = case(NEWER);
+    let tokenizer = scratch.path().join("tokenizer");
+    fs::create_dir(&tokenizer).unwrap();
+    let model = corpus("hf-and-gguf/qwen3/hf/tokenizer.model");
+    fs::copy(model, tokenizer.join("tokenizer.model")).unwrap();
+    as_hf(&scratch, &["--config", "tokenizer"]).ok().says(&["only the tokenizer"]);
+    ckpt(&scratch, &["convert", "hf", "by-hf.gguf", "--quantize", "Q8_0"]).ok();
+    let flags = ["--quantize", "Q8_0", "--config", "tokenizer"];
+    ckpt(&scratch, &[&["convert", RUN, "direct.gguf"], &flags[..]].concat()).ok();
+    assert_eq!(hashes(&scratch, "direct.gguf", &[]), hashes(&scratch, "by-hf.gguf", &[]));
+}

@@ -160,10 +160,6 @@ impl Source<'_> {
         notes: &mut Vec<Note>,
     ) -> Result<()> {
         let file = self.config_file(given)?;
-        let root = json::parse(&file.open()?)?;
-        if !matches!(root, Value::Map(_)) {
-            return Err(Error::invalid("a config is a JSON object, and this is not").in_file(file));
-        }
         if given.is_folder() {
             let theirs = SideFiles::in_folder(given)?;
             if model.side_files.has_tokenizer() && theirs.has_tokenizer() {
@@ -175,6 +171,16 @@ impl Source<'_> {
             model
                 .side_files
                 .take(&theirs, |name| name != peft::CONFIG && !tokenizer::is_file_of_one(name));
+            if !self.is_for_an_adapter && theirs.has_tokenizer() && !theirs.has(CONFIG) {
+                notes.push(Note::new(format!(
+                    "{given} has no {CONFIG}, so it gives only the tokenizer"
+                )));
+                return Ok(());
+            }
+        }
+        let root = json::parse(&file.open()?)?;
+        if !matches!(root, Value::Map(_)) {
+            return Err(Error::invalid("a config is a JSON object, and this is not").in_file(file));
         }
         model.side_files.copy(self.config_name(), file);
         if !self.is_for_an_adapter {
