@@ -10,6 +10,7 @@ use crate::support::{ckpt, contents, corpus, files_in, hashes, read_json, scratc
 
 const TITAN: &str = "trainers/torchtitan-llama3-fused";
 const NEOX: &str = "trainers/neox-sequential-mp2-pp2";
+const PARALLEL_NEOX: &str = "trainers/neox-parallel-residual-mp2";
 const META: &str = "trainers/meta-llama2-mp2";
 const TITAN_CONFIG: &str = "case/hf-config/config.json";
 const NEOX_SAVE: &str = "case/checkpoints/global_step100";
@@ -109,7 +110,8 @@ fn a_setting_that_would_be_lost_is_refused_by_name() {
         (META, "case/model", "case/model/params.json", "lora_args", json!({"rank": 4})),
         (META, "case/model", "case/model/params.json", "yarn", json!({"factor": 4})),
         (NEOX, "case/checkpoints", &neox, "pos_emb", json!("alibi")),
-        (NEOX, "case/checkpoints", &neox, "gpt_j_tied", json!(true)),
+        (PARALLEL_NEOX, "case/checkpoints", &neox, "gpt_j_tied", json!(true)),
+        (NEOX, "case/checkpoints", &neox, "soft_prompt_tuning", json!({"enabled": true})),
         (NEOX, "case/checkpoints", &neox, "attention_config", json!([[["global", "local"], 1]])),
     ] {
         let scratch = scratch_copy(case);
@@ -243,4 +245,20 @@ fn what_transformers_saved_comes_back_as_the_same_files() {
         let [back, original] = ["back", "case/hf"].map(|name| scratch.path().join(name));
         assert!(contents(back) == contents(original), "{framework}");
     }
+}
+
+#[test]
+fn neox_takes_idle_settings_and_not_those_of_two_runs() {
+    let scratch = scratch_copy(NEOX);
+    let configs = scratch.path().join(NEOX_SAVE).join("configs");
+    for (key, value) in [
+        ("gpt_j_tied", json!(true)),
+        ("soft_prompt_tuning", json!({"enabled": false})),
+        ("attention_config", json!([[["ring"], 2]])),
+    ] {
+        set_in_json(configs.join("tiny.yml"), key, value);
+    }
+    ckpt(&scratch, &["convert", "case/checkpoints", "out/", "--as", "hf"]).ok();
+    fs::write(configs.join("other.yml"), r#"{"pos-emb": "alibi"}"#).unwrap();
+    ckpt(&scratch, &["convert", "case/checkpoints", "two/", "--as", "hf"]).fails(2, &[]);
 }

@@ -37,13 +37,11 @@ const ROWS: &[Row] = &[
 const FIXED: &[(&str, &[&str])] = &[
     ("norm", &["layernorm", "te_layernorm"]),
     ("mlp_type", &["regular"]),
-    ("gpt_j_tied", &["False"]),
     ("use_qk_layernorm", &["False"]),
     ("use_bias_in_norms", &["True"]),
     ("use_bias_in_mlp", &["True"]),
     ("use_mup", &["False"]),
     ("sliding_window_width", &["None"]),
-    ("soft_prompt_tuning", &["None"]),
     ("moe_num_experts", &["1"]),
     ("num_experts", &["1"]),
 ];
@@ -91,8 +89,8 @@ impl Settings {
         })
     }
 
-    /// How the ranks' pieces of `name` make the whole, if that is known.
-    pub fn rule(&self, name: &str) -> Option<Merge> {
+    /// How the ranks' pieces of `name`, of the shape `piece`, make the whole, if that is known.
+    pub fn rule(&self, name: &str, piece: &[u64]) -> Option<Merge> {
         if !self.are_complete() {
             return None;
         }
@@ -106,15 +104,16 @@ impl Settings {
         let has_key_groups = self
             .count("num_kv_heads")
             .is_some_and(|heads| Some(heads) != self.count("num_attention_heads"));
+        let is_narrow =
+            piece.get(1).zip(self.count("hidden_size")).is_some_and(|(&own, whole)| own < whole);
         match (module, leaf) {
             ("linear1" | "dense_h_to_4h", _) if is_gated => None,
             ("query_key_value", _) if has_key_groups => None,
-            ("final_linear", _) if self.0.text("output_layer_parallelism") == Some("row") => {
-                Some(Merge::Axis(1))
-            }
+            // The default of `output_layer_parallelism` has changed, so only the shape tells.
+            ("final_linear", "weight") if is_narrow => Some(Merge::Axis(1)),
             (
                 "word_embeddings" | "final_linear" | "query_key_value" | "linear1"
-                | "dense_h_to_4h",
+                | "dense_h_to_4h" | "qk_layernorm",
                 _,
             ) => Some(Merge::Axis(0)),
             ("dense" | "linear2" | "dense_4h_to_h", "weight") => Some(Merge::Axis(1)),
@@ -142,6 +141,12 @@ impl Settings {
                 return refuse(name, value);
             }
         }
+        let soft_prompt = self.0.get("soft_prompt_tuning").and_then(|it| it.child("enabled"));
+        if matches!(soft_prompt, Some(Value::Bool(true))) {
+            return refuse("soft_prompt_tuning", &"enabled");
+        } else if self.is_on("gpt_j_residual") && self.is_on("gpt_j_tied") {
+            return refuse("gpt_j_tied", &"True");
+        }
         let positions = self.0.text("pos_emb").unwrap_or("learned");
         if positions != "rotary" {
             return refuse("pos_emb", &positions);
@@ -157,7 +162,7 @@ impl Settings {
         if let Some(attention) = self.0.get("attention_config") {
             collect_text(attention, &mut kinds);
         }
-        match kinds.iter().find(|kind| !matches!(**kind, "global" | "flash" | "all")) {
+        match kinds.iter().find(|kind| !matches!(**kind, "global" | "flash" | "ring" | "all")) {
             Some(kind) => refuse("attention_config", kind),
             None => Ok(()),
         }
@@ -272,4 +277,18 @@ pub fn read(config: &Config, entries: &[Entry]) -> Result<(Vec<Entry>, Vec<Note>
         pads_vocabulary: true,
     };
     naming.read(config, &Vec::from_iter(weights.map(placed)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shape_says_how_the_head_is_cut() {
+        let sizes = ["hidden_size", "seq_length"].map(|name| (Value::text(name), Value::Int(32)));
+        let settings = Settings::of(&[Value::map(sizes)]);
+        let rule = |piece: [u64; 2]| settings.rule("6.final_linear.weight", &piece);
+        assert_eq!(rule([256, 32]), Some(Merge::Axis(0)));
+        assert_eq!(rule([512, 16]), Some(Merge::Axis(1)));
+    }
 }

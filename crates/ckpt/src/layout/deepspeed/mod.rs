@@ -265,7 +265,10 @@ fn combine(
     }
     let rules = options.rules()?;
     // A sum of biases is a bias, but a sum of their moments is nothing.
-    let rule = |name: &str| match rules.find(name).or_else(|| settings?.rule(name)) {
+    let rule = |Entry { name, tensor, .. }: &Entry| match rules
+        .find(name)
+        .or_else(|| settings?.rule(name, tensor.shape()))
+    {
         _ if slices == 1 => Some(Merge::First),
         Some(Merge::Summed) if are_moments => Some(Merge::Replicated),
         rule => rule,
@@ -282,8 +285,7 @@ fn combine(
     };
     for (entry, by_slice) in copies.into_values() {
         let pieces = by_slice.iter().map(&mut agreed).collect::<Result<_>>();
-        let (rule, pieces) =
-            (rule(&entry.name), pieces.map_err(|error| error.at_key(&entry.name))?);
+        let (rule, pieces) = (rule(&entry), pieces.map_err(|error| error.at_key(&entry.name))?);
         splits.push(merge::Split { entry, pieces, rule });
     }
     Ok(Tensors { entries: merge::all(splits)?, notes })

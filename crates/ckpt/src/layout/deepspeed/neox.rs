@@ -3,10 +3,11 @@
 use super::names::{Kind, Names};
 use crate::arch::framework::choose_config;
 use crate::arch::neox::{self, Settings};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::yaml;
 use crate::layout::translation::Translation;
 use crate::layout::{File, Foreign};
+use crate::model::Value;
 
 const SETTINGS_FOLDER: &str = "configs";
 
@@ -26,11 +27,28 @@ pub(super) fn settings<'a>(mut files: impl Iterator<Item = &'a File>) -> Result<
     if let Some(folder) = save.unless_cut_off(|| Ok(folders.iter().find(|it| it.is_folder())))? {
         for name in folder.list()?.files {
             if [".yml", ".yaml", ".json"].iter().any(|end| name.ends_with(end)) {
-                all.push(yaml::parse(&folder.join(&name).open()?)?);
+                let file = folder.join(&name);
+                let own = yaml::parse(&file.open()?)?;
+                require_agreement(&all[1..], &own).map_err(|error| error.in_file(&file))?;
+                all.push(own);
             }
         }
     }
     Ok(Some(Settings::of(&all)))
+}
+
+/// GPT-NeoX takes each setting from one file, so files that differ in one are of several runs.
+fn require_agreement(others: &[Value], own: &Value) -> Result<()> {
+    for (name, theirs) in others.iter().flat_map(Value::entries) {
+        let name = name.as_key();
+        let spellings = [name.replace('-', "_"), name.replace('_', "-")];
+        let value = spellings.iter().find_map(|spelling| own.child(spelling));
+        if let Some(value) = value.filter(|value| value.to_string() != theirs.to_string()) {
+            let message = format!("its {name} is {value}, and a file beside it has {theirs}");
+            return Err(Error::invalid(message).with_help("leave only this run's files there"));
+        }
+    }
+    Ok(())
 }
 
 /// Nothing of DeepSpeed's own says how many files a pipeline's layers are in.
