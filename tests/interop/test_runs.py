@@ -307,3 +307,16 @@ def test_a_new_rate_is_the_one_that_lightning_goes_on_with(tmp_path):
     whole = with_lightning(tmp_path)
     run("set", tmp_path / "epoch=1-step=4.ckpt", "--lr", "3e-4", "-o", tmp_path / "slower.ckpt")
     assert_scaled(with_lightning(tmp_path / "out", tmp_path / "slower.ckpt"), whole, 3e-4 / RATE)
+
+
+def test_an_optimizer_further_down_is_stripped(tmp_path):
+    model = torch.nn.Linear(4, 4)
+    optimizer = torch.optim.AdamW(model.parameters())
+    for step in (1, 2):
+        model(torch.ones(4)).sum().backward()
+        optimizer.step()
+        state = {"model": model.state_dict(), "optimizers": {"AdamW": optimizer.state_dict()}, "step": step}
+        torch.save({"state": state}, tmp_path / f"step_{step}.pt")
+    run("prune", tmp_path, "--strip-optimizer", "--yes")
+    assert list(torch.load(tmp_path / "step_1.pt")["state"]) == ["model", "step"]
+    assert "optimizers" in torch.load(tmp_path / "step_2.pt")["state"]

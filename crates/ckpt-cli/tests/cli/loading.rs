@@ -291,3 +291,13 @@ fn values_that_were_not_read_are_not_sound() {
     assert_eq!(run.code, 1);
     assert!(run.stdout.contains("could not be checked"), "{}", run.stdout);
 }
+
+#[test]
+fn a_subclass_with_modules_of_its_own_is_only_in_doubt() {
+    let scratch = model_with(json!({"architectures": ["RewardModel"]}));
+    let scratch = edited(scratch, MODEL, &["--rename", "^model=>backbone"]);
+    ckpt(&scratch, &["check", MODEL]).ok();
+    let report = report(&scratch, &[MODEL]);
+    assert_eq!(verdict(&report), "doubtful");
+    finding(&report, "warning", "missing-layer", "no class RewardModel");
+}

@@ -142,6 +142,24 @@ fn the_newest_is_read_in_full_before_anything_hangs_on_it() {
 }
 
 #[test]
+fn a_save_whose_weights_a_resume_would_pass_over_is_no_anchor() {
+    let run = Copy::of(TRAINER);
+    let weights = "case/checkpoint-8/model.safetensors";
+    ckpt(&run.0, &["set", weights, "--rename", "^model=>backbone", "--in-place"]).ok();
+    run.age("", 24 * HOUR);
+    run.spares("checkpoint-6", "the newest that resumes");
+}
+
+#[test]
+fn the_best_weights_outlast_their_config() {
+    let run = Copy::of(TRAINER);
+    cut(run.at("checkpoint-2/config.json"));
+    run.age("", 24 * HOUR);
+    run.prune(&["--keep", "best"]);
+    assert_eq!(run.names(), ["checkpoint-2", "checkpoint-8"]);
+}
+
+#[test]
 fn a_damaged_best_gives_way_to_the_next_best() {
     let run = Copy::of(TRAINER);
     ckpt(&run.0, &["set", "case/checkpoint-2", "model.norm.weight[0]=nan", "--in-place"]).ok();

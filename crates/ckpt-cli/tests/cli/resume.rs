@@ -112,6 +112,50 @@ fn names_that_trainer_would_pass_over_are_a_condition() {
     .ok();
     let run = ckpt(&scratch, &["case", "--json"]).json();
     assert_eq!(run["saves"][3]["condition"], "the model is wrapped as it was");
+    let save = &checked(&scratch, "case/checkpoint-8")["checkpoints"][0];
+    assert_eq!(save["loads"]["verdict"], "no");
+    assert_eq!(save["resumes"]["condition"], "the model is wrapped as it was");
+}
+
+#[test]
+fn what_only_from_pretrained_reads_does_not_stop_a_resume() {
+    let scratch = scratch_copy(TRAINER);
+    let run = scratch.path().join("case");
+    let model = corpus("unloadable/healthy-model/model");
+    fs::remove_file(run.join("checkpoint-8/config.json")).unwrap();
+    fs::copy(format!("{model}/tokenizer.json"), run.join("checkpoint-6/tokenizer.json")).unwrap();
+    let edit = ["set", "checkpoint-6/tokenizer.json", "--add", "model.vocab.new=500", "--in-place"];
+    ckpt(&run, &edit).ok();
+    for args in [&["checkpoint-8"][..], &["checkpoint-6"], &["checkpoint-4", "--config", &model]] {
+        let report = ckpt(&run, &[&["check", "--json"], args].concat()).stdout;
+        let save = &serde_json::from_str::<Value>(&report).unwrap()["checkpoints"][0];
+        assert_eq!(save["loads"]["verdict"], "no", "{save}");
+        assert_eq!(save["resumes"]["possible"], true, "{save}");
+    }
+}
+
+#[test]
+fn a_save_that_has_lost_its_weights_is_not_sound() {
+    let scratch = scratch_copy(TRAINER);
+    fs::remove_file(scratch.path().join("case/checkpoint-8/model.safetensors")).unwrap();
+    does_not_resume(&scratch, "case/checkpoint-8", "no weights");
+    assert_eq!(checked(&scratch, "case")["newest_sound"], json!(["case/checkpoint-6"]));
+}
+
+#[test]
+fn the_weights_may_be_in_a_subfolder() {
+    let scratch = scratch_copy("runs/accelerate");
+    let save = scratch.path().join("case/step_4");
+    let weights = save.join("unet/diffusion_pytorch_model.safetensors");
+    fs::create_dir(save.join("unet")).unwrap();
+    fs::rename(save.join("model.safetensors"), &weights).unwrap();
+    assert_eq!(
+        ckpt(&scratch, &["check", "case", "--json"]).json()["newest_sound"][0],
+        "case/step_4"
+    );
+    assert_eq!(ckpt(&scratch, &["case", "--json"]).json()["resume_from"], "case/step_4");
+    cut(weights);
+    assert_eq!(ckpt(&scratch, &["case", "--json"]).json()["resume_from"], "case/step_2");
 }
 
 #[test]

@@ -110,6 +110,19 @@ impl Weights<'_> {
         if self.is_quantized {
             self.allow_for_quantization(&mut fit);
         }
+        // A subclass of the user's own has modules of its own.
+        if let Some(own) = self.config.class().filter(|own| Class::named(own).is_none())
+            && !fit.extra.is_empty()
+            && !fit.missing.is_empty()
+        {
+            let error = Error::invalid(format!(
+                "transformers has no class {own}, and its own would get random values for {}",
+                some_of(&fit.missing, 3)
+            ));
+            let help = format!("load it with the code that defines {own}");
+            review.warning(Topic::Missing, error.with_help(help));
+            return Some(own.to_owned());
+        }
         if let Some(error) = self.misplaced(&anatomy, &fit) {
             review.error(Topic::Names, error);
             return class.map(str::to_owned);

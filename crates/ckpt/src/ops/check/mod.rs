@@ -181,8 +181,7 @@ fn examine_save(
     let is_no_model = |file: &File| ShardName::parse(file.name()).is_training_state();
     if location.is_folder() && opened.as_ref().is_ok_and(|own| own.files().iter().all(is_no_model))
     {
-        let error = Error::missing_file("it has training state, and no weights").in_file(location);
-        findings.error(error.with_help("the save may be unfinished"));
+        findings.error(saves::without_weights(location));
     }
     match opened {
         Ok(checkpoint) => examine(checkpoint, regard, quick, findings, engine)?,
@@ -197,7 +196,9 @@ fn examine_save(
     for other in &others {
         files::examine_other(other, quick, findings, engine)?;
     }
-    Ok((others, resume::examine(location, opened, findings)?))
+    let is_held_against_another =
+        regard.options().is_some_and(|options| options.config.is_some() || options.base.is_some());
+    Ok((others, resume::examine(location, opened, is_held_against_another, findings)?))
 }
 
 /// As much of a check as says whether a save is whole, and whether it resumes.
@@ -207,7 +208,7 @@ pub(super) fn files_and_resume(
     options: &OpenOptions,
     engine: &Engine,
 ) -> Result<(Vec<Finding>, Option<Resumes>)> {
-    let (opened, mut findings) = (options.open_at(location), Findings::default());
+    let (opened, mut findings) = (saves::open(location, options), Findings::default());
     let (_, resumes) =
         examine_save(location, &opened, Regard::AsAModel, quick, &mut findings, engine)?;
     findings.require_no_trouble().map(|()| (findings.all, resumes))
@@ -274,9 +275,16 @@ struct Views {
 enum Regard<'a> {
     /// It merely lies beside a model.
     AsAFile,
+    /// As its consumer would load the weights. Each save of a run has the same large tokenizer.
     AsAModel,
-    /// Also as its consumer would load it.
+    /// As its consumer would load all of it.
     AsLoaded(&'a CheckOptions),
+}
+
+impl<'a> Regard<'a> {
+    fn options(self) -> Option<&'a CheckOptions> {
+        if let Self::AsLoaded(options) = self { Some(options) } else { None }
+    }
 }
 
 fn examine(
@@ -316,8 +324,7 @@ fn examine(
     if is_a_model && let Some(entries) = &views.model {
         // What opening passed over is checked as well.
         findings.remarks(checkpoint.notes().iter().filter(|note| !note.is_a_choice));
-        let options = if let Regard::AsLoaded(options) = regard { Some(options) } else { None };
-        model::examine(checkpoint, entries, options, findings, engine)?;
+        model::examine(checkpoint, entries, regard.options(), findings, engine)?;
     }
     findings.require_no_trouble()?;
     if quick { Ok(()) } else { values::examine(checkpoint, &views, findings, engine) }

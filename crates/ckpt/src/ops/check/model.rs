@@ -16,7 +16,7 @@ use crate::model::{Entry, Value, key};
 use crate::text::{count, some_of};
 use crate::transform::quantized;
 
-/// With `options`, the model is also held against what its consumer demands.
+/// Without `options`, its tokenizer is not read.
 pub fn examine(
     checkpoint: &Checkpoint,
     entries: &[Entry],
@@ -82,10 +82,15 @@ pub fn examine(
             layers::absent(&checkpoint.location, &plain, &stated, findings);
     }
     let base = options.and_then(|options| options.base.as_deref());
-    let subject = Subject { checkpoint, entries, plain: &plain, given: given.as_ref(), base };
-    if options.is_some() {
-        subject.examine(&mut review, findings, engine)?;
-    }
+    let subject = Subject {
+        checkpoint,
+        entries,
+        plain: &plain,
+        given: given.as_ref(),
+        base,
+        with_tokenizer: options.is_some(),
+    };
+    subject.examine(&mut review, findings, engine)?;
 
     // Without a consumer that knows the model, its sizes and the likeness of its layers still say much.
     if has_layers {

@@ -22,12 +22,45 @@ pub struct Save {
 impl Save {
     /// A step is opened only when its turn comes, since a run can have hundreds.
     pub fn open(self, options: &OpenOptions) -> Result<Checkpoint> {
-        self.opened.unwrap_or_else(|| options.open_at(&self.location))
+        self.opened.unwrap_or_else(|| open(&self.location, options))
     }
 }
 
+/// Opens one save. If its files are all training state, its weights are in a subfolder, where
+/// diffusers' scripts put them, or else are lost.
+pub fn open(location: &Location, options: &OpenOptions) -> Result<Checkpoint> {
+    let error = match options.open_at(location) {
+        Err(error) if error.kind() == ErrorKind::InvalidRequest && location.is_folder() => error,
+        opened => return opened,
+    };
+    let listing = location.list()?;
+    let is_data =
+        |name: &&String| ShardName::parse(name).format.is_some() && !name.ends_with(".json");
+    let data = || listing.files.iter().filter(is_data);
+    let kinds: foldhash::HashSet<String> = data().map(|name| skeleton(name).0).collect();
+    if kinds.len() < 2 || !data().all(|name| ShardName::parse(name).is_training_state()) {
+        return Err(error);
+    }
+    let folders = Vec::from_iter(listing.folders.iter().filter(|name| !name.starts_with('.')));
+    match folders[..] {
+        [] => Err(without_weights(location)),
+        [only] if step_number(only).is_none() => {
+            options.open_at(&location.join(only)).map_err(|inner| match inner.kind() {
+                ErrorKind::NotACheckpoint => without_weights(location),
+                _ => inner,
+            })
+        }
+        _ => Err(error),
+    }
+}
+
+pub fn without_weights(save: &Location) -> Error {
+    let error = Error::missing_file("it has training state, and no weights").in_file(save);
+    error.with_help("the save may be unfinished")
+}
+
 pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<Save>> {
-    let opened = match options.open_at(location) {
+    let opened = match open(location, options) {
         Err(error) if error.is_circumstantial() => return Err(error),
         opened => opened,
     };

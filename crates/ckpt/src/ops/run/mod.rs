@@ -97,6 +97,8 @@ struct Row {
     has_state: bool,
     /// Whether something kept it from being read that says nothing of the save.
     is_unread: bool,
+    /// Whether no error was found in its own files.
+    is_sound: bool,
 }
 
 impl Row {
@@ -148,8 +150,18 @@ impl Row {
             best: false,
         };
         let (trainer, progress) = Default::default();
-        let (has_state, is_unread) = (false, true);
-        Self { save, location, companions, number, trainer, progress, has_state, is_unread }
+        let (has_state, is_unread, is_sound) = (false, true, false);
+        Self {
+            save,
+            location,
+            companions,
+            number,
+            trainer,
+            progress,
+            has_state,
+            is_unread,
+            is_sound,
+        }
     }
 
     fn places(&self) -> impl Iterator<Item = &Location> {
@@ -179,6 +191,7 @@ impl Row {
         let (findings, resumes) = look(&self.location)?;
         let damage = first_error(&findings, &is_about_the_weights);
         self.save.loads = damage.is_none();
+        self.is_sound = first_error(&findings, &|_| true).is_none();
         self.has_state = !self.companions.is_empty();
         self.save.reason = damage;
         if let Some(resumes) = resumes {
@@ -204,10 +217,16 @@ impl Row {
     }
 }
 
+/// Weights with the wrong names or the wrong config are still whole, and can be mended.
 fn is_about_the_weights(finding: &Finding) -> bool {
     let name = finding.file.as_deref().and_then(|file| file.rsplit('/').next()).unwrap_or_default();
-    let is_beside = ShardName::parse(name).is_training_state() || name == "trainer_state.json";
-    !is_beside && finding.kind != FindingKind::TrainingState
+    let is_beside = ShardName::parse(name).is_training_state()
+        || ["trainer_state.json", "config.json"].contains(&name);
+    !is_beside
+        && !matches!(
+            finding.kind,
+            FindingKind::TrainingState | FindingKind::Names | FindingKind::Config
+        )
 }
 
 fn bytes_of(location: &Location) -> Result<u64> {

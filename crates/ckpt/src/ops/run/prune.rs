@@ -191,7 +191,7 @@ fn plan(folder: &Location, options: &PruneOptions, engine: &Engine) -> Result<Pr
 }
 
 /// Reads the anchor in full, and the best if it is wanted, until both have stood that. In a run of
-/// which no save resumes, the anchor is the newest that loads. It is never a link.
+/// which no save resumes, the anchor is the newest that is sound, or else that loads. It is never a link.
 fn find_anchor(
     rows: &mut [Row],
     series: &[usize],
@@ -205,6 +205,7 @@ fn find_anchor(
     loop {
         let newest = || series.iter().copied().rev().filter(is_solid);
         let anchor = newest().find(|&at| rows[at].save.resumes);
+        let anchor = anchor.or_else(|| newest().find(|&at| rows[at].is_sound));
         let anchor =
             anchor.or_else(|| newest().find(|&at| rows[at].save.loads)).ok_or_else(|| {
                 Error::invalid("no save in it has whole weights, so nothing is pruned")

@@ -4,7 +4,8 @@ use super::Row;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::layout::{Checkpoint, OpenOptions, ShardName, View, optimizer};
-use crate::model::{Matching, Patterns};
+use crate::model::{Matching, Patterns, Value, key};
+use crate::ops::check::saves;
 use crate::ops::edit::{EditOptions, EditTarget};
 use crate::source::Location;
 use crate::source::removal::{Tally, Tree};
@@ -20,12 +21,14 @@ pub enum Stripping {
 }
 
 const HAS_NONE: Stripping = Stripping::Not("it has no optimizer state");
+/// How many dicts deep an optimizer is looked for.
+const MAX_DEPTH: usize = 3;
 
 pub fn plan(row: &Row, options: &OpenOptions, engine: &Engine) -> Result<Stripping> {
     if !row.save.loads {
         return Ok(Stripping::Not("its weights are damaged, so its state may be all that is left"));
     }
-    let checkpoint = options.open_at(&row.location)?;
+    let checkpoint = saves::open(&row.location, options)?;
     if checkpoint.assembly.optimizer().is_some() {
         return Ok(Stripping::Not("its ranks' files hold weights and state together"));
     }
@@ -41,8 +44,7 @@ pub fn plan(row: &Row, options: &OpenOptions, engine: &Engine) -> Result<Strippi
         let is_shared = Stripping::Not("its files hold weights and state together");
         return Ok(if row.has_state { is_shared } else { HAS_NONE });
     };
-    let holders = file.root().entries().iter().filter(|(_, value)| optimizer::is_within(value));
-    let keys: Vec<String> = holders.map(|(key, _)| key.as_key().into_owned()).collect();
+    let keys = optimizer_keys(file.root(), "", MAX_DEPTH);
     if keys.is_empty() {
         return Ok(HAS_NONE);
     }
@@ -54,6 +56,20 @@ pub fn plan(row: &Row, options: &OpenOptions, engine: &Engine) -> Result<Strippi
     let after = checkpoint.edit(&deletion(&keys, true), engine)?.files;
     let after: u64 = after.iter().map(|file| file.bytes).sum();
     Ok(Stripping::Keys { keys, freed: file.require_bytes()?.len().saturating_sub(after) })
+}
+
+/// The keys under `value` that hold optimizers and nothing else.
+fn optimizer_keys(value: &Value, path: &str, depth: usize) -> Vec<String> {
+    let Some(depth) = depth.checked_sub(1) else { return Vec::new() };
+    let mut keys = Vec::new();
+    for (name, child) in value.entries() {
+        let path = key::join(path, &name.as_key());
+        match optimizer::is_within(child) {
+            true => keys.push(path),
+            false => keys.extend(optimizer_keys(child, &path, depth)),
+        }
+    }
+    keys
 }
 
 /// The arguments are kept, since they are small and say how the weights came about.

@@ -63,7 +63,9 @@ pub fn review(
         entries: subject.entries,
     };
     let lora = adapter.review(review);
-    home.review_tokenizer(None, &[], review);
+    if subject.with_tokenizer {
+        home.review_tokenizer(None, &[], review);
+    }
     let is_hollow = findings.all.iter().any(|finding| finding.kind == FindingKind::Placeholder);
     match (subject.base, lora.filter(|_| !is_hollow)) {
         (Some(_), Some(_)) if subject.given.is_some() => {

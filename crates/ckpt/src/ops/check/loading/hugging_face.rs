@@ -100,7 +100,8 @@ fn review_with(
     let class = model.review(subject, review);
     let given =
         subject.given.and_then(|given| given.folder.as_ref()).map(Folder::at).transpose()?;
-    if let Some(folder) = given.as_ref().filter(|folder| folder.has_vocabulary()).or(home) {
+    let folder = given.as_ref().filter(|folder| folder.has_vocabulary()).or(home);
+    if let Some(folder) = folder.filter(|_| subject.with_tokenizer) {
         folder.review_tokenizer(Some((config, Target(&model.config_file))), plain, review);
     }
     Ok(Some((TRANSFORMERS, class)))
@@ -209,6 +210,7 @@ fn review_component(
     let (stored, plain) = (&inside(subject.entries), &inside(subject.plain));
     let config = home.json(CONFIG, Severity::Error, Topic::Settings, review).map(Config::new);
     match config.as_ref().filter(|config| config.model_type().is_some()) {
+        _ if stored.is_empty() && !subject.with_tokenizer => {}
         _ if stored.is_empty() => home.review_tokenizer(None, &[], review),
         Some(config) => {
             let config_file = home.location.join(CONFIG).to_string();

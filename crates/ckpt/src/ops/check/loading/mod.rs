@@ -60,6 +60,7 @@ pub struct Subject<'a> {
     pub given: Option<&'a GivenConfig>,
     /// The model that an adapter is to be loaded with.
     pub base: Option<&'a Path>,
+    pub with_tokenizer: bool,
 }
 
 /// The config that the user has named in place of the checkpoint's own.

@@ -75,6 +75,8 @@ struct Reading {
     progress: Progress,
     is_bare: bool,
     condition: Option<String>,
+    /// Whether the weights are named as a wrapper has them, which the script would put on again.
+    is_wrapped: bool,
     /// The files that a resume reads, besides the weights.
     needed: Vec<Location>,
     /// What keeps it from resuming.
@@ -83,18 +85,31 @@ struct Reading {
     caveats: Vec<(Severity, Error)>,
 }
 
-/// `findings` are those of the save's files so far. This gives `None` if no training saved it.
+/// `findings` are those of the save's files so far, and may be against a config or a base model
+/// that is not its own. This gives `None` if no training saved it.
 pub(super) fn examine(
     location: &Location,
     checkpoint: Option<&Checkpoint>,
+    is_held_against_another: bool,
     findings: &mut Findings,
 ) -> Result<Option<Resumes>> {
     let listing = if location.is_folder() { location.list()? } else { Listing::default() };
     let save = Save { location, listing, checkpoint };
     let Some(reading) = TRAINERS.iter().find_map(|read| read(&save)) else { return Ok(None) };
 
+    let bears_on_it = |kind| {
+        use FindingKind::*;
+        match kind {
+            // The script has made the model and the tokenizer before it resumes.
+            Config | Tokenizer | ChatTemplate => false,
+            Names if reading.is_wrapped => false,
+            MissingLayer | ExtraWeight | Shape | Names | Adapter => !is_held_against_another,
+            _ => true,
+        }
+    };
     let is_fatal = |finding: &&Finding| {
         finding.severity == Severity::Error
+            && bears_on_it(finding.kind)
             && finding.file.as_ref().is_none_or(|file| save.reads(file, &reading.needed))
     };
     let damage = findings.all.iter().find(is_fatal).map(|finding| finding.message.clone());

@@ -154,6 +154,7 @@ fn read_names(save: &Save<'_>, reading: &mut Reading) -> Option<()> {
     let error = error.in_file(save.location).with_help(format!("see that {condition}"));
     reading.caveats.push((Severity::Warning, error));
     reading.condition = Some(condition.to_owned());
+    reading.is_wrapped = !wrappers.is_empty();
     Some(())
 }
 
