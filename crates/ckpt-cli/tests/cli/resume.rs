@@ -51,7 +51,8 @@ fn a_step_that_does_not_resume_is_never_recommended() {
             fs::copy(other.join(name), save.join(name)).unwrap();
         }
     }
-    let breaks: [(fn(&Path), &str); 9] = [
+    type Break = fn(&Path);
+    let breaks: [(Break, &str); 9] = [
         (|save| cut(save.join("trainer_state.json")), "trainer_state.json"),
         (|save| cut(save.join("rng_state.pth")), "rng_state.pth"),
         (|save| cut(save.join("optimizer.pt")), "optimizer.pt"),

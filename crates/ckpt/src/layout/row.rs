@@ -8,6 +8,9 @@ use crate::format::Flaw;
 use crate::model::{Entry, Tensor};
 use crate::source::{Listing, Location};
 
+/// A file's name, with its text, or with none if it is to go.
+type Pointer = (&'static str, Option<String>);
+
 pub struct LayoutRow {
     /// Layouts are asked to claim a path from the lowest turn up.
     pub turn: u8,
@@ -30,8 +33,8 @@ pub struct LayoutRow {
     pub hidden_copies: fn(&[File], &str, &Tensor) -> Result<Vec<Tensor>>,
     /// Finds what only a check looks for, given the stored tensors.
     pub audit: fn(&Checkpoint, &[Entry]) -> Result<Vec<Flaw>>,
-    /// The files that make a run's folder lead to a save, each with its text, or with none to go.
-    pub pointers: fn(&str) -> Vec<(&'static str, Option<String>)>,
+    /// The files that make a run's folder lead to a save.
+    pub pointers: fn(&str) -> Vec<Pointer>,
 
     /// The keys under which a save repeats one value. Setting any of them sets all.
     pub same_value: &'static [&'static str],

@@ -152,7 +152,7 @@ impl Base {
     fn require_only_factors(&self, tensors: &Tensors, settings: &Settings) -> Result<Option<Note>> {
         let with_bias = tensors.factors.iter().find(|factors| factors.bias.is_some());
         let trained = tensors.copies.keys().chain(tensors.rows.keys());
-        let biases = tensors.shared.keys().filter(|name| key::ends_with(name, "bias"));
+        let bias = tensors.shared.keys().rfind(|name| key::ends_with(name, "bias"));
         let mut trained = trained.chain(with_bias.map(|factors| &factors.module));
         if settings.uses_dora() {
             return Err(only_by_merging("llama.cpp has no DoRA"));
@@ -160,9 +160,7 @@ impl Base {
             return Err(only_by_merging(
                 "this version cannot write target_parameters for llama.cpp",
             ));
-        } else if let Some(name) =
-            trained.next().or(biases.last().filter(|_| settings.bias() != "none"))
-        {
+        } else if let Some(name) = trained.next().or(bias.filter(|_| settings.bias() != "none")) {
             let reason = "it was trained, and llama.cpp takes only factors from an adapter";
             return Err(only_by_merging(reason).at_key(name));
         }

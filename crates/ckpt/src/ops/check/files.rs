@@ -70,7 +70,7 @@ pub fn examine_other(
 ) -> Result<()> {
     let before = findings.all.len();
     match Checkpoint::of_one_file(&other.location) {
-        Ok(checkpoint) => super::examine(&checkpoint, Regard::AsAFile, quick, findings, engine)?,
+        Ok(checkpoint) => super::examine(&checkpoint, Regard::File, quick, findings, engine)?,
         Err(error) => findings.error(error),
     }
     if !other.is_needed {

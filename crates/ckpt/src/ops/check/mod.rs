@@ -151,7 +151,7 @@ fn check_save(
     let mut findings = Findings::default();
     save.shortfall.iter().for_each(|error| findings.failure(Severity::Warning, error.clone()));
     let opened = save.open(&options.open);
-    let regard = Regard::AsLoaded(options);
+    let regard = Regard::Loaded(options);
     let (others, resumes) =
         examine_save(&location, &opened, regard, options.quick, &mut findings, engine)?;
     let opened = opened.as_ref().ok();
@@ -210,7 +210,7 @@ pub(super) fn files_and_resume(
 ) -> Result<(Vec<Finding>, Option<Resumes>)> {
     let (opened, mut findings) = (saves::open(location, options), Findings::default());
     let (_, resumes) =
-        examine_save(location, &opened, Regard::AsAModel, quick, &mut findings, engine)?;
+        examine_save(location, &opened, Regard::Model, quick, &mut findings, engine)?;
     findings.require_no_trouble().map(|()| (findings.all, resumes))
 }
 
@@ -274,16 +274,16 @@ struct Views {
 #[derive(Clone, Copy)]
 enum Regard<'a> {
     /// It merely lies beside a model.
-    AsAFile,
+    File,
     /// As its consumer would load the weights. Each save of a run has the same large tokenizer.
-    AsAModel,
+    Model,
     /// As its consumer would load all of it.
-    AsLoaded(&'a CheckOptions),
+    Loaded(&'a CheckOptions),
 }
 
 impl<'a> Regard<'a> {
     fn options(self) -> Option<&'a CheckOptions> {
-        if let Self::AsLoaded(options) = self { Some(options) } else { None }
+        if let Self::Loaded(options) = self { Some(options) } else { None }
     }
 }
 
@@ -294,7 +294,7 @@ fn examine(
     findings: &mut Findings,
     engine: &Engine,
 ) -> Result<()> {
-    let is_a_model = !matches!(regard, Regard::AsAFile);
+    let is_a_model = !matches!(regard, Regard::File);
     checkpoint.problems().into_iter().for_each(|problem| findings.error(problem));
     let mut view = |view: View| match checkpoint.tensors(view) {
         Ok(Tensors { entries, notes }) => {
