@@ -6,7 +6,7 @@ use ckpt_numeric::DType::{self, *};
 
 use crate::arch::{Architecture, Place};
 use crate::error::{Error, Result};
-use crate::model::Entry;
+use crate::model::{Entry, Value};
 use crate::text::natural_order;
 
 #[derive(Clone, Copy)]
@@ -206,13 +206,27 @@ impl Mix {
             "Q4_K_S" if at < 4 => Q5_K,
             _ => self.usual,
         };
-        let is_70b = sizes.layers == Some(80)
-            && matches!(
-                (sizes.family.as_deref(), queries_to_a_key),
-                (Some("llama"), 2..) | (Some("qwen2"), _)
-            );
+        let is_70b = matches!(
+            (sizes.family.as_deref(), sizes.layers, queries_to_a_key),
+            (Some("llama"), Some(80), 2..)
+                | (Some("qwen2" | "deci" | "olmo"), Some(80), _)
+                | (Some("jais2"), Some(68), _)
+        );
         if is_70b && matches!(dtype, Q3_K | Q4_K) { Q5_K } else { dtype }
     }
+}
+
+/// Where each layer has its own number of heads, the rules go by the first layer's.
+pub fn sizes_for_mixes(keys: &Value, entries: &[Entry]) -> Architecture {
+    let mut sizes = Architecture::of(Some(keys), None, entries);
+    let architecture = sizes.family.as_deref().unwrap_or_default();
+    let [heads, kv_heads] = ["head_count", "head_count_kv"].map(|name| {
+        let counts = keys.child(&format!("{architecture}.attention.{name}"))?.as_list()?;
+        counts.first()?.as_u64().filter(|count| *count > 0)
+    });
+    sizes.heads = sizes.heads.or(heads);
+    sizes.kv_heads = sizes.kv_heads.or(kv_heads);
+    sizes
 }
 
 fn kind_of(name: &str, is_tied: bool) -> Kind {

@@ -36,7 +36,7 @@ use self::changes::Change;
 pub use self::estimate::Estimate;
 pub use self::keys::Keys;
 pub use self::layers::rearrange_layers;
-pub use self::mixes::{Mix, may_be_quantized};
+pub use self::mixes::{Mix, may_be_quantized, sizes_for_mixes};
 pub use self::model::{Converted, from_hugging_face, misfit};
 pub use self::multimodal::set_within;
 pub use self::purpose::{Stage, add_pooling, add_sampling};

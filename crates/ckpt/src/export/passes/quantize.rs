@@ -5,7 +5,6 @@ use std::path::Path;
 use ckpt_numeric::{Class, DType};
 use foldhash::HashMap;
 
-use crate::arch::Architecture;
 use crate::arch::llama_cpp::{self, Mix};
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
@@ -38,7 +37,7 @@ impl Pass for Quantize<'_> {
         let changed = export.keys.to_value();
         let of_source = self.source_keys.map(Value::entries).unwrap_or_default();
         let keys = Value::map([changed.entries(), of_source].concat());
-        let sizes = Architecture::of(Some(&keys), None, &entries);
+        let sizes = llama_cpp::sizes_for_mixes(&keys, &entries);
         let chosen = self.chosen(&entries, &mut export.notes)?;
         let types = self.mix.types(&entries, &chosen, &sizes, self.imatrix.is_some())?;
         if types.iter().all(Option::is_none) {
