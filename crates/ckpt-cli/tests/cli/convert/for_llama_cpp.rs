@@ -95,7 +95,7 @@ fn an_adapters_base_is_found_by_its_name_or_asked_for() {
     };
     convert("", &[]).fails(2, &["--config"]);
     convert("./moved", &[]).fails(2, &["./moved", "--config"]);
-    convert("org/base", &[]).fails(2, &["org/base", "--config"]);
+    convert("org/base", &[]).fails(2, &["org/base", "from the Hub", "--config"]);
     convert("./moved", &["--config", "case"]).ok();
     convert("case", &[]).ok().says(&["config.json"]);
     let names = Vec::from_iter(hashes(at, "lora.gguf", &[]).into_keys());
@@ -108,7 +108,7 @@ fn an_adapters_base_is_found_by_its_name_or_asked_for() {
         fs::create_dir_all(cached.join("refs")).unwrap();
         fs::write(cached.join("refs/main"), commit).unwrap();
         fs::copy(at.join("case/config.json"), snapshot.join("config.json")).unwrap();
-        convert("org/base", &[]).ok();
+        convert("org/base", &[]).ok().says(&["org/base", "from the Hub"]);
     }
     edit_json(at.join("case/config.json"), |config| config["hidden_size"] = (2 * width).into());
     convert("case", &[]).fails(2, &["o_proj", "do not fit"]);

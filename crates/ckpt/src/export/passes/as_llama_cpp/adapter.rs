@@ -22,8 +22,8 @@ pub fn convert(export: &mut Export) -> Result<()> {
     let base = match model.config.clone() {
         Some(config) => config,
         None => {
-            let (file, config) = named_base(&root)?;
-            export.notes.push(Note::new(format!("the base model's config is {file}")));
+            let (config, note) = named_base(&root)?;
+            export.notes.push(note);
             config
         }
     };
@@ -36,26 +36,39 @@ pub fn convert(export: &mut Export) -> Result<()> {
 }
 
 /// The config of the model that the adapter's own names: a local folder, or else a model on the Hub.
-fn named_base(adapter: &Value) -> Result<(Location, Config)> {
+/// The note says which.
+fn named_base(adapter: &Value) -> Result<(Config, Note)> {
     let help =
         || text!("name the base model's folder, or its config.json, with {}", Setting::Config);
     let name = adapter.child("base_model_name_or_path").and_then(Value::as_str).unwrap_or_default();
     if name.is_empty() {
         return Err(Error::invalid("the adapter does not name its base model").with_help(help()));
     }
+    let local = Location::local(Path::new(name)).join(CONFIG);
+    let is_fetched = is_an_id_on_the_hub(name) && !local.is_file();
     let read = || {
-        let local = Location::local(Path::new(name)).join(CONFIG);
-        let file = match is_an_id_on_the_hub(name) && !local.is_file() {
+        let file = match is_fetched {
             true => Location::parse(Path::new(&format!("hf://{name}")))?.join(CONFIG),
             false => local,
         };
-        let config = Config::new(json::parse(&file.open()?)?);
-        Ok((file, config))
+        Ok((Config::new(json::parse(&file.open()?)?), file))
     };
-    read().map_err(|error: Error| {
-        Error::missing_file(format!("its base model, {name}, cannot be read: {error}"))
-            .with_help(help())
-    })
+    let (config, file) = read().map_err(|error: Error| {
+        let fault = match is_fetched {
+            true => "is no local folder, and its config cannot be fetched from the Hub",
+            false => "cannot be read",
+        };
+        Error::missing_file(format!("its base model, {name}, {fault}: {error}")).with_help(help())
+    })?;
+    let note = match is_fetched {
+        true => Note::new(text!(
+            "took the config of its base model, {}, from the Hub; {} names a local one",
+            name,
+            Setting::Config
+        )),
+        false => Note::new(format!("the base model's config is {file}")),
+    };
+    Ok((config, note))
 }
 
 fn is_an_id_on_the_hub(name: &str) -> bool {
