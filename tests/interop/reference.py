@@ -94,6 +94,7 @@ def assert_same_gguf(ours, theirs, *, differing=(), rounded=()):
     found, wanted = keys(ours), keys(theirs)
     for name in DESCRIPTIVE:
         wanted.pop(f"general.{name}", None)
+    found.pop("general.basename", None)
     found = {key: value for key, value in found.items() if key in wanted or not key.endswith(FURTHER)}
     others = sorted(key for key in found | wanted if found.get(key) != wanted.get(key))
     unexpected = {

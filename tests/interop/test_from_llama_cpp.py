@@ -83,7 +83,7 @@ def test_our_file_and_the_converters_give_the_first_logits(tmp_path, name):
     recovered, said = back(ours)
     assert "warning" not in said
     again = loaded(recovered)
-    assert again.config.model_type == model.config.model_type.replace("mistral", "llama").replace("_unified", "")
+    assert again.config.model_type == model.config.model_type
     torch.testing.assert_close(logits(again, ids), wanted, rtol=0, atol=1e-4)
     assert differing_keys(recovered, ours) == set()
 

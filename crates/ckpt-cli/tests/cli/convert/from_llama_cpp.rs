@@ -10,6 +10,26 @@ use crate::support::{ckpt, corpus, files_in, hashes, read_json, scratch_copy};
 const CASES: [&str; 8] =
     ["llama", "llama3", "mistral", "mixtral", "qwen2", "qwen2-moe", "qwen3", "qwen3-moe"];
 
+/// What transformers 5 makes of the keys that 4 reads too.
+fn rope_parameters(config: &Value) -> Value {
+    let mut parameters = match &config["rope_scaling"] {
+        Value::Null => json!({"rope_type": "default"}),
+        scaling => scaling.clone(),
+    };
+    parameters["rope_theta"] = config["rope_theta"].clone();
+    parameters
+}
+
+#[test]
+fn a_family_that_has_anothers_architecture_comes_back_as_itself() {
+    let scratch = scratch_copy("hf-and-gguf/mistral/hf");
+    let pieces = fs::read(corpus("hf-and-gguf/llama/hf/tokenizer.model")).unwrap();
+    fs::write(scratch.path().join("case/tokenizer.model"), pieces).unwrap();
+    ckpt(&scratch, &["convert", "case", "m.gguf", "--as", "llama.cpp"]).ok();
+    ckpt(&scratch, &["convert", "m.gguf", "back", "--as", "hf"]).ok();
+    assert_eq!(read_json(scratch.path().join("back/config.json"))["model_type"], "mistral");
+}
+
 #[test]
 fn the_converters_files_give_back_their_sources() {
     for case in CASES {
@@ -27,7 +47,7 @@ fn the_converters_files_give_back_their_sources() {
                 );
             }
         }
-        assert_eq!(ours["rope_parameters"], theirs["rope_parameters"], "{case}");
+        assert_eq!(rope_parameters(&ours), theirs["rope_parameters"], "{case}");
         ckpt(&scratch, &["diff", "back", "case/f16.gguf", "--atol", "1e-30"]).ok();
         let weights = fs::read(scratch.path().join("back/model.safetensors")).unwrap();
         assert!(!String::from_utf8_lossy(&weights).contains("tokenizer.ggml"));
@@ -59,7 +79,7 @@ fn any_band_of_llama_3s_scaling_is_found_again() {
         if high == 4.0 {
             let [ours, theirs] = ["back", "case"]
                 .map(|folder| read_json(scratch.path().join(folder).join("config.json")));
-            assert_eq!(ours["rope_parameters"], theirs["rope_parameters"]);
+            assert_eq!(rope_parameters(&ours), theirs["rope_parameters"]);
         }
     }
 }
@@ -96,16 +116,14 @@ fn a_config_counts_if_it_is_named_and_not_if_it_lies_beside() {
     fs::create_dir(at("hub")).unwrap();
     fs::copy(at("case/f16.gguf"), at("hub/model.gguf")).unwrap();
     fs::copy(at("case/hf/config.json"), at("hub/config.json")).unwrap();
-    let base = |folder: &str| {
-        read_json(at(folder).join("config.json"))["rope_parameters"]["rope_theta"].clone()
-    };
+    let config = |folder: &str| read_json(at(folder).join("config.json"));
 
     ckpt(&scratch, &["convert", "hub/model.gguf", "own", "--as", "hf"]).ok();
-    assert_eq!(base("own"), 1e4);
+    assert_eq!(config("own")["rope_theta"], 1e4);
     ckpt(&scratch, &["convert", "hub/model.gguf", "named", "--as", "hf", "--config", "case/hf"])
         .ok()
         .says(&["llama.rope.freq_base is 10000.0"]);
-    assert_eq!(base("named"), 7e5);
+    assert_eq!(config("named")["rope_parameters"]["rope_theta"], 7e5);
     assert!(at("named/tokenizer.model").exists() && !at("named/tokenizer.json").exists());
 }
 

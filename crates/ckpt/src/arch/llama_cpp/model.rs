@@ -83,7 +83,11 @@ pub fn from_hugging_face(config: &Config, saved: &[Entry]) -> Result<Converted> 
     counterpart.require_the_same_computation(config, &mut settings)?;
     let mut notes = counterpart.compare_windows(config, &settings)?;
 
-    let Described { keys, mut entries, note } = counterpart.describe(config, &mut settings)?;
+    let Described { mut keys, mut entries, note } = counterpart.describe(config, &mut settings)?;
+    // The architecture is another family's. llama.cpp does not read this key, as it does the name.
+    if let Some(family) = anatomy.family().filter(|_| !counterpart.is_namesake) {
+        keys.text("general.basename", &family.class_prefix);
+    }
     notes.extend(note);
     let links = Links::of(&anatomy)?;
     entries.extend(tensors(&links, saved, counterpart.needs_head)?);

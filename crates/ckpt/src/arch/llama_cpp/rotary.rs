@@ -210,7 +210,7 @@ impl Rotary<'_> {
     fn long_rope(&self, keys: &mut Keys, rotated: u64) -> Result<Vec<Entry>> {
         let original = self.original_context()?;
         let growth = self.number("factor").unwrap_or(self.settings.float("context")? / original);
-        let usual = (1.0 + growth.max(1.0).ln() / original.ln()).sqrt();
+        let usual = long_rope_gain(growth, original);
         keys.count(self.key("scaling.original_context_length"), original as u64);
         keys.float(
             self.key("scaling.attn_factor"),
@@ -287,6 +287,11 @@ impl Rotary<'_> {
     fn or_default(&self, name: &str) -> Result<f64> {
         self.number(name).map_or_else(|| self.settings.float(name), Ok)
     }
+}
+
+/// What LongRoPE multiplies the rotations by, unless the config says.
+pub(super) fn long_rope_gain(growth: f64, original_context: f64) -> f64 {
+    (1.0 + growth.max(1.0).ln() / original_context.ln()).sqrt()
 }
 
 /// llama.cpp has a fourth, which no text model uses.

@@ -35,12 +35,18 @@ const CLASSIFIER: &str = "ForSequenceClassification";
 pub struct Recipe {
     /// Whether a GGUF is of this family, and not of its architecture's namesake.
     when: Option<Formula>,
-    /// The config's keys for the sizes that it does not have under their commonest keys.
+    /// The config's keys for the settings that it does not have under their commonest keys.
     spellings: IndexMap<String, String>,
     /// The settings that no key is by itself.
     settings: IndexMap<String, Formula>,
     /// The kind of each `layer`, where the family has no one pattern.
     layer_types: Option<Formula>,
+}
+
+impl Recipe {
+    pub(super) fn spelled<'a>(&'a self, setting: &'a str) -> &'a str {
+        self.spellings.get(setting).map_or(setting, String::as_str)
+    }
 }
 
 /// A GGUF, with what formulas can ask of it.
@@ -117,6 +123,7 @@ pub fn completed(
     }
     if let Some(rotary) = &rotary {
         rotary.add_what_only_transformers_reads(&mut config);
+        rotary.spell_as_published(&mut config);
     }
     // The class's own ids, which it would otherwise take, may lie beyond this vocabulary.
     for (setting, role) in TOKEN_IDS {

@@ -1,4 +1,4 @@
-//! A config's `rope_parameters`, from a GGUF's keys and factors.
+//! A config's rotary settings, from a GGUF's keys and factors.
 
 use super::Stored;
 use super::bands::Band;
@@ -7,7 +7,7 @@ use super::stated::{
 };
 use crate::arch::Config;
 use crate::arch::llama_cpp::Counterpart;
-use crate::arch::llama_cpp::rotary::{Ability, SECTIONS_KEY, STOPPING};
+use crate::arch::llama_cpp::rotary::{Ability, SECTIONS_KEY, STOPPING, long_rope_gain};
 use crate::error::{Error, Result};
 use crate::model::{Entry, Value, key};
 
@@ -24,6 +24,9 @@ pub const ONLY_RECORDED: [(&str, &str); 4] = [
     ("beta_slow", "rope.scaling.yarn_beta_slow"),
     ("truncate", "rope.scaling.yarn_truncate"),
 ];
+
+/// Only families that came after transformers 4 have these.
+const NEWER: [Ability; 3] = [Ability::Proportional, Ability::Sections, Ability::Temperature];
 
 pub struct Rotary<'a> {
     pub gguf: Stored<'a>,
@@ -63,11 +66,7 @@ impl Rotary<'_> {
 
     /// These say what the model was trained with, so they come back though llama.cpp goes by its own.
     pub fn add_what_only_transformers_reads(&self, config: &mut Config) {
-        let section = if self.has_two_sections() {
-            "rope_parameters.full_attention"
-        } else {
-            "rope_parameters"
-        };
+        let section = self.section();
         if config.text(&key::join(section, "rope_type")) != Some("yarn") {
             return;
         }
@@ -76,6 +75,32 @@ impl Rotary<'_> {
         }
         for (setting, name) in ONLY_RECORDED {
             self.copy(name, &key::join(section, setting), config);
+        }
+    }
+
+    /// Moves `rope_parameters`, which transformers 4 would ignore, to where both it and 5 look.
+    pub fn spell_as_published(&self, config: &mut Config) {
+        if NEWER.into_iter().any(|ability| self.can(ability)) {
+            return;
+        }
+        let parameters = config.get(self.section()).cloned().unwrap_or(Value::None);
+        let mut scaling = Config::derived(Some(&parameters));
+        for name in ["rope_theta", "partial_rotary_factor"] {
+            if let Some(value) = parameters.child(name) {
+                config.set(self.counterpart.back.spelled(name), value.clone());
+                scaling.remove(name);
+            }
+        }
+        if self.can(Ability::LocalBase) {
+            self.copy("rope.freq_base_swa", "rope_local_base_freq", config);
+        }
+        let is_scaled = scaling.text("rope_type") != Some("default");
+        config.set("rope_scaling", if is_scaled { scaling.root().clone() } else { Value::None });
+        // Without them, transformers 5 gives OLMo 3's windows the usual base, and gpt-oss its YaRN.
+        let takes_a_default = self.can(Ability::UnscaledWindow)
+            || !is_scaled && !self.counterpart.usual_rotary.is_empty();
+        if !takes_a_default {
+            config.remove("rope_parameters");
         }
     }
 
@@ -113,15 +138,17 @@ impl Rotary<'_> {
         Ok(())
     }
 
+    /// transformers 4 takes only a `type` and the two lists. The original context is beside them.
     fn add_long_rope(&self, section: &mut Config, [long, short]: [Vec<f64>; 2]) {
-        section.set("rope_type", Value::text("longrope"));
-        self.copy_original_context(section);
-        let [context, original] =
-            ["context_length", ORIGINAL_CONTEXT].map(|it| self.stated.number(it));
-        if let Some((context, original)) = context.zip(original) {
-            section.set("factor", Value::Float(context / original.max(1.0)));
+        section.remove("rope_type");
+        section.set("type", Value::text("longrope"));
+        let [context, original, gain] =
+            ["context_length", ORIGINAL_CONTEXT, "rope.scaling.attn_factor"]
+                .map(|it| self.stated.number(it).unwrap_or(1.0));
+        let is_usual = (gain - long_rope_gain(context / original, original)).abs() < 5e-7;
+        if !is_usual {
+            section.set("attention_factor", Value::Float(gain));
         }
-        self.copy("rope.scaling.attn_factor", "attention_factor", section);
         for (name, divisors) in [("long_factor", long), ("short_factor", short)] {
             section.set(name, Value::List(divisors.into_iter().map(Value::Float).collect()));
         }
@@ -158,6 +185,11 @@ impl Rotary<'_> {
 
     fn copy_original_context(&self, section: &mut Config) {
         self.copy(ORIGINAL_CONTEXT, "original_max_position_embeddings", section);
+    }
+
+    /// That of the layers that have no window.
+    fn section(&self) -> &'static str {
+        if self.has_two_sections() { "rope_parameters.full_attention" } else { "rope_parameters" }
     }
 
     fn has_two_sections(&self) -> bool {
