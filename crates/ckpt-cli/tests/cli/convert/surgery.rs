@@ -108,6 +108,18 @@ fn a_gguf_is_cut_as_its_folder_is() {
 }
 
 #[test]
+fn a_folder_loses_its_last_tokens_on_the_way_to_a_gguf() {
+    let scratch = scratch_copy("hf-and-gguf/llama");
+    let convert = |words: &str| {
+        ckpt(&scratch, &Vec::from_iter(["convert"].into_iter().chain(words.split(' '))))
+    };
+    convert("case/hf whole.gguf --as llama.cpp").ok();
+    convert("whole.gguf cut.gguf --vocab-size 30").ok();
+    convert("case/hf direct.gguf --as llama.cpp --vocab-size 30").ok().says(&["loses 2 tokens"]);
+    ckpt(&scratch, &["diff", "cut.gguf", "direct.gguf"]).ok();
+}
+
+#[test]
 fn new_rows_are_the_mean() {
     let scratch = tempfile::tempdir().unwrap();
     let tensors: [(&str, &[f32]); 3] = [

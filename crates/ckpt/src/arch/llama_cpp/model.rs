@@ -242,8 +242,17 @@ impl Counterpart {
             let agrees = |(layer, kind): (usize, &Value)| {
                 (kind.as_str() == Some("full_attention")) == (layer + 1).is_multiple_of(period)
             };
-            let is_usual = kinds.iter().enumerate().all(agrees);
-            return if is_usual { Ok(Vec::new()) } else { Err(cannot_carry("layer_types")) };
+            if !kinds.iter().enumerate().all(agrees) {
+                return Err(cannot_carry("layer_types").with_help(format!(
+                    "it gives the last of every {period} layers full attention, so drop or repeat whole groups of {period} layers"
+                )));
+            }
+            let has_no_full_layer = settings.size("layers")? < period as u64;
+            return Ok(Vec::from_iter(has_no_full_layer.then(|| {
+                Note::warning(format!(
+                    "no layer has full attention, and builds of llama.cpp such as b9222 abort on that; it takes at least {period} layers"
+                ))
+            })));
         }
         let window = self.ignored_window.as_ref().map(|it| settings.size(it)).transpose()?;
         let lengths = 1..settings.size("context")?;

@@ -27,6 +27,6 @@ pub use self::compress::Compress;
 pub use self::filter::Filter;
 pub use self::quantize::Quantize;
 pub use self::rename::Renames;
-pub use self::surgery::{Layers, VocabSize};
+pub use self::surgery::{Layers, TrimConverted, VocabSize};
 pub use self::ties::Aliases;
 pub use self::unpack::Unpack;

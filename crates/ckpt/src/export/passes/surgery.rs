@@ -100,6 +100,8 @@ pub struct VocabSize<'a> {
     pub rows: u64,
     /// As for [`Layers`].
     pub source_keys: Option<&'a Value>,
+    /// Whether trimming is left to [`TrimConverted`].
+    pub only_grows: bool,
 }
 
 impl Pass for VocabSize<'_> {
@@ -113,6 +115,9 @@ impl Pass for VocabSize<'_> {
         let model = only_model(models, &entries)?;
         let vocabulary = Vocabulary::of(model.config.as_ref(), &entries)?;
         let old = vocabulary.rows;
+        if self.only_grows && rows < old {
+            return Ok(());
+        }
         if let Some(item) =
             items.iter().find(|it| it.is_quantized && vocabulary.owns(&it.entry.name))
         {
@@ -153,13 +158,30 @@ impl Pass for VocabSize<'_> {
             entry.tensor = new;
         }
         let start = if rows > old { "; the new ones are the mean of the others" } else { "" };
-        notes.push(Note::new(format!("the vocabulary has {rows} rows in place of {old}{start}")));
+        let rows = count(rows as usize, "row");
+        notes.push(Note::new(format!("the vocabulary has {rows} in place of {old}{start}")));
         Ok(())
     }
 
     fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
         fingerprint.option(Setting::VocabSize, self.rows);
         Ok(())
+    }
+}
+
+/// Trims a model that has just been made llama.cpp's, whose tokens are by now among its keys.
+pub struct TrimConverted {
+    pub rows: u64,
+}
+
+impl Pass for TrimConverted {
+    fn apply(&self, export: &mut Export, engine: &Engine) -> Result<()> {
+        if Vocabulary::of(None, &export.entries())?.rows <= self.rows {
+            return Ok(());
+        }
+        let keys = export.keys.to_value();
+        VocabSize { rows: self.rows, source_keys: Some(&keys), only_grows: false }
+            .apply(export, engine)
     }
 }
 

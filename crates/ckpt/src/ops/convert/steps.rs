@@ -8,10 +8,9 @@ use crate::arch::llama_cpp::Mix;
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::export::passes::{
-    Agree, AsAdapter, AsLlamaCpp, AsMegatron, AsSaved, AsTorchtitan, Compress, Filter, Quantize,
-    Renames, SavedTextModel,
+    Agree, AsAdapter, AsLlamaCpp, AsMegatron, AsSaved, AsTorchtitan, Compress, Filter, Layers,
+    Quantize, Renames, SavedTextModel, TrimConverted, VocabSize,
 };
-use crate::export::passes::{Layers, VocabSize};
 use crate::export::{Export, Fingerprint, MergeAdapters, Origin, Pass, Source, Target};
 use crate::wording::{Setting, Text, text};
 
@@ -90,13 +89,16 @@ impl<'a> Steps<'a> {
             passes.push(Box::new(Layers { list, source_keys }));
         }
         if let Some(rows) = options.vocab_size {
-            passes.push(Box::new(VocabSize { rows, source_keys }));
+            passes.push(Box::new(VocabSize { rows, source_keys, only_grows: is_converted }));
         }
         let is_filtered = !options.include.is_empty() || !options.exclude.is_empty();
         let agree = Agree { is_strict: export_as.is_some(), is_filtered };
         if is_converted {
             let is_typed_later = options.dtype.is_some() || options.quantize.is_some();
             passes.push(Box::new(AsLlamaCpp { is_typed_later, agree }));
+            if let Some(rows) = options.vocab_size {
+                passes.push(Box::new(TrimConverted { rows }));
+            }
         } else if target.has_side_files() || export_as.is_some() || options.config.is_some() {
             passes.push(Box::new(agree));
         }
