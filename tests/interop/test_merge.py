@@ -124,6 +124,18 @@ slices:
         - {model: b, layer_range: [0, 3], parameters: {density: [0.2, 0.9]}}
         - {model: c, layer_range: [1, 4]}
   parameters: {weight: 0.5, density: 0.6, normalize: false}
+from a model card:
+  merge_method: task_arithmetic
+  base_model: base
+  modules:
+    default:
+      slices:
+        - sources:
+            - {model: a, layer_range: [0, 4], parameters: {lambda: 3}}
+            - {model: base, layer_range: [0, 4]}
+      parameters: {weight: [{filter: mlp, value: [0.2, 0.9]}]}
+  parameters: {weight: 0.5, embed_slerp: true}
+  random_seed: 0
 adapter:
   merge_method: linear
   models: [{model: base+adapter}, {model: b}]

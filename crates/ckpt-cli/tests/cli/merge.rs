@@ -227,6 +227,12 @@ fn what_a_recipe_or_a_method_cannot_have_is_refused_by_name() {
         ),
         ("merge_method: passthrough\nslices: [{sources: []}]".into(), &["slices.0"]),
         ("[1, 2]".into(), &["mapping"]),
+        (format!("merge_method: linear\nmodules: {{vision: {{{models}}}}}"), &["modules.vision"]),
+        (format!("merge_method: linear\nparameters: {{weight: 1e300}}\n{models}"), &["F32"]),
+        (
+            format!("merge_method: linear\nchat_template: '{{% if x %}}'\n{models}"),
+            &["chat_template", "does not parse"],
+        ),
     ] {
         fs::write(folder.path().join("recipe.yaml"), recipe).unwrap();
         line(&folder, "merge --recipe recipe.yaml -o x").fails(2, words);
@@ -235,7 +241,60 @@ fn what_a_recipe_or_a_method_cannot_have_is_refused_by_name() {
     line(&folder, "merge a b -o x --method ties").fails(2, &["--base"]);
     line(&folder, "merge a b -o x --ratio 1").fails(2, &["1 number for 2 models"]);
     line(&folder, "merge a b -o x --ratio 1,-1").fails(2, &["add up to 0"]);
+    line(&folder, "merge a b -o x --ratio 1,-1 --method slerp").fails(2, &["adds up to 0"]);
     assert!(!folder.path().join("x").exists());
+}
+
+#[test]
+fn a_recipe_runs_as_model_cards_have_it() {
+    let folder = vectors(&[("base", &[1.0]), ("a", &[3.0])]);
+    let recipe = "merge_method: dare_linear\nbase_model: base.safetensors\nrandom_seed: 0\n\
+        parameters: {weight: 9, lambda: 0.5, embed_slerp: true}\n\
+        modules: {default: {parameters: {weight: 3}, models: [{model: a.safetensors, parameters: {lambda: 7}}]}}";
+    fs::write(folder.path().join("recipe.yaml"), recipe).unwrap();
+    assert_eq!(merged(&folder, "--recipe recipe.yaml"), [4.0]);
+    line(&folder, "merge --recipe recipe.yaml -o x --dry-run").ok().says(&[
+        "no use for embed_slerp",
+        "lambda is for all models",
+        "random_seed is passed over",
+    ]);
+}
+
+fn stack(folder: &TempDir, first: &str, last: &str) -> Run {
+    let slice = |model| format!("{{sources: [{{model: {model}, layer_range: [0, 1]}}]}}");
+    let recipe = format!("merge_method: passthrough\nslices: [{}, {}]", slice(first), slice(last));
+    fs::write(folder.path().join("recipe.yaml"), recipe).unwrap();
+    line(folder, "merge --recipe recipe.yaml -o stacked")
+}
+
+#[test]
+fn slices_whose_embedding_and_head_do_not_fit_are_refused() {
+    let folder = copies(LLAMA, &["a"]);
+    line(&folder, "convert a roomy --vocab-size 40").ok();
+    stack(&folder, "a", "roomy").fails(2, &["lm_head.weight", "tokenizer_source"]);
+}
+
+#[test]
+fn a_tied_head_does_not_come_from_the_last_slice() {
+    let folder = tempdir().unwrap();
+    let config =
+        json!({"model_type": "llama", "num_hidden_layers": 1, "tie_word_embeddings": true});
+    for (name, value) in [("a", [1.0f32]), ("b", [2.0])] {
+        let model = folder.path().join(name);
+        fs::create_dir(&model).unwrap();
+        fs::write(model.join("config.json"), config.to_string()).unwrap();
+        let names = [
+            "model.embed_tokens.weight",
+            "model.layers.0.input_layernorm.weight",
+            "lm_head.weight",
+        ];
+        write_floats(model.join("model.safetensors"), &names.map(|name| (name, &value[..])));
+    }
+    stack(&folder, "a", "b").ok();
+    let tensors = read_floats(folder.path().join("stacked/model.safetensors"));
+    assert_eq!(tensors["model.embed_tokens.weight"].1, [1.0]);
+    assert_eq!(tensors["model.layers.1.input_layernorm.weight"].1, [2.0]);
+    assert!(!tensors.contains_key("lm_head.weight"));
 }
 
 #[test]

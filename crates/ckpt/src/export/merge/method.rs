@@ -126,7 +126,13 @@ impl MergeMethod {
     }
 
     pub(super) fn any_takes(name: &str) -> bool {
-        NAMES.iter().any(|row| row.0.takes(name))
+        // Older releases of mergekit asked for `embed_slerp`, and now none reads it.
+        name == "embed_slerp" || NAMES.iter().any(|row| row.0.takes(name))
+    }
+
+    /// Whether each model may have its own value of the parameter `name`.
+    pub(super) fn is_for_each_model(name: &str) -> bool {
+        matches!(name, "weight" | "density" | "epsilon" | "gamma" | "scale")
     }
 
     /// Fails unless the method can merge so many models, beside the base if there is one.

@@ -65,7 +65,9 @@ impl Origin for Merge {
         let has_filters = recipe.all_parameters().any(|it| it.filters().next().is_some());
         let translates =
             source.translates || (is_reshaped || has_filters) && !members.stay_in_a_gguf(source);
-        let exports = members.read(&Source { translates, ..*source }, false, engine)?;
+        // As it is saved, a model has no tied head, which would come from another slice than its embedding.
+        let as_saved = recipe.slices.len() > 1;
+        let exports = members.read(&Source { translates, ..*source }, as_saved, engine)?;
         let mut export = members.blank(&exports);
         export.notes.extend(self.notes.iter().cloned());
         members.require_like_settings(&mut export, &exports, recipe.has_slices())?;
@@ -78,8 +80,14 @@ impl Origin for Merge {
         if let Some(choice) = &recipe.chat_template {
             template::set(choice, &exports, &mut export.models[0].side_files)?;
         }
-        let mut merging =
-            Merging { merge: self, alignment, engine, crew: Crew::new(engine), copied: Vec::new() };
+        let mut merging = Merging {
+            merge: self,
+            main: &exports[members.main].items,
+            alignment,
+            engine,
+            crew: Crew::new(engine),
+            copied: Vec::new(),
+        };
         let sites = Vec::from_iter(sites.all());
         export.items = merging.items(&sites);
         export.notes.extend(merging.notes(&export));
@@ -98,6 +106,8 @@ impl Origin for Merge {
 
 struct Merging<'a> {
     merge: &'a Merge,
+    /// The tensors of the model whose config the result has.
+    main: &'a [Item],
     alignment: Option<Alignment>,
     engine: &'a Engine,
     crew: Arc<Crew>,
@@ -150,6 +160,15 @@ impl Merging<'_> {
         let last = items[items.len() - 1];
         let mut item = last.with_entry(last.entry.renamed(name));
         let alignment = self.alignment.as_ref().filter(|it| it.applies_to(&last.entry));
+        // That model may have no part in this slice, and its config must fit all the same.
+        if recipe.has_slices()
+            && site.layer.is_none()
+            && alignment.is_none()
+            && let Some(own) = self.main.iter().find(|it| it.entry.name == name)
+        {
+            let both = [own.entry.tensor.clone(), last.entry.tensor.clone()];
+            self.require_alike(name, &[members.main, models[models.len() - 1]], &both)?;
+        }
         if matches!(&formula, Formula::Sum(factors) if factors[..] == [1.0]) && alignment.is_none()
         {
             item.entry.tensor = last.entry.tensor.cut(0, last.entry.tensor.shape())?;
@@ -223,6 +242,21 @@ impl Merging<'_> {
                 "{} has no use for {}",
                 recipe.method.name(),
                 idle.join(", ")
+            )));
+        }
+        let parts = recipe.slices.iter().flat_map(|slice| &slice.parts);
+        let misplaced = parts
+            .flat_map(|part| part.parameters.names())
+            .filter(|name| recipe.method.takes(name) && !MergeMethod::is_for_each_model(name));
+        for name in misplaced.collect::<IndexSet<_>>() {
+            notes.push(Note::warning(format!(
+                "{name} is for all models at once, so a model's own is passed over, as in mergekit"
+            )));
+        }
+        if recipe.has_seed && recipe.method.is_random() {
+            notes.push(Note::new(format!(
+                "the recipe's random_seed is passed over, as in mergekit, and the seed is {}",
+                self.merge.seed
             )));
         }
         for filter in recipe.all_parameters().flat_map(|it| it.filters()).collect::<IndexSet<_>>() {

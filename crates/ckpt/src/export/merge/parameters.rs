@@ -42,6 +42,15 @@ impl Parameters {
         Ok(Self(all))
     }
 
+    /// Where a rule of `others` applies, it comes first.
+    pub fn overrule_with(&mut self, others: Self) {
+        for (name, mut rules) in others.0 {
+            let own = self.0.entry(name).or_default();
+            rules.append(own);
+            *own = rules;
+        }
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }
@@ -85,8 +94,9 @@ impl Rule {
             _ => item.number(),
         };
         let stops: Option<Vec<f64>> = items.iter().map(stop).collect();
-        let stops = stops.filter(|it| !it.is_empty() && it.iter().all(|stop| stop.is_finite()));
-        let wrong = || Error::invalid(format!("{value} is no number or list of numbers"));
+        let fits = |stop: &f64| (*stop as f32).is_finite();
+        let stops = stops.filter(|it| !it.is_empty() && it.iter().all(fits));
+        let wrong = || Error::invalid(format!("{value} is no F32 number or list of them"));
         Ok(Self {
             filter: filter.map(str::to_owned),
             stops: stops.ok_or_else(|| wrong().at_key(place))?,

@@ -15,6 +15,7 @@ const KEYS: &[&str] = &[
     "merge_method",
     "models",
     "slices",
+    "modules",
     "base_model",
     "parameters",
     "dtype",
@@ -23,6 +24,7 @@ const KEYS: &[&str] = &[
     "tokenizer_source",
     "chat_template",
     "name",
+    "random_seed",
 ];
 const MAX_MODELS: usize = 1024;
 
@@ -37,6 +39,8 @@ pub struct Recipe {
     pub dtype: Option<DType>,
     pub(super) tokens: Option<Tokens>,
     pub(super) chat_template: Option<String>,
+    /// Whether it has `random_seed`, which many recipes do, and mergekit does not read.
+    pub(super) has_seed: bool,
 }
 
 /// A model, as the recipe spells it.
@@ -101,9 +105,16 @@ impl Recipe {
             dtype: dtype("out_dtype")?.or(dtype("dtype")?),
             tokens: None,
             chat_template: fields.text("chat_template")?.map(str::to_owned),
+            has_seed: fields.get("random_seed").is_some(),
         };
         recipe.base = recipe.model_in(&fields, "base_model")?;
-        match (&fields.list("models")?[..], &fields.list("slices")?[..]) {
+        let module = only_module(&fields)?;
+        if let Some(module) = &module {
+            let own = Parameters::parse(module.get("parameters"), &module.place_of("parameters"))?;
+            recipe.parameters.overrule_with(own);
+        }
+        let listing = module.as_ref().unwrap_or(&fields);
+        match (&listing.list("models")?[..], &listing.list("slices")?[..]) {
             (models @ [_, ..], []) => {
                 let parts = recipe.parts(models, false)?;
                 recipe.add_slice(parts, recipe.base, Parameters::default())?;
@@ -288,4 +299,14 @@ impl Recipe {
             }
         }
     }
+}
+
+/// In the recipes that mergekit itself writes into model cards, the slices are in `modules.default`.
+fn only_module<'a>(recipe: &Fields<'a>) -> Result<Option<Fields<'a>>> {
+    let Some(modules) = recipe.get("modules") else { return Ok(None) };
+    if recipe.get("models").or(recipe.get("slices")).is_some() {
+        return Err(recipe.refuse("modules", "the recipe also has models or slices"));
+    }
+    let module = Fields::of(modules, "modules", &["default"])?.required("default")?;
+    Fields::of(module, "modules.default", &["models", "slices", "parameters"]).map(Some)
 }

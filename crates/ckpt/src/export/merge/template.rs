@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use crate::arch::tokenizer;
+use crate::arch::{chat_template, tokenizer};
 use crate::error::{Error, Result};
 use crate::export::Export;
 use crate::export::side_files::SideFiles;
@@ -11,7 +11,13 @@ use crate::export::side_files::SideFiles;
 pub fn set(choice: &str, exports: &[Export], files: &mut SideFiles) -> Result<()> {
     let template = match choice {
         "auto" => most_common(exports)?,
-        text if text.contains('{') => Some(text.to_owned()),
+        text if text.contains('{') => {
+            if let Some(fault) = chat_template::fault(text).filter(|fault| fault.is_certain) {
+                let error = Error::invalid(format!("it does not parse: {}", fault.reason));
+                return Err(error.at_key("chat_template"));
+            }
+            Some(text.to_owned())
+        }
         name => {
             let error = Error::unsupported(format!("ckpt has no template named {name}"));
             return Err(error

@@ -109,6 +109,12 @@ impl Alignment {
             given.insert(id as usize, (cell.map(checked).transpose()?, token.is_forced));
         }
         let rows = size.next_multiple_of(tokens.pad_to_multiple_of.unwrap_or(1));
+        let old = vocabularies[members.main].rows;
+        if rows < old {
+            notes.push(Note::new(format!(
+                "the vocabulary has {rows} rows in place of {old}, since rows with no token are dropped; a recipe's tokenizer.pad_to_multiple_of adds some"
+            )));
+        }
         if let Some(config) = &mut model.config {
             notes.extend(vocabularies[members.main].follow(config, rows)?);
         }

@@ -28,6 +28,9 @@ pub fn order(given: Vec<PathBuf>, options: &MergeOptions) -> Result<Order> {
     let mut shared = Vec::new();
     if method == MergeMethod::Slerp {
         if let (None, &[first, second]) = (&base, &weights[..]) {
+            if first + second == 0.0 {
+                return Err(Error::invalid(text!("{} adds up to 0", Setting::Ratio)));
+            }
             base = Some(models.remove(0));
             weights = vec![second / (first + second)];
         } else if options.ratios.is_empty() {
@@ -136,8 +139,10 @@ fn weights(models: usize, options: &MergeOptions) -> Result<Vec<f64>> {
             count(ratios.len(), "number"),
             count(models, "model")
         ))),
-        (None, ratios) if ratios.iter().all(|ratio| ratio.is_finite()) => Ok(ratios.to_vec()),
-        (None, _) => Err(Error::invalid(text!("{} takes finite numbers", Setting::Ratio))),
+        (None, ratios) if ratios.iter().all(|ratio| (*ratio as f32).is_finite()) => {
+            Ok(ratios.to_vec())
+        }
+        (None, _) => Err(Error::invalid(text!("{} takes numbers that F32 holds", Setting::Ratio))),
         // The average starts as the first save, and then each takes the share `1 - decay`.
         (Some(decay @ 0.0..1.0), []) => {
             let mut weights = vec![1.0];
