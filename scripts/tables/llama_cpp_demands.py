@@ -146,7 +146,7 @@ class Source:
         return self.method(self.parents[name], method) if name in self.parents else ("", "")
 
     def key(self, constant: str) -> str:
-        return self.names[constant].replace("%s", "*")
+        return str(self.names[constant]).replace("%s", "*")
 
     def reads(self, code: str) -> Facts:
         """The keys that `code` reads, each with whether it takes a list."""

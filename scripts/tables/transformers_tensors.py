@@ -323,8 +323,8 @@ def settings_of(config_classes: set[Any]) -> Facts:
 def main() -> None:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
-    classes = [getattr(transformers, name, None) for name in sys.argv[1:] or public_classes()]
-    classes = [each for each in classes if isinstance(each, type) and issubclass(each, PreTrainedModel)]
+    found = [getattr(transformers, name, None) for name in sys.argv[1:] or public_classes()]
+    classes: list[Any] = [each for each in found if isinstance(each, type) and issubclass(each, PreTrainedModel)]
     settings, table = settings_of({each.config_class for each in classes if each.config_class}), Table()
     # A large model leaves much for the collector to go through, among all that was imported.
     gc.freeze()
