@@ -64,13 +64,12 @@ pub fn module_of(entry: &Entry) -> Option<&str> {
 }
 
 pub fn is_served_quantized(entry: &Entry, anatomy: &Anatomy) -> bool {
-    let Some((_, layer)) = module_of(entry).and_then(|module| module.rsplit_once('.')) else {
-        return false;
-    };
+    let Some(module) = module_of(entry) else { return false };
+    let Some((_, layer)) = module.rsplit_once('.') else { return false };
     (layer.ends_with("_proj") && !IRREGULAR.contains(&layer) || LINEARS.contains(&layer))
         && Place::in_a_layer(&entry.name).is_some()
         && !KEPT.iter().any(|word| entry.name.contains(word))
-        && anatomy.is_conv1d(layer) != Some(true)
+        && anatomy.is_conv1d(module) != Some(true)
 }
 
 /// Whether several layers use one block's weights, as in Zamba. Loaders do not tie their scales.

@@ -54,6 +54,12 @@ fn what_cannot_be_served_is_refused_and_leaves_nothing() {
 }
 
 #[test]
+fn gpt_2s_conv1d_layers_are_not_taken_for_linear_ones() {
+    let scratch = scratch_copy("tensor-parallel/gpt2-2-shards");
+    ckpt(&scratch, &["convert", "case", "out", "--quantize", "fp8"]).fails(2, &["no linear layer"]);
+}
+
+#[test]
 fn a_cast_to_fp8_saturates_and_says_so() {
     let scratch = tempfile::tempdir().unwrap();
     write_floats(scratch.path().join("in.safetensors"), &[("w", &[1.1, -500.0, 1e9])]);
