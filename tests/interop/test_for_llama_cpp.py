@@ -135,6 +135,15 @@ def test_an_unusual_family_gets_llama_quantizes_types(tmp_path, name):
     assert last_logits(ours, TEXT[:20]).isfinite().all()
 
 
+def test_heads_that_differ_by_layer_count_as_the_first_layers(tmp_path):
+    source, ours, theirs = tmp_path / "f16.gguf", tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
+    save(tmp_path / "hf", "gemma4 with experts", num_attention_heads=8)
+    for_llama_cpp(tmp_path / "hf", source)
+    run("convert", source, ours, "--quantize", "Q2_K")
+    llama_cpp("llama-quantize", source, theirs, "Q2_K", 1)
+    assert types(ours) == types(theirs)
+
+
 def test_gemma_4_as_published(tmp_path):
     """It is inside a model that also sees and hears, and has keys and values in layers that do not use them."""
     folder = tmp_path / "hf"

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::side_files::edit_json;
-use crate::support::{ckpt, corpus, files_in, hashes, read_json, scratch_copy};
+use crate::support::{ckpt, contents, corpus, files_in, hashes, read_json, scratch_copy};
 
 const CASES: [&str; 8] =
     ["llama", "llama3", "mistral", "mixtral", "qwen2", "qwen2-moe", "qwen3", "qwen3-moe"];
@@ -132,6 +132,20 @@ fn renaming_by_hand_gets_a_warning() {
     let scratch = scratch_copy("hf-and-gguf/llama");
     let renamed = ["convert", "case/f16.gguf", "m.safetensors", "--rename", "^blk=>model.layers"];
     ckpt(&scratch, &renamed).ok().says(&["order of rows", "--as hf"]);
+}
+
+#[test]
+fn parts_and_a_resumed_run_bring_back_the_same_folder() {
+    let scratch = scratch_copy("hf-and-gguf/mixtral");
+    let back = |to, flags: &[&str]| {
+        let args = ["convert", "case/f16.gguf", to, "--as", "hf", "--max-shard-size", "10KB"];
+        ckpt(&scratch, &[&args, flags].concat()).ok();
+    };
+    back("whole", &[]);
+    for part in ["2/2", "1/2"] {
+        back("parts", &["--part", part, "--resume"]);
+    }
+    assert!(contents(scratch.path().join("parts")) == contents(scratch.path().join("whole")));
 }
 
 #[test]

@@ -36,7 +36,7 @@ pub struct Estimate {
 
 impl Estimate {
     pub fn of_keys(keys: &Value, entries: &[Entry]) -> Self {
-        let sizes = Architecture::of(Some(keys), None, entries);
+        let sizes = super::sizes_for_mixes(keys, entries);
         Self { entries: entries.to_vec(), sizes, keys: Some(keys.clone()) }
     }
 

@@ -81,7 +81,7 @@ impl Mix {
         row.map(|&(name, file_type, usual)| Self { name, file_type, usual }).ok_or_else(|| {
             let known = Vec::from_iter(MIXES.iter().map(|row| row.0)).join(", ");
             Error::unsupported(format!("this version cannot quantize to {name}"))
-                .with_help(format!("it knows {known}"))
+                .with_help(format!("a GGUF takes {known}; for vLLM's schemes, name a folder"))
         })
     }
 
