@@ -260,5 +260,6 @@ fn neox_takes_idle_settings_and_not_those_of_two_runs() {
     }
     ckpt(&scratch, &["convert", "case/checkpoints", "out/", "--as", "hf"]).ok();
     fs::write(configs.join("other.yml"), r#"{"pos-emb": "alibi"}"#).unwrap();
-    ckpt(&scratch, &["convert", "case/checkpoints", "two/", "--as", "hf"]).fails(2, &[]);
+    ckpt(&scratch, &["convert", "case/checkpoints", "two/", "--as", "hf"])
+        .fails(2, &["tiny.yml", "alibi"]);
 }

@@ -35,7 +35,7 @@ use super::{
     Distribution, File, FileRole, Layout, LayoutRow, OpenOptions, Tensors, Weights, optimizer,
 };
 use crate::arch::neox::{FRAMEWORK, Settings};
-use crate::error::{Error, Note, Result};
+use crate::error::{Error, ErrorKind, Note, Result};
 use crate::model::{Entry, Tensor};
 use crate::source::{Listing, Location};
 use crate::text::count;
@@ -109,7 +109,7 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
     // Settings that cannot be read only cost the rules that they would have given.
     let (settings, unreadable) = match neox::settings(files.opened.iter().flatten()) {
         Err(error) if error.is_circumstantial() => return Err(error),
-        Err(error) => (None, Some(Note::warning(error.text()))),
+        Err(error) => (None, Some(error)),
         Ok(settings) => (settings, None),
     };
     let settings = settings.as_ref();
@@ -143,8 +143,15 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
     let other_precision = others.map(|others| combine(others, slices, settings, options, false));
     let (models, moments): (Vec<_>, Vec<_>) =
         parts.into_iter().map(|part| (part.model, part.moments)).unzip();
+    let with_cause = |error: Error| match &unreadable {
+        Some(cause) if matches!(error.kind(), ErrorKind::Unsupported) => {
+            let help = text!("{}; or mend the run's settings: {}", error.remedy(), cause.text());
+            error.with_help(help)
+        }
+        _ => error,
+    };
     let model = agreement::require_one_model_step(&files)
-        .and_then(|()| combine(models, slices, settings, options, false));
+        .and_then(|()| combine(models, slices, settings, options, false).map_err(with_cause));
     let optimizer = match moments.into_iter().collect::<Option<Vec<_>>>() {
         Some(moments) => Some(combine(moments, slices, settings, options, true)),
         None => plain_optimizer(&files, model.as_ref().ok()),
@@ -163,7 +170,9 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
         .with_training_views(optimizer, other_precision)
         .with_distribution(distribution)
         .with_unread(unread)
-        .with_notes(left_out.into_iter().chain(unreadable)))
+        .with_notes(
+            left_out.into_iter().chain(unreadable.map(|error| Note::warning(error.text()))),
+        ))
 }
 
 /// `in_step` is whether the optimizer files of all parts are from one step.
