@@ -15,8 +15,13 @@ pub enum Signature {
 
 /// Files that people take for checkpoints: where the magic is, the magic, what it is, what to do.
 const OTHER_FILES: &[(usize, &[u8], &str, &str)] = &[
-    (0, b"\x1f\x8b", "compressed with gzip", UNPACK),
-    (0, b"\x28\xb5\x2f\xfd", "compressed with zstd", UNPACK),
+    (0, b"\x1f\x8b", "compressed with gzip", "unpack it, or give it a name that ends in .gz"),
+    (
+        0,
+        b"\x28\xb5\x2f\xfd",
+        "compressed with zstd",
+        "unpack it, or give it a name that ends in .zst",
+    ),
     (0, b"\xfd7zXZ", "compressed with xz", UNPACK),
     (0, b"BZh", "compressed with bzip2", UNPACK),
     (

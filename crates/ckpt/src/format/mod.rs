@@ -2,14 +2,18 @@
 
 mod data_files;
 mod detect;
+pub mod flax;
 pub mod gguf;
 mod graph;
 mod hdf5;
+mod jax_types;
 pub mod json;
 mod keras;
 mod limits;
 pub mod numpy;
+pub mod ocdbt;
 mod onnx;
+pub mod orbax;
 mod protobuf;
 pub mod pytorch;
 mod revision;
@@ -18,6 +22,7 @@ pub mod safetensors;
 pub mod tensorflow;
 pub mod writer;
 pub mod yaml;
+mod zarr;
 
 use std::fmt;
 
@@ -58,6 +63,10 @@ formats! {
     TensorFlow => tensorflow::ROW,
     /// ONNX.
     Onnx => onnx::ROW,
+    /// The MessagePack of `flax.serialization`.
+    Flax => flax::ROW,
+    /// A tree that Orbax saved: zarr arrays, and a list of them.
+    Orbax => orbax::ROW,
 }
 
 impl fmt::Display for Format {
@@ -143,6 +152,11 @@ pub fn read_at(file: &Span, location: Option<&Location>) -> Result<Contents> {
     Ok(contents)
 }
 
+/// The format of a zip archive, unless it is a mere folder of files.
+pub fn of_zip(records: &zip::Records) -> Option<Format> {
+    claimant(records).ok().map(|(format, _)| format)
+}
+
 /// The format of a zip archive, with its reader.
 fn claimant(records: &zip::Records) -> Result<(Format, &'static ZipReader)> {
     let mut readers = Format::all().filter_map(|format| Some((format, format.row().zip.as_ref()?)));
@@ -152,6 +166,6 @@ fn claimant(records: &zip::Records) -> Result<(Format, &'static ZipReader)> {
             some_of(records.keys(), 3)
         );
         Error::new(crate::ErrorKind::NotACheckpoint, message)
-            .with_help("if a checkpoint is inside, unpack it first")
+            .with_help("if a checkpoint is inside, give the file a name that ends in .zip")
     })
 }

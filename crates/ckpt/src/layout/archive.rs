@@ -2,22 +2,18 @@
 
 use super::ShardName;
 use crate::error::Result;
-use crate::format::{Vetted, vet};
-use crate::source::Location;
+use crate::format::{self, Format, Signature, Vetted, vet};
+use crate::source::compressed::Codec;
+use crate::source::{Location, Span, zip};
 
 /// Only behind these is a path that leads nowhere looked for inside a file.
-const EXTENSIONS: [&str; 2] = [".nemo", ".tar"];
+const EXTENSIONS: [&str; 7] = [".nemo", ".tar", ".zip", ".gz", ".tgz", ".zst", ".tzst"];
 
-/// `location` as a folder if it is an archive, or within the archive that it leads into. Any other
-/// stays as it is.
+/// What `location` holds if it is an archive, or its place within the archive that it leads into.
+/// Any other stays as it is.
 pub fn entered(location: Location) -> Result<Location> {
     if let Some(archive) = as_folder(&location)? {
-        // An archive of one folder stands for that folder.
-        let listing = archive.list()?;
-        return Ok(match (&listing.files[..], &listing.folders[..]) {
-            ([], [only]) => archive.join(only),
-            _ => archive,
-        });
+        return unwrapped(archive);
     }
     let mut outer = location.clone();
     for _ in location.path().ancestors().skip(2) {
@@ -32,6 +28,17 @@ pub fn entered(location: Location) -> Result<Location> {
     Ok(location)
 }
 
+/// An archive of one folder, or of one file, stands for that.
+fn unwrapped(folder: Location) -> Result<Location> {
+    let listing = folder.list()?;
+    match (&listing.files[..], &listing.folders[..]) {
+        ([], [only]) => unwrapped(folder.join(only)),
+        // As a folder, a shard is held to its numbering.
+        ([only], []) if ShardName::parse(only).position.is_none() => Ok(folder.join(only)),
+        _ => Ok(folder),
+    }
+}
+
 /// A file that is named as weights, or that Python would also take for a pickle, is judged as that.
 fn as_folder(location: &Location) -> Result<Option<Location>> {
     let name = location.name();
@@ -40,8 +47,24 @@ fn as_folder(location: &Location) -> Result<Option<Location>> {
     }
     // Whatever keeps it from being opened is reported by what opens it next.
     let Ok(file) = location.open() else { return Ok(None) };
-    match location.as_archive(&file)? {
-        Some(folder) if matches!(vet(&file)?, Vetted::Sealed(_)) => Ok(Some(folder)),
-        _ => Ok(None),
+    match (format::detect(&file), Codec::of(&file.head(4)?)) {
+        (Ok(Signature::Zip), _) if !is_a_zipped_folder(&file) => Ok(None),
+        (Ok(Signature::Bare(Format::Safetensors)), Some(_)) => Ok(None),
+        (Ok(Signature::Zip), _) | (_, Some(_)) => location.as_archive(&file),
+        _ => match location.as_archive(&file)? {
+            Some(folder) if matches!(vet(&file)?, Vetted::Sealed(_)) => Ok(Some(folder)),
+            _ => Ok(None),
+        },
+    }
+}
+
+/// Several formats are zip archives themselves. One `.npy` among other weights makes no `.npz`.
+fn is_a_zipped_folder(file: &Span) -> bool {
+    let Ok(records) = zip::records(file) else { return false };
+    let is_other_weights =
+        |name: &String| ShardName::parse(name).format.is_some_and(|format| format != Format::Npy);
+    match format::of_zip(&records) {
+        Some(Format::Npz) => records.keys().any(is_other_weights),
+        claimant => claimant.is_none(),
     }
 }

@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use super::assembly::Assembly;
@@ -257,11 +257,13 @@ impl Checkpoint {
 
     /// Whether `path` is one of the files that this checkpoint is read from.
     pub(crate) fn is_input(&self, path: &Path) -> bool {
-        let Some(path) = Location::parse(path).ok().and_then(|it| it.canonical()) else {
-            return false;
-        };
+        let Ok(location) = Location::parse(path) else { return false };
+        let Some(path) = location.canonical() else { return false };
+        // What is under a file is inside an archive.
+        let is_a_file = location.is_file();
+        let is_at_it = |input: PathBuf| input == path || is_a_file && input.starts_with(&path);
         let mut inputs = self.files().iter().flat_map(File::locations).chain([&self.location]);
-        inputs.any(|input| input.canonical().as_ref() == Some(&path))
+        inputs.any(|input| input.canonical().is_some_and(is_at_it))
     }
 
     pub(crate) fn require_not_input(&self, path: &Path) -> Result<()> {

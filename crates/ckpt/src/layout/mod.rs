@@ -24,6 +24,7 @@ mod newest;
 mod ollama;
 mod open;
 pub mod optimizer;
+mod orbax;
 mod per_rank;
 mod pipeline;
 mod reindex;
@@ -37,6 +38,7 @@ mod split_gguf;
 mod tensor_parallel;
 mod tensorflow;
 mod translation;
+mod unzipped;
 mod weights;
 
 pub use self::assembly::{Component, Distribution, Tensors};
@@ -46,6 +48,7 @@ pub use self::deepspeed::reshard::Resharding;
 pub use self::file::File;
 pub use self::inventory::{Inventory, Site};
 pub use self::open::{OpenOptions, Weights, by_prefix, open};
+pub use self::orbax::is_uncommitted;
 pub use self::revise::Revised;
 pub use self::row::{FileRole, is_rank_file};
 use self::row::{LayoutRow, layouts};
@@ -75,4 +78,8 @@ layouts! {
     TensorFlow => tensorflow::ROW,
     /// Megatron's file for each rank. Its `torch_dist` saves are [`Self::Dcp`].
     Megatron => megatron::ROW,
+    /// A save of Orbax's, or a folder of them.
+    Orbax => orbax::ROW,
+    /// What `torch.save` wrote, unzipped into a folder.
+    Unzipped => unzipped::ROW,
 }

@@ -34,7 +34,6 @@ impl Drop for Watch {
     }
 }
 
-#[cfg(feature = "remote")]
 pub(super) fn is_requested() -> bool {
     use std::sync::atomic::Ordering::Relaxed;
     FLAG.with_borrow(|flag| flag.as_ref().is_some_and(|flag| flag.load(Relaxed)))

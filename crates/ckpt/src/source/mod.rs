@@ -2,6 +2,7 @@
 
 mod archive;
 mod compose;
+pub mod compressed;
 pub mod crc32c;
 mod descriptors;
 pub mod interrupt;

@@ -41,7 +41,9 @@ impl<'a> Descr<'a> {
             (text.starts_with('>'), text.trim_start_matches(['<', '>', '|', '=']));
         let by_code = CODES.iter().find(|row| row.0 == code).map(|row| row.1);
         let by_name = || DType::ALL.iter().copied().find(|dtype| dtype.torch_name() == Some(code));
-        if let Some(dtype) = by_code.or_else(by_name) {
+        // MLX and ml_dtypes spell BF16 so. NumPy's own raw bytes have no order: `|V2`.
+        let as_raw_bytes = (text == "<V2").then_some(BF16);
+        if let Some(dtype) = by_code.or_else(by_name).or(as_raw_bytes) {
             return Self::Number { dtype, big_endian };
         }
         match code.split_at_checked(1).map(|(kind, size)| (kind, size.parse())) {

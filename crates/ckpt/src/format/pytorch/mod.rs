@@ -25,6 +25,7 @@ use std::io::BufReader;
 
 use ckpt_pickle::{Graph, Node, Options, Survey};
 
+pub use self::archive::read as read_records;
 pub use self::pickled::Pickled;
 pub use self::scan::{Safety, Scan, Vetted, vet};
 use self::storage::Storages;

@@ -3,6 +3,7 @@
 //! Its state is keyed by name, or by a number that only `param_names` or the order can explain.
 
 mod numbers;
+pub mod optax;
 mod state;
 
 use foldhash::{HashMap, HashSet};
@@ -34,6 +35,9 @@ impl Checkpoint {
             return Ok(tensors);
         }
         let mut flat = Vec::from_iter(self.files().iter().flat_map(File::stored));
+        if let Some(tensors) = optax::view(&flat, self.assembly.model()) {
+            return Ok(tensors);
+        }
         flat.retain(|entry| (self.format().row().is_training_state)(&entry.name));
         if !flat.is_empty() {
             return Ok(flat.into());

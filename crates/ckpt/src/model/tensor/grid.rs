@@ -76,8 +76,22 @@ impl Grid {
         &self.shape
     }
 
+    /// Whether each box is another cell of one lattice, so that none can overlap.
+    fn is_a_lattice(&self) -> bool {
+        let is_cut_alike = |axis: usize| {
+            let extent = |(origin, piece): &(Vec<u64>, Tensor)| (origin[axis], piece.shape()[axis]);
+            let mut extents = Vec::from_iter(self.boxes.iter().map(extent));
+            extents.sort_unstable();
+            extents.dedup();
+            extents.is_sorted_by(|(start, len), (next, _)| start + len <= *next)
+        };
+        self.boxes.is_sorted_by(|a, b| a.0 < b.0) && (0..self.shape.len()).all(is_cut_alike)
+    }
+
     fn require_tiling(&self) -> Result<()> {
-        for (at, (origin, piece)) in self.boxes.iter().enumerate() {
+        // The search takes the square of the boxes' number.
+        let suspects = if self.is_a_lattice() { &[][..] } else { &self.boxes };
+        for (at, (origin, piece)) in suspects.iter().enumerate() {
             // Sorted, so only the boxes that start before this one ends can meet it.
             let near = |other: &&(Vec<u64>, Tensor)| {
                 origin.is_empty() || other.0[0] < origin[0] + piece.shape()[0]

@@ -44,6 +44,12 @@ impl Tensor {
         }
     }
 
+    /// The low halves of this tensor's bytes, two to a byte, as a `dtype` of 4 bits.
+    pub(crate) fn packed_in_pairs(&self, dtype: DType) -> Result<Self> {
+        let padded = [self.element_count().next_multiple_of(2)];
+        Self::computed(dtype, &padded, Paired([self.clone()]))?.without_padding(self.shape())
+    }
+
     fn looked_up(&self, dtype: DType, shape: &[u64], table: Vec<u8>) -> Result<Self> {
         Self::computed(dtype, shape, LookedUp { input: [self.clone()], table })
     }
@@ -70,6 +76,26 @@ impl Computed for LookedUp {
                 let bit = (skipped + at) * bits;
                 let code = usize::from(packed[bit / 8] >> (bit % 8)) & (self.table.len() - 1);
                 *element = self.table[code];
+            }
+            Ok(())
+        })
+    }
+}
+
+struct Paired([Tensor; 1]);
+
+impl Computed for Paired {
+    fn inputs(&self) -> &[Tensor] {
+        &self.0
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        let [input] = &self.0;
+        let len = (2 * out.len() as u64).min(input.byte_len() - 2 * offset);
+        with_scratch(len as usize, |codes| {
+            input.read(2 * offset, codes)?;
+            for (byte, pair) in out.iter_mut().zip(codes.chunks(2)) {
+                *byte = (pair[0] & 15) | pair.get(1).map_or(0, |high| high << 4);
             }
             Ok(())
         })

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::layout::{Checkpoint, OpenOptions, ShardName, by_prefix};
+use crate::layout::{Checkpoint, OpenOptions, ShardName, by_prefix, is_uncommitted};
 use crate::source::Location;
 use crate::text::{natural_order, skeleton, some_of};
 
@@ -170,7 +170,8 @@ fn steps_in(
     let listing = folder.list()?;
     let tags = opened.map_or(&[][..], |checkpoint| &checkpoint.distribution().tags);
     let is_a_step = |name: &String| {
-        tags.contains(name) || step_number(name).is_some() && !name.starts_with('.')
+        tags.contains(name)
+            || step_number(name).is_some() && !name.starts_with('.') && !is_uncommitted(name)
     };
     let mut steps: Vec<String> = listing.folders.into_iter().filter(is_a_step).collect();
     // The folder has several files that could each be opened.

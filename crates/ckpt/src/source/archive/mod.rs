@@ -2,7 +2,9 @@
 //!
 //! `model.nemo/model_weights/.metadata` is a path like any other, on a disk or behind a URL.
 
+mod compressed;
 mod tar;
+mod zip;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,7 +17,7 @@ use crate::error::{Error, Result};
 /// Each takes a file, and gives its members by their paths if it is an archive of that kind.
 type Lister = fn(&Span) -> Result<Option<Vec<(PathBuf, Span)>>>;
 
-const LISTERS: &[Lister] = &[tar::members];
+const LISTERS: &[Lister] = &[zip::members, compressed::members, tar::members];
 /// Deeper than any checkpoint, and a bound on the folders that one name can ask for.
 const MAX_DEPTH: usize = 32;
 
@@ -49,6 +51,9 @@ impl Archive {
         for (member, bytes) in members? {
             let names = names_along(&member)?;
             let Some((last, folders)) = names.split_last() else { continue };
+            if is_finders(last, &bytes)? {
+                continue;
+            }
             let folder = folders
                 .iter()
                 .fold(&mut root, |folder, name| folder.folders.entry(name.clone()).or_default());
@@ -66,6 +71,12 @@ impl Archive {
             folder.folders.get(&name).map(Found::Folder).or_else(file).unwrap_or(Found::Nothing)
         })
     }
+}
+
+/// Whether macOS added it. The twin that it gives each file has that file's extension.
+fn is_finders(name: &str, bytes: &Span) -> Result<bool> {
+    Ok(name.starts_with("._") && bytes.head(4)? == b"\0\x05\x16\x07"
+        || name == ".DS_Store" && bytes.head(8)? == b"\0\0\0\x01Bud1")
 }
 
 fn names_along(member: &Path) -> Result<Vec<String>> {
@@ -156,6 +167,18 @@ impl Source for Member {
 
     fn expect(&self, range: Range<u64>) {
         self.bytes.expect(range.start, range.end - range.start);
+    }
+
+    fn is_sequential(&self) -> bool {
+        self.bytes.is_sequential()
+    }
+
+    fn compressed_len(&self) -> Option<u64> {
+        self.bytes.source.compressed_len()
+    }
+
+    fn verify(&self) -> Result<()> {
+        self.bytes.verify()
     }
 
     /// In a copy, which is a file of its own.

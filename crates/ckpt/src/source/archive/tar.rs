@@ -1,4 +1,4 @@
-//! Tar archives that are not compressed, so that each member is a range of the file.
+//! Tar archives, in which each member is a range of the file.
 
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
@@ -14,9 +14,12 @@ const MAGIC: (usize, &[u8]) = (257, b"ustar");
 /// The most that headers and long names may take in all. They are read into memory.
 const MAX_HEADER_BYTES: u64 = 256 << 20;
 
+pub fn is_one(head: &[u8]) -> bool {
+    head.get(MAGIC.0..).is_some_and(|rest| rest.starts_with(MAGIC.1))
+}
+
 pub fn members(file: &Span) -> Result<Option<Vec<(PathBuf, Span)>>> {
-    let head = file.head(BLOCK as usize)?;
-    if !head.get(MAGIC.0..).is_some_and(|rest| rest.starts_with(MAGIC.1)) {
+    if !is_one(&file.head(BLOCK as usize)?) {
         return Ok(None);
     }
     let headers = Headers { reader: Reader::new(file.clone()), allowance: MAX_HEADER_BYTES };

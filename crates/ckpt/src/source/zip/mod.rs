@@ -6,7 +6,6 @@
 mod amend;
 mod audit;
 mod crc;
-mod inflate;
 mod prefetch;
 mod salvage;
 mod write;
@@ -20,10 +19,10 @@ use rawzip::{CompressionMethod, ZipArchive, ZipArchiveEntryWayfinder, ZipFileHea
 pub use self::amend::amend;
 pub use self::audit::ambiguity;
 pub use self::crc::{Algorithm, Crc, combine};
-use self::inflate::{Inflater, Spill};
 pub use self::prefetch::expect_heads;
 pub use self::salvage::salvage;
 pub use self::write::{ALIGNMENT, ZipLayout};
+use super::compressed::{Inflater, Spill};
 use super::{Overlay, Source, Span, Write};
 use crate::error::{Error, Result};
 
@@ -112,7 +111,7 @@ impl Record {
             _ if entry.flags().is_encrypted() => return Err(unpack_first(&name, "encrypted")),
             CompressionMethod::STORE => (None, len == stored_len),
             CompressionMethod::DEFLATE => {
-                (Some(Box::default()), len / MAX_DEFLATE_RATIO <= stored_len)
+                (Some(Box::new(Inflater::of_a_record())), len / MAX_DEFLATE_RATIO <= stored_len)
             }
             other => return Err(unpack_first(&name, &format!("compressed with method {other}"))),
         };

@@ -7,6 +7,7 @@ use super::scaled::{self, Grid};
 use super::{Module, Weight, misshapen};
 use crate::error::{Error, Result};
 use crate::model::{Tensor, Value};
+use crate::transform::elementwise;
 
 pub(super) fn weight(module: &Module<'_>) -> Option<Weight> {
     const FP4: &[&str] = &["weight_scale", "weight_global_scale", "weight_scale_2", "weight_shape"];
@@ -45,7 +46,7 @@ pub(super) fn weight(module: &Module<'_>) -> Option<Weight> {
             module.weight(
                 scheme,
                 "weight",
-                &["scales", "biases"],
+                &["scales", "biases", "global_scale"],
                 mlx(module, mode, bits.zip(group)),
             )
         }
@@ -143,16 +144,46 @@ fn mlx(module: &Module<'_>, mode: &str, sizes: Option<(u64, u64)>) -> Result<Ten
         Error::unsupported("its shapes cannot tell MLX's bits from its group size")
             .with_help("put its config.json beside it, and open the folder")
     })?;
-    let scales = scaled::scales(module.require("scales")?)?;
+    let scales = match mode {
+        "nvfp4" => mlx_nvfp4_scales(module)?,
+        _ => scaled::scales(module.require("scales")?)?,
+    };
     let shape =
         with_rows_of(module.codes, group.saturating_mul(*scales.shape().last().unwrap_or(&0)));
     let (levels, biases) = match mode {
         "affine" => (Field::integers(bits, 0), Some(Field::plain(module.require("biases")?)?)),
-        "mxfp4" => (E2M1.into(), None),
+        "mxfp4" | "nvfp4" => (E2M1.into(), None),
+        "mxfp8" => {
+            let mut levels = vec![0.0; 256];
+            ckpt_numeric::to_f32(DType::F8_E4M3, &Vec::from_iter(0..=u8::MAX), &mut levels);
+            (levels, None)
+        }
         other => return Err(Error::unsupported(format!("MLX's mode {other} cannot be decoded"))),
     };
     Grid { biases, ..Field::plain(&scales)?.into() }
         .apply(Field::stream(module.codes, &shape, levels)?, &[vec![], vec![group]])
+}
+
+/// They are E4M3 in a `U8` tensor. A `global_scale` is the largest magnitude of the weight, or of each
+/// expert, which the largest code and scale stand for. See `mlx_lm/models/switch_layers.py`.
+fn mlx_nvfp4_scales(module: &Module<'_>) -> Result<Tensor> {
+    const LARGEST: f32 = 6.0 * 448.0;
+    let stored = module.require("scales")?;
+    let scales = match stored.dtype() {
+        DType::U8 => stored.window(DType::F8_E4M3, stored.shape(), 0)?,
+        _ => stored.clone(),
+    };
+    let Some(peaks) = module.get("global_scale") else { return Ok(scales) };
+    let count = peaks.element_count();
+    if count == 0 || count > 1 && scales.shape().first() != Some(&count) {
+        return Err(misshapen(format!("its global_scale is {peaks}, and its scales are {scales}")));
+    }
+    let len = scales.element_count() / count;
+    let of_expert = |(at, peak): (u64, f32)| {
+        elementwise::mapped(&scales.cut(at * len, &[len])?, move |scale| scale * (peak / LARGEST))
+    };
+    let experts = (0..).zip(Field::plain(peaks)?.to_vec(0..count)?).map(of_expert);
+    Tensor::chain(&experts.collect::<Result<Vec<_>>>()?)?.cut(0, scales.shape())
 }
 
 /// gpt-oss stores [experts, out, blocks, 16], and transformers wants [experts, in, out].

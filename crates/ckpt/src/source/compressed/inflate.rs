@@ -1,18 +1,16 @@
-//! Reads at any position of a deflated record.
+//! Reads at any position of a compressed record or chunk.
 //!
 //! Forward reads continue one stream. Going back means starting again, so a record that keeps
 //! being read backwards, as a strided tensor is, is inflated once into a temporary file.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use flate2::bufread::DeflateDecoder;
-
-use crate::error::{Error, ErrorKind, Result};
-use crate::source::{Reader, Span, lock};
+use super::{Codec, Stream, spill_error};
+use crate::error::{Error, Result};
+use crate::source::{Span, lock};
 
 /// Enough for a header, a sample and one pass to come before the last.
 const MAX_RESTARTS: u32 = 4;
@@ -55,7 +53,7 @@ impl Spill {
     }
 
     /// Copies in `len` bytes of `stream`, and returns where they start.
-    fn take(&self, mut stream: Stream, len: u64) -> Result<u64> {
+    fn take(&self, stream: &mut Stream, len: u64) -> Result<u64> {
         let Scratch { file, len: used, .. } = self.scratch()?;
         let start = used.fetch_add(len, Ordering::Relaxed);
         let mut buffer = vec![0; len.min(1 << 20) as usize];
@@ -69,8 +67,12 @@ impl Spill {
     }
 }
 
-#[derive(Default)]
-pub struct Inflater(Mutex<State>);
+pub struct Inflater {
+    codec: Codec,
+    /// What the stream must hold in all, where nothing else vouches for it.
+    whole_len: Option<u64>,
+    state: Mutex<State>,
+}
 
 #[derive(Default)]
 struct State {
@@ -80,7 +82,20 @@ struct State {
 }
 
 impl Inflater {
-    /// Reads from the `len` bytes that `body` inflates to.
+    /// For a record of a zip archive, which has a checksum of its own.
+    pub fn of_a_record() -> Self {
+        Self { codec: Codec::Deflate, whole_len: None, state: Mutex::default() }
+    }
+
+    pub fn of_exactly(codec: Codec, whole_len: u64) -> Self {
+        Self { codec, whole_len: Some(whole_len), state: Mutex::default() }
+    }
+
+    fn finish(&self, stream: &mut Stream) -> Result<()> {
+        self.whole_len.map_or(Ok(()), |len| stream.finish(len))
+    }
+
+    /// Reads from the first `len` bytes that `body` inflates to.
     pub fn read_at(
         &self,
         body: &Span,
@@ -89,12 +104,15 @@ impl Inflater {
         offset: u64,
         buffer: &mut [u8],
     ) -> Result<()> {
-        let mut state = lock(&self.0);
+        let mut state = lock(&self.state);
         let stream = state.stream.take().filter(|stream| stream.position <= offset);
         if stream.is_none() && state.spilled_at.is_none() {
             state.starts += 1;
             if state.starts > MAX_RESTARTS {
-                state.spilled_at = Some(spill.take(Stream::new(body), len)?);
+                let mut stream = Stream::new(self.codec, body)?;
+                let start = spill.take(&mut stream, len)?;
+                self.finish(&mut stream)?;
+                state.spilled_at = Some(start);
             }
         }
         if let Some(start) = state.spilled_at {
@@ -104,8 +122,11 @@ impl Inflater {
                 .read_exact_at(buffer, start + offset)
                 .map_err(spill_error);
         }
-        let mut stream = stream.unwrap_or_else(|| Box::new(Stream::new(body)));
+        let mut stream = stream.map_or_else(|| Stream::new(self.codec, body).map(Box::new), Ok)?;
         stream.read_at(offset, buffer)?;
+        if stream.position == len {
+            self.finish(&mut stream)?;
+        }
         if stream.position <= CHEAP_BYTES {
             state.starts -= 1;
         } else if stream.position < len {
@@ -113,35 +134,6 @@ impl Inflater {
         }
         Ok(())
     }
-}
-
-struct Stream {
-    decoder: DeflateDecoder<BufReader<Reader>>,
-    position: u64,
-}
-
-impl Stream {
-    fn new(body: &Span) -> Self {
-        Self { decoder: DeflateDecoder::new(Reader::buffered(body.clone())), position: 0 }
-    }
-
-    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        let skipped = &mut (&mut self.decoder).take(offset - self.position);
-        io::copy(skipped, &mut io::sink()).and_then(|_| self.decoder.read_exact(buffer)).map_err(
-            |error| {
-                error.downcast().unwrap_or_else(|error| {
-                    Error::damaged(format!("a compressed record is corrupt: {error}"))
-                })
-            },
-        )?;
-        self.position = offset + buffer.len() as u64;
-        Ok(())
-    }
-}
-
-fn spill_error(error: io::Error) -> Error {
-    Error::new(ErrorKind::Io, format!("cannot inflate a record to a temporary file: {error}"))
-        .with_help("set TMPDIR to a folder with enough room")
 }
 
 #[cfg(test)]
@@ -154,7 +146,7 @@ mod tests {
         let spilled = |(spill, byte): (&Spill, u8)| {
             // A deflate stream of one stored block, with one byte.
             let body = Span::new_bytes([1, 1, 0, 0xfe, 0xff, byte]);
-            spill.take(Stream::new(&body), 1).unwrap()
+            spill.take(&mut Stream::new(Codec::Deflate, &body).unwrap(), 1).unwrap()
         };
         let starts: Vec<u64> = spills.iter().zip(0..).map(spilled).collect();
         for ((spill, start), expected) in spills.iter().zip(starts).zip(0..) {
