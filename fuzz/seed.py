@@ -28,6 +28,17 @@ def seeds(path: Path) -> Iterator[tuple[str, bytes]]:
         yield "json", data
     elif data[257:262] == b"ustar":
         yield "tar", data
+    elif path.suffix in (".gz", ".tgz", ".zst", ".zip"):
+        yield "archive", data
+    elif path.name in (".zarray", "zarr.json", "_METADATA"):
+        chunks = [chunk.read_bytes() for chunk in path.parent.glob("0*")]
+        yield "zarr", b"\0".join([data, *chunks[:1]])
+    elif path.suffix == ".msgpack" or path.name.startswith("checkpoint") and data[:1] > b"\x80":
+        yield "flax", data
+    elif path.suffix in (".ocdbt", ".zarr"):
+        # The corpus has only compressed nodes, so seeds/ has TensorStore's in the form that the targets take.
+        if path.parent.name == "seeds":
+            yield path.suffix[1:], data
     elif data.startswith(b"GGUF"):
         yield "gguf", data
     elif path.suffix == ".onnx":
@@ -53,7 +64,7 @@ def seeds(path: Path) -> Iterator[tuple[str, bytes]]:
 
 
 files = [path for path in (HERE.parent / "tests/corpus").rglob("*") if path.is_file()]
-files += HERE.glob("seeds/*.h5")
+files += (path for suffix in ("h5", "ocdbt", "zarr") for path in HERE.glob(f"seeds/*.{suffix}"))
 found = [seed for path in files for seed in seeds(path)]
 for target, seed in found + [("keys", key.encode()) for key in KEYS]:
     folder = HERE / "corpus" / target

@@ -53,6 +53,24 @@ pub fn exercise_with_data(name: &str, bytes: &[u8], data: &str) {
     }
 }
 
+/// Checks and browses a folder of these files.
+pub fn exercise_folder(files: &[(&str, &[u8])]) {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, bytes) in files {
+        let file = folder.path().join(name);
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        std::fs::write(file, bytes).unwrap();
+    }
+    let _ = ckpt::check(&folder, &OPTIONS, &OPTIONS.open.engine);
+    OPTIONS.open.open(&folder).iter().for_each(browse);
+}
+
+/// For inputs that must get past a checksum.
+pub fn crc32c(bytes: &[u8]) -> u32 {
+    let step = |crc: u32, _| (crc >> 1) ^ (0x82F6_3B78 * (crc & 1));
+    !bytes.iter().fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), step))
+}
+
 /// Lists the views, and reads both ends of their tensors.
 fn browse(checkpoint: &Checkpoint) {
     for view in [View::Stored, View::Model, View::Optimizer] {

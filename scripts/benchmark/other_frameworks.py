@@ -21,6 +21,7 @@ class Framework:
     library: str
     # Where the library is, if it is too heavy for the tests' environment.
     site: Path | None = None
+    is_compressed: bool = False
 
     def argv(self, verb: str, *paths: Path) -> list[str | Path]:
         environment = ["env", f"PYTHONPATH={self.site}"] if self.site else []
@@ -37,6 +38,10 @@ FRAMEWORKS = [
     Framework("ONNX", "model.onnx", "onnx"),
     Framework("Keras", "model.keras", "h5py"),
     Framework("TensorFlow", "bundle", "TensorFlow", VENV / "tensorflow"),
+    Framework("Orbax", "orbax", "Orbax", VENV / "jax", is_compressed=True),
+    Framework("Flax", "model.msgpack", "Flax", VENV / "jax"),
+    Framework("zip", "model.zip", "zipfile"),
+    Framework("gzip", "model.safetensors.gz", "gzip", is_compressed=True),
 ]
 
 
@@ -51,7 +56,8 @@ def to_safetensors(bench: Bench, framework: Framework) -> Job:
     model, path = _input(bench, framework)
     peer = Command(framework.library, framework.argv("convert", path), [path], holds(model.weights), SLOW_RUNS)
     ours = bench.convert(path, model.weights)
-    return Job(f"{framework.name} to safetensors", ours, peer, copy(path), speedup=3, within=1.25)
+    within = None if framework.is_compressed else 1.25
+    return Job(f"{framework.name} to safetensors", ours, peer, copy(path), speedup=3, within=within)
 
 
 def _input(bench: Bench, framework: Framework) -> tuple[Model, Path]:

@@ -23,8 +23,7 @@ fn table_of(block: &[u8]) -> Vec<u8> {
 fn append(table: &mut Vec<u8>, block: &[u8]) -> Vec<u8> {
     let varint = |n: usize| [n as u8 | 0x80, (n >> 7) as u8 | 0x80, (n >> 14) as u8];
     let handle = [table.len(), block.len().saturating_sub(1)].map(varint).concat();
-    let step = |crc: u32, _| (crc >> 1) ^ (0x82F6_3B78 * (crc & 1));
-    let crc = !block.iter().fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), step));
+    let crc = ckpt_fuzz::crc32c(block);
     table.extend(block);
     table.extend(crc.rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes());
     handle

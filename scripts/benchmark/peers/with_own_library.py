@@ -4,15 +4,23 @@
 Each library is imported only for its own format.
 """
 
+import gzip
+import json
 import sys
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load, load_file, save, save_file
 
 Arrays = dict[str, Any]
+
+
+class Library(Protocol):
+    def write(self, path: Path, arrays: Arrays) -> None: ...
+
+    def read(self, path: Path, with_values: bool) -> Iterator[tuple[str, Any]]: ...
 
 
 class Onnx:
@@ -71,7 +79,72 @@ class TensorFlow:
             yield name, reader.get_tensor(name) if with_values else shape
 
 
-LIBRARIES: dict[str, Onnx | Keras | TensorFlow] = {"ONNX": Onnx(), "Keras": Keras(), "TensorFlow": TensorFlow()}
+class Orbax:
+    def write(self, path: Path, arrays: Arrays) -> None:
+        import orbax.checkpoint as ocp
+
+        ocp.PyTreeCheckpointer().save(path.resolve(), arrays)
+
+    def read(self, path: Path, with_values: bool) -> Iterator[tuple[str, Any]]:
+        import orbax.checkpoint as ocp
+
+        checkpointer = ocp.PyTreeCheckpointer()
+        if with_values:
+            yield from checkpointer.restore(path.resolve()).items()
+        else:
+            for name, array in checkpointer.metadata(path.resolve()).item_metadata.tree.items():
+                yield name, array.shape
+
+
+class Flax:
+    def write(self, path: Path, arrays: Arrays) -> None:
+        from flax import serialization
+
+        path.write_bytes(serialization.to_bytes(arrays))
+
+    def read(self, path: Path, with_values: bool) -> Iterator[tuple[str, Any]]:
+        from flax import serialization
+
+        for name, array in serialization.msgpack_restore(path.read_bytes()).items():
+            yield name, array if with_values else array.shape
+
+
+def read_safetensors(stream: Any, with_values: bool) -> Iterator[tuple[str, Any]]:
+    if with_values:
+        yield from load(stream.read()).items()
+    else:
+        header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+        yield from ((name, entry["shape"]) for name, entry in header.items())
+
+
+class Zip:
+    def write(self, path: Path, arrays: Arrays) -> None:
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("model.safetensors", save(arrays))
+
+    def read(self, path: Path, with_values: bool) -> Iterator[tuple[str, Any]]:
+        with zipfile.ZipFile(path) as archive:
+            yield from read_safetensors(archive.open("model.safetensors"), with_values)
+
+
+class Gzip:
+    def write(self, path: Path, arrays: Arrays) -> None:
+        path.write_bytes(gzip.compress(save(arrays), compresslevel=1))
+
+    def read(self, path: Path, with_values: bool) -> Iterator[tuple[str, Any]]:
+        with gzip.open(path) as stream:
+            yield from read_safetensors(stream, with_values)
+
+
+LIBRARIES: dict[str, Library] = {
+    "ONNX": Onnx(),
+    "Keras": Keras(),
+    "TensorFlow": TensorFlow(),
+    "Orbax": Orbax(),
+    "Flax": Flax(),
+    "zip": Zip(),
+    "gzip": Gzip(),
+}
 
 if __name__ == "__main__":
     library, verb, path = LIBRARIES[sys.argv[1]], sys.argv[2], Path(sys.argv[3])

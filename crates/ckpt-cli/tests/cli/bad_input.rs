@@ -39,7 +39,8 @@ fn a_shape_that_overflows_is_refused() {
 
 #[test]
 fn other_kinds_of_file_are_named() {
-    tree_of(b"\x1f\x8b\x08\0\0\0\0\0\0\x03").fails(2, &["gzip", "unpack"]);
+    tree_of(b"\x1f\x8b\x08\0\0\0\0\0\0\x03").fails(2, &["gzip", "truncated"]);
+    tree_of(b"\xfd7zXZ\0\0\x04\xe6").fails(2, &["xz", "unpack"]);
     tree_of(b"Entry not found").fails(2, &["Entry not found"]);
     tree_of(&[0; 4096]).fails(2, &["blank"]);
     tree_of(b"\xff\xfe{\0}\0").fails(2, &["UTF-16"]);

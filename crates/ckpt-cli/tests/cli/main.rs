@@ -1,5 +1,6 @@
 //! The command as users meet it.
 
+mod archives;
 mod bad_input;
 mod check;
 mod convert;
@@ -10,6 +11,7 @@ mod edit;
 mod folders;
 mod frameworks;
 mod identity;
+mod jax;
 mod limits;
 mod loading;
 mod megatron;

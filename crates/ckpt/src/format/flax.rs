@@ -21,8 +21,13 @@ const MAX_VALUES: u64 = 1 << 24;
 const MAX_TEXT_BYTES: u64 = 1 << 20;
 const SNIFFED_BYTES: u64 = 4 << 10;
 
-pub static ROW: FormatRow =
-    FormatRow { sniff, read, is_training_state, ..FormatRow::read_only("Flax", &["msgpack"]) };
+pub static ROW: FormatRow = FormatRow {
+    sniff,
+    read,
+    is_training_state,
+    nests_modules: true,
+    ..FormatRow::read_only("Flax", &["msgpack"])
+};
 
 /// Where optax's state is in a `TrainState`, and in NNX's optimizer.
 pub fn is_training_state(name: &str) -> bool {

@@ -52,6 +52,8 @@ pub struct FormatRow {
     /// Where the tensors' names are flat paths, whether one is the optimizer's and not the model's.
     pub is_training_state: fn(&str) -> bool,
 
+    /// Whether each module is a level of the tree, so that `model` may be one of several.
+    pub nests_modules: bool,
     /// Whether not even the values of a tensor can be set.
     pub is_read_only: bool,
     /// Whether a file is one array and nothing else.
@@ -93,6 +95,7 @@ impl FormatRow {
             shared_objects: None,
             stated_quantization: |_| None,
             is_training_state: |_| false,
+            nests_modules: false,
             is_read_only: false,
             is_one_array: false,
             is_unpickled: false,

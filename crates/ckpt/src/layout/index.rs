@@ -40,6 +40,12 @@ impl Index {
         if shards.is_empty() || wrapped.is_none() && !shards.keys().all(is_a_shard) {
             return None;
         }
+        for (shard, names) in &mut shards {
+            // transformers joins the keys of a Flax model with slashes.
+            if ShardName::parse(shard).format.is_some_and(|format| format.row().nests_modules) {
+                names.iter_mut().for_each(|name| *name = name.replace('/', ".").into());
+            }
+        }
         shards.sort_by(|a, _, b, _| natural_order(a, b));
         let total_size = root.at("metadata.total_size").and_then(Value::counter);
         Some(Self { name: file.name().to_owned(), shards, total_size })

@@ -40,6 +40,8 @@ pub struct LayoutRow {
     pub same_value: &'static [&'static str],
     /// The item whose keys are shown at the top. They answer to their keys within it too.
     pub lifted_item: Option<&'static str>,
+    /// Whether no edit may touch it, whatever its format allows.
+    pub is_read_only: bool,
     pub is_one_file: bool,
     /// Whether an index or a numbering leads to its files, even if there is only one.
     pub is_shards: bool,
@@ -78,6 +80,7 @@ impl LayoutRow {
             pointers: |_| Vec::new(),
             same_value: &[],
             lifted_item: None,
+            is_read_only: false,
             is_one_file: false,
             is_shards: false,
             has_ordinary_files: false,

@@ -2,7 +2,7 @@
 
 use super::assembly::Assembly;
 use super::{File, Layout, LayoutRow, OpenOptions, ShardName};
-use crate::error::{Error, Note, Result};
+use crate::error::{Note, Result};
 use crate::format::pytorch;
 use crate::source::zip::Records;
 use crate::source::{Listing, Location};
@@ -10,16 +10,9 @@ use crate::source::{Listing, Location};
 const PICKLE: &str = "data.pkl";
 const OTHER_RECORDS: [&str; 2] = ["byteorder", "constants.pkl"];
 const STORAGE_FOLDERS: [&str; 2] = ["data", "constants"];
-const REMEDY: &str = "`ckpt convert` makes one file of it again";
 
-pub static ROW: LayoutRow = LayoutRow {
-    open_folder,
-    open_file,
-    revise: |_, _, _| {
-        Err(Error::unsupported("an unzipped file is read, and not edited").with_help(REMEDY))
-    },
-    ..LayoutRow::ordinary(48)
-};
+pub static ROW: LayoutRow =
+    LayoutRow { open_folder, open_file, is_read_only: true, ..LayoutRow::ordinary(48) };
 
 fn is_one(listing: &Listing) -> bool {
     let is_other_weights = |name: &String| {
@@ -73,7 +66,7 @@ fn open(folder: &Location, top: &Location, listing: &Listing) -> Result<Assembly
     let name = location.relative_to(folder).unwrap_or_default();
     let file = File::new(location, &name, records.get(PICKLE).cloned(), contents);
     let note = Note::warning(format!(
-        "this is a PyTorch file that was unzipped, which torch cannot load; {REMEDY}"
+        "this is a PyTorch file that was unzipped, which torch cannot load; `ckpt convert` makes one file of it again"
     ));
     Ok(Assembly::single(File { describes_others: true, ..file })
         .in_layout(Layout::Unzipped)

@@ -25,7 +25,8 @@ const ENVELOPES: &[&str] = &["app", "state", "train_state", "checkpoint"];
 
 /// The model view of one file.
 pub fn of_file(file: &File) -> Result<Tensors> {
-    let Tensors { entries, notes } = without_training_state(file.format(), of(file.root()));
+    let found = bare_parameters(file).unwrap_or_else(|| of(file.root()));
+    let Tensors { entries, notes } = without_training_state(file.format(), found);
     let mut entries = file.claim(entries);
     restore_aliases(file, &mut entries).map_err(|error| error.in_file(&file.location))?;
     Ok(Tensors { entries, notes })
@@ -45,6 +46,16 @@ pub fn without_training_state(format: Format, tensors: Tensors) -> Tensors {
         )));
     }
     Tensors { entries, notes }
+}
+
+/// All the tensors, if the file is a tree of modules with nothing of training around it.
+fn bare_parameters(file: &File) -> Option<Tensors> {
+    let row = file.format().row();
+    let entries = row.nests_modules.then(|| key::tensors(file.root()))?;
+    let shows_a_wrapper = |entry: &Entry| {
+        (row.is_training_state)(&entry.name) || entry.name.split('.').any(|part| part == "params")
+    };
+    (!entries.iter().any(shows_a_wrapper)).then(|| entries.into())
 }
 
 /// The weights under `root`.

@@ -24,8 +24,11 @@ use crate::text::some_of;
 pub const METADATA: &str = "_METADATA";
 const AGGREGATE: &str = "checkpoint";
 
-pub static ROW: FormatRow =
-    FormatRow { is_training_state: flax::is_training_state, ..FormatRow::read_only("Orbax", &[]) };
+pub static ROW: FormatRow = FormatRow {
+    is_training_state: flax::is_training_state,
+    nests_modules: true,
+    ..FormatRow::read_only("Orbax", &[])
+};
 
 pub fn is_a_tree(folder: &Location, listing: &Listing) -> bool {
     // TensorFlow has a text file of that name.

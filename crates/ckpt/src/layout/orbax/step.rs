@@ -68,7 +68,10 @@ pub fn open(folder: &Location, listing: &Listing, options: &OpenOptions) -> Resu
     if items.first().is_none_or(|(_, item)| item.format != Format::Orbax) {
         return Err(lost.unwrap_or_else(|| no_arrays(folder)));
     }
-    let description = format!("a step with {}", some_of(items.iter().map(|(name, _)| name), 5));
+    let description = match &items[..] {
+        [_] => "one tree".to_owned(),
+        _ => format!("the items {}", some_of(items.iter().map(|(name, _)| name), 5)),
+    };
     let mut whole = joined(items);
     whole.problem = lost.or(whole.problem);
     if !unread.is_empty() {

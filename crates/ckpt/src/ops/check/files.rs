@@ -115,15 +115,20 @@ fn faults(checkpoint: &Checkpoint, views: &Views, findings: &mut Findings) {
         let names = some_of(entries.iter().map(|entry| &entry.name), 3);
         let is_known =
             entries[0].tensor.dtype() != DType::Unknown || !entries[0].tensor.has_shape();
+        // A problem may name the first tensor that it costs.
+        let is_the_same = |it: &Error| it.file() == fault.file() && it.message() == fault.message();
+        let is_reported = problems.iter().any(is_the_same);
         match fault.kind() {
             ErrorKind::Truncated => {
                 let lost = format!("{} cut off: {names}", count(entries.len(), "tensor"));
                 let error = Error::truncated("").with_message(lost);
                 let error = error.in_file(fault.file().unwrap_or_default());
-                findings.error(fault);
+                if !is_reported {
+                    findings.error(fault);
+                }
                 findings.error(error.with_help("`ckpt convert --salvage` exports the others"));
             }
-            _ if problems.contains(&fault) => {}
+            _ if is_reported => {}
             ErrorKind::NoData | ErrorKind::Unsupported if is_known => {
                 let message = text!(
                     "{}, so {} cannot be checked: {names}",

@@ -178,7 +178,9 @@ fn steps_in(
     if failure == Some(ErrorKind::InvalidRequest) {
         let is_whole = |name: &String| {
             let parsed = ShardName::parse(name);
-            parsed.format.is_some() && parsed.position.is_none_or(|(number, _)| number == 1)
+            let is_a_bare_step = !name.contains('.') && step_number(name).is_some();
+            (parsed.format.is_some() || is_a_bare_step)
+                && parsed.position.is_none_or(|(number, _)| number == 1)
         };
         steps.extend(listing.files.into_iter().filter(is_whole));
     }

@@ -161,8 +161,10 @@ impl Checkpoint {
     ///
     /// After an edit in place, this checkpoint describes files that are no more: open it again.
     pub fn edit(&self, options: &EditOptions, engine: &Engine) -> Result<Edited> {
-        if self.format().row().is_read_only {
-            let error = Error::unsupported(format!("{} is read, and not edited", self.format()));
+        let is_read_only = self.format().row().is_read_only;
+        if is_read_only || self.layout().row().is_read_only {
+            let what = if is_read_only { self.format().row().name } else { "a folder like this" };
+            let error = Error::unsupported(format!("{what} is read, and not edited"));
             let help = "`ckpt convert` writes its tensors as safetensors, which can be edited";
             return Err(error.in_file(&self.location).with_help(help));
         }
