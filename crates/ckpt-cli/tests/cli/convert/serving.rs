@@ -60,6 +60,15 @@ fn gpt_2s_conv1d_layers_are_not_taken_for_linear_ones() {
 }
 
 #[test]
+fn fp4_in_a_model_that_is_not_bf16_gets_a_warning() {
+    let scratch = scratch_copy(MODEL);
+    for dtype in ["f32", "bf16"] {
+        let args = ["convert", "case", dtype, "--quantize", "nvfp4", "--dtype", dtype];
+        assert_eq!(ckpt(&scratch, &args).ok().stderr.contains("--dtype bf16"), dtype == "f32");
+    }
+}
+
+#[test]
 fn a_cast_to_fp8_saturates_and_says_so() {
     let scratch = tempfile::tempdir().unwrap();
     write_floats(scratch.path().join("in.safetensors"), &[("w", &[1.1, -500.0, 1e9])]);

@@ -53,6 +53,14 @@ impl Pass for Compress {
         };
         let (chosen, kept) = (part(true), part(false));
         let joined = joined(&chosen);
+        let loaded_as = dtype.or(chosen.first().map(|entry| entry.tensor.dtype()));
+        if scheme.decodes_to_bf16() && loaded_as != Some(DType::BF16) {
+            export.notes.push(Note::warning(text!(
+                "transformers runs {} only in a model that it loads as BF16; add {}",
+                scheme.name,
+                Setting::DType.to("bf16")
+            )));
+        }
 
         let mut items = Vec::new();
         for (item, is_chosen) in export.items.iter().zip(&is_chosen) {

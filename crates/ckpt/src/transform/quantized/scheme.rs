@@ -98,6 +98,11 @@ impl Scheme {
         }
     }
 
+    /// Whether compressed-tensors decodes it to BF16, whatever the type of the model.
+    pub fn decodes_to_bf16(self) -> bool {
+        self.codes == Codes::E2M1
+    }
+
     /// What experts get. transformers takes their FP8 scales only by row.
     pub fn for_experts(self) -> Self {
         if self.sharing == Sharing::Block { Self::ALL[0] } else { self }
