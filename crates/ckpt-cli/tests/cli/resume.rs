@@ -155,8 +155,13 @@ fn the_weights_may_be_in_a_subfolder() {
         "case/step_4"
     );
     assert_eq!(ckpt(&scratch, &["case", "--json"]).json()["resume_from"], "case/step_4");
+    for name in ["optimizer.bin", "scheduler.bin", "random_states_0.pkl"] {
+        fs::remove_file(save.join(name)).unwrap();
+    }
+    fs::write(save.join("unet/config.json"), "{}").unwrap();
+    ckpt(&scratch, &["check", "case/step_4"]).ok();
     cut(weights);
-    assert_eq!(ckpt(&scratch, &["case", "--json"]).json()["resume_from"], "case/step_2");
+    assert_eq!(ckpt(&scratch, &["case", "--json"]).json()["saves"][1]["loads"], false);
 }
 
 #[test]

@@ -26,27 +26,38 @@ impl Save {
     }
 }
 
-/// Opens one save. If its files are all training state, its weights are in a subfolder, where
-/// diffusers' scripts put them, or else are lost.
+/// Opens one save. If its files are all training state, or were until it was stripped, its weights
+/// are in a subfolder, where diffusers' scripts put them, or else are lost.
 pub fn open(location: &Location, options: &OpenOptions) -> Result<Checkpoint> {
+    let may_have_no_weights = |error: &Error| match error.kind() {
+        ErrorKind::InvalidRequest => true,
+        ErrorKind::NotACheckpoint => step_number(&location.name()).is_some(),
+        _ => false,
+    };
     let error = match options.open_at(location) {
-        Err(error) if error.kind() == ErrorKind::InvalidRequest && location.is_folder() => error,
+        Err(error) if may_have_no_weights(&error) && location.is_folder() => error,
         opened => return opened,
     };
     let listing = location.list()?;
     let is_data =
         |name: &&String| ShardName::parse(name).format.is_some() && !name.ends_with(".json");
     let data = || listing.files.iter().filter(is_data);
-    let kinds: foldhash::HashSet<String> = data().map(|name| skeleton(name).0).collect();
-    if kinds.len() < 2 || !data().all(|name| ShardName::parse(name).is_training_state()) {
+    if !data().all(|name| ShardName::parse(name).is_training_state()) {
         return Err(error);
     }
+    // A folder of `optimizer_100.pt` and `optimizer_200.pt` is no one save.
+    let kinds: foldhash::HashSet<String> = data().map(|name| skeleton(name).0).collect();
+    let has_state = kinds.len() > 1;
+    let is_its_model = |name: &str| {
+        step_number(name).is_none()
+            && (has_state || location.join(name).join("config.json").is_file())
+    };
     let folders = Vec::from_iter(listing.folders.iter().filter(|name| !name.starts_with('.')));
     match folders[..] {
-        [] => Err(without_weights(location)),
-        [only] if step_number(only).is_none() => {
+        [] if has_state => Err(without_weights(location)),
+        [only] if is_its_model(only) => {
             options.open_at(&location.join(only)).map_err(|inner| match inner.kind() {
-                ErrorKind::NotACheckpoint => without_weights(location),
+                ErrorKind::NotACheckpoint if has_state => without_weights(location),
                 _ => inner,
             })
         }
