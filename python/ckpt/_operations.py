@@ -36,6 +36,7 @@ def convert(
     *,
     as_: Literal["hf", "adapter", "llama.cpp", "megatron", "torchtitan"] | None = None,
     config: Path | None = None,
+    tokenizer: Path | None = None,
     quantize: str | None = None,
     imatrix: Path | None = None,
     tensor_type: Mapping[str, str] | None = None,
@@ -72,6 +73,7 @@ def convert(
         as_: Write what transformers (`"hf"`), PEFT (`"adapter"`), `"llama.cpp"`, `"megatron"` or `"torchtitan"`
             loads, or fail.
         config: A `config.json`, or a folder with one and a tokenizer, to take in place of the source's.
+        tokenizer: A folder with a tokenizer, or its `tokenizer.json` or `tokenizer.model`, to take likewise.
         quantize: One of llama-quantize's mixes, such as `"Q4_K_M"`, for a GGUF.
         imatrix: The importance matrix to quantize by.
         tensor_type: From regular expressions to the types of the tensors that they match, in place of the mix's.
@@ -112,6 +114,7 @@ def _exporting(options: dict[str, Any]) -> dict[str, Any]:
         "rename": _rules(given.rename),
         "include": _included(given.include),
         "config": None if given.config is None else expanded(given.config),
+        "tokenizer": None if given.tokenizer is None else expanded(given.tokenizer),
         "imatrix": None if given.imatrix is None else expanded(given.imatrix),
         "tensor_type": list((given.tensor_type or {}).items()),
         "lora_scale": list(given.lora_scale) if isinstance(given.lora_scale, Iterable) else [given.lora_scale],

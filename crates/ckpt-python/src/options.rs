@@ -129,6 +129,7 @@ impl<'py> Options<'py> {
         let mut options = ConvertOptions::default();
         (options.scope, options.renames) = (scope.clone(), self.renames()?);
         options.config = self.get("config")?;
+        options.tokenizer = self.get("tokenizer")?;
         options.merge_lora = self.get("merge_lora")?;
         options.lora_scales = self.get("lora_scale")?;
         options.salvage = self.get("salvage")?;

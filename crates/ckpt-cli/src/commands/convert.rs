@@ -65,6 +65,10 @@ pub struct Exporting {
     #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     config: Option<PathBuf>,
 
+    /// Take this folder's tokenizer, or this tokenizer.json or tokenizer.model, in place of the source's
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    tokenizer: Option<PathBuf>,
+
     /// For a GGUF, one of llama-quantize's mixes, such as Q4_K_M. For a folder, fp8, fp8-block, int8, int4, nvfp4 or mxfp4
     #[arg(long, value_name = "NAME", help_heading = "Quantizing")]
     quantize: Option<String>,
@@ -252,6 +256,7 @@ impl Exporting {
         let matching = matching(self.regex, Matching::Strict);
         let mut options = self.delivery.options();
         options.config = self.config.clone();
+        options.tokenizer = self.tokenizer.clone();
         options.merge_lora = self.merge_lora.clone();
         options.lora_scales = self.lora_scale.clone();
         options.layers = self.layers.clone();

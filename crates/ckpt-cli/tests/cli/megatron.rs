@@ -270,9 +270,10 @@ fn a_save_and_a_tokenizer_make_a_model_for_llama_cpp() {
     fs::create_dir(&tokenizer).unwrap();
     let model = corpus("hf-and-gguf/qwen3/hf/tokenizer.model");
     fs::copy(model, tokenizer.join("tokenizer.model")).unwrap();
-    as_hf(&scratch, &["--config", "tokenizer"]).ok().says(&["only the tokenizer"]);
+    as_hf(&scratch, &["--tokenizer", "case"]).fails(2, &["no tokenizer"]);
+    as_hf(&scratch, &["--tokenizer", "tokenizer"]).ok();
     ckpt(&scratch, &["convert", "hf", "by-hf.gguf", "--quantize", "Q8_0"]).ok();
-    let flags = ["--quantize", "Q8_0", "--config", "tokenizer"];
+    let flags = ["--quantize", "Q8_0", "--tokenizer", "tokenizer/tokenizer.model"];
     ckpt(&scratch, &[&["convert", RUN, "direct.gguf"], &flags[..]].concat()).ok();
     assert_eq!(hashes(&scratch, "direct.gguf", &[]), hashes(&scratch, "by-hf.gguf", &[]));
 }

@@ -171,12 +171,6 @@ impl Source<'_> {
             model
                 .side_files
                 .take(&theirs, |name| name != peft::CONFIG && !tokenizer::is_file_of_one(name));
-            if !self.is_for_an_adapter && theirs.has_tokenizer() && !theirs.has(CONFIG) {
-                notes.push(Note::new(format!(
-                    "{given} has no {CONFIG}, so it gives only the tokenizer"
-                )));
-                return Ok(());
-            }
         }
         let root = json::parse(&file.open()?)?;
         if !matches!(root, Value::Map(_)) {

@@ -65,6 +65,7 @@ settings! {
     StripPrefix:  Valued, "--strip-prefix",   "strip_prefix";
     Tag:          Valued, "--tag",            "tag";
     Template:     Valued, "--template",       "template";
+    Tokenizer:    Valued, "--tokenizer",      "tokenizer";
     TensorType:   Valued, "--tensor-type",    "tensor_type";
     Transpose:    Valued, "--transpose",      "transpose";
     Variant:      Valued, "--variant",        "variant";

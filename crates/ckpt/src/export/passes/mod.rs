@@ -14,6 +14,7 @@ mod quantize;
 mod rename;
 mod surgery;
 mod ties;
+mod tokenizer;
 mod unpack;
 
 pub use self::agree::Agree;
@@ -29,4 +30,5 @@ pub use self::quantize::Quantize;
 pub use self::rename::Renames;
 pub use self::surgery::{Layers, TrimConverted, VocabSize};
 pub use self::ties::Aliases;
+pub use self::tokenizer::TakeTokenizer;
 pub use self::unpack::Unpack;

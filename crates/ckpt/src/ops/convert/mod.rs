@@ -40,6 +40,9 @@ pub struct ConvertOptions {
     /// A `config.json` to take in place of the source's, or a folder with one, whose tokenizer
     /// comes along. For [`ExportAs::Adapter`], an `adapter_config.json`.
     pub config: Option<PathBuf>,
+    /// A folder with a tokenizer, or its `tokenizer.json` or `tokenizer.model`, to take in place
+    /// of any other.
+    pub tokenizer: Option<PathBuf>,
     /// LoRA adapters to fold into the weights.
     pub merge_lora: Vec<PathBuf>,
     /// What their updates are multiplied by: one number for all, or one for each. For

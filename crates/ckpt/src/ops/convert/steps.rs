@@ -9,7 +9,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::export::passes::{
     Agree, AsAdapter, AsLlamaCpp, AsMegatron, AsSaved, AsTorchtitan, Compress, Filter, Layers,
-    Quantize, Renames, SavedTextModel, TrimConverted, VocabSize,
+    Quantize, Renames, SavedTextModel, TakeTokenizer, TrimConverted, VocabSize,
 };
 use crate::export::{Export, Fingerprint, MergeAdapters, Origin, Pass, Source, Target};
 use crate::wording::{Setting, Text, text};
@@ -67,6 +67,14 @@ impl<'a> Steps<'a> {
                 scales: &options.lora_scales,
                 is_cast_later: options.dtype.is_some(),
             }));
+        }
+        if let Some(path) = &options.tokenizer {
+            if !target.has_side_files() && !is_converted {
+                let error = Error::invalid("this output has no place for another tokenizer");
+                let help = text!("write a folder, or leave out {}", Setting::Tokenizer);
+                return Err(error.with_help(help));
+            }
+            passes.push(Box::new(TakeTokenizer(path)));
         }
         passes.push(Box::new(Filter {
             include: &options.include,
