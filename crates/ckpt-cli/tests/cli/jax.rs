@@ -57,7 +57,7 @@ fn a_vast_array_of_absent_chunks_is_refused() {
     let path = folder.join("ckpt/transformer_layer_0_mlp.bias/.zarray");
     fs::remove_file(path.with_file_name("0")).unwrap();
     fs::write(path, array.to_string()).unwrap();
-    ckpt(&folder, &["convert", "ckpt", "out.safetensors"]).fails(2, &["absent chunks", "limit"]);
+    ckpt(&folder, &["convert", "ckpt", "out.safetensors"]).fails(2, &["more chunks", "limit"]);
 }
 
 #[test]

@@ -23,7 +23,8 @@ fn a_format_that_is_only_read_is_never_changed() {
         ("keras/keras-archive", "model.keras", "layers/dense/vars/1[0]=1"),
         ("tensorflow/tf1-names", "model/bert_model.ckpt", "global_step=1"),
     ] {
-        let folder = scratch_copy(case);
+        let scratch = scratch_copy(case);
+        let folder = scratch.path().join("case");
         let before = contents(&folder);
         ckpt(&folder, &["set", path, change, "--in-place"]).fails(2, &["read, and not edited"]);
         assert!(contents(&folder) == before);
@@ -32,14 +33,16 @@ fn a_format_that_is_only_read_is_never_changed() {
 
 #[test]
 fn a_data_file_is_an_input() {
-    let folder = scratch_copy("onnx/external-one-file");
+    let scratch = scratch_copy("onnx/external-one-file");
+    let folder = scratch.path().join("case");
     let args = ["convert", "model.onnx", "model.onnx.data", "--format", "safetensors", "--force"];
     ckpt(&folder, &args).fails(2, &["a part of the input"]);
 }
 
 #[test]
 fn each_save_of_a_tensorflow_run_opens_and_is_checked() {
-    let folder = scratch_copy("tensorflow/tf2-manager");
+    let scratch = scratch_copy("tensorflow/tf2-manager");
+    let folder = scratch.path().join("case");
     assert_eq!(hashes(&folder, "run", &[]), hashes(&folder, "run/ckpt-10", &[]));
     assert_eq!(
         hashes(&folder, "run", &["--tag", "ckpt-9"]),
@@ -49,14 +52,14 @@ fn each_save_of_a_tensorflow_run_opens_and_is_checked() {
     ckpt(&folder, &["check", "run", "--strict"]).ok();
 
     // The last bytes are those of the object graph, which is a string.
-    let data = folder.path().join("run/ckpt-9.data-00000-of-00001");
+    let data = folder.join("run/ckpt-9.data-00000-of-00001");
     let mut bytes = fs::read(&data).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     fs::write(data, bytes).unwrap();
     let said = ckpt(&folder, &["check", "run"]).fails(1, &[]).stdout;
     assert!(said.contains("_CHECKPOINTABLE_OBJECT_GRAPH: the data is corrupt"), "{said}");
 
-    fs::remove_file(folder.path().join("run/ckpt-10.index")).unwrap();
+    fs::remove_file(folder.join("run/ckpt-10.index")).unwrap();
     ckpt(&folder, &["ls", "run"]).fails(2, &["ckpt-10.index is missing", "--tag"]);
 }
 
@@ -74,10 +77,11 @@ fn no_shortened_header_is_sound() {
         ("keras/hdf5-latest", "arrays.h5"),
         ("tensorflow/tf2-size-sharded", "model/ckpt.index"),
     ] {
-        let folder = scratch_copy(case);
-        let whole = fs::read(folder.path().join(name)).unwrap();
+        let scratch = scratch_copy(case);
+        let folder = scratch.path().join("case");
+        let whole = fs::read(folder.join(name)).unwrap();
         for eighths in 1..8 {
-            fs::write(folder.path().join(name), &whole[..whole.len() * eighths / 8]).unwrap();
+            fs::write(folder.join(name), &whole[..whole.len() * eighths / 8]).unwrap();
             let said = ckpt(&folder, &["check", name]).fails(1, &[]).stdout;
             assert!(said.contains("truncated"), "{said}");
         }

@@ -109,6 +109,8 @@ impl Tiling<'_> {
         if shape.contains(&0) {
             return Tensor::from_bytes(element.stored, shape, Vec::new());
         }
+        let along = shape.iter().zip(chunk_shape).map(|(size, chunk)| size.div_ceil(*chunk));
+        count(&self.arrays.chunks, along.product(), MAX_CHUNKS, "chunks")?;
         let zeros = vec![0; shape.len()];
         let mut boxes = Vec::new();
         for outer in cells(&zeros, shape, outer_shape) {
@@ -149,7 +151,7 @@ impl Tiling<'_> {
 
     fn filled(&mut self, key: &str, shape: &[u64]) -> Result<Tensor> {
         let fill = Span::memory(&self.file, self.fill(key)?);
-        count(&self.arrays.absent_chunks, MAX_ABSENT_CHUNKS, "absent chunks")?;
+        count(&self.arrays.absent_chunks, 1, MAX_ABSENT_CHUNKS, "absent chunks")?;
         self.has_gap = true;
         let one = Tensor::stored(self.metadata.element.stored, &[1], &fill, 0)?;
         one.strided(shape, 0, &vec![0; shape.len()])
@@ -157,7 +159,6 @@ impl Tiling<'_> {
 
     /// The part of a chunk that is within the array, and has `shape`.
     fn chunk(&self, stored: Stored, shape: &[u64]) -> Result<Tensor> {
-        count(&self.arrays.chunks, MAX_CHUNKS, "chunks")?;
         let Metadata { chunk_shape, order, encoding, element, .. } = self.metadata;
         let whole_len = Tensor::size_of(element.stored, chunk_shape)?;
         let mut strides = vec![0; shape.len()];
@@ -173,8 +174,8 @@ impl Tiling<'_> {
     }
 }
 
-fn count(counter: &AtomicU64, limit: u64, what: &str) -> Result<()> {
-    if counter.fetch_add(1, Relaxed) >= limit {
+fn count(counter: &AtomicU64, more: u64, limit: u64, what: &str) -> Result<()> {
+    if more > limit || counter.fetch_add(more, Relaxed) + more > limit {
         return Err(Error::unsupported(format!("there are more {what} than the limit of {limit}")));
     }
     Ok(())
