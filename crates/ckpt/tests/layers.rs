@@ -49,6 +49,7 @@ fn words(text: &str) -> Vec<String> {
         .replace("llama.cpp", "")
         .replace("llama_cpp", "")
         .replace("LlamaCpp", "")
+        .replace("LLAMA_CPP", "")
         .replace("llama-", "");
     let mut spaced = String::new();
     for (before, letter) in [' '].into_iter().chain(code.chars()).zip(code.chars()) {

@@ -274,7 +274,8 @@ fn the_limit_on_blown_up_tensors_holds_for_all_of_them_together() {
         }
     }
     let mixed = [b"\x80\x04(", &apart[..], &blown_up(1), b"l."].concat();
-    let checked = run_each(&mixed, &[&["check"]]).remove(0).ok().stdout;
+    let checked = run_each(&mixed, &[&["check"]]).remove(0);
+    let checked = checked.fails(1, &[]).stdout;
     assert!(checked.contains("limit") && checked.contains("191 more"), "{checked}");
 }
 

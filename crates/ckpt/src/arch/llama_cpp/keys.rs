@@ -38,6 +38,10 @@ impl Keys {
         self.0.get(key).map(|(value, _)| value)
     }
 
+    pub fn are_of_an_adapter(&self) -> bool {
+        self.get("general.type").and_then(Value::as_str) == Some("adapter")
+    }
+
     pub fn retain(&mut self, stays: impl Fn(&str) -> bool) {
         self.0.retain(|key, _| stays(key));
     }

@@ -31,6 +31,11 @@ pub struct Quantize<'a> {
 
 impl Pass for Quantize<'_> {
     fn apply(&self, export: &mut Export, _: &Engine) -> Result<()> {
+        if export.keys.are_of_an_adapter() {
+            let error = Error::invalid("an adapter's factors are too narrow to quantize");
+            let (as_it_is, merged) = (Setting::As.to("llama.cpp"), Setting::MergeLora);
+            return Err(error.with_help(text!("use {}, or its base with {}", as_it_is, merged)));
+        }
         let importance = self.importance()?;
         let entries = export.entries();
         // The first of a name counts, and an earlier pass may have changed one of the source's.

@@ -5,7 +5,7 @@ use ckpt_numeric::DType;
 use super::weight_files::WeightFiles;
 use super::{Output, Target, metadata};
 use crate::arch::llama_cpp;
-use crate::error::{Note, Result};
+use crate::error::{Error, Note, Result};
 use crate::export::{Export, Item};
 use crate::format::writer::{Metadata, ShardPosition};
 use crate::format::{Format, gguf};
@@ -57,6 +57,10 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
     let Some(limit) = target.max_shard_size.filter(|limit| whole.len() > *limit) else {
         return Ok(vec![whole]);
     };
+    if keys.are_of_an_adapter() {
+        let error = Error::invalid("llama.cpp reads an adapter from one file");
+        return Err(error.with_help(text!("leave out {}", Setting::MaxShardSize)));
+    }
     let parts = match target.begun {
         None => {
             let empty =
