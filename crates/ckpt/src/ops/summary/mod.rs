@@ -78,7 +78,6 @@ pub struct Summary {
     /// The model's shape.
     pub architecture: Architecture,
     /// The computation, where the file has one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub graph: Option<Graph>,
     /// The adapter that it is or has.
     pub adapter: Option<Adapter>,

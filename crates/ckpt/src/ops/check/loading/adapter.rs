@@ -25,7 +25,7 @@ pub fn review(
     engine: &Engine,
 ) -> Result<Option<Found>> {
     let checkpoint = subject.checkpoint;
-    let Some(home) = checkpoint.components()[0].home.as_ref().map(Folder::at).transpose()? else {
+    let Some(home) = Folder::home_of(checkpoint)? else {
         return Ok(None);
     };
     // The config of a whole model that lies beside it says nothing of its shapes.

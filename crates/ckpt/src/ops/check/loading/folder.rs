@@ -8,6 +8,7 @@ use crate::arch::review::{Review, Target, Topic};
 use crate::arch::{Config, llama_cpp, tokenizer};
 use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::format::json;
+use crate::layout::Checkpoint;
 use crate::model::{Entry, Value};
 use crate::source::{Listing, Location};
 
@@ -55,6 +56,19 @@ impl Folder {
         let path = Some(location.to_string()).filter(|path| !path.is_empty());
         let path = path.unwrap_or_else(|| ".".to_owned());
         Ok(Self { location: location.clone(), path, listing: location.list()? })
+    }
+
+    /// The folder with the config of a checkpoint's first model. One file may be open to someone
+    /// who may not list what lies beside it.
+    pub fn home_of(checkpoint: &Checkpoint) -> Result<Option<Self>> {
+        match checkpoint.components()[0].home.as_ref().map(Self::at).transpose() {
+            Err(error)
+                if error.kind() == ErrorKind::AccessDenied && checkpoint.location.is_file() =>
+            {
+                Ok(None)
+            }
+            home => home,
+        }
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -39,7 +39,7 @@ pub fn review(
         }
         return Ok(Some(("diffusers", None)));
     }
-    let home = checkpoint.components()[0].home.as_ref().map(Folder::at).transpose()?;
+    let home = Folder::home_of(checkpoint)?;
     let own = match &home {
         Some(home) if subject.given.is_none() => own_config(home, review, findings),
         _ => None,
