@@ -65,9 +65,9 @@ fn open(folder: &Location, top: &Location, listing: &Listing) -> Result<Assembly
     contents.data_files = storages.map(|(name, bytes)| (top.join(name), bytes.clone())).collect();
     let name = location.relative_to(folder).unwrap_or_default();
     let file = File::new(location, &name, records.get(PICKLE).cloned(), contents);
-    let note = Note::warning(format!(
-        "this is a PyTorch file that was unzipped, which torch cannot load; `ckpt convert` makes one file of it again"
-    ));
+    let note = Note::warning(
+        "this is a PyTorch file that was unzipped, which torch cannot load; `ckpt convert` makes one file of it again",
+    );
     Ok(Assembly::single(File { describes_others: true, ..file })
         .in_layout(Layout::Unzipped)
         .described_as("one file, unzipped into a folder".to_owned())
