@@ -10,6 +10,8 @@ import torch
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 CORPUS = REPOSITORY / "tests/corpus"
+# The cases that are healthy by their `expected.json`, but whose zips and pickles torch did not write, or would run.
+NOT_FOR_TORCH = ("archives", "keras", "unloadable", "unsafe")
 BUILD = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")) / "debug"
 
 

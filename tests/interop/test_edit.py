@@ -16,12 +16,13 @@ import pytest
 import safetensors
 import torch
 import torch.distributed.checkpoint as dcp
-from support import CORPUS, assert_same, reemit, run, run_json
+from support import CORPUS, NOT_FOR_TORCH, assert_same, reemit, run, run_json
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.utils.serialization import config
 from transformers import AutoModelForCausalLM
 
-HEALTHY = [path.parent for path in CORPUS.glob("*/*/expected.json") if "fault" not in json.loads(path.read_text())]
+CASES = [path for path in CORPUS.glob("*/*/expected.json") if path.parents[1].name not in NOT_FOR_TORCH]
+HEALTHY = [path.parent for path in CASES if "fault" not in json.loads(path.read_text())]
 
 
 def is_a_pickle(path):

@@ -8,6 +8,7 @@ import tokenizers
 import torch
 import transformers as hf
 from support import llama_cpp, run
+from test_llama_cpp import renders_as
 from tiny_decoders import save
 
 TEMPLATE = "{% for message in messages %}«{{ message.content }}»{{ eos_token }}{% endfor %}"
@@ -79,6 +80,4 @@ def test_llama_cpp_stops_at_the_new_token_and_chats_by_the_new_template(tmp_path
 
     (tmp_path / "new.jinja").write_text(TEMPLATE)
     run("set", path, "--template", tmp_path / "new.jinja", "--eos", "<tool>", "--in-place")
-    # Its log is written in the background, and loses its last lines at the exit.
-    done = llama_cpp("llama-completion", "-m", path, "--jinja", "-st", "-p", "hi", "-n", 400, "--ignore-eos", "-t", 1)
-    assert "«hi»<tool>" in done.stdout
+    assert renders_as(path, "«hi»<tool>") and not renders_as(path, "«hi»")

@@ -1,5 +1,6 @@
 """The Python package against torch, transformers and Jupyter, and as a wheel."""
 
+import argparse
 import json
 import pickle
 import re
@@ -14,7 +15,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from support import CORPUS, REPOSITORY, assert_same, raw
+from support import CORPUS, NOT_FOR_TORCH, REPOSITORY, assert_same, raw
 
 import ckpt
 
@@ -23,21 +24,23 @@ NOT_TORCHS = "Invalid magic number|TorchScript archives|process group"
 
 
 class Lenient:
-    """The `pickle` module, with an empty class for each of the project that saved a file."""
+    """The `pickle` module, with an empty class for each of the project or framework that saved a file."""
 
-    load = pickle.load
+    @staticmethod
+    def load(file, **options):
+        return Lenient.Unpickler(file, **options).load()
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module, name):
-            if module.split(".")[0] != "project":
+            if module.split(".")[0] not in ("project", "megatron"):
                 return super().find_class(module, name)
             return type(name, (), {"__new__": lambda cls, *args: object.__new__(cls), "__setitem__": setattr})
 
 
 def torch_files():
-    """Each file that may be torch's, in a case with no fault. The unsafe cases all have one."""
+    """Each file that may be torch's, in a case with no fault."""
     for expected in sorted(CORPUS.glob("*/*/expected.json")):
-        if "fault" not in json.loads(expected.read_text()) and expected.parent.parent.name != "unsafe":
+        if "fault" not in json.loads(expected.read_text()) and expected.parents[1].name not in NOT_FOR_TORCH:
             files = sorted(path for path in expected.parent.rglob("*") if path.is_file())
             starts = [path for path in files if path.read_bytes()[:2] in (b"PK", b"\x80\x02", b"\x80\x04", b"\x80\x05")]
             if starts := [path for path in starts if path.suffix not in (".npz", ".distcp")]:
@@ -73,6 +76,8 @@ def assert_equal(ours, theirs, path, seen):
             assert_equal(getattr(ours, "__dict__", None), getattr(theirs, "__dict__", None), path, seen)
             for key, a, b in zip(theirs, ours.values(), theirs.values(), strict=True):
                 assert_equal(a, b, f"{path}.{key}", seen)
+        elif isinstance(theirs, argparse.Namespace):
+            assert_equal(vars(ours), vars(theirs), path, seen)
         elif isinstance(theirs, list | tuple):
             for at, (a, b) in enumerate(zip(ours, theirs, strict=True)):
                 assert_equal(a, b, f"{path}.{at}", seen)
