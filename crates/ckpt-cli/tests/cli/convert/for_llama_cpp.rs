@@ -100,11 +100,11 @@ fn an_adapters_base_is_found_by_its_name_or_asked_for() {
     convert("case", &[]).ok().says(&["config.json"]);
     let names = Vec::from_iter(hashes(at, "lora.gguf", &[]).into_keys());
     assert_eq!(names, ["blk.0.attn_output.weight.lora_a", "blk.0.attn_output.weight.lora_b"]);
-    let convert = ["convert", "adapter", "out.gguf", "--as", "llama.cpp", "--config", "case"];
+    let args = ["convert", "adapter", "out.gguf", "--as", "llama.cpp", "--config", "case"];
     for (flags, word) in
         [(["--max-shard-size", "1kB"], "one file"), (["--quantize", "Q8_0"], "--merge-lora")]
     {
-        ckpt(at, &[&convert[..], &flags].concat()).fails(2, &[word]);
+        ckpt(at, &[&args[..], &flags].concat()).fails(2, &[word]);
     }
 
     if cfg!(feature = "remote") {
