@@ -9,8 +9,9 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 from peft import LoraConfig, get_peft_model
+from sentencepiece import SentencePieceProcessor
 from support import REPOSITORY, hashes, llama_cpp, run
-from test_for_llama_cpp import TEXT, last_logits, tokens
+from test_for_llama_cpp import last_logits, tokens
 
 import ckpt
 
@@ -21,22 +22,27 @@ def downloaded(name):
     return snapshot_download(name, allow_patterns=["model.safetensors", "*.json", "*.txt"], ignore_patterns="*/*")
 
 
-def perplexity(model, text):
-    printed = llama_cpp("llama-perplexity", "-m", model, "-f", text, "-c", 256, "--chunks", 4)
-    return map(float, re.search(r"PPL = ([\d.]+) \+/- ([\d.]+)", printed.stdout + printed.stderr).groups())
+def held_against(logits, model):
+    """The perplexity and the KL divergence from `logits`, each with its standard error."""
+    flags = ["--kl-divergence-base", logits, "--kl-divergence", "-c", 256]
+    printed = llama_cpp("llama-perplexity", "-m", model, *flags)
+    rows = (re.search(rf"Mean +{name} *: *([\d.]+) ± *([\d.]+)", printed.stdout) for name in (r"PPL\(Q\)", "KLD"))
+    return [tuple(map(float, row.groups())) for row in rows]
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_perplexity_is_no_worse_than_with_llama_quantize(tmp_path, name):
-    (tmp_path / "text").write_text(topics["objects"] + topics["execmodel"])
+    text, logits, whole = tmp_path / "text", tmp_path / "logits", tmp_path / "whole.gguf"
+    text.write_text(topics["objects"] + topics["execmodel"])
     run("convert", downloaded(name), tmp_path / "ours.gguf", "--quantize", "Q4_K_M")
-    run("convert", downloaded(name), tmp_path / "whole.gguf", "--as", "llama.cpp")
-    llama_cpp("llama-quantize", tmp_path / "whole.gguf", tmp_path / "theirs.gguf", "Q4_K_M")
-    ours, _ = perplexity(tmp_path / "ours.gguf", tmp_path / "text")
-    theirs, standard_error = perplexity(tmp_path / "theirs.gguf", tmp_path / "text")
-    print(f"{name}: {ours} against {theirs} ± {standard_error}")
-    # Both read the same text, so far less than one estimate's error is noise between them.
-    assert ours < theirs + standard_error / 3
+    run("convert", downloaded(name), whole, "--as", "llama.cpp")
+    llama_cpp("llama-quantize", whole, tmp_path / "theirs.gguf", "Q4_K_M")
+    llama_cpp("llama-perplexity", "-m", whole, "-f", text, "-c", 256, "--chunks", 4, "--kl-divergence-base", logits)
+    ours, theirs = (held_against(logits, tmp_path / f"{whose}.gguf") for whose in ("ours", "theirs"))
+    print(f"{name}: {ours} against {theirs}")
+    # On so short a text, the divergence is the finer measure.
+    for (found, _), (wanted, standard_error) in zip(ours, theirs, strict=True):
+        assert found < wanted + standard_error
 
 
 def test_a_zero_run_and_a_lora_in_one_call(tmp_path):
@@ -48,10 +54,11 @@ def test_a_zero_run_and_a_lora_in_one_call(tmp_path):
     adapted.save_pretrained(tmp_path / "adapter")
     shutil.copy(REPOSITORY / "tests/corpus/hf-and-gguf/llama/hf/tokenizer.model", save)
 
+    text = SentencePieceProcessor(str(save / "tokenizer.model")).decode(list(range(5, 15)))
     path = tmp_path / "model.gguf"
     ckpt.convert(save, path, merge_lora=[tmp_path / "adapter"], quantize="Q8_0")
-    wanted = adapted(torch.tensor([tokens(path, TEXT[:20])])).logits[0, -1]
-    assert (last_logits(path, TEXT[:20]) - wanted).norm() < 0.01 * wanted.norm()
+    wanted = adapted(torch.tensor([tokens(path, text)])).logits[0, -1]
+    assert (last_logits(path, text) - wanted).norm() < 0.01 * wanted.norm()
 
 
 @pytest.mark.parametrize(("to", "scheme"), [("model.gguf", "Q4_K_M"), ("model", "int4")])
