@@ -79,6 +79,7 @@
 //!
 //! Later releases keep all that is documented here. Items that are hidden from these pages, and the
 //! crates `ckpt-numeric`, `ckpt-pickle` and `ckpt-cli` beyond what this one re-exports, may change.
+//! A result that implements `Serialize` gives all of the command's JSON, with the fields hidden here.
 //!
 //! `ARCHITECTURE.md`, at the root of the repository, is the map of the code.
 
@@ -112,8 +113,8 @@ pub use ckpt_numeric::{Class, DType, Scalar};
 
 pub use crate::engine::{Engine, Executor, Part, Progress};
 pub use crate::error::{Error, ErrorKind, Note, Result, Severity};
+pub use crate::format::Format;
 pub use crate::format::pytorch::Safety;
-pub use crate::format::{Format, Graph, Port};
 pub use crate::layout::{
     Checkpoint, Distribution, File, Layout, OpenOptions, Piece, Scope, Tensors, View, Weights, open,
 };
@@ -123,9 +124,7 @@ pub use crate::ops::check::{
     check,
 };
 pub use crate::ops::convert::{Conversion, ConvertOptions, ExportAs, Written};
-pub use crate::ops::diff::{
-    Candidate, Diff, DiffOptions, GroupChange, TensorChange, Transpose, ValueChange,
-};
+pub use crate::ops::diff::{Diff, DiffOptions, GroupChange, TensorChange, Transpose, ValueChange};
 pub use crate::ops::edit::{
     Assignment, Change, ChangeKind, EditOptions, EditTarget, Edited, EditedFile, Method, Recovery,
     recover,
@@ -145,8 +144,8 @@ pub use crate::ops::run::{Fate, Keep, PruneOptions, Pruned, Pruning, Run, RunSav
 pub use crate::ops::scan::{ScanOptions, Scanned, ScannedModel, scan};
 pub use crate::ops::stats::{Flag, FlagKind, Grouping, Histogram, Statistics, Stats, StatsOptions};
 pub use crate::ops::summary::{
-    Adapter, Architecture, Diffusion, Fitting, LayerStack, Memory, MemoryOptions, Mirror,
-    ModelKind, Optimizer, Quantization, Spread, Summary, Token, Tokenizer, Totals, Training,
+    Architecture, Fitting, LayerStack, Memory, MemoryOptions, Mirror, ModelKind, Quantization,
+    Spread, Summary, Totals, Training,
 };
 pub use crate::source::journal::Outcome;
 pub use crate::source::output::WritePolicy;
@@ -157,7 +156,12 @@ pub use crate::transform::rename::Rename;
 // For the command and the Python package, which are released together with this crate.
 #[doc(hidden)]
 pub use crate::{
-    arch::Place, format::pytorch::Pickled, ops::check::Step, ops::output_file::OutputFile,
-    source::pause::on_pause, source::url::display_path, wording::Mention, wording::Setting,
-    wording::Text,
+    arch::Place,
+    format::{Graph, Port, pytorch::Pickled},
+    ops::check::Step,
+    ops::diff::Candidate,
+    ops::output_file::OutputFile,
+    ops::summary::{Adapter, Diffusion, Optimizer, Token, Tokenizer},
+    source::{pause::on_pause, url::display_path},
+    wording::{Mention, Setting, Text},
 };

@@ -31,6 +31,7 @@ pub struct Candidate {
 impl Checkpoint {
     /// Compares this checkpoint, as A, with each of `others`. The largest comes first, and a model
     /// that several of them are the parts of comes once.
+    #[doc(hidden)]
     pub fn diff_each(
         &self,
         others: &[&Self],

@@ -43,6 +43,7 @@ pub struct Memory {
     /// The tokens that it is sized for.
     pub context: u64,
     /// The type of the keys and values.
+    #[doc(hidden)]
     pub cache_dtype: &'static str,
     /// How it fits, if [`MemoryOptions::fit`] is set.
     pub fit: Option<Fitting>,

@@ -78,14 +78,19 @@ pub struct Summary {
     /// The model's shape.
     pub architecture: Architecture,
     /// The computation, where the file has one.
+    #[doc(hidden)]
     pub graph: Option<Graph>,
     /// The adapter that it is or has.
+    #[doc(hidden)]
     pub adapter: Option<Adapter>,
     /// The diffusion model that it is, or that its adapter is for.
+    #[doc(hidden)]
     pub diffusion: Option<Diffusion>,
     /// The optimizer whose state it is.
+    #[doc(hidden)]
     pub optimizer: Option<Optimizer>,
     /// The tokenizer inside it.
+    #[doc(hidden)]
     pub tokenizer: Option<Tokenizer>,
     /// What it needs to run, from [`Checkpoint::summary_with_memory`].
     pub memory: Option<Memory>,

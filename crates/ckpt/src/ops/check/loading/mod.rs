@@ -31,8 +31,9 @@ pub struct Loads {
     /// The answer.
     pub verdict: LoadVerdict,
     /// What was held against that program's demands.
+    #[doc(hidden)]
     pub checked: Vec<&'static str>,
-    /// What was not, each with the reason.
+    /// What was not held against that program's demands, each with the reason.
     pub unchecked: Vec<String>,
 }
 
