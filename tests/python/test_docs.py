@@ -119,6 +119,8 @@ def test_links(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), link
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page for page in PAGES[1:] if f"]({page.relative_to(REPOSITORY)})" not in readme] == []
+@pytest.mark.parametrize(("index", "pages"), [("README.md", "docs/tasks/*.md"), ("docs/README.md", "docs/*.md")])
+def test_every_page_is_listed(index, pages):
+    index = REPOSITORY / index
+    links = [page.relative_to(index.parent) for page in REPOSITORY.glob(pages) if page != index]
+    assert links and [link for link in links if f"]({link})" not in index.read_text()] == []
