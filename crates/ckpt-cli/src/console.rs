@@ -42,6 +42,10 @@ impl Console {
         Self { json, quiet, out, colour, status: Status::Fine, reported: Vec::new() }
     }
 
+    pub fn has_colour(&self) -> bool {
+        self.colour
+    }
+
     pub fn status(&self) -> Status {
         self.status
     }
@@ -59,7 +63,7 @@ impl Console {
     }
 
     pub fn paint<'a>(&self, style: Style, text: &'a str) -> Painted<'a> {
-        Painted(if self.colour { style } else { Style::new() }, text)
+        Painted(if self.has_colour() { style } else { Style::new() }, text)
     }
 
     pub fn out(&mut self) -> &mut impl Write {

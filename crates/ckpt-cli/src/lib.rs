@@ -9,6 +9,7 @@ mod console;
 mod pipe;
 mod progress;
 mod render;
+#[cfg(not(feature = "no-report"))]
 mod report;
 mod sides;
 mod signals;

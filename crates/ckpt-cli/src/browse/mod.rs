@@ -5,6 +5,7 @@
 
 mod action;
 mod background;
+mod command;
 mod draw;
 mod grid;
 mod keys;
@@ -24,20 +25,21 @@ mod update;
 use std::time::{Duration, Instant};
 
 use self::action::Action;
-pub use self::state::Browser;
+pub use self::command::Browse;
+use self::state::Browser;
 use self::terminal::Screen;
 
 /// How soon to look for results. Most come at once, and a progress figure needs few frames.
 const SHORTEST_WAIT: Duration = Duration::from_millis(5);
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
-pub enum Ending {
+enum Ending {
     Quit,
     Interrupted,
 }
 
 /// Shows `browser` until the user leaves, or the checkpoint fails to open.
-pub fn run(browser: &mut Browser) -> anyhow::Result<Ending> {
+fn run(browser: &mut Browser) -> anyhow::Result<Ending> {
     pause::listen();
     terminal::with_screen(|screen| converse(screen, browser))
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use clap::{Args, CommandFactory};
-use clap_mangen::roff::{Roff, roman};
+use roff::{Roff, roman};
 
 use crate::args::Cli;
 use crate::console::Console;
@@ -42,14 +42,13 @@ impl Man {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         let mut command = Cli::command().disable_help_subcommand(true).term_width(72);
         command.build();
-        let page = clap_mangen::Man::new(command.clone());
-        page.render_title(console.out())?;
-        page.render_name_section(console.out())?;
-
-        let mut sections = Roff::new();
+        let about = command.get_about().map(ToString::to_string).unwrap_or_default();
+        let mut page = Roff::new();
+        page.control("TH", ["ckpt", "1", " ", concat!("ckpt ", env!("CARGO_PKG_VERSION"))])
+            .control("SH", ["NAME"])
+            .text([roman(format!("ckpt - {about}"))]);
         let mut section = |title: &str, command: &mut clap::Command| {
-            sections
-                .control("SH", [title])
+            page.control("SH", [title])
                 .control("nf", [])
                 .text([roman(command.render_long_help().to_string())])
                 .control("fi", []);
@@ -58,6 +57,6 @@ impl Man {
         for subcommand in command.get_subcommands_mut() {
             section(&format!("CKPT {}", subcommand.get_name().to_uppercase()), subcommand);
         }
-        Ok(console.out().write_all(sections.render().as_bytes())?)
+        Ok(console.out().write_all(page.render().as_bytes())?)
     }
 }

@@ -1,7 +1,7 @@
 //! One file for each command: its arguments, its help, and how its result is shown.
+//!
+//! `browse` and `report` are optional, so each has its file in a folder of its own beside this one.
 
-#[cfg(feature = "browse")]
-mod browse;
 mod check;
 mod convert;
 mod diff;
@@ -13,7 +13,6 @@ mod ls;
 mod manual;
 mod merge;
 mod prune;
-mod report;
 mod reshard;
 mod scan;
 mod set;
@@ -38,8 +37,9 @@ pub enum Command {
     Diff(diff::DiffCommand),
     Check(check::Check),
     #[cfg(feature = "browse")]
-    Browse(browse::Browse),
-    Report(report::ReportCommand),
+    Browse(crate::browse::Browse),
+    #[cfg(not(feature = "no-report"))]
+    Report(crate::report::ReportCommand),
     Set(set::Set),
     Prune(prune::Prune),
     Convert(convert::Convert),
@@ -78,6 +78,7 @@ impl Command {
             Self::Check(command) => command.run(console, host),
             #[cfg(feature = "browse")]
             Self::Browse(command) => command.run(console),
+            #[cfg(not(feature = "no-report"))]
             Self::Report(command) => command.run(console),
             Self::Index(command) => command.run(console),
             Self::Set(command) => command.run(console),

@@ -1,18 +1,16 @@
-use std::collections::BTreeSet;
-use std::io;
 use std::num::NonZero;
 
-use ckpt::{Checkpoint, Engine, Flag, Grouping, Histogram, Order, Stats, StatsOptions, Tensors};
+use ckpt::{Checkpoint, Engine, Grouping, Order, Stats, StatsOptions, Tensors};
 use clap::{Args, ValueEnum};
 
 use crate::args::Selection;
 use crate::cluster::{Cluster, Host};
 use crate::console::Console;
 use crate::progress;
-use crate::render::escape::escaped;
-use crate::render::style;
-use crate::render::table::{self, Column};
-use crate::render::units::{counted, figure, grouped, listed, percent};
+use crate::render::units::{counted, grouped};
+use crate::render::{csv, stats};
+
+const DEFAULT_BINS: NonZero<u16> = NonZero::new(16).unwrap();
 
 /// Show the min, max, mean, std and L2 of each tensor, and count its zeros, NaN and Inf
 ///
@@ -125,7 +123,7 @@ impl StatsCommand {
 
     fn options(&self) -> StatsOptions {
         let mut options = StatsOptions::default();
-        options.histogram = self.bins.or(NonZero::new(16).filter(|_| self.histogram));
+        options.histogram = self.bins.or(self.histogram.then_some(DEFAULT_BINS));
         options.group_by = self.by.map(Into::into);
         options
     }
@@ -133,7 +131,8 @@ impl StatsCommand {
     pub fn run(self, console: &mut Console, host: &Host) -> anyhow::Result<()> {
         anyhow::ensure!(!(self.csv && console.json), "choose one of --csv and --json");
         let (checkpoint, scope) = (self.selection.input.open()?, self.selection.scope());
-        let ((tensors, misses), options) = (self.select(&checkpoint)?, self.options());
+        let (tensors, misses) = self.select(&checkpoint)?;
+        let options = self.options();
         let engine = self.cluster.engine(self.selection.input.engine(), host, 0)?;
         let mut statistics =
             progress::with_bar(engine, console, |engine| engine.stats(&tensors.entries, &options))?;
@@ -148,10 +147,13 @@ impl StatsCommand {
             rows.sort_by(|a, b| self.sort.of(b).total_cmp(&self.sort.of(a)));
         }
         let rows = if self.by.is_some() { &statistics.groups } else { &statistics.tensors };
-        match (console.json, self.csv) {
-            (true, _) => console.print_json(&statistics)?,
-            (_, true) => print_csv(console, rows, options.histogram.is_some())?,
-            _ => print(console, rows).map(|()| console.aside(&total))?,
+        if console.json {
+            console.print_json(&statistics)?;
+        } else if self.csv {
+            csv::write(console.out(), rows, options.histogram.is_some())?;
+        } else if misses.is_empty() || !tensors.entries.is_empty() {
+            stats::print(console, rows)?;
+            console.aside(&total);
         }
         console.notes(
             checkpoint
@@ -164,101 +166,4 @@ impl StatsCommand {
         statistics.errors.iter().chain(&misses).for_each(|error| console.error(error));
         Ok(())
     }
-}
-
-fn flags(row: &Stats) -> String {
-    const SHOWN: usize = 3;
-    let more = row.flags.len().checked_sub(SHOWN + 1).map(|more| format!("and {} more", more + 1));
-    listed(row.flags.iter().take(SHOWN).map(|flag| Some(flag.message.clone())).chain([more]))
-}
-
-fn print(console: &mut Console, rows: &[Stats]) -> io::Result<()> {
-    let cells = |row: &Stats| {
-        [
-            row.name.clone(),
-            row.tensor
-                .as_ref()
-                .map_or_else(|| counted(row.count as usize, "value"), ToString::to_string),
-            figure(row.min),
-            figure(row.max),
-            figure(row.mean),
-            figure(row.std),
-            figure(Some(row.l2)),
-            percent(row.share_of_zeros()),
-            row.histogram.as_ref().map(sparkline).unwrap_or_default(),
-            flags(row),
-        ]
-    };
-    let head = ["name", "", "min", "max", "mean", "std", "L2", "zeros", "", ""].map(str::to_owned);
-    let rows: Vec<_> =
-        [head].into_iter().filter(|_| !rows.is_empty()).chain(rows.iter().map(cells)).collect();
-    let [name, tensor, bars, flags] =
-        [style::PLAIN, style::TENSOR, style::VALUE, style::EXCEPTION].map(Column::Left);
-    let number = Column::Right(style::PLAIN);
-    table::print(
-        console,
-        [name, tensor, number, number, number, number, number, number, bars, flags],
-        &rows,
-    )
-}
-
-/// A bin with anything in it shows, since the outliers are what one looks for.
-fn sparkline(histogram: &Histogram) -> String {
-    const BARS: [char; 9] = ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let most = histogram.bins.iter().copied().max().unwrap_or(0).max(1) as f64;
-    histogram.bins.iter().map(|&count| BARS[(count as f64 / most * 8.0).ceil() as usize]).collect()
-}
-
-/// As JSON names them, each once.
-fn kinds(row: &Stats) -> String {
-    let name = |flag: &Flag| Some(serde_json::to_value(flag.kind).ok()?.as_str()?.to_owned());
-    Vec::from_iter(BTreeSet::from_iter(row.flags.iter().filter_map(name))).join(" ")
-}
-
-fn print_csv(console: &mut Console, rows: &[Stats], has_histograms: bool) -> io::Result<()> {
-    // A spreadsheet would run a cell that starts like a formula.
-    let text = |text: &str| {
-        format!(
-            "{}{}",
-            if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" },
-            escaped(text)
-        )
-    };
-    let head = [
-        "name",
-        "dtype",
-        "shape",
-        "count",
-        "min",
-        "max",
-        "mean",
-        "std",
-        "l2",
-        "zeros",
-        "nan",
-        "inf",
-        "flags",
-        "histogram",
-    ];
-    let columns = head.len() - usize::from(!has_histograms);
-    let mut out = csv::Writer::from_writer(Vec::new());
-    out.write_record(&head[..columns])?;
-    for row in rows {
-        let (dtype, shape) = row
-            .tensor
-            .as_ref()
-            .map(|tensor| (tensor.dtype().to_string(), format!("{:?}", tensor.shape())))
-            .unzip();
-        let figures = [row.min, row.max, row.mean, row.std, Some(row.l2)]
-            .map(|figure| figure.map(|figure| format!("{figure:?}")));
-        let bins = row.histogram.as_ref().map(|histogram| format!("{:?}", histogram.bins));
-        let cells = [Some(text(&row.name)), dtype, shape, Some(row.count.to_string())]
-            .into_iter()
-            .chain(figures);
-        let cells = cells
-            .chain([row.zeros, row.nan, row.inf].map(|count| Some(count.to_string())))
-            .chain([Some(kinds(row)), bins]);
-        out.write_record(cells.take(columns).map(Option::unwrap_or_default))?;
-    }
-    io::Write::write_all(console.out(), &out.into_inner().map_err(csv::IntoInnerError::into_error)?)
 }

@@ -1,9 +1,11 @@
 //! Results as text.
 
 pub mod array;
+pub mod csv;
 pub mod diff;
 pub mod escape;
 pub mod findings;
+#[cfg(any(feature = "browse", not(feature = "no-report")))]
 pub mod flags;
 mod graph;
 pub mod identity;
@@ -12,6 +14,7 @@ pub mod nested;
 pub mod outline;
 pub mod pause;
 pub mod run;
+pub mod stats;
 pub mod summary;
 pub mod table;
 pub mod units;

@@ -1,9 +1,10 @@
-//! One self-contained page about a checkpoint, two of them, or a run.
+//! `ckpt report`: one self-contained page about a checkpoint, two of them, or a run.
 //!
 //! `reader` asks the library. `one`, `pair` and `run` turn its answers into sections, of which
 //! `figure` has the parts, and into the `notice`s at the top. `page` puts those through the
 //! templates, and is where text becomes HTML.
 
+mod command;
 mod figure;
 mod flags;
 mod notice;
@@ -16,13 +17,12 @@ mod sections;
 
 use std::path::PathBuf;
 
-pub use self::page::{Kind, Page, Verdict};
-pub use self::reader::Reader;
-use self::reader::holds_several;
-pub use self::run::Alarms;
+pub use self::command::ReportCommand;
+use self::page::Page;
+use self::reader::{Reader, holds_several};
 
 /// The page that suits `paths`.
-pub fn page(paths: &[PathBuf], reader: &Reader<'_>) -> anyhow::Result<Page> {
+fn page(paths: &[PathBuf], reader: &Reader<'_>) -> anyhow::Result<Page> {
     let path = match paths {
         [path] => path,
         [a, b] => return pair::page([a, b], reader),

@@ -22,6 +22,7 @@ mod other_frameworks;
 mod parts;
 mod prune;
 mod rate;
+#[cfg(not(feature = "no-report"))]
 mod report;
 mod reshard;
 mod resume;

@@ -46,6 +46,12 @@ fn a_name_in_a_csv_is_no_formula() {
     write_floats(scratch.path().join("m.safetensors"), &[("=1+1,x", &[-1.0])]);
     let csv = ckpt(&scratch, &["stats", "m.safetensors", "--csv"]).ok().stdout;
     assert!(csv.lines().nth(1).unwrap().starts_with("\"'=1+1,x\","), "{csv}");
+
+    write_floats(scratch.path().join("m.safetensors"), &[("a\"b\n", &[1.0, 3.0])]);
+    let csv = ckpt(&scratch, &["stats", "m.safetensors", "--csv", "--bins", "2"]).ok().stdout;
+    let row = csv.lines().nth(1).unwrap();
+    assert!(row.starts_with(r#""a""b\n",F32,[2],2,1.0,3.0,2.0,"#), "{csv}");
+    assert!(row.ends_with(r#",0,0,0,,"[1, 1]""#), "{csv}");
 }
 
 #[test]

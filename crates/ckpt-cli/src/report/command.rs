@@ -1,3 +1,5 @@
+//! The arguments of `ckpt report`, and what it prints.
+
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -5,12 +7,14 @@ use ckpt::{OutputFile, Rename};
 use clap::{Args, ValueHint};
 use serde::Serialize;
 
+use super::page::{Kind, Verdict};
+use super::reader::Reader;
+use super::run::Alarms;
 use crate::args::{Decoding, Input, Writing};
 use crate::console::Console;
 use crate::progress;
 use crate::render::style;
 use crate::render::units::size;
-use crate::report::{self, Alarms, Kind, Reader, Verdict};
 
 /// Write one HTML page with pictures, of a checkpoint, of two, or of a run
 ///
@@ -85,7 +89,7 @@ impl ReportCommand {
             output: &output,
             console,
         };
-        let page = report::page(&paths, &reader)?;
+        let page = super::page(&paths, &reader)?;
         let html = page.html()?;
         // Until now Ctrl-C could just end the process. From here on it would leave a partial file.
         progress::interruptible(reader.engine)?;

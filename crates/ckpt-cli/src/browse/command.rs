@@ -1,12 +1,13 @@
+//! The arguments of `ckpt browse`.
+
 use std::io::{self, IsTerminal};
 
-use anstream::ColorChoice;
 use anyhow::ensure;
 use clap::Args;
 
+use super::{Browser, Ending};
 use crate::Status;
 use crate::args::{Decoding, Input};
-use crate::browse::{self, Browser, Ending};
 use crate::console::Console;
 
 /// Look around a checkpoint in the terminal
@@ -36,8 +37,8 @@ impl Browse {
             "browse needs a terminal, which `ssh -t` gives; in a pipe, use tree, get or stats"
         );
         let mut browser = self.browser();
-        browser.has_colour = anstream::AutoStream::choice(&io::stdout()) != ColorChoice::Never;
-        match browse::run(&mut browser)? {
+        browser.has_colour = console.has_colour();
+        match super::run(&mut browser)? {
             Ending::Quit => browser.checkpoint().into_iter().for_each(|it| console.problems(it)),
             Ending::Interrupted => console.fail(Status::Interrupted, "interrupted", None),
         }
@@ -46,7 +47,7 @@ impl Browse {
         Ok(())
     }
 
-    pub fn browser(self) -> Browser {
+    pub(super) fn browser(self) -> Browser {
         let scope = self.decoding.scope(&self.input);
         Browser::new(self.input, scope)
     }
