@@ -18,7 +18,7 @@ def facts(program: Path) -> set[str]:
 
     top = output("--help")
     found = set(of_help("ckpt", top))
-    for name in re.findall(r"^  (\S+)", top.split("\nCommands:\n")[1].split("\n\n")[0], re.MULTILINE):
+    for name in re.findall(r"^  (\S+)", top.split("\nOptions:\n")[0], re.MULTILINE):
         found.add(f"ckpt {name}")
         if name != "help":
             found.update(of_help(f"ckpt {name}", output(name, "--help")))

@@ -64,7 +64,7 @@ def test_each_setting_is_a_flag_and_a_keyword():
     def options(command):
         return subprocess.check_output([sys.executable, "-m", "ckpt", command, "--help"], text=True)
 
-    commands = re.findall(r"^  (\w[\w-]*)  ", options("--quiet").partition("Commands:")[2].partition("\n\n")[0], re.M)
+    commands = re.findall(r"^  (\w[\w-]*)  ", options("--quiet").partition("Options:")[0], re.M)
     flags = set(re.findall(r"(?<!\S)-[\w-]+", "".join(options(name) for name in commands if name != "help")))
     calls = [getattr(ckpt, name) for name in dir(ckpt)] + list(vars(ckpt.Checkpoint).values())
     keywords = {name for call in filter(inspect.isfunction, calls) for name in inspect.signature(call).parameters}

@@ -87,7 +87,7 @@ impl Console {
     /// A line on stderr with no label, such as a total.
     pub fn aside(&mut self, message: &str) {
         if !self.quiet {
-            self.say(style::FAINT, "", message);
+            self.write_to_stderr(Painted(style::FAINT, message));
         }
     }
 
@@ -129,7 +129,7 @@ impl Console {
             ..=MAX_ERRORS => self.fail(
                 error.kind().into(),
                 &error.to_string(),
-                error.help().filter(|_| !repeats_help),
+                if repeats_help { None } else { error.help() },
             ),
             _ => self.fail(error.kind().into(), "there are more errors, which are not shown", None),
         }
@@ -150,8 +150,8 @@ impl Console {
         let (sound, damaged): (Vec<_>, Vec<_>) = faults
             .partition(|fault| matches!(fault.kind(), ErrorKind::NoData | ErrorKind::Unsupported));
         // A listing with no values at all has a note of its own.
-        if let Some(first) =
-            sound.first().filter(|_| sound.len() < entries.len() || checkpoint.notes().is_empty())
+        if let Some(first) = sound.first()
+            && (sound.len() < entries.len() || checkpoint.notes().is_empty())
         {
             self.warn(&format!(
                 "{} cannot be read, such as {first}",
@@ -170,12 +170,12 @@ impl Console {
     }
 
     fn say(&mut self, style: Style, label: &str, message: &str) {
+        self.write_to_stderr(format_args!("{}{}", Painted(style, label), escaped(message)));
+    }
+
+    fn write_to_stderr(&mut self, line: impl fmt::Display) {
         // Results come first. If either stream is closed, the exit code still tells.
         let _ = self.out.flush();
-        let (label, message) = match label {
-            "" => (Painted(Style::new(), ""), Painted(style, message)),
-            _ => (Painted(style, label), Painted(Style::new(), message)),
-        };
-        let _ = anstream::stderr().write_all(format!("{label}{message}\n").as_bytes());
+        let _ = anstream::stderr().write_all(format!("{line}\n").as_bytes());
     }
 }

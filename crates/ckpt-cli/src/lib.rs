@@ -87,7 +87,8 @@ pub fn perform(
     part: Part,
     engine: &Engine,
 ) -> anyhow::Result<Vec<u8>> {
-    let (cli, (call, task)) = (Cli::from_args(args)?, cluster::split(task)?);
+    let cli = Cli::from_args(args)?;
+    let (call, task) = cluster::split(task)?;
     Ok(engine.perform(task, part, |engine| cli.command.call(call, engine))?)
 }
 

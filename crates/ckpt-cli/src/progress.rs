@@ -21,7 +21,8 @@ pub fn with_bar<T>(engine: Engine, console: &Console, work: impl FnOnce(&Engine)
     }
     let style =
         ProgressStyle::with_template(TEMPLATE).unwrap_or_else(|_| ProgressStyle::default_bar());
-    let (bar, started) = (ProgressBar::hidden().with_style(style), Instant::now());
+    let bar = ProgressBar::hidden().with_style(style);
+    let started = Instant::now();
     let shown = bar.clone();
     let result = work(&engine.on_progress(move |Progress { task, done, total, .. }| {
         if shown.message() != task {

@@ -160,6 +160,7 @@ pub use crate::{
     format::{Graph, Port, pytorch::Pickled},
     ops::check::Step,
     ops::diff::Candidate,
+    ops::edit::plan_recovery,
     ops::output_file::OutputFile,
     ops::summary::{Adapter, Diffusion, Optimizer, Token, Tokenizer},
     source::{pause::on_pause, url::display_path},

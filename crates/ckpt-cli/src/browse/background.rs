@@ -30,7 +30,7 @@ pub struct Job {
     cancelled: Arc<AtomicBool>,
 }
 
-pub enum Outcome<'a, T> {
+pub enum Answer<'a, T> {
     /// With how far the pass over the data has come.
     Waiting {
         percent: u8,
@@ -83,12 +83,12 @@ impl<K: Clone + PartialEq, T: Send + 'static> Background<K, T> {
         self.running.is_some()
     }
 
-    pub fn outcome(&self) -> Outcome<'_, T> {
+    pub fn outcome(&self) -> Answer<'_, T> {
         let running = self.running.as_ref().filter(|it| Some(&it.key) == self.wanted.as_ref());
         match self.answer() {
-            Some(Ok(result)) => Outcome::Ready(result),
-            Some(Err(error)) => Outcome::Failed(error),
-            None => Outcome::Waiting {
+            Some(Ok(result)) => Answer::Ready(result),
+            Some(Err(error)) => Answer::Failed(error),
+            None => Answer::Waiting {
                 percent: running.map_or(0, |running| running.percent.load(Ordering::Relaxed)),
             },
         }
@@ -120,7 +120,8 @@ impl<K, T: Send + 'static> Running<K, T> {
         engine: &Engine,
         work: impl FnOnce(&Job) -> Result<T> + Send + 'static,
     ) -> std::io::Result<Self> {
-        let (cancelled, percent) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU8::new(0)));
+        let cancelled = Arc::new(AtomicBool::new(false));
+        let percent = Arc::new(AtomicU8::new(0));
         let shared = percent.clone();
         let report = move |Progress { done, total, .. }| {
             shared.store((done as f64 / total as f64 * 100.0) as u8, Ordering::Relaxed)

@@ -35,8 +35,8 @@ impl Grid {
         self.count = tensor.element_count();
         self.width = if let [_, .., last] = tensor.shape() { *last } else { columns }.max(1);
         self.cursor = self.cursor.min(self.count.saturating_sub(1));
-        (self.rows, self.columns) =
-            (rows.min(self.height()), columns.min(self.width).min(self.count));
+        self.rows = rows.min(self.height());
+        self.columns = columns.min(self.width).min(self.count);
         self.top = scrolled(self.top, self.rows, self.cursor / self.width, self.height());
         self.left = scrolled(self.left, self.columns, self.cursor % self.width, self.width);
     }

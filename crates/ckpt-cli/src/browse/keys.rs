@@ -55,7 +55,8 @@ impl Browser {
     }
 
     fn pointing(&self, MouseEvent { kind, column, row, modifiers }: MouseEvent) -> Option<Action> {
-        let (place, measures) = (Position::new(column, row), self.measures.borrow());
+        let place = Position::new(column, row);
+        let measures = self.measures.borrow();
         let pane = if measures.tree.contains(place) { Focus::Tree } else { Focus::Detail };
         let wheel = |motion| Some(Action::Wheel(pane, motion));
         match kind {

@@ -108,10 +108,12 @@ impl Lines {
             Sort::Size => children.sort_by_key(|child| Reverse(child.bytes)),
         }
         outline.leaves.iter_mut().for_each(|leaf| *leaf = kept[*leaf]);
-        let (at, above) = (self.all.len(), parent.map(|parent| &self.all[parent]));
+        let at = self.all.len();
+        let above = parent.map(|parent| &self.all[parent]);
         let mut hasher = DefaultHasher::new();
         (above.map(|line| line.id), &outline.name).hash(&mut hasher);
-        let (depth, id) = (above.map_or(0, |line| line.depth + 1), hasher.finish());
+        let depth = above.map_or(0, |line| line.depth + 1);
+        let id = hasher.finish();
         self.all.push(Line { outline, depth, parent: parent.unwrap_or(0), end: 0, id });
         children.into_iter().for_each(|child| self.add(child, Some(at), kept));
         self.all[at].end = self.all.len();

@@ -45,7 +45,8 @@ fn run(browser: &mut Browser) -> anyhow::Result<Ending> {
 }
 
 fn converse(screen: &mut Screen, browser: &mut Browser) -> anyhow::Result<Ending> {
-    let (mut is_stale, mut last_event) = (true, Instant::now());
+    let mut is_stale = true;
+    let mut last_event = Instant::now();
     while !screen.is_interrupted() {
         browser.refresh()?;
         if is_stale {
@@ -56,7 +57,8 @@ fn converse(screen: &mut Screen, browser: &mut Browser) -> anyhow::Result<Ending
         }
         is_stale |= browser.is_busy();
         for event in screen.events((last_event.elapsed() / 4).clamp(SHORTEST_WAIT, LONGEST_WAIT))? {
-            (is_stale, last_event) = (true, Instant::now());
+            is_stale = true;
+            last_event = Instant::now();
             match browser.action_for(&event) {
                 Some(Action::Quit) => return Ok(Ending::Quit),
                 Some(Action::Interrupt) => return Ok(Ending::Interrupted),

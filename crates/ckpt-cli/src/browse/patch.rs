@@ -45,12 +45,14 @@ impl Patch {
             let starts = (row * width + columns.start..end).step_by(BATCH as usize);
             starts.map(move |start| start..end.min(start + BATCH))
         });
-        let (mut peak, mut greatest) = (self.first(), 0.0);
+        let mut peak = self.first();
+        let mut greatest = 0.0;
         for batch in batches.take_while(|_| !job.is_cancelled()) {
             for (element, value) in batch.clone().zip(entry.values(batch)?) {
                 let magnitude = magnitude(value);
                 if columns.contains(&(element % width)) && magnitude.total_cmp(&greatest).is_gt() {
-                    (peak, greatest) = (element, magnitude);
+                    peak = element;
+                    greatest = magnitude;
                 }
             }
         }

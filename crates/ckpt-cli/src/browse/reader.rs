@@ -84,7 +84,9 @@ impl Browser {
     }
 
     fn read_structure(&mut self, engine: &Engine) -> anyhow::Result<()> {
-        let (reader, input, view) = (&mut self.reader, self.input.clone(), self.scope.view);
+        let reader = &mut self.reader;
+        let input = self.input.clone();
+        let view = self.scope.view;
         reader.checkpoint.want(engine, Some(((), move |_: &Job| input.open().map(Arc::new))))?;
         if let Some(error) = reader.checkpoint.error() {
             return Err(error.clone().into());
@@ -109,9 +111,9 @@ impl Browser {
         }
 
         // With many tensors, this would hold the tree up.
-        let sum_up = opened
-            .filter(|_| self.tree().is_some())
-            .map(|(checkpoint, scope)| (view, move |_: &Job| summary(&checkpoint, &scope)));
+        let ready = if self.tree().is_some() { opened } else { None };
+        let sum_up =
+            ready.map(|(checkpoint, scope)| (view, move |_: &Job| summary(&checkpoint, &scope)));
         Ok(self.reader.summary.want(engine, sum_up)?)
     }
 
@@ -122,23 +124,28 @@ impl Browser {
         });
         self.reader.peak.want(engine, seek)?;
         if let Some(&element) = self.reader.peak.ready() {
-            (self.measures.get_mut().grid.cursor, self.sought) = (element, None);
+            self.measures.get_mut().grid.cursor = element;
+            self.sought = None;
         }
         Ok(())
     }
 
     fn read_subject(&mut self, engine: &Engine) -> anyhow::Result<()> {
-        let (reader, measures) = (&mut self.reader, self.measures.get_mut());
+        let reader = &mut self.reader;
+        let measures = self.measures.get_mut();
         let subject = self.subject.as_ref();
         let spell = subject.filter(|subject| subject.part.is_none()).map(|subject| {
-            let (value, width) = (subject.value.clone(), measures.detail.width);
+            let value = subject.value.clone();
+            let width = measures.detail.width;
             ((subject.id.clone(), width), move |_: &Job| Ok(text::rows_of(&value, width.into())))
         });
         reader.text.want(engine, spell)?;
 
         let tensor_for = |panels: &[Panel]| {
-            let subject = subject.filter(|_| panels.contains(&self.panel))?;
-            Some((subject.id.clone(), subject.part.clone()?))
+            if !panels.contains(&self.panel) {
+                return None;
+            }
+            Some((subject?.id.clone(), subject?.part.clone()?))
         };
         let measure = tensor_for(&[Panel::Overview])
             .map(|(id, entry)| (id, move |job: &Job| stats(&job.engine, entry)));
@@ -157,8 +164,10 @@ impl Browser {
     }
 
     fn read_comparison(&mut self, engine: &Engine) -> anyhow::Result<()> {
-        let compare = self.tree().filter(|_| self.compares()).map(|tree| {
-            let (lines, at) = (tree.lines.clone(), tree.at());
+        let tree = if self.compares() { self.tree() } else { None };
+        let compare = tree.map(|tree| {
+            let lines = tree.lines.clone();
+            let at = tree.at();
             let key = (lines.listing.view, lines.arrangement.clone(), tree.members()[0]);
             (key, move |job: &Job| {
                 compare(&job.engine, &lines.listing, &lines.all[at].outline.leaves)

@@ -10,8 +10,10 @@ pub fn stepped(slice: &str, shape: &[u64], distance: i64) -> Option<String> {
     }
     let mut parts: Vec<String> =
         slice.trim_end_matches([',', ' ']).split(',').map(|part| part.trim().to_owned()).collect();
-    let (len, ellipsis) = (parts.len(), parts.iter().position(|part| part == "..."));
-    let (mut carry, mut has_an_index) = (i128::from(distance), false);
+    let len = parts.len();
+    let ellipsis = parts.iter().position(|part| part == "...");
+    let mut carry = i128::from(distance);
+    let mut has_an_index = false;
     for (at, part) in parts.iter_mut().enumerate().rev() {
         let Ok(index) = part.parse::<i128>() else { continue };
         let axis = match ellipsis {
@@ -20,8 +22,9 @@ pub fn stepped(slice: &str, shape: &[u64], distance: i64) -> Option<String> {
         };
         let size = i128::from(*shape.get(axis)?);
         let sum = index.checked_rem_euclid(size)? + carry;
-        (*part, carry, has_an_index) =
-            (sum.rem_euclid(size).to_string(), sum.div_euclid(size), true);
+        *part = sum.rem_euclid(size).to_string();
+        carry = sum.div_euclid(size);
+        has_an_index = true;
     }
     match carry {
         0 => Some(parts.join(", ")),

@@ -139,7 +139,8 @@ impl Browser {
         let before = self.subject.take();
         let selected = self.tree().and_then(|tree| Some((&tree.lines.listing, tree.leaf()?)));
         let Some((listing, leaf)) = selected else { return };
-        let (view, value) = (listing.view, listing.leaves[leaf].value.clone());
+        let view = listing.view;
+        let value = listing.leaves[leaf].value.clone();
         if before.as_ref().is_some_and(|before| (before.id.view, before.id.leaf) == (view, leaf)) {
             self.subject = before;
             return;

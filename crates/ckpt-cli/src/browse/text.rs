@@ -44,7 +44,8 @@ pub fn with_keys(advice: &ckpt::Text) -> String {
 
 /// `text`, escaped, in rows of at most `columns`. They end after a space or a dot where they can.
 pub fn wrapped(text: &str, columns: usize) -> Vec<String> {
-    let (text, mut rows) = (escaped(text), Vec::new());
+    let text = escaped(text);
+    let mut rows = Vec::new();
     let mut rest = &*text;
     loop {
         let first = rest.chars().next().map_or(0, char::len_utf8);
@@ -62,7 +63,8 @@ pub fn wrapped(text: &str, columns: usize) -> Vec<String> {
 
 /// `text`, escaped, with its middle left out if it is wider than `columns`. Names differ at both ends.
 pub fn shortened(text: &str, columns: usize) -> String {
-    let (text, whole) = (escaped(text), width(text));
+    let whole = width(text);
+    let text = escaped(text);
     if whole <= columns {
         return text.into_owned();
     }

@@ -54,7 +54,8 @@ impl Tree {
         let Some(selected) = self.leaf() else {
             return lines.all.iter().position(|line| line.id == self.line().id).map(|at| (at, 0));
         };
-        let (old, new) = (&self.lines.listing, &lines.listing);
+        let old = &self.lines.listing;
+        let new = &lines.listing;
         match old.view == new.view {
             true => lines.find(|leaf| leaf == selected),
             false => {

@@ -11,7 +11,8 @@ impl Browser {
     pub(super) fn apply(&mut self, action: Action) {
         let place = |browser: &Self| browser.tree().map(|tree| (tree.at(), tree.member()));
         let before = place(self);
-        (self.complaint, self.sought) = (None, None);
+        self.complaint = None;
+        self.sought = None;
         self.act(action);
         self.follow_selection();
         if place(self) != before && self.shown_panel() != Some(Panel::Compare) {
@@ -41,7 +42,10 @@ impl Browser {
                 let at = VIEWS.iter().position(|(view, _)| *view == self.scope.view).unwrap_or(0);
                 self.act(Action::SetView(VIEWS[(at + 1) % VIEWS.len()].0));
             }
-            Action::SetView(view) => (self.scope.view, self.focus) = (view, Focus::Tree),
+            Action::SetView(view) => {
+                self.scope.view = view;
+                self.focus = Focus::Tree;
+            }
             Action::NextSort => {
                 self.arrangement.sort = match self.arrangement.sort {
                     Sort::Stored => Sort::Name,
@@ -58,7 +62,8 @@ impl Browser {
             Action::Erase => self.edit(|text| _ = text.pop()),
             Action::EraseAll => self.edit(String::clear),
             Action::PickRow(row) => {
-                (self.focus, self.prompt) = (Focus::Tree, None);
+                self.focus = Focus::Tree;
+                self.prompt = None;
                 self.in_tree(|tree| match tree.row == row {
                     true => tree.toggle(),
                     false => tree.step(row as i64 - tree.row as i64),
@@ -66,7 +71,8 @@ impl Browser {
             }
             Action::PickMember(member) => self.in_tree(|tree| tree.pick_member(member)),
             Action::PickElement(element) => {
-                (self.focus, self.panel) = (Focus::Detail, Panel::Values);
+                self.focus = Focus::Detail;
+                self.panel = Panel::Values;
                 self.measures.get_mut().grid.cursor = element;
             }
             Action::PickPeak(cell) => {
@@ -83,7 +89,8 @@ impl Browser {
     }
 
     fn move_in(&mut self, pane: Focus, motion: Motion) {
-        let (panel, measures) = (self.shown_panel(), self.measures.get_mut());
+        let panel = self.shown_panel();
+        let measures = self.measures.get_mut();
         let rows = motion.rows(measures.detail.height.saturating_sub(2).into());
         // Drawing stops a text from scrolling past its end.
         let scroll = |top: &mut usize| *top = moved(*top, rows, usize::MAX);
@@ -144,7 +151,8 @@ impl Browser {
     fn ask(&mut self, question: Question) {
         let text = match (question, &self.subject) {
             (Question::Filter, _) => {
-                (self.focus, self.is_zoomed) = (Focus::Tree, false);
+                self.focus = Focus::Tree;
+                self.is_zoomed = false;
                 self.arrangement.filter.clone()
             }
             (Question::Slice, Some(subject)) if subject.part.is_some() => subject.id.slice.clone(),

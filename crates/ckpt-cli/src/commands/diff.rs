@@ -1,10 +1,9 @@
 use std::path::{Path, PathBuf};
 
-use ckpt::{Checkpoint, Diff, DiffOptions, Matching, Note, Patterns, Rename, Transpose};
+use ckpt::{Checkpoint, Diff, DiffOptions, ErrorKind, Matching, Note, Patterns, Rename, Transpose};
 use clap::{Args, ValueHint};
 
-use super::stats::By;
-use crate::args::{Decoding, Input, matching};
+use crate::args::{By, Decoding, Input, matching, parse};
 use crate::console::Console;
 use crate::progress;
 use crate::render::diff;
@@ -13,7 +12,7 @@ use crate::sides::{open_both, open_suited};
 /// Names and plain values beyond this many are counted, unless all are asked for.
 const MAX_LISTED: usize = 20;
 
-/// Compare two checkpoints: names, shapes, dtypes, values and metadata
+/// Compare checkpoints: names, shapes, values and metadata
 ///
 /// They may be of any formats and layouts. The first is the reference for relative figures. A GGUF,
 /// or a training framework's save, is compared under Hugging Face's names. With more than two, each
@@ -51,11 +50,11 @@ pub struct DiffCommand {
     regex: bool,
 
     /// Take values as the same if |a - b| <= ATOL + RTOL * |a|. Dtypes may then differ
-    #[arg(long, default_value_t = 0.0, value_parser = tolerance)]
+    #[arg(long, default_value_t = 0.0, value_parser = parse::tolerance)]
     atol: f64,
 
-    /// See --atol
-    #[arg(long, default_value_t = 0.0, value_parser = tolerance)]
+    /// The relative part of that tolerance
+    #[arg(long, default_value_t = 0.0, value_parser = parse::tolerance)]
     rtol: f64,
 
     /// Compare only what the headers say, and read no tensor
@@ -86,13 +85,6 @@ pub struct DiffCommand {
     /// List every name and value that differs, however many there are
     #[arg(long, help_heading = "Output")]
     all: bool,
-}
-
-fn tolerance(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
-        .ok_or("a tolerance is a number from 0 up")
 }
 
 impl DiffCommand {
@@ -148,9 +140,10 @@ impl DiffCommand {
         let found =
             progress::with_bar(self.input.engine(), console, |engine| a.diff(b, options, engine))?;
         let limit = if self.all { usize::MAX } else { MAX_LISTED };
-        match console.json {
-            true => console.print_json(&found)?,
-            false => diff::print(console, &found, limit, self.structure)?,
+        if console.json {
+            console.print_json(&found)?;
+        } else if !matches_nothing(&found) {
+            diff::print(console, &found, limit, self.structure)?;
         }
         console.notes(&found.notes);
         conclude(console, &found);
@@ -194,6 +187,15 @@ impl DiffCommand {
         candidates.iter().for_each(|candidate| conclude(console, &candidate.diff));
         Ok(())
     }
+}
+
+/// Whether the patterns left nothing to compare, so that the error says all that there is to say.
+fn matches_nothing(diff: &Diff) -> bool {
+    diff.errors.iter().any(|error| error.kind() == ErrorKind::NoMatch)
+        && diff.same == 0
+        && diff.changed.is_empty()
+        && diff.metadata.is_empty()
+        && [&diff.only_a, &diff.only_b, &diff.uncompared].into_iter().all(Vec::is_empty)
 }
 
 fn conclude(console: &mut Console, diff: &Diff) {

@@ -1,19 +1,19 @@
 use std::io;
 use std::path::PathBuf;
 
-use ckpt::{DType, Engine, ExtractOptions, Extraction, KeptChange, Matching, Patterns};
+use ckpt::{DType, Engine, ExtractOptions, Extraction, KeptChange};
 use clap::{Args, ValueHint};
 
-use super::convert::{Delivery, dtype, report, verb};
-use crate::args::{Decoding, Reading, matching};
+use crate::args::{Decoding, Delivery, Filter, Reading, parse};
 use crate::cluster::Host;
 use crate::console::Console;
 use crate::progress;
 use crate::render::style;
 use crate::render::table::{self, Column};
 use crate::render::units::percent;
+use crate::render::written::{self, Detail};
 
-/// Make a LoRA adapter, which PEFT loads, of what a fine-tune changed in its base
+/// Make a LoRA adapter of what a fine-tune changed in its base
 ///
 /// Each linear layer that changed gets the two factors that come nearest to its change, and the
 /// share of the change that they keep is listed. Norms and embeddings that changed are saved whole.
@@ -31,8 +31,8 @@ pub struct ExtractLora {
     #[arg(value_hint = ValueHint::AnyPath)]
     tuned: PathBuf,
 
-    /// The adapter's folder
-    #[arg(short, long, value_name = "OUT", value_hint = ValueHint::DirPath)]
+    /// The adapter's folder, which PEFT loads
+    #[arg(short, long, value_name = "OUT", value_hint = ValueHint::DirPath, help_heading = "Output")]
     output: PathBuf,
 
     /// The rank of each pair of factors
@@ -44,20 +44,11 @@ pub struct ExtractLora {
     config: Option<PathBuf>,
 
     /// Cast the adapter to this [default: F32 for the factors]
-    #[arg(long, value_parser = dtype)]
+    #[arg(long, value_parser = parse::float_dtype)]
     dtype: Option<DType>,
 
-    /// Take only the changes of the tensors that match: a name, a prefix or a glob. Repeatable
-    #[arg(long, value_name = "PATTERN")]
-    include: Vec<String>,
-
-    /// Leave out the changes of the tensors that match. Repeatable
-    #[arg(long, value_name = "PATTERN")]
-    exclude: Vec<String>,
-
-    /// Read --include and --exclude as regular expressions
-    #[arg(long)]
-    regex: bool,
+    #[command(flatten)]
+    filter: Filter,
 
     #[command(flatten)]
     delivery: Delivery,
@@ -79,19 +70,22 @@ impl ExtractLora {
             return Ok(());
         }
         list(console, &extraction.changes)?;
-        Ok(report(console, &extraction.conversion, verb(self.delivery.dry_run), false)?)
+        Ok(written::print(
+            console,
+            &extraction.conversion,
+            self.delivery.writing.verb(),
+            Detail::Files,
+        )?)
     }
 
     pub fn call(&self, engine: &Engine) -> ckpt::Result<Extraction> {
-        let matching = matching(self.regex, Matching::Strict);
         let mut options = ExtractOptions::default();
         options.open = self.reading.options();
         options.output = self.delivery.options();
         options.output.scope = self.decoding.scope(&self.reading);
         options.output.config = self.config.clone();
         options.output.dtype = self.dtype;
-        options.output.include = Patterns::new(&self.include, matching);
-        options.output.exclude = Patterns::new(&self.exclude, matching);
+        self.filter.apply(&mut options.output);
         ckpt::extract_lora(&self.base, &self.tuned, &self.output, self.rank, &options, engine)
     }
 }

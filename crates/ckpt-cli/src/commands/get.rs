@@ -1,18 +1,13 @@
-use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use ckpt::{Checkpoint, Found, OutlineOptions, Value};
-use clap::Args;
+use ckpt::{Checkpoint, Found};
+use clap::{Args, ValueHint};
 
 use crate::args::{Decoding, Input, Writing};
 use crate::console::Console;
 use crate::progress;
-use crate::render::escape::escaped_lines;
-use crate::render::{array, nested, outline, style};
-
-/// Longer lists are cut short, as NumPy cuts arrays.
-const MAX_LIST_ITEMS: usize = 1000;
+use crate::render::found::{print, print_json};
 
 /// Print one value, subtree or tensor
 ///
@@ -38,7 +33,7 @@ pub struct Get {
     key: String,
 
     /// Save the tensor as a .npy file
-    #[arg(short, long, value_name = "FILE", help_heading = "Output")]
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = "Output")]
     output: Option<PathBuf>,
 
     #[command(flatten)]
@@ -55,10 +50,9 @@ impl Get {
             None if console.json => print_json(console, &found),
             None => found.iter().try_for_each(|found| print(console, &self.key, found)),
         };
-        shown.map_err(|error| {
-            error
-                .downcast()
-                .map_or_else(|other| other, |error: ckpt::Error| error.at_key(&self.key).into())
+        shown.map_err(|error| match error.downcast::<ckpt::Error>() {
+            Ok(error) => error.at_key(&self.key).into(),
+            Err(other) => other,
         })?;
         console.notes(&checkpoint.notes());
         if let Some(problem) = checkpoint.problems().first() {
@@ -70,19 +64,19 @@ impl Get {
     /// Says how a quantized weight was read.
     fn explain_codes(&self, console: &mut Console, checkpoint: &Checkpoint, found: &[Found]) {
         let scope = self.decoding.scope(&self.input);
-        let is_a_tensor = found.iter().any(|found| found.value.as_tensor().is_some());
-        let Some(mut tensors) =
-            is_a_tensor.then(|| checkpoint.tensors(scope.clone()).ok()).flatten()
-        else {
+        if found.iter().all(|found| found.value.as_tensor().is_none()) {
             return;
-        };
+        }
+        let Ok(mut tensors) = checkpoint.tensors(scope.clone()) else { return };
         tensors.entries.retain(|entry| {
             self.key
                 .strip_prefix(&entry.name)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('['))
         });
         console.notes(&checkpoint.quantization_note(&tensors.entries, &scope));
-        console.notes(tensors.notes.iter().filter(|_| scope.dequantize));
+        if scope.dequantize {
+            console.notes(&tensors.notes);
+        }
     }
 
     fn save(
@@ -101,85 +95,21 @@ impl Get {
         if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
             bail!("-o writes a .npy file; for other formats, use `ckpt convert --include`");
         }
-        let engine = progress::interruptible(self.input.engine())?;
-        let note = progress::with_bar(engine, console, |engine| {
-            checkpoint.save_npy(tensor, path, self.writing.policy(), engine)
-        })?;
+        let policy = self.writing.policy();
+        let note = if self.writing.dry_run {
+            checkpoint.plan_npy(tensor, path, policy)?
+        } else {
+            let engine = progress::interruptible(self.input.engine())?;
+            progress::with_bar(engine, console, |engine| {
+                checkpoint.save_npy(tensor, path, policy, engine)
+            })?
+        };
         if console.json {
             console.print_json(&serde_json::json!({"path": path.display().to_string()}))?;
         } else {
-            console.aside(&format!("wrote {}  {tensor}", path.display()));
+            console.aside(&format!("{} {}  {tensor}", self.writing.verb(), path.display()));
         }
         console.notes(checkpoint.notes().iter().chain(&note));
         Ok(())
     }
-}
-
-/// What tells this result from the others, if there are others.
-fn label(found: &Found) -> Option<String> {
-    match (&found.file, &found.key) {
-        (Some(file), Some(key)) => Some(format!("{file}: {key}")),
-        (file, key) => file.as_deref().or(key.as_deref()).map(str::to_owned),
-    }
-}
-
-fn print_json(console: &mut Console, found: &[Found]) -> anyhow::Result<()> {
-    Found::require_printable(found)?;
-    let write = |console: &mut Console, value: &Value| match value {
-        Value::Tensor(tensor) => nested::write(console, tensor),
-        _ => Ok(console.write_json(value)?),
-    };
-    for (at, one) in found.iter().enumerate() {
-        if let Some(label) = label(one) {
-            console.out().write_all(if at == 0 { b"{" } else { b"," })?;
-            console.write_json(&label)?;
-            console.out().write_all(b":")?;
-        }
-        write(console, &one.value)?;
-    }
-    Ok(writeln!(
-        console.out(),
-        "{}",
-        if found.first().and_then(label).is_some() { "}" } else { "" }
-    )?)
-}
-
-fn print(console: &mut Console, key: &str, found: &Found) -> anyhow::Result<()> {
-    let label = label(found);
-    let is_flat = |items: &[Value]| {
-        items.iter().all(|item| !item.is_container() && item.as_tensor().is_none())
-    };
-    let text = match &found.value {
-        Value::Tensor(tensor) => array::format(tensor)?,
-        // By itself, a string prints bare, so that it can be piped.
-        Value::Str(text) if label.is_none() => text.to_string(),
-        Value::List(items) if is_flat(items) && items.len() <= MAX_LIST_ITEMS => {
-            format!("[{}]", items.iter().map(Value::to_string).collect::<Vec<_>>().join(", "))
-        }
-        value if value.is_container() && !value.as_list().is_some_and(is_flat) => {
-            let tree = value.outline(&OutlineOptions::default());
-            return Ok(outline::print(console, label.as_deref().unwrap_or(key), &tree, true)?);
-        }
-        value => value.to_string(),
-    };
-    if let Some(label) = &label {
-        let label = console.paint(style::FAINT, label);
-        write!(console.out(), "{label}:{}", if text.contains('\n') { "\n" } else { " " })?;
-    }
-    writeln!(console.out(), "{}", escaped_lines(&text))?;
-
-    match &found.value {
-        _ if label.is_some() => {}
-        Value::Tensor(tensor) if array::is_abridged(tensor) => {
-            console.note(&format!("{tensor} is cut short; a slice, --json or -o gives the rest"))
-        }
-        Value::Tensor(tensor) if !tensor.shape().is_empty() && std::io::stderr().is_terminal() => {
-            console.aside(&tensor.to_string())
-        }
-        Value::List(items) if items.len() > MAX_LIST_ITEMS => {
-            console.note("the list is cut short; a slice or --json gives the rest")
-        }
-        _ => {}
-    }
-    Ok(())
 }

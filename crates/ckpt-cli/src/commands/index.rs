@@ -3,9 +3,10 @@ use std::path::PathBuf;
 use ckpt::OpenOptions;
 use clap::{Args, ValueHint};
 
-use super::convert::report;
 use crate::args::Writing;
 use crate::console::Console;
+use crate::progress;
+use crate::render::written::{self, Detail};
 
 /// Write a folder's index from the shards that are in it
 ///
@@ -20,7 +21,7 @@ pub struct Index {
     #[arg(value_name = "DIR", value_hint = ValueHint::DirPath)]
     folder: PathBuf,
 
-    /// The variant of the weights, such as `fp16`
+    /// The variant of the weights to index, such as `fp16`
     #[arg(long, value_name = "NAME", help_heading = "Input")]
     variant: Option<String>,
 
@@ -32,8 +33,11 @@ impl Index {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         let mut options = OpenOptions::default();
         options.variant = self.variant;
-        options.engine = crate::progress::interruptible(options.engine)?;
-        let written = options.write_index(&self.folder, self.writing.policy())?;
-        Ok(report(console, &written, "wrote", false)?)
+        options.engine = progress::interruptible(options.engine)?;
+        let index = match self.writing.dry_run {
+            true => options.plan_index(&self.folder, self.writing.policy())?,
+            false => options.write_index(&self.folder, self.writing.policy())?,
+        };
+        Ok(written::print(console, &index, self.writing.verb(), Detail::Files)?)
     }
 }

@@ -1,17 +1,16 @@
 use std::io::Write;
 
-use bytesize::ByteSize;
 use ckpt::{DType, ErrorKind, MemoryOptions, Summary, Totals};
 use clap::Args;
 
-use crate::args::Input;
+use crate::args::{Input, parse};
 use crate::console::Console;
 use crate::render::summary::facts;
 use crate::render::table::{self, Column};
 use crate::render::units::{grouped, size};
 use crate::render::{memory, run, style};
 
-/// Say what a checkpoint is, on one screen
+/// Say what a checkpoint or a run is, on one screen
 ///
 /// Format and layout, architecture, parameters, bytes by dtype, and how far training had come.
 /// An adapter, a diffusion model and an optimizer's state are named. Only headers are read. For a
@@ -34,33 +33,16 @@ pub struct Info {
     saves: bool,
 
     /// Give the memory for the weights and the KV cache of N tokens, such as 8192 or 32k
-    #[arg(long, value_name = "N", value_parser = tokens, help_heading = "Memory")]
+    #[arg(long, value_name = "N", value_parser = parse::tokens, help_heading = "Memory")]
     context: Option<u64>,
 
     /// Give the largest context, or the best quantization, that fits in this much, such as 24GB
-    #[arg(long, value_name = "SIZE", value_parser = bytes, help_heading = "Memory")]
+    #[arg(long, value_name = "SIZE", value_parser = parse::memory_size, help_heading = "Memory")]
     fit: Option<u64>,
 
     /// The type of the KV cache, such as q8_0 or f8_e4m3 [default: f16]
-    #[arg(long, value_name = "DTYPE", value_parser = dtype, help_heading = "Memory")]
+    #[arg(long, value_name = "DTYPE", value_parser = parse::dtype, help_heading = "Memory")]
     cache_dtype: Option<DType>,
-}
-
-fn tokens(text: &str) -> Result<u64, &'static str> {
-    let (digits, unit) = text.strip_suffix(['k', 'K']).map_or((text, 1), |digits| (digits, 1024));
-    let number = digits.parse::<u64>().ok().and_then(|number| number.checked_mul(unit));
-    number.ok_or("a context is written as 8192, or as 8k for the same")
-}
-
-fn bytes(text: &str) -> Result<u64, &'static str> {
-    // A bare `24` is far likelier to be meant as gigabytes than as bytes.
-    let least = if text.ends_with(|letter: char| letter.is_ascii_digit()) { 1000 } else { 1 };
-    let size = text.parse().ok().map(|ByteSize(bytes)| bytes);
-    size.filter(|bytes| *bytes >= least).ok_or("a size is written as 24GB, 16GiB or 500MB")
-}
-
-fn dtype(name: &str) -> Result<DType, &'static str> {
-    DType::parse(name).ok_or("it is a dtype such as f16, q8_0 or f8_e4m3")
 }
 
 impl Info {
@@ -164,7 +146,8 @@ fn print_dtypes(console: &mut Console, summary: &Summary) -> std::io::Result<()>
             share,
         ]
     };
-    let head = ["  dtype", "tensors", "parameters", "bytes", "share"].map(str::to_owned);
+    let elements = if summary.optimizer.is_some() { "values" } else { "parameters" };
+    let head = ["  dtype", "tensors", elements, "bytes", "share"].map(str::to_owned);
     let rows: Vec<_> = [head].into_iter().chain(summary.dtypes.iter().map(row)).collect();
     let number = Column::Right(style::PLAIN);
     writeln!(console.out())?;

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use clap::{Args, CommandFactory};
+use clap::Args;
 use roff::{Roff, roman};
 
 use crate::args::Cli;
@@ -24,7 +24,7 @@ impl Completions {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         // Through a buffer, because the generator panics if its output is closed.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "ckpt", &mut script);
+        clap_complete::generate(self.shell, &mut Cli::definition(), "ckpt", &mut script);
         Ok(console.out().write_all(&script)?)
     }
 }
@@ -40,7 +40,7 @@ pub struct Man {}
 impl Man {
     /// One page for all commands, with each one's help as a section.
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
-        let mut command = Cli::command().disable_help_subcommand(true).term_width(72);
+        let mut command = Cli::definition().disable_help_subcommand(true).term_width(80);
         command.build();
         let about = command.get_about().map(ToString::to_string).unwrap_or_default();
         let mut page = Roff::new();

@@ -3,13 +3,13 @@ use std::path::PathBuf;
 use ckpt::{Conversion, Engine, MergeMethod, MergeOptions};
 use clap::{Args, ValueHint};
 
-use super::convert::{Exporting, report, verb};
-use crate::args::{Decoding, Reading};
+use crate::args::{Decoding, Exporting, Reading};
 use crate::cluster::Host;
 use crate::console::Console;
 use crate::progress;
+use crate::render::written::{self, Detail};
 
-/// Average a run's saves, or merge fine-tunes, straight from any checkpoints
+/// Average a run's saves, or merge fine-tunes
 ///
 /// The models may be in different formats, layouts and namings, and the result is written as
 /// `convert` writes it. Sums are made in F32 and rounded once, and no tensor is held in memory.
@@ -28,7 +28,7 @@ pub struct Merge {
     models: Vec<PathBuf>,
 
     /// A folder, or a file of any kind that `convert` writes
-    #[arg(short, long, value_name = "OUT", value_hint = ValueHint::AnyPath)]
+    #[arg(short, long, value_name = "OUT", value_hint = ValueHint::AnyPath, help_heading = "Output")]
     output: PathBuf,
 
     /// linear, slerp, nuslerp, task_arithmetic, ties, dare_linear, dare_ties, della, della_linear,
@@ -85,7 +85,8 @@ impl Merge {
         let delivery = &self.exporting.delivery;
         let engine = delivery.engine(self.reading.engine(), host)?;
         let conversion = progress::with_bar(engine, console, |engine| self.call(engine))?;
-        Ok(report(console, &conversion, verb(delivery.dry_run), delivery.dry_run)?)
+        let detail = Detail::tensors_if(delivery.writing.dry_run);
+        Ok(written::print(console, &conversion, delivery.writing.verb(), detail)?)
     }
 
     pub fn call(&self, engine: &Engine) -> ckpt::Result<Conversion> {

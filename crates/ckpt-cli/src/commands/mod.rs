@@ -58,7 +58,7 @@ impl Command {
         match self {
             Self::Stats(command) => command.call(engine),
             Self::Check(command) => command.call(call, engine),
-            Self::Convert(command) => command.call(engine),
+            Self::Convert(command) => command.call(engine).map(drop),
             Self::Merge(command) => command.call(engine).map(drop),
             Self::ExtractLora(command) => command.call(engine).map(drop),
             _ => Ok(()),

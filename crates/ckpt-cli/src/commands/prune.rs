@@ -1,15 +1,16 @@
 use std::io::{self, BufRead, IsTerminal, Write};
-use std::num::NonZero;
+
 use std::path::PathBuf;
 
 use ckpt::{Fate, Keep, PruneOptions, Pruned, Pruning};
 use clap::{Args, ValueHint};
 
+use crate::args::Threads;
 use crate::console::Console;
+use crate::progress;
 use crate::render::table::{self, Column};
 use crate::render::units::{counted, size};
 use crate::render::{run, style};
-use crate::{args, progress};
 
 /// Free the space of a run's old saves
 ///
@@ -42,23 +43,23 @@ pub struct Prune {
     strip_optimizer: bool,
 
     /// Carry the plan out without asking
-    #[arg(short, long)]
+    #[arg(short, long, help_heading = "Output")]
     yes: bool,
 
-    /// Show the plan, and do not ask
-    #[arg(short = 'n', long, conflicts_with = "yes")]
+    /// Show what would be done, and change nothing
+    #[arg(short = 'n', long, conflicts_with = "yes", help_heading = "Output")]
     dry_run: bool,
 
-    /// Threads to read with [default: one for each core, up to 8]
-    #[arg(long, value_name = "N")]
-    threads: Option<NonZero<usize>>,
+    #[command(flatten)]
+    threads: Threads,
 }
 
 impl Prune {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         let mut options = PruneOptions::default();
-        (options.keep, options.strip_optimizer) = (self.keep.clone(), self.strip_optimizer);
-        let engine = args::engine(self.threads);
+        options.keep = self.keep.clone();
+        options.strip_optimizer = self.strip_optimizer;
+        let engine = self.threads.engine();
         let mut plan = progress::with_bar(engine.clone(), console, |engine| {
             ckpt::prune(&self.path, &options, engine)
         })?;
@@ -106,7 +107,8 @@ fn print(console: &mut Console, plan: &Pruning) -> io::Result<()> {
         let remark = remark.unwrap_or_else(|| format!("frees {}", size(save.bytes_freed)));
         [fate.to_owned(), run::name(&save.path), size(save.bytes), remark]
     };
-    let (text, faint) = (Column::Left(style::PLAIN), Column::Left(style::FAINT));
+    let text = Column::Left(style::PLAIN);
+    let faint = Column::Left(style::FAINT);
     let columns = [Column::Left(style::STRONG), text, Column::Right(style::PLAIN), faint];
     table::print(console, columns, &plan.saves.iter().map(row).collect::<Vec<_>>())
 }

@@ -1,17 +1,16 @@
-use std::num::NonZero;
 use std::path::PathBuf;
 
 use ckpt::{OpenOptions, ReshardOptions};
 use clap::{Args, ValueHint};
 
-use super::convert::report;
-use crate::args::{Writing, engine};
+use crate::args::{Threads, Writing};
 use crate::console::Console;
 use crate::progress;
+use crate::render::written::{self, Detail};
 
-/// Rewrite a DeepSpeed ZeRO save so that it resumes on another number of ranks
+/// Rewrite a DeepSpeed save to resume on another number of ranks
 ///
-/// Stages 1, 2 and 3, with the optimizer's state. DeepSpeed loads the result as any save of its
+/// ZeRO stages 1, 2 and 3, with the optimizer's state. DeepSpeed loads the result as any save of its
 /// own, with no universal checkpoint between.
 #[derive(Args)]
 #[command(after_help = "\
@@ -35,13 +34,8 @@ pub struct Reshard {
     #[arg(long, help_heading = "Input")]
     tag: Option<String>,
 
-    /// Threads to read with [default: one for each core, up to 8]
-    #[arg(long, value_name = "N", help_heading = "Input")]
-    threads: Option<NonZero<usize>>,
-
-    /// List what would be written, and write nothing
-    #[arg(short = 'n', long, help_heading = "Output")]
-    dry_run: bool,
+    #[command(flatten)]
+    threads: Threads,
 
     #[command(flatten)]
     writing: Writing,
@@ -49,14 +43,19 @@ pub struct Reshard {
 
 impl Reshard {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
-        let engine = engine(self.threads);
-        let (mut opening, mut options) = (OpenOptions::default(), ReshardOptions::default());
-        (opening.tag, opening.engine) = (self.tag, engine.clone());
-        (options.dry_run, options.policy) = (self.dry_run, self.writing.policy());
-        let (checkpoint, world_size) = (opening.open(&self.source)?, self.world_size.try_into()?);
-        let written = progress::with_bar(progress::interruptible(engine)?, console, |engine| {
+        let mut opening = OpenOptions::default();
+        opening.tag = self.tag;
+        opening.engine = self.threads.engine();
+        let checkpoint = opening.open(&self.source)?;
+
+        let mut options = ReshardOptions::default();
+        options.dry_run = self.writing.dry_run;
+        options.policy = self.writing.policy();
+        let world_size = self.world_size.try_into()?;
+        let engine = progress::interruptible(self.threads.engine())?;
+        let resharded = progress::with_bar(engine, console, |engine| {
             checkpoint.reshard(&self.destination, world_size, &options, engine)
         })?;
-        Ok(report(console, &written, if self.dry_run { "would write" } else { "wrote" }, false)?)
+        Ok(written::print(console, &resharded, self.writing.verb(), Detail::Files)?)
     }
 }

@@ -1,18 +1,19 @@
 use std::io::{self, Write};
-use std::num::NonZero;
+
 use std::path::PathBuf;
 
 use ckpt::{ModelKind, Safety, ScanOptions, Scanned, ScannedModel};
 use clap::{Args, ValueHint};
 
+use crate::args::Threads;
 use crate::console::Console;
+use crate::progress;
 use crate::render::identity::kind;
 use crate::render::style;
 use crate::render::table::{self, Column};
 use crate::render::units::{counted, listed, size};
-use crate::{args, progress};
 
-/// List every model under a folder, with its kind, size and safety
+/// List the models under a folder, with kind, size and safety
 ///
 /// It knows the Hugging Face cache and Ollama's store. Only headers and pickles are read, and
 /// links to folders are not followed.
@@ -31,16 +32,15 @@ pub struct Scan {
     #[arg(long)]
     duplicates: bool,
 
-    /// Threads to read with [default: one for each core, up to 8]
-    #[arg(long, value_name = "N")]
-    threads: Option<NonZero<usize>>,
+    #[command(flatten)]
+    threads: Threads,
 }
 
 impl Scan {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         let mut options = ScanOptions::default();
         options.duplicates = self.duplicates;
-        let engine = args::engine(self.threads);
+        let engine = self.threads.engine();
         let scanned =
             progress::with_bar(engine, console, |it| ckpt::scan(&self.path, &options, it))?;
         if console.json {

@@ -1,25 +1,15 @@
-use std::collections::HashMap;
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use ckpt::{
-    Assignment, Change, ChangeKind, EditOptions, EditTarget, EditedFile, Matching, Method, Outcome,
-    Patterns, Rename, Value,
-};
+use ckpt::{Assignment, EditOptions, EditTarget, Matching, Patterns, Rename};
 use clap::{Args, ValueHint};
 
 use crate::args::{Input, Writing, matching};
 use crate::console::Console;
 use crate::progress;
-use crate::render::style;
-use crate::render::table::{self, Column};
-use crate::render::units::{counted, size};
+use crate::render::edit::{print_changes, print_files, print_recoveries};
 
-/// Files that were treated alike are listed one by one up to this many.
-const MAX_LISTED_FILES: usize = 6;
-
-/// Change values and tensors, and leave everything else exactly as it is
+/// Change values and tensors, and leave the rest as it is
 ///
 /// A key or a glob is set in every file that has it, all or none. It is looked for in the view,
 /// and then in what is stored. A value keeps its type, unless you state another with KEY:TYPE:
@@ -81,12 +71,8 @@ pub struct Set {
     #[arg(long, conflicts_with = "output", help_heading = "Output")]
     in_place: bool,
 
-    /// Show the changes, and write nothing
-    #[arg(short = 'n', long, help_heading = "Output")]
-    dry_run: bool,
-
     /// Undo or finish an edit in place, or a replacement of files, that was cut short
-    #[arg(long, conflicts_with_all = ["assignments", "lr", "eos", "template", "add", "delete", "rename", "output", "dry_run"])]
+    #[arg(long, conflicts_with_all = ["assignments", "lr", "eos", "template", "add", "delete", "rename", "output"])]
     recover: bool,
 
     #[command(flatten)]
@@ -96,7 +82,7 @@ pub struct Set {
 impl Set {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         if self.recover {
-            return recover(console, &self.input);
+            return self.recover(console);
         }
         let is_idle = self.assignments.is_empty()
             && self.lr.is_none()
@@ -115,7 +101,7 @@ impl Set {
             None => EditTarget::Nowhere,
         };
         ensure!(
-            self.dry_run || options.target != EditTarget::Nowhere,
+            self.writing.dry_run || options.target != EditTarget::Nowhere,
             "say where the result goes: -o OUT for a copy, --in-place, or --dry-run to only look"
         );
         options.scope = self.input.scope();
@@ -126,11 +112,11 @@ impl Set {
         options.template = self.template;
         options.delete = Patterns::new(self.delete, matching(self.regex, Matching::Strict));
         options.renames = self.rename;
-        options.dry_run = self.dry_run;
+        options.dry_run = self.writing.dry_run;
         options.policy = self.writing.policy();
 
-        let (checkpoint, engine) =
-            (self.input.open()?, progress::interruptible(self.input.engine())?);
+        let checkpoint = self.input.open()?;
+        let engine = progress::interruptible(self.input.engine())?;
         let edited =
             progress::with_bar(engine, console, |engine| checkpoint.edit(&options, engine))?;
         if console.json {
@@ -144,118 +130,22 @@ impl Set {
                 &edited.changes,
                 checkpoint.files().len() > 1 || reaches_others,
             )?;
-            print_files(console, &edited.files, self.dry_run)?;
+            print_files(console, &edited.files, self.writing.dry_run)?;
         }
         console.notes(&edited.notes);
         Ok(())
     }
-}
 
-fn recover(console: &mut Console, input: &Input) -> anyhow::Result<()> {
-    let recoveries = ckpt::recover(&input.path)?;
-    if console.json {
-        return Ok(console.print_json(&serde_json::json!({"recovered": recoveries}))?);
-    }
-    if recoveries.is_empty() {
-        writeln!(console.out(), "there is no unfinished edit")?;
-    }
-    for recovery in &recoveries {
-        let (done, state) = match recovery.outcome {
-            Outcome::Completed => ("finished", "new"),
-            _ => ("rolled back", "old"),
+    fn recover(&self, console: &mut Console) -> anyhow::Result<()> {
+        let recoveries = match self.writing.dry_run {
+            true => ckpt::plan_recovery(&self.input.path)?,
+            false => ckpt::recover(&self.input.path)?,
         };
-        writeln!(
-            console.out(),
-            "{done} a change to {}; the checkpoint is in its {state} state",
-            counted(recovery.files.len(), "file")
-        )?;
-    }
-    Ok(())
-}
-
-/// A change that is the same in several files takes one line.
-fn print_changes(console: &mut Console, changes: &[Change], names_files: bool) -> io::Result<()> {
-    let (mut rows, mut seen) = (Vec::<([String; 2], Vec<&str>)>::new(), HashMap::new());
-    for change in changes {
-        let row = [change.key.clone(), describe(change)];
-        let at = *seen.entry(row.clone()).or_insert(rows.len());
-        if at == rows.len() {
-            rows.push((row, Vec::new()));
+        if console.json {
+            console.print_json(&serde_json::json!({"recovered": recoveries}))?;
+        } else {
+            print_recoveries(console, &recoveries, self.writing.dry_run)?;
         }
-        rows[at].1.extend(change.file.as_deref());
+        Ok(())
     }
-    let row = |([key, what], files): ([String; 2], Vec<&str>)| match files[..] {
-        [only] if names_files => [key, what, format!("in {only}")],
-        [] | [_] => [key, what, String::new()],
-        _ => [key, what, format!("in {}", counted(files.len(), "file"))],
-    };
-    let columns = [style::PLAIN, style::VALUE, style::FAINT].map(Column::Left);
-    table::print(console, columns, &rows.into_iter().map(row).collect::<Vec<_>>())
-}
-
-fn describe(change: &Change) -> String {
-    let shown = |value: &Option<Value>, at: usize| {
-        let (value, first) = (
-            value.as_ref().unwrap_or(&Value::None),
-            change.first_values.as_ref().map(|both| &both[at]),
-        );
-        let is_cut = |first: &Value| {
-            value
-                .as_tensor()
-                .zip(first.as_list())
-                .is_some_and(|(all, some)| all.element_count() > some.len() as u64)
-        };
-        match first {
-            Some(first) if is_cut(first) => {
-                format!("{value} {}", first.to_string().replace(']', ", …]"))
-            }
-            Some(first) => format!("{value} {first}"),
-            None => value.to_string(),
-        }
-    };
-    let (old, new) = (shown(&change.old, 0), shown(&change.new, 1));
-    match change.kind {
-        ChangeKind::Unchanged => format!("{old}, as it was"),
-        ChangeKind::Add => format!("added → {new}"),
-        ChangeKind::Delete => format!("{old} → deleted"),
-        ChangeKind::Rename => {
-            format!("renamed → {}", change.new.as_ref().and_then(Value::as_str).unwrap_or_default())
-        }
-        _ => format!("{old} → {new}"),
-    }
-}
-
-fn print_files(console: &mut Console, files: &[EditedFile], is_dry_run: bool) -> io::Result<()> {
-    let verbs = [
-        (Method::Patched, "patched", "patch"),
-        (Method::Rewritten, "rewrote", "rewrite"),
-        (Method::Copied, "copied", "copy"),
-    ];
-    let mut rows = Vec::new();
-    for (method, done, planned) in verbs {
-        let verb = if is_dry_run { format!("would {planned}") } else { done.to_owned() };
-        let alike: Vec<&EditedFile> = files.iter().filter(|file| file.method == method).collect();
-        let is_folded =
-            alike.len() > MAX_LISTED_FILES || method == Method::Copied && alike.len() > 1;
-        for group in alike.chunks(if is_folded { alike.len() } else { 1 }) {
-            let what = if is_folded { counted(group.len(), "file") } else { group[0].path.clone() };
-            let detail = match &group[0].reason {
-                Some(reason) => format!("because {reason}"),
-                None if method == Method::Patched => {
-                    format!("{} written", size(group.iter().map(|file| file.bytes_changed).sum()))
-                }
-                None => String::new(),
-            };
-            rows.push([
-                format!("{verb} {what}"),
-                size(group.iter().map(|file| file.bytes).sum()),
-                detail,
-            ]);
-        }
-    }
-    table::print(
-        console,
-        [Column::Left(style::PLAIN), Column::Right(style::PLAIN), Column::Left(style::FAINT)],
-        &rows,
-    )
 }

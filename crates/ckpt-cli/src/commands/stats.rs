@@ -1,9 +1,9 @@
 use std::num::NonZero;
 
-use ckpt::{Checkpoint, Engine, Grouping, Order, Stats, StatsOptions, Tensors};
+use ckpt::{Checkpoint, Engine, Order, Stats, StatsOptions, Tensors};
 use clap::{Args, ValueEnum};
 
-use crate::args::Selection;
+use crate::args::{By, Selection};
 use crate::cluster::{Cluster, Host};
 use crate::console::Console;
 use crate::progress;
@@ -12,10 +12,11 @@ use crate::render::{csv, stats};
 
 const DEFAULT_BINS: NonZero<u16> = NonZero::new(16).unwrap();
 
-/// Show the min, max, mean, std and L2 of each tensor, and count its zeros, NaN and Inf
+/// Measure each tensor's values, and flag those that stand out
 ///
-/// It reads every value once. It flags values that are not finite or would overflow F16, tensors
-/// that are all zero, and a layer that is far from the others.
+/// It reads every value once, for the min, max, mean, std and L2, and the count of zeros, NaN and
+/// Inf. It flags values that are not finite or would overflow F16, tensors that are all zero, and a
+/// layer that is far from the others.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -54,23 +55,6 @@ pub struct StatsCommand {
 
     #[command(flatten)]
     cluster: Cluster,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum By {
-    /// All the tensors of a layer
-    Layer,
-    /// The same tensor of all layers
-    Kind,
-}
-
-impl From<By> for Grouping {
-    fn from(by: By) -> Self {
-        match by {
-            By::Layer => Self::Layer,
-            By::Kind => Self::Kind,
-        }
-    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -130,7 +114,8 @@ impl StatsCommand {
 
     pub fn run(self, console: &mut Console, host: &Host) -> anyhow::Result<()> {
         anyhow::ensure!(!(self.csv && console.json), "choose one of --csv and --json");
-        let (checkpoint, scope) = (self.selection.input.open()?, self.selection.scope());
+        let checkpoint = self.selection.input.open()?;
+        let scope = self.selection.scope();
         let (tensors, misses) = self.select(&checkpoint)?;
         let options = self.options();
         let engine = self.cluster.engine(self.selection.input.engine(), host, 0)?;

@@ -36,8 +36,10 @@ impl Tree {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         let checkpoint = self.input.open()?;
         let mut options = OutlineOptions::default();
-        (options.fold, options.depth) = (!self.no_fold, self.depth);
-        let (key, scope) = (self.key.as_deref().unwrap_or(""), self.input.scope_or(View::Stored));
+        options.fold = !self.no_fold;
+        options.depth = self.depth;
+        let key = self.key.as_deref().unwrap_or("");
+        let scope = self.input.scope_or(View::Stored);
         let (tree, notes) = checkpoint.outline(key, scope, &options)?;
         if console.json {
             console.print_json(&tree)?;

@@ -4,12 +4,12 @@ use anyhow::ensure;
 use ckpt::{ConvertOptions, DType, Engine, Format, Layout, OpenOptions, View, Weights};
 use clap::{Args, ValueHint};
 
-use super::convert::{export, shard_size};
-use crate::args::Writing;
+use crate::args::{Writing, parse};
 use crate::console::Console;
 use crate::progress;
+use crate::render::written::{self, Detail};
 
-/// Export a DeepSpeed run in fp32, as DeepSpeed's zero_to_fp32.py does
+/// Export a DeepSpeed run in fp32, as its zero_to_fp32.py does
 ///
 /// It takes the script's arguments and writes the same files, with no torch and in little memory.
 /// Unlike the script, it keeps the frozen and tied weights of every stage, refuses ranks from
@@ -29,7 +29,7 @@ pub struct ZeroToFp32 {
     output_dir: PathBuf,
 
     /// The largest shard [default: 5GB]
-    #[arg(long = "max_shard_size", alias = "max-shard-size", value_name = "SIZE", value_parser = shard_size)]
+    #[arg(long = "max_shard_size", alias = "max-shard-size", value_name = "SIZE", value_parser = parse::shard_size)]
     max_shard_size: Option<u64>,
 
     /// Write safetensors, and not pytorch_model.bin
@@ -82,6 +82,7 @@ impl ZeroToFp32 {
             Some(if self.safe_serialization { Format::Safetensors } else { Format::PyTorch });
         options.max_shard_size = self.max_shard_size;
         options.weights_only = true;
+        options.dry_run = self.writing.dry_run;
         options.policy = self.writing.policy();
         // To the script, any name is a folder's: `llama.fp32` is no file of an unknown format.
         let is_a_file = self.output_dir.extension().is_some_and(|end| {
@@ -92,6 +93,10 @@ impl ZeroToFp32 {
         }
         let destination = if is_a_file { self.output_dir } else { self.output_dir.join("") };
         let engine = progress::interruptible(Engine::default())?;
-        export(console, &checkpoint, &destination, &options, engine, self.debug)
+        let conversion = progress::with_bar(engine, console, |engine| {
+            checkpoint.convert(&destination, &options, engine)
+        })?;
+        let detail = Detail::tensors_if(self.debug || self.writing.dry_run);
+        Ok(written::print(console, &conversion, self.writing.verb(), detail)?)
     }
 }

@@ -7,7 +7,7 @@ use ckpt::{Candidate, Diff, GroupChange, TensorChange, Value};
 
 use super::style;
 use super::table::{self, Column};
-use super::units::{counted, figure, grouped, listed, percent, size};
+use super::units::{self, counted, figure, grouped, listed, percent, size};
 use crate::console::Console;
 
 const NAME: Column = Column::Left(style::PLAIN);
@@ -44,7 +44,7 @@ pub fn print(
 }
 
 pub fn print_candidates(console: &mut Console, candidates: &[Candidate]) -> io::Result<()> {
-    let row = |Candidate { path, bytes, bits, rel_l2, diff, .. }: &Candidate| {
+    let row = |Candidate { path, bytes, bits_per_weight, rel_l2, diff, .. }: &Candidate| {
         let worst = diff.changed.iter().find(|change| change.rel_l2 > Some(0.0));
         let having = |is: fn(&&TensorChange) -> bool| diff.changed.iter().filter(is).count();
         let faults = [
@@ -54,7 +54,7 @@ pub fn print_candidates(console: &mut Console, candidates: &[Candidate]) -> io::
         [
             ckpt::display_path(path),
             size(*bytes),
-            bits.map(|bits| format!("{bits:.2}")).unwrap_or_default(),
+            bits_per_weight.map(|bits| format!("{bits:.2}")).unwrap_or_default(),
             figure(*rel_l2),
             figure(worst.and_then(|change| change.rel_l2)),
             worst.map(|change| change.name.clone()).unwrap_or_default(),
@@ -90,8 +90,8 @@ fn print_unchanged(console: &mut Console, diff: &Diff, names: &[String]) -> io::
 }
 
 fn print_unchanged_groups(console: &mut Console, groups: &[GroupChange]) -> io::Result<()> {
-    let unchanged = groups.iter().filter(|group| group.unchanged == group.tensors);
-    let rows = unchanged.map(|group| [group.name.clone(), counted(group.tensors, "tensor")]);
+    let unchanged = groups.iter().filter(|group| group.unchanged == group.tensor_count);
+    let rows = unchanged.map(|group| [group.name.clone(), counted(group.tensor_count, "tensor")]);
     table::print(console, [NAME, KIND], &Vec::from_iter(rows))
 }
 
@@ -103,16 +103,19 @@ fn print_figures(console: &mut Console, mut rows: Vec<[String; 7]>) -> io::Resul
     table::print(console, [NAME, KIND, NUMBER, NUMBER, NUMBER, NUMBER, FLAG], &rows)
 }
 
+/// What one side has under a key.
+pub fn side(value: &Option<Value>) -> String {
+    value.as_ref().map_or("absent".to_owned(), Value::to_string)
+}
+
 fn print_the_rest(console: &mut Console, diff: &Diff, limit: usize) -> io::Result<()> {
-    let shown =
-        |value: &Option<Value>| value.as_ref().map_or("absent".to_owned(), Value::to_string);
     let names = |names: &[String]| {
         names.iter().map(|name| [name.clone(), String::new()]).collect::<Vec<_>>()
     };
     let values = diff
         .metadata
         .iter()
-        .map(|change| [change.key.clone(), format!("{} → {}", shown(&change.a), shown(&change.b))]);
+        .map(|change| [change.key.clone(), format!("{} → {}", side(&change.a), side(&change.b))]);
     let mut rows = Vec::new();
     for (label, mut lines) in [
         ("only in A", names(&diff.only_a)),
@@ -144,7 +147,8 @@ fn of_tensor(change: &TensorChange) -> [String; 7] {
 
 fn of_group(group: &GroupChange) -> [String; 7] {
     let GroupChange { name, max_abs, rel_l2, cosine, share_changed, non_finite, .. } = group;
-    let tensors = format!("{} of {}", grouped(group.changed as u64), grouped(group.tensors as u64));
+    let tensors =
+        format!("{} of {}", grouped(group.changed as u64), grouped(group.tensor_count as u64));
     cells(name.clone(), tensors, [*max_abs, *rel_l2, *cosine, *share_changed], *non_finite)
 }
 
@@ -160,7 +164,7 @@ fn cells(
         remark,
         measured(figure(max_abs)),
         measured(figure(rel_l2)),
-        measured(cosine.map_or("-".to_owned(), |cosine| format!("{cosine:.6}"))),
+        measured(units::cosine(cosine)),
         share_changed.map(percent).unwrap_or_default(),
         non_finite
             .filter(|&count| count > 0)

@@ -11,6 +11,14 @@ use super::units::{counted, listed};
 /// A run that has diverged has NaN in a thousand tensors.
 const MAX_OF_A_KIND: usize = 10;
 
+pub fn label(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Error => "error",
+        Severity::Warning => "warning",
+        _ => "note",
+    }
+}
+
 /// `not sound, 2 errors, 1 warning`.
 pub fn verdict(checked: &Checked, quick: bool) -> String {
     let total = |severity, noun| {
@@ -35,7 +43,8 @@ pub fn verdict(checked: &Checked, quick: bool) -> String {
 
 /// Keeps the first few findings of each kind, and says how many it dropped.
 pub fn abridge(findings: &mut Vec<&Finding>) -> usize {
-    let (all, mut kept) = (findings.len(), Vec::new());
+    let all = findings.len();
+    let mut kept = Vec::new();
     findings.retain(|finding| {
         let kind = (finding.kind, finding.severity);
         let has_room = kept.iter().filter(|other| **other == kind).count() < MAX_OF_A_KIND;
@@ -46,31 +55,40 @@ pub fn abridge(findings: &mut Vec<&Finding>) -> usize {
 }
 
 /// The warnings and notes that several steps of a run have, which are said once.
-pub struct Repeats(HashMap<String, (usize, bool)>);
+pub struct Repeats(HashMap<String, Repeat>);
+
+#[derive(Default)]
+struct Repeat {
+    steps: usize,
+    was_said: bool,
+}
 
 impl Repeats {
     pub fn of(report: &Report, lists_all: bool) -> Self {
-        let mut counts = HashMap::<String, (usize, bool)>::new();
-        for checked in if lists_all { &[][..] } else { &report.checkpoints } {
+        let mut counts = HashMap::<String, Repeat>::new();
+        if lists_all {
+            return Self(counts);
+        }
+        for checked in &report.checkpoints {
             for finding in checked.findings.iter().filter(|it| it.severity < Severity::Error) {
-                counts.entry(within(&finding.message, checked).to_owned()).or_default().0 += 1;
+                counts.entry(within(&finding.message, checked).to_owned()).or_default().steps += 1;
             }
         }
         Self(counts)
     }
 
     pub fn was_said(&self, checked: &Checked, finding: &Finding) -> bool {
-        let said = self.0.get(within(&finding.message, checked)).is_some_and(|(_, said)| *said);
-        said && finding.severity < Severity::Error
+        let repeat = self.0.get(within(&finding.message, checked));
+        finding.severity < Severity::Error && repeat.is_some_and(|repeat| repeat.was_said)
     }
 
     /// The finding's line, with how many later steps have it too.
     pub fn say(&mut self, checked: &Checked, finding: &Finding) -> String {
         let message = within(&finding.message, checked);
-        match self.0.get_mut(message).filter(|_| finding.severity < Severity::Error) {
-            Some((steps @ 2.., said)) => {
-                *said = true;
-                format!("{message} (and so in {})", counted(*steps - 1, "more step"))
+        match self.0.get_mut(message) {
+            Some(repeat) if repeat.steps > 1 && finding.severity < Severity::Error => {
+                repeat.was_said = true;
+                format!("{message} (and so in {})", counted(repeat.steps - 1, "more step"))
             }
             _ => message.to_owned(),
         }

@@ -34,7 +34,9 @@ fn operators(graph: &Graph) -> Vec<String> {
     let commonest = graph.operators.iter().take(MAX_OPERATORS);
     let mut counts =
         Vec::from_iter(commonest.map(|(name, count)| format!("{name} {}", grouped(*count))));
-    if let (Some(last), true) = (counts.last_mut(), graph.operators.len() > MAX_OPERATORS) {
+    if graph.operators.len() > MAX_OPERATORS
+        && let Some(last) = counts.last_mut()
+    {
         last.push_str(", …");
     }
     [total]

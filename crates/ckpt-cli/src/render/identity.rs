@@ -25,7 +25,9 @@ pub fn facts(summary: &Summary) -> Vec<(&'static str, Vec<String>)> {
     if let Some(adapter) = &summary.adapter {
         facts.extend(of_adapter(adapter, diffusion));
     }
-    if let Some(diffusion) = diffusion.filter(|_| summary.kind != ModelKind::Adapter) {
+    if summary.kind != ModelKind::Adapter
+        && let Some(diffusion) = diffusion
+    {
         let parts =
             (summary.kind != ModelKind::Vae).then(|| format!(" ({})", diffusion.parts.join(", ")));
         let latents =
@@ -56,7 +58,7 @@ fn of_adapter(
     let method = diffusion
         .map_or(adapter.method.clone(), |it| format!("{} for {}", adapter.method, it.name));
     let alpha = adapter.alpha.map(|alpha| format!("alpha {}", brief(alpha)));
-    let base = adapter.is_with_base.then(|| "with the weights that it adapts".to_owned());
+    let base = adapter.includes_base.then(|| "with the weights that it adapts".to_owned());
     let more = (adapter.targets.len() > MAX_TARGETS).then_some("…");
     let targets =
         listed(adapter.targets.iter().take(MAX_TARGETS).map(|it| Some(&**it)).chain([more]));

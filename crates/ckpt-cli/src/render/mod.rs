@@ -1,16 +1,19 @@
 //! Results as text.
 
 pub mod array;
+pub mod check;
 pub mod csv;
 pub mod diff;
+pub mod edit;
 pub mod escape;
 pub mod findings;
 #[cfg(any(feature = "browse", not(feature = "no-report")))]
 pub mod flags;
+pub mod found;
 mod graph;
 pub mod identity;
 pub mod memory;
-pub mod nested;
+mod nested;
 pub mod outline;
 pub mod pause;
 pub mod run;
@@ -18,6 +21,7 @@ pub mod stats;
 pub mod summary;
 pub mod table;
 pub mod units;
+pub mod written;
 
 /// The few styles that output uses. They hold on light and dark backgrounds alike.
 pub mod style {

@@ -38,7 +38,8 @@ impl Printer<'_> {
         for (at, child) in parent.children.iter().enumerate() {
             let is_last = at + 1 == parent.children.len() && !has_more;
             let (branch, trunk) = if is_last { ("└─ ", "   ") } else { ("├─ ", "│  ") };
-            let (branch, trunk) = (format!("{indent}{branch}"), format!("{indent}{trunk}"));
+            let branch = format!("{indent}{branch}");
+            let trunk = format!("{indent}{trunk}");
             if self.is_inline(child) {
                 self.inline(&branch, child, column)?;
             } else {

@@ -4,11 +4,20 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use ckpt::{Run, RunSave};
+use serde::Serialize;
 
 use super::style;
 use super::table::{self, Column};
 use super::units::{brief, counted, figure, grouped, size};
 use crate::console::Console;
+
+/// `info` prints a run or a summary, and `kind` tells a script which.
+#[derive(Serialize)]
+struct Json<'a> {
+    kind: &'static str,
+    #[serde(flatten)]
+    run: &'a Run,
+}
 
 /// The last part of a save's path.
 pub fn name(path: &str) -> String {
@@ -17,7 +26,7 @@ pub fn name(path: &str) -> String {
 
 pub fn print(console: &mut Console, run: &Run) -> io::Result<()> {
     if console.json {
-        return console.print_json(run);
+        return console.print_json(&Json { kind: "run", run });
     }
     let by = run.trainer.as_ref().map(|trainer| format!(" by {trainer}")).unwrap_or_default();
     let bytes = size(run.saves.iter().map(|save| save.bytes).sum());
@@ -34,7 +43,8 @@ pub fn print(console: &mut Console, run: &Run) -> io::Result<()> {
             rows[0][column].clear();
         }
     }
-    let (text, number) = (Column::Left(style::PLAIN), Column::Right(style::PLAIN));
+    let text = Column::Left(style::PLAIN);
+    let number = Column::Right(style::PLAIN);
     let best = Column::Left(style::VALUE);
     table::print(console, [text, number, number, number, number, number, best, text], &rows)?;
     match &run.resume_from {

@@ -15,6 +15,7 @@ pub fn facts(summary: &Summary) -> Vec<(&'static str, Vec<String>)> {
             counted(mirror.tensor_count, "tensor")
         )
     });
+    let is_state = summary.optimizer.is_some();
     let mut facts = identity::facts(summary);
     facts.extend([
         ("format", vec![summary.format.to_string() + &aside(summary.format_detail.clone())]),
@@ -34,7 +35,7 @@ pub fn facts(summary: &Summary) -> Vec<(&'static str, Vec<String>)> {
         ("on disk", vec![on_disk(summary)]),
         ("spread", summary.spread.as_ref().map(spread).unwrap_or_default()),
         ("architecture", architecture(&summary.architecture)),
-        ("parameters", parameters(summary)),
+        (if is_state { "values" } else { "parameters" }, parameters(summary)),
         ("size", vec![model_size(summary)]),
         ("quantization", summary.quantization.clone().into_iter().collect()),
         ("tokenizer", summary.tokenizer.as_ref().map(identity::tokenizer).unwrap_or_default()),
@@ -162,7 +163,8 @@ fn parameters(summary: &Summary) -> Vec<String> {
 fn model_size(summary: &Summary) -> String {
     match (summary.bytes, summary.bits_per_weight) {
         (Some(bytes), Some(bits)) => {
-            format!("{} ({} bytes), {bits:.2} bits per weight", size(bytes), grouped(bytes))
+            let unit = if summary.optimizer.is_some() { "value" } else { "weight" };
+            format!("{} ({} bytes), {bits:.2} bits per {unit}", size(bytes), grouped(bytes))
         }
         (Some(_), None) => String::new(),
         (None, _) => "unknown".to_owned(),

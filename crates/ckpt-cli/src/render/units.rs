@@ -25,6 +25,11 @@ pub fn rounded(number: u64) -> Option<String> {
     Some(format!("{:.1}{letter}", number as f64 / scale))
 }
 
+/// A cosine, whose last digits tell near from equal, or a dash if there is none.
+pub fn cosine(cosine: Option<f64>) -> String {
+    cosine.map_or("-".to_owned(), |cosine| format!("{cosine:.6}"))
+}
+
 /// A hyper-parameter, to four significant digits.
 pub fn brief(number: f64) -> String {
     let number: f64 = format!("{number:.3e}").parse().unwrap_or(number);

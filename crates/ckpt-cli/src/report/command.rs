@@ -16,7 +16,7 @@ use crate::progress;
 use crate::render::style;
 use crate::render::units::size;
 
-/// Write one HTML page with pictures, of a checkpoint, of two, or of a run
+/// Write an HTML page about a checkpoint, two of them, or a run
 ///
 /// One checkpoint gets its summary, findings, sizes, dtypes, norms, tensors and metadata. Two get a
 /// map of where they differ. A folder of steps, or three or more paths, is a run, and gets each
@@ -91,11 +91,14 @@ impl ReportCommand {
         };
         let page = super::page(&paths, &reader)?;
         let html = page.html()?;
-        // Until now Ctrl-C could just end the process. From here on it would leave a partial file.
-        progress::interruptible(reader.engine)?;
-        output.write(html.as_bytes())?;
+        if !self.writing.dry_run {
+            // Until now Ctrl-C could just end the process. From here on it would leave a partial file.
+            progress::interruptible(reader.engine)?;
+            output.write(html.as_bytes())?;
+        }
 
-        let (path, omitted) = (self.output.display().to_string(), page.omitted());
+        let path = self.output.display().to_string();
+        let omitted = page.omitted();
         if console.json {
             let checkpoints = page.verdicts.iter();
             let checkpoints =
@@ -110,7 +113,7 @@ impl ReportCommand {
             })?;
         } else {
             let path = console.paint(style::PLAIN, &path);
-            writeln!(console.out(), "wrote {path}  {}", size(html.len() as u64))?;
+            writeln!(console.out(), "{} {path}  {}", self.writing.verb(), size(html.len() as u64))?;
         }
         omitted.iter().for_each(|what| console.note(&format!("left out of {what}")));
         for Verdict { path, words, .. } in page.verdicts.iter().filter(|verdict| !verdict.sound) {

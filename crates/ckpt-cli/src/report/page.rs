@@ -14,7 +14,7 @@ use super::notice::{Level, Notice};
 use super::run::Alarms;
 use crate::render::escape::escaped_lines;
 use crate::render::findings;
-use crate::render::units::counted;
+use crate::render::units::{counted, grouped, rounded};
 
 const STYLE: &str = include_str!("templates/page.css");
 const SCRIPT: &str = concat!(
@@ -113,6 +113,11 @@ impl Verdict {
 }
 
 impl Tile {
+    /// A count in few characters: `4.1B`, or `12,944`.
+    pub fn count(number: u64) -> String {
+        rounded(number).unwrap_or_else(|| grouped(number))
+    }
+
     /// Those of `tiles` that have a value.
     pub fn all(tiles: impl IntoIterator<Item = (&'static str, Option<String>)>) -> Vec<Self> {
         let tile =

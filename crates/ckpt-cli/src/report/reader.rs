@@ -78,7 +78,8 @@ impl Reader<'_> {
 
     fn check(&self, path: &Path, tag: Option<String>) -> Result<Vec<Checked>> {
         let mut options = CheckOptions::default();
-        (options.quick, options.open) = (self.quick, self.options.clone());
+        options.quick = self.quick;
+        options.open = self.options.clone();
         options.open.tag = tag.or(options.open.tag);
         Ok(self.with_bar(|engine| ckpt::check(path, &options, engine))?.checkpoints)
     }
@@ -98,12 +99,13 @@ impl Reader<'_> {
         };
         let mut as_stored = self.scope.clone();
         as_stored.dequantize = false;
-        let (summary, stored) = (checkpoint.summary(as_stored.clone())?, sorted(&as_stored)?);
+        let summary = checkpoint.summary(as_stored.clone())?;
+        let stored = sorted(&as_stored)?;
         let read = if self.scope.dequantize { sorted(&self.scope)? } else { stored.clone() };
         let mut notes = [&summary.notes[..], &read.notes].concat();
-        notes.extend(
-            checkpoint.quantization_note(&read.entries, &self.scope).filter(|_| !self.quick),
-        );
+        if !self.quick {
+            notes.extend(checkpoint.quantization_note(&read.entries, &self.scope));
+        }
         Ok(Contents { checkpoint, summary, stored, read, notes })
     }
 
@@ -116,7 +118,8 @@ impl Reader<'_> {
 
     pub fn diff(&self, [a, b]: [&Contents; 2]) -> Result<Diff> {
         let mut options = DiffOptions::default();
-        (options.scope, options.renames) = (self.scope.clone(), self.renames.to_vec());
+        options.scope = self.scope.clone();
+        options.renames = self.renames.to_vec();
         options.structure_only = self.quick;
         options.list_same = true;
         self.with_bar(|engine| a.checkpoint.diff(&b.checkpoint, &options, engine))

@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::page::{Block, Facts, Section};
 use super::reader::Subject;
-use crate::render::findings::{abridge, of_pickles, verdict, within};
+use crate::render::findings::{abridge, label, of_pickles, verdict, within};
 use crate::render::summary::facts;
 use crate::render::units::counted;
 
@@ -54,7 +54,8 @@ pub fn summary(title: &str, subjects: &[(&str, &Subject)], more: &[Note]) -> Sec
 /// What `check` says. Of several checkpoints, those with nothing to say are not listed.
 pub fn findings(all: &[&Checked], quick: bool) -> Section {
     let mut section = Section::new("findings", "Findings", "");
-    let (mut dropped, mut said) = (0, IndexSet::new());
+    let mut dropped = 0;
+    let mut said = IndexSet::new();
     for checked in all {
         let mut shown: Vec<&Finding> = checked.findings.iter().collect();
         dropped += abridge(&mut shown);
@@ -63,11 +64,7 @@ pub fn findings(all: &[&Checked], quick: bool) -> Section {
             continue;
         }
         let row = |finding: &&Finding| {
-            let label = match finding.severity {
-                Severity::Error => "error",
-                Severity::Warning => "warning",
-                _ => "note",
-            };
+            let label = label(finding.severity);
             let message = within(&finding.message, checked).to_owned();
             (label.to_owned(), [message].into_iter().chain(finding.help.clone()).collect())
         };
@@ -115,7 +112,8 @@ pub fn metadata(checkpoint: &Checkpoint) -> Option<Section> {
         let rest = if group.is_empty() { key } else { &key[group.len() + 1..] };
         groups.entry(group).or_default().push((rest, value));
     }
-    let (mut section, mut shown) = (Section::new("metadata", "Metadata", ""), 0);
+    let mut section = Section::new("metadata", "Metadata", "");
+    let mut shown = 0;
     for (name, members) in groups.iter().take(MAX_GROUPS) {
         let row = |&(key, value): &(&str, &Value)| {
             (key.to_owned(), vec![value.as_str().map_or_else(|| value.to_string(), str::to_owned)])

@@ -120,7 +120,11 @@ fn is_all_or_none(case: &str, edit: &[&str], fault: &str, calls: &[&str]) {
         if !states.contains(&contents(&scratch)) {
             assert!(!succeeded);
             ckpt(&scratch, &["ls", "case"]).fails(2, &[".ckpt-journal", "ckpt set --recover"]);
-            ckpt(&scratch, &["set", "case", "--recover"]).ok();
+            let cut_short = contents(&scratch);
+            let planned =
+                ckpt(&scratch, &["set", "case", "--recover", "--json", "--dry-run"]).json();
+            assert!(contents(&scratch) == cut_short, "a dry run recovered, after call {at}");
+            assert_eq!(ckpt(&scratch, &["set", "case", "--recover", "--json"]).json(), planned);
         }
         let state = states.iter().position(|state| *state == contents(&scratch));
         assert!(

@@ -1,5 +1,6 @@
 //! The command as users meet it.
 
+mod agreement;
 mod archives;
 mod bad_input;
 mod check;

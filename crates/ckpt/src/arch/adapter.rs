@@ -71,7 +71,7 @@ pub struct Adapter {
     /// The commonest tags of all of its images.
     pub tags: Vec<String>,
     /// Whether the weights that it adapts are among the tensors too.
-    pub is_with_base: bool,
+    pub includes_base: bool,
 }
 
 impl Adapter {
@@ -139,7 +139,7 @@ impl Adapter {
                 .map(str::to_owned),
             trigger_words: named.map_or(commonest, words_of),
             tags,
-            is_with_base: modules.iter().any(has_weight),
+            includes_base: modules.iter().any(has_weight),
         })
     }
 }

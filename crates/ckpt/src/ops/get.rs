@@ -62,10 +62,12 @@ impl Checkpoint {
             return Ok(found);
         }
         let unsliced = key::split_slice(key).map_or(key, |(key, _)| key);
-        let unknown =
-            key::unknown(format!("there is no key {unsliced:?}"), unsliced, search.keys());
-        let unknown =
-            if is_glob(unsliced) { unknown.with_kind(ErrorKind::NoMatch) } else { unknown };
+        let unknown = if is_glob(unsliced) {
+            key::unknown(format!("nothing matches {unsliced:?}"), unsliced, search.keys())
+                .with_kind(ErrorKind::NoMatch)
+        } else {
+            key::unknown(format!("there is no key {unsliced:?}"), unsliced, search.keys())
+        };
         Err(view.err().unwrap_or(unknown).in_file(&self.location))
     }
 

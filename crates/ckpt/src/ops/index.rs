@@ -18,9 +18,19 @@ impl OpenOptions {
     /// Writes the index of the shards in `folder`, whatever an index that is there says. Of that
     /// one's metadata, all but the totals carries over.
     pub fn write_index(&self, folder: impl AsRef<Path>, policy: WritePolicy) -> Result<Conversion> {
+        self.index(folder.as_ref(), policy, false)
+    }
+
+    /// What [`Self::write_index`] would write. It writes nothing.
+    #[doc(hidden)]
+    pub fn plan_index(&self, folder: &Path, policy: WritePolicy) -> Result<Conversion> {
+        self.index(folder, policy, true)
+    }
+
+    fn index(&self, folder: &Path, policy: WritePolicy, is_dry_run: bool) -> Result<Conversion> {
         let help = "download the folder, or write one that has an index with `ckpt convert`";
-        url::require_local(folder.as_ref(), "an index is written into a local folder", help)?;
-        let folder = Location::local(folder.as_ref());
+        url::require_local(folder, "an index is written into a local folder", help)?;
+        let folder = Location::local(folder);
         let (checkpoint, name) =
             self.open_shards(&folder).map_err(|error| error.in_file(&folder))?;
         checkpoint.problems().into_iter().next().map_or(Ok(()), Err)?;
@@ -41,7 +51,7 @@ impl OpenOptions {
         metadata.entry("total_parameters").and_modify(|stated| *stated = parameters.into());
         let index = json!({"metadata": metadata, "weight_map": weight_map});
         let mut written = Conversion {
-            complete: true,
+            complete: !is_dry_run,
             files: Vec::new(),
             lost: Vec::new(),
             notes: checkpoint.notes(),
@@ -52,9 +62,11 @@ impl OpenOptions {
         }
         let text = format!("{index:#}\n");
         output::require_vacant(target.path(), policy)?;
-        let mut staging = Staging::new(folder.path(), text.len() as u64, policy)?;
-        staging.create(&name)?.write_at(0, text.as_bytes())?;
-        staging.commit(&checkpoint.spans())?;
+        if !is_dry_run {
+            let mut staging = Staging::new(folder.path(), text.len() as u64, policy)?;
+            staging.create(&name)?.write_at(0, text.as_bytes())?;
+            staging.commit(&checkpoint.spans())?;
+        }
         written.files.push(Written {
             path: target.to_string(),
             bytes: text.len() as u64,

@@ -23,14 +23,8 @@ impl Checkpoint {
         policy: WritePolicy,
         engine: &Engine,
     ) -> Result<Option<Note>> {
-        tensor.require_data()?;
-        let (dtype, shape) = (tensor.dtype(), tensor.shape());
-        let is_native = numpy::can_hold(dtype);
-        let saved = if is_native { tensor.clone() } else { elementwise::cast(tensor, DType::F32)? };
-        let header = numpy::header(saved.dtype(), shape)?;
-
-        self.require_not_input(path)?;
-        output::require_vacant(path, policy)?;
+        let (saved, note) = self.prepare_npy(tensor, path, policy)?;
+        let header = numpy::header(saved.dtype(), saved.shape())?;
         let ((folder, name), start) = (output::split(path)?, header.len() as u64);
         let mut staging = Staging::new(folder, start + saved.byte_len(), policy)?;
         let blueprint = Blueprint {
@@ -47,7 +41,35 @@ impl Checkpoint {
             &engine.meter("writing", &entries),
         )?;
         staging.commit(&self.spans())?;
-        Ok((!is_native)
-            .then(|| Note::new(format!("NumPy has no {dtype}, so the values are saved as F32"))))
+        Ok(note)
+    }
+
+    /// Fails where [`Self::save_npy`] would before it reads, and gives its note. It writes nothing.
+    #[doc(hidden)]
+    pub fn plan_npy(
+        &self,
+        tensor: &Tensor,
+        path: &Path,
+        policy: WritePolicy,
+    ) -> Result<Option<Note>> {
+        Ok(self.prepare_npy(tensor, path, policy)?.1)
+    }
+
+    /// The tensor in a dtype that NumPy has, once `path` is known to be free.
+    fn prepare_npy(
+        &self,
+        tensor: &Tensor,
+        path: &Path,
+        policy: WritePolicy,
+    ) -> Result<(Tensor, Option<Note>)> {
+        tensor.require_data()?;
+        self.require_not_input(path)?;
+        output::require_vacant(path, policy)?;
+        let dtype = tensor.dtype();
+        if numpy::can_hold(dtype) {
+            return Ok((tensor.clone(), None));
+        }
+        let note = Note::new(format!("NumPy has no {dtype}, so the values are saved as F32"));
+        Ok((elementwise::cast(tensor, DType::F32)?, Some(note)))
     }
 }

@@ -53,7 +53,8 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, browser: &Browser, tree: &T
             }
             Row::Heading(title) => _ = canvas.heading(&mut place, title),
             &Row::Share { name, bytes, of } => {
-                let (share, name) = (bytes as f64 / of as f64, shortened(name, name_width.into()));
+                let share = bytes as f64 / of as f64;
+                let name = shortened(name, name_width.into());
                 canvas.put(&mut take_left(&mut place, name_width + 1), &name, style::PLAIN);
                 canvas.put_right(&mut take_right(&mut place, 7), &percent(share), style::FAINT);
                 canvas.put_right(&mut take_right(&mut place, 9), &size(bytes), style::PLAIN);
@@ -77,7 +78,8 @@ impl<'a> Sheet<'a> {
     }
 
     fn branch(&mut self, tree: &Tree) {
-        let (outline, path) = (&tree.line().outline, tree.lines.path(tree.at()));
+        let outline = &tree.line().outline;
+        let path = tree.lines.path(tree.at());
         self.text(if tree.at() == 0 { "What matches" } else { &path }, style::STRONG);
         let below = &tree.lines.all[tree.at()..tree.line().end];
         let leaves: usize = below.iter().map(|line| line.outline.leaves.len()).sum();
@@ -145,7 +147,8 @@ impl<'a> Sheet<'a> {
         }
         parts.sort_by_key(|part| std::cmp::Reverse(part.bytes));
         self.heading("By part");
-        let (of, shown) = (tree.line().outline.bytes, parts.iter().take(MAX_PARTS));
+        let of = tree.line().outline.bytes;
+        let shown = parts.iter().take(MAX_PARTS);
         self.rows.extend(shown.map(|part| Row::Share { name: &part.name, bytes: part.bytes, of }));
         if parts.len() > MAX_PARTS {
             self.text(

@@ -6,7 +6,7 @@ use ratatui::layout::{Position, Rect};
 use ratatui::style::Style;
 
 use crate::browse::action::Action;
-use crate::browse::background::Outcome;
+use crate::browse::background::Answer;
 use crate::browse::state::Measures;
 use crate::browse::text::{with_keys, wrapped};
 use crate::render::escape::{self, escaped};
@@ -35,14 +35,16 @@ pub struct Canvas<'a> {
 /// Takes up to `height` rows off the top of `area`.
 pub fn take_rows(area: &mut Rect, height: u16) -> Rect {
     let taken = Rect { height: height.min(area.height), ..*area };
-    (area.y, area.height) = (taken.bottom(), area.height - taken.height);
+    area.y = taken.bottom();
+    area.height -= taken.height;
     taken
 }
 
 /// Takes up to `width` columns off the left of `area`.
 pub fn take_left(area: &mut Rect, width: u16) -> Rect {
     let taken = Rect { width: width.min(area.width), ..*area };
-    (area.x, area.width) = (taken.right(), area.width - taken.width);
+    area.x = taken.right();
+    area.width -= taken.width;
     taken
 }
 
@@ -99,12 +101,12 @@ impl Canvas<'_> {
     }
 
     /// The result if there is one. Otherwise `area` says why not.
-    pub fn awaiting<'a, T>(&mut self, mut area: Rect, outcome: Outcome<'a, T>) -> Option<&'a T> {
+    pub fn awaiting<'a, T>(&mut self, mut area: Rect, outcome: Answer<'a, T>) -> Option<&'a T> {
         match outcome {
-            Outcome::Ready(result) => return Some(result),
-            Outcome::Failed(error) => self.error(&mut area, error),
-            Outcome::Waiting { percent: 0 } => self.paragraph(&mut area, "reading…", style::FAINT),
-            Outcome::Waiting { percent } => {
+            Answer::Ready(result) => return Some(result),
+            Answer::Failed(error) => self.error(&mut area, error),
+            Answer::Waiting { percent: 0 } => self.paragraph(&mut area, "reading…", style::FAINT),
+            Answer::Waiting { percent } => {
                 self.paragraph(&mut area, &format!("reading… {percent}%"), style::FAINT)
             }
         }

@@ -36,7 +36,8 @@ fn alarm(stats: &Option<Stats>, top: f64) -> Option<Style> {
 /// Names each member by the part of its name that the others do not share: its layer, mostly.
 fn labeller(tree: &Tree) -> impl Fn(usize) -> String {
     let name = |member: usize| tree.lines.listing.name(tree.members()[member]);
-    let (first, last) = (name(0), name(tree.members().len() - 1));
+    let first = name(0);
+    let last = name(tree.members().len() - 1);
     let is_shared = |(a, b): &(char, char)| a == b;
     let head: String =
         first.chars().zip(last.chars()).take_while(is_shared).map(|it| it.0).collect();
@@ -60,7 +61,8 @@ pub fn strip(canvas: &mut Canvas<'_>, mut area: Rect, browser: &Browser, tree: &
     canvas.put_right(&mut rule, &format!(" up to {}", figure(Some(top))), style::FAINT);
     let in_a_bar = all.len().div_ceil(area.width.max(1).into());
     let pitch = (area.width / all.len().div_ceil(in_a_bar) as u16).min(MAX_BAR_WIDTH);
-    let (label, whole) = (labeller(tree), area);
+    let label = labeller(tree);
+    let whole = area;
     let height = area.height.saturating_sub(1);
     let mut plot = take_rows(&mut area, height);
     let labelled_every =
@@ -68,10 +70,11 @@ pub fn strip(canvas: &mut Canvas<'_>, mut area: Rect, browser: &Browser, tree: &
     // The labels, of which the first to claim a place keeps it.
     let mut labels = Vec::new();
     for (at, members) in all.chunks(in_a_bar).enumerate() {
-        let (first, column) = (at * in_a_bar, take_left(&mut plot, pitch));
+        let first = at * in_a_bar;
+        let column = take_left(&mut plot, pitch);
         canvas.on_click(Rect { height: whole.height, ..column }, Action::PickMember(first));
-        let (alarm, is_selected) =
-            (members.iter().find_map(|stats| alarm(stats, top)), tree.member() / in_a_bar == at);
+        let alarm = members.iter().find_map(|stats| alarm(stats, top));
+        let is_selected = tree.member() / in_a_bar == at;
         let style = alarm.unwrap_or(if is_selected { style::STRONG } else { style::TENSOR });
         let bar = Rect { width: pitch.saturating_sub(1).max(1), ..column };
         canvas.rising_bar(bar.intersection(column), greatest(members) / top, style);
@@ -114,7 +117,8 @@ pub fn table(canvas: &mut Canvas<'_>, mut area: Rect, browser: &Browser, tree: &
         [canvas.measures.detail_top, tree.member(), all.len()].map(|it| it as u64);
     let first = scrolled(first, height.into(), member, len) as usize;
     canvas.measures.detail_top = first;
-    let (label, top) = (labeller(tree), greatest(all));
+    let label = labeller(tree);
+    let top = greatest(all);
     let label_width = width(&label(all.len() - 1)).min(list.width / 3);
     for (mut row, (member, stats)) in list.rows().zip(all.iter().enumerate().skip(first)) {
         canvas.on_click(row, Action::PickMember(member));

@@ -33,19 +33,21 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect, browser: &Browser) {
     let mut axis = take_rows(&mut area, 1);
     canvas.put(&mut axis, "0", style::FAINT);
     canvas.put_right(&mut axis, &(map.matrix_columns - 1).to_string(), style::FAINT);
-    (labels.width, labels.height) = (labels.width.saturating_sub(1), height);
+    labels.width = labels.width.saturating_sub(1);
+    labels.height = height;
     for (row, text) in [(labels.rows().next(), "0"), (labels.rows().skip(1).last(), &last_row)] {
         row.map(|mut row| canvas.put_right(&mut row, text, style::FAINT));
     }
 
     let in_a_character = if browser.has_colour { 2 } else { 1 };
-    let (rows, columns) = (usize::from(plot.height) * in_a_character, usize::from(plot.width));
+    let rows = usize::from(plot.height) * in_a_character;
+    let columns = usize::from(plot.width);
     let peaks = resample(map, rows, columns);
     let pixels: Vec<f64> = peaks.iter().map(|&cell| magnitude(map, cell)).collect();
     let scale = Scale::of(&pixels);
     for place in plot.positions() {
-        let (row, column) =
-            (usize::from(place.y - plot.y) * in_a_character, usize::from(place.x - plot.x));
+        let row = usize::from(place.y - plot.y) * in_a_character;
+        let column = usize::from(place.x - plot.x);
         let at = |below: usize| (row + below) * columns + column;
         let pixel = |below: usize| pixels[at(below)];
         let cell = &mut canvas.buffer[place];

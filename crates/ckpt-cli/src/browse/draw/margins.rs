@@ -55,7 +55,9 @@ pub fn footer(canvas: &mut Canvas<'_>, mut row: Rect, browser: &Browser) {
         canvas.put(&mut row, &trouble, style::ERROR);
         return;
     }
-    if let Some(tree) = browser.tree().filter(|_| !browser.arrangement.filter.is_empty()) {
+    if !browser.arrangement.filter.is_empty()
+        && let Some(tree) = browser.tree()
+    {
         let [some, all] =
             [tree.lines.matches, tree.lines.listing.leaves.len()].map(|it| grouped(it as u64));
         canvas.put(&mut row, &format!("{some} of {all}  "), style::VALUE);

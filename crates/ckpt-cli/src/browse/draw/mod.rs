@@ -25,7 +25,8 @@ const TREE_PERCENT: u32 = 42;
 const MAX_TREE_WIDTH: u32 = 72;
 
 pub fn frame(frame: &mut Frame<'_>, browser: &Browser) {
-    let (area, mut measures) = (frame.area(), browser.measures.borrow_mut());
+    let area = frame.area();
+    let mut measures = browser.measures.borrow_mut();
     measures.targets.clear();
     let mut canvas = Canvas { buffer: frame.buffer_mut(), measures: &mut measures, cursor: None };
     if area.width < MIN_WIDTH || area.height < MIN_HEIGHT {
@@ -52,7 +53,8 @@ fn panes(canvas: &mut Canvas<'_>, area: Rect, browser: &Browser) {
     let (tree_width, gap) = if browser.is_zoomed { (0, 0) } else { (tree_width, 2) };
     let [left, divider, right] =
         Layout::horizontal([Length(tree_width), Length(gap), Fill(1)]).areas(body);
-    (canvas.measures.tree, canvas.measures.detail) = (left, right);
+    canvas.measures.tree = left;
+    canvas.measures.detail = right;
 
     margins::header(canvas, header, browser);
     margins::footer(canvas, footer, browser);

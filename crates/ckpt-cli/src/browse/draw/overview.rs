@@ -1,7 +1,7 @@
 //! A tensor on one screen: what and where it is, its statistics, and small pictures.
 
-use ckpt::{Entry, Histogram, Piece, Stats};
-use ckpt_numeric::Class;
+use ckpt::{Class, Entry, Histogram, Piece, Stats};
+
 use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, style, take_left, take_rows, width};
@@ -24,7 +24,8 @@ pub fn draw(
     subject: &Subject,
     entry: &Entry,
 ) {
-    let (tensor, mut row) = (&entry.tensor, take_rows(&mut area, 1));
+    let tensor = &entry.tensor;
+    let mut row = take_rows(&mut area, 1);
     canvas.put(&mut row, &tensor.to_string(), style::TENSOR);
     if tensor.has_shape() {
         let values = counted(tensor.element_count() as usize, "value");
@@ -59,7 +60,8 @@ pub fn draw(
         figures(canvas, place, stats, across);
     }
     // Only among its siblings can a tensor be an outlier.
-    let compared = browser.reader.comparison.ready().filter(|_| subject.id.slice.is_empty());
+    let compared =
+        if subject.id.slice.is_empty() { browser.reader.comparison.ready() } else { None };
     let flagged = compared.and_then(|all| all[tree.member()].as_ref()).or(stats);
     let flags = flagged.iter().flat_map(|stats| &stats.flags).map(|flag| Some(&flag.message));
     let flags = Some(listed(flags)).filter(|flags| !flags.is_empty());
@@ -67,7 +69,8 @@ pub fn draw(
     let text = flags.map(|flags| format!("! {flags}")).unwrap_or_default();
     canvas.paragraph(&mut area, &text, style::WARNING);
 
-    let (bars, gap) = ((area.height / 6).clamp(2, 7), u16::from(area.height > 24));
+    let bars = (area.height / 6).clamp(2, 7);
+    let gap = u16::from(area.height > 24);
     if browser.compares() {
         compare::strip(canvas, take_rows(&mut area, bars + 2), browser, tree);
         take_rows(&mut area, gap);
@@ -127,7 +130,8 @@ fn figures(canvas: &mut Canvas<'_>, area: Rect, stats: &Stats, across: u16) {
 
 fn histogram(canvas: &mut Canvas<'_>, mut area: Rect, histogram: &Histogram) {
     // Bars of unequal numbers of bins would draw a comb.
-    let (bins, room) = (histogram.bins.len(), usize::from(area.width));
+    let bins = histogram.bins.len();
+    let room = usize::from(area.width);
     let Some(bars) = (1..=room).rfind(|bars| bins.is_multiple_of(*bars)) else { return };
     let counts: Vec<u64> =
         histogram.bins.chunks(bins / bars).map(|bins| bins.iter().sum()).collect();

@@ -27,7 +27,8 @@ pub fn draw(
     browser: &Browser,
     tree: &Tree,
 ) {
-    let (height, len) = (u64::from(area.height), tree.rows.len() as u64);
+    let height = u64::from(area.height);
+    let len = tree.rows.len() as u64;
     let top = scrolled(canvas.measures.tree_top as u64, height, tree.row as u64, len);
     canvas.measures.tree_top = top as usize;
     let thumb = top * height / len..((top + height) * height).div_ceil(len);
@@ -74,7 +75,8 @@ fn shape(line: &Line) -> Option<String> {
 }
 
 fn line(canvas: &mut Canvas<'_>, mut row: Rect, tree: &Tree, at: usize, with_shape: bool) {
-    let (line, is_branch) = (&tree.lines.all[at], tree.lines.is_branch(at));
+    let line = &tree.lines.all[at];
+    let is_branch = tree.lines.is_branch(at);
     let outline = &line.outline;
     if at > 0 {
         let marker = if tree.is_open(at) {
@@ -89,7 +91,7 @@ fn line(canvas: &mut Canvas<'_>, mut row: Rect, tree: &Tree, at: usize, with_sha
     if outline.tensor_count > 0 {
         canvas.put_right(&mut take_right(&mut row, SIZE_WIDTH), &size(outline.bytes), style::FAINT);
     }
-    if let Some(shape) = shape(line).filter(|_| with_shape) {
+    if with_shape && let Some(shape) = shape(line) {
         canvas.put_right(&mut row, &format!(" {shape}"), style::TENSOR);
     }
     let name = match &*outline.name {

@@ -1,7 +1,7 @@
 //! The grid of values.
 
-use ckpt::{DType, Scalar, Tensor};
-use ckpt_numeric::Class;
+use ckpt::{Class, DType, Scalar, Tensor};
+
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 
@@ -24,7 +24,9 @@ pub fn draw(
     subject: &Subject,
     tensor: &Tensor,
 ) {
-    let (dtype, shape, last) = (tensor.dtype(), tensor.shape(), tensor.element_count() - 1);
+    let dtype = tensor.dtype();
+    let shape = tensor.shape();
+    let last = tensor.element_count() - 1;
     // A vector wraps, and each row has the number of its first element.
     let label = |first: u64| match shape {
         [outer @ .., across] if !outer.is_empty() => indices(first / across, outer),

@@ -70,7 +70,8 @@ fn lay_out(
     words: &mut impl Iterator<Item = String>,
     text: &mut String,
 ) {
-    let (axis, inner) = (&axes[0], &axes[1..]);
+    let axis = &axes[0];
+    let inner = &axes[1..];
     let new_line =
         |text: &mut String, breaks: usize| text.extend(["\n".repeat(breaks), " ".repeat(depth)]);
     text.push('[');

@@ -55,8 +55,8 @@ pub fn aligned(dtype: DType, values: &[Scalar]) -> Vec<String> {
 fn floats(dtype: DType, values: &[f64], plus: &str) -> Vec<String> {
     let finite = || values.iter().copied().filter(|value| value.is_finite());
     let magnitudes = || finite().map(f64::abs).filter(|&value| value > 0.0);
-    let (smallest, largest) =
-        (magnitudes().fold(f64::INFINITY, f64::min), magnitudes().fold(0.0, f64::max));
+    let smallest = magnitudes().fold(f64::INFINITY, f64::min);
+    let largest = magnitudes().fold(0.0, f64::max);
     let too_large = match dtype.component() {
         DType::F16 => 1e3,
         DType::F64 => 1e8,

@@ -40,12 +40,15 @@ impl Axis {
     /// For magnitudes: from zero, unless that would flatten the small ones.
     pub fn of_magnitudes(values: impl Iterator<Item = f64> + Clone) -> Self {
         let (low, high) = range(values.clone()).unwrap_or((0.0, 1.0));
-        let logarithmic = Self::logarithmic(values).filter(|_| low > 0.0 && high / low > 30.0);
-        logarithmic.unwrap_or_else(|| {
-            let step = round_step(if high > 0.0 { high.clamp(LEAST, MOST) / 4.0 } else { 1.0 });
-            let high = (high.min(MOST) / step).ceil().max(1.0) * step;
-            Self::linear(0.0, high, 4.0, step * 0.99)
-        })
+        if low > 0.0
+            && high / low > 30.0
+            && let Some(axis) = Self::logarithmic(values)
+        {
+            return axis;
+        }
+        let step = round_step(if high > 0.0 { high.clamp(LEAST, MOST) / 4.0 } else { 1.0 });
+        let high = (high.min(MOST) / step).ceil().max(1.0) * step;
+        Self::linear(0.0, high, 4.0, step * 0.99)
     }
 
     /// Around the positive ones of `values`, if there are any.
@@ -53,7 +56,8 @@ impl Axis {
         let positive = values.filter(|value| *value > 0.0 && value.is_finite());
         let (low, high) = range(positive.map(|value| value.clamp(LEAST, MOST)))?;
         let margin = ((high / low).ln().min(10.0) * 0.03).max(0.002).exp();
-        let (low, high) = (low / margin, high * margin);
+        let low = low / margin;
+        let high = high * margin;
         let decades = high.log10() - low.log10();
         if decades < 0.7 {
             return Some(Self { is_logarithmic: true, ..Self::linear(low, high, 5.0, LEAST) });

@@ -45,7 +45,8 @@ impl<'a, T> Grid<'a, T> {
         name: impl Fn(&'a T) -> &'a str,
         weight: impl Fn(&T) -> f64,
     ) -> Self {
-        let (mut stacks, mut loose) = (IndexMap::<&str, Kinds<'a, T>>::new(), Vec::new());
+        let mut stacks = IndexMap::<&str, Kinds<'a, T>>::new();
+        let mut loose = Vec::new();
         for item in items {
             match Place::of(name(item)) {
                 Some(Place { stack, layer, kind, .. }) => {

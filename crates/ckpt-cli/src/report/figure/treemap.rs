@@ -13,17 +13,17 @@ use crate::render::units::{counted, percent, size};
 
 /// Width over height on a wide screen and on a narrow one, as in the stylesheet.
 const ASPECTS: [f64; 2] = [2.6, 0.8];
-const MAX_TILES: usize = 200;
+const MAX_AREAS: usize = 200;
 /// A layer with a smaller share of the whole would be all outline.
 const MIN_LAYER_SHARE: f64 = 3e-4;
 
 #[derive(Serialize)]
 pub struct Treemap {
-    layouts: [Vec<Tile>; 2],
+    layouts: [Vec<Area>; 2],
 }
 
 #[derive(Serialize)]
-struct Tile {
+struct Area {
     /// Left, top, width and height.
     place: [f64; 4],
     module: usize,
@@ -36,7 +36,7 @@ struct Tile {
 
 /// The tensors whose names differ only in their numbers.
 #[derive(Default)]
-struct Kind {
+struct TensorKind {
     name: String,
     label: String,
     module: String,
@@ -50,7 +50,7 @@ struct Rectangle {
     size: [f64; 2],
 }
 
-impl Kind {
+impl TensorKind {
     fn bytes(&self) -> u64 {
         self.layers.values().copied().fold(0, u64::saturating_add)
     }
@@ -61,9 +61,9 @@ impl Treemap {
     pub fn of<'a>(tensors: impl Iterator<Item = (&'a str, u64)>) -> Option<Self> {
         let kinds = kinds(tensors);
         let total: f64 = kinds.iter().map(|kind| kind.bytes() as f64).sum();
-        let mut modules = IndexMap::<&str, Vec<&Kind>>::new();
+        let mut modules = IndexMap::<&str, Vec<&TensorKind>>::new();
         kinds.iter().for_each(|kind| modules.entry(&kind.module).or_default().push(kind));
-        let sum = |kinds: &[&Kind]| kinds.iter().map(|kind| kind.bytes() as f64).sum::<f64>();
+        let sum = |kinds: &[&TensorKind]| kinds.iter().map(|kind| kind.bytes() as f64).sum::<f64>();
         modules.sort_by(|_, a, _, b| sum(b).total_cmp(&sum(a)));
         let layout = |aspect: f64| {
             let whole = Rectangle { corner: [0.0; 2], size: [aspect, 1.0] };
@@ -73,7 +73,7 @@ impl Treemap {
                 let areas = area.divide(kinds.iter().map(|kind| kind.bytes() as f64).collect());
                 let placed = kinds.iter().zip(areas);
                 tiles.extend(
-                    placed.map(|(kind, area)| Tile::new(kind, module, [area, whole], total)),
+                    placed.map(|(kind, area)| Area::new(kind, module, [area, whole], total)),
                 );
             }
             tiles
@@ -83,8 +83,8 @@ impl Treemap {
 }
 
 /// The largest first.
-fn kinds<'a>(tensors: impl Iterator<Item = (&'a str, u64)>) -> Vec<Kind> {
-    let mut kinds = IndexMap::<(Option<&str>, String), Kind>::new();
+fn kinds<'a>(tensors: impl Iterator<Item = (&'a str, u64)>) -> Vec<TensorKind> {
+    let mut kinds = IndexMap::<(Option<&str>, String), TensorKind>::new();
     for (name, bytes) in tensors.filter(|(_, bytes)| *bytes > 0) {
         let (key, layer) = match Place::of(name) {
             Some(Place { stack, layer, kind, .. }) => ((Some(stack), kind), layer),
@@ -92,11 +92,12 @@ fn kinds<'a>(tensors: impl Iterator<Item = (&'a str, u64)>) -> Vec<Kind> {
         };
         let kind = kinds.entry(key).or_default();
         let sum = kind.layers.entry(layer).or_default();
-        (*sum, kind.tensors) = (sum.saturating_add(bytes), kind.tensors + 1);
+        *sum = sum.saturating_add(bytes);
+        kind.tensors += 1;
     }
     let first_stack = kinds.keys().find_map(|(stack, _)| *stack);
     let is_one_stack = kinds.keys().all(|(stack, _)| stack.is_none() || *stack == first_stack);
-    let named = |((stack, own), kind): ((Option<&str>, String), Kind)| {
+    let named = |((stack, own), kind): ((Option<&str>, String), TensorKind)| {
         let name = stack
             .map_or(own.clone(), |stack| format!("{stack}.*.{own}").trim_matches('.').to_owned());
         let label = if is_one_stack && !own.is_empty() { &own } else { &name };
@@ -105,15 +106,15 @@ fn kinds<'a>(tensors: impl Iterator<Item = (&'a str, u64)>) -> Vec<Kind> {
             Some(stack) => format!("{stack}.{}", module_of(&own)),
             None => own.split('.').next().unwrap_or("").to_owned(),
         };
-        Kind { name, label, module, ..kind }
+        TensorKind { name, label, module, ..kind }
     };
-    let mut kinds: Vec<Kind> = kinds.into_iter().map(named).collect();
-    let rest = keep_heaviest(&mut kinds, MAX_TILES, |kind| kind.bytes() as f64);
+    let mut kinds: Vec<TensorKind> = kinds.into_iter().map(named).collect();
+    let rest = keep_heaviest(&mut kinds, MAX_AREAS, |kind| kind.bytes() as f64);
     if !rest.is_empty() {
         let name = counted(rest.len(), "smaller kind");
-        let layers = [(0, rest.iter().map(Kind::bytes).fold(0, u64::saturating_add))].into();
+        let layers = [(0, rest.iter().map(TensorKind::bytes).fold(0, u64::saturating_add))].into();
         let tensors = rest.iter().map(|kind| kind.tensors).sum();
-        kinds.push(Kind { label: name.clone(), module: name.clone(), name, tensors, layers });
+        kinds.push(TensorKind { label: name.clone(), module: name.clone(), name, tensors, layers });
     }
     kinds.sort_by_cached_key(|kind| Reverse(kind.bytes()));
     kinds
@@ -124,8 +125,8 @@ fn module_of(kind: &str) -> &str {
     kind.rsplitn(3, '.').nth(2).or_else(|| kind.split(['_', '.']).next()).unwrap_or(kind)
 }
 
-impl Tile {
-    fn new(kind: &Kind, module: usize, [area, whole]: [Rectangle; 2], total: f64) -> Self {
+impl Area {
+    fn new(kind: &TensorKind, module: usize, [area, whole]: [Rectangle; 2], total: f64) -> Self {
         let bytes = kind.bytes();
         let amount = format!("{} · {}", size(bytes), percent(bytes as f64 / total));
         let mut lines = String::new();
@@ -159,7 +160,8 @@ impl Rectangle {
         while pieces.len() < areas.len() {
             let rest = &areas[pieces.len()..];
             let along = usize::from(self.size[1] < self.size[0]);
-            let (across, side) = (1 - along, self.size[along].max(f64::MIN_POSITIVE));
+            let across = 1 - along;
+            let side = self.size[along].max(f64::MIN_POSITIVE);
             let depth = |count: usize| rest[..count].iter().sum::<f64>() / side;
             let worst = |count: usize| {
                 let square = depth(count).powi(2);
@@ -171,7 +173,8 @@ impl Rectangle {
             let count = (1..rest.len())
                 .find(|&count| worst(count + 1) > worst(count))
                 .unwrap_or(rest.len());
-            let (depth, mut piece) = (depth(count).min(self.size[across]), self);
+            let depth = depth(count).min(self.size[across]);
+            let mut piece = self;
             let strip: f64 = rest[..count].iter().sum();
             piece.size[across] = depth;
             for area in &rest[..count] {

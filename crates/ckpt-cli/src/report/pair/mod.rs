@@ -5,7 +5,7 @@ mod layers;
 
 use std::path::Path;
 
-use ckpt::{Diff, Statistics, TensorChange, Value};
+use ckpt::{Diff, Statistics, TensorChange};
 
 use self::fate::{Fate, State, fates};
 use self::layers::Layers;
@@ -14,7 +14,8 @@ use super::notice::{Level, Notice};
 use super::page::{Block, Kind, Page, Section, Tile, short_name};
 use super::reader::{Contents, Reader, Subject};
 use super::{flags, sections};
-use crate::render::units::{counted, figure, grouped, listed};
+use crate::render::diff::side;
+use crate::render::units::{self, counted, figure, grouped, listed};
 use crate::sides::open_both;
 
 const MAX_VALUES: usize = 500;
@@ -169,7 +170,7 @@ fn table(fates: &[Fate<'_>], quick: bool) -> Option<Section> {
                 None => [change.rel_l2, change.max_abs, change.cosine],
             };
             fields.extend([rel_l2, max_abs].map(|number| figure(number).into()));
-            fields.push(cosine.map_or("-".to_owned(), |cosine| format!("{cosine:.6}")).into());
+            fields.push(units::cosine(cosine).into());
             fields.extend(change.share_changed.map(Field::share));
             new_name = change.name_b.as_ref().map(|name| format!("{name} in B"));
         }
@@ -180,25 +181,23 @@ fn table(fates: &[Fate<'_>], quick: bool) -> Option<Section> {
     };
     let table =
         Table::of_layers(columns.clone(), rows.iter().take(Table::MAX_ROWS).map(row).collect());
-    let dropped = rows.len().checked_sub(Table::MAX_ROWS + 1).map(|more| {
-        format!("{}, the least changed; `ckpt diff` lists them all", counted(more + 1, "tensor"))
+    let more = rows.len().saturating_sub(Table::MAX_ROWS);
+    let dropped = (more > 0).then(|| {
+        format!("{}, the least changed; `ckpt diff` lists them all", counted(more, "tensor"))
     });
     let section = Section::new("tensors", "Tensors that differ", "The worst come first.");
     (!rows.is_empty()).then(|| section.with(Block::Table(table)).omitting(dropped))
 }
 
 fn values(diff: &Diff) -> Option<Section> {
-    let shown =
-        |value: &Option<Value>| value.as_ref().map_or("absent".to_owned(), Value::to_string);
     let rows = diff.metadata.iter().take(MAX_VALUES);
-    let rows = rows.map(|change| {
-        vec![(&*change.key).into(), shown(&change.a).into(), shown(&change.b).into()]
-    });
+    let rows = rows
+        .map(|change| vec![(&*change.key).into(), side(&change.a).into(), side(&change.b).into()]);
     let table =
         Table::new(vec![Column::name(), Column::text("A"), Column::text("B")], rows.collect());
-    let dropped = diff.metadata.len().checked_sub(MAX_VALUES + 1);
+    let more = diff.metadata.len().saturating_sub(MAX_VALUES);
     let dropped =
-        dropped.map(|more| format!("{}; `ckpt diff --all` lists them", counted(more + 1, "value")));
+        (more > 0).then(|| format!("{}; `ckpt diff --all` lists them", counted(more, "value")));
     let section = Section::new("metadata", "Metadata that differs", "").with(Block::Table(table));
     (!diff.metadata.is_empty()).then(|| section.omitting(dropped))
 }

@@ -3,7 +3,7 @@
 use ckpt::{AlarmKind, Checked, History, Result, Save};
 
 use super::{alarm, name};
-use crate::render::units::{counted, grouped, rounded};
+use crate::render::units::{counted, grouped};
 use crate::report::flags;
 use crate::report::notice::{Level, Notice};
 use crate::report::page::{Tile, short_name};
@@ -48,7 +48,7 @@ pub fn tiles(history: &History, parameters: Option<u64>, quick: bool) -> Vec<Til
     };
     Tile::all([
         ("saves", Some(grouped(history.saves.len() as u64))),
-        ("parameters", parameters.map(|count| rounded(count).unwrap_or_else(|| grouped(count)))),
+        ("parameters", parameters.map(Tile::count)),
         ("first to stand out", alarmed.map(step)),
         ("last sound before it", alarmed.and(last_sound(history)).map(step)),
         ("first with NaN or Inf", diverged_later(history).map(step)),

@@ -20,7 +20,7 @@ pub struct Candidate {
     /// The size of its files.
     pub bytes: u64,
     /// The bits that its tensors take for each weight, scales included.
-    pub bits: Option<f64>,
+    pub bits_per_weight: Option<f64>,
     /// `‖a - b‖ / ‖a‖` over all the tensors whose values were compared, if any were.
     #[serde(serialize_with = "serialize_float")]
     pub rel_l2: Option<f64>,
@@ -50,7 +50,7 @@ impl Checkpoint {
             candidates.push(Candidate {
                 path: other.location.to_string(),
                 bytes: sizes.map(|bytes| bytes.len()).sum(),
-                bits: other.bits_for_each_weight(&options.scope),
+                bits_per_weight: other.bits_for_each_weight(&options.scope),
                 rel_l2: diff.rel_l2,
                 diff,
             });

@@ -17,7 +17,7 @@ pub struct GroupChange {
     /// Such as `model.layers.3`.
     pub name: String,
     /// How many tensors it has.
-    pub tensors: usize,
+    pub tensor_count: usize,
     /// How many of them differ.
     pub changed: usize,
     /// How many have the same values, whatever their dtypes.
@@ -47,7 +47,7 @@ pub(super) fn sum(compared: &[Compared<'_>], grouping: Grouping) -> Vec<GroupCha
         let values = super::total(members.iter().copied());
         GroupChange {
             name,
-            tensors: members.len(),
+            tensor_count: members.len(),
             changed: members.iter().filter(|one| one.is_changed).count(),
             unchanged: members.iter().filter(|one| one.has_the_same_values()).count(),
             max_abs: values.as_ref().map(Difference::max_abs),

@@ -251,14 +251,26 @@ pub struct Recovery {
 /// Settles every edit of `path`, and every replacement of its files, that was cut short: each is
 /// undone or finished, across all its files.
 pub fn recover(path: impl AsRef<Path>) -> Result<Vec<Recovery>> {
-    require_editable(path.as_ref())?;
-    let location = Location::local(path.as_ref());
+    settle_each(path.as_ref(), journal::Pending::recover)
+}
+
+/// What [`recover`] would do. It changes nothing.
+pub fn plan_recovery(path: &Path) -> Result<Vec<Recovery>> {
+    settle_each(path, journal::Pending::foresee)
+}
+
+fn settle_each(
+    path: &Path,
+    outcome: fn(&journal::Pending) -> Result<Outcome>,
+) -> Result<Vec<Recovery>> {
+    require_editable(path)?;
+    let location = Location::local(path);
     // An index or the first part of a GGUF stands for files that the journal may name in its place.
     let opened = crate::layout::open(path).ok();
     let files = opened.iter().flat_map(Checkpoint::files).map(|file| &file.location);
     let settle = |pending: &journal::Pending| {
         let files = pending.files.iter().map(|file| file.display().to_string()).collect();
-        Ok(Recovery { outcome: pending.recover()?, files })
+        Ok(Recovery { outcome: outcome(pending)?, files })
     };
     let pending = journal::pending(&location, files);
     if pending.is_empty() && location.kind()?.is_none() {

@@ -57,7 +57,7 @@ impl Checkpoint {
             _ if optimizer.is_some() => ModelKind::Optimizer,
             _ if entries.is_empty() && tokenizer.is_some() => ModelKind::Tokenizer,
             _ if entries.is_empty() => ModelKind::Other,
-            (Some(adapter), _) if !adapter.is_with_base => ModelKind::Adapter,
+            (Some(adapter), _) if !adapter.includes_base => ModelKind::Adapter,
             _ if self.layout_row().has_several_models => ModelKind::Diffusion,
             (_, Some(diffusion)) if diffusion.is_only_a_vae() => ModelKind::Vae,
             (_, Some(_)) => ModelKind::Diffusion,

@@ -185,11 +185,15 @@ impl Checkpoint {
         let plain = if weights.is_empty() { distinct.clone() } else { untied(logical.iter()) };
         let parameters = elements(&plain);
         let bytes = size(&distinct);
-        let architecture = self.architecture(config, &logical);
+        let mut architecture = self.architecture(config, &logical);
         let mut dtypes = group_by(&distinct, |entry| entry.tensor.dtype().name());
         dtypes.sort_by_key(|group| Reverse(group.bytes));
         let Identity { kind, adapter, diffusion, optimizer, tokenizer } =
             self.identity(&entries)?;
+        // An optimizer numbers its tensors by parameter, and those numbers are no layers.
+        if optimizer.is_some() && architecture.inferred {
+            architecture = Architecture::default();
+        }
         Ok(Summary {
             kind,
             format: self.format(),

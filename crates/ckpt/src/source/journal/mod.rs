@@ -35,6 +35,11 @@ pub enum Outcome {
 }
 
 impl Pending {
+    /// The state that [`Self::recover`] would bring the files to.
+    pub fn foresee(&self) -> Result<Outcome> {
+        Ok(Journal::take_over(&self.journal)?.stage()?.outcome())
+    }
+
     /// Brings the files to one state, the old or the new, and removes the journal.
     pub fn recover(&self) -> Result<Outcome> {
         let journal = Journal::take_over(&self.journal)?;

@@ -26,6 +26,13 @@ pub enum Stage {
     Committed,
 }
 
+impl Stage {
+    /// What settling a journal at this stage leaves.
+    pub fn outcome(self) -> Outcome {
+        if self == Self::Committed { Outcome::Completed } else { Outcome::RolledBack }
+    }
+}
+
 /// A journal that this process has locked. The lock tells others that its edit is alive.
 pub struct Journal {
     pub path: PathBuf,
@@ -169,7 +176,7 @@ impl Journal {
         fs::remove_file(&self.path).map_err(|error| write_error(error, &self.path))?;
         // If this is lost, the journal comes back, and settling it again changes nothing.
         let _ = self.sync_folder();
-        Ok(if stage == Stage::Committed { Outcome::Completed } else { Outcome::RolledBack })
+        Ok(stage.outcome())
     }
 
     /// How far the edit came, by what the file holds.

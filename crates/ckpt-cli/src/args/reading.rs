@@ -1,77 +1,11 @@
-//! The top of the command line, and the arguments that commands share.
+//! The arguments that say what to open, and how.
 
-use std::ffi::OsString;
 use std::num::NonZero;
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use ckpt::{
-    Checkpoint, Engine, Int8, Matching, OpenOptions, Patterns, Scope, Tensors, View, Weights,
-    WritePolicy,
-};
-use clap::{Args, CommandFactory, Parser, ValueEnum, ValueHint};
-
-use crate::commands::Command;
-
-const EXAMPLES: &str = "\
-Examples:
-  ckpt model.safetensors                  What is this? (short for `ckpt info`)
-  ckpt hf://openai-community/gpt2         The same on the Hub, with no download
-  ckpt ls model.gguf attn_q               List some tensors
-  ckpt tree checkpoint.pt                 See everything that it holds
-  ckpt get run/ global_steps              Read one value
-  ckpt stats model/ --sort max            Look for trouble in the numbers
-  ckpt check run/                         Is it whole and safe? Which step is?
-  ckpt diff model/ model.gguf             What did quantizing cost?
-  ckpt report run/ -o run.html            A page with pictures
-  ckpt set run/ global_steps=900 -o new/  Change it
-  ckpt prune run/ --keep best,last        Free the space of old saves
-  ckpt convert run/ model/ --dtype bf16   Export a DeepSpeed run
-
-Exit codes: 0 fine; 1 a difference, a failed check or a pattern that matches nothing; 2 trouble.";
-
-/// Open any model checkpoint, see what is inside, check it, edit it and convert it. Nothing from a file ever runs.
-#[derive(Parser)]
-#[command(name = "ckpt", version, after_help = EXAMPLES, max_term_width = 100, arg_required_else_help = true)]
-#[command(override_usage = "ckpt <PATH>\n       ckpt <COMMAND> [OPTIONS]")]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-
-    /// Print the result as JSON
-    #[arg(long, global = true, help_heading = "Output")]
-    pub json: bool,
-
-    /// Print no notes and no progress; warnings and errors still show
-    #[arg(short, long, global = true, help_heading = "Output")]
-    pub quiet: bool,
-
-    /// Report the requests and bytes that crossed the network
-    #[arg(short, long, global = true, help_heading = "Output")]
-    pub verbose: bool,
-}
-
-impl Cli {
-    /// Parses the arguments, taking `ckpt PATH` for `ckpt info PATH`.
-    pub fn from_args(args: Vec<OsString>) -> Result<Self, clap::Error> {
-        Self::try_parse_from(&args).or_else(|error| {
-            let command = Self::command();
-            let words = args.get(1..).unwrap_or_default();
-            let names_a_command =
-                words.iter().any(|word| word == "help" || command.find_subcommand(word).is_some());
-            if !error.use_stderr() || words.is_empty() || names_a_command {
-                return Err(error);
-            }
-            let as_info = Self::try_parse_from([&args[..1], &["info".into()], words].concat());
-            // `ckpt lss model.pt` is a mistyped command, and not a path with something after it.
-            as_info.map_err(|as_info| if is_a_path(Path::new(&words[0])) { as_info } else { error })
-        })
-    }
-}
-
-fn is_a_path(word: &Path) -> bool {
-    word.exists() || word.to_string_lossy().contains("://")
-}
+use ckpt::{Checkpoint, Engine, Int8, OpenOptions, Scope, View, Weights};
+use clap::{Args, ValueEnum, ValueHint};
 
 /// What to open, and which of its tensors to look at.
 #[derive(Args)]
@@ -117,17 +51,33 @@ pub struct Opening {
 
     /// JSON from patterns to how tensor-parallel pieces merge: an axis, "replicated", "summed",
     /// "first", or {"axis": A, "parts": N}
-    #[arg(long, value_name = "FILE", help_heading = "Input")]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = "Input")]
     merge_rules: Option<PathBuf>,
 
+    #[command(flatten)]
+    threads: Threads,
+}
+
+/// The flag of every command that reads tensors.
+#[derive(Args)]
+pub struct Threads {
     /// Threads to read with [default: one for each core, up to 8]
     #[arg(long, value_name = "N", help_heading = "Input")]
     threads: Option<NonZero<usize>>,
 }
 
+impl Threads {
+    pub fn engine(&self) -> Engine {
+        match self.threads {
+            Some(threads) => Engine::default().threads(threads),
+            None => Engine::default(),
+        }
+    }
+}
+
 impl Opening {
     pub fn engine(&self) -> Engine {
-        engine(self.threads)
+        self.threads.engine()
     }
 
     pub fn options(&self) -> OpenOptions {
@@ -238,64 +188,4 @@ impl Decoding {
         scope.dequantize = self.dequantize || scope.int8_as.is_some();
         scope
     }
-}
-
-/// The tensors that a listing is of.
-#[derive(Args)]
-pub struct Selection {
-    #[command(flatten)]
-    pub input: Input,
-
-    #[command(flatten)]
-    decoding: Decoding,
-
-    /// Only the tensors that match: a name, any part of one, or a glob
-    #[arg(value_name = "PATTERN")]
-    patterns: Vec<String>,
-
-    /// Read the patterns as regular expressions
-    #[arg(long)]
-    regex: bool,
-}
-
-impl Selection {
-    pub fn scope(&self) -> Scope {
-        self.decoding.scope(&self.input)
-    }
-
-    /// With an error for each pattern that matches nothing.
-    pub fn of(&self, checkpoint: &Checkpoint) -> ckpt::Result<(Tensors, Vec<ckpt::Error>)> {
-        let mut tensors = checkpoint.tensors(self.scope())?;
-        let patterns = Patterns::new(&self.patterns, matching(self.regex, Matching::Substring));
-        let misses = tensors.keep(&patterns)?;
-        Ok((tensors, misses))
-    }
-}
-
-/// The flags of every command that writes files.
-#[derive(Args)]
-pub struct Writing {
-    /// Replace files that exist, once the new ones are safely on disk
-    #[arg(short, long, help_heading = "Output")]
-    force: bool,
-
-    /// Wait until new files are on disk too
-    #[arg(long, help_heading = "Output")]
-    sync: bool,
-}
-
-impl Writing {
-    pub fn policy(&self) -> WritePolicy {
-        let mut policy = WritePolicy::default();
-        (policy.force, policy.sync) = (self.force, self.sync);
-        policy
-    }
-}
-
-pub fn engine(threads: Option<NonZero<usize>>) -> Engine {
-    threads.into_iter().fold(Engine::default(), Engine::threads)
-}
-
-pub fn matching(regex: bool, otherwise: Matching) -> Matching {
-    if regex { Matching::Regex } else { otherwise }
 }
