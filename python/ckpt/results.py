@@ -171,7 +171,7 @@ class Adapter(Record):
     base: str | None
     trigger_words: list[str]
     tags: list[str]
-    is_with_base: bool
+    includes_base: bool
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -443,7 +443,7 @@ class GroupChange(Record):
     """How a layer or a kind of tensor differs. `unchanged` counts those with the same values, whatever their dtypes."""
 
     name: str
-    tensors: int
+    tensor_count: int
     changed: int
     unchanged: int
     max_abs: float | None
@@ -495,11 +495,11 @@ class Diff(Record):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Candidate(Record):
-    """One of several checkpoints that were compared with one reference. `bits` is for each weight."""
+    """One of several checkpoints that were compared with one reference."""
 
     path: str
     bytes: int
-    bits: float | None
+    bits_per_weight: float | None
     rel_l2: float | None
     diff: Diff = field(repr=False)
 

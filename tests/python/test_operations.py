@@ -45,9 +45,9 @@ def test_diff_by_layer_and_against_several(run, tmp_path):
         ckpt.convert(run, tmp_path / f"{dtype}.safetensors", dtype=dtype)
     found = ckpt.diff(run, tmp_path / "f32.safetensors", by="layer", same=True)
     assert "model.layers.0" in [group.name for group in found.groups]
-    assert len(found.unchanged) == found.same == sum(group.tensors for group in found.groups)
+    assert len(found.unchanged) == found.same == sum(group.tensor_count for group in found.groups)
     whole, coarse, fine = ckpt.diff_each(run, [tmp_path / f"{dtype}.safetensors" for dtype in ("bf16", "f16", "f32")])
-    assert (whole.bits, coarse.bits, whole.diff.equal) == (32, 16, True)
+    assert (whole.bits_per_weight, coarse.bits_per_weight, whole.diff.equal) == (32, 16, True)
     assert 0 == whole.rel_l2 < fine.rel_l2 < coarse.rel_l2
 
 
