@@ -26,7 +26,7 @@ pub(crate) use text;
 
 /// Words for a person, with the settings among them. It has no `Display`, since `format!` would
 /// lose the settings.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Text {
     with_flags: String,
     /// In order, each with the place of its flag.
@@ -101,7 +101,7 @@ impl From<Setting> for Text {
     }
 }
 
-// A text is compared, debugged and sent to another process as the string that the public API shows.
+// A text is compared and debugged as the string that the public API shows.
 
 impl PartialEq for Text {
     fn eq(&self, other: &Self) -> bool {
@@ -114,18 +114,6 @@ impl Eq for Text {}
 impl fmt::Debug for Text {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.with_flags.fmt(formatter)
-    }
-}
-
-impl serde::Serialize for Text {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.with_flags)
-    }
-}
-
-impl<'de> serde::Deserialize<'de> for Text {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer).map(Self::from)
     }
 }
 
@@ -162,7 +150,7 @@ impl fmt::Write for &Draft {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::Error;
+    use crate::error::{Details, Error};
 
     #[test]
     fn only_settings_are_worded_anew() {
@@ -180,9 +168,10 @@ mod tests {
     }
 
     #[test]
-    fn an_error_travels_as_plain_strings() {
+    fn an_error_keeps_its_settings_between_processes() {
         let error = Error::invalid("no").with_help(text!("add {}", Setting::Force));
         let sent = postcard::to_stdvec(&error.details()).unwrap();
-        assert_eq!(sent, b"\x08\x02no\0\0\x01\x0badd --force");
+        let received = postcard::from_bytes::<Details>(&sent).unwrap().error();
+        assert_eq!(received.remedy().with_keywords(), "add force=True");
     }
 }

@@ -12,7 +12,7 @@ enum Kind {
 macro_rules! settings {
     ($($name:ident: $kind:ident, $flag:literal, $keyword:literal;)*) => {
         /// An option that the user can give.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
         pub enum Setting {
             $(#[doc = concat!("`", $flag, "`")] $name,)*
         }
@@ -95,7 +95,7 @@ impl Setting {
 }
 
 /// A setting as a message names it: alone, or with a value.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Mention {
     setting: Setting,
     value: Option<String>,
