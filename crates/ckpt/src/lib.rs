@@ -162,6 +162,7 @@ pub use crate::{
     ops::diff::Candidate,
     ops::edit::plan_recovery,
     ops::output_file::OutputFile,
+    ops::save::save,
     ops::summary::{Adapter, Diffusion, Optimizer, Token, Tokenizer},
     source::{pause::on_pause, url::display_path},
     wording::{Mention, Setting, Text},

@@ -4,6 +4,7 @@
 mod adapters;
 mod extraction;
 mod fingerprint;
+mod given;
 mod lexicon;
 mod members;
 mod merge;
@@ -17,6 +18,7 @@ mod value;
 pub use self::adapters::MergeAdapters;
 pub use self::extraction::{Extract, TUNED};
 pub use self::fingerprint::Fingerprint;
+pub use self::given::Given;
 pub use self::members::{Member, Members};
 pub use self::merge::{BaseUse, Merge, MergeMethod, Recipe};
 pub use self::origin::Origin;

@@ -3,6 +3,7 @@
 use super::{Export, Fingerprint, Source};
 use crate::engine::Engine;
 use crate::error::Result;
+use crate::format::writer::Metadata;
 use crate::layout::Checkpoint;
 
 /// One checkpoint, or what is worked out from several. All that follows is the same for each.
@@ -21,6 +22,16 @@ pub trait Origin {
     /// How the output was made, for its metadata.
     fn record(&self) -> Option<&str> {
         None
+    }
+
+    /// The output's metadata, in place of the lead's.
+    fn metadata(&self) -> Option<&Metadata> {
+        None
+    }
+
+    /// Whether the output may take the place of the files of `input`, which is read for it.
+    fn may_replace(&self, _input: &Checkpoint) -> bool {
+        false
     }
 
     /// As [`Pass::fingerprint`](super::Pass::fingerprint), for all but the lead.

@@ -38,6 +38,15 @@ impl Source<'_> {
 
     /// `like` is the config of another model of the same kind, to translate by if it has none.
     pub(super) fn read_like(&self, like: Option<&Config>) -> Result<Export> {
+        self.export(None, like)
+    }
+
+    /// With `entries` in place of the checkpoint's tensors.
+    pub(super) fn read_with(&self, entries: Vec<Entry>) -> Result<Export> {
+        self.export(Some(entries.into()), None)
+    }
+
+    fn export(&self, given: Option<Tensors>, like: Option<&Config>) -> Result<Export> {
         let checkpoint = self.checkpoint;
         let mut notes = checkpoint.notes();
         let mut models = Vec::new();
@@ -58,7 +67,7 @@ impl Source<'_> {
             };
             self.take_config(model, &Location::parse(path)?, &mut notes)?;
         }
-        let Tensors { entries, notes: of_view } = match self.text_model(&mut models[0])? {
+        let Tensors { entries, notes: of_view } = match given.or(self.text_model(&mut models[0])?) {
             Some(tensors) => tensors,
             None => checkpoint.tensors(self.scope.clone())?,
         };

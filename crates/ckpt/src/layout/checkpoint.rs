@@ -74,6 +74,13 @@ impl Checkpoint {
         Ok(Self::new(location.clone(), Assembly::single(file), &OpenOptions::default()))
     }
 
+    /// One with no files, which tensors in memory can be said to come from.
+    pub(crate) fn empty() -> Self {
+        let assembly =
+            Assembly::new(Layout::Single, "no files", Vec::new(), Ok(Tensors::default()));
+        Self::new(Location::local(Path::new("<memory>")), assembly, &OpenOptions::default())
+    }
+
     /// The format of the files with the tensors.
     pub fn format(&self) -> Format {
         self.files().first().map_or(Format::Json, File::format)

@@ -18,6 +18,7 @@ pub mod output_file;
 mod replace;
 pub mod reshard;
 pub mod run;
+pub mod save;
 mod save_npy;
 pub mod scan;
 pub mod stats;

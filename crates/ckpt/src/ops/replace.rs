@@ -32,7 +32,9 @@ impl Replacement<'_> {
             files.chain([&self.source.location]).filter_map(Location::canonical).collect();
         let paths: Vec<PathBuf> = names.iter().map(|name| path_in(self.folder, name)).collect();
         for path in &paths {
-            if Location::local(path).canonical().is_some_and(|path| inputs.contains(&path)) {
+            let is_input =
+                Location::local(path).canonical().is_some_and(|path| inputs.contains(&path));
+            if is_input && !self.policy.replaces_input {
                 return Err(Error::replaces_input(path));
             }
             output::require_vacant(path, self.policy)?;

@@ -28,6 +28,8 @@ pub struct WritePolicy {
     pub force: bool,
     /// Sync new files too.
     pub sync: bool,
+    /// Let `force` replace the very files that the output is made from.
+    pub(crate) replaces_input: bool,
 }
 
 /// Files on their way into one folder, which need not exist yet.

@@ -53,7 +53,7 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
             target.writer,
             &model.prefix,
             if model.is_translated {
-                Default::default()
+                target.metadata.cloned().unwrap_or_default()
             } else {
                 metadata::carried(target, sources, notes)
             },
@@ -99,6 +99,7 @@ pub(super) fn side_files(
         let name = format!("{subfolder}{name}");
         let there = target.folder.join(&name).canonical();
         match &file.origin {
+            _ if target.replaces_input => outputs.extend(vetted(name, file, notes)?),
             Some(origin) if origin.canonical() == there && file.is_edited() => notes.push(Note::warning(format!(
                 "{origin} is the input's, and is left as it is, though it does not describe the new weights"
             ))),

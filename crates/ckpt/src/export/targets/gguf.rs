@@ -29,9 +29,14 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
     for (key, value, dtype) in keys.iter() {
         files.typed_keys.set(key, value, dtype)?;
     }
-    // With no typed keys, it is among the metadata.
-    if let (Some(record), true) = (target.record, files.metadata.is_empty()) {
-        files.typed_keys.set(metadata::RECORD, &Value::text(record), None)?;
+    // With no typed keys, these are among the metadata.
+    if files.metadata.is_empty() {
+        for (key, text) in target.metadata.into_iter().flatten() {
+            files.typed_keys.set(key, &Value::text(text), None)?;
+        }
+        if let Some(record) = target.record {
+            files.typed_keys.set(metadata::RECORD, &Value::text(record), None)?;
+        }
     }
     let has_blocks = items.iter().any(|item| item.entry.tensor.dtype().block_elements() > 1);
     let floats = target.dtype.or(target.is_dequantized.then_some(DType::F32));

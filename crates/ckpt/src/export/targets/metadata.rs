@@ -21,6 +21,9 @@ pub fn carried<'a>(
     files: impl Iterator<Item = &'a File>,
     notes: &mut Vec<Note>,
 ) -> Metadata {
+    if let Some(given) = target.metadata {
+        return given.clone();
+    }
     let (mut metadata, mut disputed) = (Metadata::new(), indexmap::IndexSet::new());
     let text = |value: &Value| {
         value.as_str().map(str::to_owned).or_else(|| serde_json::to_string(value).ok())

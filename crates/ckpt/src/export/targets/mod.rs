@@ -14,7 +14,7 @@ use super::{Export, Fingerprint, Item, Pass};
 use crate::arch::{Place, llama_cpp};
 use crate::error::{Note, Result};
 use crate::format::Format;
-use crate::format::writer::{Aliasing, Blueprint, Manifest, Writer};
+use crate::format::writer::{Aliasing, Blueprint, Manifest, Metadata, Writer};
 use crate::layout::{Checkpoint, View};
 use crate::model::Entry;
 use crate::source::Location;
@@ -25,6 +25,10 @@ pub struct Target<'a> {
     pub source: &'a Checkpoint,
     /// How the export was made, if not from that checkpoint alone.
     pub record: Option<&'a str>,
+    /// What the output has in place of that checkpoint's metadata.
+    pub metadata: Option<&'a Metadata>,
+    /// Whether that checkpoint's own files may be written anew.
+    pub replaces_input: bool,
     pub writer: &'static Writer,
     pub folder: &'a Location,
     /// The one file to write in it, or `None` for a whole folder.
@@ -102,9 +106,11 @@ impl<'a> Target<'a> {
                 vec![files.one(name.to_owned(), &items, None)?]
             }
         };
-        if self.record.is_some()
-            && !matches!(self.writer.format, Format::Safetensors | Format::Gguf)
-        {
+        let has_metadata = matches!(self.writer.format, Format::Safetensors | Format::Gguf);
+        if !has_metadata && self.metadata.is_some_and(|metadata| !metadata.is_empty()) {
+            export.notes.push(Note::warning("this format has no place for the metadata"));
+        }
+        if !has_metadata && self.record.is_some() {
             export
                 .notes
                 .push(Note::new("this format has no place for the record of how it was made"));

@@ -9,6 +9,7 @@ mod build;
 mod expect;
 mod gather;
 mod grid;
+mod lent;
 mod overwrite;
 mod packed;
 mod pieces;

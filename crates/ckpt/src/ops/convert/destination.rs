@@ -120,7 +120,8 @@ impl Destination {
             || options.export_as.is_some()
             || !options.renames.is_empty()
             || !options.strip_prefixes.is_empty();
-        if !is_partial && !is_altered {
+        let is_meant_to = options.policy.replaces_input && self.file.is_none();
+        if is_meant_to || !is_partial && !is_altered {
             return Ok(());
         }
         let Some(output) = outputs.iter().find(|output| self.shadows(&output.name, checkpoint))
@@ -176,7 +177,9 @@ impl Destination {
         };
         for name in outputs.iter().map(|output| &output.name).chain(&obsolete) {
             let path = self.path_of(name);
-            checkpoint.require_not_input(&path)?;
+            if !policy.replaces_input {
+                checkpoint.require_not_input(&path)?;
+            }
             match self.location.is_remote() {
                 true => output::require_no_object(&self.location.join(name), policy)?,
                 false => output::require_vacant(&path, policy)?,
@@ -187,7 +190,7 @@ impl Destination {
         let is_foreign = home.is_none() || home != self.location.canonical();
         let would_be_loaded = |path: &&String| Set::of(path).is_some() || is_side_file(path);
         let kept: Vec<&String> = kept.iter().filter(would_be_loaded).collect();
-        if is_foreign && self.file.is_none() && !kept.is_empty() {
+        if (is_foreign || policy.replaces_input) && self.file.is_none() && !kept.is_empty() {
             notes.push(Note::warning(format!(
                 "the folder also has {}, which a loader may take for this model's",
                 some_of(kept, 5)

@@ -202,7 +202,8 @@ pub(super) fn export(
     destination.require_no_shadow(origin.lead(), &outputs, options, &mut export.notes)?;
     for other in origin.others() {
         // Only that none of its files is replaced. The job sees to the rest, with the lead.
-        let forced = WritePolicy { force: true, ..options.policy };
+        let replaces_input = origin.may_replace(other);
+        let forced = WritePolicy { force: true, replaces_input, ..options.policy };
         destination.check(other, &outputs, forced, &mut Vec::new())?;
     }
     let job = Job {

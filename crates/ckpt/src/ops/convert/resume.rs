@@ -150,8 +150,11 @@ impl Job<'_> {
         }
         coverage.apply(&Vec::from_iter(self.outputs.iter().flat_map(Output::entries).cloned()))?;
         let rest = Vec::from_iter((0..self.outputs.len()).filter(|at| !all.contains(at)));
-        let policy =
-            WritePolicy { force: self.options.policy.force || ledger.replaces(), sync: true };
+        let policy = WritePolicy {
+            force: self.options.policy.force || ledger.replaces(),
+            sync: true,
+            ..self.options.policy
+        };
         for at in self.unfinished(ledger, &rest)? {
             let vacant = require_vacant(&self.destination.path_of(&self.outputs[at].name), policy);
             if vacant.is_err() && !self.are_there(&[at], engine)? {

@@ -31,6 +31,8 @@ impl<'a> Steps<'a> {
         let target = Target {
             source: checkpoint,
             record: origin.record(),
+            metadata: origin.metadata(),
+            replaces_input: options.policy.replaces_input,
             writer: destination.writer,
             folder: &destination.location,
             file: destination.file.as_deref(),

@@ -1,0 +1,56 @@
+//! Tensors that a program has put together, from its memory and from open checkpoints.
+
+use foldhash::HashSet;
+
+use super::{Export, Origin, Source};
+use crate::engine::Engine;
+use crate::error::{Note, Result};
+use crate::format::writer::Metadata;
+use crate::layout::{Checkpoint, View};
+use crate::model::Entry;
+
+pub struct Given<'a> {
+    pub entries: Vec<Entry>,
+    /// The checkpoint whose config, tokenizer and metadata go with them.
+    pub lead: &'a Checkpoint,
+    /// The other checkpoints that some of them are read from.
+    pub others: &'a [&'a Checkpoint],
+    pub metadata: Option<Metadata>,
+}
+
+impl Origin for Given<'_> {
+    fn lead(&self) -> &Checkpoint {
+        self.lead
+    }
+
+    fn others(&self) -> Vec<&Checkpoint> {
+        self.others.to_vec()
+    }
+
+    fn read(&self, source: &Source<'_>, _: &Engine) -> Result<Export> {
+        let location = &self.lead.location;
+        let export = source.read_with(self.entries.clone());
+        let mut export = export.map_err(|error| error.in_file(location))?;
+        if !self.others.is_empty() {
+            export.notes.push(Note::new(format!(
+                "the tensors are from several checkpoints, and what goes with them is from {location}"
+            )));
+        }
+        Ok(export)
+    }
+
+    fn metadata(&self) -> Option<&Metadata> {
+        self.metadata.as_ref()
+    }
+
+    /// Only if the program has been shown all the tensors in it. A training checkpoint would lose
+    /// its optimizer's state.
+    fn may_replace(&self, input: &Checkpoint) -> bool {
+        let (Ok(model), Ok(stored)) = (input.tensors(View::Model), input.tensors(View::Stored))
+        else {
+            return false;
+        };
+        let shown: HashSet<&str> = model.entries.iter().map(|entry| &*entry.name).collect();
+        stored.entries.iter().all(|entry| shown.contains(&*entry.name))
+    }
+}
