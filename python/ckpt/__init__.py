@@ -6,16 +6,26 @@
 ((64, 16), 20)
 
 Nothing from a file ever runs, and torch is imported only when its tensors are asked for.
+
+A function that takes a `source` takes a path, or an open `Checkpoint` for the options that only `open` has.
+Those that read in bulk also take `threads`, and `progress`: False, True, or a function of a task's name,
+the bytes done and the total. By default a bar shows in a terminal or a notebook.
 """
 
 # The `ckpt` command starts here too, so nothing is imported until it is used.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import results as results
+    from ._check import check as check
     from ._checkpoint import Checkpoint as Checkpoint
     from ._checkpoint import open as open
     from ._compatible import load_file as load_file
     from ._compatible import safe_open as safe_open
+    from ._convert import convert as convert
+    from ._diff import diff as diff
+    from ._diff import diff_each as diff_each
+    from ._edit import edit as edit
+    from ._edit import recover as recover
     from ._errors import AccessError as AccessError
     from ._errors import CheckpointError as CheckpointError
     from ._errors import CheckpointWarning as CheckpointWarning
@@ -26,21 +36,15 @@ if TYPE_CHECKING:
     from ._errors import StorageError as StorageError
     from ._errors import UnknownKeyError as UnknownKeyError
     from ._errors import UnsupportedError as UnsupportedError
-    from ._history import history as history
     from ._load import load as load
     from ._merge import extract_lora as extract_lora
     from ._merge import merge as merge
-    from ._operations import check as check
-    from ._operations import convert as convert
-    from ._operations import diff as diff
-    from ._operations import diff_each as diff_each
-    from ._operations import edit as edit
-    from ._operations import recover as recover
-    from ._operations import reshard as reshard
-    from ._operations import stats as stats
+    from ._reshard import reshard as reshard
+    from ._runs import history as history
     from ._runs import prune as prune
     from ._runs import saves as saves
     from ._scan import scan as scan
+    from ._stats import stats as stats
     from ._tensor import Tensor as Tensor
     from ._values import Object as Object
     from ._values import Symbol as Symbol
@@ -48,16 +52,20 @@ if TYPE_CHECKING:
     __version__: str
 else:
     _HOMES = {
+        "_check": "check",
         "_checkpoint": "Checkpoint open",
         "_compatible": "load_file safe_open",
+        "_convert": "convert",
+        "_diff": "diff diff_each",
+        "_edit": "edit recover",
         "_errors": "AccessError CheckpointError CheckpointWarning DamagedError ExistsError MissingFileError "
         "RequestError StorageError UnknownKeyError UnsupportedError",
-        "_history": "history",
         "_load": "load",
         "_merge": "extract_lora merge",
-        "_operations": "check convert diff diff_each edit recover reshard stats",
-        "_runs": "prune saves",
+        "_reshard": "reshard",
+        "_runs": "history prune saves",
         "_scan": "scan",
+        "_stats": "stats",
         "_tensor": "Tensor",
         "_values": "Object Symbol",
     }

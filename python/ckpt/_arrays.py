@@ -1,4 +1,4 @@
-"""Tensors' bytes as NumPy's arrays and as torch's tensors, and back."""
+"""Tensors' bytes as NumPy's arrays and as torch's tensors."""
 
 from collections.abc import Callable, Iterable
 from functools import cache, partial
@@ -19,6 +19,7 @@ _NARROW_TYPES = {
     "I4": "int4",
     "U4": "uint4",
 }
+_NARROW_NAMES = {numpy_name: name for name, numpy_name in _NARROW_TYPES.items()}
 
 
 def is_torch(framework: str) -> bool:
@@ -56,7 +57,8 @@ class Batch:
 
     def add(self, tensor: _native.Tensor, as_torch: bool) -> Any:
         """The array of `tensor`, which has no values until `read`."""
-        made, identity = self._made[as_torch], tensor.identity
+        made = self._made[as_torch]
+        identity = tensor.identity
         if identity not in made:
             tensor.require_values()
             self._kept.append(tensor)
@@ -92,7 +94,8 @@ class Batch:
         return torch.from_numpy(buffer).view(dtype).reshape(shape)
 
     def read(self, threads: int | None = None, progress: _job.Progress = None) -> None:
-        reads, afterwards, self._reads, self._afterwards = self._reads, self._afterwards, [], []
+        reads, self._reads = self._reads, []
+        afterwards, self._afterwards = self._afterwards, []
         _job.run(partial(_native.read, reads), threads, progress)
         for step in afterwards:
             step()
@@ -109,7 +112,8 @@ def read(
 
 def dtype_name(dtype: Any) -> str:
     """A name that the library knows, for a name, a NumPy dtype or one of torch's."""
-    return str(dtype) if isinstance(dtype, str) or _is_torch_object(dtype) else np.dtype(dtype).name
+    name = str(dtype) if isinstance(dtype, str) or _is_torch_object(dtype) else np.dtype(dtype).name
+    return _NARROW_NAMES.get(name, name)
 
 
 def _is_torch_object(value: object) -> bool:
@@ -117,14 +121,4 @@ def _is_torch_object(value: object) -> bool:
 
 
 def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) or _is_torch_object(value) and hasattr(value, "detach")
-
-
-def to_native(array: Any) -> _native.Tensor:
-    if isinstance(array, np.ndarray):
-        data = array.astype(array.dtype.newbyteorder("<")) if array.dtype.byteorder == ">" else array
-        return _native.Tensor(array.dtype.name, array.shape, data.tobytes())
-    import torch
-
-    dense = torch.empty(array.shape, dtype=array.dtype, device="cpu").copy_(array.detach())
-    return _native.Tensor(str(array.dtype), array.shape, dense.reshape(-1).view(torch.uint8).numpy().tobytes())
+    return isinstance(value, np.ndarray) or (_is_torch_object(value) and hasattr(value, "detach"))

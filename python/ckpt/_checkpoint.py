@@ -1,27 +1,18 @@
 """An open checkpoint."""
 
-import json
 import os
 from collections import Counter
-from collections.abc import Iterator, KeysView, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, KeysView, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any, Literal, TypeAlias
 
 from . import _arrays, _html, _job, _native, _records
-from ._errors import CheckpointError, make, warn
+from ._arguments import OPENING, Path, View, anchored, byte_size, optional_dtype
+from ._errors import CheckpointError, make, warn, warn_of
 from ._tensor import Tensor
 from ._text import counted, printable
 from .results import Listed, Note, Outline, Stats, Summary, Table
-
-Path: TypeAlias = str | os.PathLike[str]
-View: TypeAlias = Literal["model", "optimizer", "stored"]
-
-DEFAULTS: dict[str, Any] = {
-    **dict.fromkeys(("root", "int8_as", "variant", "tag", "weights", "merge_rules")),
-    "view": "model",
-    "dequantize": False,
-    "salvage": False,
-}
 
 
 def open(
@@ -53,10 +44,9 @@ def open(
     """
     options = {name: value for name, value in locals().items() if name != "path"}
     checkpoint = Checkpoint(path, options)
-    for remark in [note.message for note in checkpoint.notes if note.severity == "warning"]:
-        warn(remark)
-    for problem in checkpoint.problems[:1]:
-        warn(problem)
+    warn_of(checkpoint.notes)
+    if problems := checkpoint.problems:
+        warn(problems[0])
     return checkpoint
 
 
@@ -65,21 +55,24 @@ class Checkpoint(Mapping[str, Tensor]):
 
     It can be used from several threads and after a fork. Pickled, it is its path and options, and
     opens again where it is unpickled. If a file is overwritten, reading it raises `StorageError`;
-    `ckpt.edit` keeps the checkpoint that it is given up to date.
+    `ckpt.edit` and `save_file` keep the checkpoints that they write over up to date.
     """
 
     __module__ = "ckpt"
 
     def __init__(self, path: Path, options: dict[str, Any]) -> None:
+        self._path = os.fsdecode(path)
         # A notebook's working folder changes, and the files that are meant must not change with it.
-        self._path, self._anchored = os.fsdecode(path), anchored(path)
+        self._anchored = anchored(path)
         rules = options.get("merge_rules")
-        self._options: dict[str, Any] = DEFAULTS | options | {"merge_rules": rules and anchored(rules)}
+        self._options: dict[str, Any] = OPENING | options | {"merge_rules": rules and anchored(rules)}
         self._native = _native.Checkpoint(self._anchored, self._options)
 
     def _refresh(self) -> None:
-        self._native = _native.Checkpoint(*self._pinned())
-        vars(self).pop("_tensors", None)
+        """Opens the files again. If they no longer open, the next read says so."""
+        with suppress(CheckpointError):
+            self._native = _native.Checkpoint(*self._pinned())
+            vars(self).pop("_tensors", None)
 
     @property
     def path(self) -> str:
@@ -89,8 +82,7 @@ class Checkpoint(Mapping[str, Tensor]):
     @property
     def notes(self) -> list[Note]:
         """What was chosen or passed over in opening it."""
-        remarks = self._native.notes()
-        return [Note(severity="warning" if is_grave else "note", message=text) for is_grave, text in remarks]
+        return _notes(self._native.notes())
 
     @property
     def problems(self) -> list[CheckpointError]:
@@ -100,8 +92,7 @@ class Checkpoint(Mapping[str, Tensor]):
     @cached_property
     def _tensors(self) -> dict[str, _native.Tensor]:
         tensors, remarks = self._native.tensors()
-        for text in [text for is_grave, text in remarks if is_grave]:
-            warn(text)
+        warn_of(_notes(remarks))
         named = {tensor.name: tensor for tensor in tensors}
         if len(named) == len(tensors):
             return named
@@ -112,7 +103,7 @@ class Checkpoint(Mapping[str, Tensor]):
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._tensors:
             raise self._unknown(name)
-        return Tensor(self._tensors[name], (Checkpoint.__getitem__, (self, name)))
+        return Tensor(self._tensors[name], self, (Checkpoint.__getitem__, (self, name)))
 
     def _unknown(self, name: object) -> CheckpointError:
         try:
@@ -160,7 +151,7 @@ class Checkpoint(Mapping[str, Tensor]):
         def lazy(tensor: _native.Tensor) -> Any:
             if not tensor.shape and tensor.nbytes:
                 return complex(*value) if isinstance(value := tensor.values(1)[0], list) else value
-            tensors.append(Tensor(tensor, (Checkpoint._tensor_under, (self, key, len(tensors)))))
+            tensors.append(Tensor(tensor, self, (Checkpoint._tensor_under, (self, key, len(tensors)))))
             return tensors[-1]
 
         found = self._native.get(key, lazy)
@@ -180,12 +171,10 @@ class Checkpoint(Mapping[str, Tensor]):
         return dict(zip(self._tensors, _arrays.read(self._tensors.values(), as_torch, threads, progress), strict=True))
 
     def _require_whole(self) -> None:
-        for problem in self.problems:
-            raise problem
+        if problems := self.problems:
+            raise problems[0]
 
-    def info(
-        self, *, context: int | None = None, fit: float | str | None = None, cache_dtype: str | None = None
-    ) -> Summary:
+    def info(self, *, context: int | None = None, fit: float | str | None = None, cache_dtype: Any = None) -> Summary:
         """What it is: kind, format, architecture, parameters and training state. Only headers are read.
 
         Args:
@@ -193,11 +182,9 @@ class Checkpoint(Mapping[str, Tensor]):
             fit: Give the largest context, or the best quantization, that fits in these bytes, or such as `"24GB"`.
             cache_dtype: The type of the KV cache, such as `"q8_0"`. The default is `"f16"`.
         """
-        if context is None and fit is None and cache_dtype is None:
-            return _records.build(Summary, json.loads(self._native.summary()[0]))
-        size = str(int(fit)) if isinstance(fit, int | float) else fit
-        text, _ = self._native.summary_with_memory({"context": context, "fit": size, "cache_dtype": cache_dtype})
-        return _records.build(Summary, json.loads(text))
+        memory = {"context": context, "fit": byte_size(fit), "cache_dtype": optional_dtype(cache_dtype)}
+        is_asked_for = any(value is not None for value in memory.values())
+        return _records.result(Summary, self._native.summary(memory if is_asked_for else None))
 
     def ls(self, *patterns: str, regex: bool = False, values: int = 0) -> Table[Listed]:
         """The tensors that match any of the patterns, or all, with the first `values` of each.
@@ -219,7 +206,7 @@ class Checkpoint(Mapping[str, Tensor]):
     def tree(self, key: str = "", *, view: View = "stored", depth: int | None = None, fold: bool = True) -> Outline:
         """The nested structure under `key`, with plain values too, and with repeated layers folded."""
         options = self._options | {"view": view, "depth": depth, "fold": fold}
-        return _records.build(Outline, json.loads(self._native.outline(key, options)[0]))
+        return _records.result(Outline, self._native.outline(key, options))
 
     def stats(
         self,
@@ -238,15 +225,14 @@ class Checkpoint(Mapping[str, Tensor]):
             bins: Add a histogram, which takes a second pass.
         """
         options = {"patterns": patterns, "regex": regex, "by": by, "bins": bins}
-        text, errors = self._run("stats", (options,), threads, progress, executor)
-        for error in errors[:10]:
-            warn(error)
-        return _records.build(Table[Stats], json.loads(text))
+        return _records.result(Table[Stats], _job.run(self._call("stats", options), threads, progress, executor))
 
-    def _run(
-        self, method: str, args: tuple[Any, ...], threads: int | None, progress: _job.Progress, executor: _job.Executor
-    ) -> Any:
-        return _job.run(_Call(self, method, args), threads, progress, executor)
+    def _call(self, method: str, *args: Any) -> Callable[[_job.Job], Any]:
+        """A call of one of the native checkpoint's methods, which can be pickled to a worker."""
+        return partial(Checkpoint._call_native, self, method, args)
+
+    def _call_native(self, method: str, args: tuple[Any, ...], job: _job.Job) -> Any:
+        return getattr(self._native, method)(*args, job)
 
     def _pinned(self) -> tuple[str, dict[str, Any]]:
         """A path and options that open the same save, even if `latest` or a branch has moved on."""
@@ -278,23 +264,17 @@ class Checkpoint(Mapping[str, Tensor]):
         return _html.view(*parts, *map(_html.remark, remarks))
 
 
-class _Call:
-    """A method of a checkpoint with its arguments, which can be pickled to a worker."""
-
-    def __init__(self, checkpoint: Checkpoint, method: str, args: tuple[Any, ...]) -> None:
-        self.checkpoint, self.method, self.args = checkpoint, method, args
-
-    def __call__(self, job: _job.Job) -> Any:
-        return getattr(self.checkpoint._native, self.method)(*self.args, job)
+def _notes(remarks: list[tuple[bool, str]]) -> list[Note]:
+    return [Note(severity="warning" if is_grave else "note", message=text) for is_grave, text in remarks]
 
 
-def anchored(path: Path) -> str:
-    """`path`, such that it means the same in any working folder."""
-    text = expanded(path)
-    return text if "://" in text or os.path.isabs(text) else os.path.join(os.getcwd(), text)
+Source: TypeAlias = Path | Checkpoint
 
 
-def expanded(path: Path) -> str:
-    if not os.fsdecode(path):
-        raise ValueError("the path is empty")
-    return os.path.expanduser(os.fsdecode(path))
+def opened(source: Source, **options: Any) -> Checkpoint:
+    """`source` with those of `open`'s options that are set. An open checkpoint keeps its others."""
+    given = {name: value for name, value in options.items() if value}
+    if not isinstance(source, Checkpoint):
+        return Checkpoint(source, given)
+    path, own = source._pinned()
+    return Checkpoint(path, own | given) if given else source

@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import Any, Self
 
 from . import _arrays
-from ._checkpoint import Checkpoint, Path
+from ._arguments import Path
+from ._checkpoint import Checkpoint
 from ._tensor import Tensor
 
 # The module and the function that take a NumPy array.
@@ -76,7 +77,8 @@ class safe_open:
 
     def _delivered(self, array: Any) -> Any:
         if self._other:
-            return getattr(import_module(self._other[0]), self._other[1])(array)
+            module, function = self._other
+            return getattr(import_module(module), function)(array)
         return array if self._device is None else array.to(self._device)
 
 
@@ -84,7 +86,8 @@ class Slice:
     """What `safe_open.get_slice` gives."""
 
     def __init__(self, file: safe_open, tensor: Tensor) -> None:
-        self._file, self._tensor = file, tensor
+        self._file = file
+        self._tensor = tensor
 
     def get_shape(self) -> list[int]:
         return list(self._tensor.shape)

@@ -4,9 +4,13 @@ import errno
 import os
 import sys
 import warnings
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from ._text import printable
+
+if TYPE_CHECKING:
+    from .results import Note
 
 _PACKAGE = os.path.dirname(__file__)
 
@@ -113,3 +117,9 @@ def warn(message: object) -> None:
         frame, level = frame.f_back, level + 1
     text = str(message) if isinstance(message, CheckpointError) else printable(str(message))
     warnings.warn(text, CheckpointWarning, stacklevel=level)
+
+
+def warn_of(notes: "Iterable[Note]") -> None:
+    """Warns once of each note that the command would print as a warning."""
+    for message in dict.fromkeys(note.message for note in notes if note.severity == "warning"):
+        warn(message)

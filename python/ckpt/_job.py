@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
+from . import _native
 from ._text import size
 
 Progress: TypeAlias = bool | Callable[[str, int, int], object] | None
@@ -48,15 +49,25 @@ class _Bar:
             print(f"\r{'':<{self.width}}\r", end="", file=sys.stderr, flush=True)
 
 
+def native(function: str, *args: Any) -> Callable[[Job], Any]:
+    """A call of one of `_native`'s functions, which can be pickled to a worker."""
+    return partial(_call_native, function, args)
+
+
+def _call_native(function: str, args: tuple[Any, ...], job: Job) -> Any:
+    return getattr(_native, function)(*args, job)
+
+
 def run(call: Callable[[Job], Any], threads: int | None, progress: Progress, executor: Executor = None) -> Any:
     """Makes `call`. With an executor, it is pickled, and each worker makes it too."""
     if executor not in (None, "ray"):
         raise ValueError(f'executor is "ray" or None, and not {executor!r}')
     if threads is not None and operator.index(threads) < 1:
         raise ValueError("threads is 1 or more")
-    is_watched = "ipykernel" in sys.modules or sys.stderr is not None and sys.stderr.isatty()
     bar = _Bar(0 if progress else _PATIENCE_SECONDS)
-    show = progress if callable(progress) else bar if progress or progress is None and is_watched else None
+    if progress is None:
+        progress = _is_watched()
+    show = progress if callable(progress) else bar if progress else None
     on_ray = None
     if executor:
         from . import _ray
@@ -66,3 +77,7 @@ def run(call: Callable[[Job], Any], threads: int | None, progress: Progress, exe
         return call(Job(threads, show, on_ray))
     finally:
         bar.clear()
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

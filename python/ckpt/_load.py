@@ -3,13 +3,13 @@
 from typing import Any
 
 from . import _arrays, _job
-from ._checkpoint import Checkpoint, Path
+from ._checkpoint import Source, opened
 from ._errors import make
 from ._unpickle import Unpickler
 
 
 def load(
-    path: Path | Checkpoint,
+    path: Source,
     framework: _arrays.Framework = "numpy",
     *,
     threads: int | None = None,
@@ -24,8 +24,9 @@ def load(
     Any other file, and a split GGUF, gives its keys and tensors. A distributed checkpoint (DCP) gives its
     nested state, and any other folder the state dict of its model.
     """
-    as_torch, batch = _arrays.is_torch(framework), _arrays.Batch()
-    checkpoint = path if isinstance(path, Checkpoint) else Checkpoint(path, {})
+    as_torch = _arrays.is_torch(framework)
+    batch = _arrays.Batch()
+    checkpoint = opened(path)
     checkpoint._require_whole()
     native = checkpoint._native
     # Tensor-parallel pieces can all be in one file, which is then loaded as it is.

@@ -1,13 +1,13 @@
 """Making one model, or an adapter, of several."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
-from . import _job, _native
-from ._checkpoint import DEFAULTS, Path, expanded
+from . import _job, _records
+from ._arguments import OPENING, Path, Patterns, completed, expanded, numbers, optional_path, paths
+from ._convert import EXPORTING, exporting, written
+from ._errors import warn_of
 from ._job import Executor, Progress
-from ._operations import Patterns, _exporting, _listed, _result, convert
 from .results import Conversion, Extraction
 
 
@@ -16,7 +16,7 @@ def merge(
     output: Path,
     *,
     method: str | None = None,
-    ratio: Iterable[float] = (),
+    ratio: float | Iterable[float] = (),
     base: Path | None = None,
     density: float | None = None,
     last: int | None = None,
@@ -44,10 +44,11 @@ def merge(
         recipe: A YAML file, as mergekit reads it, in place of the models and the arguments from `method` to `ema`.
         options: Any of `convert`'s, such as `dtype`, `quantize`, `resume` and `dry_run`, and any of `open`'s.
     """
-    own = {"method": method, "ratio": list(ratio), "density": density, "last": last, "ema": ema, "seed": seed}
-    own |= {name: None if path is None else expanded(path) for name, path in (("base", base), ("recipe", recipe))}
-    call = partial(_call, "merge", _listed(models), output, _completed("merge", options) | own)
-    return _result(Conversion, _job.run(call, threads, progress, executor))
+    own = {"method": method, "ratio": numbers(ratio), "density": density, "last": last, "ema": ema, "seed": seed}
+    own |= {"base": optional_path(base), "recipe": optional_path(recipe)}
+    options = exporting(completed("merge", options, OPENING | EXPORTING)) | own
+    call = _job.native("merge", paths(models), expanded(output), options)
+    return written(_job.run(call, threads, progress, executor))
 
 
 def extract_lora(
@@ -61,8 +62,6 @@ def extract_lora(
     include: Patterns | None = None,
     exclude: Patterns = (),
     regex: bool = False,
-    root: str | None = None,
-    dequantize: bool = False,
     resume: bool = False,
     part: str | None = None,
     dry_run: bool = False,
@@ -71,30 +70,20 @@ def extract_lora(
     threads: int | None = None,
     progress: Progress = None,
     executor: Executor = None,
+    **options: Any,
 ) -> Extraction:
     """Writes the LoRA adapter of `rank` that brings `base` nearest to `tuned`, as a folder that PEFT loads.
 
     Args:
         include, exclude: Take, or leave out, the changes of the tensors that match, by the models' names.
         dtype: Cast the adapter to this. By default the factors are float32.
+        options: Any of `open`'s, for both models.
 
     The others are `convert`'s.
     """
-    options = {name: value for name, value in locals().items() if name in _defaults()}
-    completed = _completed("extract_lora", options) | {"rank": rank}
-    call = partial(_call, "extract_lora", [base, tuned], output, completed)
-    return _result(Extraction, _job.run(call, threads, progress, executor))
-
-
-def _defaults() -> dict[str, Any]:
-    return (convert.__kwdefaults__ or {}) | DEFAULTS
-
-
-def _completed(function: str, options: dict[str, Any]) -> dict[str, Any]:
-    if unknown := options.keys() - _defaults().keys():
-        raise TypeError(f"{function}() got an unexpected keyword argument {min(unknown)!r}")
-    return _exporting(_defaults() | options)
-
-
-def _call(function: str, models: list[Path], output: Path, options: dict[str, Any], job: _job.Job) -> Any:
-    return getattr(_native, function)([expanded(path) for path in models], expanded(output), options, job)
+    own = {name: value for name, value in locals().items() if name in EXPORTING}
+    options = exporting(completed("extract_lora", options, OPENING) | own) | {"rank": rank}
+    call = _job.native("extract_lora", paths([base, tuned]), expanded(output), options)
+    extraction = _records.result(Extraction, _job.run(call, threads, progress, executor))
+    warn_of(extraction.notes)
+    return extraction

@@ -1,23 +1,45 @@
 """The machinery of results: typed objects from the library's JSON, and tables of them."""
 
 import dataclasses
+import json
 import types
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Self, SupportsIndex, TypeVar, cast, get_args, get_origin, get_type_hints, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Self,
+    SupportsIndex,
+    TypeVar,
+    cast,
+    dataclass_transform,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+)
 
 from . import _html
+from ._errors import CheckpointError, warn
 from ._text import aligned, cell, counted
 
 _SHOWN_ROWS = 40
+_WARNED_ERRORS = 10
 
 T = TypeVar("T")
 Row = TypeVar("Row", bound="Record")
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 class Record:
-    """A result, or a part of one."""
+    """A result, or a part of one. Each subclass is a frozen dataclass."""
+
+    if TYPE_CHECKING:
+        __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, repr=False, kw_only=True)(cls)
 
     def to_dict(self) -> dict[str, Any]:
         """Its fields, as plain dicts and lists all the way down."""
@@ -74,6 +96,14 @@ def _plain(value: object) -> Any:
     if isinstance(value, Record):
         return value.to_dict()
     return [_plain(item) for item in value] if isinstance(value, list) else value
+
+
+def result(kind: type[T], outcome: tuple[str, list[CheckpointError]]) -> T:
+    """What `_native` has returned, as a `kind`. The errors that did not stop the call become warnings."""
+    text, errors = outcome
+    for error in errors[:_WARNED_ERRORS]:
+        warn(error)
+    return build(kind, json.loads(text))
 
 
 def build(kind: type[T], data: Any) -> T:

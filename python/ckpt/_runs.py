@@ -1,19 +1,31 @@
-"""A folder of saves: listing them, and pruning them."""
+"""A training's folder of saves."""
 
-import json
 from collections.abc import Iterable
-from functools import partial
+from typing import Any
 
-from . import _job, _native, _records
-from ._checkpoint import DEFAULTS, Path, expanded
+from . import _job, _records
+from ._arguments import OPENING, Path, completed, expanded, paths
 from ._job import Progress
-from .results import Pruning, Run
+from .results import History, Pruning, Run
 
 
-def saves(run: Path, *, threads: int | None = None) -> Run:
+def saves(run: Path, *, threads: int | None = None, progress: Progress = None) -> Run:
     """Lists the saves in a run's folder: step, loss, metric, size, and whether each resumes."""
-    call = partial(_native.saves, expanded(run), DEFAULTS)
-    return _records.build(Run, json.loads(_job.run(call, threads, False)[0]))
+    return _records.result(Run, _job.run(_job.native("saves", expanded(run), OPENING), threads, progress))
+
+
+def history(
+    run: Path | Iterable[Path], *, threads: int | None = None, progress: Progress = None, **options: Any
+) -> History:
+    """Follows each layer through the saves of a run, and finds where one blows up. Damage raises nothing.
+
+    Args:
+        run: A folder of steps, or the paths of several saves. Those are sorted by their step numbers
+            if each has its own, and else stay in their order.
+        options: Any of `open`'s, such as `view`, `root` and `dequantize`.
+    """
+    call = _job.native("history", paths(run), completed("history", options, OPENING))
+    return _records.result(History, _job.run(call, threads, progress))
 
 
 def prune(
@@ -35,5 +47,5 @@ def prune(
         strip_optimizer: Of the other saves, remove only the training state, and leave the weights.
     """
     rules = keep.split(",") if isinstance(keep, str) else list(keep)
-    call = partial(_native.prune, expanded(run), {"keep": rules, "strip_optimizer": strip_optimizer, "yes": yes})
-    return _records.build(Pruning, json.loads(_job.run(call, threads, progress)[0]))
+    call = _job.native("prune", expanded(run), {"keep": rules, "strip_optimizer": strip_optimizer, "yes": yes})
+    return _records.result(Pruning, _job.run(call, threads, progress))

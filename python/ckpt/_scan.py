@@ -1,11 +1,8 @@
 """The models under a folder."""
 
-import json
-from functools import partial
-
-from . import _job, _native, _records
-from ._checkpoint import Path, expanded
-from ._errors import warn
+from . import _job, _records
+from ._arguments import Path, expanded
+from ._errors import warn_of
 from ._job import Progress
 from .results import Scanned
 
@@ -16,8 +13,7 @@ def scan(folder: Path, *, duplicates: bool = False, threads: int | None = None, 
     Args:
         duplicates: Find the models whose weights are equal, in any format. Only the likely ones are read in full.
     """
-    text, _ = _job.run(partial(_native.scan, expanded(folder), duplicates), threads, progress)
-    scanned = _records.build(Scanned, json.loads(text))
-    for remark in [note.message for note in scanned.notes if note.severity == "warning"]:
-        warn(remark)
+    call = _job.native("scan", expanded(folder), duplicates)
+    scanned = _records.result(Scanned, _job.run(call, threads, progress))
+    warn_of(scanned.notes)
     return scanned

@@ -19,6 +19,8 @@ from .results import Stats
 if TYPE_CHECKING:
     import torch
 
+    from ._checkpoint import Checkpoint
+
 _HEAT_MAP_CELLS = 48, 96
 _HISTOGRAM_BINS = 48
 # Showing a tensor reads it three times, so a larger one waits to be asked.
@@ -55,12 +57,16 @@ class Tensor:
     BF16, FP8, FP6 and FP4 come as the types of `ml_dtypes`, and GGUF's quantized blocks as float32.
     """
 
-    __slots__ = ("_native", "_recipe")
+    __slots__ = ("_native", "_checkpoint", "_reopening")
     __module__ = "ckpt"
 
-    def __init__(self, native: _native.Tensor, recipe: tuple[Callable[..., Any], tuple[Any, ...]]) -> None:
+    def __init__(
+        self, native: _native.Tensor, checkpoint: "Checkpoint", reopening: tuple[Callable[..., Any], tuple[Any, ...]]
+    ) -> None:
         self._native = native
-        self._recipe = recipe
+        self._checkpoint = checkpoint
+        # The call that finds it again where it is unpickled.
+        self._reopening = reopening
 
     @property
     def name(self) -> str:
@@ -106,8 +112,8 @@ class Tensor:
 
     def stats(self, *, bins: int | None = None, progress: _job.Progress = None) -> Stats:
         """Its range, spread, zeros and NaN, with a histogram if `bins` is given. It needs no memory."""
-        text, _ = _job.run(partial(self._native.stats, {"by": None, "bins": bins}), None, progress)
-        return _records.build(Stats, json.loads(text))
+        call = partial(self._native.stats, {"by": None, "bins": bins})
+        return _records.result(Stats, _job.run(call, None, progress))
 
     def __getitem__(self, index: Any) -> Any:
         """Reads a part, as NumPy would index it. An index with a list or an array reads the whole."""
@@ -165,7 +171,7 @@ class Tensor:
         return self._native.identity
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._recipe
+        return self._reopening
 
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""
@@ -194,4 +200,6 @@ def _spelled(part: Any) -> str | None:
         # Python clamps a slice's bounds, however far out they are.
         bounds = part.start, part.stop, part.step
         return ":".join("" if b is None else str(max(-(2**62), min(operator.index(b), 2**62))) for b in bounds)
-    return "..." if part is ... else str(part) if _is_integer(part) else None
+    if part is ...:
+        return "..."
+    return str(part) if _is_integer(part) else None

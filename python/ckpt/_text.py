@@ -44,3 +44,8 @@ def cell(value: object) -> str:
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def joined_lines(*parts: object) -> str:
+    """The parts that are not empty, one below the other."""
+    return "\n".join(str(part) for part in parts if part)

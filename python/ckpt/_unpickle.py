@@ -8,6 +8,7 @@ import argparse
 import collections
 import datetime
 import decimal
+import os
 import pathlib
 import re
 import types
@@ -24,6 +25,8 @@ from ._values import Object, Symbol
 _FACTORIES = {f"builtins.{kind.__name__}": kind for kind in (list, dict, set, int, float, str, bool, tuple)}
 _FACTORIES["collections.OrderedDict"] = collections.OrderedDict
 _WITH_ATTRIBUTES = collections.OrderedDict, argparse.Namespace, types.SimpleNamespace
+# Windows cannot make a `PosixPath`.
+_POSIX_PATH = pathlib.PurePosixPath if os.name == "nt" else pathlib.PosixPath
 _PLAIN_DTYPE = re.compile(r"[<>|=]([biufcSU]\d{1,9}|[Mm]8\[\w+\])|\|O\d*")
 
 
@@ -86,8 +89,8 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "decimal.Decimal": decimal.Decimal,
     "numpy.multiarray.scalar": lambda dtype, data: np.frombuffer(_bytes(data), _only(np.dtype)(dtype))[0],
     "numpy.numeric._frombuffer": lambda data, dtype, shape, order: _odd_array(shape, dtype, order == "F", data),
-    "pathlib.PosixPath": pathlib.PosixPath,
-    "pathlib._local.PosixPath": pathlib.PosixPath,
+    "pathlib.PosixPath": _POSIX_PATH,
+    "pathlib._local.PosixPath": _POSIX_PATH,
     "torch.Size": lambda sizes: tuple(_items(sizes)),
     "torch.device": lambda *parts: ":".join(map(str, parts)),
     "torch.serialization._get_layout": Symbol,
@@ -101,7 +104,8 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 
 class Unpickler:
     def __init__(self, pickle: _native.Pickle, batch: Batch, as_torch: bool) -> None:
-        self.pickle, self.batch = pickle, batch
+        self.pickle = pickle
+        self.batch = batch
         self.made: dict[int, Any] = {}
         self.torch = None
         if as_torch:
@@ -162,9 +166,12 @@ class Unpickler:
                 self.made[node.index] = self.batch.add(tensor, False)
             return self.made[node.index]
         arguments = list(map(self.value, raw))
-        if name in ("copyreg._reconstructor", "copyreg.__newobj__") and arguments:
-            unknown.class_name, *arguments = str(arguments[0]), *arguments[1 + name.endswith("reconstructor") :]
-            arguments = [argument for argument in arguments if argument is not None or name.endswith("__")]
+        if name == "copyreg.__newobj__" and arguments:
+            unknown.class_name = str(arguments.pop(0))
+        elif name == "copyreg._reconstructor" and arguments:
+            # Its arguments are the class, a built-in base, and that base's value or None.
+            unknown.class_name = str(arguments[0])
+            arguments = [argument for argument in arguments[2:] if argument is not None]
         try:
             made = self.made[node.index] = self.known(name, arguments, states)
             if added:
@@ -194,8 +201,9 @@ class Unpickler:
             return _dtype(arguments[0], *self.value(states[-1])[1:])
         if name == "numpy.multiarray._reconstruct":
             return _odd_array(*self.value(states[-1])[-4:])
-        builder = self.torch and self.torch.BUILDERS.get(name) or _BUILDERS[name]
-        return builder(*arguments)
+        if self.torch and name in self.torch.BUILDERS:
+            return self.torch.BUILDERS[name](*arguments)
+        return _BUILDERS[name](*arguments)
 
 
 def _odd_array(shape: tuple[int, ...], dtype: np.dtype[Any], is_fortran: bool, data: Any) -> Any:

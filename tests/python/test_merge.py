@@ -32,11 +32,13 @@ def test_a_merges_errors_name_keywords(models, tmp_path):
     assert refusal.value.help == "name it with base="
     with pytest.raises(TypeError, match="ratios"):
         ckpt.merge(models[0], tmp_path / "out", ratios=[1, 2])
+    with pytest.raises(TypeError, match="expected paths"):
+        ckpt.merge(ckpt.open(models[0][0]), tmp_path / "out")
 
 
 def test_an_extraction_says_what_it_kept(models, tmp_path):
     paths, _, change = models
-    result = ckpt.extract_lora(*paths, tmp_path / "lora", rank=2)
+    result = ckpt.extract_lora(*paths, tmp_path / "lora", rank=2, view="stored")
     assert [(it.name, it.whole, round(it.kept, 4)) for it in result.changes] == [("linear.weight", False, 1)]
     assert "adapter_config.json" in repr(result)
     factors = ckpt.load_file(tmp_path / "lora/adapter_model.safetensors")

@@ -51,6 +51,22 @@ def test_diff_by_layer_and_against_several(run, tmp_path):
     assert 0 == whole.rel_l2 < fine.rel_l2 < coarse.rel_l2
 
 
+def test_diff_transposes(tmp_path):
+    a, b = tmp_path / "torch.npz", tmp_path / "keras.npz"
+    dense, conv = np.arange(9.0).reshape(3, 3), np.arange(120.0).reshape(2, 3, 4, 5)
+    np.savez(a, dense=dense, conv=conv)
+    np.savez(b, dense=dense.T, conv=conv.transpose(2, 3, 1, 0))
+    assert [change.name for change in ckpt.diff(a, b, transpose="conv").changed] == ["dense"]
+    for transpose in ["conv", "dense"], {"dense": None, "conv": (3, 2, 0, 1)}, ["dense", "conv=>3,2,0,1"]:
+        assert ckpt.diff(a, b, transpose=transpose).equal
+        assert ckpt.diff_each(a, [b], transpose=transpose, view="stored")[0].diff.equal
+    assert not ckpt.diff(a, b, transpose={"dense": None, "conv": (2, 3, 0, 1)}).equal
+    with pytest.raises(ckpt.RequestError, match="no order of axes"):
+        ckpt.diff(a, b, transpose={"conv": (0, 0)})
+    with pytest.warns(ckpt.CheckpointWarning, match="transpose='kernel'"):
+        ckpt.diff(a, b, transpose="kernel")
+
+
 def test_convert_diff_and_reshard(run, tmp_path):
     written = ckpt.convert(run, tmp_path / "out", dtype="bf16", max_shard_size="10kB", rename={r"^model\.": ""})
     assert sum(len(file.tensors) for file in written.files) == 39
@@ -74,7 +90,7 @@ def test_edit(run, tmp_path):
     assert [checkpoint.get_value(key) for key in ("global_steps", "ds_version")] == [7, "@1=2"]
     assert checkpoint.get_value("extra") == {"name": "007", "raw": b"\xff", "sizes": [1, 2.5]}
     assert checkpoint["lm_head.weight"][3].tolist() == row.tolist()
-    assert ckpt.check(run).sound and ckpt.recover(run) == []
+    assert ckpt.check(run).sound and ckpt.recover(run, dry_run=True) == ckpt.recover(run) == []
 
     with pytest.raises(ValueError, match="say where"):
         ckpt.edit(run, {"global_steps": 1})

@@ -104,6 +104,21 @@ def test_narrow_floats_are_ml_dtypes(corpus):
         assert array.itemsize == 1 and array.astype(float).ravel()[:4].tolist() == row.values
 
 
+def test_onnx_arrays_of_four_bits(corpus):
+    folder = corpus / "onnx/four-bits"
+    checkpoint = ckpt.open(folder / "model.onnx")
+    kinds = {"I4": ml_dtypes.int4, "U4": ml_dtypes.uint4, "F4": ml_dtypes.float4_e2m1fn}
+    cases = json.loads((folder / "expected.json").read_text())["includes"]
+    del cases["scale"]
+    for name, wanted in cases.items():
+        tensor, array = checkpoint[name], checkpoint[name].numpy()
+        assert (array.dtype, list(array.shape)) == (kinds[wanted["dtype"]], wanted["shape"])
+        assert tensor.dtype == array.dtype
+        codes = np.pad(array.view(np.uint8).ravel() & 15, (0, array.size % 2))
+        assert hashlib.sha256(codes[::2] | codes[1::2] << 4).hexdigest() == wanted["sha256"], name
+        assert tensor[1, 1:4].tolist() == array[1, 1:4].astype(float).tolist()
+
+
 def test_quantized_weights_are_decoded(corpus, tmp_path):
     for case in "gguf/types-k-quants", "quantized/awq-gemm/model":
         ckpt.convert(corpus / case, tmp_path / "plain.safetensors", dequantize=True, dtype=np.float32, force=True)

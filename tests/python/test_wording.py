@@ -1,7 +1,9 @@
 """Options are named as keywords, and nothing else in a message is touched."""
 
 import inspect
+import pickle
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -71,3 +73,18 @@ def test_each_setting_is_a_flag_and_a_keyword():
     rows = re.findall(r'"(-[\w-]+)", +"(\w+)";', TABLE.read_text())
     assert len(rows) > 20
     assert [row for row in rows if row[0] not in flags or row[1] not in keywords] == []
+
+
+def test_a_workers_error_names_keywords(tmp_path, monkeypatch):
+    source, out = saved(tmp_path / "in.safetensors", "a"), tmp_path / "out"
+
+    def run_here(perform, task, **_):
+        # What the driver has begun gives way to other files, which only the worker sees.
+        shutil.rmtree(out)
+        ckpt.convert(source, out)
+        return [pickle.loads(pickle.dumps(perform))(task, "1/1", 1)]
+
+    monkeypatch.setattr("ckpt._ray.run", run_here)
+    with pytest.raises(ckpt.ExistsError) as refusal:
+        ckpt.convert(source, out, executor="ray")
+    assert refusal.value.help == "replace it with force=True"

@@ -3,25 +3,23 @@
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use ckpt::{HistoryOptions, Matching, Note, Order, OutlineOptions, Scope, Severity};
+use ckpt::{Matching, Note, Order, OutlineOptions, Scope, Severity};
 use pyo3::prelude::*;
-use serde_json::json;
 
 use crate::errors::{Result, exception, name_of};
-use crate::job::Job;
+use crate::job::{Job, Outcome};
 use crate::keywords::WithKeywords;
 use crate::options::Options;
 use crate::pickle::Pickle;
 use crate::tensor::Tensor;
 use crate::values;
 
-type Outcome<'py> = Result<Bound<'py, PyAny>>;
 /// Whether it is a warning, and its message.
 type Remark = (bool, String);
 
 #[pyclass(frozen, module = "ckpt._native")]
 pub struct Checkpoint {
-    inner: ckpt::Checkpoint,
+    pub inner: ckpt::Checkpoint,
     scope: Scope,
 }
 
@@ -32,19 +30,13 @@ fn remarks(notes: impl IntoIterator<Item = Note>) -> Vec<Remark> {
         .collect()
 }
 
-fn clean<T>(result: T) -> (T, Vec<ckpt::Error>) {
-    (result, Vec::new())
-}
-
-fn worded<T: WithKeywords>(result: T) -> (T, Vec<ckpt::Error>) {
-    clean(result.with_keywords())
-}
-
 impl Checkpoint {
     /// The tensors that match, in natural order. A pattern that matches none is an error.
     fn matching(&self, patterns: &ckpt::Patterns) -> ckpt::Result<ckpt::Tensors> {
         let mut tensors = self.inner.tensors(self.scope.clone())?;
-        tensors.keep(patterns)?.into_iter().next().map_or(Ok(()), Err)?;
+        if let Some(miss) = tensors.keep(patterns)?.into_iter().next() {
+            return Err(miss);
+        }
         tensors.sort(Order::Name);
         Ok(tensors)
     }
@@ -54,7 +46,8 @@ impl Checkpoint {
 impl Checkpoint {
     #[new]
     fn new(py: Python<'_>, path: PathBuf, options: Options<'_>) -> Result<Self> {
-        let (mut opening, scope) = (options.open()?, options.scope()?);
+        let scope = options.scope()?;
+        let mut opening = options.open()?;
         let inner = Job::default().run(py, |engine| {
             opening.engine = engine.clone();
             opening.open(path)
@@ -80,6 +73,10 @@ impl Checkpoint {
     #[getter]
     fn pinned_url(&self) -> Option<String> {
         self.inner.pinned_url()
+    }
+
+    fn is_stale(&self, py: Python<'_>) -> bool {
+        py.detach(|| self.inner.is_stale())
     }
 
     fn pickle(&self, py: Python<'_>) -> Result<Option<Pickle>> {
@@ -123,26 +120,30 @@ impl Checkpoint {
             .collect()
     }
 
-    fn summary<'py>(&self, py: Python<'py>) -> Outcome<'py> {
-        Job::default().outcome(py, |_| self.inner.summary(self.scope.clone()).map(worded))
-    }
-
-    fn summary_with_memory<'py>(&self, py: Python<'py>, options: Options<'py>) -> Outcome<'py> {
-        let options = options.memory()?;
-        let summary = || self.inner.summary_with_memory(self.scope.clone(), &options);
-        Job::default().outcome(py, |_| summary().map(worded))
+    /// `memory` has the options for working out what it takes to run, if that is wanted.
+    fn summary<'py>(&self, py: Python<'py>, memory: Option<Options<'py>>) -> Outcome<'py> {
+        let memory = memory.map(|options| options.memory()).transpose()?;
+        Job::default().outcome(py, |_| {
+            let summary = match &memory {
+                Some(memory) => self.inner.summary_with_memory(self.scope.clone(), memory),
+                None => self.inner.summary(self.scope.clone()),
+            };
+            Ok(summary?.with_keywords())
+        })
     }
 
     fn outline<'py>(&self, py: Python<'py>, key: &str, options: Options<'py>) -> Outcome<'py> {
-        let (mut outline, scope) = (OutlineOptions::default(), options.scope()?);
-        (outline.fold, outline.depth) = (options.get("fold")?, options.get("depth")?);
-        Job::default().outcome(py, |_| Ok(clean(self.inner.outline(key, scope, &outline)?.0)))
+        let scope = options.scope()?;
+        let mut outline = OutlineOptions::default();
+        outline.fold = options.get("fold")?;
+        outline.depth = options.get("depth")?;
+        Job::default().outcome(py, |_| Ok(self.inner.outline(key, scope, &outline)?.0))
     }
 
     fn stats<'py>(&self, py: Python<'py>, options: Options<'py>, job: Job) -> Outcome<'py> {
-        let (patterns, options) =
-            (options.patterns("patterns", Matching::Substring)?, options.stats()?);
-        job.outcome(py, |engine| {
+        let patterns = options.patterns("patterns", Matching::Substring)?;
+        let options = options.stats()?;
+        job.outcome_with_errors(py, |engine| {
             let all = engine.stats(&self.matching(&patterns)?.entries, &options)?;
             Ok((if options.group_by.is_some() { all.groups } else { all.tensors }, all.errors))
         })
@@ -156,7 +157,7 @@ impl Checkpoint {
         job: Job,
     ) -> Outcome<'py> {
         let options = options.diff(&self.scope)?;
-        job.outcome(py, |engine| {
+        job.outcome_with_errors(py, |engine| {
             let mut diff = self.inner.diff(&other.inner, &options, engine)?;
             let errors = std::mem::take(&mut diff.errors);
             Ok((diff.with_keywords(), errors))
@@ -172,7 +173,7 @@ impl Checkpoint {
     ) -> Outcome<'py> {
         let options = options.diff(&self.scope)?;
         let others: Vec<&ckpt::Checkpoint> = others.iter().map(|other| &other.inner).collect();
-        job.outcome(py, |engine| {
+        job.outcome_with_errors(py, |engine| {
             let mut candidates = self.inner.diff_each(&others, &options, engine)?;
             let mut errors = Vec::new();
             for candidate in &mut candidates {
@@ -191,12 +192,14 @@ impl Checkpoint {
         job: Job,
     ) -> Outcome<'py> {
         let options = options.convert(&self.scope)?;
-        job.outcome(py, |engine| self.inner.convert(to, &options, engine).map(worded))
+        job.outcome(py, |engine| {
+            self.inner.convert(to, &options, engine).map(WithKeywords::with_keywords)
+        })
     }
 
     fn edit<'py>(&self, py: Python<'py>, options: Options<'py>, job: Job) -> Outcome<'py> {
         let options = options.edit(&self.scope)?;
-        job.outcome(py, |engine| self.inner.edit(&options, engine).map(worded))
+        job.outcome(py, |engine| self.inner.edit(&options, engine).map(WithKeywords::with_keywords))
     }
 
     fn reshard<'py>(
@@ -206,42 +209,10 @@ impl Checkpoint {
         options: Options<'py>,
         job: Job,
     ) -> Outcome<'py> {
-        let (ranks, options): (NonZero<u32>, _) = (options.get("world_size")?, options.reshard()?);
-        job.outcome(py, |engine| self.inner.reshard(to, ranks, &options, engine).map(worded))
+        let ranks: NonZero<u32> = options.get("world_size")?;
+        let options = options.reshard()?;
+        job.outcome(py, |engine| {
+            self.inner.reshard(to, ranks, &options, engine).map(WithKeywords::with_keywords)
+        })
     }
-}
-
-#[pyfunction]
-pub fn check<'py>(py: Python<'py>, path: PathBuf, options: Options<'py>, job: Job) -> Outcome<'py> {
-    let options = options.check()?;
-    job.outcome(py, |engine| {
-        let report = ckpt::check(path, &options, engine)?.with_keywords();
-        let findings = Vec::from_iter(report.checkpoints.iter().map(|checked| &checked.findings));
-        Ok(clean(json!([report, findings])))
-    })
-}
-
-#[pyfunction]
-pub fn history<'py>(
-    py: Python<'py>,
-    paths: Vec<PathBuf>,
-    options: Options<'py>,
-    job: Job,
-) -> Outcome<'py> {
-    let mut reading = HistoryOptions::default();
-    reading.open = options.open()?;
-    reading.scope = options.scope()?;
-    job.outcome(py, |engine| ckpt::history(&paths, &reading, engine).map(clean))
-}
-
-#[pyfunction]
-pub fn scan(py: Python<'_>, path: PathBuf, duplicates: bool, job: Job) -> Outcome<'_> {
-    let mut options = ckpt::ScanOptions::default();
-    options.duplicates = duplicates;
-    job.outcome(py, |engine| ckpt::scan(path, &options, engine).map(worded))
-}
-
-#[pyfunction]
-pub fn recover(py: Python<'_>, path: PathBuf) -> Outcome<'_> {
-    Job::default().outcome(py, |_| ckpt::recover(path).map(clean))
 }

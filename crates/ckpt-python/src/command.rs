@@ -34,7 +34,8 @@ pub fn perform(
     part: &str,
     threads: NonZero<usize>,
 ) -> Result<Vec<u8>> {
-    let (part, engine) = (part.parse()?, Engine::default().threads(threads));
+    let part = part.parse()?;
+    let engine = Engine::default().threads(threads);
     let answer = py.detach(|| ckpt_cli::perform(args, task, part, &engine));
     Ok(answer.map_err(|error| PyRuntimeError::new_err(error.to_string()))?)
 }

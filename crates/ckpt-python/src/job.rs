@@ -16,6 +16,9 @@ use serde::Serialize;
 
 use crate::errors::{Result, exception};
 
+/// What [`Job::outcome`] gives.
+pub type Outcome<'py> = Result<Bound<'py, PyAny>>;
+
 const POLL: Duration = Duration::from_millis(50);
 /// Recursion over nested values needs as much stack here as on a main thread.
 const STACK_BYTES: usize = 8 << 20;
@@ -53,12 +56,16 @@ impl Job {
         work: impl FnOnce(&Engine) -> ckpt::Result<T> + Send,
     ) -> Result<T> {
         let (sender, messages) = mpsc::channel();
-        let (cancelled, latest) = (Arc::new(AtomicBool::new(false)), Arc::new(Mutex::new(None)));
-        let mut engine = self.threads.into_iter().fold(Engine::default(), Engine::threads);
+        let cancelled = Arc::new(AtomicBool::new(false));
+        let latest = Arc::new(Mutex::new(None));
         let noted = latest.clone();
-        engine = engine.cancel_on(cancelled.clone()).on_progress(move |progress| {
-            *noted.lock().unwrap_or_else(PoisonError::into_inner) = Some(progress);
-        });
+        let mut engine =
+            Engine::default().cancel_on(cancelled.clone()).on_progress(move |progress| {
+                *noted.lock().unwrap_or_else(PoisonError::into_inner) = Some(progress);
+            });
+        if let Some(threads) = self.threads {
+            engine = engine.threads(threads);
+        }
         if self.executor.is_some() {
             engine = engine.executor(Arc::new(Relay(sender.clone())));
         }
@@ -105,18 +112,27 @@ impl Job {
     }
 
     fn delegate(&self, task: &[u8], reply: &Sender<Vec<Vec<u8>>>) -> PyResult<()> {
-        for executor in self.executor.iter() {
+        if let Some(executor) = &self.executor {
             let _ = reply.send(call_executor(executor, task)?);
         }
         Ok(())
     }
 
-    /// The result as JSON, with the errors that did not stop it. In a worker, the answer instead.
+    /// As [`Self::outcome_with_errors`], for work that any error stops.
     pub fn outcome<'py, T: Serialize>(
         &self,
         py: Python<'py>,
+        work: impl FnOnce(&Engine) -> ckpt::Result<T> + Send,
+    ) -> Outcome<'py> {
+        self.outcome_with_errors(py, |engine| Ok((work(engine)?, Vec::new())))
+    }
+
+    /// The result as JSON, with the errors that did not stop it. In a worker, the answer instead.
+    pub fn outcome_with_errors<'py, T: Serialize>(
+        &self,
+        py: Python<'py>,
         work: impl FnOnce(&Engine) -> ckpt::Result<(T, Vec<ckpt::Error>)> + Send,
-    ) -> Result<Bound<'py, PyAny>> {
+    ) -> Outcome<'py> {
         if let Some((task, part)) = &self.assignment {
             let answer = self.run(py, |engine| engine.perform(task, part.parse()?, work))?;
             return Ok(PyBytes::new(py, &answer).into_any());

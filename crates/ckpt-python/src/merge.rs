@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use ckpt::{ExtractOptions, MergeOptions};
 use pyo3::prelude::*;
 
-use crate::errors::Result;
-use crate::job::Job;
+use crate::job::{Job, Outcome};
 use crate::keywords::WithKeywords;
 use crate::options::Options;
 
@@ -17,7 +16,7 @@ pub fn merge<'py>(
     to: PathBuf,
     options: Options<'py>,
     job: Job,
-) -> Result<Bound<'py, PyAny>> {
+) -> Outcome<'py> {
     let mut merging = MergeOptions::default();
     merging.recipe = options.get("recipe")?;
     merging.method = options.get::<Option<String>>("method")?.map(|it| it.parse()).transpose()?;
@@ -29,9 +28,7 @@ pub fn merge<'py>(
     merging.seed = options.get("seed")?;
     merging.open = options.open()?;
     merging.output = options.convert(&options.scope()?)?;
-    job.outcome(py, |engine| {
-        Ok((ckpt::merge(&models, to, &merging, engine)?.with_keywords(), Vec::new()))
-    })
+    job.outcome(py, |engine| Ok(ckpt::merge(&models, to, &merging, engine)?.with_keywords()))
 }
 
 #[pyfunction]
@@ -41,7 +38,7 @@ pub fn extract_lora<'py>(
     to: PathBuf,
     options: Options<'py>,
     job: Job,
-) -> Result<Bound<'py, PyAny>> {
+) -> Outcome<'py> {
     let [base, tuned] = models;
     let rank = options.get("rank")?;
     let mut extracting = ExtractOptions::default();
@@ -50,6 +47,6 @@ pub fn extract_lora<'py>(
     job.outcome(py, |engine| {
         let mut extraction = ckpt::extract_lora(base, tuned, to, rank, &extracting, engine)?;
         extraction.conversion = extraction.conversion.with_keywords();
-        Ok((extraction, Vec::new()))
+        Ok(extraction)
     })
 }

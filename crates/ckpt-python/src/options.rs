@@ -1,11 +1,12 @@
 //! Keyword arguments as the library's options.
 
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use ckpt::{
     Assignment, CheckOptions, ConvertOptions, DType, DiffOptions, EditOptions, EditTarget,
-    ExportAs, Format, Grouping, Int8, Matching, OpenOptions, Patterns, Rename, ReshardOptions,
-    Scope, StatsOptions, View, Weights, WritePolicy,
+    ExportAs, Format, Grouping, Int8, Matching, OpenOptions, Patterns, ReshardOptions, Scope,
+    StatsOptions, View, Weights, WritePolicy,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -21,7 +22,8 @@ pub struct Options<'py>(Bound<'py, PyDict>);
 impl<'py> Options<'py> {
     pub fn get<T: FromPyObjectOwned<'py>>(&self, name: &str) -> PyResult<T> {
         self.0.as_any().get_item(name)?.extract().map_err(|error: T::Error| {
-            let (py, error): (_, PyErr) = (self.0.py(), error.into());
+            let py = self.0.py();
+            let error: PyErr = error.into();
             PyErr::from_type(error.get_type(py), format!("{name}: {}", error.value(py)))
         })
     }
@@ -48,23 +50,31 @@ impl<'py> Options<'py> {
         Ok(Patterns::new(self.get::<Vec<String>>(name)?, matching))
     }
 
-    fn renames(&self) -> Result<Vec<Rename>> {
-        let rules: Vec<String> = self.get("rename")?;
+    /// A list of texts, each parsed as the command parses it.
+    pub fn rules<T: FromStr<Err = ckpt::Error>>(&self, name: &str) -> Result<Vec<T>> {
+        let rules: Vec<String> = self.get(name)?;
         Ok(rules.iter().map(|rule| rule.parse()).collect::<ckpt::Result<_>>()?)
+    }
+
+    fn dtype(&self, name: &str) -> PyResult<Option<DType>> {
+        self.get::<Option<String>>(name)?.as_deref().map(dtype).transpose()
     }
 
     fn policy(&self) -> PyResult<WritePolicy> {
         let mut policy = WritePolicy::default();
-        (policy.force, policy.sync) = (self.get("force")?, self.get("sync")?);
+        policy.force = self.get("force")?;
+        policy.sync = self.get("sync")?;
         Ok(policy)
     }
 
     pub fn open(&self) -> PyResult<OpenOptions> {
         let mut options = OpenOptions::default();
-        (options.variant, options.tag) = (self.get("variant")?, self.get("tag")?);
+        options.variant = self.get("variant")?;
+        options.tag = self.get("tag")?;
         options.weights =
             self.choice("weights", &[("master", Weights::Master), ("half", Weights::Half)])?;
-        (options.merge_rules, options.salvage) = (self.get("merge_rules")?, self.get("salvage")?);
+        options.merge_rules = self.get("merge_rules")?;
+        options.salvage = self.get("salvage")?;
         Ok(options)
     }
 
@@ -86,8 +96,7 @@ impl<'py> Options<'py> {
         let mut options = ckpt::MemoryOptions::default();
         options.context = self.get("context")?;
         options.fit = self.size("fit")?;
-        let name = self.get::<Option<String>>("cache_dtype")?;
-        options.cache_dtype = name.as_deref().map(dtype).transpose()?;
+        options.cache_dtype = self.dtype("cache_dtype")?;
         Ok(options)
     }
 
@@ -100,7 +109,8 @@ impl<'py> Options<'py> {
 
     pub fn check(&self) -> PyResult<CheckOptions> {
         let mut options = CheckOptions::default();
-        (options.quick, options.strict) = (self.get("quick")?, self.get("strict")?);
+        options.quick = self.get("quick")?;
+        options.strict = self.get("strict")?;
         options.config = self.get("config")?;
         options.base = self.get("base")?;
         options.open = self.open()?;
@@ -109,15 +119,15 @@ impl<'py> Options<'py> {
 
     pub fn diff(&self, scope: &Scope) -> Result<DiffOptions> {
         let mut options = DiffOptions::default();
-        (options.scope, options.renames) = (scope.clone(), self.renames()?);
+        options.scope = scope.clone();
+        options.renames = self.rules("rename")?;
         options.include = self.patterns("include", Matching::Strict)?;
-        (options.atol, options.rtol) = (self.get("atol")?, self.get("rtol")?);
+        options.atol = self.get("atol")?;
+        options.rtol = self.get("rtol")?;
         if !(options.atol >= 0.0 && options.rtol >= 0.0) {
             return Err(PyValueError::new_err("a tolerance is a number from 0 up").into());
         }
-        let transposes: Vec<String> = self.get("transpose")?;
-        options.transposes =
-            transposes.iter().map(|rule| rule.parse()).collect::<ckpt::Result<_>>()?;
+        options.transposes = self.rules("transpose")?;
         options.structure_only = self.get("structure")?;
         options.skip_metadata = !self.get::<bool>("metadata")?;
         options.group_by = self.grouping()?;
@@ -127,7 +137,8 @@ impl<'py> Options<'py> {
 
     pub fn convert(&self, scope: &Scope) -> Result<ConvertOptions> {
         let mut options = ConvertOptions::default();
-        (options.scope, options.renames) = (scope.clone(), self.renames()?);
+        options.scope = scope.clone();
+        options.renames = self.rules("rename")?;
         options.config = self.get("config")?;
         options.tokenizer = self.get("tokenizer")?;
         options.merge_lora = self.get("merge_lora")?;
@@ -150,8 +161,9 @@ impl<'py> Options<'py> {
         }
         options.include = self.patterns("include", Matching::Strict)?;
         options.exclude = self.patterns("exclude", Matching::Strict)?;
-        (options.strip_prefixes, options.dedup) = (self.get("strip_prefix")?, self.get("dedup")?);
-        options.dtype = self.get::<Option<String>>("dtype")?.as_deref().map(dtype).transpose()?;
+        options.strip_prefixes = self.get("strip_prefix")?;
+        options.dedup = self.get("dedup")?;
+        options.dtype = self.dtype("dtype")?;
         let formats = [
             ("safetensors", Format::Safetensors),
             ("pytorch", Format::PyTorch),
@@ -162,14 +174,16 @@ impl<'py> Options<'py> {
         options.format = self.choice("format", &formats)?;
         options.max_shard_size = self.size("max_shard_size")?;
         options.part = self.get::<Option<String>>("part")?.map(|part| part.parse()).transpose()?;
-        (options.resume, options.dry_run) = (self.get("resume")?, self.get("dry_run")?);
+        options.resume = self.get("resume")?;
+        options.dry_run = self.get("dry_run")?;
         options.policy = self.policy()?;
         Ok(options)
     }
 
     pub fn edit(&self, scope: &Scope) -> Result<EditOptions> {
         let mut options = EditOptions::default();
-        (options.scope, options.renames) = (scope.clone(), self.renames()?);
+        options.scope = scope.clone();
+        options.renames = self.rules("rename")?;
         for (key, value) in self.get::<Vec<(String, Bound<'py, PyAny>)>>("values")? {
             options.assignments.push(Assignment::new(&key, values::from_python(&value)?));
         }
@@ -182,14 +196,16 @@ impl<'py> Options<'py> {
             None if self.get("in_place")? => EditTarget::InPlace,
             None => EditTarget::Nowhere,
         };
-        (options.add, options.dry_run) = (self.get("add")?, self.get("dry_run")?);
+        options.add = self.get("add")?;
+        options.dry_run = self.get("dry_run")?;
         options.policy = self.policy()?;
         Ok(options)
     }
 
     pub fn reshard(&self) -> PyResult<ReshardOptions> {
         let mut options = ReshardOptions::default();
-        (options.dry_run, options.policy) = (self.get("dry_run")?, self.policy()?);
+        options.dry_run = self.get("dry_run")?;
+        options.policy = self.policy()?;
         Ok(options)
     }
 }

@@ -2,34 +2,35 @@
 
 use std::path::PathBuf;
 
-use ckpt::PruneOptions;
+use ckpt::{HistoryOptions, PruneOptions};
 use pyo3::prelude::*;
 
-use crate::errors::Result;
-use crate::job::Job;
+use crate::job::{Job, Outcome};
 use crate::options::Options;
 
 #[pyfunction]
-pub fn saves<'py>(
-    py: Python<'py>,
-    path: PathBuf,
-    options: Options<'py>,
-    job: Job,
-) -> Result<Bound<'py, PyAny>> {
+pub fn saves<'py>(py: Python<'py>, path: PathBuf, options: Options<'py>, job: Job) -> Outcome<'py> {
     let opening = options.open()?;
-    job.outcome(py, |engine| Ok((ckpt::saves(path, &opening, engine)?, Vec::new())))
+    job.outcome(py, |engine| ckpt::saves(path, &opening, engine))
 }
 
 #[pyfunction]
-pub fn prune<'py>(
+pub fn history<'py>(
     py: Python<'py>,
-    path: PathBuf,
+    paths: Vec<PathBuf>,
     options: Options<'py>,
     job: Job,
-) -> Result<Bound<'py, PyAny>> {
+) -> Outcome<'py> {
+    let mut reading = HistoryOptions::default();
+    reading.open = options.open()?;
+    reading.scope = options.scope()?;
+    job.outcome(py, |engine| ckpt::history(&paths, &reading, engine))
+}
+
+#[pyfunction]
+pub fn prune<'py>(py: Python<'py>, path: PathBuf, options: Options<'py>, job: Job) -> Outcome<'py> {
     let mut pruning = PruneOptions::default();
-    let rules: Vec<String> = options.get("keep")?;
-    pruning.keep = rules.iter().map(|rule| rule.parse()).collect::<ckpt::Result<_>>()?;
+    pruning.keep = options.rules("keep")?;
     pruning.strip_optimizer = options.get("strip_optimizer")?;
     let is_confirmed: bool = options.get("yes")?;
     job.outcome(py, |engine| {
@@ -37,6 +38,6 @@ pub fn prune<'py>(
         if is_confirmed {
             plan.apply(engine)?;
         }
-        Ok((plan, Vec::new()))
+        Ok(plan)
     })
 }

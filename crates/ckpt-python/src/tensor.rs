@@ -1,21 +1,11 @@
-//! One tensor, and reading tensors into Python's buffers.
+//! One tensor.
 
-use std::num::NonZero;
-use std::sync::LazyLock;
-
-use ckpt::{Engine, Entry, ErrorKind};
-use pyo3::buffer::PyBuffer;
-use pyo3::exceptions::PyValueError;
+use ckpt::{Entry, ErrorKind};
 use pyo3::prelude::*;
 
 use crate::errors::Result;
-use crate::job::Job;
+use crate::job::{Job, Outcome};
 use crate::options::{Options, dtype};
-
-/// A read of this little is over before a thread for it could start.
-const BRIEF_BYTES: usize = 1 << 20;
-/// Made once, since counting the cores takes longer than such a read.
-static BRIEF: LazyLock<Engine> = LazyLock::new(|| Engine::default().threads(NonZero::<usize>::MIN));
 
 #[pyclass(frozen, module = "ckpt._native")]
 pub struct Tensor(pub Entry);
@@ -28,11 +18,6 @@ impl Tensor {
 
 #[pymethods]
 impl Tensor {
-    #[new]
-    fn new(kind: &str, shape: Vec<u64>, bytes: &[u8]) -> Result<Self> {
-        Ok(Self::unnamed(&ckpt::Tensor::from_bytes(dtype(kind)?, &shape, bytes.to_vec())?))
-    }
-
     #[getter]
     fn name(&self) -> &str {
         &self.0.name
@@ -96,16 +81,11 @@ impl Tensor {
         values.map(|value| Ok(value?.unbind())).collect()
     }
 
-    fn stats<'py>(
-        &self,
-        py: Python<'py>,
-        options: Options<'py>,
-        job: Job,
-    ) -> Result<Bound<'py, PyAny>> {
+    fn stats<'py>(&self, py: Python<'py>, options: Options<'py>, job: Job) -> Outcome<'py> {
         let options = options.stats()?;
         job.outcome(py, |engine| {
             let mut statistics = engine.stats(std::slice::from_ref(&self.0), &options)?;
-            statistics.errors.pop().map_or(Ok((statistics.tensors.pop(), Vec::new())), Err)
+            statistics.errors.pop().map_or(Ok(statistics.tensors.pop()), Err)
         })
     }
 
@@ -115,8 +95,8 @@ impl Tensor {
         rows: usize,
         columns: usize,
         job: Job,
-    ) -> Result<Bound<'py, PyAny>> {
-        job.outcome(py, |engine| Ok((engine.heat_map(&self.0.tensor, rows, columns)?, Vec::new())))
+    ) -> Outcome<'py> {
+        job.outcome(py, |engine| engine.heat_map(&self.0.tensor, rows, columns))
     }
 }
 
@@ -124,26 +104,4 @@ impl Tensor {
 #[pyfunction]
 pub fn dtype_name(name: &str) -> PyResult<&'static str> {
     dtype(name).map(|dtype| dtype.name())
-}
-
-/// Fills each buffer with its tensor's bytes.
-#[pyfunction]
-pub fn read(py: Python<'_>, reads: Vec<(Py<Tensor>, PyBuffer<u8>)>, job: Job) -> Result<()> {
-    let mut places = Vec::new();
-    for (tensor, buffer) in reads.iter().filter(|(_, buffer)| buffer.len_bytes() > 0) {
-        if buffer.readonly() || !buffer.is_c_contiguous() {
-            return Err(PyValueError::new_err("a buffer must be writable and contiguous").into());
-        }
-        #[expect(unsafe_code)]
-        // SAFETY: `reads` keeps the buffer alive and in place, and it is writable and contiguous.
-        // `ckpt._arrays` has just allocated it, and lets nothing else see it until this returns.
-        let bytes = unsafe {
-            std::slice::from_raw_parts_mut(buffer.buf_ptr().cast::<u8>(), buffer.len_bytes())
-        };
-        places.push((&tensor.get().0, bytes));
-    }
-    match places.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() {
-        ..BRIEF_BYTES => Ok(py.detach(|| BRIEF.read(places))?),
-        _ => job.run(py, |engine| engine.read(places)),
-    }
 }

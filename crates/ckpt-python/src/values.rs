@@ -51,7 +51,7 @@ fn to_key<'py>(key: &Value, tensor: &Bound<'py, PyAny>) -> Result<Bound<'py, PyA
     Ok(PyTuple::new(tensor.py(), items?)?.into_any())
 }
 
-/// `object` has been through `ckpt._operations._plain`, whose recursion Python has bounded.
+/// `object` has been through `ckpt._edit._plain`, whose recursion Python has bounded.
 pub fn from_python(object: &Bound<'_, PyAny>) -> PyResult<Value> {
     Ok(if object.is_none() {
         Value::None
