@@ -302,3 +302,25 @@ fn a_tensor_of_too_many_axes_is_refused_and_hides_no_other() {
     }
     assert_eq!(run_each(&file, &[&["get", "v"]]).remove(0).ok().stdout, "7\n");
 }
+
+#[test]
+fn megatrons_loader_of_storages_is_read_as_torchs() {
+    let through_megatron = |call: Vec<u8>| {
+        let rest = call.strip_prefix(b"ctorch.storage\n_load_from_bytes\n").unwrap();
+        [b"cmegatron.core.safe_globals\nsafe_load_from_bytes\n", rest].concat()
+    };
+    let storage = through_megatron(nested(
+        b"(\x8c\x07storagectorch\nFloatStorage\n\x8c\x010\x8c\x03cpuK\x01tQ.",
+        b"(\x8c\x010l.\x01\0\0\0\0\0\0\0\0\0\xc0\x3f",
+    ));
+    let start = b"\x80\x04}\x8c\x01wctorch._utils\n_rebuild_tensor\n(";
+    let scratch = tempfile::tempdir().unwrap();
+    fs::write(scratch.path().join("w.pkl"), [start, &storage[..], b"K\0))tRs."].concat()).unwrap();
+    assert_eq!(ckpt(&scratch, &["get", "w.pkl", "w", "--json"]).json(), 1.5);
+    ckpt(&scratch, &["check", "w.pkl", "--strict"]).ok();
+
+    let call = through_megatron(nested(b"cos\nsystem\n.", b"]."));
+    fs::write(scratch.path().join("call.pkl"), [b"\x80\x04", &call[..], b"."].concat()).unwrap();
+    let checked = ckpt(&scratch, &["check", "call.pkl"]);
+    assert!(checked.code == 1 && checked.stdout.contains("os.system"), "{}", checked.stdout);
+}

@@ -17,6 +17,11 @@ use crate::model::{Encoding, Tensor, Value};
 use crate::text::count;
 use crate::transform::{elementwise, quantized, sparse};
 
+/// These load a whole legacy file from their argument. Importing Megatron-Core puts the second in
+/// place of torch's, in `megatron/core/__init__.py` of 0.21, so a pickle made after that names it.
+pub const NESTED_LOADERS: [&str; 2] =
+    ["torch.storage._load_from_bytes", "megatron.core.safe_globals.safe_load_from_bytes"];
+
 /// Everything that decides a tensor's values. Tensors that agree in it are tied.
 #[derive(PartialEq, Eq, Hash)]
 struct View {
@@ -112,6 +117,8 @@ impl<'a> Rebuilder<'a> {
     }
 
     fn apply(&mut self, function: &str, args: &[Value], depth: usize) -> Option<Value> {
+        let function =
+            if NESTED_LOADERS.contains(&function) { NESTED_LOADERS[0] } else { function };
         let function = function.strip_prefix("torch.")?;
         let tensor = match (function.strip_prefix("_utils.").unwrap_or(function), args) {
             ("_rebuild_tensor" | "_rebuild_tensor_v2", _) => self.view(args, None, args.get(6)),

@@ -16,14 +16,13 @@ use serde::Serialize;
 pub use self::vet::{Vetted, vet};
 use super::builtins::global_name;
 use super::legacy;
+use super::tensors::NESTED_LOADERS;
 use crate::error::{Error, Result};
 use crate::format::pytorch::PICKLE;
 use crate::format::{Format, Signature, detect, numpy};
 use crate::source::{Span, zip};
 use crate::text::some_of;
 
-/// It loads a whole legacy file from its argument, with no restriction.
-const NESTED_LOADER: &str = "torch.storage._load_from_bytes";
 const MAX_NESTING: usize = 4;
 const MAX_IN_A_ROW: usize = 1000;
 /// A legacy file's pickles, after which its storages start.
@@ -196,7 +195,7 @@ impl Scan {
             let name = global_name(&global);
             let safety = match &*name {
                 _ if danger::is_dangerous(&global) => Safety::Unsafe,
-                NESTED_LOADER if has_only_known_input => Safety::Inert,
+                loader if has_only_known_input && NESTED_LOADERS.contains(&loader) => Safety::Inert,
                 _ if inert::is_inert(&name) || inert::is_only_filled_in(graph, &name) => {
                     Safety::Inert
                 }
@@ -224,9 +223,9 @@ impl Scan {
         Ok((survey.graph, len))
     }
 
-    /// Scans what [`NESTED_LOADER`] is called with, and says whether that was every use of it.
+    /// Scans what [`NESTED_LOADERS`] are called with, and says whether that was every use of them.
     fn nested(&mut self, graph: &Graph, source: &Span, nesting: usize) -> bool {
-        let is_loader = |id: NodeId| is_named(graph, id, NESTED_LOADER);
+        let is_loader = |id: NodeId| NESTED_LOADERS.iter().any(|name| is_named(graph, id, name));
         let (mut unexplained, mut seen) =
             (usize::from(is_loader(graph.root())), HashSet::default());
         for node in graph.nodes() {
