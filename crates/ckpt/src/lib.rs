@@ -126,8 +126,7 @@ pub use crate::ops::check::{
 pub use crate::ops::convert::{Conversion, ConvertOptions, ExportAs, Written};
 pub use crate::ops::diff::{Diff, DiffOptions, GroupChange, TensorChange, Transpose, ValueChange};
 pub use crate::ops::edit::{
-    Assignment, Change, ChangeKind, EditOptions, EditTarget, Edited, EditedFile, Method, Recovery,
-    recover,
+    Assignment, Change, ChangeKind, EditOptions, EditTarget, Edited, EditedFile, Method,
 };
 pub use crate::ops::get::Found;
 pub use crate::ops::heat_map::HeatMap;
@@ -139,6 +138,7 @@ pub use crate::ops::merge::{
     ExtractOptions, Extraction, KeptChange, MergeMethod, MergeOptions, extract_lora, merge,
 };
 pub use crate::ops::outline::{Outline, OutlineOptions, OutlineValue};
+pub use crate::ops::recover::{Recovery, recover};
 pub use crate::ops::reshard::ReshardOptions;
 pub use crate::ops::run::{Fate, Keep, PruneOptions, Pruned, Pruning, Run, RunSave, prune, saves};
 pub use crate::ops::scan::{ScanOptions, Scanned, ScannedModel, scan};
@@ -158,11 +158,11 @@ pub use crate::transform::rename::Rename;
 pub use crate::{
     arch::Place,
     format::{Graph, Port, pytorch::Pickled},
-    ops::check::Step,
     ops::diff::Candidate,
-    ops::edit::plan_recovery,
     ops::output_file::OutputFile,
+    ops::recover::plan_recovery,
     ops::save::save,
+    ops::steps::Step,
     ops::summary::{Adapter, Diffusion, Optimizer, Token, Tokenizer},
     source::{pause::on_pause, url::display_path},
     wording::{Mention, Setting, Text},

@@ -300,3 +300,11 @@ fn many_tensors_of_a_few_stored_bytes_are_not_written_out() {
     let convert = ["convert", source.to_str().unwrap(), "out.safetensors", "--dry-run"];
     ckpt(tempfile::tempdir().unwrap(), &convert).fails(2, &["stored"]);
 }
+
+#[test]
+fn some_layers_of_a_model_may_not_shadow_it() {
+    let scratch = scratch_copy("hf-and-gguf/llama/hf");
+    ckpt(&scratch, &["convert", "case", "old/", "--format", "pytorch"]).ok();
+    ckpt(&scratch, &["convert", "old", "old/", "--layers", "0", "--force"])
+        .fails(2, &["only a part"]);
+}

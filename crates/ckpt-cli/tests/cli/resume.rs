@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{ckpt, corpus, files_in, scratch_copy, write_floats};
+use crate::support::{ckpt, corpus, files_in, hashes, scratch_copy, write_floats};
 
 const TRAINER: &str = "runs/trainer";
 
@@ -162,6 +162,82 @@ fn the_weights_may_be_in_a_subfolder() {
     ckpt(&scratch, &["check", "case/step_4"]).ok();
     cut(weights);
     assert_eq!(ckpt(&scratch, &["case", "--json"]).json()["saves"][1]["loads"], false);
+}
+
+/// A run of accelerate's, with the weights of each save in `unet/` and `unet_ema/`.
+fn diffusers_run() -> tempfile::TempDir {
+    let scratch = scratch_copy("runs/accelerate");
+    for save in ["step_2", "step_4"].map(|name| scratch.path().join("case").join(name)) {
+        for model in ["unet", "unet_ema"].map(|name| save.join(name)) {
+            fs::create_dir(&model).unwrap();
+            fs::write(model.join("config.json"), "{}").unwrap();
+            let weights = model.join("diffusion_pytorch_model.safetensors");
+            fs::copy(save.join("model.safetensors"), weights).unwrap();
+        }
+        fs::remove_file(save.join("model.safetensors")).unwrap();
+    }
+    scratch
+}
+
+#[test]
+fn a_save_of_several_models_resumes_and_can_be_stripped() {
+    let scratch = diffusers_run();
+    let report = ckpt(&scratch, &["check", "case", "--strict", "--json"]).json();
+    assert_eq!(report["newest_sound"], json!(["case/step_4"]));
+    assert_eq!(ckpt(&scratch, &["case", "--json"]).json()["resume_from"], "case/step_4");
+    ckpt(&scratch, &["report", "case", "-o", "report.html"]).ok();
+
+    let before = hashes(&scratch, "case/step_2", &[]);
+    let one_model = hashes(&scratch, "case/step_2/unet", &[]);
+    assert_eq!(before.len(), 2 * one_model.len());
+    ckpt(&scratch, &["prune", "case", "--strip-optimizer", "--yes"]).ok();
+    assert!(!scratch.path().join("case/step_2/optimizer.bin").exists());
+    assert_eq!(hashes(&scratch, "case/step_2", &[]), before);
+}
+
+#[test]
+fn a_save_of_several_models_needs_each_of_them() {
+    let scratch = diffusers_run();
+    let model = scratch.path().join("case/step_4/unet_ema");
+    let weights = model.join("diffusion_pytorch_model.safetensors");
+    cut(&weights);
+    assert_eq!(ckpt(&scratch, &["case", "--json"]).json()["resume_from"], "case/step_2");
+    fs::remove_file(weights).unwrap();
+    does_not_resume(&scratch, "case/step_4", "unet_ema: it has a config, and no weights");
+    fs::remove_dir_all(model).unwrap();
+    let said = ckpt(&scratch, &["check", "case"]).stdout;
+    assert!(said.contains("it lacks unet_ema/, which step_2 has"), "{said}");
+}
+
+#[test]
+fn a_run_resumes_from_the_save_that_its_tracker_names() {
+    const TRACKER: &str = "latest_checkpointed_iteration.txt";
+    let scratch = scratch_copy("trainers/megatron-distributed-optimizer-dp2/checkpoints");
+    let run = scratch.path().join("case");
+    fs::create_dir(run.join("iter_0000200")).unwrap();
+    for name in files_in(run.join("iter_0000100")) {
+        fs::copy(run.join("iter_0000100").join(&name), run.join("iter_0000200").join(name))
+            .unwrap();
+    }
+    let conditional = json!(format!("{TRACKER} is changed to name it"));
+    for (says, resume_from, condition) in [
+        ("100", "case/iter_0000100", &conditional),
+        ("200", "case/iter_0000200", &Value::Null),
+        ("300", "case/iter_0000200", &conditional),
+    ] {
+        fs::write(run.join(TRACKER), says).unwrap();
+        let table = ckpt(&scratch, &["info", "case", "--saves", "--json"]).json();
+        assert_eq!(table["resume_from"], resume_from, "{table:#}");
+        assert_eq!(table["saves"][0]["condition"], Value::Null);
+        assert_eq!(table["saves"][1]["condition"], *condition);
+    }
+
+    // Newer releases go by this pickle, which has `{"step": 100}`.
+    fs::write(run.join("latest_train_state.pt"), b"\x80\x02}U\x04stepKds.").unwrap();
+    let table = ckpt(&scratch, &["info", "case", "--saves", "--json"]).json();
+    assert_eq!(table["resume_from"], "case/iter_0000100");
+    let plan = ckpt(&scratch, &["prune", "case", "--keep", "last", "--json"]).json();
+    assert_eq!(plan["saves"][0]["reason"], "latest_train_state.pt names it");
 }
 
 #[test]

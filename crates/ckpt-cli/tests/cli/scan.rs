@@ -106,3 +106,11 @@ fn equal_weights_are_found_across_formats() {
     let scanned = ckpt(&scratch, &["scan", "all", "--duplicates", "--json"]).json();
     assert_eq!(scanned["duplicates"], json!([["all/a", "all/b.pt", "all/c.gguf", "all/d.npz"]]));
 }
+
+#[test]
+fn a_models_size_has_the_files_that_only_hold_its_values() {
+    let folder = corpus("onnx/external-one-file");
+    let size = |name| fs::metadata(Path::new(&folder).join(name)).unwrap().len();
+    let scanned = ckpt(&folder, &["scan", ".", "--json"]).json();
+    assert_eq!(column(&scanned, "bytes"), json!([size("model.onnx") + size("model.onnx.data")]));
+}

@@ -29,6 +29,13 @@ pub struct Distribution {
     pub tags: Vec<String>,
 }
 
+impl Distribution {
+    /// The run's saves, less the one that was opened.
+    pub(crate) fn other_tags(&self) -> impl Iterator<Item = &String> {
+        self.tags.iter().filter(|tag| Some(*tag) != self.tag.as_ref())
+    }
+}
+
 /// The tensors of a view, and what the user should know about them.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -154,6 +161,10 @@ impl Assembly {
 
     pub fn files(&self) -> &[File] {
         &self.files
+    }
+
+    pub fn into_files(self) -> Vec<File> {
+        self.files
     }
 
     pub fn files_mut(&mut self) -> &mut [File] {
@@ -286,7 +297,7 @@ impl Assembly {
 
 /// What is wrong, and what was chosen or left out.
 impl Assembly {
-    /// These come before any that it has, since what is found later explains what was found earlier.
+    /// Puts `problems` first, since a problem that is found later explains the earlier ones.
     pub fn with_problems(mut self, problems: impl IntoIterator<Item = Error>) -> Self {
         self.remarks.problems.splice(0..0, problems);
         self

@@ -6,9 +6,8 @@ use super::open::note_if_alone;
 use super::{Checkpoint, File, ShardName, shards};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::format;
-use crate::model::{Entry, Tensor, Value};
-use crate::source::{Location, Span};
+use crate::model::{Entry, Tensor};
+use crate::source::Location;
 use crate::text::skeleton;
 use crate::wording::{Setting, text};
 
@@ -26,7 +25,7 @@ impl Checkpoint {
 
     /// The folder that was opened, or its snapshot. The files of a model in a store have none.
     pub(crate) fn folder(&self) -> Option<Location> {
-        let home = self.components()[0].home.clone();
+        let home = self.home().cloned();
         let folder = Some(self.location.clone()).filter(Location::is_folder);
         match folder {
             Some(folder)
@@ -69,29 +68,6 @@ impl Checkpoint {
         self.bystanders(|name| name.is_conventional() && name.format.is_some())
     }
 
-    /// The `torch.save` files that lie end to end in a distributed checkpoint's data files, each
-    /// with the path of the one that it is in.
-    pub(crate) fn embedded_files(&self) -> Vec<(String, Result<Span>)> {
-        let by_name: foldhash::HashMap<&str, &File> =
-            self.files().iter().map(|file| (file.name(), file)).collect();
-        let item = |(_, info): &(Value, Value)| {
-            let file = by_name.get(info.child("relative_path")?.as_str()?)?;
-            let (offset, len) = (info.child("offset")?.as_u64()?, info.child("length")?.as_u64()?);
-            let bytes = match info.at("transform_descriptors.0") {
-                Some(transform) => Err(Error::unsupported(format!("it is behind {transform}"))),
-                None => file.require_bytes().and_then(|bytes| bytes.slice(offset, len)),
-            };
-            Some((file.location.to_string(), bytes))
-        };
-        let catalogues = self.files().iter().filter(|file| file.describes_others);
-        let catalogues = catalogues.filter_map(|file| format::read(file.bytes.as_ref()?).ok());
-        let items = |contents: format::Contents| {
-            let places = contents.root.child("storage_data").map(Value::entries);
-            places.unwrap_or_default().iter().filter_map(item).collect::<Vec<_>>()
-        };
-        catalogues.flat_map(items).collect()
-    }
-
     /// The other ranks' files, if one rank's was opened by itself.
     pub(crate) fn sibling_ranks(&self, engine: &Engine) -> Result<Vec<File>> {
         let ([file], false) = (self.files(), self.location.is_folder()) else {
@@ -100,7 +76,8 @@ impl Checkpoint {
         if note_if_alone(file).is_none() && !file.name().contains("rank") {
             return Ok(Vec::new());
         }
-        let (folder, kind) = (file.location.parent(), skeleton(file.name()).0);
+        let folder = file.location.parent();
+        let kind = skeleton(file.name()).0;
         let mut names = folder.list()?.files;
         names.retain(|name| name != file.name() && skeleton(name).0 == kind);
         Ok(engine
@@ -124,7 +101,8 @@ impl Checkpoint {
             self.assembly.other_precision().map(Result::as_ref).transpose().map_err(unplaced)?;
         let views: Vec<&[Entry]> =
             self.assembly.model().iter().chain(other).map(|view| &view.entries[..]).collect();
-        let (mut names, mut tensors) = (vec![weight.name.clone()], vec![weight.tensor.clone()]);
+        let mut names = vec![weight.name.clone()];
+        let mut tensors = vec![weight.tensor.clone()];
         // A tie may show in only one of the views, and lead to further names in the other.
         for entry in (0..3).flat_map(|_| views.iter().copied().flatten()) {
             match (

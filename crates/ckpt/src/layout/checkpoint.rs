@@ -1,13 +1,17 @@
+//! An open checkpoint, and its views.
+
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use foldhash::HashSet;
+
 use super::assembly::Assembly;
-use super::{Component, File, Layout, LayoutRow, OpenOptions, Tensors, is_rank_file, weights};
+use super::{File, Layout, LayoutRow, OpenOptions, Tensors, is_rank_file, weights};
 use crate::error::{Error, Note, Result};
-use crate::format::{self, Audited, Flaw, Format};
+use crate::format::{Audited, Flaw, Format};
 use crate::model::{Entry, Tensor, Value, key};
-use crate::source::Location;
-use crate::text::count;
+use crate::source::{Location, Span};
+use crate::text::{count, skeleton};
 use crate::transform::quantized::Int8;
 use crate::wording::{Setting, text};
 
@@ -60,7 +64,7 @@ pub struct Checkpoint {
     pub(crate) location: Location,
     pub(crate) assembly: Assembly,
     pub(crate) opened_with: OpenOptions,
-    config: OnceLock<Result<Option<Value>>>,
+    pub(super) config: OnceLock<Result<Option<Value>>>,
 }
 
 impl Checkpoint {
@@ -79,6 +83,11 @@ impl Checkpoint {
         let assembly =
             Assembly::new(Layout::Single, "no files", Vec::new(), Ok(Tensors::default()));
         Self::new(Location::local(Path::new("<memory>")), assembly, &OpenOptions::default())
+    }
+
+    /// The first of its files.
+    pub(crate) fn into_file(self) -> Option<File> {
+        self.assembly.into_files().into_iter().next()
     }
 
     /// The format of the files with the tensors.
@@ -105,8 +114,10 @@ impl Checkpoint {
     /// `key` less the name of an item whose keys the layout has lifted to the top.
     pub(crate) fn lifted_key<'k>(&self, key: &'k str) -> &'k str {
         let Some(item) = self.layout_row().lifted_item else { return key };
-        let is_lifted = || self.files().iter().all(|file| file.lookup(item).is_none());
-        key::under(key, item).filter(|_| is_lifted()).unwrap_or(key)
+        match key::under(key, item) {
+            Some(inner) if self.files().iter().all(|file| file.lookup(item).is_none()) => inner,
+            _ => key,
+        }
     }
 
     /// How training was spread over processes.
@@ -139,6 +150,24 @@ impl Checkpoint {
     pub fn problems(&self) -> Vec<Error> {
         let of_files = self.files().iter().filter_map(|file| file.contents.problem.as_ref());
         self.assembly.problems().iter().chain(of_files).cloned().collect()
+    }
+
+    /// Fails with the first of [`Self::problems`].
+    pub(crate) fn require_no_problems(&self) -> Result<()> {
+        self.problems().into_iter().next().map_or(Ok(()), Err)
+    }
+
+    /// The size of its files, and of the files that only hold their values.
+    pub(crate) fn file_bytes(&self) -> u64 {
+        let of_values = self.files().iter().flat_map(|file| &file.contents.data_files);
+        let own = self.files().iter().filter_map(|file| file.bytes.as_ref());
+        own.chain(of_values.map(|(_, bytes)| bytes)).map(Span::len).sum()
+    }
+
+    /// The first of each set of files whose names differ only in numbers, as the ranks' do.
+    pub(crate) fn one_file_of_each_kind(&self) -> impl Iterator<Item = &File> {
+        let mut kinds = HashSet::default();
+        self.files().iter().filter(move |file| kinds.insert(skeleton(file.name()).0))
     }
 
     /// What the formats and the layout find that opening has no need to look for.
@@ -278,30 +307,5 @@ impl Checkpoint {
             true => Err(Error::replaces_input(path)),
             false => Ok(()),
         }
-    }
-
-    pub(crate) fn components(&self) -> &[Component] {
-        self.assembly.components()
-    }
-
-    /// The `config.json` beside the weights, or Meta's `params.json`.
-    pub(crate) fn config(&self) -> Result<Option<&Value>> {
-        let config = self.config.get_or_init(|| self.components()[0].config());
-        config.as_ref().map(Option::as_ref).map_err(Error::clone)
-    }
-}
-
-impl Component {
-    pub fn config(&self) -> Result<Option<Value>> {
-        self.json("config.json")?
-            .map_or_else(|| self.json("params.json"), |config| Ok(Some(config)))
-    }
-
-    /// A JSON file in the component's folder, if it is there.
-    pub fn json(&self, name: &str) -> Result<Option<Value>> {
-        let Some(file) = self.home.as_ref().map(|home| home.join(name)) else { return Ok(None) };
-        file.unless_cut_off(|| {
-            file.is_file().then(|| format::json::parse(&file.open()?)).transpose()
-        })
     }
 }

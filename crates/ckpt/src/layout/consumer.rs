@@ -16,7 +16,8 @@ pub enum Consumer<'a> {
 
 impl Checkpoint {
     pub(crate) fn consumer(&self) -> Option<Consumer<'_>> {
-        let (first, row) = (self.files().first()?, self.layout_row());
+        let first = self.files().first()?;
+        let row = self.layout_row();
         if first.format() == Format::Gguf {
             return Some(Consumer::LlamaCpp(first));
         }

@@ -18,7 +18,8 @@ impl Checkpoint {
         entries: &[Entry],
         scope: &Scope,
     ) -> Result<(Vec<Weight>, Vec<Note>)> {
-        let (mut weights, mut notes) = (Vec::new(), Vec::new());
+        let mut weights = Vec::new();
+        let mut notes = Vec::new();
         let is_a_part = self.is_one_shard();
         for (at, component) in self.components().iter().enumerate() {
             let is_its_own = |entry: &&Entry| self.component_of(scope, &entry.name) == at;
@@ -47,11 +48,10 @@ impl Checkpoint {
 
     /// The index of the component that a tensor of `scope` is in.
     pub(crate) fn component_of(&self, scope: &Scope, name: &str) -> usize {
-        let Some((_, others)) =
-            self.components().split_first().filter(|(_, others)| !others.is_empty())
-        else {
+        let others = &self.components()[1..];
+        if others.is_empty() {
             return 0;
-        };
+        }
         let name = key::join(scope.root.as_deref().unwrap_or(""), name);
         others
             .iter()
@@ -85,9 +85,12 @@ impl Checkpoint {
             && scope.root.is_none()
             && let Some(method) = declared
         {
-            return Err(Error::unsupported(format!("the config names the quantization method {method}, but no tensor of a known scheme is here"))
-                .in_file(&self.location)
-                .with_help(text!("without {}, the tensors are read as they are stored", Setting::Dequantize)));
+            let message = format!(
+                "the config names the quantization method {method}, but no tensor of a known scheme is here"
+            );
+            let help =
+                text!("without {}, the tensors are read as they are stored", Setting::Dequantize);
+            return Err(Error::unsupported(message).in_file(&self.location).with_help(help));
         }
         let idle = is_unchanged
             .then(|| Note::new(text!("{} found nothing that is quantized", Setting::Dequantize)));

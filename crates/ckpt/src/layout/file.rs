@@ -1,3 +1,5 @@
+//! One open file, and what it holds.
+
 use std::sync::Arc;
 
 use super::ShardName;
@@ -130,7 +132,7 @@ impl File {
 
     /// Marks `entries` as being from this file.
     pub(crate) fn claim(&self, mut entries: Vec<Entry>) -> Vec<Entry> {
-        let name = Some(&self.name).filter(|_| !self.describes_others);
+        let name = (!self.describes_others).then_some(&self.name);
         entries.iter_mut().for_each(|entry| entry.file = name.cloned());
         entries
     }

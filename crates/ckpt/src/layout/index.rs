@@ -70,7 +70,8 @@ impl Index {
         let is_absent =
             |error: &Error| error.kind() == ErrorKind::MissingFile && error.help().is_none();
         let alone = opened.iter().all(|file| file.as_ref().is_err_and(is_absent));
-        let (mut files, mut problems) = (Vec::new(), Vec::new());
+        let mut files = Vec::new();
+        let mut problems = Vec::new();
         for (file, (location, name)) in opened.into_iter().zip(locations) {
             files.push(file.unwrap_or_else(|error| {
                 let fault = match (alone, is_absent(&error)) {
@@ -132,11 +133,15 @@ impl Index {
             .enumerate()
             .flat_map(|(at, names)| names.iter().map(move |name| (&**name, at)));
         let homes: HashMap<&str, usize> = listed.collect();
-        let (mut entries, mut unlisted, mut notes) =
-            (IndexMap::<String, Entry>::new(), Vec::new(), Vec::new());
+        let mut entries = IndexMap::<String, Entry>::new();
+        let mut unlisted = Vec::new();
+        let mut notes = Vec::new();
         for (at, (file, names)) in files.iter().zip(self.shards.values()).enumerate() {
             let found = weights::of_file(file)?;
-            notes.extend(found.notes.into_iter().take(usize::from(notes.is_empty())));
+            // Every shard has much the same to say.
+            if notes.is_empty() {
+                notes.extend(found.notes.into_iter().next());
+            }
             for entry in found.entries {
                 let home = homes.get(&*entry.name);
                 if home != Some(&at) && entry.file.is_some() {

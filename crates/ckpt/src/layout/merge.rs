@@ -11,6 +11,8 @@ use crate::text::some_of;
 use crate::transform::merge::Merge;
 use crate::wording::{Setting, text};
 
+const EXAMPLE: &str = r#"{"*.up.weight": 0, "*.down.weight": 1, "*.down.bias": "summed", "*.qkv.weight": {"axis": 0, "parts": 3}, "*norm*": "replicated"}"#;
+
 /// A tensor in pieces, with its rule if one is known.
 pub struct Split {
     /// The name and the role.
@@ -45,9 +47,12 @@ fn require_rules(splits: &[Split]) -> Result<()> {
     let described = undecided.iter().map(|(pattern, split)| {
         format!("{pattern} ({} × {:?})", split.pieces.len(), split.pieces[0].shape())
     });
-    Err(Error::unsupported(format!("how these tensors were split is not known, and shapes cannot tell: {}", some_of(described, 100))).with_help(
-        text!("say so with {}, as in {}", Setting::MergeRules.to("FILE"), r#"{"*.up.weight": 0, "*.down.weight": 1, "*.down.bias": "summed", "*.qkv.weight": {"axis": 0, "parts": 3}, "*norm*": "replicated"}"#),
-    ))
+    let message = format!(
+        "how these tensors were split is not known, and shapes cannot tell: {}",
+        some_of(described, 100)
+    );
+    let help = text!("say so with {}, as in {}", Setting::MergeRules.to("FILE"), EXAMPLE);
+    Err(Error::unsupported(message).with_help(help))
 }
 
 fn parse_rule(rule: &Value) -> Option<Merge> {

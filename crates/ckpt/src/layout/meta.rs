@@ -14,7 +14,8 @@ pub fn translate(foreign: &Foreign<'_>) -> Result<Option<Translation>> {
     if has_own_code || !meta::is_naming_of(foreign.entries) {
         return Ok(None);
     }
-    let (mut notes, mut assumptions) = (Vec::new(), Vec::new());
+    let mut notes = Vec::new();
+    let mut assumptions = Vec::new();
     let own = match params(foreign.checkpoint)? {
         Some(params) if foreign.only_tensors => meta::config(&params, foreign.entries, &mut Vec::new()),
         Some(params) => meta::require_understood(&params)

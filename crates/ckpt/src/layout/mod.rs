@@ -7,6 +7,7 @@ pub mod archive;
 mod assembly;
 mod belongings;
 mod checkpoint;
+mod configs;
 mod consolidated;
 mod consumer;
 mod dcp;
@@ -35,14 +36,17 @@ mod sharded;
 mod shards;
 mod single;
 mod split_gguf;
+mod step_name;
 mod tensor_parallel;
 mod tensorflow;
+mod tracker;
 mod translation;
 mod unzipped;
 mod weights;
 
 pub use self::assembly::{Component, Distribution, Tensors};
 pub use self::checkpoint::{Checkpoint, Piece, Scope, View};
+pub use self::configs::TRAINER_STATE;
 pub use self::consumer::Consumer;
 pub use self::deepspeed::reshard::Resharding;
 pub use self::file::File;
@@ -52,7 +56,9 @@ pub use self::orbax::is_uncommitted;
 pub use self::revise::Revised;
 pub use self::row::{FileRole, is_rank_file};
 use self::row::{LayoutRow, layouts};
-pub use self::shard_name::ShardName;
+pub use self::shard_name::{ShardName, is_data_file};
+pub use self::step_name::{step_number, step_word_at};
+pub use self::tracker::Tracker;
 pub use self::translation::{Foreign, Recognized, Translation};
 
 layouts! {

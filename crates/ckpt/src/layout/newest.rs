@@ -66,7 +66,7 @@ impl Run {
             (None, Some(tracker)) => format!("{}{}", self.prefix, tracker.read_line()?),
             (None, None) => newest.1.clone(),
         };
-        let tracker = tracker.filter(|_| options.tag.is_none());
+        let tracker = if options.tag.is_some() { None } else { tracker };
         let absent = || no_such_save(&tag, &tags, tracker.as_ref());
         if !tags.contains(&tag) {
             return Err(absent());

@@ -125,7 +125,7 @@ impl OpenOptions {
             .map_or(Ok(()), |(_, rule)| Err(Error::invalid(text!("{}, and this is not one", rule))))
     }
 
-    fn folder(&self, folder: &Location) -> Result<Assembly> {
+    pub(super) fn folder(&self, folder: &Location) -> Result<Assembly> {
         let listing = folder.list()?;
         if let Some(snapshot) = folder::hub_snapshot(folder, &listing)? {
             let note = Note::new(format!("opened the snapshot {}", snapshot.name()));

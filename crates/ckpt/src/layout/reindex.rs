@@ -12,7 +12,8 @@ use crate::model::{Tensor, Value, key, totals};
 use crate::source::{Location, Span};
 
 pub fn revise_indexes(drafts: &[Draft<'_>], after: &[Vec<Renamed>]) -> Result<Vec<Revised>> {
-    let (mut seen, mut revised) = (HashSet::default(), Vec::new());
+    let mut seen = HashSet::default();
+    let mut revised = Vec::new();
     let changed = || drafts.iter().zip(after).filter(|(draft, _)| draft.moves_tensors());
     let folders = changed().flat_map(|(draft, _)| {
         // A shard's name in its index may lead through subfolders.
@@ -44,7 +45,8 @@ fn revise_index(
 ) -> Result<Option<Revised>> {
     let old = location.open()?;
     let mut json = serde_json::json!(format::json::parse(&old)?);
-    let (unchanged, mut notes) = (json.clone(), Vec::new());
+    let unchanged = json.clone();
+    let mut notes = Vec::new();
     let map = if json.get("weight_map").is_some() { &mut json["weight_map"] } else { &mut json };
     let mut rows: Vec<(String, serde_json::Value)> =
         map.as_object().cloned().unwrap_or_default().into_iter().collect();
@@ -71,8 +73,8 @@ fn revise_index(
                 .filter(|(old, ..)| old.is_none())
                 .map(|(_, name, _)| (name.clone(), shard.as_str().into())),
         );
-        let (now, then) =
-            (totals(after.iter().map(|(.., tensor)| tensor)), totals(before.values()));
+        let now = totals(after.iter().map(|(.., tensor)| tensor));
+        let then = totals(before.values());
         growth = [0, 1].map(|at| growth[at] + now[at] - then[at]);
         notes.extend(
             after

@@ -20,7 +20,7 @@ pub struct LayoutRow {
     pub open_file: fn(&File, &OpenOptions) -> Result<Option<Assembly>>,
     /// Fails for the name of a file that would be misread by itself.
     pub require_openable: fn(&str) -> Result<()>,
-    /// Takes ordinary weight files once they are assembled, for a layout that only their tensors show.
+    /// Assembles ordinary weight files again, if their tensors show that they are of this layout.
     pub reassemble: fn(Assembly, &OpenOptions) -> Result<Assembly>,
     /// A warning for one rank's file that was opened by itself.
     pub note_if_alone: fn(&File) -> Option<Note>,
@@ -57,9 +57,9 @@ pub struct LayoutRow {
     /// Whether a folder holds a run's saves, each under a tag.
     pub has_tags: bool,
     pub takes_merge_rules: bool,
-    /// Where training resumes from master weights, what the stored keys of their rounded copy start with.
+    /// The start of the stored keys of the 16-bit weights, if training resumes from the masters instead.
     pub rounded_copy_prefix: Option<&'static str>,
-    /// What the names start with of files that are too many to look for others beside.
+    /// A check does not list the folders of files whose names start with this, since they are too many.
     pub bulk_prefix: Option<&'static str>,
 }
 

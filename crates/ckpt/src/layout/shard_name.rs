@@ -89,6 +89,11 @@ impl ShardName {
     }
 }
 
+/// Whether `name` is that of a file with weights or training state, and not of an index or a config.
+pub fn is_data_file(name: &str) -> bool {
+    ShardName::parse(name).format.is_some() && !name.ends_with(".json")
+}
+
 /// Cuts `model-00001-of-00003.bin` into `model`, `00001`, `00003` and `.bin`.
 fn split_position(name: &str) -> Option<(&str, &str, &str, &str)> {
     let (left, right) = name.rsplit_once("-of-")?;

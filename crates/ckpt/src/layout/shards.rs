@@ -97,7 +97,10 @@ pub fn join(files: Vec<File>) -> Result<Assembly> {
             }
         }
         model.entries.extend(entries);
-        model.notes.extend(notes.into_iter().take(usize::from(model.notes.is_empty())));
+        // Every shard has much the same to say.
+        if model.notes.is_empty() {
+            model.notes.extend(notes.into_iter().next());
+        }
     }
     let description = format!("{}, with no index", count(files.len(), "shard"));
     Ok(Assembly::new(Layout::Sharded, description, files, Ok(model)))

@@ -17,8 +17,8 @@ pub fn is_part(file: &File) -> bool {
 
 /// The first part opens the whole, and any other opens as itself.
 pub fn open(part: File, options: &OpenOptions) -> Result<Assembly> {
-    let (number, total) =
-        (field(&part, "split.no").unwrap_or(0) + 1, field(&part, "split.count").unwrap_or(1));
+    let number = field(&part, "split.no").unwrap_or(0) + 1;
+    let total = field(&part, "split.count").unwrap_or(1);
     let name = ShardName::parse(part.name());
     if number == 1 && name.position == Some((1, total)) {
         return open_whole(part, &name, total, options);
@@ -38,7 +38,8 @@ fn open_whole(
     total: u64,
     options: &OpenOptions,
 ) -> Result<Assembly> {
-    let (folder, stated) = (first.location.parent(), field(&first, "split.tensors.count"));
+    let folder = first.location.parent();
+    let stated = field(&first, "split.tensors.count");
     let numbers: Vec<u64> = (2..=total.min(u16::MAX.into())).collect();
     let open_part = |&number: &u64| {
         let name = name.sibling(number);
@@ -58,9 +59,13 @@ fn open_whole(
         Ok(part)
     };
     // The first part's metadata is worth showing even if another part is not there.
-    let (mut files, mut problems) = (vec![first], Vec::new());
+    let mut files = vec![first];
+    let mut problems = Vec::new();
     for part in options.engine.map(&numbers, |number| Ok(open_part(number)))? {
-        part.map(|part| files.push(part)).unwrap_or_else(|problem| problems.push(problem));
+        match part {
+            Ok(part) => files.push(part),
+            Err(problem) => problems.push(problem),
+        }
     }
     let found: usize = files.iter().map(|file| key::tensors(file.root()).len()).sum();
     if let Some(stated) = stated.filter(|&stated| problems.is_empty() && stated != found as u64) {

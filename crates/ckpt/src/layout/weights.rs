@@ -60,7 +60,8 @@ fn bare_parameters(file: &File) -> Option<Tensors> {
 
 /// The weights under `root`.
 pub fn of(root: &Value) -> Tensors {
-    let (mut inner, mut path) = (root, Vec::new());
+    let mut inner = root;
+    let mut path = Vec::new();
     while let Some((name, child)) =
         wrapper(inner).or_else(|| envelope(inner)).or_else(|| beside_an_optimizer(inner))
     {
@@ -116,7 +117,7 @@ fn envelope(value: &Value) -> Option<Child<'_>> {
     })
 }
 
-/// Of any name, the only container with tensors that is not an optimizer, where there is one of those.
+/// If `value` holds an optimizer and just one other container of tensors, that container.
 fn beside_an_optimizer(value: &Value) -> Option<Child<'_>> {
     let holders =
         value.children().filter(|(_, child)| child.is_container() && child.holds_tensors());

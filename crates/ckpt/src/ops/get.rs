@@ -4,14 +4,12 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
+use super::agree::agree;
 use crate::error::{Error, ErrorKind, Result};
 use crate::layout::{Checkpoint, File, Scope, View};
-use crate::model::{Budget, Entry, Matching, Pattern, Slice, Tensor, Value, key};
-
+use crate::model::{Budget, Entry, Matching, Pattern, Slice, Value, key};
 use crate::text::some_of;
 
-/// Larger tensors in different files are taken to differ, unread.
-const MAX_COMPARED_BYTES: u64 = 64 << 10;
 /// Text takes several times the bytes, and far longer to make.
 const PRINTING_ALLOWANCE: u64 = 64 << 20;
 const MAX_EMPTY_LISTS: u64 = 1 << 20;
@@ -259,33 +257,4 @@ fn join<'a>(maps: impl Iterator<Item = &'a Value>) -> Value {
             values.len() > 1 && values.iter().all(|value| matches!(value, Value::Map(_)));
         (Value::text(&key), if are_maps { join(values.into_iter()) } else { values[0].clone() })
     }))
-}
-
-pub(crate) fn agree(a: &Value, b: &Value) -> bool {
-    match (a, b) {
-        (Value::Tensor(a), Value::Tensor(b)) => {
-            (a.dtype(), a.shape()) == (b.dtype(), b.shape())
-                && small_bytes(a).is_some_and(|bytes| Some(bytes) == small_bytes(b))
-        }
-        (Value::Str(a), Value::Str(b)) => a == b,
-        (Value::Bytes(a), Value::Bytes(b)) => a.to_vec().is_ok_and(|bytes| Ok(bytes) == b.to_vec()),
-        (Value::List(_), Value::List(_)) | (Value::Map(_), Value::Map(_)) => {
-            let same_child = |((a_key, a), (b_key, b)): (
-                (std::borrow::Cow<'_, Value>, _),
-                (std::borrow::Cow<'_, Value>, _),
-            )| agree(&a_key, &b_key) && agree(a, b);
-            a.class() == b.class()
-                && a.children().count() == b.children().count()
-                && a.children().zip(b.children()).all(same_child)
-        }
-        _ => {
-            std::mem::discriminant(a) == std::mem::discriminant(b) && a.to_string() == b.to_string()
-        }
-    }
-}
-
-fn small_bytes(tensor: &Tensor) -> Option<Vec<u8>> {
-    let mut bytes =
-        vec![0; Some(tensor.byte_len()).filter(|&len| len <= MAX_COMPARED_BYTES)? as usize];
-    tensor.read(0, &mut bytes).ok().map(|()| bytes)
 }

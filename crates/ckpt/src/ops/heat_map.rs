@@ -82,7 +82,8 @@ struct Peaks<'a> {
 
 impl<'a> Peaks<'a> {
     fn new(map: &'a HeatMap) -> Self {
-        let (width, columns) = (u128::from(map.matrix_columns), map.columns as u128);
+        let width = u128::from(map.matrix_columns);
+        let columns = map.columns as u128;
         let ends = (1..=columns).map(|next| (next * width).div_ceil(columns) as u64).collect();
         Self { map, ends, ranks: (0..map.rows * map.columns).map(|_| AtomicU64::new(0)).collect() }
     }
@@ -90,7 +91,8 @@ impl<'a> Peaks<'a> {
     /// Takes in `values`, of which the first is element number `first`, a cell's run at a time.
     fn raise(&self, first: u64, mut values: &[f64]) {
         let HeatMap { rows, columns, matrix_rows, matrix_columns, .. } = *self.map;
-        let (mut row, mut column) = (first / matrix_columns, first % matrix_columns);
+        let mut row = first / matrix_columns;
+        let mut column = first % matrix_columns;
         while !values.is_empty() {
             let down = (u128::from(row) * rows as u128 / u128::from(matrix_rows)) as usize;
             let across = self.ends.partition_point(|&end| end <= column);

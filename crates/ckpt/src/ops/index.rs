@@ -33,7 +33,7 @@ impl OpenOptions {
         let folder = Location::local(folder);
         let (checkpoint, name) =
             self.open_shards(&folder).map_err(|error| error.in_file(&folder))?;
-        checkpoint.problems().into_iter().next().map_or(Ok(()), Err)?;
+        checkpoint.require_no_problems()?;
         let entries = checkpoint.tensors(View::Model)?.entries;
         entries.iter().find_map(|entry| entry.fault()).map_or(Ok(()), Err)?;
         let weight_map: BTreeMap<&str, &str> = entries

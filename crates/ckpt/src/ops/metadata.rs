@@ -5,7 +5,6 @@ use indexmap::IndexMap;
 
 use crate::layout::{Checkpoint, View};
 use crate::model::{Entry, Value, key};
-use crate::text::skeleton;
 
 pub type Values = IndexMap<String, Value>;
 
@@ -23,24 +22,25 @@ impl Checkpoint {
 
 /// One rank's file speaks for the others. A tensor counts if it is a number outside the view.
 pub fn stored(checkpoint: &Checkpoint, view: &[Entry]) -> Values {
-    let (mut values, mut kinds) = (Values::new(), HashSet::default());
+    let mut values = Values::new();
     let in_view: HashSet<usize> = view.iter().map(|entry| entry.tensor.identity()).collect();
     let view_names: HashSet<&str> = view.iter().map(|entry| &*entry.name).collect();
-    for file in checkpoint.files().iter().filter(|file| kinds.insert(skeleton(file.name()).0)) {
+    for file in checkpoint.one_file_of_each_kind() {
         for (key, value) in leaves(file.root()) {
             let key = key::join(&file.prefix, &key);
             let value = match value.as_tensor() {
+                None => Some(value),
                 Some(tensor)
-                    if in_view.contains(&tensor.identity())
-                        || view_names.contains(&*key)
-                        || !tensor.shape().is_empty() =>
+                    if in_view.contains(&tensor.identity()) || view_names.contains(&*key) =>
                 {
                     None
                 }
-                Some(_) => value.number().map(Value::Float),
-                None => Some(value),
+                Some(tensor) if tensor.shape().is_empty() => value.number().map(Value::Float),
+                Some(_) => None,
             };
-            values.extend(value.filter(|_| !values.contains_key(&key)).map(|value| (key, value)));
+            if let Some(value) = value {
+                values.entry(key).or_insert(value);
+            }
         }
     }
     values

@@ -39,15 +39,12 @@ impl Mirror {
             });
         };
         let distribution = checkpoint.distribution();
-        let others: Vec<&String> = distribution
-            .tags
-            .iter()
-            .filter(|tag| Some(*tag) != distribution.tag.as_ref())
-            .collect();
+        let others = Vec::from_iter(distribution.other_tags());
         let skipped = others.iter().map(|tag| folder.join(tag)).chain([Location::local(to)]);
         let mut seen: HashSet<_> = skipped.filter_map(|folder| folder.canonical()).collect();
 
-        let (mut files, mut pending) = (Vec::new(), vec![folder.clone()]);
+        let mut files = Vec::new();
+        let mut pending = vec![folder.clone()];
         while let Some(inner) = pending.pop() {
             let listing = inner.list()?;
             let kept = listing.files.iter().filter(|name| !name.starts_with(".ckpt-"));

@@ -1,5 +1,6 @@
 //! What users ask of a checkpoint. None of it knows one layout from another.
 
+mod agree;
 pub mod check;
 pub mod convert;
 pub mod diff;
@@ -15,12 +16,15 @@ mod mirror;
 mod obsolete;
 pub mod outline;
 pub mod output_file;
+pub mod recover;
 mod replace;
 pub mod reshard;
 pub mod run;
 pub mod save;
 mod save_npy;
+mod saves;
 pub mod scan;
 pub mod stats;
+pub mod steps;
 pub mod summary;
 mod write;

@@ -36,7 +36,7 @@ impl Checkpoint {
         options: &ReshardOptions,
         engine: &Engine,
     ) -> Result<Conversion> {
-        self.problems().into_iter().next().map_or(Ok(()), Err)?;
+        self.require_no_problems()?;
         let to = to.as_ref();
         let resharding = Resharding::new(self, world_size.get().into())
             .map_err(|error| error.in_file(&self.location))?;
@@ -49,6 +49,7 @@ impl Checkpoint {
         let tag = save.canonical().and_then(|path| Some(name::to_text(path.file_name()?)));
         let tag = self.distribution().tag.clone().or(tag).unwrap_or_default();
         let is_a_run = save.relative_to(&mirror.folder).is_some_and(|path| !path.is_empty());
+        // What the new ranks' files go under, and what all the other files do.
         let (inside, rest) = match (is_a_run, to.ends_with(name::to_path(&tag))) {
             (true, _) => (format!("{tag}/"), String::new()),
             (false, true) => Default::default(),
@@ -108,10 +109,9 @@ impl Checkpoint {
             None => drop(replacement.survey()?),
         }
 
-        let has_rng = mirror
-            .files
-            .iter()
-            .any(|(name, _)| name.starts_with("rng_state") || name.starts_with("random_states"));
+        let is_random_state =
+            |name: &str| name.starts_with("rng_state") || name.starts_with("random_states");
+        let has_rng = kept.iter().any(|(name, _)| is_random_state(name));
         let rng = has_rng.then(|| {
             Note::new("the ranks' random states are copied as they are, so new ranks have none")
         });

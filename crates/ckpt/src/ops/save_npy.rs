@@ -1,3 +1,5 @@
+//! Saving one tensor for NumPy.
+
 use std::path::Path;
 
 use ckpt_numeric::DType;

@@ -15,13 +15,15 @@ use crate::source::{Overlay, Span};
 
 /// Turns the edits to the saved tree, which the first of `drafts` shows, into edits to the files.
 pub fn redirect(drafts: &mut [Draft<'_>]) -> Result<()> {
-    let (edits, tree) = (std::mem::take(&mut drafts[0].edits), drafts[0].root.clone());
+    let edits = std::mem::take(&mut drafts[0].edits);
+    let tree = drafts[0].root.clone();
+    if edits.is_empty() {
+        return Ok(());
+    }
     let mut placed = vec![false; edits.len()];
-    for at in (0..drafts.len())
-        .filter(|_| !edits.is_empty())
-        .filter(|&at| drafts[at].file.describes_others)
-        .collect::<Vec<_>>()
-    {
+    let catalogues =
+        Vec::from_iter((0..drafts.len()).filter(|&at| drafts[at].file.describes_others));
+    for at in catalogues {
         let metadata = format::read(drafts[at].overlay.base())?.root;
         let stores = metadata.child("storage_data").map(Value::entries).unwrap_or_default();
         let is_a_value = |(_, (index, _)): &(usize, &(Value, Value))| {
@@ -63,9 +65,11 @@ pub fn redirect(drafts: &mut [Draft<'_>]) -> Result<()> {
         drafts[at].root = metadata;
     }
     match edits.iter().zip(placed).find(|(_, placed)| !placed) {
-        Some((edit, _)) => Err(Error::unsupported("the items of a distributed checkpoint can be set, but not added, deleted, renamed or resized")
-            .at_key(&edit.name(&tree))
-            .with_help("`ckpt convert` drops and renames tensors")),
+        Some((edit, _)) => {
+            let message = "the items of a distributed checkpoint can be set, but not added, deleted, renamed or resized";
+            let error = Error::unsupported(message).at_key(&edit.name(&tree));
+            Err(error.with_help("`ckpt convert` drops and renames tensors"))
+        }
         None => Ok(()),
     }
 }

@@ -6,6 +6,7 @@
 mod chunk;
 mod edit;
 mod hugging_face;
+mod items;
 
 use std::sync::Arc;
 
@@ -118,12 +119,16 @@ pub fn open(
     }
     let has_data = listing.files.iter().any(|name| name.ends_with(DATA_EXTENSION));
     match shards::open_all(folder, &names, options) {
-        Ok(files) if !files.is_empty() && files.iter().all(is_metadata) => assemble(folder, files, options).map(Some),
+        Ok(files) if !files.is_empty() && files.iter().all(is_metadata) => {
+            assemble(folder, files, options).map(Some)
+        }
         _ if !has_data => Ok(None),
         Err(error) => Err(error),
-        Ok(_) => Err(Error::missing_file("it is missing, and without it the .distcp files cannot be placed")
-            .in_file(folder.join(METADATA))
-            .with_help("it is hidden, so `cp *` skips it; it is also written last, so the save may not have finished")),
+        Ok(_) => {
+            let message = "it is missing, and without it the .distcp files cannot be placed";
+            let help = "it is hidden, so `cp *` skips it; it is also written last, so the save may not have finished";
+            Err(Error::missing_file(message).in_file(folder.join(METADATA)).with_help(help))
+        }
     }
 }
 
@@ -136,7 +141,8 @@ fn assemble(folder: &Location, mut files: Vec<File>, options: &OpenOptions) -> R
     let values = options
         .engine
         .map(&items, |(name, item)| Ok(item.value(name).map_err(|error| error.at_key(name))))?;
-    let (mut tree, mut problems) = (Tree::default(), Vec::new());
+    let mut tree = Tree::default();
+    let mut problems = Vec::new();
     problems.extend(catalogue.data.values().filter_map(|data| data.problem()));
     for ((_, item), value) in items.iter().zip(values) {
         match value {

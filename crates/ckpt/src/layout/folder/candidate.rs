@@ -47,7 +47,9 @@ pub fn candidates(
 ) -> Result<Vec<Candidate>> {
     let names: Vec<&String> = listing.files.iter().filter(|name| !name.starts_with('.')).collect();
     let sightings = options.engine.map(&names, |name| sight(folder, name))?;
-    let (mut candidates, mut loose, mut indexed) = (Vec::new(), Vec::new(), HashSet::default());
+    let mut candidates = Vec::new();
+    let mut loose = Vec::new();
+    let mut indexed = HashSet::default();
     for (name, sighting) in names.into_iter().zip(sightings) {
         match sighting {
             Some(Sighting::Weights(format)) => loose.push((name, format)),
@@ -157,6 +159,10 @@ impl Candidate {
         Self { name: name.to_owned(), parsed: ShardName::parse(name), format, members }
     }
 
+    pub fn stem(&self) -> &str {
+        &self.parsed.stem
+    }
+
     pub fn is_training_state(&self) -> bool {
         self.parsed.is_training_state()
     }
@@ -183,7 +189,8 @@ impl Candidate {
 
     /// Whether it is a GGUF whose name has `word`, as `llama-Q4_K_M.gguf` has `Q4_K_M` and not `Q4_K`.
     pub fn is_quantization(&self, word: &str) -> bool {
-        let (name, word) = (self.name.to_lowercase(), word.to_lowercase());
+        let name = self.name.to_lowercase();
+        let word = word.to_lowercase();
         let stands_alone = |(at, _): (usize, &str)| {
             let after = &name[at + word.len()..];
             !name[..at].ends_with(char::is_alphanumeric) && after.starts_with(['-', '.'])

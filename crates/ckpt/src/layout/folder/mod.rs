@@ -1,6 +1,7 @@
 //! Choosing the model in an ordinary folder, which may hold it in several formats and variants.
 
 mod candidate;
+mod nested_save;
 mod series;
 
 pub use self::candidate::{Candidate, candidates, indexes};
@@ -37,11 +38,16 @@ pub fn hub_snapshot(folder: &Location, listing: &Listing) -> Result<Option<Locat
 
 pub fn open(folder: &Location, listing: &Listing, options: &OpenOptions) -> Result<Assembly> {
     let candidates = candidates(folder, listing, options)?;
-    if listing.has_folder(FSDP_WEIGHTS) && candidates.iter().all(Candidate::is_training_state) {
+    let has_no_weights = candidates.iter().all(Candidate::is_training_state);
+    if has_no_weights && listing.has_folder(FSDP_WEIGHTS) {
         let inner = folder.join(FSDP_WEIGHTS);
         if let Some(assembly) = super::dcp::open(&inner, &inner.list()?, options)? {
             return Ok(assembly.at_home(folder, "model"));
         }
+    }
+    if has_no_weights && let Some(save) = nested_save::open(folder, listing, &candidates, options)?
+    {
+        return Ok(save);
     }
     if !candidates.is_empty() {
         return open_best(folder, candidates, options);

@@ -12,7 +12,7 @@ mod run;
 mod torch_dist;
 
 pub use self::release::release_files;
-pub use self::run::RELEASE;
+pub use self::run::{NEWER_TRACKER, RELEASE, TRACKER, named_by};
 use super::assembly::Assembly;
 use super::translation::{Foreign, Translation};
 use super::{Checkpoint, Distribution, FileRole, Layout, LayoutRow, OpenOptions, newest};

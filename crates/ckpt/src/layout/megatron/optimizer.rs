@@ -12,7 +12,7 @@ use crate::wording::{Setting, text};
 /// The field and the weight's name follow it.
 const BY_WEIGHT: &str = "optimizer.state.";
 const MASTERS: [&str; 2] = ["param", "fp32_param"];
-/// Each weight starts at a multiple of this in its bucket, by `pad_param_start`.
+/// Each weight starts at a multiple of this in its bucket, by `pad_param_start` of Megatron-Core 0.21.
 const ALIGNMENT: u64 = 64;
 
 /// With several optimizers, a name may start with `chained_0.`.
@@ -97,7 +97,8 @@ fn unflattened(stored: &Tensor, shape: &[u64]) -> Option<Tensor> {
 ///
 /// Each gap is saved as a chunk of its own, which is short and starts where no weight can.
 fn without_padding(bucket: &Tensor) -> Result<Tensor> {
-    let (mut pieces, mut start) = (bucket.runs(), 0u64);
+    let mut pieces = bucket.runs();
+    let mut start = 0u64;
     for piece in &mut pieces {
         let len = piece.element_count();
         if !start.is_multiple_of(ALIGNMENT) && start + len <= start.next_multiple_of(ALIGNMENT) {
@@ -117,7 +118,8 @@ pub fn masters(files: &[File], name: &str, weight: &Tensor) -> Result<Vec<Tensor
     if files.iter().any(ranks::has_masters) {
         return Err(unplaced());
     }
-    let (name, mut masters) = (torch_dist::unwrapped(name), Vec::new());
+    let name = torch_dist::unwrapped(name);
+    let mut masters = Vec::new();
     for entry in state(files) {
         match field_and_weight(&entry.name) {
             None if key::ends_with(&entry.name, MASTERS[0]) => return Err(unplaced()),

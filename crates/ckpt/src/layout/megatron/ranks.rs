@@ -72,7 +72,8 @@ pub fn open(
 ) -> Result<Option<Assembly>> {
     let folders = listing.folders.iter().filter(|name| numbers(name).is_some());
     let names: Vec<String> = folders.map(|name| format!("{name}/{WEIGHTS}")).collect();
-    let (mut files, mut unread) = (Vec::new(), Vec::new());
+    let mut files = Vec::new();
+    let mut unread = Vec::new();
     for opened in options.engine.map(&names, |name| Ok(options.open_in(folder, name)))? {
         match opened {
             Ok(file) => files.push(file),
@@ -235,7 +236,8 @@ impl Degrees {
         let part = |degree: u64, number: u64| {
             if degree > 1 { format!("_{number:03}") } else { String::new() }
         };
-        let (stage, expert) = (part(self.stages, rank.stage), part(self.expert, rank.expert));
+        let stage = part(self.stages, rank.stage);
+        let expert = part(self.expert, rank.expert);
         format!("mp_rank_{:02}{stage}{expert}/{WEIGHTS}", rank.tensor)
     }
 

@@ -75,7 +75,9 @@ pub fn find(folder: &Location, listing: &Listing, options: &OpenOptions) -> Resu
     Ok(Some(Run { tag, tags, notes }))
 }
 
-fn named_by(folder: &Location, tracker: &str) -> Result<String> {
+/// The save that `tracker` names. See `read_metadata` and `_load_base_checkpoint` in
+/// `megatron/training/checkpointing.py` of Megatron-LM 0.21.
+pub fn named_by(folder: &Location, tracker: &str) -> Result<String> {
     if tracker == TRACKER {
         return Ok(tag_for(&folder.join(TRACKER).read_line()?));
     }

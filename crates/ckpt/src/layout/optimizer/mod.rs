@@ -49,7 +49,7 @@ impl Checkpoint {
     }
 
     pub(crate) fn optimizer_beside(&self) -> Result<Option<File>> {
-        let Some(home) = &self.components()[0].home else { return Ok(None) };
+        let Some(home) = self.home() else { return Ok(None) };
         let name = BESIDE.into_iter().find(|name| home.join(name).is_file());
         name.map(|name| File::open(&home.join(name), name)).transpose()
     }
@@ -91,7 +91,9 @@ pub fn view<'a>(
 ) -> Option<Tensors> {
     let mut found = Vec::new();
     roots.for_each(|(label, root)| find(root, label, 0, &mut found));
-    let (mut tensors, mut each, is_alone) = (Tensors::default(), Vec::new(), found.len() == 1);
+    let mut tensors = Tensors::default();
+    let mut each = Vec::new();
+    let is_alone = found.len() == 1;
     for (path, optimizer, state) in &found {
         let mut entries = key::tensors(state);
         entries.retain(|entry| !key::ends_with(&entry.name, "step"));

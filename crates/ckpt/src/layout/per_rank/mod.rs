@@ -69,7 +69,7 @@ struct Series {
 impl Series {
     fn of(names: &[&String]) -> Option<Self> {
         let numbers: Vec<Vec<&str>> = names.iter().map(|name| skeleton(name).1).collect();
-        let last = numbers[0].len().checked_sub(1).filter(|_| names.len() == 1);
+        let last = if names.len() == 1 { numbers[0].len().checked_sub(1) } else { None };
         let position = varying_position(&numbers).or(last)?;
         let ranks = numbers
             .iter()
@@ -160,8 +160,8 @@ pub fn open(
         spanned.max(series.ranks.last().map_or(0, |last| last + 1 - series.first(spanned)));
 
     let mut files = series.open(folder, world_size, options)?;
-    let (mut merged, mut notes) =
-        (vec![(series.around.0.clone(), merge_files(&files))], Vec::new());
+    let mut merged = vec![(series.around.0.clone(), merge_files(&files))];
+    let mut notes = Vec::new();
     let mut model = merged[0].1.clone().map(|root| weights::of(&root));
     for other in all.iter().filter(|other| other.around.0.contains("rank") || other.ranks.len() > 1)
     {

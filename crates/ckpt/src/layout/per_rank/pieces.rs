@@ -159,11 +159,9 @@ fn cuts(placements: &[Value], rank: usize, locals: &[Local<'_>]) -> Result<Vec<C
     for (mesh_axis, placement) in
         placements.iter().enumerate().filter(|(_, placement)| !is_a(placement, "Replicate"))
     {
-        let dim = match placement
-            .child("dim")
-            .filter(|_| is_a(placement, "Shard") || is_a(placement, "_StridedShard"))
-        {
-            Some(&Value::Int(dim)) => {
+        let is_a_shard = is_a(placement, "Shard") || is_a(placement, "_StridedShard");
+        let dim = match placement.child("dim") {
+            Some(&Value::Int(dim)) if is_a_shard => {
                 usize::try_from(if dim < 0 { dim + rank as i64 } else { dim }).ok()
             }
             _ => None,

@@ -45,7 +45,8 @@ fn merge_if_split(assembly: Assembly, options: &OpenOptions) -> Result<Assembly>
     let model_type = config.as_ref().and_then(|config| config.child("model_type")?.as_str());
     let pieces = Pieces::of(entries);
     let mut notes = notes.clone();
-    let (family, devices) = (pieces.family(model_type), pieces.devices);
+    let family = pieces.family(model_type);
+    let devices = pieces.devices;
     if let (Some(family), None) = (family, model_type) {
         notes.push(Note::new(format!(
             "with no config.json, it is merged as {} because of its names",
@@ -80,7 +81,7 @@ fn locate(name: &str) -> Option<(u64, &str)> {
     let (device, rest) = rest.split_once('.')?;
     let only_wrappers =
         before.split_terminator('.').all(|part| matches!(part, "wrapped_model" | "module"));
-    Some((device.parse::<u32>().ok().filter(|_| only_wrappers)?.into(), rest))
+    only_wrappers.then_some((device.parse::<u32>().ok()?.into(), rest))
 }
 
 /// The stored tensors, sorted by the name that they had in the model.
@@ -180,10 +181,8 @@ impl Pieces {
             };
             let pieces = (0..self.devices)
                 .map(|device| stored.pieces.get(&device).cloned().ok_or_else(|| missing(device)));
-            let (pieces, rule) = (
-                pieces.collect::<Result<Vec<_>>>()?,
-                rules.find(name).or_else(|| cutter.rule(name)),
-            );
+            let pieces = pieces.collect::<Result<Vec<_>>>()?;
+            let rule = rules.find(name).or_else(|| cutter.rule(name));
             Ok(Split { entry: Entry::new(name, pieces[0].clone()), pieces, rule })
         };
         let merged = merge::all(self.by_name.iter().map(split).collect::<Result<_>>()?)?;

@@ -5,12 +5,11 @@ use foldhash::HashSet;
 use indexmap::IndexMap;
 
 use super::finding::{FindingKind, Findings};
-use super::saves::step_number;
 use super::{Regard, Views};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::format::Flaw;
-use crate::layout::{Checkpoint, File, ShardName, is_rank_file};
+use crate::layout::{Checkpoint, File, ShardName, is_data_file, is_rank_file, step_number};
 use crate::model::{Entry, untied};
 use crate::source::Location;
 use crate::text::{count, some_of};
@@ -23,6 +22,7 @@ pub struct Other {
     is_needed: bool,
 }
 
+/// The data files in and just below the folder at `location` that `opened` was not read from.
 pub fn others(location: &Location, opened: Option<&Checkpoint>) -> Result<Vec<Other>> {
     if !location.is_folder() {
         return Ok(Vec::new());
@@ -49,12 +49,12 @@ pub fn others(location: &Location, opened: Option<&Checkpoint>) -> Result<Vec<Ot
     for folder in folders.into_values().filter(Location::is_folder) {
         // The search of the rest of the folder reports one that cannot be listed.
         for name in folder.list().unwrap_or_default().files {
-            let (parsed, location) = (ShardName::parse(&name), folder.join(&name));
-            let is_data =
-                parsed.format.is_some() && !name.ends_with(".json") && !name.starts_with('.');
-            if is_data && !own.contains(&location.to_string()) {
-                let is_needed =
-                    opened.is_none() || parsed.is_training_state() || is_rank_file(&name);
+            let location = folder.join(&name);
+            if is_data_file(&name) && !name.starts_with('.') && !own.contains(&location.to_string())
+            {
+                let is_needed = opened.is_none()
+                    || ShardName::parse(&name).is_training_state()
+                    || is_rank_file(&name);
                 found.push(Other { location, is_needed });
             }
         }
@@ -62,23 +62,26 @@ pub fn others(location: &Location, opened: Option<&Checkpoint>) -> Result<Vec<Ot
     Ok(found)
 }
 
+/// Returns the file if it is training state, which is about to be held against the weights.
 pub fn examine_other(
     other: &Other,
     quick: bool,
     findings: &mut Findings,
     engine: &Engine,
-) -> Result<()> {
+) -> Result<Option<File>> {
     let before = findings.all.len();
-    match Checkpoint::of_one_file(&other.location) {
-        Ok(checkpoint) => super::examine(&checkpoint, Regard::File, quick, findings, engine)?,
-        Err(error) => findings.error(error),
+    let opened = Checkpoint::of_one_file(&other.location);
+    match &opened {
+        Ok(checkpoint) => super::examine(checkpoint, Regard::File, quick, findings, engine)?,
+        Err(error) => findings.error(error.clone()),
     }
     if !other.is_needed {
         for finding in &mut findings.all[before..] {
             finding.severity = finding.severity.min(Severity::Warning);
         }
     }
-    Ok(())
+    let file = opened.ok().and_then(Checkpoint::into_file);
+    Ok(file.filter(|file| ShardName::parse(file.name()).is_training_state()))
 }
 
 pub fn examine(checkpoint: &Checkpoint, views: &Views, findings: &mut Findings) -> Result<()> {
@@ -86,12 +89,12 @@ pub fn examine(checkpoint: &Checkpoint, views: &Views, findings: &mut Findings) 
     for flaw in checkpoint.audit(&views.stored)? {
         match flaw {
             Flaw::UnusedBytes(error) => {
-                findings.add(Severity::Warning, FindingKind::UnusedBytes, error);
+                findings.warning(FindingKind::UnusedBytes, error);
             }
-            Flaw::StaleIndex(error) => findings.add(Severity::Warning, FindingKind::Index, error),
+            Flaw::StaleIndex(error) => findings.warning(FindingKind::Index, error),
             Flaw::RunsCode(error) => findings.add(Severity::Error, FindingKind::Unsafe, error),
             Flaw::MayRunCode(error) => {
-                findings.add(Severity::Warning, FindingKind::NotShownSafe, error);
+                findings.warning(FindingKind::NotShownSafe, error);
             }
             Flaw::Damage(error) => findings.add(Severity::Error, FindingKind::Damaged, error),
         }

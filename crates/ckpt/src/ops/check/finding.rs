@@ -140,6 +140,10 @@ impl Findings {
         }
     }
 
+    pub fn warning(&mut self, kind: FindingKind, error: Error) {
+        self.add(Severity::Warning, kind, error);
+    }
+
     /// Fails if something kept a part of the checkpoint from being read, so that no verdict is due.
     pub fn require_no_trouble(&self) -> Result<()> {
         self.trouble.clone().map_or(Ok(()), Err)
@@ -154,7 +158,7 @@ impl Findings {
         self.failure(Severity::Error, error);
     }
 
-    /// An error of a reader's or a layout's, as what its kind says.
+    /// Adds a reader's or a layout's error, as the kind of finding that matches its own kind.
     pub fn failure(&mut self, severity: Severity, error: Error) {
         let kind = match error.kind() {
             ErrorKind::MissingFile => FindingKind::MissingFile,

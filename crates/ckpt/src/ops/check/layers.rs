@@ -26,6 +26,7 @@ pub struct Stated<'a> {
     pub source: Option<(String, String)>,
 }
 
+/// The file that states the number of layers, and its key there.
 pub fn source(
     checkpoint: &Checkpoint,
     given: Option<&GivenConfig>,
@@ -36,7 +37,7 @@ pub fn source(
     if let Some(Consumer::LlamaCpp(file)) = checkpoint.consumer() {
         return Some((file.location.to_string(), size.key_in(sizes.family.as_deref()?)));
     }
-    let own = || Some(checkpoint.components()[0].home.as_ref()?.join("config.json"));
+    let own = || Some(checkpoint.home()?.join("config.json"));
     let file = given.map(|given| given.file.clone()).or_else(own)?;
     config?.child("model_type")?;
     let paths = ["text_config", ""]
@@ -46,7 +47,7 @@ pub fn source(
     Some((file.to_string(), key))
 }
 
-/// By their numbers, the layers with the names within each.
+/// The names within each layer, by the layer's number.
 type Stack = BTreeMap<u64, BTreeSet<String>>;
 
 const LEFT_OUT: &str = "a shard or a pipeline stage may have been left out";
@@ -95,11 +96,11 @@ pub fn absent(
                 .map(|wanted| format!(" of the {wanted} that it should have"))
                 .unwrap_or_default();
             let are_the_last = missing[0] == stack.len() as u64 && wanted == stated.layers;
-            let help = match stated.restatement(stack.len() as u64).filter(|_| are_the_last) {
-                Some(command) => {
+            let help = match stated.restatement(stack.len() as u64) {
+                Some(command) if are_the_last => {
                     format!("{LEFT_OUT}; if it is meant to be this short, {command} says so")
                 }
-                None => LEFT_OUT.to_owned(),
+                _ => LEFT_OUT.to_owned(),
             };
             let message = format!(
                 "it has {}{of}, and lacks number {}",
@@ -150,11 +151,7 @@ pub fn surplus(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: 
         let help = stated.restatement(found).map_or(MIXED.to_owned(), |command| {
             format!("unless that is by design, {command} mends it")
         });
-        findings.add(
-            Severity::Warning,
-            FindingKind::ExtraWeight,
-            error.in_file(at).at_key(name).with_help(help),
-        );
+        findings.warning(FindingKind::ExtraWeight, error.in_file(at).at_key(name).with_help(help));
     }
 }
 

@@ -11,8 +11,6 @@ mod model;
 mod rest;
 pub(super) mod resume;
 mod safety;
-pub(super) mod saves;
-mod steps;
 mod values;
 
 use std::path::{Path, PathBuf};
@@ -25,8 +23,7 @@ pub use self::loading::{LoadVerdict, Loads};
 use self::rest::Rest;
 pub use self::resume::Resumes;
 pub use self::safety::Pickles;
-use self::saves::Save;
-pub use self::steps::Step;
+use super::saves::{self, Save};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::layout::{Checkpoint, File, OpenOptions, ShardName, Tensors, View, archive};
@@ -115,7 +112,7 @@ pub fn check(path: impl AsRef<Path>, options: &CheckOptions, engine: &Engine) ->
     Ok(Report { checkpoints, newest_sound })
 }
 
-/// None is named if a later step could only not be checked, since that one may be sound.
+/// No step is named if a later one could not be checked, since that one may be sound.
 fn newest_sound(
     steps: &[Option<u64>],
     checkpoints: &[Checked],
@@ -193,22 +190,24 @@ fn examine_save(
     }
     let opened = opened.as_ref().ok();
     let others = files::others(location, opened)?;
+    let mut state = Vec::new();
     for other in &others {
-        files::examine_other(other, quick, findings, engine)?;
+        state.extend(files::examine_other(other, quick, findings, engine)?);
     }
     let is_held_against_another =
         regard.options().is_some_and(|options| options.config.is_some() || options.base.is_some());
-    Ok((others, resume::examine(location, opened, is_held_against_another, findings)?))
+    Ok((others, resume::examine(location, opened, state, is_held_against_another, findings)?))
 }
 
-/// As much of a check as says whether a save is whole, and whether it resumes.
+/// The part of a check that says whether a save is whole, and whether it resumes.
 pub(super) fn files_and_resume(
     location: &Location,
     quick: bool,
     options: &OpenOptions,
     engine: &Engine,
 ) -> Result<(Vec<Finding>, Option<Resumes>)> {
-    let (opened, mut findings) = (saves::open(location, options), Findings::default());
+    let opened = saves::open(location, options);
+    let mut findings = Findings::default();
     let (_, resumes) =
         examine_save(location, &opened, Regard::Model, quick, &mut findings, engine)?;
     findings.require_no_trouble().map(|()| (findings.all, resumes))
@@ -216,8 +215,7 @@ pub(super) fn files_and_resume(
 
 /// The files that `checkpoint` was opened from, and the other saves of its run in `folder`.
 fn examined_with(checkpoint: &Checkpoint, folder: &Location) -> Vec<Location> {
-    let run = checkpoint.distribution();
-    let other_tags = run.tags.iter().filter(|tag| Some(*tag) != run.tag.as_ref());
+    let other_tags = checkpoint.distribution().other_tags();
     let files = checkpoint.files().iter().flat_map(|file| file.locations().cloned());
     files.chain(other_tags.map(|tag| folder.join(tag))).collect()
 }
@@ -235,8 +233,8 @@ fn check_around(
     conclude(folder, findings, pickles, rest.obstacle, options)
 }
 
-/// `obstacle` kept something else in the folder from being read. That is only a warning, unless a
-/// verdict would hang on it: the warning itself may count, and what seems missing may lie behind it.
+/// `obstacle` is what kept some other file of the folder from being read. It is only a warning,
+/// unless it may be the reason that the checkpoint is not sound. Then there is no verdict.
 fn conclude(
     location: &Location,
     findings: Findings,

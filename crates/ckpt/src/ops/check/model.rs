@@ -70,7 +70,7 @@ pub fn examine(
     };
     let family = family.filter(|family| is_declared && family.has_slots());
     let stated = Stated {
-        layers: sizes.layers.filter(|_| is_declared),
+        layers: if is_declared { sizes.layers } else { None },
         config,
         is_uniform: family.is_some_and(Family::is_uniform),
         source: layers::source(checkpoint, given.as_ref(), config, &sizes),
@@ -166,7 +166,7 @@ fn decoded(
         );
         let error = Error::invalid(message).in_file(&checkpoint.location);
         let error = error.with_help("`ckpt convert --dequantize` writes them as plain floats");
-        findings.add(Severity::Warning, FindingKind::Quantization, error);
+        findings.warning(FindingKind::Quantization, error);
     }
     quantized::dequantize(entries, &weights).unwrap_or_else(|error| {
         findings.error(error.in_file(&checkpoint.location));

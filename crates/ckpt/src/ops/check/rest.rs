@@ -11,7 +11,7 @@ use super::finding::{FindingKind, Findings};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::format::{Scan, Vetted, json, vet};
-use crate::layout::{FileRole, ShardName};
+use crate::layout::{FileRole, is_data_file};
 use crate::source::Location;
 use crate::text::{count, some_of};
 use crate::wording::text;
@@ -95,8 +95,11 @@ impl Search<'_> {
         let top = self.root.canonical().unwrap_or_default();
         self.seen.insert(top.clone());
         let mut folders = VecDeque::from([self.root.clone()]);
-        let (mut files, mut listed) = (Vec::new(), 0);
-        while let Some(folder) = folders.pop_front().filter(|_| files.len() + listed <= limit) {
+        let mut files = Vec::new();
+        let mut listed = 0;
+        while files.len() + listed <= limit
+            && let Some(folder) = folders.pop_front()
+        {
             engine.require_running()?;
             listed += 1;
             let listing = folder.list().unwrap_or_else(|error| {
@@ -122,7 +125,7 @@ impl Search<'_> {
                 "it has more than {limit} other files and folders, and the deepest were not examined"
             ));
             let error = error.in_file(self.root).with_help("check its subfolders one by one");
-            self.findings.add(Severity::Warning, FindingKind::Unchecked, error);
+            self.findings.warning(FindingKind::Unchecked, error);
         }
         Ok(files)
     }
@@ -142,8 +145,7 @@ impl Search<'_> {
 
     fn take(&mut self, file: &Location, Look { vetted, code }: Look) {
         let name = self.name_of(file);
-        let is_data = ShardName::parse(&file.name()).format.is_some() && !name.ends_with(".json");
-        if is_data && name.contains('/') {
+        if is_data_file(&file.name()) && name.contains('/') {
             self.pass_over("these were searched for pickles, and not checked for damage", file);
         }
         match vetted {
@@ -162,7 +164,7 @@ impl Search<'_> {
             ));
             let error = error.in_file(file).at_key(key);
             let error = error.with_help("unless you trust its source, read that code first");
-            self.findings.add(Severity::Warning, FindingKind::NotShownSafe, error);
+            self.findings.warning(FindingKind::NotShownSafe, error);
         }
     }
 
@@ -176,7 +178,7 @@ impl Search<'_> {
             return self.pass_over("links to nothing, pipes and the like were not read", location);
         }
         let unread = Error::invalid(text!("it was not examined: {}", error.message()));
-        self.findings.add(Severity::Warning, FindingKind::Unchecked, unread.in_file(location));
+        self.findings.warning(FindingKind::Unchecked, unread.in_file(location));
         if error.is_circumstantial() {
             self.rest.obstacle.get_or_insert(error.in_file(location));
         }

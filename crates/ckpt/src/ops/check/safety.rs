@@ -46,7 +46,7 @@ pub fn examine(
         });
     let own: Vec<(Location, Span, bool)> = own.collect();
     let mut scans = engine.map(&own, |(location, bytes, describes_others)| {
-        let mut scan = Scan::of(bytes, is_for_torch(location))?;
+        let mut scan = Scan::of(bytes, ShardName::parse(&location.name()).is_unpickled())?;
         if *describes_others {
             scan.weights_only = None;
         }
@@ -98,12 +98,8 @@ pub fn examine(
             .with_help("unless you trust its source, load only what `ckpt convert` exports of it");
         match safety {
             Safety::Unsafe => findings.add(Severity::Error, FindingKind::Unsafe, error),
-            _ => findings.add(Severity::Warning, FindingKind::NotShownSafe, error),
+            _ => findings.warning(FindingKind::NotShownSafe, error),
         }
     }
     Ok((!scans.is_empty()).then_some(pickles))
-}
-
-fn is_for_torch(file: &Location) -> bool {
-    ShardName::parse(&file.name()).is_unpickled()
 }

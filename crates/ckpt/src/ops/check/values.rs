@@ -98,11 +98,7 @@ fn blank_ends(entries: &[Entry], moments: &[Result<Moments>], findings: &mut Fin
                 count(blank.len(), "tensor")
             ));
             let help = "a download or a copy may have been left unfinished; compare its hash with the source's";
-            findings.add(
-                Severity::Warning,
-                FindingKind::Truncated,
-                error.in_file(file).with_help(help),
-            );
+            findings.warning(FindingKind::Truncated, error.in_file(file).with_help(help));
         }
     }
 }
@@ -130,18 +126,16 @@ fn untrained(
         ));
         let help =
             "it was saved before it was trained, or no gradient reached it; use a later save";
-        findings.add(
-            Severity::Warning,
-            FindingKind::Adapter,
-            error.in_file(&checkpoint.location).with_help(help),
-        );
+        findings.warning(FindingKind::Adapter, error.in_file(&checkpoint.location).with_help(help));
     }
 }
 
 fn judge(entry: &Entry, rank: Rank, moments: &Moments, findings: &mut Findings) {
     let error =
         |message: String| Error::invalid(message).in_file(entry.tensor.file()).at_key(&entry.name);
-    let (nan, up, down) = (moments.nan(), moments.positive_infinite(), moments.negative_infinite());
+    let nan = moments.nan();
+    let up = moments.positive_infinite();
+    let down = moments.negative_infinite();
     if nan + up + down > 0 {
         let counts = [(nan, "NaN"), (up, "+Inf"), (down, "-Inf")]
             .into_iter()
@@ -171,7 +165,7 @@ fn judge(entry: &Entry, rank: Rank, moments: &Moments, findings: &mut Findings) 
                 FindingKind::NonFinite,
                 error.with_help("training diverged or a cast overflowed; use an earlier save"),
             ),
-            Rank::Incidental => findings.add(Severity::Warning, FindingKind::NonFinite, error),
+            Rank::Incidental => findings.warning(FindingKind::NonFinite, error),
         }
     }
     let is_a_square =
@@ -224,7 +218,9 @@ fn compare_precisions(
         sums.0.iter_mut().zip(&other.0).for_each(|(sum, other)| sum.merge(other));
         sums.1.merge(&other.1);
     };
-    let (mut apart, mut unread, mut is_gross) = (Vec::new(), Vec::new(), false);
+    let mut apart = Vec::new();
+    let mut unread = Vec::new();
+    let mut is_gross = false;
     for (pair, sums) in pairs.iter().zip(engine.fold("reading", pairs, add, merge)?) {
         match sums {
             Ok((moments, difference)) => {

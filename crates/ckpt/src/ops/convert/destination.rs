@@ -100,8 +100,8 @@ impl Destination {
         (!is_alone).then_some(Replacement { source, folder: &self.folder, names, policy })
     }
 
-    /// An output beside the input can be what a loader then takes in its place. This fails if the
-    /// input would be hidden behind a part of itself, and warns if behind other names or values.
+    /// A loader may take an output in place of the input beside it. This fails if that output is only
+    /// a part of the input, and warns if it has other names or values.
     pub fn require_no_shadow(
         &self,
         checkpoint: &Checkpoint,
@@ -112,10 +112,13 @@ impl Destination {
         let is_partial = !options.include.is_empty()
             || !options.exclude.is_empty()
             || options.exclude_frozen
+            || options.layers.is_some()
             || options.scope.root.is_some()
             || options.scope.view != View::Model;
         let is_altered = options.dtype.is_some()
             || options.scope.dequantize
+            || options.quantize.is_some()
+            || options.vocab_size.is_some()
             || !options.merge_lora.is_empty()
             || options.export_as.is_some()
             || !options.renames.is_empty()
@@ -186,7 +189,7 @@ impl Destination {
             }
         }
 
-        let home = checkpoint.components()[0].home.as_ref().and_then(Location::canonical);
+        let home = checkpoint.home().and_then(Location::canonical);
         let is_foreign = home.is_none() || home != self.location.canonical();
         let would_be_loaded = |path: &&String| Set::of(path).is_some() || is_side_file(path);
         let kept: Vec<&String> = kept.iter().filter(would_be_loaded).collect();

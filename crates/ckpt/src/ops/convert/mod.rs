@@ -3,6 +3,7 @@
 //! Everything is decided and checked before a byte is written: `steps` turns the options into an
 //! export and the files that it makes.
 
+mod conflicts;
 mod destination;
 mod output;
 mod resume;

@@ -56,7 +56,8 @@ impl Job<'_> {
 
     /// Returns the numbers of the files that this call has seen to, and whether the job is done.
     pub fn run(&self, export: &mut Export, engine: &Engine) -> Result<(Vec<usize>, bool)> {
-        let (part, all) = (self.options.part, self.share(None));
+        let part = self.options.part;
+        let all = self.share(None);
         if part.is_some() && engine.is_shared() {
             return Err(Error::invalid(text!(
                 "an executor does every part; leave out {}",
@@ -72,7 +73,8 @@ impl Job<'_> {
             )));
             return Ok((own, false));
         }
-        let (notes_before, mut last_error) = (export.notes.len(), None);
+        let notes_before = export.notes.len();
+        let mut last_error = None;
         for attempt in 1.. {
             export.notes.truncate(notes_before);
             let may_retry = attempt < MAX_ATTEMPTS && !engine.is_shared();
@@ -128,7 +130,8 @@ impl Job<'_> {
         export: &mut Export,
         engine: &Engine,
     ) -> Result<(Vec<usize>, bool)> {
-        let (part, all) = (self.options.part, self.share(None));
+        let part = self.options.part;
+        let all = self.share(None);
         let kept = own.len() - self.unfinished(ledger, own)?.len();
         let note = Note::new(format!("kept {} from an earlier run", count(kept, "finished file")));
         export.notes.extend((kept > 0).then_some(note));

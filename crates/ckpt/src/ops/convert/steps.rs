@@ -1,9 +1,7 @@
 //! The source, passes and target that a conversion's options stand for.
 
-use ckpt_numeric::DType;
-
 use super::destination::Destination;
-use super::{ConvertOptions, ExportAs};
+use super::{ConvertOptions, ExportAs, conflicts};
 use crate::arch::llama_cpp::Mix;
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
@@ -12,7 +10,7 @@ use crate::export::passes::{
     Quantize, Renames, SavedTextModel, TakeTokenizer, TrimConverted, VocabSize,
 };
 use crate::export::{Export, Fingerprint, MergeAdapters, Origin, Pass, Source, Target};
-use crate::wording::{Setting, Text, text};
+use crate::wording::{Setting, text};
 
 pub struct Steps<'a> {
     origin: &'a dyn Origin,
@@ -42,8 +40,9 @@ impl<'a> Steps<'a> {
             is_dequantized: options.scope.dequantize,
             begun: None,
         };
-        require_consistent(options, &target)?;
-        let export_as = match program(options, &target) {
+        let program = program(options, &target);
+        conflicts::require_none(options, program, &target)?;
+        let export_as = match program {
             Some(ExportAs::LlamaCpp) if checkpoint.llama_cpp_keys().is_some() => None,
             asked => asked,
         };
@@ -94,7 +93,8 @@ impl<'a> Steps<'a> {
             Some(_) => passes.push(Box::new(AsSaved)),
             None => {}
         }
-        let source_keys = checkpoint.llama_cpp_keys().filter(|_| target.is_for_llama_cpp());
+        let source_keys =
+            if target.is_for_llama_cpp() { checkpoint.llama_cpp_keys() } else { None };
         if let Some(list) = &options.layers {
             passes.push(Box::new(Layers { list, source_keys }));
         }
@@ -166,81 +166,4 @@ fn program(options: &ConvertOptions, target: &Target<'_>) -> Option<ExportAs> {
     let implied =
         if target.is_for_llama_cpp() { ExportAs::LlamaCpp } else { ExportAs::HuggingFace };
     options.export_as.or(options.quantize.as_ref().map(|_| implied))
-}
-
-fn require_consistent(options: &ConvertOptions, target: &Target<'_>) -> Result<()> {
-    fn refuse(message: impl Into<Text>, help: impl Into<Text>) -> Result<()> {
-        Err(Error::invalid(message).with_help(help))
-    }
-
-    let is_an_adapter = options.export_as == Some(ExportAs::Adapter);
-    let program = program(options, target);
-    let is_for_llama_cpp = program == Some(ExportAs::LlamaCpp);
-    let is_mixed = options.quantize.is_some() && is_for_llama_cpp;
-    let is_served = options.quantize.is_some() && !is_for_llama_cpp;
-    let is_for_hugging_face = is_an_adapter || program == Some(ExportAs::HuggingFace);
-    let is_computed_with = |dtype| matches!(dtype, DType::F32 | DType::F16 | DType::BF16);
-    if is_for_llama_cpp && !target.is_for_llama_cpp() {
-        return refuse("llama.cpp loads only a GGUF", "name a .gguf file");
-    } else if is_served && program != Some(ExportAs::HuggingFace) {
-        return refuse(
-            "only a model for llama.cpp or for transformers can be quantized",
-            text!("leave out {} or {}", Setting::As, Setting::Quantize),
-        );
-    } else if is_served && !target.has_side_files() && !target.is_for_llama_cpp() {
-        return refuse(
-            "quantized weights do not load without the config that describes them",
-            "write a whole folder, or a .gguf file",
-        );
-    } else if is_mixed && options.dtype.is_some() {
-        return refuse(
-            "the mix gives each tensor its type",
-            text!("leave out {}; {} sets exceptions", Setting::DType, Setting::TensorType),
-        );
-    } else if let Some(dtype) = options.dtype.filter(|dtype| !is_computed_with(*dtype))
-        && (is_for_llama_cpp || is_served || target.is_for_llama_cpp() && dtype != DType::F64)
-    {
-        let program = if is_served { "a quantized model" } else { "llama.cpp" };
-        return refuse(
-            format!("{program} does not compute with {dtype}"),
-            text!("use {}", Setting::DType.to("bf16")),
-        );
-    } else if !is_mixed && (options.imatrix.is_some() || !options.tensor_types.is_empty()) {
-        return refuse(
-            text!(
-                "there is no mix for {} or {} to apply to",
-                Setting::Imatrix,
-                Setting::TensorType
-            ),
-            text!("name one with {}, and write a .gguf file", Setting::Quantize),
-        );
-    } else if is_for_hugging_face && !target.is_for_hugging_face() {
-        return refuse(
-            "Hugging Face's libraries do not load this format",
-            text!("write safetensors or PyTorch, or leave out {}", Setting::As),
-        );
-    } else if is_for_hugging_face && options.dedup {
-        return refuse(
-            text!("Hugging Face's libraries would miss the names that {} drops", Setting::Dedup),
-            text!("leave it out; {} stores a tied weight once", Setting::As.to("hf")),
-        );
-    } else if is_an_adapter && target.file.is_some() {
-        return refuse("PEFT loads an adapter from a folder, with its config", "name a folder");
-    } else if is_an_adapter && !options.merge_lora.is_empty() {
-        return refuse(
-            "an adapter that has been merged is no adapter any more",
-            text!("leave out {} or {}", Setting::MergeLora, Setting::As.to("adapter")),
-        );
-    } else if !options.lora_scales.is_empty() && options.merge_lora.is_empty() && !is_an_adapter {
-        return refuse(
-            text!("there is no adapter for {} to scale", Setting::LoraScale),
-            text!("name one with {}", Setting::MergeLora),
-        );
-    }
-    match options.lora_scales.iter().find(|scale| !scale.is_finite()) {
-        Some(scale) => {
-            refuse(format!("{scale} is no scale"), text!("{} takes a number", Setting::LoraScale))
-        }
-        None => Ok(()),
-    }
 }

@@ -124,7 +124,8 @@ impl Parts<'_> {
         if self.bytes.is_empty() {
             self.bytes = vec![0; (end - self.start) as usize];
         }
-        let (from, to) = (position.max(self.start), end.min(position + bytes.len() as u64));
+        let from = position.max(self.start);
+        let to = end.min(position + bytes.len() as u64);
         let len = to.saturating_sub(from) as usize;
         if len > 0 {
             self.bytes[(from - self.start) as usize..][..len]
@@ -172,10 +173,11 @@ mod tests {
         let (aliases, metadata, typed_keys, part) = Default::default();
         let manifest = Manifest { entries: entries.collect(), aliases, metadata, typed_keys, part };
         let engine = Engine::default().chunk_bytes(NonZero::new(20).unwrap());
-        let (entries, meter) = (&manifest.entries, engine.meter_of("", 0));
+        let entries = &manifest.entries;
+        let meter = engine.meter_of("", 0);
         for writer in writers() {
-            let (blueprint, folder) =
-                (writer.plan(&manifest).unwrap(), tempfile::tempdir().unwrap());
+            let blueprint = writer.plan(&manifest).unwrap();
+            let folder = tempfile::tempdir().unwrap();
             let mut staging = Staging::new(folder.path(), 0, Default::default()).unwrap();
             write::tensors(entries, &blueprint, &staging.create("file").unwrap(), &engine, &meter)
                 .unwrap();

@@ -46,10 +46,9 @@ impl Checkpoint {
                 continue;
             }
             let diff = self.diff(other, options, engine)?;
-            let sizes = other.files().iter().filter_map(|file| file.bytes.as_ref());
             candidates.push(Candidate {
                 path: other.location.to_string(),
-                bytes: sizes.map(|bytes| bytes.len()).sum(),
+                bytes: other.file_bytes(),
                 bits_per_weight: other.bits_for_each_weight(&options.scope),
                 rel_l2: diff.rel_l2,
                 diff,

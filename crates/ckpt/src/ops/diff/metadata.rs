@@ -6,7 +6,7 @@ use super::{DiffOptions, Side, settings};
 use crate::error::Note;
 use crate::layout::Checkpoint;
 use crate::model::{Value, key};
-use crate::ops::get::agree;
+use crate::ops::agree::agree;
 use crate::ops::metadata::{Values, leaves, stored};
 use crate::transform::quantized::CONFIG_KEYS;
 

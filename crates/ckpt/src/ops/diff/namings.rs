@@ -26,9 +26,10 @@ impl<'a> Side<'a> {
     }
 
     fn own_config(&self) -> Option<Config> {
-        let config = self.checkpoint.config().ok().flatten().cloned().map(Config::new);
-        let has_its_own = self.checkpoint.llama_cpp_keys().is_some();
-        config.filter(|config| config.model_type().is_some() && !has_its_own)
+        match self.checkpoint.llama_cpp_keys() {
+            Some(_) => None,
+            None => self.checkpoint.transformers_config(),
+        }
     }
 
     fn recognize(&self, config: Option<&Config>) -> Option<Recognized> {
@@ -144,7 +145,7 @@ fn spell_alike(
         other.entries = text.entries;
         notes.push(Note::new("only its language model is compared"));
     }
-    let own = other.config.as_ref().filter(|_| !other.is_translated);
+    let own = if other.is_translated { None } else { other.config.as_ref() };
     let anatomy = Anatomy::for_entries(own.unwrap_or(&config), &other.entries);
     translated.entries = pairing::spell_like(&anatomy, &translated.entries, &other.entries)?;
     pairing::add_tied(&anatomy, &mut translated.entries, &other.entries, true)?;

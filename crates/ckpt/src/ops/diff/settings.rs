@@ -1,6 +1,6 @@
 //! The settings and tokenizers of two models in different namings.
 //!
-//! A Hugging Face model is sent the way to llama.cpp, and the keys that it gets there are compared.
+//! The keys that the Hugging Face model would get as a GGUF are compared with those that the GGUF has.
 
 use super::{Side, ValueChange};
 use crate::arch::llama_cpp::Keys;
@@ -15,9 +15,10 @@ use crate::wording::text;
 
 pub fn changes(sides: &[Side<'_>; 2], notes: &mut Vec<Note>) -> Vec<ValueChange> {
     let at = usize::from(sides[1].is_translated);
-    let (translated, original) = (&sides[at], &sides[1 - at]);
-    let config = original.config.as_ref().filter(|_| !original.is_translated);
-    let (Some(keys), Some(config)) = (translated.checkpoint.llama_cpp_keys(), config) else {
+    let translated = &sides[at];
+    let original = &sides[1 - at];
+    let keys = translated.checkpoint.llama_cpp_keys();
+    let (Some(keys), Some(config), false) = (keys, &original.config, original.is_translated) else {
         notes.push(Note::new("the settings are not compared, since they are of different kinds"));
         return Vec::new();
     };
@@ -55,7 +56,7 @@ fn compare_tokenizers(
     original: &Checkpoint,
     config: &Config,
 ) -> Result<Comparison> {
-    let home = original.components()[0].home.as_ref();
+    let home = original.home();
     let files = home.map(SideFiles::in_folder).transpose()?.unwrap_or_default();
     let generation = files.json(GENERATION)?;
     let mut implied = Keys::default();

@@ -64,7 +64,7 @@ impl Transpose {
                 pair[side].tensor.sliceable().ok()?.permuted(&self.order(&pair[side])?).ok()?;
             let fits =
                 moved.shape() == wanted || self.axes.is_some() && merges(moved.shape(), wanted);
-            Some((side, moved.cut(0, wanted).ok().filter(|_| fits)?))
+            if fits { Some((side, moved.cut(0, wanted).ok()?)) } else { None }
         })
     }
 }

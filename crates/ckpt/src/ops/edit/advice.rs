@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::error::{Note, Result};
 use crate::layout::{self, File, Revised};
 use crate::model::{Entry, Tensor, Value, key};
-use crate::ops::get::agree;
+use crate::ops::agree::agree;
 use crate::text::{count, some_of};
 
 /// The ends of the keys that training moves together.
@@ -74,7 +74,7 @@ fn counters_left_behind(plan: &Plan<'_>) -> Option<Note> {
         }
         true
     });
-    let trainer = plan.finder.checkpoint.components()[0].json("trainer_state.json").ok().flatten();
+    let trainer = plan.finder.checkpoint.trainer_state();
     for (key, value) in
         trainer.iter().flat_map(Value::entries).filter(|(key, _)| is_related(&key.as_key()))
     {
@@ -115,7 +115,8 @@ fn disagreeing_ranks(plan: &Plan<'_>, engine: &Engine) -> Result<Option<Note>> {
 
 /// Which of the folder's other files a key was looked for in.
 fn of_other_files(plan: &Plan<'_>) -> Result<Option<Note>> {
-    let (checkpoint, files) = (plan.finder.checkpoint, &plan.finder.files);
+    let checkpoint = plan.finder.checkpoint;
+    let files = &plan.finder.files;
     let searched = &files[checkpoint.files().len()..];
     let others = checkpoint.other_pickles()?;
     let others = (!others.is_empty()).then(|| format!(", but not in {}", some_of(others, 5)));
@@ -165,7 +166,8 @@ fn of_weights(plan: &Plan<'_>) -> Vec<Note> {
 
 /// A warning for the files that are written with a call that can run code.
 pub fn dangers(files: &[&File], revised: &[Revised], is_in_place: bool) -> Option<Note> {
-    let (mut holders, mut names) = (Vec::new(), IndexSet::new());
+    let mut holders = Vec::new();
+    let mut names = IndexSet::new();
     let changed: foldhash::HashMap<&str, _> =
         revised.iter().map(|file| (file.old.file(), &file.revision.dangers)).collect();
     for file in files {

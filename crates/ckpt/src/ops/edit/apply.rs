@@ -40,10 +40,11 @@ pub fn in_place(
             |file| !matches!(&file.revision.body, Body::Patched(overlay) if overlay.is_unchanged()),
         )
         .collect();
-    let (mut changes, mut files) = (Vec::<(Site, Option<&Overlay>)>::new(), Vec::new());
+    let mut changes = Vec::<(Site, Option<&Overlay>)>::new();
+    let mut files = Vec::new();
     for Revised { location, revision, .. } in &revised {
-        let (site, mut file) =
-            (Site::of(location)?, EditedFile::new(location.path(), &revision.body));
+        let site = Site::of(location)?;
+        let mut file = EditedFile::new(location.path(), &revision.body);
         let overlay = match &revision.body {
             Body::Patched(_) if site.has_other_links() => {
                 let reason =

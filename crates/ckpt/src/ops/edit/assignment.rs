@@ -1,3 +1,5 @@
+//! `KEY=VALUE`, as the user writes it.
+
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;

@@ -198,8 +198,8 @@ impl<'a> Finder<'a> {
         self.listed.get_or_init(list).as_deref()
     }
 
-    /// What a pattern picks of the view, or if nothing, of what is stored. The note names the
-    /// stored tensors that it matches too, and leaves.
+    /// What a pattern matches in the view, or else in what is stored. The note names the stored
+    /// tensors that it also matches, which are left alone.
     pub fn matching(&self, matches: impl Fn(&str) -> bool) -> (Vec<Target>, Option<Note>) {
         let in_view: Vec<Target> = self
             .view()
@@ -208,7 +208,10 @@ impl<'a> Finder<'a> {
             .map(|entry| self.target(entry))
             .collect();
         // A view that unwraps nothing is only a part of what is stored under the same keys.
-        let is_as_stored = |target: &Target| matches!(target, Target::Stored(spot) if self.stored_key(spot) == key::join(self.root(), &spot.key));
+        let is_as_stored = |target: &Target| match target {
+            Target::Stored(spot) => self.stored_key(spot) == key::join(self.root(), &spot.key),
+            Target::Assembled(_) => false,
+        };
         if in_view.iter().all(is_as_stored) {
             return (self.stored_matching(matches).into_iter().map(Target::Stored).collect(), None);
         }
@@ -272,8 +275,8 @@ impl<'a> Finder<'a> {
     /// Under their keys in the file.
     pub fn tensors_in(&self, file: usize) -> &HashMap<usize, Vec<Spot>> {
         self.tensors[file].get_or_init(|| {
-            let (mut tensors, root) =
-                (HashMap::<usize, Vec<Spot>>::default(), self.files[file].root());
+            let mut tensors = HashMap::<usize, Vec<Spot>>::default();
+            let root = self.files[file].root();
             let mut visit = |key: &str, path: &[usize], value: &Value| {
                 if let Some(tensor) = value.as_tensor() {
                     let spot = Spot {

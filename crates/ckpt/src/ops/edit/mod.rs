@@ -1,19 +1,21 @@
 //! Editing values and tensors.
 //!
 //! Everything is decided and checked before a byte is written: `find` says what a key stands for,
-//! `set` and `names` turn requests into edits and writes, the layout turns those into revisions of
-//! files, and `apply` carries these out.
+//! `assign` and `names` turn what is asked into edits and writes, the layout turns those into
+//! revisions of files, and `apply` carries these out.
 
 mod add;
 mod advice;
 mod apply;
 mod arithmetic;
+mod assign;
 mod assignment;
 mod find;
 mod literal;
 mod names;
 mod plan;
 mod rate;
+mod request;
 mod set;
 mod settings;
 mod sharing;
@@ -30,8 +32,6 @@ use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::layout::{Checkpoint, Scope};
 use crate::model::{Patterns, Value};
-use crate::source::Location;
-use crate::source::journal::{self, Outcome};
 use crate::source::output::WritePolicy;
 use crate::source::url;
 use crate::transform::rename::Rename;
@@ -161,35 +161,7 @@ impl Checkpoint {
     ///
     /// After an edit in place, this checkpoint describes files that are no more: open it again.
     pub fn edit(&self, options: &EditOptions, engine: &Engine) -> Result<Edited> {
-        let is_read_only = self.format().row().is_read_only;
-        if is_read_only || self.layout().row().is_read_only {
-            let what = if is_read_only { self.format().row().name } else { "a folder like this" };
-            let error = Error::unsupported(format!("{what} is read, and not edited"));
-            let help = "`ckpt convert` writes its tensors as safetensors, which can be edited";
-            return Err(error.in_file(&self.location).with_help(help));
-        }
-        if options.scope.dequantize {
-            return Err(Error::invalid(
-                "dequantized weights are worked out as they are read, and cannot be set",
-            ));
-        }
-        if matches!(options.target, EditTarget::InPlace) {
-            require_editable(self.location.path())?;
-        }
-        let lacks_files =
-            |error: &&Error| matches!(error.kind(), ErrorKind::MissingFile | ErrorKind::Truncated);
-        let views = [Some(self.assembly.model()), self.assembly.optimizer()];
-        let incomplete = views
-            .into_iter()
-            .flatten()
-            .filter_map(|view| view.as_ref().err())
-            .find(lacks_files)
-            .cloned();
-        // An edit that missed a file would leave the others disagreeing with it.
-        if let Some(problem) = self.problems().into_iter().next().or(incomplete) {
-            return Err(problem);
-        }
-
+        self.require_editable(options)?;
         let tokenizing = Tokenizing::of(self, options).map_err(|it| it.in_file(&self.location))?;
         let mut others = self.training_files(engine)?;
         others.extend(settings::configs_with_keys(
@@ -197,18 +169,7 @@ impl Checkpoint {
             options,
         ));
         let finder = Finder::new(self, &others, &options.scope);
-        let mut plan = Plan::new(&finder);
-        let planned = names::delete(&mut plan, &options.delete)
-            .and_then(|()| names::rename(&mut plan, &options.renames))
-            .and_then(|()| options.learning_rate.map_or(Ok(()), |new| rate::assign(&mut plan, new)))
-            .and_then(|()| {
-                options
-                    .assignments
-                    .iter()
-                    .try_for_each(|assignment| set::assign(&mut plan, assignment, options.add))
-            })
-            .and_then(|()| plan.require_consistent());
-        planned.map_err(|error| error.in_file(&self.location))?;
+        let plan = plan(&finder, options).map_err(|error| error.in_file(&self.location))?;
         let advice = advice::of(&plan, engine)?;
 
         let Plan { edits, writes, mut changes, mut notes, .. } = plan;
@@ -236,50 +197,52 @@ impl Checkpoint {
         notes.retain(|note| seen.insert(note.message.clone()));
         Ok(Edited { changes, files, notes })
     }
-}
 
-/// One edit that [`recover`] has settled.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Recovery {
-    /// Which state its files are in now.
-    pub outcome: Outcome,
-    /// Those files.
-    pub files: Vec<String>,
-}
-
-/// Settles every edit of `path`, and every replacement of its files, that was cut short: each is
-/// undone or finished, across all its files.
-pub fn recover(path: impl AsRef<Path>) -> Result<Vec<Recovery>> {
-    settle_each(path.as_ref(), journal::Pending::recover)
-}
-
-/// What [`recover`] would do. It changes nothing.
-pub fn plan_recovery(path: &Path) -> Result<Vec<Recovery>> {
-    settle_each(path, journal::Pending::foresee)
-}
-
-fn settle_each(
-    path: &Path,
-    outcome: fn(&journal::Pending) -> Result<Outcome>,
-) -> Result<Vec<Recovery>> {
-    require_editable(path)?;
-    let location = Location::local(path);
-    // An index or the first part of a GGUF stands for files that the journal may name in its place.
-    let opened = crate::layout::open(path).ok();
-    let files = opened.iter().flat_map(Checkpoint::files).map(|file| &file.location);
-    let settle = |pending: &journal::Pending| {
-        let files = pending.files.iter().map(|file| file.display().to_string()).collect();
-        Ok(Recovery { outcome: outcome(pending)?, files })
-    };
-    let pending = journal::pending(&location, files);
-    if pending.is_empty() && location.kind()?.is_none() {
-        return Err(Error::missing_file("no such file or folder").in_file(&location));
+    fn require_editable(&self, options: &EditOptions) -> Result<()> {
+        let is_read_only = self.format().row().is_read_only;
+        if is_read_only || self.layout().row().is_read_only {
+            let what = if is_read_only { self.format().row().name } else { "a folder like this" };
+            let error = Error::unsupported(format!("{what} is read, and not edited"));
+            let help = "`ckpt convert` writes its tensors as safetensors, which can be edited";
+            return Err(error.in_file(&self.location).with_help(help));
+        }
+        if options.scope.dequantize {
+            return Err(Error::invalid(
+                "dequantized weights are worked out as they are read, and cannot be set",
+            ));
+        }
+        if matches!(options.target, EditTarget::InPlace) {
+            require_local(self.location.path())?;
+        }
+        let lacks_files =
+            |error: &&Error| matches!(error.kind(), ErrorKind::MissingFile | ErrorKind::Truncated);
+        let views = [Some(self.assembly.model()), self.assembly.optimizer()];
+        let incomplete = views
+            .into_iter()
+            .flatten()
+            .filter_map(|view| view.as_ref().err())
+            .find(lacks_files)
+            .cloned();
+        // An edit that missed a file would leave the others disagreeing with it.
+        self.require_no_problems()?;
+        incomplete.map_or(Ok(()), Err)
     }
-    pending.iter().map(settle).collect()
 }
 
-fn require_editable(path: &Path) -> Result<()> {
+fn plan<'a>(finder: &'a Finder<'a>, options: &EditOptions) -> Result<Plan<'a>> {
+    let mut plan = Plan::new(finder);
+    names::delete(&mut plan, &options.delete)?;
+    names::rename(&mut plan, &options.renames)?;
+    if let Some(rate) = options.learning_rate {
+        rate::assign(&mut plan, rate)?;
+    }
+    for assignment in &options.assignments {
+        assign::assign(&mut plan, assignment, options.add)?;
+    }
+    plan.require_consistent().map(|()| plan)
+}
+
+pub(super) fn require_local(path: &Path) -> Result<()> {
     url::require_local(
         path,
         "only local files are edited in place",

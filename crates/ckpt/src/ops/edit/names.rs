@@ -87,7 +87,8 @@ pub fn rename(plan: &mut Plan<'_>, rules: &[Rename]) -> Result<()> {
 }
 
 fn rename_stored(plan: &mut Plan<'_>, rules: &[&Rename]) -> Result<()> {
-    let (mut matched, mut spots) = (vec![false; rules.len()], Vec::new());
+    let mut matched = vec![false; rules.len()];
+    let mut spots = Vec::new();
     plan.finder.walk(|spot, key, _| {
         let apply = |name: String, (rule, matched): (&&Rename, &mut bool)| {
             rule.apply(&name).inspect(|_| *matched = true).unwrap_or(name)

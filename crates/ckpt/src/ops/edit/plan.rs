@@ -101,12 +101,12 @@ impl<'a> Plan<'a> {
         };
         let is_bulky =
             |value: &&Value| value.as_tensor().is_some_and(|tensor| tensor.element_count() != 1);
-        let settled = |value: &Value| match first(value, 1).filter(|_| !is_bulky(&value)) {
-            Some(only) => only.nth_child(0).cloned().unwrap_or(Value::None),
-            None if value.is_container() && value.holds_tensors() => Value::Symbol(
+        let settled = |value: &Value| match first(value, 1) {
+            Some(only) if !is_bulky(&value) => only.nth_child(0).cloned().unwrap_or(Value::None),
+            _ if value.is_container() && value.holds_tensors() => Value::Symbol(
                 format!("<{}>", crate::text::count(key::tensors(value).len(), "tensor")).into(),
             ),
-            None => value.clone(),
+            _ => value.clone(),
         };
         let first_values = old
             .filter(is_bulky)
@@ -128,14 +128,10 @@ impl<'a> Plan<'a> {
 
     /// Fails if requests contradict each other, or would give two values one key.
     pub fn require_consistent(&self) -> Result<()> {
-        for (at, (file, edits)) in self
-            .finder
-            .files
-            .iter()
-            .zip(&self.edits)
-            .enumerate()
-            .filter(|(_, (_, edits))| !edits.is_empty())
-        {
+        for (at, (file, edits)) in self.finder.files.iter().zip(&self.edits).enumerate() {
+            if edits.is_empty() {
+                continue;
+            }
             let assigned =
                 self.assigned.keys().filter(|(file, _)| *file == at).map(|(_, path)| path);
             let inserted = edits
@@ -167,10 +163,8 @@ impl<'a> Plan<'a> {
                     .enumerate();
                 let kept = entries
                     .filter(|(position, _)| !self.is_removed(at, &[path, &[*position]].concat()));
-                let (mut seen, keys) = (
-                    HashSet::default(),
-                    kept.map(|(position, (key, _))| *renamed.get(&position).unwrap_or(&key)),
-                );
+                let keys = kept.map(|(position, (key, _))| *renamed.get(&position).unwrap_or(&key));
+                let mut seen = HashSet::default();
                 if let Some(twice) = keys
                     .chain(inserted)
                     .find(|key| !seen.insert((key.as_str().is_some(), key.as_key())))
@@ -192,5 +186,8 @@ pub fn key_in(map: &Value, text: &str) -> Key {
     let is_numbered = map.class().is_none()
         && !map.entries().is_empty()
         && map.entries().iter().all(|(key, _)| matches!(key, Value::Int(_)));
-    text.parse().ok().filter(|_| is_numbered).map_or_else(|| Value::text(text), Value::Int)
+    match text.parse() {
+        Ok(number) if is_numbered => Value::Int(number),
+        _ => Value::text(text),
+    }
 }

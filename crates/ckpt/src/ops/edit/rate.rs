@@ -7,7 +7,8 @@ use foldhash::HashSet;
 
 use super::find::Spot;
 use super::plan::Plan;
-use super::set::{self, Request};
+use super::request::Request;
+use super::set;
 use crate::error::{Error, Note, Result};
 use crate::model::{Value, key};
 use crate::text::some_of;

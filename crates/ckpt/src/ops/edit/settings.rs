@@ -15,7 +15,7 @@ use crate::format::{Body, json};
 use crate::layout::{Checkpoint, File, Revised};
 use crate::model::edit::{Action, Edit, Typing};
 use crate::model::{Value, key};
-use crate::ops::get::agree;
+use crate::ops::agree::agree;
 use crate::source::{Location, Span};
 use crate::wording::{Setting, text};
 
@@ -32,10 +32,10 @@ pub fn configs_with_keys(finder: &Finder<'_>, options: &EditOptions) -> Vec<File
     });
     let keys = Vec::from_iter(keys.filter(|key| finder.exactly(key).is_empty()));
     let checkpoint = finder.checkpoint;
-    let home = checkpoint.components()[0].home.as_ref();
-    let Some(home) = home.filter(|_| !keys.is_empty() && checkpoint.folder().is_some()) else {
+    if keys.is_empty() || checkpoint.folder().is_none() {
         return Vec::new();
-    };
+    }
+    let Some(home) = checkpoint.home() else { return Vec::new() };
     // One that does not parse must not stand in the way of a glob, or of a new key.
     let configs = CONFIGS.iter().filter_map(|name| File::open_in(home, name).ok());
     configs.filter(|file| keys.iter().any(|key| key::locate(file.root(), key).is_some())).collect()
@@ -60,7 +60,7 @@ impl Tokenizing {
         }
         let keys =
             checkpoint.files().first().map(File::root).filter(|root| inside::are_a_models(root));
-        let home = checkpoint.components()[0].home.as_ref();
+        let home = checkpoint.home();
         match (keys, home) {
             (Some(keys), _) => {
                 options.eos.iter().try_for_each(|token| all.amendments.inner_eos(keys, token))?;
@@ -192,7 +192,8 @@ fn change(key: &str, file: &str, old: Option<&Value>, new: &Value) -> Change {
         Some(old) if agree(old, new) => ChangeKind::Unchanged,
         Some(_) => ChangeKind::Set,
     };
-    let (key, file) = (key.to_owned(), Some(file.to_owned()));
+    let key = key.to_owned();
+    let file = Some(file.to_owned());
     Change { kind, key, file, old: old.cloned(), new: Some(new.clone()), first_values: None }
 }
 

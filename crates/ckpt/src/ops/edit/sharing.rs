@@ -69,7 +69,8 @@ impl Sharing {
                 "it is stored sparse or quantized, in a way that cannot be kept",
             ));
         }
-        let (name, others) = (&spot.key, some_of(ties.iter().map(|tie| &tie.key), 3));
+        let name = &spot.key;
+        let others = some_of(ties.iter().map(|tie| &tie.key), 3);
         let note = match (is_parted, ties.is_empty(), is_overlapped) {
             (false, false, _) => {
                 Some(Note::new(format!("{name} is tied to {others}, which changes with it")))

@@ -19,7 +19,8 @@ pub use self::alarm::{Alarm, AlarmKind};
 use self::layer::Moment;
 use self::read::Condition;
 use self::tracks::{Outcome, Tracks};
-use super::check::{CheckOptions, Checked, Step, check};
+use super::check::{CheckOptions, Checked, check};
+use super::steps::Step;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::layout::{Checkpoint, OpenOptions, Scope};
@@ -215,7 +216,7 @@ fn steps(paths: &[impl AsRef<Path>], options: &OpenOptions) -> Result<Vec<Step>>
 /// Which save was opened, of a folder that has several.
 fn chosen_tag(opened: &Result<Checkpoint>) -> Option<String> {
     let distribution = opened.as_ref().ok()?.distribution();
-    distribution.tag.clone().filter(|_| distribution.tags.len() > 1)
+    if distribution.tags.len() > 1 { distribution.tag.clone() } else { None }
 }
 
 /// Checks a path that stands for one save.

@@ -114,7 +114,8 @@ impl Folder {
         }
         let having: BTreeSet<&[u64]> =
             child.instances.iter().map(|instance| &instance.numbers[..self.axes.len()]).collect();
-        let (found, full) = (child.instances.len(), having.len() * each);
+        let found = child.instances.len();
+        let full = having.len() * each;
         let among =
             (having.len() < parents.len()).then(|| self.describe(having.iter().copied(), parents));
         let ragged = (found < full).then(|| format!("{found} of {full} places"));
@@ -132,20 +133,22 @@ impl Folder {
         if !is_tensor && groups.len() > MAX_VALUE_VARIANTS {
             let text =
                 format!("{}, … ({} different)", groups.keys().next().unwrap_or(&""), groups.len());
-            return vec![OutlineValue { text, is_tensor, only: None }];
+            return vec![OutlineValue::summary(text)];
         }
         groups.sort_by_cached_key(|_, (_, places)| Reverse(places.len()));
         let rest = groups.split_off(groups.len().min(MAX_TENSOR_VARIANTS));
         let variant = |(leaf, places): &(&Leaf, Vec<&[u64]>)| {
             let is_the_rule = places.len() * 2 > instances.len();
             let only = (!is_the_rule).then(|| self.describe(places.iter().copied(), instances));
-            OutlineValue { text: leaf.text.clone(), is_tensor: leaf.bytes.is_some(), only }
+            OutlineValue {
+                text: leaf.text.clone(),
+                is_tensor: leaf.bytes.is_some(),
+                only,
+                is_empty: leaf.is_empty,
+            }
         };
-        let more = (!rest.is_empty()).then(|| OutlineValue {
-            text: format!("… and {} more", rest.len()),
-            is_tensor: false,
-            only: None,
-        });
+        let more =
+            (!rest.is_empty()).then(|| OutlineValue::summary(format!("… and {} more", rest.len())));
         groups.values().map(variant).chain(more).collect()
     }
 
@@ -239,7 +242,7 @@ fn fold_numbers<'a>(lines: Vec<Line<'a>>, parent: &str, are_files: bool) -> Vec<
         let numbered = series(family.iter().map(|line| &*line.name));
         // `ln1` and `ln2` are two things, but `block_0` to `block_11` are one.
         let is_series = shape == "#" || are_files || family.len() > 3;
-        let Some((position, numbers)) = numbered.filter(|_| is_series) else {
+        let (true, Some((position, numbers))) = (is_series, numbered) else {
             folded.extend(family);
             continue;
         };

@@ -19,7 +19,7 @@ impl Checkpoint {
             let files_apart = scope.view == View::Stored && self.assembly.files_apart();
             let leaf = |entry: Entry| Found {
                 key: Some(entry.name),
-                file: entry.file.filter(|_| files_apart),
+                file: if files_apart { entry.file } else { None },
                 value: Value::Tensor(entry.tensor),
             };
             let tensors = self.tensors(scope)?;

@@ -49,6 +49,15 @@ pub struct OutlineValue {
     pub is_tensor: bool,
     /// Which of the folded things it holds for, unless it holds for all the rest.
     pub only: Option<String>,
+    #[serde(skip)]
+    is_empty: bool,
+}
+
+impl OutlineValue {
+    /// Words that stand for several values.
+    fn summary(text: String) -> Self {
+        Self { text, is_tensor: false, only: None, is_empty: false }
+    }
 }
 
 /// How much an outline shows.

@@ -1,3 +1,5 @@
+//! Sets of numbers, and of numbered names, written short.
+
 use std::collections::BTreeSet;
 
 use crate::text::{around_number, series, some_of};
@@ -7,7 +9,8 @@ const MAX_RUNS: usize = 12;
 /// A set of numbers as a shell would expand it: `{0..31}`, `{0..30..2}`, `{1,4..6}`, or `7`.
 pub fn braces(numbers: &BTreeSet<u64>) -> String {
     let numbers: Vec<u64> = numbers.iter().copied().collect();
-    let (mut runs, mut rest) = (Vec::new(), &numbers[..]);
+    let mut runs = Vec::new();
+    let mut rest = &numbers[..];
     while let [first, after @ ..] = rest {
         let step = after.first().map_or(1, |second| second - first);
         let len = 1 + rest.windows(2).take_while(|pair| pair[1] - pair[0] == step).count();

@@ -8,14 +8,14 @@ const MIN_EMPTIES: usize = 4;
 
 pub fn gather_empties(children: &mut Vec<Outline>) {
     let is_empty = |child: &Outline| {
-        matches!(&child.values[..], [only] if only.text == "{}" || only.text == "[]")
+        matches!(&child.values[..], [only] if only.is_empty)
             && child.children.is_empty()
             && child.name.starts_with('_')
     };
     if children.iter().filter(|child| is_empty(child)).count() >= MIN_EMPTIES {
         let names: Vec<String> =
             children.extract_if(.., |child| is_empty(child)).map(|child| child.name).collect();
-        let empty = OutlineValue { text: "empty".to_owned(), is_tensor: false, only: None };
+        let empty = OutlineValue::summary("empty".to_owned());
         children.push(Outline {
             name: some_of(names, 2),
             values: vec![empty],

@@ -39,6 +39,8 @@ pub struct Leaf {
     pub bytes: Option<u64>,
     /// What must agree for two leaves to be the same kind of thing: a tensor's shape.
     pub kind: u64,
+    /// Whether it is a plain dict or list with nothing in it.
+    pub is_empty: bool,
     pub position: Option<usize>,
 }
 
@@ -46,7 +48,10 @@ impl Leaf {
     fn new(value: &Value, text: String, position: Option<usize>) -> Self {
         let tensor = value.as_tensor();
         let kind = tensor.map_or(0, |tensor| hash(tensor.shape()));
-        Self { text, bytes: tensor.map(Tensor::byte_len), kind, position }
+        let is_empty = matches!(value, Value::Map(_) | Value::List(_))
+            && value.class().is_none()
+            && value.children().next().is_none();
+        Self { text, bytes: tensor.map(Tensor::byte_len), kind, is_empty, position }
     }
 }
 
@@ -90,7 +95,8 @@ impl Trie {
     fn of_crowd(files: &[Found]) -> Self {
         let mut kinds = IndexMap::<(String, u64), (Self, Vec<&str>)>::new();
         for Found { file, value, .. } in files {
-            let (name, trie) = (file.as_deref().unwrap_or_default(), Self::of(value));
+            let name = file.as_deref().unwrap_or_default();
+            let trie = Self::of(value);
             kinds
                 .entry((skeleton(name).0, trie.fingerprint()))
                 .or_insert((trie, Vec::new()))

@@ -7,8 +7,7 @@ use indexmap::IndexMap;
 
 use super::Row;
 use crate::error::{Error, Result};
-use crate::layout::FileRole;
-use crate::ops::check::saves::step_word_at;
+use crate::layout::{Tracker, step_word_at};
 use crate::source::removal::{Tree, Writers};
 use crate::source::{Location, journal};
 use crate::text::{skeleton, some_of};
@@ -65,37 +64,22 @@ fn naming(name: &str) -> String {
 pub struct Guards<'a> {
     folder: &'a Location,
     writers: Writers,
-    /// Each file such as `latest`, with what it says.
-    pointers: Vec<(String, String)>,
+    trackers: Vec<Tracker>,
     /// When the save that is sure to be kept was finished.
     anchored: Option<SystemTime>,
 }
 
 impl<'a> Guards<'a> {
     pub fn new(folder: &'a Location, anchor: &[Tree]) -> Result<Self> {
-        let is_a_pointer = |name: &String| {
-            FileRole::of(name) == Some(FileRole::Pointer) || name.starts_with("latest")
-        };
-        let mut pointers = Vec::new();
-        for name in folder.list()?.files.into_iter().filter(is_a_pointer) {
-            if folder.join(&name).is_file() {
-                let says = folder.join(&name).read_line()?;
-                pointers.push((name, says));
-            }
-        }
+        let trackers = Tracker::all_in(folder)?;
         let anchored = anchor.iter().filter_map(Tree::last_written).max();
-        Ok(Self { folder, writers: Writers::under(folder.path()), pointers, anchored })
+        Ok(Self { folder, writers: Writers::under(folder.path()), trackers, anchored })
     }
 
     /// Why a save of the series, which is `trees` on the disk, must be left as it is.
     pub fn objection(&self, row: &Row, trees: &[Tree]) -> Option<String> {
-        let name = row.location.name();
-        let names_it = |says: &str| {
-            says.trim_end_matches('/').rsplit('/').next() == Some(&name)
-                || says.parse().is_ok_and(|number| row.number == Some(number))
-        };
-        if let Some((pointer, _)) = self.pointers.iter().find(|(_, says)| names_it(says)) {
-            return Some(format!("{pointer} names it"));
+        if let Some(tracker) = self.trackers.iter().find(|it| it.names(&row.location, row.number)) {
+            return Some(format!("{} names it", tracker.name));
         }
         let is_edited = || !journal::pending(&row.location, row.places()).is_empty();
         let why = if trees.iter().any(Tree::is_a_link) {

@@ -3,6 +3,7 @@
 mod guards;
 mod keep;
 mod prune;
+mod row;
 mod strip;
 
 use std::path::Path;
@@ -11,13 +12,11 @@ use serde::Serialize;
 
 pub use self::keep::Keep;
 pub use self::prune::{Fate, PruneOptions, Pruned, Pruning, prune};
+use self::row::Row;
 use crate::engine::Engine;
-use crate::error::{Error, ErrorKind, Result, Severity};
-use crate::layout::{OpenOptions, ShardName};
-use crate::ops::check::resume::{Progress, within};
-use crate::ops::check::{self, Finding, FindingKind, saves as listed};
+use crate::error::Result;
+use crate::layout::{OpenOptions, Tracker};
 use crate::source::Location;
-use crate::source::removal::Tree;
 
 /// The saves of one training run.
 #[derive(Clone, Debug, Serialize)]
@@ -33,7 +32,7 @@ pub struct Run {
     pub saves: Vec<RunSave>,
     /// The path of the best: the trainer's choice, or else that with the best `metric`.
     pub best: Option<String>,
-    /// The path of the newest that resumes.
+    /// The path of the one that a file such as `latest` names, if that resumes, or else of the newest that does.
     pub resume_from: Option<String>,
 }
 
@@ -69,8 +68,10 @@ pub struct RunSave {
 /// are what a quick [`check`](crate::check) finds.
 pub fn saves(path: impl AsRef<Path>, options: &OpenOptions, engine: &Engine) -> Result<Run> {
     let folder = Location::parse(path.as_ref())?;
-    let rows = folder.unless_cut_off(|| Row::all(&folder, options, engine))?;
-    let (best, newest) = (best(&rows), rows.iter().rposition(|row| row.save.resumes));
+    let mut rows = folder.unless_cut_off(|| Row::all(&folder, options, engine))?;
+    let tracker = folder.unless_cut_off(|| Tracker::in_force(&folder))?;
+    let resume_from = resume_from(&mut rows, tracker);
+    let best = best(&rows);
     let path_of = |at: Option<usize>| at.map(|at| rows[at].save.path.clone());
     let shown = |(at, row): (usize, &Row)| RunSave { best: best == Some(at), ..row.save.clone() };
     Ok(Run {
@@ -79,166 +80,21 @@ pub fn saves(path: impl AsRef<Path>, options: &OpenOptions, engine: &Engine) -> 
         metric: rows.iter().rev().find_map(|row| Some(row.progress.metric.as_ref()?.name.clone())),
         saves: rows.iter().enumerate().map(shown).collect(),
         best: path_of(best),
-        resume_from: path_of(newest),
+        resume_from: path_of(resume_from),
     })
 }
 
-/// A save, with all that is known of it.
-struct Row {
-    save: RunSave,
-    location: Location,
-    /// The files of the same step that lie beside it, such as `optimizer_200.pt`.
-    companions: Vec<Location>,
-    /// The number in its name. `last.ckpt` has none.
-    number: Option<u64>,
-    trainer: Option<String>,
-    progress: Progress,
-    /// Whether it has, or should have, more than the weights.
-    has_state: bool,
-    /// Whether something kept it from being read that says nothing of the save.
-    is_unread: bool,
-    /// Whether no error was found in its own files.
-    is_sound: bool,
-}
-
-impl Row {
-    fn all(folder: &Location, options: &OpenOptions, engine: &Engine) -> Result<Vec<Self>> {
-        let (states, models): (Vec<_>, Vec<_>) = listed::in_run(folder, options)?
-            .into_iter()
-            .partition(|(location, _)| ShardName::parse(&location.name()).is_training_state());
-        let mut rows = Vec::new();
-        for (location, number) in models {
-            let is_of_it = |state: &&(Location, Option<u64>)| number.is_some() && state.1 == number;
-            let companions = states.iter().filter(is_of_it).map(|(state, _)| state.clone());
-            let mut row = Self::unread(location, companions.collect(), number);
-            row.read(true, options, engine)?;
-            rows.push(row);
-        }
-        // Files that only differ in a number may be different models.
-        let is_a_save = |row: &Self| {
-            row.has_state || row.save.loads && listed::step_word_at(&row.location.name()).is_some()
-        };
-        if !rows.iter().any(is_a_save) {
-            let error =
-                Error::new(ErrorKind::NotACheckpoint, "it is not a folder of a run's saves");
-            let help = "name the folder that has the saves in it, such as checkpoint-500";
-            return Err(error.in_file(folder).with_help(help));
-        }
-        // `last.ckpt` goes by the step that it records.
-        let (loose, mut rows): (Vec<_>, Vec<_>) =
-            rows.into_iter().partition(|row| row.number.is_none());
-        for row in loose {
-            let later =
-                row.save.step.and_then(|own| rows.iter().position(|it| it.save.step > Some(own)));
-            rows.insert(later.unwrap_or(rows.len()), row);
-        }
-        Ok(rows)
+/// The save that the run's tracker names, if that resumes, and else the newest that does. A trainer
+/// goes by its tracker, so any other save from that one on resumes only once the tracker names it.
+fn resume_from(rows: &mut [Row], tracker: Option<Tracker>) -> Option<usize> {
+    let newest = rows.iter().rposition(|row| row.save.resumes)?;
+    let Some(tracker) = tracker else { return Some(newest) };
+    let is_named = |row: &Row| tracker.names(&row.location, row.number);
+    let chosen = rows.iter().position(|row| row.save.resumes && is_named(row)).unwrap_or(newest);
+    for row in rows[chosen..].iter_mut().filter(|row| row.save.resumes && !is_named(row)) {
+        row.save.condition.get_or_insert_with(|| format!("{} is changed to name it", tracker.name));
     }
-
-    fn unread(location: Location, companions: Vec<Location>, number: Option<u64>) -> Self {
-        let save = RunSave {
-            path: location.to_string(),
-            step: number,
-            loss: None,
-            metric: None,
-            learning_rate: None,
-            bytes: 0,
-            loads: false,
-            resumes: false,
-            reason: None,
-            condition: None,
-            best: false,
-        };
-        let (trainer, progress) = Default::default();
-        let (has_state, is_unread, is_sound) = (false, true, false);
-        Self {
-            save,
-            location,
-            companions,
-            number,
-            trainer,
-            progress,
-            has_state,
-            is_unread,
-            is_sound,
-        }
-    }
-
-    fn places(&self) -> impl Iterator<Item = &Location> {
-        [&self.location].into_iter().chain(&self.companions)
-    }
-
-    /// A save that is being written, or is closed to this user, must not hide the others.
-    fn read(&mut self, quick: bool, options: &OpenOptions, engine: &Engine) -> Result<()> {
-        engine.require_running()?;
-        match self.examine(quick, options, engine) {
-            Err(error) if error.is_remote() || error.kind() == ErrorKind::Cancelled => Err(error),
-            Err(error) => {
-                *self = Self::unread(self.location.clone(), self.companions.clone(), self.number);
-                self.save.reason = Some(within(&error.to_string(), &self.location).to_owned());
-                Ok(())
-            }
-            Ok(()) => Ok(()),
-        }
-    }
-
-    fn examine(&mut self, quick: bool, options: &OpenOptions, engine: &Engine) -> Result<()> {
-        let look = |location| check::files_and_resume(location, quick, options, engine);
-        let first_error = |findings: &[Finding], is_wanted: &dyn Fn(&Finding) -> bool| {
-            let error = findings.iter().find(|it| it.severity == Severity::Error && is_wanted(it));
-            error.map(|error| within(&error.message, &self.location).to_owned())
-        };
-        let (findings, resumes) = look(&self.location)?;
-        let damage = first_error(&findings, &is_about_the_weights);
-        self.save.loads = damage.is_none();
-        self.is_sound = first_error(&findings, &|_| true).is_none();
-        self.has_state = !self.companions.is_empty();
-        self.save.reason = damage;
-        if let Some(resumes) = resumes {
-            self.save.step = resumes.step.or(self.number);
-            self.save.reason = resumes.reason;
-            self.save.condition = resumes.condition;
-            self.has_state |= !resumes.is_bare;
-            (self.trainer, self.progress) = (resumes.trainer, resumes.progress);
-        } else if !self.has_state {
-            self.save.reason.get_or_insert_with(|| "it has only the weights".to_owned());
-        }
-        for companion in &self.companions {
-            let damage = first_error(&look(companion)?.0, &|_| true);
-            self.save.reason = self.save.reason.take().or(damage);
-        }
-        self.save.resumes = self.save.reason.is_none();
-        self.save.loss = self.progress.loss;
-        self.save.metric = self.progress.metric.as_ref().and_then(|metric| metric.value);
-        self.save.learning_rate = self.progress.learning_rate;
-        self.save.bytes = self.places().map(bytes_of).sum::<Result<u64>>()?;
-        self.is_unread = false;
-        Ok(())
-    }
-}
-
-/// Weights with the wrong names or the wrong config are still whole, and can be mended.
-fn is_about_the_weights(finding: &Finding) -> bool {
-    let name = finding.file.as_deref().and_then(|file| file.rsplit('/').next()).unwrap_or_default();
-    let is_beside = ShardName::parse(name).is_training_state()
-        || ["trainer_state.json", "config.json"].contains(&name);
-    !is_beside
-        && !matches!(
-            finding.kind,
-            FindingKind::TrainingState | FindingKind::Names | FindingKind::Config
-        )
-}
-
-fn bytes_of(location: &Location) -> Result<u64> {
-    if !location.is_remote() {
-        let path = location.canonical().unwrap_or_else(|| location.path().to_owned());
-        return Tree::at(&path).map(|tree| tree.bytes());
-    }
-    if !location.is_folder() {
-        return location.open().map(|file| file.len());
-    }
-    let listing = location.list()?;
-    listing.files.iter().chain(&listing.folders).map(|name| bytes_of(&location.join(name))).sum()
+    Some(chosen)
 }
 
 /// The trainer's own choice, as its newest save has it. If that one is gone or damaged, it is the

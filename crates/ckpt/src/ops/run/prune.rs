@@ -190,8 +190,9 @@ fn plan(folder: &Location, options: &PruneOptions, engine: &Engine) -> Result<Pr
     })
 }
 
-/// Reads the anchor in full, and the best if it is wanted, until both have stood that. In a run of
-/// which no save resumes, the anchor is the newest that is sound, or else that loads. It is never a link.
+/// Reads the anchor in full, and the best if a rule keeps it. If one is damaged, the next takes its
+/// place. Where no save resumes, the anchor is the newest that is sound, or else that loads. It is
+/// never a link.
 fn find_anchor(
     rows: &mut [Row],
     series: &[usize],
@@ -211,7 +212,7 @@ fn find_anchor(
                 Error::invalid("no save in it has whole weights, so nothing is pruned")
                     .with_help("`ckpt check` says what is wrong with each")
             })?;
-        let best = super::best(rows).filter(|_| rules.contains(&Keep::Best));
+        let best = if rules.contains(&Keep::Best) { super::best(rows) } else { None };
         let Some(at) = [anchor].into_iter().chain(best).find(|&at| !is_read[at]) else {
             return Ok(anchor);
         };
@@ -289,7 +290,8 @@ impl Pruning {
                 }
             };
             carry_out().map_err(|error| {
-                let (done, all) = (count(done, "save"), self.jobs.len());
+                let done = count(done, "save");
+                let all = self.jobs.len();
                 error.with_help(format!("{done} of {all} had been pruned; plan again for the rest"))
             })?;
         }

@@ -3,9 +3,8 @@
 use super::Row;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::layout::{Checkpoint, OpenOptions, ShardName, View, optimizer};
+use crate::layout::{Checkpoint, OpenOptions, ShardName, View, is_data_file, optimizer};
 use crate::model::{Matching, Patterns, Value, key};
-use crate::ops::check::saves;
 use crate::ops::edit::{EditOptions, EditTarget};
 use crate::source::Location;
 use crate::source::removal::{Tally, Tree};
@@ -28,7 +27,7 @@ pub fn plan(row: &Row, options: &OpenOptions, engine: &Engine) -> Result<Strippi
     if !row.save.loads {
         return Ok(Stripping::Not("its weights are damaged, so its state may be all that is left"));
     }
-    let checkpoint = saves::open(&row.location, options)?;
+    let checkpoint = options.open_at(&row.location)?;
     if checkpoint.assembly.optimizer().is_some() {
         return Ok(Stripping::Not("its ranks' files hold weights and state together"));
     }
@@ -79,11 +78,9 @@ fn state_files(folder: &Location, checkpoint: &Checkpoint) -> Result<Vec<Locatio
         let parsed = ShardName::parse(name);
         parsed.is_training_state() && parsed.stem != "training_args" && parsed.variant.is_none()
     };
-    let is_pickled =
-        |name: &&String| ShardName::parse(name).format.is_some() && !name.ends_with(".json");
     // A pipeline's `scheduler` is no training state. An FSDP optimizer's folder has a number.
     let is_sharded = |name: &&String| name.starts_with("optimizer_");
-    let files = listing.files.iter().filter(is_pickled);
+    let files = listing.files.iter().filter(|name| is_data_file(name));
     let names = files.chain(listing.folders.iter().filter(is_sharded)).filter(is_state);
     let is_foreign = |place: &Location| {
         checkpoint.files().iter().all(|own| own.location.relative_to(place).is_none())

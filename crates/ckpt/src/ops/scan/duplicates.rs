@@ -10,8 +10,8 @@ use ckpt_numeric::{Class, DType};
 use indexmap::IndexMap;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
+use crate::arch::Place;
 use crate::arch::names::{self, Wrappers};
-use crate::arch::{Config, Place};
 use crate::engine::Engine;
 use crate::error::{ErrorKind, Note, Result};
 use crate::layout::{Foreign, Inventory, OpenOptions, Site, View};
@@ -101,8 +101,8 @@ fn alike<Key: Eq + Hash>(keyed: Vec<(&Site, Key)>) -> Vec<Vec<&Site>> {
 fn weights(site: &Site, opening: &OpenOptions) -> Result<Vec<Entry>> {
     let checkpoint = site.open(opening)?;
     let entries = checkpoint.tensors(View::Model)?.entries;
-    let config = checkpoint.config().ok().flatten().cloned().map(Config::new);
-    let config = config.as_ref().filter(|config| config.model_type().is_some());
+    let config = checkpoint.transformers_config();
+    let config = config.as_ref();
     let foreign =
         Foreign { checkpoint: &checkpoint, entries: &entries, config, only_tensors: true };
     let entries = foreign.translate().ok().flatten().map_or(entries, |it| it.entries);

@@ -129,16 +129,15 @@ fn examine(site: &Site, opening: &OpenOptions) -> Result<Option<Examined>> {
     let problem = checkpoint.problems().into_iter().next().or(view.as_ref().err().cloned());
     let Tensors { entries, .. } = view.unwrap_or_default();
     let identity = checkpoint.identity(&entries)?;
-    let spans = || checkpoint.files().iter().filter_map(|file| file.bytes.as_ref());
     model.kind = identity.kind;
     model.name = name_of(&checkpoint, identity, &entries);
     model.format = Some(checkpoint.format());
-    model.bytes = spans().map(Span::len).sum();
+    model.bytes = checkpoint.file_bytes();
     model.safety = model.safety.max(safety_of_files(&checkpoint));
     model.problem = problem.as_ref().map(|error| error.message().with_flags().to_owned());
 
     let is_whole = problem.is_none() && entries.iter().all(|entry| entry.tensor.fault().is_none());
-    let outline = Outline::of(&entries).filter(|_| is_whole);
+    let outline = if is_whole { Outline::of(&entries) } else { None };
     let files = checkpoint.files().iter().filter_map(|file| file.location.canonical()).collect();
     let is_listed =
         model.kind != ModelKind::Other || problem.is_some() || model.safety == Safety::Unsafe;

@@ -46,6 +46,7 @@ pub fn raise(tensors: &mut [Stats]) {
     for (at, stats) in tensors.iter_mut().enumerate() {
         let dtype = stats.tensor.as_ref().map_or(DType::Unknown, |tensor| tensor.dtype());
         let is_real = matches!(dtype.class(), Class::Float | Class::Minifloat | Class::Block);
+        let overflows = is_real && stats.max_abs().is_some_and(|max| max >= F16_LIMIT);
         let mut flag = |kind, message: String| stats.flags.push(Flag { kind, message });
         if stats.nan + stats.inf > 0 {
             let counts = [(stats.nan, "NaN"), (stats.inf, "Inf")]
@@ -66,8 +67,7 @@ pub fn raise(tensors: &mut [Stats]) {
         {
             flag(FlagKind::AllZero, "all zero".to_owned());
         }
-        if is_real && stats.max.zip(stats.min).is_some_and(|(max, min)| max.max(-min) >= F16_LIMIT)
-        {
+        if overflows {
             flag(FlagKind::OverflowsF16, "would overflow F16".to_owned());
         }
         if let Some(rms) = stats.rms().filter(|rms| is_real && rms.is_normal()) {
@@ -79,8 +79,8 @@ pub fn raise(tensors: &mut [Stats]) {
         let deviation = median(logs.iter().map(|(_, log)| (log - middle).abs()));
         let limit = (MIN_DEVIATIONS * deviation.unwrap_or_default()).max(MIN_FACTOR.ln());
         for &(at, log) in logs.iter().filter(|(_, log)| (log - middle).abs() > limit) {
-            let (factor, side) =
-                ((log - middle).abs().exp(), if log > middle { "larger" } else { "smaller" });
+            let factor = (log - middle).abs().exp();
+            let side = if log > middle { "larger" } else { "smaller" };
             let factor =
                 if factor < 1e6 { format!("{factor:.0}") } else { format!("{factor:.0e}") };
             tensors[at].flags.push(Flag {

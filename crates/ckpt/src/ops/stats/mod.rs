@@ -140,6 +140,22 @@ impl Stats {
 }
 
 impl Grouping {
+    /// For each group, the positions of its tensors among `entries`, by their identities.
+    fn members<'a>(
+        self,
+        entries: impl Iterator<Item = &'a Entry>,
+    ) -> IndexMap<String, IndexMap<usize, usize>> {
+        let mut members = IndexMap::<_, IndexMap<_, _>>::new();
+        for (at, Entry { name, tensor, .. }) in entries.enumerate() {
+            // A counter such as `num_batches_tracked` would swamp its layer's weights.
+            let is_a_counter = tensor.shape().is_empty() && tensor.dtype().class() == Class::Signed;
+            if !is_a_counter {
+                members.entry(self.of(name)).or_default().entry(tensor.identity()).or_insert(at);
+            }
+        }
+        members
+    }
+
     pub(super) fn of(self, name: &str) -> String {
         // An optimizer's moments are of unlike sizes, and are kept apart.
         if let Some((parameter, moment @ ("exp_avg" | "exp_avg_sq"))) = name.rsplit_once('.') {
@@ -156,12 +172,14 @@ impl Grouping {
 impl Engine {
     /// The statistics of `entries`, from one pass over their values.
     pub fn stats(&self, entries: &[Entry], options: &StatsOptions) -> Result<Statistics> {
-        let (mut read, mut errors) = (Vec::new(), Vec::new());
+        let mut read = Vec::new();
+        let mut errors = Vec::new();
         let mut rounds = self.rounds();
         for (entry, moments) in entries.iter().zip(rounds.next(|engine| engine.moments(entries))?) {
-            moments
-                .map(|moments| read.push((entry, moments)))
-                .unwrap_or_else(|error| errors.push(error));
+            match moments {
+                Ok(moments) => read.push((entry, moments)),
+                Err(error) => errors.push(error),
+            }
         }
         let mut tensors: Vec<Stats> = read
             .iter()
@@ -169,22 +187,8 @@ impl Engine {
             .collect();
         flags::raise(&mut tensors);
 
-        let mut members = IndexMap::<String, IndexMap<usize, usize>>::new();
-        for (grouping, (at, (entry, _))) in options
-            .group_by
-            .iter()
-            .flat_map(|grouping| std::iter::repeat(grouping).zip(read.iter().enumerate()))
-        {
-            // A counter such as `num_batches_tracked` would swamp its layer's weights.
-            if entry.tensor.shape().is_empty() && entry.tensor.dtype().class() == Class::Signed {
-                continue;
-            }
-            members
-                .entry(grouping.of(&entry.name))
-                .or_default()
-                .entry(entry.tensor.identity())
-                .or_insert(at);
-        }
+        let members = options.group_by.map(|by| by.members(read.iter().map(|(entry, _)| *entry)));
+        let members = members.unwrap_or_default();
         let sum = |(name, members): (&String, &IndexMap<usize, usize>)| {
             let mut moments = Moments::default();
             members.values().for_each(|&at| moments.merge(&read[at].1));
@@ -219,7 +223,8 @@ impl Engine {
 
     /// A tied tensor is read once.
     pub(crate) fn moments(&self, entries: &[Entry]) -> Result<Vec<Result<Moments>>> {
-        let (mut firsts, mut sets) = (HashMap::default(), Vec::new());
+        let mut firsts = HashMap::default();
+        let mut sets = Vec::new();
         let identity = |entry: &Entry| entry.tensor.identity();
         let place = |entry| {
             *firsts.entry(identity(entry)).or_insert_with(|| {
@@ -256,7 +261,8 @@ impl Engine {
         };
         let sets: Vec<[&Entry; 1]> = sources.iter().map(|(_, entry)| [*entry]).collect();
         for (&(row, _), counts) in sources.iter().zip(self.fold("counting", &sets, count, merge)?) {
-            let (row, counts) = (&mut rows[row], counts?);
+            let row = &mut rows[row];
+            let counts = counts?;
             if let (Some(low), Some(high)) = (row.min, row.max) {
                 let empty = Histogram { low, high, bins: Vec::new() };
                 merge(&mut row.histogram.get_or_insert(empty).bins, &counts);

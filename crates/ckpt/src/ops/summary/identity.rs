@@ -63,7 +63,7 @@ impl Checkpoint {
             (_, Some(_)) => ModelKind::Diffusion,
             _ => ModelKind::Model,
         };
-        let adapter = adapter.filter(|_| optimizer.is_none());
+        let adapter = if optimizer.is_some() { None } else { adapter };
         Ok(Identity { kind, adapter, diffusion, optimizer, tokenizer })
     }
 

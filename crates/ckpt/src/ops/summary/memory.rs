@@ -129,7 +129,8 @@ impl Checkpoint {
         }
 
         let sizing = Sizing { context, limit: limit.unwrap_or(MAX_CONTEXT), dtype };
-        let (kv_cache, total) = (cache.bytes(context, dtype), sizing.total(weights, &cache));
+        let kv_cache = cache.bytes(context, dtype);
+        let total = sizing.total(weights, &cache);
         let fit = options.fit.map(|budget| {
             let mut quantizations = Vec::new();
             if let Some(estimate) = &estimate {
@@ -197,7 +198,8 @@ impl Sizing {
 
     fn largest_context(&self, weights: u64, cache: &Cache, budget: u64) -> u64 {
         let Some(room) = budget.checked_sub(weights) else { return 0 };
-        let (mut fitting, mut at_most) = (0, self.limit);
+        let mut fitting = 0;
+        let mut at_most = self.limit;
         while fitting < at_most {
             let middle = fitting + (at_most - fitting).div_ceil(2);
             match cache.allocated_bytes(middle, self.dtype) <= room {

@@ -202,14 +202,7 @@ impl Checkpoint {
             pinned_url: self.pinned_url(),
             layout_detail: self.assembly.description().to_owned(),
             file_count: self.files().iter().flat_map(File::locations).count(),
-            file_bytes: self
-                .files()
-                .iter()
-                .flat_map(|file| {
-                    file.bytes.iter().chain(file.contents.data_files.iter().map(|it| &it.1))
-                })
-                .map(|bytes| bytes.len())
-                .sum(),
+            file_bytes: self.file_bytes(),
             stored_tensor_count,
             stored_bytes,
             view: scope.view,

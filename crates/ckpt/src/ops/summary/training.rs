@@ -1,11 +1,9 @@
 //! How far training had come, found under the keys that training loops commonly use.
 
-use foldhash::HashSet;
 use serde::Serialize;
 
 use crate::layout::{Checkpoint, File};
 use crate::model::{Value, key};
-use crate::text::skeleton;
 
 /// Training state is never further down than this.
 const MAX_DEPTH: usize = 8;
@@ -36,16 +34,18 @@ pub struct Training {
     pub loss_scale: Option<f64>,
     /// The release of the framework that saved it.
     pub saved_by: Option<String>,
+    /// That framework.
+    #[serde(skip)]
+    pub(crate) framework: Option<&'static str>,
 }
 
 impl Training {
     pub(crate) fn of(checkpoint: &Checkpoint) -> Self {
-        let (mut training, mut kinds) = (Self::default(), HashSet::default());
-        // One rank's file speaks for the others.
-        for file in checkpoint.files().iter().filter(|file| kinds.insert(skeleton(file.name()).0)) {
+        let mut training = Self::default();
+        for file in checkpoint.one_file_of_each_kind() {
             training.search(file.root());
         }
-        if let Ok(Some(trainer)) = checkpoint.components()[0].json("trainer_state.json") {
+        if let Some(trainer) = checkpoint.trainer_state() {
             training.search(&trainer);
         }
         // On a server it would take several requests, for a model that seldom has one.
@@ -83,6 +83,15 @@ impl Training {
         });
     }
 
+    fn observe_release(&mut self, framework: &'static str, version: &Value) {
+        if self.framework.is_none()
+            && let Some(version) = version.as_str()
+        {
+            self.framework = Some(framework);
+            self.saved_by = Some(format!("{framework} {version}"));
+        }
+    }
+
     /// The first of each that is seen counts.
     fn observe(&mut self, path: &[&str], value: &Value) {
         fn fill<T>(slot: &mut Option<T>, read: impl FnOnce() -> Option<T>) {
@@ -93,7 +102,6 @@ impl Training {
         // safetensors metadata has only strings.
         let counter = || value.counter().or_else(|| value.as_str()?.parse().ok());
         let number = || value.number().or_else(|| value.as_str()?.parse().ok());
-        let version = |framework: &str| Some(format!("{framework} {}", value.as_str()?));
         match path.strip_prefix(&["__metadata__"]).unwrap_or(path) {
             // A script that counts for itself may leave its engine's count at 0.
             ["iteration"] if self.step == Some(0) => self.step = counter().or(self.step),
@@ -109,8 +117,8 @@ impl Training {
                 fill(&mut self.samples, counter)
             }
             ["epoch" | "ss_epoch"] => fill(&mut self.epoch, number),
-            ["ds_version"] => fill(&mut self.saved_by, || version("DeepSpeed")),
-            ["pytorch-lightning_version"] => fill(&mut self.saved_by, || version("Lightning")),
+            ["ds_version"] => self.observe_release("DeepSpeed", value),
+            ["pytorch-lightning_version"] => self.observe_release("Lightning", value),
             [.., "param_groups", _, "lr"] => fill(&mut self.learning_rate, number),
             [.., "param_groups", _, "eps"] => fill(&mut self.eps, number),
             [.., "param_groups", _, "weight_decay"] => fill(&mut self.weight_decay, number),

@@ -55,7 +55,8 @@ pub fn review(
         review.leave_open("the tensors, since some cannot be read".to_owned());
         return Ok(Some((PEFT, None)));
     }
-    let (file, path) = (file.to_string(), checkpoint.location.to_string());
+    let file = file.to_string();
+    let path = checkpoint.location.to_string();
     let adapter = Adapter {
         config,
         config_file: Target(&file),
@@ -67,7 +68,8 @@ pub fn review(
         home.review_tokenizer(None, &[], review);
     }
     let is_hollow = findings.all.iter().any(|finding| finding.kind == FindingKind::Placeholder);
-    match (subject.base, lora.filter(|_| !is_hollow)) {
+    let lora = if is_hollow { None } else { lora };
+    match (subject.base, lora) {
         (Some(_), Some(_)) if subject.given.is_some() => {
             review.leave_open(
                 "the fit to the base model, which needs the adapter's own config".to_owned(),
@@ -97,7 +99,7 @@ pub fn review_any(
     Ok(Some(("diffusers", None)))
 }
 
-/// A merge that is never written finds each factor's weight, and holds their shapes together.
+/// Plans a merge and writes nothing. That finds the weight of each factor, and compares their shapes.
 fn against_base(
     subject: &Subject<'_>,
     base: &Path,
@@ -106,7 +108,7 @@ fn against_base(
     engine: &Engine,
 ) -> Result<()> {
     let base = layout::open(base)?;
-    base.problems().into_iter().next().map_or(Ok(()), Err)?;
+    base.require_no_problems()?;
     let stored = base.tensors(View::Model)?.entries;
     let is_a_block = |entry: &Entry| entry.tensor.dtype().block_elements() > 1;
     let dequantize = Detection::of(&stored).has_codes() || stored.iter().any(is_a_block);

@@ -25,7 +25,8 @@ pub struct Folder {
     pub listing: Listing,
 }
 
-/// ckpt's own reader also takes comments, trailing commas and a byte-order mark.
+/// Reads a JSON object, and refuses what ckpt's own reader takes and Python's does not: comments,
+/// trailing commas and a byte-order mark.
 pub fn read_object(file: &Location) -> Result<Value> {
     let refuse = |message: String| {
         Error::damaged(message)
@@ -61,7 +62,7 @@ impl Folder {
     /// The folder with the config of a checkpoint's first model. One file may be open to someone
     /// who may not list what lies beside it.
     pub fn home_of(checkpoint: &Checkpoint) -> Result<Option<Self>> {
-        match checkpoint.components()[0].home.as_ref().map(Self::at).transpose() {
+        match checkpoint.home().map(Self::at).transpose() {
             Err(error)
                 if error.kind() == ErrorKind::AccessDenied && checkpoint.location.is_file() =>
             {
@@ -136,8 +137,11 @@ impl Folder {
 
     /// How many tokens a vocabulary that is not JSON has, if transformers would read one.
     fn listed_tokens(&self) -> Result<Option<u64>> {
-        let name = PIECES.into_iter().chain([WORD_LIST]).find(|name| self.has(name));
-        let Some(name) = name.filter(|_| !self.has(tokenizer::WHOLE)) else { return Ok(None) };
+        if self.has(tokenizer::WHOLE) {
+            return Ok(None);
+        }
+        let mut names = PIECES.into_iter().chain([WORD_LIST]);
+        let Some(name) = names.find(|name| self.has(name)) else { return Ok(None) };
         let file = self.location.join(name);
         let bytes = file.open()?.to_vec()?;
         let refuse = || {
@@ -164,7 +168,7 @@ impl Folder {
             self.has(tokenizer::TEMPLATE).then(|| self.location.join(tokenizer::TEMPLATE)),
         );
         // A file of its own overrules the templates in the settings.
-        let settings = settings.filter(|_| files.is_empty());
+        let settings = if files.is_empty() { settings } else { None };
         if self.listing.has_folder(tokenizer::MORE_TEMPLATES) {
             let more = self.location.join(tokenizer::MORE_TEMPLATES);
             let names = more.list().unwrap_or_default().files;

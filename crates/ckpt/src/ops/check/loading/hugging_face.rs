@@ -51,7 +51,9 @@ pub fn review(
     if config.model_type().is_none() {
         return without_model_type(subject, config, home.as_ref(), review);
     }
-    if let Some(home) = home.as_ref().filter(|_| checkpoint.location.is_folder()) {
+    if let Some(home) = &home
+        && checkpoint.location.is_folder()
+    {
         review_file_names(subject, config, home, review);
     }
     review_nesting(subject, review);
@@ -101,7 +103,9 @@ fn review_with(
     let given =
         subject.given.and_then(|given| given.folder.as_ref()).map(Folder::at).transpose()?;
     let folder = given.as_ref().filter(|folder| folder.has_vocabulary()).or(home);
-    if let Some(folder) = folder.filter(|_| subject.with_tokenizer) {
+    if subject.with_tokenizer
+        && let Some(folder) = folder
+    {
         folder.review_tokenizer(Some((config, Target(&model.config_file))), plain, review);
     }
     Ok(Some((TRANSFORMERS, class)))
@@ -147,6 +151,7 @@ fn without_model_type(
 }
 
 /// transformers looks for the weights under a few names, and for shards only through their index.
+/// See `_get_resolved_checkpoint_files` in `modeling_utils.py` of transformers 5.27.
 fn review_file_names(subject: &Subject<'_>, config: &Config, home: &Folder, review: &mut Review) {
     let is_an_entrance = |name: &String| {
         let parsed = ShardName::parse(name);
@@ -180,7 +185,8 @@ fn review_file_names(subject: &Subject<'_>, config: &Config, home: &Folder, revi
 fn review_nesting(subject: &Subject<'_>, review: &mut Review) {
     let (checkpoint, [file]) = (subject.checkpoint, subject.checkpoint.files()) else { return };
     let is_conventional = ShardName::parse(file.name()).is_conventional();
-    if let Some(first) = subject.entries.first().filter(|_| is_conventional)
+    if is_conventional
+        && let Some(first) = subject.entries.first()
         && !file.root().entries().iter().any(|(_, value)| value.as_tensor().is_some())
     {
         let error = Error::invalid(format!(
@@ -235,7 +241,8 @@ fn review_component(
 impl Model<'_> {
     /// Returns the class that it was held against.
     fn review(&self, subject: &Subject<'_>, review: &mut Review) -> Option<String> {
-        let (config, config_file) = (self.config, Target(&self.config_file));
+        let config = self.config;
+        let config_file = Target(&self.config_file);
         let weights = Weights {
             config,
             config_file,

@@ -14,7 +14,8 @@ const AS_LLAMA_CPP: &str =
     "`ckpt convert MODEL/ OUT.gguf --as llama.cpp` gives a model the names and keys that it needs";
 
 pub fn review(subject: &Subject<'_>, file: &File, review: &mut Review) -> Result<Option<Found>> {
-    let (checkpoint, path) = (subject.checkpoint, file.location.to_string());
+    let checkpoint = subject.checkpoint;
+    let path = file.location.to_string();
     if subject.given.is_some() {
         let error =
             Error::invalid("it has its settings in its own keys").in_file(&checkpoint.location);

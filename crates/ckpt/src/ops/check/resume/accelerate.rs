@@ -6,9 +6,8 @@
 use super::agreement::most_skipped;
 use super::{Reading, Save, first_gap, own_loop};
 use crate::error::Severity;
-use crate::layout::File;
+use crate::layout::{File, step_number};
 use crate::model::Value;
-use crate::ops::check::saves::step_number;
 use crate::ops::summary::Training;
 use crate::text::skeleton;
 
@@ -32,7 +31,8 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
     };
     let further = save.listing.files.iter().filter(is_read);
     reading.needed.extend(further.map(|name| save.location.join(name)));
-    let (scheduler, scaler) = (reading.open(save, SCHEDULER), reading.open(save, "scaler.pt"));
+    let scheduler = reading.open(save, SCHEDULER);
+    let scaler = reading.open(save, "scaler.pt");
 
     if let Some(engine) = save.checkpoint.filter(|own| own.distribution().tag.is_some()) {
         let training = Training::of(engine);
@@ -45,18 +45,24 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
     let Some(state) = reading.optimizer_in(&file) else { return Some(reading) };
     reading.step = state.step();
     reading.progress.learning_rate = state.learning_rate();
-    if let Some(model) = save.checkpoint.filter(|_| !save.has_further_weights()) {
+    if let Some(model) = save.checkpoint
+        && !save.has_further_weights()
+    {
         reading.require_model(&file, state, model);
     }
     // A scheduler may step once an epoch, or once for each process, so its count may differ.
-    if let Some(scheduler) = scheduler.filter(|_| !save.has("optimizer_1.bin")) {
+    if let Some(scheduler) = scheduler
+        && !save.has("optimizer_1.bin")
+    {
         let own = scheduler.root().child("last_epoch").and_then(Value::counter);
         let are_in_step = own.is_some() && own == state.step();
         reading.require_one_rate(&scheduler, scheduler.root(), state, are_in_step);
     }
     // accelerate's examples take the step from this name. They may count batches, and not updates.
     let name = save.location.name();
-    if let Some(step) = step_number(&name).filter(|_| name.starts_with("step_")) {
+    if name.starts_with("step_")
+        && let Some(step) = step_number(&name)
+    {
         let mut by_name = Reading::default();
         let skipped = most_skipped(scaler.as_ref().map(File::root), step);
         by_name.require_optimizer_step(&file, state, step, skipped);

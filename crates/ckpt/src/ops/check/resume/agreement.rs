@@ -10,7 +10,8 @@ use crate::model::{Entry, Value};
 use crate::text::{count, some_of};
 
 const MIXED: &str = "files of different saves may have been mixed; resume from another";
-/// What torch's `GradScaler` starts at. It halves the scale at each step that it skips.
+/// What `GradScaler` starts at, in `torch/amp/grad_scaler.py` of torch 2.16. It halves the scale at
+/// each step that it skips.
 const FIRST_LOSS_SCALE: f64 = 65536.0;
 
 /// The most steps that a gradient scaler with this state can have skipped in so many.

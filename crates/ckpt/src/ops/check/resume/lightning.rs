@@ -55,6 +55,7 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
 /// From the first `ModelCheckpoint` that watches a metric.
 fn progress(root: &Value, name: &str) -> Progress {
     let callbacks = root.child("callbacks").map(Value::entries).unwrap_or_default();
+    // A callback's key is its class with the `repr` of its settings, by `ModelCheckpoint.state_key`.
     let watcher = callbacks.iter().find_map(|(settings, state)| {
         Some((settings.as_key(), state, state.child("monitor")?.as_str()?))
     });

@@ -9,11 +9,13 @@ mod lightning;
 mod own_loop;
 mod trainer;
 
+use std::cell::RefCell;
+
 use serde::Serialize;
 
 use super::finding::{Finding, FindingKind, Findings};
 use crate::error::{Error, Result, Severity};
-use crate::layout::{Checkpoint, File, ShardName};
+use crate::layout::{Checkpoint, File, ShardName, is_data_file};
 use crate::source::{Listing, Location};
 
 /// Asked in turn. Each gives `None` for a save that is not its own.
@@ -65,6 +67,8 @@ struct Save<'a> {
     /// Empty for a file.
     listing: Listing,
     checkpoint: Option<&'a Checkpoint>,
+    /// The files of training state that the check has parsed, and that no trainer has taken yet.
+    parsed: RefCell<Vec<File>>,
 }
 
 /// What a trainer would make of a save.
@@ -90,11 +94,12 @@ struct Reading {
 pub(super) fn examine(
     location: &Location,
     checkpoint: Option<&Checkpoint>,
+    parsed: Vec<File>,
     is_held_against_another: bool,
     findings: &mut Findings,
 ) -> Result<Option<Resumes>> {
     let listing = if location.is_folder() { location.list()? } else { Listing::default() };
-    let save = Save { location, listing, checkpoint };
+    let save = Save { location, listing, checkpoint, parsed: RefCell::new(parsed) };
     let Some(reading) = TRAINERS.iter().find_map(|read| read(&save)) else { return Ok(None) };
 
     let bears_on_it = |kind| {
@@ -126,7 +131,7 @@ pub(super) fn examine(
     }
     let Reading { trainer, step, progress, is_bare, condition, .. } = reading;
     let possible = reason.is_none();
-    let condition = condition.filter(|_| possible);
+    let condition = if possible { condition } else { None };
     Ok(Some(Resumes { trainer, possible, step, reason, condition, progress, is_bare }))
 }
 
@@ -137,12 +142,20 @@ pub fn within<'a>(message: &'a str, save: &Location) -> &'a str {
 }
 
 impl Save<'_> {
+    /// Whether a resume reads `file`. One in a subfolder is taken to be read.
     fn reads(&self, file: &str, needed: &[Location]) -> bool {
         let Some(checkpoint) = self.checkpoint else { return true };
         let own = checkpoint.files().iter().map(|file| &file.location);
         let is_a_bystander = |name: &String| self.location.join(name).to_string() == file;
         own.chain(needed).any(|location| location.to_string() == file)
             || !self.listing.files.iter().any(is_a_bystander)
+    }
+
+    fn open(&self, name: &str) -> Result<File> {
+        let wanted = self.location.join(name);
+        let is_wanted = |file: &mut File| file.location.path() == wanted.path();
+        let parsed = self.parsed.borrow_mut().extract_if(.., is_wanted).next();
+        parsed.map_or_else(|| File::open_in(self.location, name), Ok)
     }
 
     fn has(&self, name: &str) -> bool {
@@ -153,10 +166,8 @@ impl Save<'_> {
     fn has_further_weights(&self) -> bool {
         let own = self.checkpoint.map_or(&[][..], Checkpoint::files);
         let is_further = |name: &String| {
-            let parsed = ShardName::parse(name);
-            parsed.format.is_some()
-                && !name.ends_with(".json")
-                && !parsed.is_training_state()
+            is_data_file(name)
+                && !ShardName::parse(name).is_training_state()
                 && own.iter().all(|file| file.name() != name)
         };
         self.listing.files.iter().any(is_further)
@@ -169,13 +180,13 @@ impl Reading {
         Self { trainer: Some(trainer.to_owned()), ..Self::default() }
     }
 
-    /// Opens a file that a resume reads if it is there, and fails on if it is damaged.
+    /// Opens a file that a resume reads, if it is there. Damage to it is an obstacle.
     fn open(&mut self, save: &Save<'_>, name: &str) -> Option<File> {
         if !save.has(name) {
             return None;
         }
         self.needed.push(save.location.join(name));
-        File::open_in(save.location, name).map_err(|error| self.damaged(error)).ok()
+        save.open(name).map_err(|error| self.damaged(error)).ok()
     }
 
     fn damaged(&mut self, error: Error) {
@@ -202,7 +213,7 @@ impl Reading {
     }
 }
 
-/// The first number that `prefix` and `suffix` are around in none of `names`, if a later one is.
+/// The first number that is skipped among those of `names` that are `prefix`, a number and `suffix`.
 fn first_gap(names: &[String], prefix: &str, suffix: &str) -> Option<u64> {
     let number = |name: &String| name.strip_prefix(prefix)?.strip_suffix(suffix)?.parse().ok();
     let numbers: std::collections::BTreeSet<u64> = names.iter().filter_map(number).collect();

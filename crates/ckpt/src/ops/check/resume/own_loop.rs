@@ -23,8 +23,9 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
     if !(has_optimizer || is_distributed && training.step.is_some()) {
         return None;
     }
-    let trainer = training.saved_by.as_ref().and_then(|release| release.split(' ').next());
-    let mut reading = Reading { trainer: trainer.map(str::to_owned), ..Reading::default() };
+
+    let mut reading =
+        Reading { trainer: training.framework.map(str::to_owned), ..Reading::default() };
     reading.step = training.step.or(training.optimizer_step);
     reading.is_bare = !has_optimizer;
     let beside = save.listing.files.iter().filter(|name| is_state(name));

@@ -10,14 +10,12 @@ use super::{Metric, Progress, Reading, Save, first_gap, own_loop};
 use crate::arch::names::Wrappers;
 use crate::error::{Error, Severity};
 use crate::format::json;
-use crate::layout::{Checkpoint, File, View};
+use crate::layout::{Checkpoint, File, TRAINER_STATE, View, step_number};
 use crate::model::Value;
 use crate::ops::check::FindingKind;
-use crate::ops::check::saves::step_number;
 use crate::ops::summary::Training;
 use crate::text::some_of;
 
-const STATE: &str = "trainer_state.json";
 const ARGUMENTS: &str = "training_args.bin";
 const SCHEDULER: &str = "scheduler.pt";
 const OPTIMIZER: &str = "optimizer.pt";
@@ -30,7 +28,7 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
     let random_states: Vec<&String> = save.listing.files.iter().filter(is_random_state).collect();
     let is_named_so = save.location.name().starts_with("checkpoint-");
     let has_own_files = save.has(ARGUMENTS) || save.has(SCHEDULER) || !random_states.is_empty();
-    if !(save.has(STATE) || is_named_so && has_own_files) {
+    if !(save.has(TRAINER_STATE) || is_named_so && has_own_files) {
         return None;
     }
     let engine = save.checkpoint.filter(|checkpoint| checkpoint.distribution().tag.is_some());
@@ -75,11 +73,11 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
 
 /// Trainer writes this file last.
 fn read_state(save: &Save<'_>, reading: &mut Reading) {
-    if !save.has(STATE) {
+    if !save.has(TRAINER_STATE) {
         reading.is_bare = false;
-        return reading.lacks(save, STATE, "Trainer would start again from step 0");
+        return reading.lacks(save, TRAINER_STATE, "Trainer would start again from step 0");
     }
-    let file = save.location.join(STATE);
+    let file = save.location.join(TRAINER_STATE);
     let state = match file.open().and_then(|bytes| json::parse(&bytes)) {
         Ok(state) => state,
         Err(error) => {
@@ -94,7 +92,7 @@ fn read_state(save: &Save<'_>, reading: &mut Reading) {
         return reading.misfit(Severity::Warning, error.in_file(&file));
     };
     // No resume reads the arguments.
-    let arguments = save.has(ARGUMENTS).then(|| File::open_in(save.location, ARGUMENTS).ok());
+    let arguments = save.has(ARGUMENTS).then(|| save.open(ARGUMENTS).ok());
     reading.progress = progress(&state, step, arguments.flatten().as_ref().map(File::root));
 }
 
@@ -110,7 +108,9 @@ fn read_optimizer(save: &Save<'_>, reading: &mut Reading) {
         if let Some(step) = reading.step {
             reading.require_optimizer_step(file, state, step, skipped);
         }
-        if let Some(model) = save.checkpoint.filter(|_| !save.has_further_weights()) {
+        if let Some(model) = save.checkpoint
+            && !save.has_further_weights()
+        {
             reading.require_model(file, state, model);
         }
     } else if !save.has(name) {
@@ -120,7 +120,7 @@ fn read_optimizer(save: &Save<'_>, reading: &mut Reading) {
     // A schedule that waits for a plateau counts evaluations.
     let counts_steps = scheduler.root().child("lr_lambdas").is_some();
     let own = scheduler.root().child("last_epoch").and_then(Value::counter);
-    if let Some((own, step)) = own.zip(reading.step).filter(|_| counts_steps) {
+    if counts_steps && let Some((own, step)) = own.zip(reading.step) {
         reading.require_step(&scheduler, ("the scheduler", own), step, skipped);
     }
     if let Some((_, state)) = state {
@@ -141,7 +141,10 @@ fn read_names(save: &Save<'_>, reading: &mut Reading) -> Option<()> {
         let fault = format!("the weights have {wrapper} in their names");
         (fault, "the model is wrapped as it was")
     } else {
-        let (in_memory, _) = checkpoint.in_memory().filter(|_| major >= 5)?;
+        if major < 5 {
+            return None;
+        }
+        let (in_memory, _) = checkpoint.in_memory()?;
         let names: HashSet<&str> = stored.iter().map(|entry| &*entry.name).collect();
         let missed =
             in_memory.iter().map(|entry| &*entry.name).filter(|name| !names.contains(name));

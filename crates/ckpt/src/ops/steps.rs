@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
-use super::saves::{self, step_number};
+use super::saves;
 use crate::error::Result;
-use crate::layout::{OpenOptions, ShardName};
+use crate::layout::{OpenOptions, ShardName, step_number};
 use crate::source::Location;
 use crate::text::{series, skeleton};
 
@@ -55,7 +55,9 @@ impl OpenOptions {
         // Folders are one series whatever their names: a run may be resumed under another naming.
         let series_of = |save: &saves::Save| {
             let name = save.location.name();
-            save.step.filter(|_| !ShardName::parse(&name).is_training_state())?;
+            if save.step.is_none() || ShardName::parse(&name).is_training_state() {
+                return None;
+            }
             Some(if save.location.is_folder() { String::new() } else { skeleton(&name).0 })
         };
         let series: Vec<Option<String>> = saves.iter().map(series_of).collect();
@@ -63,9 +65,10 @@ impl OpenOptions {
         series.iter().flatten().for_each(|name| *lengths.entry(name).or_default() += 1);
         let main =
             lengths.iter().min_by_key(|(name, length)| Reverse((*length, name.contains("model"))));
+        let main = main.map(|(name, _)| *name);
         let step = |(save, series): (&saves::Save, &Option<String>)| Step {
             path: save.location.path().to_owned(),
-            number: save.step.filter(|_| main.is_some_and(|main| series.as_ref() == Some(main.0))),
+            number: if series.is_some() && series.as_ref() == main { save.step } else { None },
         };
         Ok(saves.iter().zip(&series).map(step).collect())
     }

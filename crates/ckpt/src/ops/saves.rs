@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::layout::{Checkpoint, OpenOptions, ShardName, by_prefix, is_uncommitted};
+use crate::layout::{
+    Checkpoint, OpenOptions, ShardName, TRAINER_STATE, by_prefix, is_data_file, is_uncommitted,
+    step_number,
+};
 use crate::source::Location;
 use crate::text::{natural_order, skeleton, some_of};
-
-/// The number after one of these is a step's, unlike that of `text_encoder_2`. The finest are first.
-const STEP_WORDS: &[&str] = &["step", "iter", "checkpoint", "ckpt", "save", "epoch"];
 
 pub struct Save {
     pub location: Location,
@@ -26,43 +26,20 @@ impl Save {
     }
 }
 
-/// Opens one save. If its files are all training state, or were until it was stripped, its weights
-/// are in a subfolder, where diffusers' scripts put them, or else are lost.
+/// Opens one save. A folder with several kinds of training state, and nothing else, has lost its weights.
 pub fn open(location: &Location, options: &OpenOptions) -> Result<Checkpoint> {
-    let may_have_no_weights = |error: &Error| match error.kind() {
-        ErrorKind::InvalidRequest => true,
-        ErrorKind::NotACheckpoint => step_number(&location.name()).is_some(),
-        _ => false,
-    };
     let error = match options.open_at(location) {
-        Err(error) if may_have_no_weights(&error) && location.is_folder() => error,
+        Err(error) if error.kind() == ErrorKind::InvalidRequest && location.is_folder() => error,
         opened => return opened,
     };
     let listing = location.list()?;
-    let is_data =
-        |name: &&String| ShardName::parse(name).format.is_some() && !name.ends_with(".json");
-    let data = || listing.files.iter().filter(is_data);
-    if !data().all(|name| ShardName::parse(name).is_training_state()) {
-        return Err(error);
-    }
+    let mut data = listing.files.iter().filter(|name| is_data_file(name));
     // A folder of `optimizer_100.pt` and `optimizer_200.pt` is no one save.
-    let kinds: foldhash::HashSet<String> = data().map(|name| skeleton(name).0).collect();
-    let has_state = kinds.len() > 1;
-    let is_its_model = |name: &str| {
-        step_number(name).is_none()
-            && (has_state || location.join(name).join("config.json").is_file())
-    };
-    let folders = Vec::from_iter(listing.folders.iter().filter(|name| !name.starts_with('.')));
-    match folders[..] {
-        [] if has_state => Err(without_weights(location)),
-        [only] if is_its_model(only) => {
-            options.open_at(&location.join(only)).map_err(|inner| match inner.kind() {
-                ErrorKind::NotACheckpoint if has_state => without_weights(location),
-                _ => inner,
-            })
-        }
-        _ => Err(error),
-    }
+    let kinds: foldhash::HashSet<String> = data.clone().map(|name| skeleton(name).0).collect();
+    let is_one_save = kinds.len() > 1
+        && data.all(|name| ShardName::parse(name).is_training_state())
+        && listing.folders.iter().all(|name| step_number(name).is_none());
+    Err(if is_one_save { without_weights(location) } else { error })
 }
 
 pub fn without_weights(save: &Location) -> Error {
@@ -70,6 +47,7 @@ pub fn without_weights(save: &Location) -> Error {
     error.with_help("the save may be unfinished")
 }
 
+/// The saves at `location`: its steps from the oldest on, and then itself if it has weights of its own.
 pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<Save>> {
     let opened = match open(location, options) {
         Err(error) if error.is_circumstantial() => return Err(error),
@@ -92,7 +70,7 @@ pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<Save>> {
     if opened.as_ref().is_ok_and(|own| own.distribution().tags == names) && names.len() == 1 {
         names.clear();
     }
-    let has_own_say = match &opened {
+    let is_a_save_itself = match &opened {
         _ if names.is_empty() && kind == Some(ErrorKind::InvalidRequest) => {
             return opened.map(|_| Vec::new());
         }
@@ -124,7 +102,7 @@ pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<Save>> {
     }
     let own =
         Save { location: location.clone(), step: None, shortfall: None, opened: Some(opened) };
-    Ok(saves.into_iter().chain(has_own_say.then_some(own)).collect())
+    Ok(saves.into_iter().chain(is_a_save_itself.then_some(own)).collect())
 }
 
 /// Each save in a run's folder, with the number in its name, the lowest first.
@@ -145,22 +123,6 @@ fn number_among(name: &str, all: &[String]) -> Option<u64> {
     step_number(name).or_else(|| number_in_series(name, all))
 }
 
-/// Where the first word for a step starts in `name`.
-pub fn step_word_at(name: &str) -> Option<usize> {
-    let name = name.to_ascii_lowercase();
-    STEP_WORDS.iter().filter_map(|word| name.find(word)).min()
-}
-
-pub fn step_number(name: &str) -> Option<u64> {
-    let name = name.to_lowercase();
-    let after = |word: &&str| {
-        let (_, rest) = name.split_once(word)?;
-        let rest = rest.trim_start_matches(char::is_alphabetic).trim_start_matches(['-', '_', '=']);
-        rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
-    };
-    STEP_WORDS.iter().find_map(after).or(name.parse().ok())
-}
-
 /// The one number of a name such as `model_200.pt`, if others differ from it only in that.
 fn number_in_series(name: &str, all: &[String]) -> Option<u64> {
     let (words, numbers) = skeleton(name);
@@ -170,7 +132,7 @@ fn number_in_series(name: &str, all: &[String]) -> Option<u64> {
     if words.to_lowercase().contains("q#_") {
         return None;
     }
-    only.parse().ok().filter(|_| all.iter().any(is_alike))
+    if all.iter().any(is_alike) { only.parse().ok() } else { None }
 }
 
 fn steps_in(
@@ -202,7 +164,12 @@ fn steps_in(
 /// A job that is killed during a save leaves some of its files, each of them sound.
 fn shortfall(before: &Save, save: &Save, newest: &Save) -> Option<Error> {
     before.step.zip(save.step)?;
-    let files = |save: &Save| Some(save.location.list().ok()?.files);
+    let files = |save: &Save| {
+        let listing = save.location.list().ok()?;
+        let is_a_model = |name: &String| save.location.join(name).join("config.json").is_file();
+        let models = listing.folders.into_iter().filter(is_a_model).map(|name| name + "/");
+        Some(Vec::from_iter(listing.files.into_iter().chain(models)))
+    };
     let lacking_in = |own: &[String]| {
         let own: foldhash::HashSet<String> = own.iter().map(|name| skeleton(name).0).collect();
         let mut lacking = files(before)?;
@@ -211,13 +178,11 @@ fn shortfall(before: &Save, save: &Save, newest: &Save) -> Option<Error> {
     };
     let own = files(save)?;
     let mut lacking = lacking_in(&own)?;
-    // Trainer writes this file last. A save that a whole one follows was rather stripped of its state.
+    // A save was stripped of its state on purpose if Trainer finished it, or if the newest is whole.
     let is_state = |name: &String| ShardName::parse(name).is_training_state();
     let is_overtaken =
         || files(newest).and_then(|own| lacking_in(&own)).is_some_and(|it| it.is_empty());
-    if own.iter().any(|name| name == "trainer_state.json")
-        || !own.iter().any(is_state) && is_overtaken()
-    {
+    if own.iter().any(|name| name == TRAINER_STATE) || !own.iter().any(is_state) && is_overtaken() {
         lacking.retain(|name| !is_state(name));
     }
     (!lacking.is_empty()).then(|| {

@@ -1,0 +1,21 @@
+//! The step in the name of a save: `checkpoint-500`, `epoch=3-step=200.ckpt`.
+
+/// The number after one of these is a step's, unlike that of `text_encoder_2`. Where a name has
+/// several, the earliest in this list counts.
+const STEP_WORDS: &[&str] = &["step", "iter", "checkpoint", "ckpt", "save", "epoch"];
+
+/// Where the first word for a step starts in `name`.
+pub fn step_word_at(name: &str) -> Option<usize> {
+    let name = name.to_ascii_lowercase();
+    STEP_WORDS.iter().filter_map(|word| name.find(word)).min()
+}
+
+pub fn step_number(name: &str) -> Option<u64> {
+    let name = name.to_lowercase();
+    let after = |word: &&str| {
+        let (_, rest) = name.split_once(word)?;
+        let rest = rest.trim_start_matches(char::is_alphabetic).trim_start_matches(['-', '_', '=']);
+        rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    };
+    STEP_WORDS.iter().find_map(after).or(name.parse().ok())
+}
