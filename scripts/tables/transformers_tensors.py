@@ -3,7 +3,7 @@
     .venv/bin/python scripts/tables/transformers_tensors.py [CLASS...]
 
 It takes a few minutes, and names the classes that it cannot trace. With classes, it only prints theirs.
-`arch/transformers/blueprint.rs` explains the rows.
+`arch/transformers/trace.rs` explains the rows.
 """
 
 import dataclasses

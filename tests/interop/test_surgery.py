@@ -103,6 +103,7 @@ def test_a_folder_that_is_cut_for_llama_cpp_keeps_its_windows_too(tmp_path):
     cut = ["convert", tmp_path / "hf", tmp_path / "cut.gguf", "--force", "--as", "llama.cpp", "--dtype", "f32"]
     assert "whole groups" in run(*cut, "--layers", "5,0..4", code=2).stderr
     assert "no layer has full attention" in run(*cut, "--layers", "0..3").stderr
+    assert "no layer has full attention" in run("check", tmp_path / "cut.gguf", "--strict", code=1).stdout
     run(*cut, "--layers", "4,0,1,1,2,5,3", "--vocab-size", 315)
     wanted = logits_through(model, [4, 0, 1, 1, 2, 5, 3], torch.tensor([tokenizer.encode(TEXT[:100]).ids]))[0, -1]
     torch.testing.assert_close(last_logits(tmp_path / "cut.gguf", TEXT[:100]), wanted[:315], rtol=0, atol=1e-2)

@@ -139,3 +139,16 @@ fn a_gguf_has_the_cache_of_its_folder_and_llama_cpps_padding() {
     write_zeros(bare.path().join("a.safetensors"), &[("w", &[2])], json!({}));
     ckpt(&bare, &["a.safetensors", "--context", "64"]).fails(2, &["no config"]);
 }
+
+#[test]
+fn no_rotary_factors_are_made_for_a_head_of_any_size() {
+    let config = json!({
+        "model_type": "llama",
+        "architectures": ["LlamaForCausalLM"],
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+        "head_dim": 1u64 << 40,
+        "rope_scaling": {"rope_type": "llama3", "factor": 8.0},
+    });
+    assert_eq!(memory(config, &["--fit", "1GB"])["fit"]["fits"], false);
+}

@@ -155,6 +155,38 @@ fn a_ggufs_remedies_mend_it() {
 }
 
 #[test]
+fn a_gguf_needs_a_layer_with_full_attention() {
+    for (architecture, key, lacks_one) in [
+        ("olmo2", "attention.sliding_window:u32=8", true),
+        ("olmo2", "attention.sliding_window:u32=0", false),
+        ("gemma2", "attention.sliding_window_pattern:u32=3", true),
+        ("gemma2", "attention.sliding_window_pattern:u32=2", false),
+        ("qwen35", "full_attention_interval:u32=4", true),
+        ("qwen35", "full_attention_interval:u32=2", false),
+        ("lfm2", "attention.head_count_kv:u32=0", true),
+        ("lfm2", "attention.sliding_window:u32=8", false),
+    ] {
+        let [name, layers, key] = [
+            format!("general.architecture={architecture}"),
+            format!("{architecture}.block_count:u32=2"),
+            format!("{architecture}.{key}"),
+        ];
+        let scratch = edited(case("healthy-gguf"), GGUF, &["--add", &name, &layers, &key]);
+        let findings = report(&scratch, &[GGUF])["findings"].to_string();
+        assert_eq!(findings.contains("no layer has full attention"), lacks_one, "{key}");
+    }
+}
+
+#[test]
+fn a_sentencepiece_tokenizer_needs_tokens_for_bytes() {
+    let without = report(corpus("hf-and-gguf/llama"), &["f16.gguf"]);
+    finding(&without, "warning", "tokenizer", "single bytes");
+    assert_eq!(verdict(&without), "doubtful");
+    let with = report(corpus("gguf/mixtral-q3-k-l"), &["tiny-mixtral.Q3_K_L.gguf"]);
+    assert_eq!(verdict(&with), "yes");
+}
+
+#[test]
 fn only_a_key_that_llama_cpp_reads_needs_its_type() {
     let scratch = edited(
         case("healthy-gguf"),

@@ -102,3 +102,14 @@ fn the_eos_and_the_template_change_wherever_they_are_kept() {
     assert_eq!(tokenizer["eos"], json!({"id": 1, "text": "<s>"}));
     assert_eq!(tokenizer["template"], "{{ messages }}\n");
 }
+
+#[test]
+fn the_eos_is_found_among_the_pieces_of_a_unigram_model() {
+    let scratch = scratch_copy("hf-and-gguf/llama/hf");
+    let folder = scratch.path().join("case");
+    // Two pieces, and no trainer's settings, so it is of the default kind.
+    fs::write(folder.join("tokenizer.model"), b"\n\x05\n\x03<a>\n\x05\n\x03<b>").unwrap();
+    fs::write(folder.join("tokenizer_config.json"), "{}").unwrap();
+    ckpt(&scratch, &["set", "case", "--eos", "<b>", "--in-place"]).ok();
+    assert_eq!(read_json(folder.join("config.json"))["eos_token_id"], 1);
+}

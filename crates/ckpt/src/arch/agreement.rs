@@ -5,7 +5,8 @@ use std::fmt;
 use indexmap::IndexMap;
 
 use super::llama_cpp;
-use super::sizes::Size;
+use super::llama_cpp::tokenizer_keys::TOKENS;
+use super::sizes::config_keys;
 use crate::model::{Value, key};
 
 /// Parts of the names of settings that say how a model was saved, is trained or generates.
@@ -39,7 +40,6 @@ const IRRELEVANT: &[&str] = &[
 /// Settings in which fine-tunes of one model differ, and still fit together.
 const HARMLESS: &[&str] =
     &["max_position_embeddings", "context_length", "max_window_layers", "max_length"];
-const GGUF_TOKENS: &str = "tokenizer.ggml.tokens";
 
 pub struct Disagreement {
     name: String,
@@ -82,10 +82,9 @@ pub fn of_configs(ours: &Value, theirs: &Value, any_depth: bool) -> Vec<Disagree
 /// The same of two GGUFs, whose tokens are among their keys.
 pub fn of_keys(ours: &Value, theirs: &Value, any_depth: bool) -> Vec<Disagreement> {
     fn settings(keys: &Value) -> Settings<'_> {
-        let architecture =
-            keys.child(llama_cpp::ARCHITECTURE).and_then(Value::as_str).unwrap_or("");
+        let architecture = llama_cpp::architecture(keys).unwrap_or("");
         let counts = |(name, _): &(String, &Value)| {
-            [llama_cpp::ARCHITECTURE, GGUF_TOKENS].contains(&&**name)
+            [llama_cpp::ARCHITECTURE, TOKENS].contains(&&**name)
                 || key::under(name, architecture).is_some()
         };
         keys.entries()
@@ -116,7 +115,7 @@ fn flatten<'a>(section: &str, value: &'a Value, settings: &mut Settings<'a>) {
 }
 
 fn between(ours: &Settings<'_>, theirs: &Settings<'_>, any_depth: bool) -> Vec<Disagreement> {
-    let depths = Size::named("layers").map_or(&[][..], |size| size.config_keys);
+    let depths = config_keys("layers");
     let disagreement = |(name, ours): (&String, &&Value)| {
         let last = name.rsplit('.').next().unwrap_or(name);
         let is_of_depth = depths.contains(&last) || ours.as_list().is_some();

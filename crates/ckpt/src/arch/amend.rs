@@ -2,15 +2,15 @@
 
 use indexmap::IndexMap;
 
-use super::llama_cpp::inside::{self, EOS, TOKEN_KINDS, TOKENS};
+use super::file_names::{CONFIG, GENERATION};
+use super::json::object;
+use super::llama_cpp::tokenizer_keys::{EOS, TEMPLATE, TOKEN_KINDS, TOKENS};
 use super::tokenizer::{self, PROCESSORS_TEMPLATE, SETTINGS, SPECIAL_TOKENS, WHOLE};
 use super::{Config, llama_cpp};
 use crate::error::{Error, Note, Result};
 use crate::model::Value;
 use crate::text::some_of;
 
-const CONFIG: &str = "config.json";
-const GENERATION: &str = "generation_config.json";
 const PROCESSOR: &str = "processor_config.json";
 /// The files of a folder that [`Amendments::folder_eos`] looks at, beside the tokenizer's.
 pub const WITH_EOS: [&str; 2] = [CONFIG, GENERATION];
@@ -48,14 +48,14 @@ impl Amendments {
         // As in transformers, its text in a prompt must be read as this one token.
         let id = id.to_string();
         let kind = keys.child(TOKEN_KINDS).and_then(|kinds| kinds.child(&id)?.as_u64());
-        if let Some(special) = kind.and_then(inside::kind_if_special) {
+        if let Some(special) = kind.and_then(llama_cpp::kind_if_special) {
             self.set(None, &[TOKEN_KINDS, &id], Value::integer(special.into()));
         }
         Ok(())
     }
 
     pub fn inner_template(&mut self, template: &str) {
-        self.set(None, &[inside::TEMPLATE], Value::text(template));
+        self.set(None, &[TEMPLATE], Value::text(template));
     }
 
     /// `sentencepiece` is the folder's `tokenizer.model`, if it has no `tokenizer.json`.
@@ -65,7 +65,7 @@ impl Amendments {
         sentencepiece: Option<&[u8]>,
         token: &str,
     ) -> Result<()> {
-        let pieces = sentencepiece.map(llama_cpp::inside::pieces).transpose()?.unwrap_or_default();
+        let pieces = sentencepiece.map(llama_cpp::pieces).transpose()?.unwrap_or_default();
         let pieces = pieces.iter().map(String::as_str).zip(0..);
         let tokens = Vec::from_iter(tokenizer::tokens(files).chain(pieces));
         let (text, id) = find(&tokens, token)?;
@@ -136,7 +136,10 @@ impl Amendments {
 
     /// A tokenizer that puts its EOS after each text names that token in its post-processor.
     fn appended_token(&mut self, whole: &Value, old: &str, (text, id): (&str, u64)) {
-        let Some(processor) = whole.child("post_processor").filter(|_| old != text) else { return };
+        if old == text {
+            return;
+        }
+        let Some(processor) = whole.child("post_processor") else { return };
         let inner = processor.child("processors").into_iter().flat_map(Value::children);
         let inner = inner.map(|(at, inner)| ("processors", at.as_key().into_owned(), inner));
         for (list, at, processor) in inner.chain([("", String::new(), processor)]) {
@@ -167,8 +170,7 @@ impl Amendments {
                     ("ids", Value::sizes(&[id])),
                     ("tokens", Value::List([name].into())),
                 ];
-                let described =
-                    Value::map(fields.map(|(field, value)| (Value::text(field), value)));
+                let described = object(fields);
                 self.set(
                     Some(WHOLE),
                     &["post_processor", list, &at, "special_tokens", text],
@@ -193,10 +195,10 @@ impl Amendments {
         for name in WITH_TEMPLATE {
             match files.get(name).and_then(|root| root.child("chat_template")) {
                 Some(Value::List(named)) => {
-                    let fields = [("name", "default"), ("template", template)];
-                    let default = Value::map(
-                        fields.map(|(field, text)| (Value::text(field), Value::text(text))),
-                    );
+                    let default = object([
+                        ("name", Value::text("default")),
+                        ("template", Value::text(template)),
+                    ]);
                     let others = named.iter().filter(|it| !is_default(it)).cloned();
                     let all = Value::List([default].into_iter().chain(others).collect());
                     self.set(Some(name), &["chat_template"], all);

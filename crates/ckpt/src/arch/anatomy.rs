@@ -1,14 +1,14 @@
 //! All that a config says of a model, before any tensor is looked at.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
+use super::config::TIE_SETTING;
 use super::slots::Slot;
-use super::transformers::{Class, Naming, TieDefault};
+use super::transformers::{Class, Naming, Submodel, TieDefault};
 use super::{Config, Family, Fit, names};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{Entry, Value, key};
 
-const TIE_SETTING: &str = "tie_word_embeddings";
 /// Configs nest as deep as a file likes, and real models are three deep.
 const MAX_DEPTH: usize = 8;
 
@@ -57,7 +57,7 @@ impl Anatomy {
         let mut models = Vec::new();
         if let Some(class) = class_name.and_then(Class::named) {
             let root = Model { path: String::new(), section: String::new(), class };
-            add_with_parts(root, config, MAX_DEPTH, &mut models);
+            add_with_submodels(root, config, MAX_DEPTH, &mut models);
         }
         let naming = naming(&models, class_name, config);
         Self { config: config.clone(), class_name: class_name.map(str::to_owned), models, naming }
@@ -185,9 +185,11 @@ impl Anatomy {
                 Some(false) => Tying::Untied,
                 _ => Tying::Unsure,
             };
-            let tie = |original: &str| {
-                let (copy, section) = (names::HEAD.to_owned(), String::new());
-                Tie { copy, original: original.to_owned(), tying, section }
+            let tie = |original: &str| Tie {
+                copy: names::HEAD.to_owned(),
+                original: original.to_owned(),
+                tying,
+                section: String::new(),
             };
             return Vec::from_iter(self.embedding(names).map(tie));
         }
@@ -201,6 +203,11 @@ impl Anatomy {
             Vec::from_iter(model.class.ties.iter().map(tie))
         };
         self.models.iter().flat_map(of_model).collect()
+    }
+
+    /// Those of [`Self::ties`] that the config does not rule out.
+    pub fn possible_ties<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Vec<Tie> {
+        self.ties(names).into_iter().filter(|tie| tie.tying != Tying::Untied).collect()
     }
 
     fn tying(&self, model: &Model) -> Tying {
@@ -219,6 +226,27 @@ impl Anatomy {
             (None, _) if by_default => Tying::Tied,
             (None, _) => Tying::Untied,
         }
+    }
+
+    /// The tensors that the model has in memory, given those on disk. Each tie has one name.
+    pub fn in_memory(&self, stored: &[Entry]) -> Result<Vec<Entry>> {
+        let by_name: HashMap<&str, &Entry> = stored.iter().map(|it| (&*it.name, it)).collect();
+        let tensor = |name: &str| {
+            let entry = by_name.get(name).ok_or_else(|| Error::invalid("it is not stored"))?;
+            Ok(entry.tensor.clone())
+        };
+        let mut loaded = Vec::new();
+        for link in self.naming.links(stored.iter().map(|entry| &*entry.name))? {
+            let named = link.loaded.iter().zip(link.load(tensor)?);
+            loaded.extend(named.map(|(name, tensor)| Entry::new(name, tensor)));
+        }
+        for tie in self.ties(loaded.iter().map(|entry| &*entry.name)) {
+            let is_tied = matches!(tie.tying, Tying::Tied | Tying::Always);
+            if is_tied && loaded.iter().any(|entry| entry.name == tie.original) {
+                loaded.retain(|entry| entry.name != tie.copy);
+            }
+        }
+        Ok(loaded)
     }
 
     /// Whether the layer `module` stores its weight with the inputs first, if its class is known.
@@ -261,7 +289,9 @@ impl Tie {
             return;
         }
         config.set(&key::join(&self.section, TIE_SETTING), Value::Bool(false));
-        if let (true, Some(text)) = (self.section.is_empty(), config.text_section()) {
+        if self.section.is_empty()
+            && let Some(text) = config.text_section()
+        {
             config.set(&key::join(text, TIE_SETTING), Value::Bool(false));
         }
     }
@@ -272,12 +302,15 @@ impl Tie {
     }
 }
 
-fn add_with_parts(model: Model, config: &Config, depth: usize, models: &mut Vec<Model>) {
-    let part = |part: &super::transformers::Part| {
-        let section = key::join(&model.section, part.section.as_deref().unwrap_or(""));
-        let usual = Class::named(&part.class)?;
-        let stated =
-            part.section.as_ref().and_then(|_| config.text(&key::join(&section, "model_type")));
+fn add_with_submodels(model: Model, config: &Config, depth: usize, models: &mut Vec<Model>) {
+    let submodel = |submodel: &Submodel| {
+        let section = key::join(&model.section, submodel.section.as_deref().unwrap_or(""));
+        let usual = Class::named(&submodel.class)?;
+        let stated = if submodel.section.is_some() {
+            config.text(&key::join(&section, "model_type"))
+        } else {
+            None
+        };
         // A section may name any `model_type`, which gets the class for the same task.
         let other = stated.filter(|stated| *stated != usual.model_type).and_then(|stated| {
             let is_causal =
@@ -288,15 +321,17 @@ fn add_with_parts(model: Model, config: &Config, depth: usize, models: &mut Vec<
             )?)
         });
         Some(Model {
-            path: key::join(&model.path, &part.path),
+            path: key::join(&model.path, &submodel.path),
             section,
             class: other.unwrap_or(usual),
         })
     };
-    let parts: Vec<Model> = model.class.parts.iter().filter_map(part).collect();
+    let submodels: Vec<Model> = model.class.submodels.iter().filter_map(submodel).collect();
     models.push(model);
     if depth > 0 {
-        parts.into_iter().for_each(|part| add_with_parts(part, config, depth - 1, models));
+        submodels
+            .into_iter()
+            .for_each(|submodel| add_with_submodels(submodel, config, depth - 1, models));
     }
 }
 

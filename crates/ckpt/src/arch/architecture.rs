@@ -5,6 +5,7 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::llama_cpp::tokenizer_keys::TOKENS;
 use super::sizes::SIZES;
 use super::{Family, Place, llama_cpp, meta, names};
 use crate::model::{Entry, Value};
@@ -63,14 +64,14 @@ impl Architecture {
     }
 
     pub(super) fn from_gguf(root: &Value) -> Option<Self> {
-        let family = root.child(llama_cpp::ARCHITECTURE)?.as_str()?;
+        let family = llama_cpp::architecture(root)?;
         let name = root.child("general.name").and_then(Value::as_str).map(str::to_owned);
         let mut found = Self { family: Some(family.to_owned()), name, ..Self::default() };
         for size in SIZES {
-            let stated = root.child(&format!("{family}.{}", size.gguf_key));
+            let stated = root.child(&size.key_in(family));
             *(size.field)(&mut found) = stated.and_then(Value::as_u64).filter(|&size| size > 0);
         }
-        let tokens = root.child("tokenizer.ggml.tokens").and_then(Value::as_list);
+        let tokens = root.child(TOKENS).and_then(Value::as_list);
         found.vocabulary = found.vocabulary.or(tokens.map(|tokens| tokens.len() as u64));
         Some(found)
     }
@@ -133,7 +134,8 @@ impl Architecture {
     }
 
     pub(crate) fn active_parameters(&self, all: u64, entries: &[&Entry]) -> Option<u64> {
-        let (experts, used) = (self.experts?, self.experts_used?);
+        let experts = self.experts?;
+        let used = self.experts_used?;
         let in_experts = entries
             .iter()
             .filter(|entry| names::is_expert(&entry.name))

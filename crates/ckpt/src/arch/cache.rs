@@ -5,7 +5,7 @@
 use ckpt_numeric::DType;
 
 use super::layers::Sheet;
-use super::sizes::{Size, whole_number};
+use super::sizes::{config_keys, whole_number};
 use super::transformers::Class;
 use super::{Config, Family};
 use crate::error::{Error, Note, Result};
@@ -68,7 +68,7 @@ impl Cache {
         }
         let sheet = Sheet::of_config(config)?.ok_or_else(|| unstated("the number of layers"))?;
         let attention = Attention::of(config, &sheet);
-        if config.flag("is_encoder_decoder") == Some(true) {
+        if config.is_on("is_encoder_decoder") {
             return attention.of_decoder();
         }
         let mut cache = Self::default();
@@ -113,8 +113,7 @@ pub(super) fn unstated(what: &str) -> Error {
 /// Whether the model reads its input at once, and generates nothing.
 fn only_encodes(config: &Config) -> bool {
     let Some(model_type) = config.model_type() else { return false };
-    let is_on = |name| config.flag(name) == Some(true);
-    if is_on("is_decoder") || is_on("is_encoder_decoder") {
+    if config.is_on("is_decoder") || config.is_on("is_encoder_decoder") {
         return false;
     }
     let classes = Class::all_of(model_type);
@@ -146,7 +145,7 @@ impl<'a> Attention<'a> {
     }
 
     fn size(&self, name: &'static str, others: &[&str], layer: u64) -> Option<u64> {
-        let keys = Size::named(name).map_or(&[][..], |size| size.config_keys);
+        let keys = config_keys(name);
         let usual = || self.defaults.as_ref()?.size(name).ok();
         self.whole(&[others, keys].concat(), layer).or_else(usual).filter(|number| *number > 0)
     }
@@ -202,23 +201,21 @@ impl<'a> Attention<'a> {
         if let Some(latent) = whole(&["kv_lora_rank"]) {
             let shares_index =
                 sheet.in_layer("indexer_types", layer).and_then(Value::as_str) == Some("shared");
-            let index = whole(&["index_head_dim"]).filter(|_| !shares_index);
+            let index = if shares_index { None } else { whole(&["index_head_dim"]) };
             let parts = [Some(latent), whole(&["qk_rope_head_dim"]), index];
             return Ok(parts.into_iter().flatten().fold(0, u64::saturating_add));
         }
         let heads =
             self.size("heads", &["num_query_heads"], layer).ok_or_else(|| unstated("its heads"))?;
         // Gemma 4's layers with full attention have sizes of their own.
-        let of_full = |name| {
-            sheet
-                .whole(name)
-                .filter(|_| kind == "full_attention" && !sheet.is_on("per_layer_config"))
-        };
+        let has_own_sizes = kind == "full_attention" && !sheet.is_on("per_layer_config");
+        let of_full = |name| if has_own_sizes { sheet.whole(name) } else { None };
         let has_one = sheet.is_on("multi_query") && !sheet.is_on("new_decoder_architecture");
         let nested =
             sheet.settings.get("attn_config").and_then(|it| whole_number(it.child("kv_n_heads")?));
-        let kv_heads = of_full("num_global_key_value_heads")
-            .filter(|_| sheet.is_on("attention_k_eq_v"))
+        let shares_values = sheet.is_on("attention_k_eq_v");
+        let own = if shares_values { of_full("num_global_key_value_heads") } else { None };
+        let kv_heads = own
             .or(has_one.then_some(1))
             .or(nested)
             .or_else(|| self.size("kv_heads", &["multi_query_group_num", "n_head_kv"], layer))

@@ -2,10 +2,18 @@
 
 use std::sync::Arc;
 
+use ckpt_numeric::DType;
+
+use super::json::to_json;
 use crate::model::{Value, key};
 
 /// Where a model that also sees or hears keeps the settings of its language model.
 const TEXT_SECTIONS: &[&str] = &["text_config", "llm_config", "language_config"];
+
+/// The key for the dtype of the weights, and its spelling before transformers 4.56.
+pub const DTYPE_KEYS: [&str; 2] = ["dtype", "torch_dtype"];
+/// Whether the head is the embedding.
+pub const TIE_SETTING: &str = "tie_word_embeddings";
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -44,6 +52,16 @@ impl Config {
 
     pub fn flag(&self, path: &str) -> Option<bool> {
         self.root.flag(path)
+    }
+
+    /// Whether the setting at `path` is stated, and is true.
+    pub fn is_on(&self, path: &str) -> bool {
+        self.flag(path) == Some(true)
+    }
+
+    /// The dtype that it states for the weights.
+    pub fn dtype(&self) -> Option<DType> {
+        DTYPE_KEYS.iter().find_map(|key| DType::parse(self.text(key)?))
     }
 
     pub fn model_type(&self) -> Option<&str> {
@@ -132,24 +150,22 @@ impl Config {
     /// States the dtype of the weights, by torch's name for it. With `throughout`, it is corrected
     /// in the sections of sub-models too, such as `vision_config`, but never in a quantization's.
     pub fn set_dtype(&mut self, dtype: &str, throughout: bool) {
-        const KEYS: [&str; 2] = ["dtype", "torch_dtype"];
         let is_a_model =
             |key: &str| throughout && key.ends_with("_config") && !key.contains("quant");
         for section in self.sections(is_a_model) {
-            for path in KEYS.map(|name| key::join(&section, name)) {
+            for path in DTYPE_KEYS.map(|name| key::join(&section, name)) {
                 if self.text(&path).is_some_and(is_a_wide_float) {
                     self.set(&path, Value::text(dtype));
                 }
             }
         }
-        let is_stated = KEYS.iter().any(|key| self.get(key).is_some());
+        let is_stated = DTYPE_KEYS.iter().any(|key| self.get(key).is_some());
         if !is_stated && dtype != "float32" && self.model_type().is_some() {
             // Every release of transformers reads this spelling.
             self.set("torch_dtype", Value::text(dtype));
         }
     }
 
-    /// As Python writes it, with `NaN` and `Infinity` bare.
     pub fn to_json(&self) -> String {
         to_json(&self.root) + "\n"
     }
@@ -161,35 +177,6 @@ fn is_a_wide_float(name: &str) -> bool {
 
 fn entries_mut(value: &mut Value) -> Option<&mut Vec<(Value, Value)>> {
     if let Value::Map(map) = value { Some(&mut Arc::make_mut(map).entries) } else { None }
-}
-
-fn to_json(value: &Value) -> String {
-    let block = |open: char, items: Vec<String>, close: char| match items.is_empty() {
-        true => format!("{open}{close}"),
-        false => format!("{open}\n  {}\n{close}", items.join(",\n").replace('\n', "\n  ")),
-    };
-    match value {
-        Value::List(items) => block('[', items.iter().map(to_json).collect(), ']'),
-        Value::Map(map) => {
-            let field =
-                |(key, value): &(Value, Value)| format!("{}: {}", to_json(key), to_json(value));
-            block('{', map.entries().iter().map(field).collect(), '}')
-        }
-        Value::Float(number) if number.is_nan() => "NaN".to_owned(),
-        Value::Float(f64::INFINITY) => "Infinity".to_owned(),
-        Value::Float(f64::NEG_INFINITY) => "-Infinity".to_owned(),
-        Value::Float(number) => as_python_spells(*number),
-        plain => serde_json::to_string(plain).unwrap_or_default(),
-    }
-}
-
-/// Python gives an exponent a sign and two digits, so a number that was not edited stays as it was.
-fn as_python_spells(number: f64) -> String {
-    let spelled = format!("{number:?}");
-    let parts = spelled
-        .split_once('e')
-        .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)));
-    parts.map_or_else(|| spelled.clone(), |(digits, power)| format!("{digits}e{power:+03}"))
 }
 
 #[cfg(test)]
@@ -231,7 +218,5 @@ mod tests {
         let expected =
             "{\n  \"a\": [\n    0.0,\n    Infinity\n  ],\n  \"b\": {},\n  \"c\": \"\\n\"\n}\n";
         assert_eq!(config.to_json(), expected);
-        let spelled = [1e-5, 1e-4, -2.5e-12, 1e6, 1e16].map(as_python_spells);
-        assert_eq!(spelled, ["1e-05", "0.0001", "-2.5e-12", "1000000.0", "1e+16"]);
     }
 }

@@ -6,9 +6,8 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
+use super::Sharding;
 use super::llama_cpp::Counterpart;
-use crate::model::key;
-use crate::transform::merge::Merge;
 
 /// Each file's `model_type` and text. The build script lists them.
 const FILES: &[(&str, &str)] = &include!(concat!(env!("OUT_DIR"), "/families.rs"));
@@ -68,22 +67,6 @@ pub struct Module {
     pub classes: Option<Vec<String>>,
 }
 
-/// How `tensor_parallel` 2.0 cuts a family, from its `slicing_configs.py`.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Sharding {
-    /// Always cut along their width. The tokens' comes first.
-    embeddings: Vec<String>,
-    /// By the ends of names. What none of them names is replicated.
-    cuts: Vec<(Merge, Vec<String>)>,
-    /// The package has no rules for this family, whose names are those of one that it has rules for.
-    #[serde(default)]
-    pub is_borrowed: bool,
-    /// Its rules wrap no whole blocks, so the names do not show whether they were used.
-    #[serde(default)]
-    pub wraps_only_layers: bool,
-}
-
 impl Family {
     pub fn named(model_type: &str) -> Option<&'static Self> {
         static PARSED: [OnceLock<Family>; FILES.len()] = [const { OnceLock::new() }; FILES.len()];
@@ -118,6 +101,17 @@ impl Family {
         self.has_slots() && self.in_each_layer.is_empty() && !varies
     }
 
+    /// The end of the name of its causal language model, which is the first class with a head.
+    pub(super) fn causal_end(&self) -> &str {
+        let first = self.heads.get("head").and_then(|head| head.classes.as_ref()?.first());
+        first.map_or("", String::as_str)
+    }
+
+    /// The whole name of that class.
+    pub(super) fn causal_class(&self) -> String {
+        format!("{}{}", self.class_prefix, self.causal_end())
+    }
+
     pub(super) fn modules(&self) -> impl Iterator<Item = (&str, &Module)> {
         self.slots.iter().chain(&self.heads).map(|(role, module)| (&**role, module))
     }
@@ -148,26 +142,6 @@ fn lay_over(whole: &mut Json, patch: Json) {
         }
         (whole, patch) => *whole = patch,
     }
-}
-
-impl Sharding {
-    pub fn rule(&self, name: &str) -> Merge {
-        let names_it = |ends: &[String]| ends.iter().any(|end| key::ends_with(name, end));
-        let row = self.cuts.iter().find(|(_, ends)| names_it(ends));
-        row.map_or(Merge::Replicated, |(rule, _)| *rule)
-    }
-
-    pub fn is_embedding(&self, name: &str) -> bool {
-        self.embeddings.iter().any(|module| is_weight_of(name, module))
-    }
-
-    pub fn is_token_embedding(&self, name: &str) -> bool {
-        self.embeddings.first().is_some_and(|module| is_weight_of(name, module))
-    }
-}
-
-fn is_weight_of(name: &str, module: &str) -> bool {
-    name.strip_suffix(".weight").is_some_and(|name| key::ends_with(name, module))
 }
 
 #[cfg(test)]

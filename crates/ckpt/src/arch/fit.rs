@@ -7,7 +7,7 @@ use super::draft::Drafts;
 use super::sizes::{self, Size};
 use super::slots::Slot;
 use super::transformers::{self, Link};
-use super::{Anatomy, Place, Tying, names};
+use super::{Anatomy, Place, names};
 use crate::error::{Error, Result};
 use crate::model::{Entry, Tensor, key};
 use crate::text::{count, some_of};
@@ -56,7 +56,7 @@ impl Misfit {
         let differs = |(found, wanted): (&u64, &Option<u64>)| {
             Some((*found, wanted.filter(|it| it != found)?))
         };
-        let axis = found.iter().zip(wanted).find_map(differs).filter(|_| has_rank);
+        let axis = if has_rank { found.iter().zip(wanted).find_map(differs) } else { None };
         if has_rank && axis.is_none() {
             return None;
         }
@@ -113,9 +113,7 @@ impl Fit {
             });
             fit.missing.extend(absent.cloned());
             if heads().next().is_some() && !heads().any(|module| stored.contains(&**module)) {
-                let siblings = transformers::Class::all_of(&class.model_type);
-                let siblings: Vec<_> =
-                    siblings.iter().filter_map(|name| transformers::Class::named(name)).collect();
+                let siblings = transformers::Class::each_of(&class.model_type);
                 let is_a_siblings = |name: &str| {
                     !class.has_module(name)
                         && siblings
@@ -242,11 +240,8 @@ pub(super) fn supplied_by_ties<'a>(
     loaded: impl Iterator<Item = &'a str> + Clone,
 ) -> Vec<String> {
     let present: HashSet<&str> = loaded.clone().collect();
-    let mut ties = anatomy.ties(loaded);
-    ties.retain(|tie| {
-        tie.tying != Tying::Untied
-            && (present.contains(&*tie.original) || present.contains(&*tie.copy))
-    });
+    let mut ties = anatomy.possible_ties(loaded);
+    ties.retain(|tie| present.contains(&*tie.original) || present.contains(&*tie.copy));
     ties.into_iter().flat_map(|tie| [tie.copy, tie.original]).collect()
 }
 

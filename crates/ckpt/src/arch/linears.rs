@@ -60,7 +60,7 @@ const JOINED: &[&[&str]] = &[
 
 /// The path of the module, if `entry` is its weight and a matrix.
 pub fn module_of(entry: &Entry) -> Option<&str> {
-    entry.name.strip_suffix(".weight").filter(|_| entry.tensor.shape().len() == 2)
+    if entry.tensor.shape().len() == 2 { entry.name.strip_suffix(".weight") } else { None }
 }
 
 pub fn is_served_quantized(entry: &Entry, anatomy: &Anatomy) -> bool {

@@ -54,7 +54,10 @@ pub fn misfits(
     let roles = Roles::of(family);
     let is_gguf = llama_cpp::is_naming_of(entries);
     let misfit = |(at, Entry { name, tensor, .. }): (usize, &Entry)| {
-        let (role, is_stacked) = roles.find(name).filter(|_| is_comparable(tensor))?;
+        if !is_comparable(tensor) {
+            return None;
+        }
+        let (role, is_stacked) = roles.find(name)?;
         let module = roles.modules.get(role)?;
         let mut axes: Vec<&str> = module.shape.iter().map(String::as_str).collect();
         if module.is_transposed && !is_gguf {

@@ -21,7 +21,7 @@ pub fn spell_like(anatomy: &Anatomy, saved: &[Entry], others: &[Entry]) -> Resul
     for link in anatomy.naming.links(names(saved))? {
         let own = Vec::from_iter(link.stored().map(|name| by_name[&**name]));
         let is_paired = own.iter().any(|entry| their_names.contains(&*entry.name));
-        let theirs = by_loaded.get(&link.loaded[..]).filter(|_| !is_paired);
+        let theirs = if is_paired { None } else { by_loaded.get(&link.loaded[..]) };
         // What cannot be joined as theirs is, is left to show as it is.
         match theirs.and_then(|theirs| stored_as(theirs, &link, &own).ok()) {
             Some(entries) => respelled.extend(entries),

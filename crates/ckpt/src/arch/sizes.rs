@@ -65,6 +65,11 @@ impl Size {
     }
 }
 
+/// The keys in configs of the size that a family's file calls `name`.
+pub fn config_keys(name: &str) -> &'static [&'static str] {
+    Size::named(name).map_or(&[], |size| size.config_keys)
+}
+
 /// A count, also where a tool has written it as a string.
 pub fn whole_number(value: &Value) -> Option<u64> {
     match value.as_str() {

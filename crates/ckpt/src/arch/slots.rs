@@ -78,10 +78,8 @@ impl Family {
         }
         for (number, count) in [("{layer}", "layers"), ("{decoder_layer}", "decoder_layers")] {
             let in_stack = || modules.iter().filter(|(_, module)| module.name.contains(number));
-            let layers = if in_stack().next().is_some() { settings.size(count)? } else { 0 };
-            if layers > MAX_LAYERS {
-                return Err(too_large());
-            }
+            let layers =
+                if in_stack().next().is_some() { settings.layer_count(count)? } else { 0 };
             for layer in 0..layers {
                 settings.enter(layer)?;
                 for ((prefix, role), module) in in_stack() {
@@ -125,6 +123,10 @@ impl Settings {
         Self { stated, terms, in_each_layer }
     }
 
+    fn layer_count(&self, formula: &str) -> Result<u64> {
+        Some(self.size(formula)?).filter(|layers| *layers <= MAX_LAYERS).ok_or_else(too_large)
+    }
+
     fn enter(&mut self, layer: u64) -> Result<()> {
         self.set("layer", layer.into());
         for (name, formula) in self.in_each_layer {
@@ -138,10 +140,7 @@ impl Settings {
     }
 
     pub fn work_out_for_each_layer(&mut self, formula: &str) -> Result<Vec<Term>> {
-        let layers = self.size("layers")?;
-        if layers > MAX_LAYERS {
-            return Err(too_large());
-        }
+        let layers = self.layer_count("layers")?;
         (0..layers).map(|layer| self.enter(layer).and_then(|()| self.work_out(formula))).collect()
     }
 

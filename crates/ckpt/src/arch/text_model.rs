@@ -1,5 +1,6 @@
 //! The language model inside a model that also sees or hears.
 
+use super::config::{DTYPE_KEYS, TIE_SETTING};
 use super::names::Wrappers;
 use super::transformers::Class;
 use super::{Anatomy, Config, Family, Tying};
@@ -10,10 +11,8 @@ use crate::wording::{Setting, text};
 /// What it is called, whichever naming the whole has.
 pub const ROOT: &str = "language_model";
 
-/// Settings that the top of a config may state for its language model.
+/// Settings that the top of a config may state for its language model, beside the dtype.
 const INHERITED: &[&str] = &[
-    "dtype",
-    "torch_dtype",
     "quantization_config",
     "bos_token_id",
     "eos_token_id",
@@ -57,7 +56,7 @@ pub fn take(whole: &Config, entries: &[Entry]) -> Result<Option<TextModel>> {
     let model_type = config.model_type().unwrap_or_default().to_owned();
     let causal = Class::for_task(&model_type, Class::CAUSAL).and_then(|name| Class::named(&name));
     // `Auto` classes may build the whole model again from the text model's type.
-    let own = Class::all_of(&model_type).into_iter().filter_map(|name| Class::named(&name));
+    let own = Class::each_of(&model_type);
     let mut with_heads = causal.into_iter().chain(own).filter(|class| class.head.is_some());
     let class = with_heads.find(|class| class.model_type == model_type).ok_or_else(|| {
         Error::unsupported(format!(
@@ -78,7 +77,7 @@ pub fn take(whole: &Config, entries: &[Entry]) -> Result<Option<TextModel>> {
     if let Some(tie) = anatomy.ties(loaded.clone()).iter().find(|tie| tie.copy == head) {
         let has_head = loaded.clone().any(|name| name == head);
         let is_tied = tie.tying == Tying::Tied || tie.tying != Tying::Untied && !has_head;
-        config.set("tie_word_embeddings", Value::Bool(is_tied));
+        config.set(TIE_SETTING, Value::Bool(is_tied));
     }
 
     let is_causal_inside =
@@ -86,7 +85,7 @@ pub fn take(whole: &Config, entries: &[Entry]) -> Result<Option<TextModel>> {
     let head_module = head.trim_end_matches(".weight");
     let own_name = |name: &str| match key::under(name, path) {
         Some(inside) if is_causal_inside => Some(inside.to_owned()),
-        Some(inside) => Some(key::join(&class.parts.first()?.path, inside)),
+        Some(inside) => Some(key::join(&class.submodels.first()?.path, inside)),
         None => Some(key::join(class.head.as_deref()?, key::under(name, head_module)?)),
     };
     let by_name: foldhash::HashMap<&str, &Entry> = names.iter().copied().zip(entries).collect();
@@ -127,7 +126,7 @@ fn config_of(whole: &Config, usual_type: Option<&str>) -> Config {
             config.remove(key);
         }
     }
-    for key in INHERITED {
+    for key in DTYPE_KEYS.iter().chain(INHERITED) {
         if let (None, Some(value)) = (config.get(key), whole.get(key)) {
             config.set(key, value.clone());
         }

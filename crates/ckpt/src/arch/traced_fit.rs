@@ -1,39 +1,39 @@
-//! A model's tensors, held against the blueprint of its class.
+//! A model's tensors, held against the trace of its class.
 
 use ckpt_numeric::DType;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::fit::{is_comparable, supplied_by_ties};
-use super::transformers::{Blueprint, Link, Need, Wanted};
+use super::transformers::{Link, Need, Trace, Wanted};
 use super::{Anatomy, Fit, Misfit, names};
 use crate::error::{ErrorKind, Result};
 use crate::model::{Entry, Tensor};
 use crate::transform::elementwise::cast;
 
 impl Fit {
-    /// As [`Self::of`], with a class's blueprint in place of the slots of a family that has none.
+    /// As [`Self::of`], with a class's trace in place of the slots of a family that has none.
     pub fn closely(anatomy: &Anatomy, entries: &[Entry]) -> Result<Self> {
         let plain = Self::of(anatomy, entries)?;
         if plain.is_thorough {
             return Ok(plain);
         }
-        let Some(blueprint) = Blueprint::of(anatomy) else { return Ok(plain) };
+        let Some(trace) = Trace::of(anatomy) else { return Ok(plain) };
         let links = anatomy.naming.links(entries.iter().map(|entry| &*entry.name))?;
         let index: HashMap<&str, usize> =
             entries.iter().enumerate().map(|(at, entry)| (&*entry.name, at)).collect();
-        let mut fit = Self { is_thorough: blueprint.untraced.is_empty(), ..Self::default() };
+        let mut fit = Self { is_thorough: trace.untraced.is_empty(), ..Self::default() };
         for link in &links {
             let members: Vec<usize> = link.stored().map(|name| index[&**name]).collect();
-            fit.place(link, &members, entries, &blueprint, |name| &entries[index[name]].tensor);
+            fit.place(link, &members, entries, &trace, |name| &entries[index[name]].tensor);
         }
         let loaded = links.iter().flat_map(|link| &link.loaded).map(String::as_str);
         let supplied = supplied_by_ties(anatomy, loaded.clone());
-        let missing = missing(&blueprint, loaded.chain(supplied.iter().map(String::as_str)));
+        let missing = missing(&trace, loaded.chain(supplied.iter().map(String::as_str)));
         fit.missing = missing.iter().map(|name| anatomy.naming.saved_name(name)).collect();
         fit.misshapen.dedup_by_key(|misfit| misfit.at);
         fit.extra.dedup();
-        // The little that is known without a blueprint holds where that is open, too.
+        // The little that is known without a trace holds where that is open, too.
         if !fit.is_thorough && fit.missing.is_empty() && fit.extra.is_empty() {
             fit.missing = plain.missing;
             fit.extra = plain.extra;
@@ -47,7 +47,7 @@ impl Fit {
         link: &Link,
         members: &[usize],
         entries: &[Entry],
-        blueprint: &Blueprint,
+        trace: &Trace,
         stored: impl Fn(&str) -> &'a Tensor,
     ) {
         let at = members[0];
@@ -60,13 +60,13 @@ impl Fit {
             false => Ok(Vec::new()),
         };
         for (position, name) in link.loaded.iter().enumerate() {
-            let (pattern, layer) = blueprint.pattern_of(name);
-            let is_beyond =
-                layer.zip(blueprint.layers_of(&pattern)).is_some_and(|(at, all)| at >= all);
-            let wanted = blueprint.tensors.get(&pattern).filter(|it| it.need != Need::Never);
-            match (wanted.filter(|_| !is_beyond), &tensors) {
+            let (pattern, layer) = trace.pattern_of(name);
+            let is_beyond = layer.zip(trace.layers_of(&pattern)).is_some_and(|(at, all)| at >= all);
+            let wanted =
+                trace.tensors.get(&pattern).filter(|it| it.need != Need::Never && !is_beyond);
+            match (wanted, &tensors) {
                 (Some(wanted), Ok(tensors)) => {
-                    self.is_thorough &= layer.is_none() || blueprint.layers_of(&pattern).is_some();
+                    self.is_thorough &= layer.is_none() || trace.layers_of(&pattern).is_some();
                     let tensor = tensors.get(position);
                     self.misshapen
                         .extend(tensor.and_then(|it| misfit(at, it, wanted, is_plain, name)));
@@ -81,10 +81,10 @@ impl Fit {
                     );
                     self.misshapen.push(Misfit::new(at, reason));
                 }
-                _ if names::is_buffer(&entries[at]) || blueprint.ignores(name) => {
+                _ if names::is_buffer(&entries[at]) || trace.ignores(name) => {
                     self.obsolete.extend(members);
                 }
-                _ if blueprint.is_open(&pattern) && !is_beyond => self.is_thorough = false,
+                _ if trace.is_open(&pattern) && !is_beyond => self.is_thorough = false,
                 _ => self.extra.extend(members),
             }
         }
@@ -98,37 +98,33 @@ fn misfit(
     is_plain: bool,
     name: &str,
 ) -> Option<Misfit> {
-    let (found, wanted) = (tensor.shape(), wanted.shape.as_ref()?);
     let subject = if is_plain { "its shape is".to_owned() } else { format!("it makes {name}") };
-    Misfit::between(at, found, wanted, &subject, "the config implies")
+    Misfit::between(at, tensor.shape(), wanted.shape.as_ref()?, &subject, "the config implies")
 }
 
 /// The names in memory that the class needs, and that are not among `present`.
-fn missing<'a>(blueprint: &Blueprint, present: impl Iterator<Item = &'a str>) -> Vec<String> {
+fn missing<'a>(trace: &Trace, present: impl Iterator<Item = &'a str>) -> Vec<String> {
     let present: HashSet<&str> = present.collect();
     let mut groups = HashSet::default();
     // By the name of each list, one more than the highest number in it.
     let mut seen = IndexMap::<String, u64>::new();
     let mut filled = HashSet::default();
     for name in &present {
-        let (pattern, Some(layer)) = blueprint.pattern_of(name) else { continue };
-        if let Some(Wanted { need: Need::With(group), .. }) = blueprint.tensors.get(&pattern) {
+        let (pattern, Some(layer)) = trace.pattern_of(name) else { continue };
+        if let Some(Wanted { need: Need::With(group), .. }) = trace.tensors.get(&pattern) {
             groups.insert((group, layer));
         }
-        let module =
-            blueprint.filled.iter().find(|module| pattern.starts_with(&format!("{module}.")));
+        let module = trace.filled.iter().find(|module| pattern.starts_with(&format!("{module}.")));
         filled.extend(module.map(|module| (module, layer)));
         let end = seen.entry(list_of(&pattern).to_owned()).or_default();
         *end = layer.saturating_add(1).min(present.len() as u64).max(*end);
     }
     let layers = |pattern: &str| match pattern.contains('*') {
-        true => {
-            0..blueprint.layers_of(pattern).or(seen.get(list_of(pattern)).copied()).unwrap_or(0)
-        }
+        true => 0..trace.layers_of(pattern).or(seen.get(list_of(pattern)).copied()).unwrap_or(0),
         false => 0..1,
     };
     let mut missing = Vec::new();
-    for (pattern, Wanted { need, .. }) in &blueprint.tensors {
+    for (pattern, Wanted { need, .. }) in &trace.tensors {
         let is_needed = |layer: &u64| match need {
             Need::With(group) => groups.contains(&(group, *layer)),
             need => *need == Need::Always,
@@ -137,7 +133,7 @@ fn missing<'a>(blueprint: &Blueprint, present: impl Iterator<Item = &'a str>) ->
             layers(pattern).filter(is_needed).map(|layer| pattern.replace('*', &layer.to_string()));
         missing.extend(names.filter(|name| !present.contains(&**name)));
     }
-    for module in &blueprint.filled {
+    for module in &trace.filled {
         let empty = layers(module).filter(|layer| !filled.contains(&(module, *layer)));
         missing.extend(empty.map(|layer| module.replace('*', &layer.to_string())));
     }

@@ -7,7 +7,9 @@ use serde_json::{Map, Value, json};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::Output;
+use crate::arch::file_names::CONFIG;
 use crate::error::Result;
+use crate::layout::{Checkpoint, Component};
 use crate::source::{Location, Span};
 use crate::wording::{Setting, Text, text};
 
@@ -39,8 +41,16 @@ impl Fingerprint {
         self.inputs.extend(other.inputs.into_iter().map(named));
     }
 
-    pub fn checkpoint_file(&mut self, name: &str, file: Location) {
-        self.checkpoint_files.push((name.to_owned(), file));
+    /// Its files, and the configs beside them.
+    pub(super) fn checkpoint(&mut self, checkpoint: &Checkpoint) {
+        for file in checkpoint.files().iter().filter(|file| file.bytes.is_some()) {
+            self.checkpoint_files.push((file.name().to_owned(), file.location.clone()));
+        }
+        for Component { prefix, home, .. } in checkpoint.components() {
+            if let Some(home) = home {
+                self.input(format!("{prefix}/{CONFIG}").trim_start_matches('/'), home.join(CONFIG));
+            }
+        }
     }
 
     /// The file that `setting` names.

@@ -6,9 +6,9 @@ use ckpt_numeric::Class;
 use foldhash::HashSet;
 
 use super::passes::AsSaved;
-use super::side_files::CONFIG;
 use super::{Export, Fingerprint, Item, MergeAdapters, Model, Pass, Source};
 use crate::arch::agreement::{self, Disagreement};
+use crate::arch::file_names::CONFIG;
 use crate::arch::names::Wrappers;
 use crate::arch::{Config, meta, peft, tokenizer};
 use crate::engine::Engine;
@@ -117,7 +117,7 @@ impl Members {
         let config = self.config_among(exports).filter(|it| it.model_type().is_some());
         for (at, export) in exports.iter_mut().enumerate() {
             match (&mut export.models[..], &config) {
-                ([model], Some(config)) if model.stem != peft::STEM => {
+                ([model], Some(config)) if !model.is_an_adapter() => {
                     model.config.get_or_insert_with(|| config.clone());
                     AsSaved.apply(export, engine).map_err(|error| error.in_file(self.name(at)))?;
                 }
@@ -235,7 +235,8 @@ impl Members {
 /// Each file of settings that a model may have.
 fn settings(model: &Model) -> Result<[Option<Value>; 3]> {
     let config = model.config.as_ref().map(|config| config.root().clone());
-    let of_adapter = model.side_files.json(peft::CONFIG)?.filter(|_| model.stem == peft::STEM);
+    let of_adapter =
+        if model.is_an_adapter() { model.side_files.json(peft::CONFIG)? } else { None };
     Ok([config, model.side_files.json(meta::PARAMS)?, of_adapter])
 }
 
@@ -259,7 +260,7 @@ impl Item {
     pub(super) fn require_unquantized(&self) -> Result<()> {
         let dtype = self.entry.tensor.dtype();
         self.entry.tensor.require_data()?;
-        if self.is_quantized || matches!(dtype.class(), Class::Block | Class::Minifloat) {
+        if self.has_codes() {
             let error = Error::invalid(format!("it is quantized, as {dtype}"));
             return Err(error.with_help(text!("add {}", Setting::Dequantize)));
         } else if dtype.class() == Class::Complex {

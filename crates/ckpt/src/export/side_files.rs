@@ -2,27 +2,24 @@
 
 use indexmap::IndexMap;
 
-use crate::arch::Config;
+use crate::arch::file_names::STAGES;
 use crate::arch::tokenizer::{self, Tokenizer};
+use crate::arch::{Config, meta};
 use crate::error::Result;
 use crate::format::json;
 use crate::model::Value;
 use crate::source::{Listing, Location, Span};
 
-pub const CONFIG: &str = "config.json";
-pub const GENERATION: &str = "generation_config.json";
-/// sentence-transformers lists the folders of a model's further stages in it.
-pub const MODULES: &str = "modules.json";
 const PARTS: &[&str] = &["tokenizer", "tokens", "vocab", "chat_template", "config"];
 const ENDS: &[&str] = &[".model", ".spm", ".codes", ".py", ".tiktoken"];
 const NAMES: &[&str] = &[
-    "params.json",
+    meta::PARAMS,
     "model_index.json",
     "merges.txt",
     "dict.txt",
     "normalizer.json",
     "tekken.json",
-    MODULES,
+    STAGES,
 ];
 
 pub fn is_side_file(name: &str) -> bool {
@@ -43,18 +40,6 @@ pub struct SideFiles {
     files: IndexMap<String, SideFile>,
     /// What else the folder has.
     pub passed_over: Listing,
-    pub distributed: Distributed,
-}
-
-/// What a framework needs in a distributed checkpoint besides the tensors.
-#[derive(Clone, Default)]
-pub struct Distributed {
-    /// Where in the destination the checkpoint goes. Empty is the destination itself.
-    pub subfolder: String,
-    /// Plain values, each of which is pickled as an item under its name.
-    pub values: Vec<(String, Value)>,
-    /// Further files, by their paths from the destination. They come last.
-    pub files: Vec<(String, Vec<u8>)>,
 }
 
 #[derive(Clone)]
@@ -85,17 +70,17 @@ impl SideFiles {
         for name in names {
             all.copy(&name, folder.join(&name));
         }
-        let modules = all.json(MODULES)?.unwrap_or(Value::None);
+        let modules = all.json(STAGES)?.unwrap_or(Value::None);
         let stages = modules.children().filter_map(|(_, module)| module.child("path")?.as_str());
         for name in stages.chain([tokenizer::MORE_TEMPLATES]) {
             if all.passed_over.has_folder(name) {
                 all.passed_over.folders.retain(|other| other != name);
                 let inner = folder.join(name);
-                for file in inner.list()?.files.iter().filter(|file| !file.starts_with('.')) {
+                let listing = inner.list()?;
+                for file in listing.files.iter().filter(|file| !file.starts_with('.')) {
                     all.copy(&format!("{name}/{file}"), inner.join(file));
                 }
-                let deeper =
-                    inner.list()?.folders.into_iter().map(|deeper| format!("{name}/{deeper}"));
+                let deeper = listing.folders.into_iter().map(|deeper| format!("{name}/{deeper}"));
                 all.passed_over.folders.extend(deeper);
             }
         }
@@ -110,8 +95,16 @@ impl SideFiles {
         self.files.contains_key(name)
     }
 
+    pub fn open(&self, name: &str) -> Result<Option<Span>> {
+        self.files.get(name).map(SideFile::open).transpose()
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<String>> {
+        self.open(name)?.map(|file| json::text(&file)).transpose()
+    }
+
     pub fn json(&self, name: &str) -> Result<Option<Value>> {
-        self.files.get(name).map(|file| json::parse(&file.open()?)).transpose()
+        self.open(name)?.map(|file| json::parse(&file)).transpose()
     }
 
     pub fn copy(&mut self, name: &str, origin: Location) {
@@ -144,9 +137,13 @@ impl SideFiles {
         self.files.keys().any(|name| tokenizer::is_file_of_one(name))
     }
 
+    pub fn has_vocabulary(&self) -> bool {
+        self.files.keys().any(|name| tokenizer::is_vocabulary(name))
+    }
+
     /// Takes `other`'s tokenizer. A file of the old one that would overrule it goes.
     pub fn take_tokenizer(&mut self, other: &Self) -> Result<()> {
-        let has_own_tokens = other.files.keys().any(|name| tokenizer::is_vocabulary(name));
+        let has_own_tokens = other.has_vocabulary();
         let has_own_template = other.template()?.is_some();
         let old_template = self.template()?;
         self.remove_where(|name| match name {
@@ -176,8 +173,8 @@ impl SideFiles {
 
     /// The default chat template.
     pub fn template(&self) -> Result<Option<String>> {
-        if let Some(file) = self.files.get(tokenizer::TEMPLATE) {
-            return json::text(&file.open()?).map(Some);
+        if self.has(tokenizer::TEMPLATE) {
+            return self.text(tokenizer::TEMPLATE);
         }
         for name in [tokenizer::PROCESSORS_TEMPLATE, tokenizer::SETTINGS] {
             if let Some(template) = self.json(name)?.as_ref().and_then(tokenizer::template_in) {

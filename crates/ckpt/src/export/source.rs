@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use super::side_files::{CONFIG, SideFiles};
+use super::side_files::SideFiles;
 use super::{Export, Fingerprint, Item, Model};
+use crate::arch::file_names::CONFIG;
 use crate::arch::{Config, meta, peft, text_model, tokenizer};
 use crate::error::{Error, Note, Result};
 use crate::format::json;
@@ -11,7 +12,7 @@ use crate::layout::{Checkpoint, Component, Foreign, Scope, Tensors, Weights};
 use crate::model::{Entry, Value, key};
 use crate::source::Location;
 use crate::text::count;
-use crate::transform::quantized::{self, Detection, Int8};
+use crate::transform::quantized::{self, Int8};
 use crate::wording::{Setting, text};
 
 /// Names the weights' file in a config, which an export makes untrue.
@@ -78,15 +79,11 @@ impl Source<'_> {
         };
         models.iter_mut().for_each(|model| self.correct(model));
 
-        let is_quantized = Detection::of(&entries).members();
-        let item = |(entry, is_quantized): (Entry, bool)| {
-            let component = checkpoint.component_of(self.scope, &entry.name);
-            let model = models.iter().position(|model| model.component == component).unwrap_or(0);
-            let mut item = Item::new(entry, model);
-            item.is_quantized = is_quantized;
-            item
-        };
-        let items = entries.into_iter().zip(is_quantized).map(item).collect();
+        let mut items = Item::detecting_quantized(entries);
+        for item in &mut items {
+            let component = checkpoint.component_of(self.scope, &item.entry.name);
+            item.model = models.iter().position(|model| model.component == component).unwrap_or(0);
+        }
         Ok(Export::new(models, items, notes))
     }
 
@@ -104,7 +101,7 @@ impl Source<'_> {
             only_tensors: false,
         };
         let Some(translation) = foreign.translate()? else { return Ok(entries) };
-        let has_tokens = model.side_files.iter().any(|(name, _)| tokenizer::is_vocabulary(name));
+        let has_tokens = model.side_files.has_vocabulary();
         for (name, text) in translation.files {
             let is_overruled = has_tokens && tokenizer::is_file_of_one(name);
             if !is_overruled && !model.side_files.has(name) {
@@ -141,7 +138,7 @@ impl Source<'_> {
         let is_self_contained = self.translates && self.checkpoint.llama_cpp_keys().is_some();
         let are_wanted =
             (self.with_side_files || self.wants_the_text_model()) && !is_self_contained;
-        if let (Some(home), true) = (&component.home, are_wanted) {
+        if are_wanted && let Some(home) = &component.home {
             model.side_files = SideFiles::in_folder(home)?;
             model.config = model.side_files.json(CONFIG)?.map(Config::new);
         }
@@ -194,9 +191,10 @@ impl Source<'_> {
 
     /// The language model of a vision-language model, whose config `model` then gets.
     fn text_model(&self, model: &mut Model) -> Result<Option<Tensors>> {
-        let (Some(config), true) = (&model.config, self.wants_the_text_model()) else {
+        if !self.wants_the_text_model() {
             return Ok(None);
-        };
+        }
+        let Some(config) = &model.config else { return Ok(None) };
         let whole = self.checkpoint.tensors(Scope { root: None, ..self.scope.clone() })?;
         let Some(text) = text_model::take(config, &whole.entries)? else { return Ok(None) };
         let mut tensors = Tensors { entries: text.entries, notes: whole.notes };
@@ -248,19 +246,5 @@ impl Source<'_> {
             weights.map(|it| if it == Weights::Half { "half" } else { "master" }),
         );
         Ok(())
-    }
-}
-
-impl Fingerprint {
-    /// Its files, and the configs beside them.
-    pub(super) fn checkpoint(&mut self, checkpoint: &Checkpoint) {
-        for file in checkpoint.files().iter().filter(|file| file.bytes.is_some()) {
-            self.checkpoint_file(file.name(), file.location.clone());
-        }
-        for Component { prefix, home, .. } in checkpoint.components() {
-            if let Some(home) = home {
-                self.input(format!("{prefix}/{CONFIG}").trim_start_matches('/'), home.join(CONFIG));
-            }
-        }
     }
 }

@@ -1,18 +1,16 @@
 //! What is to be written: tensors, and for each model its config and other files.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
 
 use ckpt_numeric::{Class, Loss};
-use indexmap::IndexMap;
 
 use super::side_files::SideFiles;
 use crate::arch::llama_cpp::Keys;
-use crate::arch::{Config, Place};
+use crate::arch::{Config, peft};
 use crate::error::Note;
-use crate::model::{Entry, key};
-use crate::text::{count, some_of};
+use crate::model::{Entry, Value, key};
+use crate::transform::quantized::Detection;
 
 pub struct Export {
     /// Only a pipeline has more than one.
@@ -20,6 +18,7 @@ pub struct Export {
     pub items: Vec<Item>,
     /// What a GGUF's keys are to be set to.
     pub keys: Keys,
+    pub distributed: Distributed,
     pub notes: Vec<Note>,
     /// The tensors that salvaging had to leave out.
     pub lost: Vec<String>,
@@ -40,6 +39,17 @@ pub struct Model {
     pub is_translated: bool,
 }
 
+/// What a framework needs in a distributed checkpoint besides the tensors.
+#[derive(Clone, Default)]
+pub struct Distributed {
+    /// What the paths of the checkpoint's own files start with.
+    pub subfolder: String,
+    /// Plain values, each of which is pickled as an item under its name.
+    pub values: Vec<(String, Value)>,
+    /// Further files, by their paths from the destination. They come last.
+    pub files: Vec<(String, Vec<u8>)>,
+}
+
 #[derive(Clone)]
 pub struct Item {
     pub entry: Entry,
@@ -57,6 +67,17 @@ pub struct Item {
     pub(super) scheme: Option<&'static str>,
 }
 
+impl Model {
+    pub(super) fn is_an_adapter(&self) -> bool {
+        self.stem == peft::STEM
+    }
+
+    /// What the paths of its files start with.
+    pub(super) fn subfolder(&self) -> String {
+        if self.prefix.is_empty() { String::new() } else { format!("{}/", self.prefix) }
+    }
+}
+
 impl Item {
     pub fn new(entry: Entry, model: usize) -> Self {
         Self {
@@ -70,6 +91,23 @@ impl Item {
         }
     }
 
+    /// The items of the first model, with quantized weights and their scales marked.
+    pub(super) fn detecting_quantized(entries: Vec<Entry>) -> Vec<Self> {
+        let are_quantized = Detection::of(&entries).members();
+        let item = |(entry, is_quantized)| Self { is_quantized, ..Self::new(entry, 0) };
+        entries.into_iter().zip(are_quantized).map(item).collect()
+    }
+
+    pub(super) fn entries(items: &[Self]) -> Vec<Entry> {
+        items.iter().map(|item| item.entry.clone()).collect()
+    }
+
+    /// Whether its values must be dequantized before anything computes with them.
+    pub(super) fn has_codes(&self) -> bool {
+        self.is_quantized
+            || matches!(self.entry.tensor.dtype().class(), Class::Block | Class::Minifloat)
+    }
+
     /// A tensor that is made from this one.
     pub(super) fn with_entry(&self, entry: Entry) -> Self {
         Self { is_quantized: self.is_quantized, ..Self::new(entry, self.model) }
@@ -78,11 +116,23 @@ impl Item {
 
 impl Export {
     pub(super) fn new(models: Vec<Model>, items: Vec<Item>, notes: Vec<Note>) -> Self {
-        Self { models, items, notes, keys: Keys::default(), lost: Vec::new() }
+        Self {
+            models,
+            items,
+            notes,
+            keys: Keys::default(),
+            distributed: Distributed::default(),
+            lost: Vec::new(),
+        }
     }
 
     pub(super) fn entries(&self) -> Vec<Entry> {
-        self.items.iter().map(|item| item.entry.clone()).collect()
+        Item::entries(&self.items)
+    }
+
+    /// Makes `entries` all the tensors of the first model.
+    pub(super) fn set_entries(&mut self, entries: Vec<Entry>) {
+        self.items = entries.into_iter().map(|entry| Item::new(entry, 0)).collect();
     }
 
     /// The tensors of one model, under the names that its own files have for them.
@@ -104,64 +154,5 @@ impl Export {
         }
         self.items.retain(|item| item.model != model);
         self.items.extend(items);
-    }
-
-    /// How many values of each tensor the cast has found beyond its range so far, where it has any.
-    pub fn overflows(&self) -> BTreeMap<String, u64> {
-        self.overflowing().map(|(item, values)| (item.entry.name.clone(), values)).collect()
-    }
-
-    /// Takes in what another process has counted.
-    pub fn add_overflows(&self, counts: &BTreeMap<String, u64>) {
-        if counts.is_empty() {
-            return;
-        }
-        for item in &self.items {
-            item.overflows
-                .fetch_max(*counts.get(&item.entry.name).unwrap_or(&0), Ordering::Relaxed);
-        }
-    }
-
-    fn overflowing(&self) -> impl Iterator<Item = (&Item, u64)> {
-        let counted = self.items.iter().map(|item| (item, item.overflows.load(Ordering::Relaxed)));
-        counted.filter(|(_, values)| *values > 0)
-    }
-
-    /// The error of what this process has quantized, for each kind of tensor and type.
-    fn losses(&self) -> Vec<Note> {
-        let mut by_kind = IndexMap::<_, (usize, Loss)>::new();
-        for Item { entry: Entry { name, tensor, .. }, loss, scheme, .. } in &self.items {
-            let loss = *loss.lock().unwrap_or_else(PoisonError::into_inner);
-            if loss.squared_values > 0.0 {
-                let kind = Place::of(name).map_or_else(|| name.clone(), |place| place.kind);
-                let (tensors, sum) =
-                    by_kind.entry((kind, scheme.unwrap_or(tensor.dtype().name()))).or_default();
-                *tensors += 1;
-                *sum += loss;
-            }
-        }
-        let note = |((kind, dtype), (tensors, loss)): ((String, _), (usize, Loss))| {
-            let percent = 100.0 * (loss.squared_error / loss.squared_values).sqrt();
-            Note::new(format!("{kind}: {} as {dtype}, {percent:.2}% off", count(tensors, "tensor")))
-        };
-        by_kind.into_iter().map(note).collect()
-    }
-
-    /// The notes, with what only came to light in writing.
-    pub fn into_notes(mut self) -> Vec<Note> {
-        let overflowing: Vec<(&Item, u64)> = self.overflowing().collect();
-        if let Some((first, _)) = overflowing.first() {
-            let values =
-                count(overflowing.iter().map(|(_, values)| *values as usize).sum(), "value");
-            let places =
-                overflowing.iter().map(|(item, values)| format!("{} ({values})", item.entry.name));
-            let dtype = first.entry.tensor.dtype();
-            let fate = if dtype.class() == Class::Float { "infinite" } else { "its largest" };
-            let message =
-                format!("{values} overflowed {dtype} and became {fate}, in {}", some_of(places, 5));
-            self.notes.push(Note::warning(message));
-        }
-        self.notes.extend(self.losses());
-        self.notes
     }
 }

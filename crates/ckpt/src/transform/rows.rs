@@ -12,6 +12,11 @@ use crate::error::{Error, Result};
 use crate::model::{Entry, Tensor};
 use crate::wording::{Setting, text};
 
+/// F32 zeros, which take no memory.
+pub fn zeros(shape: &[u64]) -> Result<Tensor> {
+    Tensor::from_bytes(DType::F32, &[1], vec![0; 4])?.strided(shape, 0, &vec![0; shape.len()])
+}
+
 /// `matrix` as F32, with row `indices[i]` taken from row `i` of `rows`. It grows to hold them, if
 /// they leave no hole.
 pub fn replaced(matrix: &Tensor, indices: &[u64], rows: &Tensor) -> Result<Tensor> {

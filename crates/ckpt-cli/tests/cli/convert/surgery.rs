@@ -84,6 +84,29 @@ fn what_no_config_could_say_is_refused() {
 }
 
 #[test]
+fn a_gemma_4_must_end_with_full_attention() {
+    // transformers gives the last of the four layers full attention, though it is not the sixth.
+    let scratch = four_layers(json!({"model_type": "gemma4_text"}));
+    ckpt(&scratch, &["convert", "in", "out", "--layers", "0..2"]).fails(2, &["cannot be the last"]);
+    ckpt(&scratch, &["convert", "in", "out", "--layers", "0,3"]).ok();
+    let kinds = &read_json(scratch.path().join("out/config.json"))["layer_types"];
+    assert_eq!(*kinds, json!(["sliding_attention", "full_attention"]));
+}
+
+#[test]
+fn a_hybrid_gguf_keeps_a_layer_with_attention() {
+    let scratch = scratch_copy("hf-and-gguf/llama");
+    let keys = [
+        "general.architecture=qwen35",
+        "qwen35.block_count:u32=2",
+        "qwen35.full_attention_interval:u32=2",
+    ];
+    ckpt(&scratch, &[&["set", "case/f16.gguf", "-o", "in.gguf", "--add"], &keys[..]].concat()).ok();
+    ckpt(&scratch, &["convert", "in.gguf", "out.gguf", "--layers", "0"]).fails(2, &["must stay"]);
+    ckpt(&scratch, &["convert", "in.gguf", "out.gguf", "--layers", "0,1,0"]).ok();
+}
+
+#[test]
 fn a_gguf_is_cut_as_its_folder_is() {
     let scratch = scratch_copy("hf-and-gguf/llama");
     let rows =

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
+use super::components::{self, ComponentKind, flat};
 use super::lora::Factors;
 use super::namings::{Naming, Pair};
-use super::parts::{self, Part, flat};
 use crate::error::{Error, Result};
 use crate::model::Entry;
 
@@ -31,7 +31,7 @@ pub struct Rows {
 
 /// The models of a pipeline or a single file.
 pub struct Base {
-    models: HashMap<Part, Modules>,
+    models: HashMap<ComponentKind, Modules>,
 }
 
 /// Every flat name of every module of one model. `None` is for a name that could mean two.
@@ -44,61 +44,66 @@ impl Base {
         let whole = || entries.iter().map(|entry| (&*entry.name, entry));
         let is_of_clip = |name: &str| CLIP_LAYERS.iter().any(|start| name.starts_with(start));
         let mut models = HashMap::default();
-        if whole().any(|(name, _)| parts::is_of_t5(name)) {
-            models.insert(Part::T5, Modules::of(Part::T5, whole()));
+        if whole().any(|(name, _)| components::is_of_t5(name)) {
+            models.insert(ComponentKind::T5, Modules::of(ComponentKind::T5, whole()));
         } else if whole().any(|(name, _)| is_of_clip(name)) {
-            let modules = Modules::of(Part::FirstEncoder, whole());
+            let modules = Modules::of(ComponentKind::FirstEncoder, whole());
             models.insert(modules.which_clip(factors), modules);
         } else {
-            for (part, tensors) in by_part(entries) {
-                models.insert(part, Modules::of(part, tensors.into_iter()));
+            for (component, tensors) in by_component(entries) {
+                models.insert(component, Modules::of(component, tensors.into_iter()));
             }
         }
         Self { models }
     }
 
-    pub fn has(&self, part: Part) -> bool {
-        self.models.contains_key(&part)
+    pub fn has(&self, component: ComponentKind) -> bool {
+        self.models.contains_key(&component)
     }
 
     /// The rows that the product of `factors` is added to, in the order of its own.
     pub fn rows_of(&self, factors: &Factors) -> Result<&[Rows]> {
-        let part = factors.part;
-        match self.models.get(&part).and_then(|modules| modules.0.get(&flat(&factors.module))) {
+        let component = factors.component;
+        match self.models.get(&component).and_then(|modules| modules.0.get(&flat(&factors.module)))
+        {
             Some(Some(rows)) => Ok(rows),
             Some(None) => {
-                Err(Error::invalid(format!("it could mean two weights of the base's {part}")))
+                Err(Error::invalid(format!("it could mean two weights of the base's {component}")))
             }
-            None => Err(Error::invalid(format!("the base's {part} has no weight for it"))
+            None => Err(Error::invalid(format!("the base's {component} has no weight for it"))
                 .with_help("the adapter is for another model")),
         }
     }
 }
 
 /// The tensors of each model, by their names within it.
-fn by_part(entries: &[Entry]) -> HashMap<Part, Vec<(&str, &Entry)>> {
-    let names = || entries.iter().filter_map(|entry| parts::split(&entry.name));
+fn by_component(entries: &[Entry]) -> HashMap<ComponentKind, Vec<(&str, &Entry)>> {
+    let names = || entries.iter().filter_map(|entry| components::split(&entry.name));
     // Only the layers say that a text encoder is T5, and its embedding must go with them.
-    let t5 = names().find(|name| name.part == Part::T5).map(|name| name.prefix);
-    let mut models = HashMap::<Part, Vec<_>>::default();
+    let t5 = names().find(|name| name.component == ComponentKind::T5).map(|name| name.prefix);
+    let mut models = HashMap::<ComponentKind, Vec<_>>::default();
     let mut unprefixed = Vec::new();
     for entry in entries {
-        match parts::split(&entry.name) {
+        match components::split(&entry.name) {
             Some(name) => {
-                let part = if Some(name.prefix) == t5 { Part::T5 } else { name.part };
-                models.entry(part).or_default().push((name.rest, entry));
+                let component =
+                    if Some(name.prefix) == t5 { ComponentKind::T5 } else { name.component };
+                models.entry(component).or_default().push((name.rest, entry));
             }
             None => unprefixed.push((&*entry.name, entry)),
         }
     }
     if !unprefixed.is_empty() {
-        models.entry(Part::Denoiser).or_insert(unprefixed);
+        models.entry(ComponentKind::Denoiser).or_insert(unprefixed);
     }
     models
 }
 
 impl Modules {
-    fn of<'a>(part: Part, tensors: impl Iterator<Item = (&'a str, &'a Entry)>) -> Self {
+    fn of<'a>(
+        component: ComponentKind,
+        tensors: impl Iterator<Item = (&'a str, &'a Entry)>,
+    ) -> Self {
         let mut modules = Self::default();
         let mut own = BTreeMap::new();
         for (module, rows) in tensors.filter_map(|(name, entry)| weight(name, entry)) {
@@ -108,7 +113,7 @@ impl Modules {
         let has = |start: &str| {
             own.range(start.to_owned()..).next().is_some_and(|(name, _)| name.starts_with(start))
         };
-        let naming = Naming::of(part, has);
+        let naming = Naming::of(component, has);
         for (module, rows) in &own {
             match naming.pair_of(module) {
                 Some(pair) if pair.original == *module => modules.add_apart(&pair, rows),
@@ -151,15 +156,16 @@ impl Modules {
     }
 
     /// The second always has a projection. The first may, but is then of another width.
-    fn which_clip(&self, factors: &[Factors]) -> Part {
+    fn which_clip(&self, factors: &[Factors]) -> ComponentKind {
         let has_its_width = |factors: &Factors| match self.0.get(&flat(&factors.module)) {
             Some(Some(rows)) => rows[0].width == factors.width(),
             _ => false,
         };
-        let fits = |part| factors.iter().any(|it| it.part == part && has_its_width(it));
-        match self.0.contains_key(PROJECTION) && fits(Part::SecondEncoder) {
-            true => Part::SecondEncoder,
-            false => Part::FirstEncoder,
+        let fits =
+            |component| factors.iter().any(|it| it.component == component && has_its_width(it));
+        match self.0.contains_key(PROJECTION) && fits(ComponentKind::SecondEncoder) {
+            true => ComponentKind::SecondEncoder,
+            false => ComponentKind::FirstEncoder,
         }
     }
 }

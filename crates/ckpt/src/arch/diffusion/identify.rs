@@ -17,6 +17,8 @@ pub struct Diffusion {
     pub parts: Vec<&'static str>,
     /// The channels of its VAE's latents.
     pub latent_channels: Option<u64>,
+    #[serde(skip)]
+    is_only_a_vae: bool,
 }
 
 /// Each transformer, with parts of names that show it. Those that are built on FLUX come before it.
@@ -62,7 +64,10 @@ impl Named<'_> {
         by_name.or_else(|| {
             let is_joint = self.has(&["_attn_add_k_proj", "_attn_to_k_lora"])
                 && self.has(&["transformer_blocks_"]);
-            let width = self.inputs("_attn_to_k").filter(|_| is_joint)?;
+            if !is_joint {
+                return None;
+            }
+            let width = self.inputs("_attn_to_k")?;
             let by_width = JOINT_WIDTHS.iter().find(|row| row.0 == width).map(|row| row.1);
             by_width.or(self.has(&["pos_embed_proj_"]).then_some("SD3"))
         })
@@ -105,26 +110,28 @@ impl Diffusion {
             None => named.unet().map(|name| (name, "UNet")),
         };
         let has_vae = named.has(&["decoder_up_"]) && named.has(&["decoder_mid"]);
-        let latent_channels = named.inputs("decoder_conv_in_").filter(|_| has_vae);
+        let latent_channels = if has_vae { named.inputs("decoder_conv_in_") } else { None };
+        let is_only_a_vae = denoiser.is_none() && named.is_mostly_a_vae();
         let name = match denoiser {
             Some((name, _)) => name,
             None if latent_channels.is_none() => return None,
-            None if named.is_mostly_a_vae() => "VAE",
+            None if is_only_a_vae => "VAE",
             None => UNKNOWN,
         };
         let parts = [
             denoiser.map(|(_, part)| if named.has(CONTROL) { "ControlNet" } else { part }),
-            latent_channels.map(|_| "VAE"),
+            latent_channels.is_some().then_some("VAE"),
             named.has(TEXT_ENCODERS).then_some("text encoder"),
         ];
         Some(Self {
             name: name.to_owned(),
             parts: parts.into_iter().flatten().collect(),
             latent_channels,
+            is_only_a_vae,
         })
     }
 
     pub(crate) fn is_only_a_vae(&self) -> bool {
-        self.name == "VAE"
+        self.is_only_a_vae
     }
 }

@@ -7,7 +7,7 @@ use ckpt_numeric::Class;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::parts::{self, Part};
+use super::components::{self, ComponentKind};
 use crate::arch::names::PEFT_WRAPPER;
 use crate::arch::peft::Settings;
 use crate::error::{Error, Result};
@@ -69,7 +69,7 @@ const DENOISER_SIGNS: &[&str] =
 pub struct Factors {
     /// What the names of its tensors start with.
     pub name: String,
-    pub part: Part,
+    pub component: ComponentKind,
     /// Its name within that model.
     pub(super) module: String,
     /// [rank, inputs], and then the kernel of a convolution.
@@ -101,7 +101,7 @@ pub fn is_one(adapter: &[Entry], base: &[Entry]) -> bool {
     let is_for_a_denoiser =
         base.iter().any(|entry| DENOISER_SIGNS.iter().any(|sign| entry.name.contains(sign)));
     let may_lack_a_prefix = is_for_a_denoiser && !is_spelled_as_peft(adapter);
-    adapter.iter().any(|entry| match parts::split(&entry.name) {
+    adapter.iter().any(|entry| match components::split(&entry.name) {
         Some(name) => name.prefix != "transformer" || is_for_a_denoiser,
         None => may_lack_a_prefix && !entry.name.starts_with(PEFT_WRAPPER),
     })
@@ -141,7 +141,8 @@ fn settings_by_prefix(all: &Value) -> Result<HashMap<&'static str, Settings>> {
     let mut grouped = HashMap::<&str, Vec<(Value, Value)>>::default();
     for (name, value) in all.entries() {
         let name = name.as_key();
-        let (prefix, rest) = parts::split(&name).map_or(("", &*name), |it| (it.prefix, it.rest));
+        let (prefix, rest) =
+            components::split(&name).map_or(("", &*name), |it| (it.prefix, it.rest));
         grouped.entry(prefix).or_default().push((Value::text(rest), value.clone()));
     }
     let parse = |(prefix, pairs)| Ok((prefix, Settings::of(Value::map(pairs))?));
@@ -157,8 +158,8 @@ fn read(
         return Err(Error::invalid("the adapter does not have both of its factors"));
     };
     let rank = rank(down, up)?;
-    let (prefix, part, module) =
-        parts::split(name).map_or(("", Part::Denoiser, name), |it| (it.prefix, it.part, it.rest));
+    let (prefix, component, module) = components::split(name)
+        .map_or(("", ComponentKind::Denoiser, name), |it| (it.prefix, it.component, it.rest));
     let module = match OLD_LAYERS.iter().find(|(old, _)| key::ends_with(module, old)) {
         Some((old, new)) => format!("{}{new}", &module[..module.len() - old.len()]),
         None => module.to_owned(),
@@ -178,7 +179,14 @@ fn read(
         }
         (None, None) => 1.0,
     };
-    Ok(Factors { name: name.to_owned(), part, module, down: down.clone(), up: up.clone(), scale })
+    Ok(Factors {
+        name: name.to_owned(),
+        component,
+        module,
+        down: down.clone(),
+        up: up.clone(),
+        scale,
+    })
 }
 
 fn rank(down: &Tensor, up: &Tensor) -> Result<f64> {

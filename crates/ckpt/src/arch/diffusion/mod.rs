@@ -5,11 +5,11 @@
 //! `lora` reads the many ways to spell a pair of factors.
 
 mod base;
+mod components;
 mod identify;
 pub mod lora;
 mod namings;
-mod parts;
 
 pub use self::base::{Base, Rows};
+pub use self::components::ComponentKind;
 pub use self::identify::Diffusion;
-pub use self::parts::Part;

@@ -3,7 +3,7 @@
 //! The pairs are those that diffusers 0.44 converts in `loaders/single_file_utils.py`. Only modules
 //! with a matrix or a kernel are here. A `*` stands for the same text on both sides.
 
-use super::Part;
+use super::ComponentKind;
 
 /// One weight of the original, and the modules that have its rows in diffusers, in order.
 pub struct Pair {
@@ -101,9 +101,9 @@ pub struct Naming(Vec<Pair>);
 
 impl Naming {
     /// `has` says whether the model has a module whose name starts with the given text.
-    pub fn of(part: Part, has: impl Fn(&str) -> bool) -> Self {
+    pub fn of(component: ComponentKind, has: impl Fn(&str) -> bool) -> Self {
         let mut naming = Self::default();
-        if part != Part::Denoiser {
+        if component != ComponentKind::Denoiser {
             naming.add("transformer.resblocks.*.", "encoder.layers.*.", OPEN_CLIP_LAYER);
         } else if ["double_blocks.", "single_blocks.", "single_transformer_blocks.", "x_embedder"]
             .into_iter()

@@ -2,11 +2,12 @@
 
 use std::fmt::Display;
 
+use crate::arch::config::TIE_SETTING;
+use crate::arch::json::object;
 use crate::arch::slots::Settings;
 use crate::arch::{Config, Family};
-use crate::error::{Error, ErrorKind, Note, Result};
+use crate::error::{Error, Result};
 use crate::model::{Value, key};
-use crate::wording::{Setting, text};
 
 /// The families that a [`Decoder`] can stand for.
 const MODEL_TYPES: [&str; 7] =
@@ -56,7 +57,7 @@ impl Decoder {
         let family = family_of(self.model_type)?;
         let count = |number: u64| Value::integer(number.into());
         let mut config = Config::derived(None);
-        config.set_class(&format!("{}ForCausalLM", family.class_prefix));
+        config.set_class(&family.causal_class());
         config.set("model_type", Value::text(self.model_type));
         for (name, size) in [
             ("num_hidden_layers", self.layers),
@@ -81,10 +82,9 @@ impl Decoder {
         config.set("rope_theta", Value::Float(self.rope_theta));
         if let Some(factor) = self.llama3_factor {
             let own = [("rope_type", Value::text("llama3")), ("factor", Value::Float(factor))];
-            let all = own.into_iter().chain(LLAMA3_BAND);
-            config.set("rope_scaling", Value::map(all.map(|(key, it)| (Value::text(key), it))));
+            config.set("rope_scaling", object(own.into_iter().chain(LLAMA3_BAND)));
         }
-        config.set("tie_word_embeddings", Value::Bool(self.is_tied));
+        config.set(TIE_SETTING, Value::Bool(self.is_tied));
         // Left out, each would be the family's default, and not nothing.
         config.set("bos_token_id", Value::None);
         config.set("eos_token_id", Value::None);
@@ -126,7 +126,7 @@ impl Decoder {
         let activation = config.text("hidden_act").unwrap_or("silu");
         if !matches!(activation, "silu" | "swish") {
             return Err(no_counterpart(format!("hidden_act of {activation}"), framework));
-        } else if config.flag("use_sliding_window") == Some(true) {
+        } else if config.is_on("use_sliding_window") {
             return Err(no_counterpart("use_sliding_window", framework));
         }
         let window = match (model_type, config.root().child("sliding_window")) {
@@ -148,7 +148,7 @@ impl Decoder {
             rope_theta: rotary_number(config, "rope_theta")
                 .map_or_else(|| settings.float("rope_theta"), Ok)?,
             llama3_factor: llama3_factor(config, framework)?,
-            is_tied: config.flag("tie_word_embeddings") == Some(true),
+            is_tied: config.is_on(TIE_SETTING),
             window,
             experts: Experts::of(config, &settings)?,
         })
@@ -160,7 +160,7 @@ impl Experts {
         let (feed_forward, renormalizes) = match config.model_type() {
             Some("mixtral") => ("feed_forward", true),
             Some("qwen2_moe" | "qwen3_moe") => {
-                ("moe_intermediate_size", config.flag("norm_topk_prob") == Some(true))
+                ("moe_intermediate_size", config.is_on("norm_topk_prob"))
             }
             _ => return Ok(None),
         };
@@ -182,11 +182,11 @@ fn rotary<'a>(config: &'a Config, name: &str) -> Option<&'a Value> {
     ROTARY_SECTIONS.iter().find_map(|section| config.get(&key::join(section, name)))
 }
 
-fn rotary_number(config: &Config, name: &str) -> Option<f64> {
+pub(super) fn rotary_number(config: &Config, name: &str) -> Option<f64> {
     rotary(config, name)?.number()
 }
 
-fn rotary_type(config: &Config) -> &str {
+pub(super) fn rotary_type(config: &Config) -> &str {
     let stated = rotary(config, "rope_type").or_else(|| rotary(config, "type"));
     stated.and_then(Value::as_str).unwrap_or("default")
 }
@@ -230,64 +230,4 @@ pub fn no_counterpart(setting: impl Display, other: &str) -> Error {
     Error::unsupported(format!(
         "{setting} changes what the model computes, and has no counterpart in {other}"
     ))
-}
-
-/// The config to read a framework's save by: the `given` one if there is one, or else its `own`.
-///
-/// A given config makes up for settings that are missing, but not for those with no counterpart.
-pub fn choose_config(
-    own: Result<Config>,
-    given: Option<&Config>,
-    notes: &mut Vec<Note>,
-) -> Result<Config> {
-    match (own, given) {
-        (own, None) => own,
-        (Err(error), _) if error.kind() == ErrorKind::Unsupported || error.is_circumstantial() => {
-            Err(error)
-        }
-        (Err(_), Some(given)) => Ok(given.clone()),
-        (Ok(own), Some(given)) => compare(&own, given, notes).map(|()| given.clone()),
-    }
-}
-
-/// Finds where `given` departs from `own` in ways that no tensor's shape would show.
-fn compare(own: &Config, given: &Config, notes: &mut Vec<Note>) -> Result<()> {
-    let number = |config: &Config, name: &str| {
-        let family = Family::named(config.model_type()?)?;
-        let settings = family.settings(config.root(), "").ok()?;
-        rotary_number(config, name).or_else(|| settings.float(name).ok())
-    };
-    let difference = |name: &'static str, label: &str| {
-        let (saved, stated) = (number(own, name)?, number(given, name)?);
-        (saved != stated)
-            .then(|| format!("the config's {label} is {stated}, but the save's is {saved}"))
-    };
-    // Other heads would have the rows sorted wrongly, whatever the user means by them.
-    if let Some(message) = difference("heads", "number of heads") {
-        return Err(Error::invalid(message)
-            .with_help(text!("give the config that fits, or leave out {}", Setting::Config)));
-    }
-    let others = [
-        ("rope_theta", "rope_theta"),
-        ("factor", "rotary scaling factor"),
-        ("partial_rotary_factor", "partial_rotary_factor"),
-        ("rms_norm_eps", "rms_norm_eps"),
-        ("layer_norm_eps", "layer_norm_eps"),
-        ("experts_used", "number of experts used"),
-    ];
-    let mut differences: Vec<String> =
-        others.into_iter().filter_map(|(name, label)| difference(name, label)).collect();
-    let (saved, stated) = (rotary_type(own), rotary_type(given));
-    if saved != stated {
-        differences.push(format!("the config's rope_type is {stated}, but the save's is {saved}"));
-    }
-    for name in ["norm_topk_prob", "use_parallel_residual"] {
-        if let (Some(saved), Some(stated)) = (own.flag(name), given.flag(name))
-            && saved != stated
-        {
-            differences.push(format!("the config's {name} is {stated}, but the save's is {saved}"));
-        }
-    }
-    notes.extend(differences.into_iter().map(Note::warning));
-    Ok(())
 }

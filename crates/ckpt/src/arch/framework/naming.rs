@@ -116,7 +116,7 @@ impl Naming<'_> {
             Error::unsupported(format!("how {} names {model} is not known", self.framework))
         };
         let family = config.model_type().and_then(Family::named).ok_or_else(unknown)?;
-        let causal = format!("{}ForCausalLM", family.class_prefix);
+        let causal = family.causal_class();
         let anatomy = Anatomy::as_class(config, Some(config.class().unwrap_or(&causal)));
         let slots = anatomy.slots()?.ok_or_else(unknown)?;
         let settings = family.settings(config.root(), "")?;

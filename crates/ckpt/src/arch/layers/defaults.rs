@@ -7,7 +7,7 @@ use super::Sheet;
 use crate::model::Value;
 
 pub const KINDS: &str = "layer_types";
-const FULL: &str = "full_attention";
+pub const FULL: &str = "full_attention";
 const SLIDING: &str = "sliding_attention";
 const LINEAR: &str = "linear_attention";
 
@@ -17,12 +17,15 @@ const PERIODIC: &[(&[&str], &str, u64, &str)] = &[
     (&["gemma2", "gpt_oss", "vaultgemma"], "", 2, SLIDING),
     (&["gemma3_text"], "sliding_window_pattern", 6, SLIDING),
     (&["gemma3n_text"], "", 5, SLIDING),
-    (&["gemma4_text"], "", 6, SLIDING),
+    (&["gemma4_text", "gemma4_unified_text"], "", 6, SLIDING),
     (&["cohere2", "exaone4", "exaone_moe"], "sliding_window_pattern", 4, SLIDING),
     (&["olmo3"], "", 4, SLIDING),
     (&["afmoe"], "global_attn_every_n_layers", 4, SLIDING),
     (&["qwen3_next", "qwen3_5_text", "qwen3_5_moe_text"], "full_attention_interval", 4, LINEAR),
 ];
+
+/// Families whose last layer gets full attention, whatever the config says.
+pub const ENDING_IN_FULL: &[&str] = &["gemma4_text", "gemma4_unified_text"];
 
 pub fn spell_out(sheet: &mut Sheet) {
     let period = |sheet: &Sheet, name, usual| sheet.whole(name).filter(|n| *n > 0).unwrap_or(usual);
@@ -51,6 +54,12 @@ pub fn spell_out(sheet: &mut Sheet) {
     if sheet.list(KINDS).is_none() {
         spell_out_kinds(sheet);
     }
+    if ENDING_IN_FULL.contains(&&*sheet.family) {
+        sheet.set_each(KINDS, |sheet, layer| match sheet.in_layer(KINDS, layer) {
+            Some(kind) if layer + 1 < sheet.count => kind.clone(),
+            _ => Value::text(FULL),
+        });
+    }
 }
 
 fn spell_out_kinds(sheet: &mut Sheet) {
@@ -72,7 +81,7 @@ fn spell_out_kinds(sheet: &mut Sheet) {
         sheet.set_each(KINDS, |sheet, layer| kind(!rotates(sheet, layer), "chunked_attention"));
     } else if slides && family == "smollm3" {
         sheet.set_each(KINDS, |sheet, layer| kind(rotates(sheet, layer), SLIDING));
-    } else if let (true, Some(limit)) = (slides, sheet.whole("max_window_layers")) {
+    } else if slides && let Some(limit) = sheet.whole("max_window_layers") {
         match &*family {
             "qwen3_moe" => {}
             "qwen2_moe" => {

@@ -9,7 +9,7 @@ mod stack;
 pub use self::selection::select;
 pub(super) use self::sheet::Sheet;
 pub use self::stack::Stack;
-use super::sizes::Size;
+use super::sizes::config_keys;
 use super::{Config, Place};
 use crate::error::{Error, Result};
 use crate::model::{Value, key};
@@ -28,7 +28,7 @@ pub fn follow(config: &mut Config, picks: &[(&Config, u64)]) -> Result<()> {
         config.set_for_text(&name, value);
     }
 
-    let stated = Size::named("layers").map_or(&[][..], |size| size.config_keys);
+    let stated = config_keys("layers");
     let stated = stated.iter().filter(|name| own.whole(name) == Some(own.count));
     let stated = Vec::from_iter(stated.copied());
     for name in if stated.is_empty() { &["num_hidden_layers"][..] } else { &stated } {

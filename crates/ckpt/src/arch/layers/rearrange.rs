@@ -3,7 +3,7 @@
 //! The tables have the names of configs and, after the architecture's, those of GGUFs.
 
 use super::Sheet;
-use super::defaults::KINDS;
+use super::defaults::{ENDING_IN_FULL, FULL, KINDS};
 use crate::error::{Error, Result};
 use crate::model::Value;
 
@@ -120,6 +120,17 @@ impl Sheet {
                 None => self.dependent(name, value, picks),
             };
             changes.extend(new.map(|new| (name.clone(), new)));
+        }
+        if ENDING_IN_FULL.contains(&&*self.family)
+            && let Some((sheet, layer)) = picks.last()
+            && sheet.in_layer(KINDS, *layer).and_then(Value::as_str) != Some(FULL)
+        {
+            let message = format!(
+                "layer {layer} cannot be the last, since transformers would give it full attention"
+            );
+            return Err(
+                Error::unsupported(message).with_help("end with a layer that has full attention")
+            );
         }
         Ok(changes)
     }

@@ -29,7 +29,7 @@ pub(super) fn is_of_another_model(stack: &str) -> bool {
 impl Stack {
     /// The layers that `config` counts, or with none, the only long list among `entries`.
     pub fn of(config: Option<&Config>, entries: &[Entry]) -> Result<Self> {
-        if config.is_some_and(|config| config.flag("is_encoder_decoder") == Some(true)) {
+        if config.is_some_and(|config| config.is_on("is_encoder_decoder")) {
             return Err(Error::unsupported(
                 "an encoder and a decoder each have layers of their own",
             ));
@@ -103,7 +103,7 @@ impl Stack {
             };
             let expected = kinds.get(&self.count.saturating_sub(1).min(place));
             let difference = expected.and_then(|it| it.symmetric_difference(own).next());
-            if let (Some((name, _)), false) = (difference, told_apart) {
+            if !told_apart && let Some((name, _)) = difference {
                 return Err(Error::unsupported(format!(
                     "layer {layer} cannot become layer {place}: they differ in {name}, and no setting that ckpt knows says which layer is of which kind"
                 )));

@@ -3,13 +3,14 @@
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::model::{Subject, causal_class};
+use super::keys::{ADAPTER, KIND};
+use super::model::Convertible;
 use super::tensors::{Link, Links, of_one_dtype};
 use super::{ARCHITECTURE, Keys, set_within};
 use crate::arch::peft::{Factors, Settings, Tensors};
 use crate::arch::slots::Slot;
 use crate::arch::transformers::stack;
-use crate::arch::{Anatomy, Config, Tying, text_model};
+use crate::arch::{Anatomy, Config, text_model};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor, key};
 use crate::text::some_of;
@@ -31,7 +32,7 @@ pub fn from_peft(whole: &Config, settings: &Settings, saved: &[Entry]) -> Result
     let tensors = Tensors::of(saved, settings)?;
     tensors.require_described_by(settings)?;
     let base = Base::of(whole)?;
-    let counterpart = Subject::of(&base.anatomy)?.counterpart;
+    let counterpart = Convertible::of(&base.anatomy)?.counterpart;
     let mut notes = Vec::from_iter(base.require_only_factors(&tensors, settings)?);
 
     let mut by_link = IndexMap::<usize, Vec<(usize, &Factors)>>::new();
@@ -90,7 +91,7 @@ pub fn from_peft(whole: &Config, settings: &Settings, saved: &[Entry]) -> Result
     keys.text(ARCHITECTURE, &counterpart.architecture);
     set_within(&mut keys, whole);
     keys.retain(|name| name == ARCHITECTURE);
-    keys.text("general.type", "adapter");
+    keys.text(KIND, ADAPTER);
     keys.text("adapter.type", "lora");
     keys.float("adapter.lora.alpha", alpha);
     Ok(Adapter { keys, entries, notes })
@@ -114,11 +115,13 @@ impl Base {
         let is_part_of_a_whole = text.is_some();
         let mut config = text.unwrap_or_else(|| whole.clone());
         let family = Anatomy::of(&config).family();
-        if let Some(family) = family.filter(|_| is_part_of_a_whole || config.class().is_none()) {
-            config.set_class(&format!("{}{}", family.class_prefix, causal_class(family)));
+        if let Some(family) = family
+            && (is_part_of_a_whole || config.class().is_none())
+        {
+            config.set_class(&family.causal_class());
         }
         let anatomy = Anatomy::of(&config);
-        let counterpart = Subject::of(&anatomy)?.counterpart;
+        let counterpart = Convertible::of(&anatomy)?.counterpart;
         let links = Links::of(&anatomy)?;
         let trunk = family.map_or("", |family| &family.trunk);
         let mut places = HashMap::default();
@@ -127,11 +130,9 @@ impl Base {
                 |(at, slot): (usize, &Slot)| (within_the_model(&slot.name, trunk), (link, at));
             places.extend(slots.iter().enumerate().map(place));
         }
-        let ties =
-            Anatomy::of(if is_part_of_a_whole { whole } else { &config }).ties([].into_iter());
-        let is_tied = counterpart.is_causal()
-            && !counterpart.needs_head
-            && ties.iter().any(|tie| tie.tying != Tying::Untied);
+        let ties = Anatomy::of(if is_part_of_a_whole { whole } else { &config })
+            .possible_ties([].into_iter());
+        let is_tied = counterpart.is_causal() && !counterpart.needs_head && !ties.is_empty();
         Ok(Self { anatomy, links, places, trunk, is_tied, is_part_of_a_whole })
     }
 
@@ -152,7 +153,10 @@ impl Base {
     fn require_only_factors(&self, tensors: &Tensors, settings: &Settings) -> Result<Option<Note>> {
         let with_bias = tensors.factors.iter().find(|factors| factors.bias.is_some());
         let trained = tensors.copies.keys().chain(tensors.rows.keys());
-        let bias = tensors.shared.keys().rfind(|name| key::ends_with(name, "bias"));
+        let bias = match settings.bias() {
+            "none" => None,
+            _ => tensors.shared.keys().rfind(|name| key::ends_with(name, "bias")),
+        };
         let mut trained = trained.chain(with_bias.map(|factors| &factors.module));
         if settings.uses_dora() {
             return Err(only_by_merging("llama.cpp has no DoRA"));
@@ -160,7 +164,7 @@ impl Base {
             return Err(only_by_merging(
                 "this version cannot write target_parameters for llama.cpp",
             ));
-        } else if let Some(name) = trained.next().or(bias.filter(|_| settings.bias() != "none")) {
+        } else if let Some(name) = trained.next().or(bias) {
             let reason = "it was trained, and llama.cpp takes only factors from an adapter";
             return Err(only_by_merging(reason).at_key(name));
         }

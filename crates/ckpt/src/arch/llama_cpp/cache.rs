@@ -3,7 +3,7 @@
 //! The rules are those of `llama-hparams.cpp`, `llama-kv-cache*.cpp` and `create_memory`, as vendored
 //! in llama-cpp-python 0.3.38.
 
-use super::layers::{PATTERN, WINDOW, sheet};
+use super::layers::{PATTERN, WINDOW, flag, is_recurrent, sheet};
 use crate::arch::cache::{Cache, CachedLayer, unstated};
 use crate::arch::layers::Sheet;
 use crate::error::{Error, Result};
@@ -48,11 +48,6 @@ pub fn cache(keys: &Value) -> Result<Option<Cache>> {
     Ok(Some(cache))
 }
 
-fn flag(sheet: &Sheet, name: &str, layer: u64) -> Option<bool> {
-    let flag = sheet.list(name)?.get(layer as usize)?;
-    Some(matches!(flag, Value::Bool(true) | Value::Int(1..)))
-}
-
 fn slides(sheet: &Sheet, layer: u64) -> bool {
     flag(sheet, PATTERN, layer).unwrap_or(sheet.family == "lfm2")
 }
@@ -60,10 +55,7 @@ fn slides(sheet: &Sheet, layer: u64) -> bool {
 /// How many numbers a layer keeps of a token.
 fn width(sheet: &Sheet, layer: u64) -> Result<u64> {
     let whole = |name: &str| sheet.in_layer(&format!("attention.{name}"), layer)?.as_u64();
-    let interval = sheet.whole("full_attention_interval");
-    let by_interval = interval.map(|interval| !(layer + 1).is_multiple_of(interval));
-    let is_recurrent = flag(sheet, "attention.recurrent_layers", layer).or(by_interval);
-    if is_recurrent == Some(true) || sheet.is_on("wkv.head_size") {
+    if is_recurrent(sheet, layer) || sheet.is_on("wkv.head_size") {
         return Ok(0);
     }
     let heads = whole("head_count").ok_or_else(|| unstated("its heads"))?;
@@ -75,12 +67,12 @@ fn width(sheet: &Sheet, layer: u64) -> Result<u64> {
     let first_heads = sheet.in_layer("attention.head_count", 0).and_then(Value::as_u64);
     let usual = sheet.whole("embedding_length").and_then(|it| it.checked_div(first_heads?));
     let length = |name: &str| {
-        let of_window = whole(&format!("{name}_swa")).filter(|_| slides(sheet, layer));
+        let of_window = if slides(sheet, layer) { whole(&format!("{name}_swa")) } else { None };
         of_window.or(whole(name)).or(usual).ok_or_else(|| unstated("the size of its heads"))
     };
     // Latent attention reads its values out of its keys.
     let value = if whole("key_length_mla").is_some() { 0 } else { length("value_length")? };
     let has_index = flag(sheet, "attention.indexer.types", layer) != Some(false);
-    let index = whole("indexer.key_length").filter(|_| has_index).unwrap_or(0);
+    let index = if has_index { whole("indexer.key_length").unwrap_or(0) } else { 0 };
     Ok(kv_heads.saturating_mul(length("key_length")?.saturating_add(value)).saturating_add(index))
 }

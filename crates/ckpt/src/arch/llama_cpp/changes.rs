@@ -74,7 +74,7 @@ impl Change {
             Direction::Back => [outer, second, first],
         };
         let paired = |heads: u64| {
-            swap_row_axes(&tensor, in_order([heads, 2, rows_of(&tensor) / heads.max(1) / 2]))
+            swap_row_axes(&tensor, in_order([heads, 2, tensor.row_count() / heads.max(1) / 2]))
         };
         let values_to_a_key = heads.of_linear_values / heads.of_linear_keys.max(1);
         let turns = in_order([1, heads.of_linear_keys, values_to_a_key]);
@@ -109,7 +109,7 @@ impl Change {
                 swap_last_rows(&tensor, values, turns)
             }
             (Self::ValuesInTurn, "linear_output") => {
-                let apart = [rows_of(&tensor), turns[1], turns[2], heads.linear_value_size];
+                let apart = [tensor.row_count(), turns[1], turns[2], heads.linear_value_size];
                 let apart = unblocked(&tensor)?.cut(0, &apart)?;
                 apart.permuted(&[0, 2, 1, 3])?.cut(0, tensor.shape())
             }
@@ -129,14 +129,10 @@ pub(super) fn unblocked(tensor: &Tensor) -> Result<Tensor> {
     if tensor.dtype().block_elements() > 1 { cast(tensor, DType::F32) } else { Ok(tensor.clone()) }
 }
 
-fn rows_of(tensor: &Tensor) -> u64 {
-    tensor.shape().first().copied().unwrap_or(0)
-}
-
 /// The rows as an array of `groups`, each a run of rows. Its last axis is the bytes of a run, so
 /// that runs can move and their blocks stay as they are.
 fn runs_of_rows(tensor: &Tensor, groups: &[u64]) -> Result<Tensor> {
-    let rows = rows_of(tensor);
+    let rows = tensor.row_count();
     let runs = groups.iter().copied().fold(1, u64::saturating_mul);
     if rows == 0 || !rows.is_multiple_of(runs) {
         return Err(Error::invalid(format!("{tensor} does not divide among the model's heads")));
@@ -156,8 +152,8 @@ pub(super) fn swap_row_axes(tensor: &Tensor, groups: [u64; 3]) -> Result<Tensor>
 
 /// As [`swap_row_axes`], within the last `count` rows.
 fn swap_last_rows(tensor: &Tensor, count: u64, groups: [u64; 3]) -> Result<Tensor> {
-    let row = tensor.element_count() / rows_of(tensor).max(1);
-    let start = rows_of(tensor).saturating_sub(count) * row;
+    let row = tensor.element_count() / tensor.row_count().max(1);
+    let start = tensor.row_count().saturating_sub(count) * row;
     let last = swap_row_axes(&tensor.cut(start, &[count, row])?, groups)?;
     Tensor::chain(&[tensor.cut(0, &[start])?, last])?.cut(0, tensor.shape())
 }

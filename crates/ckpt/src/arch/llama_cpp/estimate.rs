@@ -2,7 +2,9 @@
 
 use ckpt_numeric::DType;
 
-use super::{LAYERS, Mix, from_hugging_face, needs_f32};
+use super::names::LAYERS;
+use super::{Mix, from_hugging_face, needs_f32};
+use crate::arch::config::TIE_SETTING;
 use crate::arch::layers::Stack;
 use crate::arch::{Architecture, Config, names};
 use crate::model::{Entry, Tensor, Value, key, untied};
@@ -42,7 +44,7 @@ impl Estimate {
 
     /// `entries` have transformers' names, and are not quantized.
     pub fn of_config(config: &Config, entries: &[Entry]) -> Option<Self> {
-        let is_tied = config.flag("tie_word_embeddings") == Some(true);
+        let is_tied = config.is_on(TIE_SETTING);
         let mut entries = Vec::from_iter(untied(entries).into_iter().cloned());
         entries.retain(|entry| !(names::is_buffer(entry) || is_tied && entry.name == names::HEAD));
         // The converter passes over a tensor that has another name than its slot.

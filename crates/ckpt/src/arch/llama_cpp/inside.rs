@@ -2,15 +2,9 @@
 
 use serde::Serialize;
 
-use super::vocabulary::{CONTROL, NORMAL, UNUSED};
-use super::{ARCHITECTURE, sentencepiece};
-use crate::error::Result;
+use super::ARCHITECTURE;
+use super::tokenizer_keys::{EOS, MODEL, PRE, TEMPLATE, TOKENS};
 use crate::model::Value;
-
-pub const TOKENS: &str = "tokenizer.ggml.tokens";
-pub const TOKEN_KINDS: &str = "tokenizer.ggml.token_type";
-pub const EOS: &str = "tokenizer.ggml.eos_token_id";
-pub const TEMPLATE: &str = "tokenizer.chat_template";
 
 /// Chat formats, each with text that only its templates have.
 const FORMATS: &[(&str, &str)] = &[
@@ -69,7 +63,7 @@ impl Tokenizer {
                 text: tokens.get(id as usize).and_then(Value::as_str).map(str::to_owned),
             })
         };
-        let kind = text("tokenizer.ggml.model").map(|model| match model {
+        let kind = text(MODEL).map(|model| match model {
             "gpt2" => "BPE",
             "llama" => "SentencePiece",
             "bert" => "WordPiece",
@@ -80,7 +74,7 @@ impl Tokenizer {
         let format = FORMATS.iter().find(|(_, mark)| template.is_some_and(|it| it.contains(mark)));
         Some(Self {
             kind: kind.map(str::to_owned),
-            pre_tokenizer: text("tokenizer.ggml.pre").map(str::to_owned),
+            pre_tokenizer: text(PRE).map(str::to_owned),
             token_count: tokens.len(),
             bos: token("tokenizer.ggml.bos_token_id"),
             eos: token(EOS),
@@ -94,14 +88,4 @@ impl Tokenizer {
 /// Whether `keys` are those of a model for llama.cpp, which has its tokenizer among them.
 pub fn are_a_models(keys: &Value) -> bool {
     keys.child(ARCHITECTURE).is_some()
-}
-
-/// The kind that a token of `kind` gets on becoming special, unless it is read as one already.
-pub fn kind_if_special(kind: u64) -> Option<u64> {
-    matches!(kind, NORMAL | UNUSED).then_some(CONTROL)
-}
-
-/// The texts of the tokens of a SentencePiece model, in the order of their ids.
-pub fn pieces(model: &[u8]) -> Result<Vec<String>> {
-    Ok(sentencepiece::Model::parse(model)?.tokens.into_iter().map(|token| token.text).collect())
 }

@@ -5,6 +5,12 @@ use indexmap::IndexMap;
 
 use crate::model::{Value, key};
 
+/// The key that names a GGUF's family.
+pub const ARCHITECTURE: &str = "general.architecture";
+pub const FILE_TYPE: &str = "general.file_type";
+pub(super) const KIND: &str = "general.type";
+pub(super) const ADAPTER: &str = "adapter";
+
 /// Each value has the type of its number or numbers, or none if it is text.
 #[derive(Clone, Default)]
 pub struct Keys(IndexMap<String, (Value, Option<DType>)>);
@@ -38,8 +44,13 @@ impl Keys {
         self.0.get(key).map(|(value, _)| value)
     }
 
-    pub fn are_of_an_adapter(&self) -> bool {
-        self.get("general.type").and_then(Value::as_str) == Some("adapter")
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// States the version of ggml's blocks that are written.
+    pub fn set_quantization_version(&mut self) {
+        self.count("general.quantization_version", 2);
     }
 
     pub fn retain(&mut self, stays: impl Fn(&str) -> bool) {
@@ -63,4 +74,25 @@ impl Keys {
     pub fn to_value(&self) -> Value {
         Value::map(self.iter().map(|(key, value, _)| (Value::text(key), value.clone())))
     }
+}
+
+/// The `general.file_type` of a model whose matrices are floats of `dtype`.
+pub fn file_type_of(dtype: DType) -> Option<u64> {
+    [(DType::F32, 0), (DType::F16, 1), (DType::BF16, 32)]
+        .into_iter()
+        .find(|row| row.0 == dtype)
+        .map(|row| row.1)
+}
+
+pub fn architecture(keys: &Value) -> Option<&str> {
+    keys.child(ARCHITECTURE)?.as_str()
+}
+
+/// What the file says that it holds, such as `model` or `imatrix`.
+pub fn kind(keys: &Value) -> Option<&str> {
+    keys.child(KIND)?.as_str()
+}
+
+pub fn is_an_adapter(keys: &Value) -> bool {
+    kind(keys) == Some(ADAPTER)
 }

@@ -5,7 +5,7 @@
 use ckpt_numeric::DType;
 use indexmap::IndexMap;
 
-use super::{ARCHITECTURE, Keys};
+use super::{Keys, architecture};
 use crate::arch::layers::{Sheet, Stack, select};
 use crate::error::{Error, Result};
 use crate::model::{Entry, Value, key};
@@ -15,6 +15,9 @@ pub(super) const PATTERN: &str = "attention.sliding_window_pattern";
 /// Where a [`Sheet`] keeps that period once it has the flags. No file has this key.
 const PERIOD: &str = "attention.period";
 pub(super) const WINDOW: &str = "attention.sliding_window";
+
+/// Of so many layers, all but the last have linear attention.
+const INTERVAL: &str = "full_attention_interval";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Full {
@@ -49,7 +52,7 @@ const KNOWN_BY_DEPTH: &[(&str, &[u64])] = &[
 
 /// The keys of the model's architecture, without its name. `None` if they count no layers.
 pub(super) fn sheet(keys: &Value) -> Result<Option<Sheet>> {
-    let Some(architecture) = keys.child(ARCHITECTURE).and_then(Value::as_str) else {
+    let Some(architecture) = architecture(keys) else {
         return Ok(None);
     };
     let own = keys.entries().iter().filter_map(|(name, value)| {
@@ -61,7 +64,9 @@ pub(super) fn sheet(keys: &Value) -> Result<Option<Sheet>> {
     let predicting = whole("nextn_predict_layers").unwrap_or(0).min(blocks);
     let mut sheet = Sheet::new(architecture, blocks - predicting, predicting, settings)?;
 
-    if let Some(windows) = Windows::of(&sheet).filter(|_| sheet.list(PATTERN).is_none()) {
+    if sheet.list(PATTERN).is_none()
+        && let Some(windows) = Windows::of(&sheet)
+    {
         sheet.settings.insert(WINDOW.to_owned(), Value::integer(windows.size.into()));
         sheet.settings.insert(PERIOD.to_owned(), Value::integer(windows.period.into()));
         sheet.set_each(PATTERN, |_, layer| Value::Bool(windows.slides(layer)));
@@ -70,13 +75,57 @@ pub(super) fn sheet(keys: &Value) -> Result<Option<Sheet>> {
         sheet.settings.insert("rope.skip_interval".to_owned(), Value::Int(4));
     }
     if MOSTLY_RECURRENT.contains(&architecture) && !sheet.is_on("attention.recurrent_layers") {
-        sheet.settings.entry("full_attention_interval".to_owned()).or_insert(Value::Int(4));
+        sheet.settings.entry(INTERVAL.to_owned()).or_insert(Value::Int(4));
     }
     if architecture == "gemma3n" {
         let shared = Value::integer(sheet.count.saturating_sub(20).into());
         sheet.settings.insert("attention.shared_kv_layers".to_owned(), shared);
     }
     Ok(Some(sheet))
+}
+
+/// What a list of flags has for `layer`.
+pub(super) fn flag(sheet: &Sheet, name: &str, layer: u64) -> Option<bool> {
+    let flag = sheet.list(name)?.get(layer as usize)?;
+    Some(matches!(flag, Value::Bool(true) | Value::Int(1..)))
+}
+
+/// Whether the keys give `layer` linear attention.
+pub(super) fn is_recurrent(sheet: &Sheet, layer: u64) -> bool {
+    let by_interval = sheet.whole(INTERVAL).map(|interval| !(layer + 1).is_multiple_of(interval));
+    flag(sheet, "attention.recurrent_layers", layer).or(by_interval) == Some(true)
+}
+
+/// Whether `layer` has full attention. It is `false` only in the architectures that need one such
+/// layer. Without it their cache has no buffer, and `set_input_k_idxs` in `src/llama-kv-cache.cpp` aborts.
+fn attends_in_full(sheet: &Sheet, layer: u64) -> bool {
+    match (Windows::of(sheet), &*sheet.family) {
+        (Some(windows), _) => !windows.slides(layer),
+        (None, "gemma4") => flag(sheet, PATTERN, layer) != Some(true),
+        (None, "lfm2" | "lfm2moe") => {
+            sheet.in_layer("attention.head_count_kv", layer).and_then(Value::as_u64) != Some(0)
+        }
+        (None, family) => !MOSTLY_RECURRENT.contains(&family) || !is_recurrent(sheet, layer),
+    }
+}
+
+/// Of how many layers one has full attention, where that goes by their numbers.
+fn period(sheet: &Sheet) -> Option<u64> {
+    let period = Windows::of(sheet).map(|windows| windows.period).or(sheet.whole(INTERVAL));
+    period.filter(|period| *period > 0)
+}
+
+/// What to say of a model with these keys, if it needs a layer with full attention and has none.
+pub(super) fn lack_of_full_attention(keys: &Value) -> Option<String> {
+    let sheet = sheet(keys).ok()??;
+    if sheet.count == 0 || (0..sheet.count).any(|layer| attends_in_full(&sheet, layer)) {
+        return None;
+    }
+    let least = period(&sheet).map(|period| format!("; it takes at least {period} layers"));
+    Some(format!(
+        "no layer has full attention, and builds of llama.cpp such as b9222 abort on that{}",
+        least.unwrap_or_default()
+    ))
 }
 
 /// The sliding windows that llama.cpp gives a model by its layers' numbers.
@@ -101,24 +150,32 @@ impl Windows {
     fn slides(&self, layer: u64) -> bool {
         layer.checked_rem(self.period) != Some(self.full)
     }
+}
 
-    /// Only the newest releases read a list for these architectures. The others would compute
-    /// something else, and they abort if no layer has full attention.
-    fn require_kept(&self, picks: &[u64]) -> Result<()> {
-        let Self { period, .. } = self;
-        let moved = (0..).zip(picks).find(|(place, it)| self.slides(*place) != self.slides(**it));
-        let fault = match moved {
-            Some((place, layer)) => format!("layer {layer} cannot become layer {place}"),
-            None if *period > 0 && picks.iter().all(|layer| self.slides(*layer)) => {
-                "one of those must stay".to_owned()
-            }
-            None => return Ok(()),
-        };
-        Err(Error::unsupported(format!(
+/// Fails unless each of `picks` keeps its kind of attention, and one with full attention stays.
+fn require_attention_kept(sheet: &Sheet, picks: &[u64]) -> Result<()> {
+    let is_full = |layer: u64| attends_in_full(sheet, layer);
+    // Only the newest releases read a list for such windows. The others would compute something else.
+    let goes_by_number = Windows::of(sheet).is_some();
+    let moved = (0..).zip(picks).find(|(place, layer)| is_full(*place) != is_full(**layer));
+    let fault = match moved {
+        Some((place, layer)) if goes_by_number => {
+            format!("layer {layer} cannot become layer {place}")
+        }
+        _ if (0..sheet.count).any(is_full) && !picks.iter().copied().any(is_full) => {
+            "one of those must stay".to_owned()
+        }
+        _ => return Ok(()),
+    };
+    Err(match period(sheet) {
+        Some(period) => Error::unsupported(format!(
             "llama.cpp gives one layer in every {period} full attention, so {fault}"
         ))
-        .with_help(format!("drop or repeat whole groups of {period} layers")))
-    }
+        .with_help(format!("drop or repeat whole groups of {period} layers")),
+        None => {
+            Error::unsupported(format!("llama.cpp needs a layer with full attention, so {fault}"))
+        }
+    })
 }
 
 /// The layers of a GGUF with the keys `source` that `list` names. The keys that change go in `keys`.
@@ -132,7 +189,7 @@ pub fn rearrange_layers(
     let stack = Stack::counted_by(Some(&sheet), entries)?;
     let picks = select(list, stack.count)?;
     stack.require_movable(entries, &picks, sheet.tells_layers_apart())?;
-    Windows::of(&sheet).map_or(Ok(()), |windows| windows.require_kept(&picks))?;
+    require_attention_kept(&sheet, &picks)?;
 
     let count = picks.len() as u64;
     let depths = KNOWN_BY_DEPTH.iter().filter(|row| row.0 == sheet.family).flat_map(|row| row.1);

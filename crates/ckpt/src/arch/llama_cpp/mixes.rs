@@ -62,7 +62,7 @@ enum Kind {
 }
 
 /// A tensor, as the rules see it.
-struct Subject<'a> {
+struct Matrix<'a> {
     name: &'a str,
     columns: u64,
     kind: Kind,
@@ -116,36 +116,31 @@ impl Mix {
         for at in order.into_iter().filter(|&at| may_be_quantized(&entries[at])) {
             let Entry { name, tensor, .. } = &entries[at];
             let columns = tensor.shape().last().copied().unwrap_or(0);
-            let mut subject = Subject {
-                name,
-                columns,
-                kind: kinds[at],
-                at: 0,
-                layers: sizes.layers.unwrap_or(0),
-            };
+            let mut matrix =
+                Matrix { name, columns, kind: kinds[at], at: 0, layers: sizes.layers.unwrap_or(0) };
             let dtype = chosen[at].unwrap_or_else(|| {
                 if let Some(counter) =
-                    [Kind::Value, Kind::Down].iter().position(|kind| *kind == subject.kind)
+                    [Kind::Value, Kind::Down].iter().position(|kind| *kind == matrix.kind)
                 {
-                    subject.at = seen[counter];
+                    matrix.at = seen[counter];
                     seen[counter] += 1;
                 }
-                match (subject.kind, Place::split(name)) {
-                    (Kind::Value, _) => subject.layers = values,
+                match (matrix.kind, Place::split(name)) {
+                    (Kind::Value, _) => matrix.layers = values,
                     (Kind::Down, Some((_, layer, _))) if sizes.experts > Some(1) => {
-                        subject.at = layer
+                        matrix.at = layer
                     }
                     _ => {}
                 }
-                self.choose(&subject, sizes, has_importance)
+                self.choose(&matrix, sizes, has_importance)
             });
             types[at] = Some(that_fits(dtype, columns));
         }
         Ok(types)
     }
 
-    fn choose(self, subject: &Subject<'_>, sizes: &Architecture, has_importance: bool) -> DType {
-        let Subject { name, columns, kind, at, layers } = *subject;
+    fn choose(self, matrix: &Matrix<'_>, sizes: &Architecture, has_importance: bool) -> DType {
+        let Matrix { name, columns, kind, at, layers } = *matrix;
         let is_falcon = sizes.family.as_deref() == Some("falcon");
         let has_eight_experts = sizes.experts == Some(8);
         let is_early = at < layers / 8;

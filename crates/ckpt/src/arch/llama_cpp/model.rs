@@ -1,18 +1,18 @@
 //! A Hugging Face model as llama.cpp's converter writes it: its settings and its tensors.
 
-use ckpt_numeric::{Class, DType};
+use ckpt_numeric::Class;
 use foldhash::{HashMap, HashSet};
-use minijinja::value::ValueKind;
 
 use super::changes::Direction;
-use super::rotary::Rotary;
+use super::layers::lack_of_full_attention;
+use super::settings::Described;
 use super::tensors::{Link, Links};
-use super::{ARCHITECTURE, Counterpart, Keys};
+use super::{Counterpart, Keys};
 use crate::arch::draft::Drafts;
 use crate::arch::slots::{Settings, Slot};
 use crate::arch::{Anatomy, Config, Family, Fit};
 use crate::error::{Error, Note, Result};
-use crate::model::{Entry, Tensor, Value, key};
+use crate::model::{Entry, Tensor};
 use crate::text::some_of;
 use crate::transform::mxfp4;
 
@@ -26,23 +26,15 @@ pub struct Converted {
     pub notes: Vec<Note>,
 }
 
-/// What a config alone gives a GGUF.
-pub(super) struct Described {
-    pub keys: Keys,
-    /// The rotary factors.
-    pub entries: Vec<Entry>,
-    pub note: Option<Note>,
-}
-
 /// A model of a family and a class that can be written.
-pub(super) struct Subject {
+pub(super) struct Convertible {
     pub counterpart: &'static Counterpart,
     pub settings: Settings,
     /// The end of the class's name.
     pub class: &'static str,
 }
 
-impl Subject {
+impl Convertible {
     pub fn of(anatomy: &Anatomy) -> Result<Self> {
         let with_keys = |family: &'static Family| {
             Some((family, family.llama_cpp.as_ref().filter(|it| it.keys.is_some())?))
@@ -58,7 +50,7 @@ impl Subject {
         })?;
         let classes = match &counterpart.classes {
             Some(listed) => Vec::from_iter(listed.iter().map(String::as_str)),
-            None => vec![causal_class(family), BARE],
+            None => vec![family.causal_end(), BARE],
         };
         let name = anatomy.class_name().unwrap_or("model");
         let is_it = |end: &&str| name.strip_prefix(&family.class_prefix) == Some(*end);
@@ -69,25 +61,22 @@ impl Subject {
     }
 }
 
-/// The end of the name of the family's causal language model, which is the first class with a head.
-pub(super) fn causal_class(family: &Family) -> &str {
-    let classes = family.heads.get("head").and_then(|head| head.classes.as_ref()?.first());
-    classes.map_or("", String::as_str)
-}
-
 /// `saved` are the model's tensors as `save_pretrained` writes them. What they lack is passed over,
 /// so ask [`misfit`] first.
 pub fn from_hugging_face(config: &Config, saved: &[Entry]) -> Result<Converted> {
     let anatomy = Anatomy::of(config);
-    let Subject { counterpart, mut settings, .. } = Subject::of(&anatomy)?;
+    let Convertible { counterpart, mut settings, .. } = Convertible::of(&anatomy)?;
     counterpart.require_the_same_computation(config, &mut settings)?;
     let mut notes = counterpart.compare_windows(config, &settings)?;
 
     let Described { mut keys, mut entries, note } = counterpart.describe(config, &mut settings)?;
     // The architecture is another family's. llama.cpp does not read this key, as it does the name.
-    if let Some(family) = anatomy.family().filter(|_| !counterpart.is_namesake) {
+    if !counterpart.is_namesake
+        && let Some(family) = anatomy.family()
+    {
         keys.text("general.basename", &family.class_prefix);
     }
+    notes.extend(lack_of_full_attention(&keys.to_value()).map(Note::warning));
     notes.extend(note);
     let links = Links::of(&anatomy)?;
     entries.extend(tensors(&links, saved, counterpart.needs_head)?);
@@ -116,152 +105,6 @@ pub fn misfit(config: &Config, saved: &[Entry]) -> Result<Option<Error>> {
         .or(misshapen)
         .or(integers)
         .map(|(name, reason)| Error::invalid(reason).at_key(name)))
-}
-
-pub(super) fn cannot_carry(setting: &str) -> Error {
-    Error::unsupported(format!("llama.cpp would compute this model without the config's {setting}"))
-}
-
-impl Counterpart {
-    pub(super) fn require_the_same_computation(
-        &self,
-        config: &Config,
-        settings: &mut Settings,
-    ) -> Result<()> {
-        if let Some(name) = self.unmet_requirement(settings)? {
-            let stated = config.get(name).map(|value| format!(" of {value}"));
-            return Err(cannot_carry(&format!("{name}{}", stated.unwrap_or_default())));
-        }
-        // transformers reads these two in any family.
-        if config.flag("is_causal") == Some(false) && self.is_causal() {
-            return Err(cannot_carry("is_causal of false"));
-        }
-        let layers = config.get("per_layer_config").map(Value::entries).unwrap_or_default();
-        let mut own =
-            layers.iter().flat_map(|(_, own)| own.entries()).map(|(name, _)| name.as_key());
-        if let Some(name) = own.find(|name| !self.per_layer_settings.iter().any(|it| it == name)) {
-            return Err(cannot_carry(&format!("{name} in per_layer_config")));
-        }
-        Ok(())
-    }
-
-    /// The first setting that llama.cpp would not compute as it is.
-    pub(super) fn unmet_requirement(&self, settings: &mut Settings) -> Result<Option<&str>> {
-        for (name, formula) in &self.requires {
-            if !settings.work_out(formula)?.is_true() {
-                return Ok(Some(name));
-            }
-        }
-        for (name, formula) in &self.each_layer_requires {
-            if settings.holds_in_each_layer(formula)?.contains(&false) {
-                return Ok(Some(name));
-            }
-        }
-        Ok(None)
-    }
-
-    pub(super) fn describe(&self, config: &Config, settings: &mut Settings) -> Result<Described> {
-        let mut keys = self.work_out_keys(settings)?;
-        let Some(abilities) = &self.rotary else {
-            return Ok(Described { keys, entries: Vec::new(), note: None });
-        };
-        let config = &self.with_usual_rotary(config);
-        let rotary = Rotary { config, settings, architecture: &self.architecture, abilities };
-        let entries = rotary.add_to(&mut keys)?;
-        Ok(Described { keys, entries, note: rotary.note() })
-    }
-
-    pub(super) fn is_causal(&self) -> bool {
-        self.keys.as_ref().is_none_or(|keys| !keys.contains_key("attention.causal"))
-    }
-
-    /// The whole key, of which a family's file leaves out the architecture.
-    pub(super) fn key(&self, name: &str) -> String {
-        match key::under(name, "tokenizer") {
-            Some(_) => name.to_owned(),
-            None => key::join(&self.architecture, name),
-        }
-    }
-
-    fn work_out_keys(&self, settings: &mut Settings) -> Result<Keys> {
-        let mut keys = Keys::default();
-        keys.text(ARCHITECTURE, &self.architecture);
-        keys.text("general.type", "model");
-        for (name, formula) in self.keys.iter().flatten() {
-            let term = settings.work_out(formula)?;
-            match term.kind() {
-                ValueKind::Undefined | ValueKind::None => {}
-                ValueKind::Bool => keys.flag(self.key(name), term.is_true()),
-                ValueKind::String => keys.text(self.key(name), term.as_str().unwrap_or_default()),
-                _ => keys.count(self.key(name), settings.size(formula)?),
-            }
-        }
-        for (name, formula) in &self.float_keys {
-            if !settings.work_out(formula)?.is_undefined() {
-                keys.float(self.key(name), settings.float(formula)?);
-            }
-        }
-        for (name, formula) in &self.layer_keys {
-            let terms = settings.work_out_for_each_layer(formula)?;
-            if terms.iter().all(|term| term.kind() == ValueKind::Bool) {
-                keys.flags(self.key(name), terms.iter().map(|term| term.is_true()).collect());
-            } else if terms.iter().any(|term| *term != terms[0]) {
-                let counts = terms.iter().map(|term| Value::Int(term.as_i64().unwrap_or(0)));
-                keys.set(self.key(name), Value::List(counts.collect()), Some(DType::I32));
-            }
-        }
-        Ok(keys)
-    }
-
-    /// The config, with the family's own rotary scaling if it states none.
-    fn with_usual_rotary(&self, config: &Config) -> Config {
-        let mut config = config.clone();
-        let is_stated =
-            ["rope_parameters", "rope_scaling"].iter().any(|it| config.get(it).is_some());
-        if !is_stated && !self.usual_rotary.is_empty() {
-            let setting = |(name, value): (&String, &serde_json::Value)| {
-                let plain = value.as_bool().map(Value::Bool).or(value.as_f64().map(Value::Float));
-                (
-                    Value::text(name),
-                    plain.unwrap_or(Value::text(value.as_str().unwrap_or_default())),
-                )
-            };
-            config.set("rope_parameters", Value::map(self.usual_rotary.iter().map(setting)));
-        }
-        config
-    }
-
-    /// Refuses other layers with a sliding window than llama.cpp's, and warns if it has none.
-    pub(super) fn compare_windows(
-        &self,
-        config: &Config,
-        settings: &Settings,
-    ) -> Result<Vec<Note>> {
-        if let Some(period) = self.window_period {
-            let kinds = config.get("layer_types").and_then(Value::as_list).unwrap_or_default();
-            let agrees = |(layer, kind): (usize, &Value)| {
-                (kind.as_str() == Some("full_attention")) == (layer + 1).is_multiple_of(period)
-            };
-            if !kinds.iter().enumerate().all(agrees) {
-                return Err(cannot_carry("layer_types").with_help(format!(
-                    "it gives the last of every {period} layers full attention, so drop or repeat whole groups of {period} layers"
-                )));
-            }
-            let has_no_full_layer = settings.size("layers")? < period as u64;
-            return Ok(Vec::from_iter(has_no_full_layer.then(|| {
-                Note::warning(format!(
-                    "no layer has full attention, and builds of llama.cpp such as b9222 abort on that; it takes at least {period} layers"
-                ))
-            })));
-        }
-        let window = self.ignored_window.as_ref().map(|it| settings.size(it)).transpose()?;
-        let lengths = 1..settings.size("context")?;
-        Ok(Vec::from_iter(window.filter(|window| lengths.contains(window)).map(|window| {
-            Note::warning(format!(
-                "llama.cpp has no sliding_window for this family, so it computes the same only for the first {window} tokens"
-            ))
-        })))
-    }
 }
 
 fn tensors(links: &Links, saved: &[Entry], needs_head: bool) -> Result<Vec<Entry>> {

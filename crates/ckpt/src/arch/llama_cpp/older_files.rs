@@ -4,12 +4,12 @@
 use indexmap::IndexMap;
 
 use super::pre_tokenizer::QWEN_2;
+use crate::arch::json::object;
 use crate::arch::tokenizer;
 use crate::error::{Error, Result};
 use crate::model::Value;
 
 pub const WORD_PIECES: &str = "vocab.txt";
-pub const VOCABULARY: &str = "vocab.json";
 pub const MERGES: &str = "merges.txt";
 
 /// BERT's special tokens, where the settings name no others.
@@ -50,7 +50,7 @@ pub fn word_piece(json: &Json<'_>, lines: &str) -> Result<Value> {
     ]))
 }
 
-/// `vocabulary` is what [`VOCABULARY`] has, and `merges` the text of [`MERGES`].
+/// `vocabulary` is what [`tokenizer::VOCABULARY`] has, and `merges` the text of [`MERGES`].
 pub fn byte_level(json: &Json<'_>, vocabulary: Value, merges: &str) -> Result<Value> {
     let (normalizer, pre_tokenizer) = match class_in(json).unwrap_or("GPT2Tokenizer") {
         "GPT2Tokenizer" | "CodeGenTokenizer" => (Value::None, step("ByteLevel", [])),
@@ -90,10 +90,6 @@ fn added_tokens<'a>(special: impl IntoIterator<Item = &'a str>, vocabulary: &Val
         Some(object([("id", id), ("content", Value::text(text)), ("special", Value::Bool(true))]))
     };
     Value::List(special.into_iter().filter_map(token).collect())
-}
-
-fn object<'a>(fields: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
-    Value::map(fields.into_iter().map(|(name, value)| (Value::text(name), value)))
 }
 
 fn step<'a>(kind: &str, fields: impl IntoIterator<Item = (&'a str, Value)>) -> Value {

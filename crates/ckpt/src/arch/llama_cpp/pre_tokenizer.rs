@@ -152,8 +152,8 @@ pub fn add_normalization(keys: &mut Keys, whole: &Value) {
 
 /// llama.cpp's WordPiece has BERT's steps built in.
 pub fn require_berts_steps(whole: &Value) -> Result<Option<Note>> {
-    let (normalizers, pre_tokenizers) = (normalizers(whole), pre_tokenizers(whole));
-    let kinds = Vec::from_iter(normalizers.iter().chain(pre_tokenizers).map(kind));
+    let normalizers = normalizers(whole);
+    let kinds = Vec::from_iter(normalizers.iter().chain(pre_tokenizers(whole)).map(kind));
     let ([normalizer], ["BertNormalizer", "BertPreTokenizer"]) = (normalizers, &kinds[..]) else {
         return refuse(format!("WordPiece after the steps {kinds:?}"));
     };

@@ -4,7 +4,8 @@
 use ckpt_numeric::DType;
 
 use super::Keys;
-use super::model::{BARE, Subject};
+use super::model::{BARE, Convertible};
+use crate::arch::json::one_or_more;
 use crate::arch::{Anatomy, Config};
 use crate::error::{Error, Note, Result};
 use crate::model::Value;
@@ -53,7 +54,7 @@ pub fn add_sampling(keys: &mut Keys, generation: &Value) {
 
 /// Says what llama.cpp is to make of the last layer's states, unless that is the next token.
 pub fn add_pooling(keys: &mut Keys, config: &Config, stages: &[Stage]) -> Result<Option<Note>> {
-    let Subject { counterpart, settings, class } = Subject::of(&Anatomy::of(config))?;
+    let Convertible { counterpart, settings, class } = Convertible::of(&Anatomy::of(config))?;
     let classifies = class == "ForSequenceClassification";
     let names = config.get("id2label");
     let is_named = names.is_some_and(|names| {
@@ -103,8 +104,7 @@ fn number_of_pooling(settings: Option<&Value>) -> Result<u64> {
     let flags = flags.filter_map(|(name, _)| name.as_str());
     let mut modes = Vec::from_iter(flags.filter(|name| name.starts_with("pooling_mode_")));
     if let Some(named) = settings.child("pooling_mode") {
-        let listed = named.as_list().unwrap_or(std::slice::from_ref(named));
-        modes.extend(listed.iter().filter_map(Value::as_str));
+        modes.extend(one_or_more(named).iter().filter_map(Value::as_str));
     }
     let known = POOLINGS.iter().find(|(name, flag, _)| modes == [*name] || modes == [*flag]);
     match known {

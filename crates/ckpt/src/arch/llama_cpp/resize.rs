@@ -3,19 +3,16 @@
 use ckpt_numeric::DType;
 use foldhash::HashSet;
 
-use super::inside::{TOKEN_KINDS, TOKENS};
+use super::tokenizer_keys::{MERGES, SCORES, TOKEN_KINDS, TOKENS};
 use super::vocabulary::{PADDING_SCORE, UNUSED};
-use super::{ARCHITECTURE, Keys};
+use super::{Keys, architecture};
 use crate::error::{Error, Note, Result};
 use crate::model::{Value, key};
 use crate::text::{count, some_of};
 
-const SCORES: &str = "tokenizer.ggml.scores";
-const MERGES: &str = "tokenizer.ggml.merges";
-
 /// Puts in `keys` those of `source` that change when the vocabulary has `rows` tokens.
 pub fn resize_vocabulary(source: &Value, rows: u64, keys: &mut Keys) -> Result<Option<Note>> {
-    let architecture = source.child(ARCHITECTURE).and_then(Value::as_str).unwrap_or_default();
+    let architecture = architecture(source).unwrap_or_default();
     let stated = key::join(architecture, "vocab_size");
     if source.child(&stated).is_some() {
         keys.count(stated, rows);

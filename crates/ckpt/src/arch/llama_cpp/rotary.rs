@@ -6,7 +6,7 @@ use ckpt_numeric::DType;
 use serde::Deserialize;
 
 use super::Keys;
-use super::model::cannot_carry;
+use super::settings::cannot_carry;
 use crate::arch::Config;
 use crate::arch::slots::Settings;
 use crate::error::{Error, Note, Result};
@@ -22,6 +22,8 @@ const IN_A_WINDOW: &str = "rope_parameters.sliding_attention";
 pub(super) const SECTIONS_KEY: &str = "rope.dimension_sections";
 /// The converter's divisor for a frequency that is to be 0.
 pub(super) const STOPPING: f64 = 1e30;
+/// Real heads have a few hundred values.
+pub(super) const MAX_HEAD_SIZE: u64 = 1 << 16;
 /// transformers' default for the sections in Qwen 3.5.
 const USUAL_SECTIONS: [u64; 3] = [11, 11, 10];
 
@@ -73,7 +75,7 @@ impl Rotary<'_> {
         if self.can(Ability::Proportional) {
             return Ok(vec![self.proportional(kind)?]);
         }
-        let mut rotated = self.settings.size("head_dim")?;
+        let mut rotated = self.head_size("head_dim")?;
         if self.can(Ability::Partial) {
             rotated = (rotated as f64 * self.or_default("partial_rotary_factor")?.min(1.0)) as u64;
             keys.count(self.key("dimension_count"), rotated);
@@ -196,7 +198,7 @@ impl Rotary<'_> {
         if kind != Some("proportional") {
             return Err(cannot_carry(&format!("rope_type of {}", kind.unwrap_or("default"))));
         }
-        let size = self.settings.size("global_head_dim")?;
+        let size = self.head_size("global_head_dim")?;
         let turning =
             (self.number("partial_rotary_factor").unwrap_or(1.0) * size as f64 / 2.0) as u64;
         let factor = self.number("factor").unwrap_or(1.0);
@@ -229,6 +231,12 @@ impl Rotary<'_> {
             factors(&format!("rope_factors_{length}"), divisors)
         };
         ["long", "short"].into_iter().map(of_length).collect()
+    }
+
+    /// A factor is made for each pair of a head's values, and a config can state any number.
+    fn head_size(&self, name: &str) -> Result<u64> {
+        let size = Some(self.settings.size(name)?).filter(|size| *size <= MAX_HEAD_SIZE);
+        size.ok_or_else(|| Error::invalid(format!("a head has more than {MAX_HEAD_SIZE} values")))
     }
 
     fn local_base(&self) -> Result<f64> {

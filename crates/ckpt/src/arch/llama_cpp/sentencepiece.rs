@@ -50,20 +50,26 @@ struct Normalizer {
     remove_extra_whitespaces: Option<bool>,
 }
 
-/// How many pieces a model of any kind has, if `bytes` are one.
+/// The texts of the pieces of a model of any kind, in the order of their ids.
+pub fn pieces(bytes: &[u8]) -> Result<Vec<String>> {
+    Ok(decode(bytes)?.pieces.into_iter().map(|piece| piece.text).collect())
+}
+
+/// How many those are, if `bytes` are a model.
 pub fn count_pieces(bytes: &[u8]) -> Option<u64> {
-    Some(ModelProto::decode(bytes).ok()?.pieces.len() as u64).filter(|count| *count > 0)
+    Some(decode(bytes).ok()?.pieces.len() as u64)
+}
+
+fn decode(bytes: &[u8]) -> Result<ModelProto> {
+    ModelProto::decode(bytes).ok().filter(|proto| !proto.pieces.is_empty()).ok_or_else(|| {
+        Error::invalid("its tokenizer.model is not SentencePiece's")
+            .with_help("put the model's tokenizer.json beside it")
+    })
 }
 
 impl Model {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let proto = ModelProto::decode(bytes)
-            .ok()
-            .filter(|proto| !proto.pieces.is_empty())
-            .ok_or_else(|| {
-                Error::invalid("its tokenizer.model is not SentencePiece's")
-                    .with_help("put the model's tokenizer.json beside it")
-            })?;
+        let proto = decode(bytes)?;
         if proto.trainer.as_ref().map(Trainer::model_type) != Some(BPE) {
             return Err(Error::unsupported(
                 "its tokenizer.model is no BPE, and llama.cpp would cut texts otherwise",

@@ -5,6 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::Keys;
 use super::pre_tokenizer::{self, Around};
 use super::vocabulary::{Files, Token};
+use crate::arch::json::one_or_more;
 use crate::arch::{Config, Family, tokenizer};
 use crate::error::{Error, Note, Result};
 use crate::model::Value;
@@ -152,6 +153,5 @@ impl SpecialTokens<'_> {
 
 /// A setting that is one id, or a list of them.
 fn listed(setting: Option<&Value>) -> impl Iterator<Item = u64> {
-    let each = setting.map(|value| value.as_list().unwrap_or(std::slice::from_ref(value)));
-    each.into_iter().flatten().filter_map(Value::as_u64)
+    setting.into_iter().flat_map(one_or_more).filter_map(Value::as_u64)
 }

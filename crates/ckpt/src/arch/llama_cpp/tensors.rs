@@ -4,8 +4,8 @@ use ckpt_numeric::DType;
 use indexmap::IndexMap;
 
 use super::changes::{Change, Direction, Heads, swap_row_axes, unblocked};
-use super::model::Subject;
-use super::{LAYERS, MODULES};
+use super::model::Convertible;
+use super::names::{LAYERS, MODULES};
 use crate::arch::Anatomy;
 use crate::arch::slots::Slot;
 use crate::arch::transformers::{stack, unstack};
@@ -51,7 +51,7 @@ pub(super) struct Link {
 
 impl Links {
     pub fn of(anatomy: &Anatomy) -> Result<Self> {
-        let Subject { counterpart, settings, .. } = Subject::of(anatomy)?;
+        let Convertible { counterpart, settings, .. } = Convertible::of(anatomy)?;
         let mut by_names = IndexMap::<Vec<String>, Vec<Slot>>::new();
         let mut left_out = Vec::new();
         for slot in anatomy.slots()?.unwrap_or_default() {

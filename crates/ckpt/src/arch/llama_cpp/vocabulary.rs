@@ -6,6 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::pre_tokenizer::{self, Known, SPACE_MARK};
 use super::special_tokens::SpecialTokens;
+use super::tokenizer_keys::{MERGES, MODEL, PRE, SCORES, TEMPLATE, TOKEN_KINDS, TOKENS};
 use super::{Keys, merges, sentencepiece};
 use crate::arch::Config;
 use crate::arch::tokenizer::{self, text_of};
@@ -26,6 +27,7 @@ const ADDED_SCORE: f32 = -1000.0;
 pub(super) const PADDING_SCORE: f32 = -10000.0;
 
 const ADDS_A_SPACE: &str = "tokenizer.ggml.add_space_prefix";
+pub(super) const LACK_OF_BYTES: &str = "the tokenizer lacks tokens for single bytes, so llama.cpp aborts on a letter that it does not have";
 /// What starts a WordPiece that goes on from another.
 pub(super) const CONTINUATION: &str = "##";
 /// In a model that has Phi-3 in its name, llama.cpp drops the spaces after all added tokens but these.
@@ -125,12 +127,12 @@ fn add_lists(keys: &mut Keys, tokens: &[Token], scheme: Scheme) -> Result<()> {
         )));
     }
     let list = |of: fn(&Token) -> Value| Value::List(tokens.iter().map(of).collect());
-    keys.set("tokenizer.ggml.tokens", list(|token| Value::text(&token.text)), None);
+    keys.set(TOKENS, list(|token| Value::text(&token.text)), None);
     if matches!(scheme, Scheme::SentencePiece | Scheme::Gemma4) {
-        keys.set("tokenizer.ggml.scores", list(|it| Value::Float32(it.score)), Some(DType::F32));
+        keys.set(SCORES, list(|it| Value::Float32(it.score)), Some(DType::F32));
     }
     let kinds = list(|token| Value::integer(token.kind.into()));
-    keys.set("tokenizer.ggml.token_type", kinds, Some(DType::I32));
+    keys.set(TOKEN_KINDS, kinds, Some(DType::I32));
     Ok(())
 }
 
@@ -138,7 +140,7 @@ fn add_templates(keys: &mut Keys, templates: &IndexMap<String, String>) {
     let mut names = Vec::new();
     for (name, template) in templates {
         let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-        keys.text(key::join("tokenizer.chat_template", &name), template);
+        keys.text(key::join(TEMPLATE, &name), template);
         if !name.is_empty() {
             names.push(Value::text(&name));
         }
@@ -205,9 +207,9 @@ impl Vocabulary<'_> {
             )));
         }
         self.notes.extend(pre_tokenizer::require_berts_steps(whole)?);
-        self.keys.text("tokenizer.ggml.model", "bert");
+        self.keys.text(MODEL, "bert");
         // llama.cpp does not read it for WordPiece. This is what its converter writes for BERT's vocabulary.
-        self.keys.text("tokenizer.ggml.pre", "jina-v2-en");
+        self.keys.text(PRE, "jina-v2-en");
         self.take_listed(whole, |_| (0.0, NORMAL))?;
         Ok(Scheme::WordPiece)
     }
@@ -215,8 +217,8 @@ impl Vocabulary<'_> {
     fn take_byte_level(&mut self, whole: &Value) -> Result<Scheme> {
         require_plain_bpe(whole)?;
         let known = Known::of(whole)?;
-        self.keys.text("tokenizer.ggml.model", "gpt2");
-        self.keys.text("tokenizer.ggml.pre", known.name);
+        self.keys.text(MODEL, "gpt2");
+        self.keys.text(PRE, known.name);
         match self.files.setting("add_prefix_space") {
             Some(true) => {
                 return Err(Error::unsupported(
@@ -246,7 +248,7 @@ impl Vocabulary<'_> {
 
     fn take_gemma_4(&mut self, whole: &Value) -> Result<Scheme> {
         require_plain_bpe(whole)?;
-        self.keys.text("tokenizer.ggml.model", "gemma4");
+        self.keys.text(MODEL, "gemma4");
         self.keys.flag(ADDS_A_SPACE, false);
         self.take_listed(whole, |text| (ADDED_SCORE, if is_a_byte(text) { BYTE } else { NORMAL }))?;
         self.add_merges(whole);
@@ -255,7 +257,7 @@ impl Vocabulary<'_> {
 
     fn add_merges(&mut self, whole: &Value) {
         let joined = merges::of(whole).map(|[left, right]| Value::text(&format!("{left} {right}")));
-        self.keys.set("tokenizer.ggml.merges", Value::List(joined.collect()), None);
+        self.keys.set(MERGES, Value::List(joined.collect()), None);
     }
 
     /// SentencePiece merges the pair that makes the token with the highest score, so an earlier
@@ -277,16 +279,16 @@ impl Vocabulary<'_> {
     }
 
     fn finish_sentencepiece(&mut self, adds_a_space: bool) -> Scheme {
-        self.keys.text("tokenizer.ggml.model", "llama");
-        self.keys.text("tokenizer.ggml.pre", "default");
+        self.keys.text(MODEL, "llama");
+        self.keys.text(PRE, "default");
         // llama.cpp adds one unless it is told not to.
         if let Some(adds) =
             self.files.setting("add_prefix_space").or((!adds_a_space).then_some(false))
         {
             self.keys.flag(ADDS_A_SPACE, adds);
         }
-        if self.tokens.iter().filter(|token| token.kind == BYTE).count() < 256 {
-            self.warn("the tokenizer lacks tokens for single bytes, so llama.cpp aborts on a letter that it does not have");
+        if lacks_bytes(self.tokens.iter().map(|token| token.text.as_bytes())) {
+            self.warn(LACK_OF_BYTES);
         }
         Scheme::SentencePiece
     }
@@ -387,6 +389,18 @@ fn added_tokens<'a>(files: &'a Files<'_>) -> impl Iterator<Item = (u64, &'a Valu
     by_text.chain(listed).chain(by_id)
 }
 
+/// Whether some byte of a text has no token among those of a SentencePiece tokenizer.
+/// `byte_to_token` in `src/llama-vocab.cpp` looks for `<0x0A>` or the byte itself, and throws.
+pub(super) fn lacks_bytes<'a>(tokens: impl Iterator<Item = &'a [u8]>) -> bool {
+    let short: HashSet<&[u8]> = tokens.filter(|text| text.len() <= 6).collect();
+    let has = |byte: u8| {
+        short.contains(format!("<0x{byte:02X}>").as_bytes()) || short.contains(&[byte][..])
+    };
+    // Spaces are marked before a text is cut, and UTF-8 has none of the others.
+    let can_occur = |byte: &u8| !matches!(byte, 0 | b' ' | 0xC0 | 0xC1 | 0xF5..);
+    !(0..=u8::MAX).filter(can_occur).all(has)
+}
+
 fn is_a_byte(text: &str) -> bool {
     text.len() == 6 && text.starts_with("<0x") && text.ends_with('>')
 }
@@ -423,4 +437,9 @@ fn looks_special(text: &str) -> bool {
     let is_between = |(start, end): &(&str, &str)| text.starts_with(start) && text.ends_with(end);
     ["<pad>", "<mask>", "<2mass>", "[@BOS@]"].contains(&text)
         || [("<|", "|>"), ("<｜", "｜>"), ("<unused", ">")].iter().any(is_between)
+}
+
+/// The kind that a token of `kind` gets on becoming special, unless it is read as one already.
+pub fn kind_if_special(kind: u64) -> Option<u64> {
+    matches!(kind, NORMAL | UNUSED).then_some(CONTROL)
 }

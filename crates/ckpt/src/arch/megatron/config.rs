@@ -4,6 +4,7 @@ use super::settings::{Dialect, Settings, is_on};
 use super::unsupported;
 use crate::arch::Config;
 use crate::arch::framework::{Decoder, Experts};
+use crate::arch::json::object;
 use crate::error::{Error, Note, Result};
 use crate::model::Value;
 use crate::wording::{Setting, text};
@@ -41,7 +42,7 @@ pub fn of(settings: &Settings<'_>, rows: u64) -> Result<Config> {
             return Err(stated.refused_in("a model that also has Llama 3's scaling"));
         }
         let scaling = [("rope_type", Value::text("linear")), ("factor", Value::Float(factor))];
-        config.set("rope_scaling", Value::map(scaling.map(|(key, it)| (Value::text(key), it))));
+        config.set("rope_scaling", object(scaling));
     }
     Ok(config)
 }
@@ -202,8 +203,8 @@ pub fn notes(settings: &Settings<'_>, rows: u64) -> Vec<Note> {
             Setting::Config
         )));
     }
-    if let (Some(capacity), true) =
-        (settings.get("moe_expert_capacity_factor"), settings.is_on("num_experts"))
+    if settings.is_on("num_experts")
+        && let Some(capacity) = settings.get("moe_expert_capacity_factor")
     {
         notes.push(Note::warning(format!(
             "{} made Megatron drop the tokens that overfill an expert, and transformers drops none",

@@ -57,10 +57,9 @@ pub fn flags(config: &Config) -> Result<String> {
 
 /// Megatron has a bias on every linear layer, on the queries, keys and values alone, or on none.
 fn biases(config: &Config, decoder: &Decoder, flags: &mut Flags) -> Result<()> {
-    let is_on = |name| config.flag(name) == Some(true);
     let (on_attention, on_feed_forward) = match decoder.model_type {
-        "llama" => (is_on("attention_bias"), is_on("mlp_bias")),
-        "qwen3" | "qwen3_moe" => (is_on("attention_bias"), false),
+        "llama" => (config.is_on("attention_bias"), config.is_on("mlp_bias")),
+        "qwen3" | "qwen3_moe" => (config.is_on("attention_bias"), false),
         _ => (false, false),
     };
     match (on_attention, on_feed_forward) {

@@ -7,6 +7,7 @@ use super::config;
 use super::pieces::{EMBEDDING, HEAD, LAYERS, is_extra_state};
 use super::settings::Settings;
 use crate::arch::Config;
+use crate::arch::config::TIE_SETTING;
 use crate::arch::framework::{Join, Naming, Row, choose_config};
 use crate::error::{Note, Result};
 use crate::model::{Entry, key};
@@ -140,7 +141,7 @@ fn weights(entries: &[Entry], is_tied: bool, notes: &mut Vec<Note>) -> Vec<Entry
 pub fn from_hugging_face(config: &Config, entries: &[Entry]) -> Result<Vec<Entry>> {
     let is_numbered = super::flags::layer_pattern(config)?.is_some();
     let mut written = naming(is_numbered, false).write(config, entries)?;
-    if config.flag("tie_word_embeddings") == Some(true) {
+    if config.is_on(TIE_SETTING) {
         written.retain(|entry| entry.name != HEAD);
     }
     // Megatron passes over what it does not ask for, so with both names either kind of layer loads.

@@ -132,7 +132,9 @@ pub fn require_none(settings: &Settings<'_>) -> Result<()> {
         }
     }
     for name in ["swiglu", "gated_linear_unit"] {
-        if let Some(stated) = settings.get(name).filter(|_| !settings.is_gated()) {
+        if !settings.is_gated()
+            && let Some(stated) = settings.get(name)
+        {
             return Err(stated.refused());
         }
     }

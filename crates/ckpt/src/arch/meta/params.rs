@@ -73,7 +73,7 @@ pub fn config(params: &Value, entries: &[Entry], notes: &mut Vec<Note>) -> Resul
         notes.push(Note::new(format!("{PARAMS} has no rope_theta, so it is taken as {usual}")));
         usual
     });
-    let is_scaled = params.flag("use_scaled_rope") == Some(true);
+    let is_scaled = params.is_on("use_scaled_rope");
     if is_scaled {
         notes.push(Note::new(text!(
             "use_scaled_rope is scaling by 8, as in Meta's code; for the 32 of Hugging Face's Llama 3.2, use {}",
@@ -102,7 +102,7 @@ pub fn config(params: &Value, entries: &[Entry], notes: &mut Vec<Note>) -> Resul
         norm_eps: params.get("norm_eps").and_then(Value::number).unwrap_or(1e-5),
         rope_theta,
         llama3_factor: is_scaled.then_some(8.0),
-        is_tied: params.flag("tied_embeddings") == Some(true),
+        is_tied: params.is_on("tied_embeddings"),
         window: window(&params)?,
         experts,
     };

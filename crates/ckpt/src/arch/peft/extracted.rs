@@ -2,6 +2,7 @@
 
 use indexmap::IndexSet;
 
+use crate::arch::json::object;
 use crate::arch::{Anatomy, Config, names};
 use crate::model::Value;
 
@@ -88,7 +89,6 @@ impl Extracted {
         let keeps_ties =
             self.tied.iter().map(|module| format!("{module}.weight")).eq([names::HEAD]);
         settings.extend(keeps_ties.then_some(("ensure_weight_tying", Value::Bool(true))));
-        let settings = settings.into_iter().map(|(key, value)| (Value::text(key), value));
-        Config::derived(Some(&Value::map(settings)))
+        Config::derived(Some(&object(settings)))
     }
 }

@@ -3,6 +3,8 @@
 use fancy_regex::Regex;
 use indexmap::IndexSet;
 
+use crate::arch::json::one_or_more;
+use crate::arch::transformers::Class;
 use crate::arch::{Config, Place};
 use crate::error::{Error, Result};
 use crate::model::{Value, key};
@@ -101,6 +103,14 @@ impl Settings {
     /// The class that was adapted. PEFT records it only where there is no task.
     pub fn class(&self) -> Option<&str> {
         self.config.text("auto_mapping.base_model_class")
+    }
+
+    /// The class that was adapted, or else the one that PEFT's task makes of the `base` model.
+    pub fn adapted_class(&self, base: &Config) -> Option<Class> {
+        match self.class() {
+            Some(name) => Class::named(name),
+            None => Class::named(&Class::for_task(base.model_type()?, self.task()?)?),
+        }
     }
 
     /// Which biases were trained: `none`, `all` or `lora_only`.
@@ -236,8 +246,7 @@ fn compiled(pattern: &str) -> Result<Regex> {
 
 /// A list of strings, or one by itself.
 fn strings(value: &Value) -> Vec<String> {
-    let items = value.as_list().unwrap_or(std::slice::from_ref(value));
-    items.iter().filter_map(Value::as_str).map(str::to_owned).collect()
+    one_or_more(value).iter().filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
 fn require_known(config: &Config) -> Result<()> {

@@ -4,10 +4,10 @@
 use foldhash::HashSet;
 use indexmap::IndexSet;
 
-use super::{Review, Target, Topic};
+use super::{Editable, Review, Topic};
 use crate::arch::names::{PEFT_WRAPPER, Wrappers};
 use crate::arch::peft::{Factors, Settings, Tensors};
-use crate::arch::transformers::{Blueprint, Class, Need};
+use crate::arch::transformers::{Need, Trace};
 use crate::arch::{Anatomy, Config, Place};
 use crate::error::{Error, ErrorKind};
 use crate::model::{Entry, Value, key};
@@ -18,8 +18,8 @@ const SAVE_AGAIN: &str =
 
 pub struct Adapter<'a> {
     pub config: &'a Config,
-    pub config_file: Target<'a>,
-    pub adapter: Target<'a>,
+    pub config_file: Editable<'a>,
+    pub adapter: Editable<'a>,
     pub entries: &'a [Entry],
 }
 
@@ -97,7 +97,7 @@ impl Adapter<'_> {
             format!(
                 "`ckpt set {} --rename {} --in-place` mends them",
                 self.adapter,
-                Target(&format!("{}=>.", fancy_regex::escape(old)))
+                Editable(&format!("{}=>.", fancy_regex::escape(old)))
             )
         };
         let (message, help) = if let Some(inner) = wrappers.iter().find(|it| it.starts_with('.')) {
@@ -195,7 +195,7 @@ impl Lora {
     /// Without a base model, the class that PEFT recorded still says which modules there are.
     pub fn review_against_class(&self, review: &mut Review) {
         let anatomy = Anatomy::as_class(&Config::new(Value::map([])), self.settings.class());
-        let Some((class, blueprint)) = self.settings.class().zip(Blueprint::of(&anatomy)) else {
+        let Some((class, trace)) = self.settings.class().zip(Trace::of(&anatomy)) else {
             return;
         };
         let weights: Vec<String> =
@@ -204,12 +204,11 @@ impl Lora {
         let Ok(loaded) = anatomy.naming.loaded_names(&weights) else { return };
         let Some(loaded) = loaded.into_iter().collect::<Option<Vec<String>>>() else { return };
         let patterns: Vec<(String, Option<u64>)> =
-            loaded.iter().map(|name| blueprint.pattern_of(name)).collect();
-        let is_known =
-            |(pattern, _): &(String, Option<u64>)| blueprint.tensors.contains_key(pattern);
+            loaded.iter().map(|name| trace.pattern_of(name)).collect();
+        let is_known = |(pattern, _): &(String, Option<u64>)| trace.tensors.contains_key(pattern);
         if self.settings.has_target_parameters() || patterns.is_empty() {
             return;
-        } else if patterns.iter().all(|it| !is_known(it) && !blueprint.is_open(&it.0)) {
+        } else if patterns.iter().all(|it| !is_known(it) && !trace.is_open(&it.0)) {
             return self.misplaced(class, review);
         } else if !patterns.iter().all(is_known) {
             return;
@@ -223,7 +222,7 @@ impl Lora {
             .map_or(0, |last| last.saturating_add(1));
         // Two lists of layers may differ in length.
         let layers = if lists.len() == 1 { layers.min(loaded.len() as u64 * 2) } else { 1 };
-        let certain = blueprint.tensors.iter().filter(|(pattern, wanted)| {
+        let certain = trace.tensors.iter().filter(|(pattern, wanted)| {
             wanted.need == Need::Always && lists.iter().any(|list| pattern.starts_with(list))
         });
         let names = certain.flat_map(|(pattern, _)| {
@@ -247,9 +246,7 @@ impl Lora {
 
     /// Merging finds the weights under another start of their names, and PEFT does not.
     pub fn review_names_against(&self, config: &Config, base: &[Entry], review: &mut Review) {
-        let for_task = || Class::for_task(config.model_type()?, self.settings.task()?);
-        let trained = self.settings.class().map(str::to_owned).or_else(for_task);
-        let anatomy = match trained.as_deref().and_then(Class::named) {
+        let anatomy = match self.settings.adapted_class(config) {
             Some(class) if Some(&*class.model_type) == config.model_type() => {
                 Anatomy::as_class(config, Some(&class.name))
             }

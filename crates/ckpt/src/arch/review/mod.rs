@@ -4,15 +4,15 @@
 //! what may do no harm, or what a newer release may accept.
 
 pub mod adapter;
+mod editable;
 pub mod settings;
 pub mod tokens;
 pub mod weights;
 
-use std::fmt::Display;
-
 use indexmap::IndexMap;
 
-use super::{Config, Misfit, Place, chat_template};
+pub use self::editable::Editable;
+use super::{Misfit, Place, chat_template};
 use crate::error::{Error, Severity};
 use crate::model::Entry;
 use crate::text::some_of;
@@ -47,11 +47,9 @@ pub struct Review {
     pub knows_absent_layers: bool,
     /// Whether the shapes have been dealt with, so that no looser check of them is due.
     pub knows_shapes: bool,
+    /// The settings that an objection already names, each with its file.
+    blamed: Vec<(String, String)>,
 }
-
-/// The path of a file or a folder, for the commands that mend it.
-#[derive(Clone, Copy)]
-pub struct Target<'a>(pub &'a str);
 
 impl Review {
     pub fn add(&mut self, severity: Severity, topic: Topic, error: Error) {
@@ -110,58 +108,13 @@ impl Review {
     }
 
     /// `place` gives the error its file and key. `model` is what `ckpt set` takes.
-    pub fn template(&mut self, text: &str, model: Target<'_>, place: impl Fn(Error) -> Error) {
-        if !self.checked.contains(&"chat template") {
-            self.checked.push("chat template");
-        }
+    pub fn template(&mut self, text: &str, model: Editable<'_>, place: impl Fn(Error) -> Error) {
+        self.checked.push("chat template");
         let Some(fault) = chat_template::fault(text) else { return };
         let error = Error::invalid(format!("the chat template does not parse: {}", fault.reason));
         let help = format!("`ckpt set {model} --template FILE --in-place` puts a mended one in");
         let severity = if fault.is_certain { Severity::Error } else { Severity::Warning };
         self.add(severity, Topic::Template, place(error).with_help(help));
-    }
-}
-
-impl Target<'_> {
-    /// The command that gives `key` a value. `is_new` says that the file does not have it yet.
-    pub fn set(self, key: &str, value: impl Display, is_new: bool) -> String {
-        let assignment = format!("{key}={value}");
-        match is_new {
-            true => format!("`ckpt set {self} --add {} --in-place`", Target(&assignment)),
-            false => format!("`ckpt set {self} {} --in-place`", Target(&assignment)),
-        }
-    }
-
-    /// As [`Self::set`], for the file of `config`.
-    pub fn set_in(self, config: &Config, key: &str, value: impl Display) -> String {
-        self.set(key, value, config.root().at(key).is_none())
-    }
-
-    /// What to do about a `name` that is not among those `known` for `key`. It may be a typing slip.
-    pub fn replace_unknown(self, key: &str, name: &str, known: &[String]) -> String {
-        let near = known.iter().map(String::as_str).find(|it| strsim::osa_distance(it, name) == 1);
-        format!("a newer release may; if not, {}", self.set(key, near.unwrap_or("NAME"), false))
-    }
-
-    pub fn delete(self, pattern: &str) -> String {
-        format!("`ckpt set {self} --delete {} --in-place`", Target(pattern))
-    }
-
-    /// The command that puts `new` in place of `old` at the start of every name.
-    pub fn rename_start(self, old: &str, new: &str) -> String {
-        let rule = format!("^{}=>{new}", fancy_regex::escape(old));
-        format!("`ckpt set {self} --rename {} --in-place`", Target(&rule))
-    }
-}
-
-/// As one word of a shell, since names come from the files.
-impl Display for Target<'_> {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let is_plain = |letter: char| letter.is_alphanumeric() || "_-./:=@+,".contains(letter);
-        match self.0.chars().all(is_plain) {
-            true => out.write_str(self.0),
-            false => write!(out, "'{}'", self.0.replace('\'', r"'\''")),
-        }
     }
 }
 

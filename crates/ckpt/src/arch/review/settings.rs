@@ -2,10 +2,11 @@
 
 use indexmap::IndexMap;
 
-use super::{Review, Target, Topic};
+use super::{Editable, Review, Topic};
+use crate::arch::config::DTYPE_KEYS;
 use crate::arch::formula::Formula;
 use crate::arch::sizes::{SIZES, Size};
-use crate::arch::transformers::{Blueprint, Unmet, known_settings};
+use crate::arch::transformers::{Trace, Unmet, known_settings};
 use crate::arch::{Anatomy, Architecture, Config, Family};
 use crate::error::{Error, Severity};
 use crate::model::{Entry, Value, key};
@@ -22,7 +23,7 @@ const POSITIVE: [&str; 6] = ["layers", "width", "heads", "kv_heads", "feed_forwa
 
 pub struct Settings<'a> {
     pub config: &'a Config,
-    pub file: Target<'a>,
+    pub file: Editable<'a>,
     pub entries: &'a [Entry],
 }
 
@@ -48,9 +49,10 @@ impl Settings<'_> {
             self.rotary(section, review);
             self.layer_types(section, review);
         }
-        let blueprint = Blueprint::of(&Anatomy::for_entries(self.config, self.entries));
-        for unmet in blueprint.iter().flat_map(|blueprint| &blueprint.unmet) {
-            if are_sizes_usable {
+        if are_sizes_usable
+            && let Some(trace) = Trace::of(&Anatomy::for_entries(self.config, self.entries))
+        {
+            for unmet in &trace.unmet {
                 self.unmet(unmet, review);
             }
         }
@@ -147,7 +149,7 @@ impl Settings<'_> {
             let path = key::join(section, name);
             self.config.text(&path).map(|text| (path.clone(), text))
         };
-        for (path, dtype) in ["dtype", "torch_dtype"].into_iter().filter_map(text) {
+        for (path, dtype) in DTYPE_KEYS.into_iter().filter_map(text) {
             if let Some((_, torchs)) = FOREIGN_DTYPES.iter().find(|(foreign, _)| *foreign == dtype)
             {
                 let error = self.error(&path, format!("torch has no dtype {dtype}"));
@@ -247,5 +249,6 @@ impl Settings<'_> {
         let Some(path) = paths.iter().find(is_the_likeliest).or(paths.first()) else { return };
         let help = format!("{} mends it", self.file.set(path, "N", false));
         review.error(Topic::Settings, error.in_file(self.file.0).with_help(help));
+        review.blamed.extend(paths.into_iter().map(|path| (self.file.0.to_owned(), path)));
     }
 }

@@ -3,7 +3,8 @@
 use foldhash::HashSet;
 use indexmap::IndexMap;
 
-use super::{Review, Target, Topic};
+use super::{Editable, Review, Topic};
+use crate::arch::json::one_or_more_counts;
 use crate::arch::tokenizer::{self, Tokenizer};
 use crate::arch::{Anatomy, Config, names};
 use crate::error::{Error, Severity};
@@ -16,10 +17,10 @@ const ROLES: [&str; 4] = ["bos_token", "eos_token", "pad_token", "decoder_start_
 const WITHOUT_VOCABULARY: [&str; 5] = ["ByT5", "Canine", "Perceiver", "Dia", "Esm"];
 
 /// A config, and the path of its file.
-pub type Placed<'a> = (&'a Config, Target<'a>);
+pub type Placed<'a> = (&'a Config, Editable<'a>);
 
 pub struct Tokens<'a> {
-    pub folder: Target<'a>,
+    pub folder: Editable<'a>,
     /// Those of the tokenizer's JSON files that parse.
     pub files: &'a IndexMap<&'a str, Value>,
     /// How many tokens are in a vocabulary that is not JSON.
@@ -132,8 +133,8 @@ impl Tokens<'_> {
                 Topic::Tokenizer,
                 error.with_help(help),
             );
-        } else if let Some((_, (text, None))) =
-            tokenizer.special.get_key_value("eos_token").filter(|_| !unlisted.is_empty())
+        } else if !unlisted.is_empty()
+            && let Some((text, None)) = tokenizer.special.get("eos_token")
         {
             let error = self.in_file(
                 tokenizer::SETTINGS,
@@ -150,7 +151,7 @@ impl Tokens<'_> {
         format!(
             "`ckpt set {} --eos {} --in-place` sets it in every file",
             self.folder,
-            Target(token)
+            Editable(token)
         )
     }
 
@@ -164,10 +165,7 @@ impl Tokens<'_> {
         for role in ROLES {
             let Some((path, ids)) = stated_ids(config, role) else { continue };
             let beyond: Vec<u64> = ids.into_iter().filter(|id| *id >= rows).collect();
-            let is_said = |(.., error): &(Severity, Topic, Error)| {
-                error.file() == Some(file.0) && error.to_string().contains(&path)
-            };
-            if beyond.is_empty() || review.objections.iter().any(is_said) {
+            if beyond.is_empty() || review.blamed.contains(&(file.0.to_owned(), path.clone())) {
                 continue;
             }
             let own = tokenizer
@@ -218,8 +216,7 @@ impl Tokens<'_> {
 fn stated_ids(config: &Config, role: &str) -> Option<(String, Vec<u64>)> {
     let sections = [""].into_iter().chain(config.text_section());
     sections.map(|section| key::join(section, &format!("{role}_id"))).find_map(|path| {
-        let stated = config.get(&path)?;
-        let ids = stated.as_sizes().or_else(|| Some(vec![stated.as_u64()?]))?;
+        let ids = one_or_more_counts(config.get(&path)?)?;
         (!ids.is_empty()).then_some((path, ids))
     })
 }
@@ -227,7 +224,9 @@ fn stated_ids(config: &Config, role: &str) -> Option<(String, Vec<u64>)> {
 /// Of the largest embedding of tokens, where a model has several.
 fn embedding_rows(config: &Config, entries: &[Entry]) -> Option<u64> {
     let has_tokens = |section: &String| config.get(&key::join(section, "vocab_size")).is_some();
-    config.sections(|_| true).iter().any(has_tokens).then_some(())?;
+    if !config.sections(|_| true).iter().any(has_tokens) {
+        return None;
+    }
     let is_one = |entry: &&Entry| {
         entry.name.ends_with("token_embedding.weight")
             || entry.name.ends_with(".weight") && names::is_token_embedding(&entry.name)

@@ -2,10 +2,11 @@
 
 use foldhash::HashSet;
 
-use super::{MIXED, Review, Target, Topic, mending};
+use super::{Editable, MIXED, Review, Topic, mending};
+use crate::arch::config::TIE_SETTING;
 use crate::arch::names::Wrappers;
-use crate::arch::sizes::{SIZES, Size};
-use crate::arch::transformers::{Blueprint, Class};
+use crate::arch::sizes::{SIZES, config_keys};
+use crate::arch::transformers::{Class, Trace};
 use crate::arch::{Anatomy, Config, Fit, Place, Tying, names};
 use crate::error::{Error, Severity};
 use crate::model::{Entry, Value, key};
@@ -13,14 +14,13 @@ use crate::text::{count, some_of};
 
 /// Modules that only training or one task uses, and that much-used models have or lack.
 const DISPENSABLE: [&str; 3] = ["pooler", "masked_spec_embed", "mask_token"];
-const TIE_SETTING: &str = "tie_word_embeddings";
 /// The settings of sizes, besides the usual ones, that a remedy may change.
 const MORE_SIZES: [&str; 2] = ["head_dim", "moe_intermediate_size"];
 
 pub struct Weights<'a> {
     pub config: &'a Config,
-    pub config_file: Target<'a>,
-    pub model: Target<'a>,
+    pub config_file: Editable<'a>,
+    pub model: Editable<'a>,
     /// With each quantized weight in its true shape.
     pub entries: &'a [Entry],
     pub is_quantized: bool,
@@ -77,9 +77,8 @@ impl Weights<'_> {
 
     fn review_unwrapped(&self, review: &mut Review) -> Option<String> {
         let anatomy = self.anatomy();
-        let class = anatomy
-            .class_name()
-            .filter(|_| anatomy.class().is_some() || anatomy.family().is_some());
+        let is_known = anatomy.class().is_some() || anatomy.family().is_some();
+        let class = if is_known { anatomy.class_name() } else { None };
         let mut fit = match Fit::closely(&anatomy, self.entries) {
             Ok(fit) => fit,
             Err(error) => {
@@ -87,7 +86,7 @@ impl Weights<'_> {
                 return class.map(str::to_owned);
             }
         };
-        let untraced = Blueprint::of(&anatomy).map(|blueprint| blueprint.untraced);
+        let untraced = Trace::of(&anatomy).map(|trace| trace.untraced);
         review.knows_shapes |= fit.is_thorough || untraced.is_some();
         if class.is_none() {
             self.review_by_names(review);
@@ -227,15 +226,15 @@ impl Weights<'_> {
         layers.dedup();
         // Layers that draft further tokens follow the last, and transformers has no use for them.
         let drafts = self.config.get_for_text("num_nextn_predict_layers").and_then(Value::as_u64);
-        if let Some(&(stack, last)) =
-            layers.last().filter(|_| layers.len() as u64 > drafts.unwrap_or(0))
+        if let Some(&(stack, last)) = layers.last()
+            && layers.len() as u64 > drafts.unwrap_or(0)
         {
             let error = Error::invalid(format!(
                 "it has {} more than the config states, which {class} would leave out: number {}",
                 count(layers.len(), "layer"),
                 some_of(layers.iter().map(|(_, layer)| layer), 5)
             ));
-            let keys = Size::named("layers").map_or(&[][..], |size| size.config_keys);
+            let keys = config_keys("layers");
             let stated =
                 self.settings(keys.iter().copied().chain(["decoder_layers", "num_decoder_layers"]));
             let is_its = |(key, stated): &(String, u64)| {
@@ -250,8 +249,7 @@ impl Weights<'_> {
             review.error(Topic::Extra, error.at_key(stack).with_help(help));
         }
 
-        let siblings = Class::all_of(self.config.model_type().unwrap_or_default());
-        let siblings: Vec<Class> = siblings.iter().filter_map(|name| Class::named(name)).collect();
+        let siblings = Class::each_of(self.config.model_type().unwrap_or_default());
         let is_spare = |at: &mut usize| {
             let is_a_head =
                 |class: &Class| class.has_module(name(at)) && class.is_in_a_head(name(at));

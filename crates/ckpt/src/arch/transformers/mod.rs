@@ -4,15 +4,15 @@
 //! The tables are facts about transformers' classes, which `scripts/tables/transformers_facts.py`
 //! takes from the library itself.
 
-mod blueprint;
 mod naming;
 mod order;
 mod rule;
 mod steps;
 mod tables;
+mod trace;
 
-pub use self::blueprint::{Blueprint, Need, Unmet, Wanted};
 pub use self::naming::{Link, Naming};
 pub use self::order::parameter_orders;
 pub use self::steps::{Step, stack, unstack};
-pub use self::tables::{Class, Part, TieDefault, known_settings, look_up};
+pub use self::tables::{Class, Submodel, TieDefault, known_settings};
+pub use self::trace::{Need, Trace, Unmet, Wanted};

@@ -5,8 +5,6 @@ use foldhash::HashMap;
 use serde::Deserialize;
 
 use crate::arch::names::{PEFT_WRAPPER, Wrappers};
-use crate::arch::{Anatomy, Tying};
-use crate::error::{Error, Result};
 use crate::model::{Entry, key};
 
 const ORDERS: &str = include_str!("tables/orders.jsonl");
@@ -34,41 +32,18 @@ fn rows() -> impl Iterator<Item = (String, Row)> {
     ORDERS.lines().skip(1).map(|line| serde_json::from_str(line).expect("the table is valid"))
 }
 
-impl Anatomy {
-    /// The tensors that the model has in memory, given those on disk. Each tie has one name.
-    pub fn in_memory(&self, stored: &[Entry]) -> Result<Vec<Entry>> {
-        let by_name: HashMap<&str, &Entry> = stored.iter().map(|it| (&*it.name, it)).collect();
-        let tensor = |name: &str| {
-            let entry = by_name.get(name).ok_or_else(|| Error::invalid("it is not stored"))?;
-            Ok(entry.tensor.clone())
-        };
-        let mut loaded = Vec::new();
-        for link in self.naming.links(stored.iter().map(|entry| &*entry.name))? {
-            let named = link.loaded.iter().zip(link.load(tensor)?);
-            loaded.extend(named.map(|(name, tensor)| Entry::new(name, tensor)));
-        }
-        for tie in self.ties(loaded.iter().map(|entry| &*entry.name)) {
-            let is_tied = matches!(tie.tying, Tying::Tied | Tying::Always);
-            if is_tied && loaded.iter().any(|entry| entry.name == tie.original) {
-                loaded.retain(|entry| entry.name != tie.copy);
-            }
-        }
-        Ok(loaded)
-    }
-}
-
 /// The parameters among `entries`, which have their names in memory, in each order that they may
 /// have. That is one order for a known `class`. Without one, as for an adapter, it is that of
 /// each class which has all the names.
 pub fn parameter_orders(class: Option<&str>, entries: &[Entry]) -> Vec<Vec<Entry>> {
     let wrappers = Wrappers::of(entries.iter().map(|entry| &*entry.name));
     let is_an_adapter = wrappers.list().iter().any(|wrapper| wrapper.contains(PEFT_WRAPPER));
-    let owner = match class.filter(|_| !is_an_adapter) {
-        None => None,
-        Some(class) => match rows().find(|(name, _)| name == class) {
+    let owner = match class {
+        Some(class) if !is_an_adapter => match rows().find(|(name, _)| name == class) {
             Some((_, Row::SameAs(owner)) | (owner, Row::Paths(_))) => Some(owner),
             None => return Vec::new(),
         },
+        _ => None,
     };
     let names: Vec<String> = entries.iter().map(|entry| wrappers.strip(&entry.name)).collect();
     let order = |(class, row): (String, Row)| {

@@ -90,7 +90,8 @@ impl Rule {
             [] => "",
             scopes => scopes.iter().find(|scope| name.starts_with(*scope))?,
         };
-        let (inside, patterns) = (&name[scope.len()..], self.patterns(direction));
+        let inside = &name[scope.len()..];
+        let patterns = self.patterns(direction);
         let matches = patterns.compiled().iter().enumerate().filter_map(|(at, regex)| {
             let groups = regex.captures(inside).ok()??;
             Some((at, groups.get(0)?.range(), groups.get(1).map_or("", |group| group.as_str())))

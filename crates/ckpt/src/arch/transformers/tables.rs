@@ -1,11 +1,11 @@
-//! Looking things up in the generated tables. Each line is `[key, value]`, and only the lines that
-//! are asked for are parsed.
+//! What the generated tables say of transformers' classes and settings.
 
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::rule::Conversion;
+use crate::arch::table::look_up;
 
 const CLASSES: &str = include_str!("tables/classes.jsonl");
 const CONVERSIONS: &str = include_str!("tables/conversions.jsonl");
@@ -23,7 +23,8 @@ pub struct Class {
     pub trunk: String,
     /// The first parts of its tensors' names.
     pub modules: Vec<String>,
-    pub parts: Vec<Part>,
+    #[serde(rename = "parts")]
+    pub submodels: Vec<Submodel>,
     /// Each tensor that `tie_word_embeddings` makes a second name of another.
     pub ties: IndexMap<String, String>,
     pub tying: Option<TieDefault>,
@@ -39,7 +40,7 @@ pub struct Class {
 
 /// A model inside a model.
 #[derive(Clone, Deserialize)]
-pub struct Part {
+pub struct Submodel {
     pub path: String,
     /// What it is by default. Its section of the config may make it another.
     pub class: String,
@@ -78,6 +79,11 @@ impl Class {
         Vec::from_iter(indexmap::IndexSet::<_>::from_iter(for_tasks.into_values().chain(others)))
     }
 
+    /// The classes that [`Self::all_of`] names.
+    pub fn each_of(model_type: &str) -> Vec<Self> {
+        Self::all_of(model_type).iter().filter_map(|name| Self::named(name)).collect()
+    }
+
     pub fn has_module(&self, name: &str) -> bool {
         let first = name.split('.').next().unwrap_or(name);
         self.modules.iter().any(|module| module == first)
@@ -111,14 +117,6 @@ pub fn conversions(key: &str) -> Option<Vec<Conversion>> {
 /// One row of what any config may say, such as the `activations`.
 pub fn known_settings<T: DeserializeOwned>(row: &str) -> T {
     look_up(SETTINGS, row).expect("the table has that row")
-}
-
-pub fn look_up<T: DeserializeOwned>(table: &str, key: &str) -> Option<T> {
-    let start = format!("\n[{},", serde_json::Value::from(key));
-    let at = memchr::memmem::find(table.as_bytes(), start.as_bytes())?;
-    let line = table[at + 1..].lines().next()?;
-    let (_, value): (String, T) = serde_json::from_str(line).expect("the tables are valid");
-    Some(value)
 }
 
 #[cfg(test)]

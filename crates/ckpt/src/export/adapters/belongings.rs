@@ -1,10 +1,12 @@
 //! The tokenizer, chat template and generation settings that an adapter was trained with.
 
 use crate::arch::Config;
+use crate::arch::file_names::GENERATION;
+use crate::arch::json::one_or_more_counts;
 use crate::arch::sizes::whole_number;
 use crate::arch::tokenizer::Tokenizer;
 use crate::error::{Note, Result};
-use crate::export::side_files::{GENERATION, SideFiles};
+use crate::export::side_files::SideFiles;
 use crate::model::Value;
 
 #[derive(Default)]
@@ -74,8 +76,12 @@ impl Belongings {
             match id {
                 // A classifier finds the last token of a sequence by the padding.
                 Some(id) if is_new || is_unstated && *role == "pad_token" => {
-                    config.iter_mut().for_each(|config| set_id(config, &setting, *id, ends_texts && generation.is_none()));
-                    generation.iter_mut().for_each(|config| set_id(config, &setting, *id, ends_texts));
+                    if let Some(config) = &mut config {
+                        set_id(config, &setting, *id, ends_texts && generation.is_none());
+                    }
+                    if let Some(generation) = &mut generation {
+                        set_id(generation, &setting, *id, ends_texts);
+                    }
                     changes.extend(is_new.then(|| format!("its {role} {text} ({id})")));
                 }
                 None if is_new && base.special.contains_key(role) => notes.push(Note::warning(format!(
@@ -84,7 +90,9 @@ impl Belongings {
                 _ => {}
             }
         }
-        generation.iter().for_each(|generation| files.write(GENERATION, generation));
+        if let Some(generation) = &generation {
+            files.write(GENERATION, generation);
+        }
         let with = if changes.is_empty() {
             String::new()
         } else {
@@ -105,10 +113,7 @@ impl Belongings {
 
 /// With `keeps_others`, the ids that are there stay, after the new one.
 fn set_id(config: &mut Config, setting: &str, id: u64, keeps_others: bool) {
-    let stated = config.get_for_text(setting);
-    let old = stated
-        .and_then(|old| old.as_sizes().or_else(|| Some(vec![old.as_u64()?])))
-        .unwrap_or_default();
+    let old = config.get_for_text(setting).and_then(one_or_more_counts).unwrap_or_default();
     if old.contains(&id) {
         return;
     }

@@ -1,12 +1,14 @@
 //! Merging one LoRA of a diffusion model.
 
+use std::ops::Range;
+
 use ckpt_numeric::DType;
 use indexmap::IndexMap;
 
 use super::Adapter;
 use super::weights::{Site, Weights};
 use crate::arch::diffusion::lora::{self, Factors};
-use crate::arch::diffusion::{Base, Part, Rows};
+use crate::arch::diffusion::{Base, ComponentKind, Rows};
 use crate::error::{Error, Note, Result};
 use crate::model::Tensor;
 use crate::text::{count, some_of};
@@ -25,10 +27,10 @@ pub fn merge(adapter: &Adapter, weights: &mut Weights, notes: &mut Vec<Note>) ->
     let all = lora::factors(&adapter.entries, adapter.settings_in_header()?.as_ref())?;
     let base = Base::of(&weights.entries(), &all);
     let mut shares = IndexMap::<&str, Vec<Share<'_>>>::new();
-    let mut left_out = IndexMap::<Part, usize>::new();
+    let mut left_out = IndexMap::<ComponentKind, usize>::new();
     for factors in &all {
-        if !base.has(factors.part) {
-            *left_out.entry(factors.part).or_default() += 1;
+        if !base.has(factors.component) {
+            *left_out.entry(factors.component).or_default() += 1;
             continue;
         }
         let placed = place(factors, &base, weights).map_err(|error| error.at_key(&factors.name))?;
@@ -51,9 +53,9 @@ pub fn merge(adapter: &Adapter, weights: &mut Weights, notes: &mut Vec<Note>) ->
     weights.end_adapter();
 
     notes.push(Note::new(format!("merged the adapter into {}", count(shares.len(), "weight"))));
-    for (part, modules) in left_out {
+    for (component, modules) in left_out {
         notes.push(Note::warning(format!(
-            "the base has no {part}, so the adapter's factors for {} of it are left out",
+            "the base has no {component}, so the adapter's factors for {} of it are left out",
             count(modules, "module")
         )));
     }
@@ -94,7 +96,7 @@ fn add(weight: &Tensor, shares: &mut [Share<'_>], strength: f64) -> Result<Tenso
     let mut pieces = Vec::new();
     let mut done = 0;
     for Share { factors, first, rows } in shares.iter() {
-        let (start, end) = (rows.range.start, rows.range.end);
+        let Range { start, end } = rows.range;
         if start < done {
             return Err(Error::invalid(format!(
                 "the adapter has two pairs of factors for it, one of them {}",

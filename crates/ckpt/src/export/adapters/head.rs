@@ -6,14 +6,16 @@ use indexmap::IndexMap;
 
 use super::peft::Merger;
 use super::weights::{Site, Weights};
+use crate::arch::file_names::CONFIG;
 use crate::arch::peft::{Settings, Tensors};
 use crate::arch::transformers::Class;
 use crate::arch::{Anatomy, Config, Fit, names};
 use crate::error::{Error, Note, Result};
-use crate::export::side_files::{CONFIG, SideFiles};
+use crate::export::side_files::SideFiles;
 use crate::model::{Tensor, Value, key};
 use crate::text::some_of;
 use crate::transform::elementwise::cast;
+use crate::transform::rows;
 
 /// The model that was adapted. If that has another head than the base, the base becomes it.
 pub fn adapted_model(
@@ -28,9 +30,7 @@ pub fn adapted_model(
         return weights.use_naming(&anatomy.naming).map(|()| anatomy);
     };
     let base = Anatomy::for_entries(config, &weights.entries());
-    let for_task = || Class::for_task(config.model_type()?, settings.task()?);
-    let trained =
-        settings.class().map(str::to_owned).or_else(for_task).and_then(|name| Class::named(&name));
+    let trained = settings.adapted_class(config);
     let brings_a_head = |class: &Class| {
         let mut whole = tensors.copies.keys().chain(tensors.shared.keys());
         let is_of_a_head =
@@ -124,17 +124,13 @@ pub fn follow(
     }
     match labels {
         Some(labels) => name_labels(
-            rows_of(&merger.weights.get(&labels)?),
+            merger.weights.get(&labels)?.row_count(),
             config,
             adapters_files,
             merger.notes,
         ),
         None => Ok(()),
     }
-}
-
-fn rows_of(tensor: &Tensor) -> u64 {
-    tensor.shape().first().copied().unwrap_or(0)
 }
 
 /// The name of the embedding and its new number of rows, if that has changed.
@@ -148,7 +144,7 @@ fn grown_embedding(
     let site = Site::Loaded(name.to_owned());
     let Some(old) = reshaped.get(&site) else { return Ok(None) };
     let new = merger.weights.get(&site)?;
-    Ok((new.shape().get(1..) == old.get(1..)).then(|| (name.to_owned(), rows_of(&new))))
+    Ok((new.shape().get(1..) == old.get(1..)).then(|| (name.to_owned(), new.row_count())))
 }
 
 /// Makes sure that all that has a row for each token has grown with the embedding, and names it.
@@ -166,7 +162,7 @@ fn grow_vocabulary(
         }
     }
     for site in all.iter().filter_map(|name| merger.weights.by_loaded_name(name)) {
-        let own = rows_of(&merger.weights.get(&site)?);
+        let own = merger.weights.get(&site)?.row_count();
         if own != rows {
             let error = Error::invalid(format!(
                 "it has {own} rows, and the adapter gives {embedding} {rows}"
@@ -179,8 +175,7 @@ fn grow_vocabulary(
     if let Some(site) = merger.weights.by_loaded_name(names::LOGITS_BIAS) {
         let bias = cast(&merger.weights.get(&site)?, DType::F32)?;
         let kept = bias.element_count().min(rows);
-        let zeros =
-            Tensor::from_bytes(DType::F32, &[1], vec![0; 4])?.strided(&[rows - kept], 0, &[0])?;
+        let zeros = rows::zeros(&[rows - kept])?;
         merger
             .weights
             .put(&site, Tensor::chain(&[bias.cut(0, &[kept])?, zeros])?.cut(0, &[1, rows])?)?;
@@ -202,7 +197,9 @@ fn name_labels(
         adapters_files.json(CONFIG)?.map(Config::new).filter(|theirs| named(theirs) == Some(count));
     if let Some(theirs) = theirs {
         for name in ["id2label", "label2id", "problem_type"] {
-            theirs.get(name).into_iter().for_each(|value| config.set(name, value.clone()));
+            if let Some(value) = theirs.get(name) {
+                config.set(name, value.clone());
+            }
         }
     } else if named(config).unwrap_or(2) != count && count <= MAX_LABELS {
         let label = |id: u64| Value::text(&format!("LABEL_{id}"));

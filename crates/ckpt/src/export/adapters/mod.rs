@@ -67,7 +67,9 @@ impl Pass for MergeAdapters<'_> {
         let mut belongings = Belongings::default();
         for (at, path) in self.paths.iter().enumerate() {
             let scale = self.scales.get(at).or(self.scales.first()).copied().unwrap_or(1.0);
+            let mut own = Vec::new();
             let mut merge = || {
+                let notes = &mut own;
                 let adapter = Adapter::open(path, scale)?;
                 let root = adapter.side_files.json(CONFIG)?;
                 if adapter.is_for_diffusion(root.is_some(), &weights) {
@@ -93,6 +95,10 @@ impl Pass for MergeAdapters<'_> {
                 }
             };
             merge().map_err(|error| error.in_file(display_path(path)))?;
+            if self.paths.len() > 1 {
+                own = own.into_iter().map(|note| note.about(display_path(path))).collect();
+            }
+            notes.extend(own);
         }
         if is_one_model {
             belongings.align(config.as_mut(), &mut models[0].side_files, notes)?;

@@ -259,17 +259,18 @@ impl Merger<'_> {
         if are_alike(current, original, Likeness::Exact, self.engine)? {
             return Ok(new.clone());
         }
-        let rows = |tensor: &Tensor| tensor.shape().first().copied().unwrap_or(0);
-        let starts_as = |known: &Tensor| match rows(new) > rows(known) {
+
+        let starts_as = |known: &Tensor| match new.row_count() > known.row_count() {
             true => are_alike(
-                &new.narrow(0, 0, rows(known))?,
+                &new.narrow(0, 0, known.row_count())?,
                 known,
                 Likeness::ButForRounding,
                 self.engine,
             ),
             false => are_alike(new, known, Likeness::ButForRounding, self.engine),
         };
-        let have_both_grown = rows(new) > rows(original) && rows(current) > rows(original);
+        let have_both_grown =
+            new.row_count() > original.row_count() && current.row_count() > original.row_count();
         if !(starts_as(current)? || !have_both_grown && starts_as(original)?) {
             let help = "if this adapter was trained on top of the earlier one, merge them with two commands";
             return Err(Error::invalid(
@@ -277,9 +278,9 @@ impl Merger<'_> {
             )
             .with_help(help));
         }
-        match rows(new).checked_sub(rows(current)) {
+        match new.row_count().checked_sub(current.row_count()) {
             Some(added @ 1..) => {
-                let parts = [current.clone(), new.narrow(0, rows(current), added)?];
+                let parts = [current.clone(), new.narrow(0, current.row_count(), added)?];
                 let parts = parts.iter().map(|part| cast(part, DType::F32));
                 Tensor::concat(&parts.collect::<Result<Vec<_>>>()?, 0)
             }

@@ -25,8 +25,7 @@ impl Ties {
     /// Gives every tied tensor all of its names.
     pub fn open(merger: &mut Merger<'_>, tensors: &Tensors) -> Self {
         let Merger { anatomy, weights, settings, .. } = merger;
-        let mut possible = anatomy.ties(weights.loaded_names());
-        possible.retain(|tie| tie.tying != Tying::Untied);
+        let mut possible = anatomy.possible_ties(weights.loaded_names());
         if anatomy.class().is_none() {
             let modules =
                 tensors.factors.iter().map(|factors| format!("{}.weight", factors.module));
@@ -73,8 +72,8 @@ impl Ties {
     pub fn group_of(&mut self, site: &Site, merger: &Merger<'_>) -> Result<Vec<Site>> {
         let original = self.original_of(site.name()).to_owned();
         let weights = &merger.weights;
-        if let (false, Some(first)) =
-            (self.groups.contains_key(&original), weights.by_loaded_name(&original))
+        if !self.groups.contains_key(&original)
+            && let Some(first) = weights.by_loaded_name(&original)
         {
             let mut members = vec![original.clone()];
             for tie in self.possible.iter().filter(|tie| self.original_of(&tie.copy) == original) {
@@ -141,7 +140,9 @@ impl Ties {
             }
         }
         for tie in broken {
-            config.iter_mut().for_each(|config| tie.undo(config));
+            if let Some(config) = &mut config {
+                tie.undo(config);
+            }
             merger.notes.push(match tie.tying {
                 Tying::Always => Note::warning(format!(
                     "the adapter unties {} from {}, which no config of this class can say; transformers keeps them apart only from version 5",

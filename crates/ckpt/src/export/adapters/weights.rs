@@ -122,10 +122,9 @@ impl Weights {
     }
 
     fn stored(&self, name: &str) -> Result<Tensor> {
-        let Item { entry, is_quantized, .. } = &self.items[name];
+        let item @ Item { entry, .. } = &self.items[name];
         entry.fault().map_or(Ok(()), Err)?;
-        if *is_quantized || matches!(entry.tensor.dtype().class(), Class::Minifloat | Class::Block)
-        {
+        if item.has_codes() {
             return Err(quantized().at_key(name));
         }
         Ok(entry.tensor.clone())

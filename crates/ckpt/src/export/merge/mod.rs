@@ -1,10 +1,11 @@
 //! Several models as one, by a recipe.
 
 mod fields;
+mod lexicon;
+mod lineups;
 mod method;
 mod parameters;
 mod recipe;
-mod sites;
 mod template;
 mod tokens;
 
@@ -16,14 +17,14 @@ use foldhash::HashMap;
 use indexmap::IndexSet;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use self::lineups::{Lineup, Lineups};
 pub use self::method::{BaseUse, MergeMethod};
 use self::parameters::Lookup;
 pub use self::recipe::Recipe;
-use self::sites::{Site, Sites};
 use self::tokens::Alignment;
 use super::members::Members;
 use super::{Export, Fingerprint, Item, Origin, Source};
-use crate::arch::{names, peft};
+use crate::arch::names;
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::layout::Checkpoint;
@@ -72,9 +73,11 @@ impl Origin for Merge {
         export.notes.extend(self.notes.iter().cloned());
         members.require_like_settings(&mut export, &exports, recipe.has_slices())?;
 
-        let sites = Sites::new(recipe, members, &exports)?;
-        if let (true, Some(config)) = (recipe.has_slices(), &mut export.models[0].config) {
-            sites.follow(config)?;
+        let lineups = Lineups::new(recipe, members, &exports)?;
+        if recipe.has_slices()
+            && let Some(config) = &mut export.models[0].config
+        {
+            lineups.follow(config)?;
         }
         let alignment = Alignment::of(recipe, members, &exports, &mut export)?;
         if let Some(choice) = &recipe.chat_template {
@@ -88,8 +91,8 @@ impl Origin for Merge {
             crew: Crew::new(engine),
             copied: Vec::new(),
         };
-        let sites = Vec::from_iter(sites.all());
-        export.items = merging.items(&sites);
+        let lineups = Vec::from_iter(lineups.all());
+        export.items = merging.items(&lineups);
         export.notes.extend(merging.notes(&export));
         Ok(export)
     }
@@ -116,40 +119,40 @@ struct Merging<'a> {
 }
 
 impl Merging<'_> {
-    fn items(&mut self, sites: &[(String, Site<'_>)]) -> Vec<Item> {
+    fn items(&mut self, lineups: &[(String, Lineup<'_>)]) -> Vec<Item> {
         // Of two names for one tensor, the embedding's decides the parameters.
-        let mut order = Vec::from_iter(0..sites.len());
-        order.sort_by_key(|&at| names::is_head(&sites[at].0));
+        let mut order = Vec::from_iter(0..lineups.len());
+        order.sort_by_key(|&at| names::is_head(&lineups[at].0));
         let mut made = HashMap::<(Option<u64>, Vec<Option<usize>>), Item>::default();
-        let mut items = vec![None; sites.len()];
+        let mut items = vec![None; lineups.len()];
         for at in order {
-            let (name, site) = &sites[at];
-            let Some(first) = site.items.iter().flatten().next() else { continue };
-            let inputs = site.items.iter().map(|item| item.map(|it| it.entry.tensor.identity()));
+            let (name, lineup) = &lineups[at];
+            let Some(first) = lineup.items.iter().flatten().next() else { continue };
+            let inputs = lineup.items.iter().map(|item| item.map(|it| it.entry.tensor.identity()));
             // A layer that a recipe repeats is no tie.
-            let layer = site.layer.filter(|_| self.merge.recipe.has_slices());
+            let layer = if self.merge.recipe.has_slices() { lineup.layer } else { None };
             let item = made.entry((layer, inputs.collect())).or_insert_with(|| {
-                self.item(name, site).unwrap_or_else(|reason| first.refused(name, reason))
+                self.item(name, lineup).unwrap_or_else(|reason| first.refused(name, reason))
             });
             items[at] = Some(Item { entry: item.entry.renamed(name), ..item.clone() });
         }
         items.into_iter().flatten().collect()
     }
 
-    fn item(&mut self, name: &str, site: &Site<'_>) -> Result<Item> {
+    fn item(&mut self, name: &str, lineup: &Lineup<'_>) -> Result<Item> {
         let Merge { recipe, members, seed, .. } = self.merge;
-        let slice = &recipe.slices[site.slice];
-        let models = Vec::from_iter(slice.parts.iter().map(|part| part.model));
-        let items = members.paired(&models, &site.items)?;
+        let slice = &recipe.slices[lineup.slice];
+        let models = Vec::from_iter(slice.ingredients.iter().map(|ingredient| ingredient.model));
+        let items = members.paired(&models, &lineup.items)?;
         let lookup = Lookup {
             tensor: name,
-            depth: site.depth,
+            depth: lineup.depth,
             shared: [&slice.parameters, &recipe.parameters],
             own: slice
-                .parts
+                .ingredients
                 .iter()
                 .skip(slice.has_base.into())
-                .map(|part| &part.parameters)
+                .map(|ingredient| &ingredient.parameters)
                 .collect(),
             has_base: slice.has_base,
         };
@@ -162,7 +165,7 @@ impl Merging<'_> {
         let alignment = self.alignment.as_ref().filter(|it| it.applies_to(&last.entry));
         // That model may have no part in this slice, and its config must fit all the same.
         if recipe.has_slices()
-            && site.layer.is_none()
+            && lineup.layer.is_none()
             && alignment.is_none()
             && let Some(own) = self.main.iter().find(|it| it.entry.name == name)
         {
@@ -230,7 +233,7 @@ impl Merging<'_> {
         if has_doubles && recipe.method != MergeMethod::Passthrough {
             notes.push(Note::warning("its F64 tensors are merged with the precision of F32"));
         }
-        if export.models[0].stem == peft::STEM && members.all.len() > 1 {
+        if export.models[0].is_an_adapter() && members.all.len() > 1 {
             notes.push(Note::warning(
                 "the adapters' factors are merged, and not their products, which is right only for saves of one run; a recipe merges models that are given as base+adapter",
             ));
@@ -244,9 +247,9 @@ impl Merging<'_> {
                 idle.join(", ")
             )));
         }
-        let parts = recipe.slices.iter().flat_map(|slice| &slice.parts);
-        let misplaced = parts
-            .flat_map(|part| part.parameters.names())
+        let ingredients = recipe.slices.iter().flat_map(|slice| &slice.ingredients);
+        let misplaced = ingredients
+            .flat_map(|ingredient| ingredient.parameters.names())
             .filter(|name| recipe.method.takes(name) && !MergeMethod::is_for_each_model(name));
         for name in misplaced.collect::<IndexSet<_>>() {
             notes.push(Note::warning(format!(

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use super::fields::Fields;
 use super::method::MergeMethod;
+use crate::arch::json::one_or_more;
 use crate::error::{Error, Result};
 use crate::model::Value;
 
@@ -86,7 +87,7 @@ impl Rule {
             }
             _ => (None, value),
         };
-        let items = value.as_list().unwrap_or(std::slice::from_ref(value));
+        let items = one_or_more(value);
         let stop = |item: &Value| match item {
             Value::Bool(flag) => Some(f64::from(*flag)),
             // To YAML 1.1, `1e-3` is text.

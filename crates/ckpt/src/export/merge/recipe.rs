@@ -53,13 +53,14 @@ pub struct Reference {
 /// A run of the output's layers, or all of a model.
 pub(super) struct Slice {
     /// The base comes first, if there is one. To a mean it is only one more model.
-    pub parts: Vec<Part>,
+    pub ingredients: Vec<Ingredient>,
     pub has_base: bool,
     pub parameters: Parameters,
 }
 
+/// What one model gives to a slice.
 #[derive(Clone)]
-pub(super) struct Part {
+pub(super) struct Ingredient {
     pub model: usize,
     pub layers: Option<Range<u64>>,
     pub parameters: Parameters,
@@ -116,8 +117,8 @@ impl Recipe {
         let listing = module.as_ref().unwrap_or(&fields);
         match (&listing.list("models")?[..], &listing.list("slices")?[..]) {
             (models @ [_, ..], []) => {
-                let parts = recipe.parts(models, false)?;
-                recipe.add_slice(parts, recipe.base, Parameters::default())?;
+                let ingredients = recipe.ingredients(models, false)?;
+                recipe.add_slice(ingredients, recipe.base, Parameters::default())?;
             }
             ([], slices @ [_, ..]) => {
                 for (slice, place) in slices {
@@ -131,11 +132,15 @@ impl Recipe {
     }
 
     pub(super) fn has_slices(&self) -> bool {
-        self.slices[0].parts[0].layers.is_some()
+        self.slices[0].ingredients[0].layers.is_some()
     }
 
     pub(super) fn all_parameters(&self) -> impl Iterator<Item = &Parameters> {
-        let own = self.slices.iter().flat_map(|slice| &slice.parts).map(|part| &part.parameters);
+        let own = self
+            .slices
+            .iter()
+            .flat_map(|slice| &slice.ingredients)
+            .map(|ingredient| &ingredient.parameters);
         own.chain(self.slices.iter().map(|slice| &slice.parameters)).chain([&self.parameters])
     }
 
@@ -174,9 +179,13 @@ impl Recipe {
         }
     }
 
-    fn parts(&mut self, items: &[(&Value, String)], are_sliced: bool) -> Result<Vec<Part>> {
+    fn ingredients(
+        &mut self,
+        items: &[(&Value, String)],
+        are_sliced: bool,
+    ) -> Result<Vec<Ingredient>> {
         let keys = &["model", "parameters", "layer_range"][..if are_sliced { 3 } else { 2 }];
-        let part = |(item, place): &(&Value, String)| {
+        let ingredient = |(item, place): &(&Value, String)| {
             let fields = Fields::of(item, place, keys)?;
             let range =
                 || match fields.required("layer_range")?.as_sizes().as_deref() {
@@ -184,7 +193,7 @@ impl Recipe {
                     _ => Err(fields
                         .refuse("layer_range", "it is a first layer, and the one after the last")),
                 };
-            Ok(Part {
+            Ok(Ingredient {
                 model: self.required_model(&fields)?,
                 layers: are_sliced.then(range).transpose()?,
                 parameters: Parameters::parse(
@@ -193,40 +202,47 @@ impl Recipe {
                 )?,
             })
         };
-        items.iter().map(part).collect()
+        items.iter().map(ingredient).collect()
     }
 
     fn parse_slice(&mut self, value: &Value, place: &str) -> Result<()> {
         let fields = Fields::of(value, place, &["sources", "base_model", "parameters"])?;
-        let parts = self.parts(&fields.list("sources")?, true)?;
-        let lengths =
-            parts.iter().filter_map(|part| part.layers.as_ref()).map(|it| it.end - it.start);
+        let ingredients = self.ingredients(&fields.list("sources")?, true)?;
+        let lengths = ingredients
+            .iter()
+            .filter_map(|ingredient| ingredient.layers.as_ref())
+            .map(|it| it.end - it.start);
         if lengths.collect::<IndexSet<u64>>().len() != 1 {
             return Err(fields.refuse("sources", "a slice has sources with as many layers each"));
         }
         let base = self.model_in(&fields, "base_model")?.or(self.base);
         let parameters =
             Parameters::parse(fields.get("parameters"), &fields.place_of("parameters"))?;
-        self.add_slice(parts, base, parameters)
+        self.add_slice(ingredients, base, parameters)
     }
 
     fn add_slice(
         &mut self,
-        mut parts: Vec<Part>,
+        mut ingredients: Vec<Ingredient>,
         base: Option<usize>,
         parameters: Parameters,
     ) -> Result<()> {
-        let base = base.filter(|_| self.method != MergeMethod::Passthrough);
+        let base = if self.method == MergeMethod::Passthrough { None } else { base };
         if let Some(model) = base {
-            let part = match parts.iter().position(|part| part.model == model) {
-                Some(at) => parts.remove(at),
-                None => Part { model, parameters: Parameters::default(), ..parts[0].clone() },
-            };
-            parts.insert(0, part);
+            let ingredient =
+                match ingredients.iter().position(|ingredient| ingredient.model == model) {
+                    Some(at) => ingredients.remove(at),
+                    None => Ingredient {
+                        model,
+                        parameters: Parameters::default(),
+                        ..ingredients[0].clone()
+                    },
+                };
+            ingredients.insert(0, ingredient);
         }
         let has_base = base.is_some() && self.method.base_use() != BaseUse::None;
-        self.method.require_models(parts.len() - usize::from(has_base), has_base)?;
-        self.slices.push(Slice { parts, has_base, parameters });
+        self.method.require_models(ingredients.len() - usize::from(has_base), has_base)?;
+        self.slices.push(Slice { ingredients, has_base, parameters });
         Ok(())
     }
 

@@ -6,14 +6,14 @@ use ckpt_numeric::DType;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
+use super::lexicon::{Lexicon, require_like_tokens};
 use super::recipe::{Recipe, Row, Tokens};
+use crate::arch::file_names::GENERATION;
 use crate::arch::tokenizer;
 use crate::arch::vocabulary::Vocabulary;
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
-use crate::export::lexicon::Lexicon;
 use crate::export::members::Members;
-use crate::export::side_files::GENERATION;
 use crate::export::{Export, Model};
 use crate::model::{Entry, Tensor, Value};
 use crate::text::some_of;
@@ -45,7 +45,7 @@ impl Alignment {
         export: &mut Export,
     ) -> Result<Option<Self>> {
         let Some(tokens) = &recipe.tokens else {
-            return members.require_like_tokens(export, exports).map(|()| None);
+            return require_like_tokens(members, export, exports).map(|()| None);
         };
         let mut lexicons = Vec::new();
         let mut vocabularies = Vec::new();
@@ -160,14 +160,7 @@ impl Alignment {
             }
         };
         let piece = |cells: &[Cell], count: u64| match cells {
-            [] => {
-                let shape = shape_of(count)?;
-                Tensor::from_bytes(DType::F32, &[1], vec![0; 4])?.strided(
-                    &shape,
-                    0,
-                    &vec![0; shape.len()],
-                )
-            }
+            [] => rows::zeros(&shape_of(count)?),
             [only] => rows_from(*only, count),
             _ => {
                 let inputs =

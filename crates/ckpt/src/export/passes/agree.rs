@@ -1,7 +1,8 @@
 //! Whether the tensors are the model that the config describes.
 
+use crate::arch::file_names::CONFIG;
 use crate::arch::names::{PEFT_WRAPPER, Wrappers};
-use crate::arch::{Anatomy, Architecture, Config, Fit, loose, names, peft, sizes};
+use crate::arch::{Anatomy, Architecture, Config, Fit, loose, names, sizes};
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::export::{Export, Item, Pass};
@@ -33,24 +34,20 @@ impl Pass for Agree {
                 continue;
             };
             let items = export.items_of(at);
-            if items.is_empty() || model.stem == peft::STEM {
+            if items.is_empty() || model.is_an_adapter() {
                 continue;
             }
             let Verdict { contradictions, doubts } = self.examine(config, &items);
             // Code of the model's own may make another model of the same settings.
             let is_binding = self.is_strict && config.get("auto_map").is_none();
-            if let (Some(first), true) = (contradictions.first(), is_binding) {
+            if is_binding && let Some(first) = contradictions.first() {
                 let all = Vec::from_iter(contradictions.iter().map(Error::to_string)).join("; ");
                 let error = Error::invalid(format!("the tensors contradict the config: {all}"));
                 return Err(error.with_help(remedy(first)));
             }
-            let name = [&*model.prefix, "config.json"].join("/");
+            let name = model.subfolder() + CONFIG;
             let warning = |error: Error| {
-                Note::warning(text!(
-                    "the tensors contradict {}: {error}; {}",
-                    name.trim_start_matches('/'),
-                    remedy(&error)
-                ))
+                Note::warning(text!("the tensors contradict {name}: {error}; {}", remedy(&error)))
             };
             let warnings: Vec<Note> = contradictions.into_iter().map(warning).collect();
             export.notes.extend(warnings.into_iter().chain(doubts));
@@ -69,7 +66,7 @@ struct Verdict {
 impl Agree {
     fn examine(&self, config: &Config, items: &[Item]) -> Verdict {
         let mut verdict = Verdict::default();
-        let entries: Vec<Entry> = items.iter().map(|item| item.entry.clone()).collect();
+        let entries = Item::entries(items);
         let wrappers = Wrappers::of(entries.iter().map(|entry| &*entry.name));
         if let Some(error) = wrappers.refusal() {
             verdict.contradictions.push(

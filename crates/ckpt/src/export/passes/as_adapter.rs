@@ -3,13 +3,15 @@
 use foldhash::HashSet;
 use indexmap::{IndexMap, IndexSet};
 
+use crate::arch::json::object;
 use crate::arch::names::{PEFT_WRAPPER, Wrappers, is_head};
 use crate::arch::peft::{self, Piece, STEM, Settings, Spelled};
 use crate::arch::{Config, tokenizer};
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
+use crate::export::one_model::only_model_mut;
 use crate::export::{Export, Fingerprint, Item, Pass};
-use crate::model::{Entry, Value, key};
+use crate::model::{Value, key};
 use crate::text::{count, some_of};
 use crate::wording::{Setting, text};
 
@@ -21,10 +23,7 @@ pub struct AsAdapter {
 impl Pass for AsAdapter {
     fn apply(&self, export: &mut Export, _: &Engine) -> Result<()> {
         let Export { models, items, notes, .. } = export;
-        let [model] = &mut models[..] else {
-            return Err(Error::invalid("a pipeline is several models")
-                .with_help(text!("pick one with {}", Setting::Root)));
-        };
+        let model = only_model_mut(models)?;
         let wrappers = Wrappers::of(items.iter().map(|item| &*item.entry.name));
         let plain = |item: &Item| {
             let name = wrappers.strip(&item.entry.name);
@@ -33,7 +32,7 @@ impl Pass for AsAdapter {
         };
         let names: Vec<String> = items.iter().map(plain).collect();
         let parse =
-            |name| Spelled::parse(name, model.stem == STEM).map_err(|error| error.at_key(name));
+            |name| Spelled::parse(name, model.is_an_adapter()).map_err(|error| error.at_key(name));
         let spellings: Vec<Spelled<'_>> =
             names.iter().map(|name| parse(name)).collect::<Result<_>>()?;
         require_one_adapter(&spellings)?;
@@ -58,9 +57,8 @@ impl Pass for AsAdapter {
             }
         };
         let settings = Settings::of(config.root().clone())?;
-        let kept = saved_items(items, &names, &spellings, &settings, model.stem == STEM);
-        let entries: Vec<Entry> = kept.iter().map(|item| item.entry.clone()).collect();
-        peft::Tensors::of(&entries, &settings)?.require_described_by(&settings)?;
+        let kept = saved_items(items, &names, &spellings, &settings, model.is_an_adapter());
+        peft::Tensors::of(&Item::entries(&kept), &settings)?.require_described_by(&settings)?;
         if self.scale.is_some() && names.iter().any(|name| name.ends_with("base_layer.bias")) {
             notes.push(Note::warning(text!("the base model's biases are left out; if they were trained, name the adapter's config with {}", Setting::Config)));
         }
@@ -124,7 +122,8 @@ fn saved_items(
         };
         spellings.iter().filter_map(holder).collect()
     };
-    let (layers, embeddings) = (holders_of(Piece::Down), holders_of(Piece::EmbeddingDown));
+    let layers = holders_of(Piece::Down);
+    let embeddings = holders_of(Piece::EmbeddingDown);
     let is_kept = |name: &str| {
         let unwrapped = Spelled::unwrapped(name);
         match (unwrapped.rsplit_once('.'), settings.bias()) {
@@ -210,5 +209,5 @@ fn config_from_tensors(items: &[Item], spellings: &[Spelled<'_>], scale: f64) ->
         ("lora_bias", Value::Bool(pieces.contains(&Piece::UpBias))),
         ("inference_mode", Value::Bool(true)),
     ];
-    Ok(Config::derived(Some(&Value::map(settings.map(|(key, value)| (Value::text(key), value))))))
+    Ok(Config::derived(Some(&object(settings))))
 }

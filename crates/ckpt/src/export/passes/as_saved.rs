@@ -8,7 +8,7 @@ use crate::arch::{Anatomy, Config, Fit, Tying};
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::export::{Export, Fingerprint, Item, Pass};
-use crate::model::{Entry, key};
+use crate::model::key;
 use crate::text::{count, some_of};
 use crate::transform::alike::{Likeness, are_alike};
 use crate::wording::{Setting, text};
@@ -40,7 +40,7 @@ impl Pass for AsSaved {
             }
             unwrap(&mut items, config, notes);
             if config.model_type().is_some() {
-                let anatomy = Anatomy::for_entries(config, &entries(&items));
+                let anatomy = Anatomy::for_entries(config, &Item::entries(&items));
                 drop_spares(&mut items, &anatomy, notes)?;
                 drop_ties(&mut items, &anatomy, notes, engine)?;
                 items = respelled(&items, &anatomy, notes)?;
@@ -60,10 +60,6 @@ impl Pass for AsSaved {
     }
 }
 
-fn entries(items: &[Item]) -> Vec<Entry> {
-    items.iter().map(|item| item.entry.clone()).collect()
-}
-
 fn require_no_adapter(items: &[Item]) -> Result<()> {
     let Some(factor) = items.iter().find(|item| names::is_an_adapters(&item.entry.name)) else {
         return Ok(());
@@ -80,7 +76,7 @@ fn require_no_adapter(items: &[Item]) -> Result<()> {
 /// Takes off the usual wrappers' prefixes, and any other without which the names are the model's.
 fn unwrap(items: &mut [Item], config: &Config, notes: &mut Vec<Note>) {
     let mut removed = Vec::new();
-    let mut plain = entries(items);
+    let mut plain = Item::entries(items);
     let mut candidate = plain.clone();
     let mut pending = Vec::new();
     for _ in 0..=MAX_OWN_WRAPPERS {
@@ -113,7 +109,7 @@ fn unwrap(items: &mut [Item], config: &Config, notes: &mut Vec<Note>) {
 }
 
 fn drop_spares(items: &mut Vec<Item>, anatomy: &Anatomy, notes: &mut Vec<Note>) -> Result<()> {
-    let fit = Fit::of(anatomy, &entries(items))?;
+    let fit = Fit::of(anatomy, &Item::entries(items))?;
     let Fit { obsolete, spare: weights, .. } = fit;
     let class = anatomy.class_name().unwrap_or_default();
     let listed = |indices: &[usize]| some_of(indices.iter().map(|&at| &items[at].entry.name), 3);
@@ -182,7 +178,7 @@ fn drop_ties(
 }
 
 fn respelled(items: &[Item], anatomy: &Anatomy, notes: &mut Vec<Note>) -> Result<Vec<Item>> {
-    let saved = anatomy.naming.saved(&entries(items))?;
+    let saved = anatomy.naming.saved(&Item::entries(items))?;
     let mut owners = HashMap::default();
     let mut changed = Vec::new();
     for (at, entry) in &saved {

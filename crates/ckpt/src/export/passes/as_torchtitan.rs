@@ -3,7 +3,7 @@
 use crate::arch::meta::torchtitan;
 use crate::engine::Engine;
 use crate::error::{Note, Result};
-use crate::export::{Export, Fingerprint, Item, Pass};
+use crate::export::{Export, Fingerprint, Pass};
 use crate::wording::Setting;
 
 pub struct AsTorchtitan;
@@ -11,7 +11,7 @@ pub struct AsTorchtitan;
 impl Pass for AsTorchtitan {
     fn apply(&self, export: &mut Export, _: &Engine) -> Result<()> {
         let converted = torchtitan::from_hugging_face(export.plain_model()?, &export.entries())?;
-        export.items = converted.entries.into_iter().map(|entry| Item::new(entry, 0)).collect();
+        export.set_entries(converted.entries);
         export.notes.extend([
             Note::new(format!("the model is {}", converted.settings)),
             Note::new("to load it, set the checkpointer's initial_load_path to this folder"),

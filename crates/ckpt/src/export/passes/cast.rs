@@ -14,6 +14,11 @@ use crate::text::{count, some_of};
 use crate::transform::elementwise;
 use crate::wording::{Setting, text};
 
+/// Whether llama.cpp and the servers of quantized models compute with floats of this type.
+pub fn is_computed_with(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
+}
+
 pub struct Cast {
     pub dtype: DType,
     /// Whether the result is a model for llama.cpp, which computes with some tensors only in F32.
@@ -105,7 +110,8 @@ impl Pass for StateDtype {
             let own = export.items.iter().filter(|item| item.model == at);
             // A quantized model's dtype is what it computes in, which its stored tensors need not have.
             let follows_the_weights = self.is_cast || !own.clone().any(|item| item.is_quantized);
-            if let (Some(config), true) = (&mut model.config, follows_the_weights)
+            if follows_the_weights
+                && let Some(config) = &mut model.config
                 && let Some(name) = main_dtype(own).and_then(DType::torch_name)
             {
                 config.set_dtype(name, self.is_cast || self.is_a_training_copy);

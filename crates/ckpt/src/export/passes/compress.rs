@@ -5,10 +5,12 @@ use std::sync::Arc;
 use ckpt_numeric::{Class, DType};
 use foldhash::HashMap;
 
+use super::is_computed_with;
+use super::quantize::quantized_already;
 use crate::arch::{Anatomy, Config, linears, names};
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
-use crate::export::{Export, Fingerprint, Item, Pass};
+use crate::export::{Export, Fingerprint, Pass};
 use crate::format::json;
 use crate::model::{Entry, Tensor, key};
 use crate::source::Span;
@@ -35,23 +37,22 @@ impl Compress {
 
 impl Pass for Compress {
     fn apply(&self, export: &mut Export, _: &Engine) -> Result<()> {
-        let config = plain_config(export)?;
+        let config = unquantized_config(export)?;
         let entries = export.entries();
         if let Some(shared) = entries.iter().find(|entry| linears::is_shared_by_layers(entry)) {
             let error = Error::unsupported("several layers share it, so it cannot be quantized");
             return Err(error.at_key(&shared.name));
         }
         let anatomy = Anatomy::for_entries(config, &entries);
-        let stated =
-            ["dtype", "torch_dtype"].iter().find_map(|key| DType::parse(config.text(key)?));
-        let dtype = self.dtype.or(stated).filter(|dtype| is_for_scales(*dtype));
+        let dtype = self.dtype.or(config.dtype()).filter(|dtype| is_computed_with(*dtype));
         let (scheme, is_chosen) = self.choose(&entries, &anatomy, &mut export.notes)?;
 
         let part = |wanted: bool| {
             let own = entries.iter().zip(&is_chosen).filter(|(_, is)| **is == wanted);
             Vec::from_iter(own.map(|(entry, _)| entry.clone()))
         };
-        let (chosen, kept) = (part(true), part(false));
+        let chosen = part(true);
+        let kept = part(false);
         let joined = joined(&chosen);
         let loaded_as = dtype.or(chosen.first().map(|entry| entry.tensor.dtype()));
         if scheme.decodes_to_bf16() && loaded_as != Some(DType::BF16) {
@@ -64,12 +65,13 @@ impl Pass for Compress {
 
         let mut items = Vec::new();
         for (item, is_chosen) in export.items.iter().zip(&is_chosen) {
-            let Some(module) = linears::module_of(&item.entry).filter(|_| *is_chosen) else {
+            let module = if *is_chosen { linears::module_of(&item.entry) } else { None };
+            let Some(module) = module else {
                 items.push(item.clone());
                 continue;
             };
             let Entry { name, tensor, .. } = &item.entry;
-            let dtype = dtype.or(Some(tensor.dtype()).filter(|it| is_for_scales(*it)));
+            let dtype = dtype.or(Some(tensor.dtype()).filter(|it| is_computed_with(*it)));
             let joined = joined.get(&linears::joined_name(module)).cloned().unwrap_or_default();
             let scheme = if names::is_expert(name) { scheme.for_experts() } else { scheme };
             let parts = Matrix::new(tensor, scheme, dtype.unwrap_or(DType::F32), joined)
@@ -79,7 +81,8 @@ impl Pass for Compress {
                 let mut part = item.with_entry(Entry::new(key::join(module, leaf), tensor));
                 part.is_quantized = true;
                 if at == 0 {
-                    (part.loss, part.scheme) = (item.loss.clone(), Some(scheme.name));
+                    part.loss = item.loss.clone();
+                    part.scheme = Some(scheme.name);
                 }
                 items.push(part);
             }
@@ -169,12 +172,8 @@ fn joined(chosen: &[Entry]) -> HashMap<(&str, &str), Arc<Joined>> {
     members.into_iter().map(|(name, members)| (name, Joined::new(members))).collect()
 }
 
-fn is_for_scales(dtype: DType) -> bool {
-    matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
-}
-
 /// The config of the one model, which must be transformers' and not quantized.
-fn plain_config(export: &Export) -> Result<&Config> {
+fn unquantized_config(export: &Export) -> Result<&Config> {
     let config = match &export.models[..] {
         [model] => model.config.as_ref().filter(|config| config.model_type().is_some()),
         _ => None,
@@ -182,10 +181,8 @@ fn plain_config(export: &Export) -> Result<&Config> {
     let config = config
         .ok_or_else(|| Error::unsupported("only one model of transformers can be quantized"))?;
     let is_stated = CONFIG_KEYS.iter().any(|key| config.get_for_text(key).is_some());
-    if is_stated || export.items.iter().any(|item: &Item| item.is_quantized) {
-        let error = Error::invalid("it is quantized already, and would lose precision twice");
-        let help = text!("start from the unquantized model, or add {}", Setting::Dequantize);
-        return Err(error.with_help(help));
+    if is_stated || export.items.iter().any(|item| item.is_quantized) {
+        return Err(quantized_already("quantized"));
     }
     Ok(config)
 }

@@ -1,4 +1,4 @@
-//! The passes, in the order that `convert` applies them.
+//! The passes. `ops/convert/steps.rs` puts them in order.
 
 mod agree;
 mod as_adapter;
@@ -9,7 +9,6 @@ mod as_torchtitan;
 mod cast;
 mod compress;
 mod filter;
-mod plain_model;
 mod quantize;
 mod rename;
 mod surgery;
@@ -23,12 +22,12 @@ pub use self::as_llama_cpp::{AsLlamaCpp, SavedTextModel, add_tokenizer_keys};
 pub use self::as_megatron::AsMegatron;
 pub use self::as_saved::AsSaved;
 pub use self::as_torchtitan::AsTorchtitan;
-pub use self::cast::{Cast, StateDtype, Widen};
+pub use self::cast::{Cast, StateDtype, Widen, is_computed_with};
 pub use self::compress::Compress;
 pub use self::filter::Filter;
 pub use self::quantize::Quantize;
 pub use self::rename::Renames;
-pub use self::surgery::{Layers, TrimConverted, VocabSize};
+pub use self::surgery::{Layers, VocabSize};
 pub use self::ties::Aliases;
 pub use self::tokenizer::TakeTokenizer;
 pub use self::unpack::Unpack;

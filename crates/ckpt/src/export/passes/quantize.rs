@@ -1,10 +1,12 @@
 //! `--quantize`: the matrices of a model for llama.cpp, in one of `llama-quantize`'s mixes.
 
+use std::fmt::Display;
 use std::path::Path;
 
 use ckpt_numeric::{Class, DType};
 use foldhash::HashMap;
 
+use super::is_computed_with;
 use crate::arch::llama_cpp::{self, Mix};
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
@@ -31,15 +33,19 @@ pub struct Quantize<'a> {
 
 impl Pass for Quantize<'_> {
     fn apply(&self, export: &mut Export, _: &Engine) -> Result<()> {
-        if export.keys.are_of_an_adapter() {
+        let changed = export.keys.to_value();
+        if llama_cpp::is_an_adapter(&changed) {
             let error = Error::invalid("an adapter's factors are too narrow to quantize");
-            let (as_it_is, merged) = (Setting::As.to("llama.cpp"), Setting::MergeLora);
-            return Err(error.with_help(text!("use {}, or its base with {}", as_it_is, merged)));
+            let help = text!(
+                "use {}, or its base with {}",
+                Setting::As.to("llama.cpp"),
+                Setting::MergeLora
+            );
+            return Err(error.with_help(help));
         }
         let importance = self.importance()?;
         let entries = export.entries();
         // The first of a name counts, and an earlier pass may have changed one of the source's.
-        let changed = export.keys.to_value();
         let of_source = self.source_keys.map(Value::entries).unwrap_or_default();
         let keys = Value::map([changed.entries(), of_source].concat());
         let sizes = llama_cpp::sizes_for_mixes(&keys, &entries);
@@ -59,14 +65,7 @@ impl Pass for Quantize<'_> {
                 continue;
             };
             if tensor.dtype().class() != Class::Float {
-                let error = Error::invalid(format!(
-                    "it is {} already, and would lose precision twice",
-                    tensor.dtype()
-                ));
-                return Err(error.at_key(name).with_help(text!(
-                    "start from the unquantized model, or add {}",
-                    Setting::Dequantize
-                )));
+                return Err(quantized_already(tensor.dtype()).at_key(name));
             }
             let weights = importance.get(&**name);
             *tensor = match dtype.class() {
@@ -94,7 +93,7 @@ impl Pass for Quantize<'_> {
             )));
         }
         export.keys.count(llama_cpp::FILE_TYPE, self.mix.file_type);
-        export.keys.count(llama_cpp::QUANTIZATION_VERSION.0, llama_cpp::QUANTIZATION_VERSION.1);
+        export.keys.set_quantization_version();
         Ok(())
     }
 
@@ -141,9 +140,7 @@ impl Quantize<'_> {
     fn chosen(&self, entries: &[Entry], notes: &mut Vec<Note>) -> Result<Vec<Option<DType>>> {
         let mut chosen = vec![None; entries.len()];
         for (pattern, dtype) in self.tensor_types {
-            if !ckpt_numeric::can_encode(*dtype)
-                && !matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
-            {
+            if !ckpt_numeric::can_encode(*dtype) && !is_computed_with(*dtype) {
                 return Err(Error::unsupported(format!("this version cannot quantize to {dtype}")));
             }
             let regex = Pattern::regex(pattern)?;
@@ -159,4 +156,10 @@ impl Quantize<'_> {
         }
         Ok(chosen)
     }
+}
+
+/// The refusal to quantize what is in `state` already.
+pub(super) fn quantized_already(state: impl Display) -> Error {
+    Error::invalid(format!("it is {state} already, and would lose precision twice"))
+        .with_help(text!("start from the unquantized model, or add {}", Setting::Dequantize))
 }

@@ -10,12 +10,12 @@ use crate::export::{Export, Fingerprint, Pass};
 use crate::source::Location;
 use crate::wording::{Setting, text};
 
-/// A folder with a tokenizer, or the one file that has its vocabulary.
-pub struct TakeTokenizer<'a>(pub &'a Path);
+pub struct TakeTokenizer(SideFiles);
 
-impl TakeTokenizer<'_> {
-    fn files(&self) -> Result<SideFiles> {
-        let given = Location::parse(self.0)?;
+impl TakeTokenizer {
+    /// `path` is a folder with a tokenizer, or the one file that has its vocabulary.
+    pub fn open(path: &Path) -> Result<Self> {
+        let given = Location::parse(path)?;
         let mut files = SideFiles::default();
         if given.unless_cut_off(|| Ok(given.is_folder()))? {
             files = SideFiles::in_folder(&given)?;
@@ -24,31 +24,31 @@ impl TakeTokenizer<'_> {
             given.open()?;
             let name = given.name();
             files.copy(
-                if name.ends_with(".model") { "tokenizer.model" } else { &name },
+                if name.ends_with(".model") { tokenizer::SENTENCEPIECE } else { &name },
                 given.clone(),
             );
         }
-        if !files.iter().any(|(name, _)| tokenizer::is_vocabulary(name)) {
+        if !files.has_vocabulary() {
             let error = Error::invalid("it has no tokenizer's vocabulary").in_file(given);
             return Err(
                 error.with_help("name a tokenizer.json, a tokenizer.model, or their folder")
             );
         }
-        Ok(files)
+        Ok(Self(files))
     }
 }
 
-impl Pass for TakeTokenizer<'_> {
+impl Pass for TakeTokenizer {
     fn apply(&self, export: &mut Export, _: &Engine) -> Result<()> {
         let [model] = &mut export.models[..] else {
             let error = Error::invalid("a pipeline keeps its tokenizers in folders of their own");
             return Err(error.with_help(text!("leave out {}", Setting::Tokenizer)));
         };
-        model.side_files.take_tokenizer(&self.files()?)
+        model.side_files.take_tokenizer(&self.0)
     }
 
     fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
-        for (name, file) in self.files()?.iter() {
+        for (name, file) in self.0.iter() {
             if let Some(origin) = &file.origin {
                 fingerprint.input(format!("{} {name}", Setting::Tokenizer.flag()), origin.clone());
             }

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::weight_files::WeightFiles;
-use super::{Content, Output, Target, folder};
+use super::{Content, Output, Target, folder, side_files};
 use crate::error::{Error, Result};
 use crate::export::{Export, Item};
 use crate::format::pytorch;
@@ -18,21 +18,20 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
         let error = Error::invalid("a distributed checkpoint is a folder").in_file(name);
         return Err(error.with_help("end the name with /"));
     }
+    let distributed = std::mem::take(&mut export.distributed);
     let Export { models, items, notes, .. } = export;
-    let distributed = std::mem::take(&mut models[0].side_files.distributed);
-    let within =
-        |folder: &str| if folder.is_empty() { String::new() } else { format!("{folder}/") };
-    let subfolder = within(&distributed.subfolder);
+    let subfolder = distributed.subfolder;
     let mut outputs = Vec::new();
     if target.has_side_files() {
         for model in models {
-            let own = subfolder.clone() + &within(&model.prefix);
-            outputs.extend(folder::side_files(target, model, &own, notes)?);
+            let own = subfolder.clone() + &model.subfolder();
+            outputs.extend(side_files::outputs(target, model, &own, notes)?);
         }
     }
 
     let limit = target.max_shard_size.unwrap_or(folder::DEFAULT_SHARD_BYTES);
-    let (mut chunks, mut places) = (Vec::new(), IndexMap::new());
+    let mut chunks = Vec::new();
+    let mut places = IndexMap::new();
     for (at, item) in items.iter().enumerate() {
         for (origin, entry) in cut(&item.entry, limit.min(MAX_CHUNK_BYTES))? {
             if places.insert(entry.name.clone(), (at, origin)).is_some() {
@@ -64,8 +63,8 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
     let mut pickled = Vec::new();
     for (name, value) in &distributed.values {
         let bytes = pytorch::save(value)?;
-        let (offset, len) = (pickled.len() as u64, bytes.len() as u64);
-        let extent = Extent { file: data_file(shards.len()), offset, len };
+        let offset = pickled.len() as u64;
+        let extent = Extent { file: data_file(shards.len()), offset, len: bytes.len() as u64 };
         listed.push((name.clone(), Listed::Value(extent)));
         pickled.extend(bytes);
     }
@@ -84,7 +83,8 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
 /// Boxes of at most `limit` bytes, or else of one row, each with its origin. Each is one run of the
 /// tensor's bytes, and is named as the slice that it is.
 fn cut(entry: &Entry, limit: u64) -> Result<Vec<(Vec<u64>, Entry)>> {
-    let (tensor, shape) = (&entry.tensor, entry.tensor.shape());
+    let tensor = &entry.tensor;
+    let shape = tensor.shape();
     if tensor.byte_len() <= limit || shape.len() < 2 || tensor.dtype().block_elements() > 1 {
         return Ok(vec![(vec![0; shape.len()], entry.clone())]);
     }
@@ -93,7 +93,8 @@ fn cut(entry: &Entry, limit: u64) -> Result<Vec<(Vec<u64>, Entry)>> {
     let of_rows = shape.len() - 2;
     let axis = (0..of_rows).find(|&axis| bytes_within(axis) <= limit).unwrap_or(of_rows);
     let step = (limit / bytes_within(axis)).max(1);
-    let (mut boxes, mut start) = (Vec::new(), 0);
+    let mut boxes = Vec::new();
+    let mut start = 0;
     while start < tensor.element_count() {
         let position = |at: usize| start / elements_within(at) % shape[at];
         let origin: Vec<u64> = (0..shape.len()).map(position).collect();

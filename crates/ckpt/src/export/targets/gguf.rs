@@ -18,7 +18,7 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
     let first = target.source.files().first().and_then(|file| file.bytes.as_ref());
     match (target.source.format(), first) {
         (Format::Gguf, Some(source)) => files.typed_keys = gguf::Keys::of(source)?,
-        _ if keys.iter().next().is_some() => {}
+        _ if !keys.is_empty() => {}
         _ => {
             files.metadata = metadata::carried(target, target.source.files().iter(), notes);
             notes.push(Note::warning(
@@ -62,7 +62,7 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
     let Some(limit) = target.max_shard_size.filter(|limit| whole.len() > *limit) else {
         return Ok(vec![whole]);
     };
-    if keys.are_of_an_adapter() {
+    if llama_cpp::is_an_adapter(&keys.to_value()) {
         let error = Error::invalid("llama.cpp reads an adapter from one file");
         return Err(error.with_help(text!("leave out {}", Setting::MaxShardSize)));
     }

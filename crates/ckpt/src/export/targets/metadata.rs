@@ -24,7 +24,8 @@ pub fn carried<'a>(
     if let Some(given) = target.metadata {
         return given.clone();
     }
-    let (mut metadata, mut disputed) = (Metadata::new(), indexmap::IndexSet::new());
+    let mut metadata = Metadata::new();
+    let mut disputed = indexmap::IndexSet::new();
     let text = |value: &Value| {
         value.as_str().map(str::to_owned).or_else(|| serde_json::to_string(value).ok())
     };

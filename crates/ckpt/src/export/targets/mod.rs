@@ -4,6 +4,7 @@ mod dcp;
 mod folder;
 mod gguf;
 mod metadata;
+mod side_files;
 mod weight_files;
 
 use ckpt_numeric::DType;

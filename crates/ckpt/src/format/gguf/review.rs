@@ -7,7 +7,7 @@ use super::encoder::Dialect;
 use super::types::{self, ARRAY, STRING};
 use super::{audit, key_types};
 use crate::arch::llama_cpp::demands::Demands;
-use crate::arch::review::{Review, Target, Topic};
+use crate::arch::review::{Editable, Review, Topic};
 use crate::error::{Error, Result};
 use crate::format::KeyType;
 use crate::model::{Entry, Value};
@@ -20,7 +20,7 @@ pub fn review(
     demands: &Demands<'_>,
     review: &mut Review,
 ) -> Result<()> {
-    let target = Target(file.file());
+    let target = Editable(file.file());
     let anew = format!("`ckpt convert {target} OUT.gguf` writes it anew");
     let refusal = |message: &str| Error::invalid(message).with_help(&anew);
     let mut cursor = Cursor::after_version(file)?;
@@ -70,7 +70,7 @@ fn is_taken(kind: u32, needed: KeyType, is_a_list: bool, key: &str) -> bool {
     }
 }
 
-fn mistyped(key: &str, value: &Value, kind: u32, needed: KeyType, file: Target<'_>) -> Error {
+fn mistyped(key: &str, value: &Value, kind: u32, needed: KeyType, file: Editable<'_>) -> Error {
     let spelled =
         |dtype: Option<DType>| dtype.map_or("str".to_owned(), |it| it.to_string().to_lowercase());
     let found = spelled(types::of_value(kind));

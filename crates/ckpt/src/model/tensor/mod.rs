@@ -157,6 +157,11 @@ impl Tensor {
         Arc::as_ptr(&self.0).addr()
     }
 
+    /// The size of its first axis, or 0 if it has none.
+    pub(crate) fn row_count(&self) -> u64 {
+        self.shape().first().copied().unwrap_or(0)
+    }
+
     pub(crate) fn access(&self) -> Access {
         self.0.access
     }

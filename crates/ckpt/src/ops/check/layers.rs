@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::finding::{FindingKind, Findings};
 use super::loading::GivenConfig;
-use crate::arch::review::{MIXED, Target};
+use crate::arch::review::{Editable, MIXED};
 use crate::arch::{Architecture, Place, names, sizes};
 use crate::error::{Error, Severity};
 use crate::layout::{Checkpoint, Consumer};
@@ -158,7 +158,7 @@ pub fn surplus(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: 
 impl Stated<'_> {
     /// The command that states another number of layers.
     fn restatement(&self, layers: u64) -> Option<String> {
-        self.source.as_ref().map(|(file, key)| Target(file).set(key, layers, false))
+        self.source.as_ref().map(|(file, key)| Editable(file).set(key, layers, false))
     }
 
     fn of_stack(&self, name: &str, is_alone: bool) -> Option<u64> {

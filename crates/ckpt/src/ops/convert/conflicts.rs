@@ -5,6 +5,7 @@ use ckpt_numeric::DType;
 use super::{ConvertOptions, ExportAs};
 use crate::error::{Error, Result};
 use crate::export::Target;
+use crate::export::passes::is_computed_with;
 use crate::wording::{Setting, Text, text};
 
 pub fn require_none(
@@ -122,11 +123,11 @@ fn of_lora_scales(options: &ConvertOptions) -> Result<()> {
 
 fn require_computable(dtype: Option<DType>, program: &str) -> Result<()> {
     match dtype {
-        None | Some(DType::F32 | DType::F16 | DType::BF16) => Ok(()),
-        Some(dtype) => refuse(
+        Some(dtype) if !is_computed_with(dtype) => refuse(
             format!("{program} does not compute with {dtype}"),
             text!("use {}", Setting::DType.to("bf16")),
         ),
+        _ => Ok(()),
     }
 }
 

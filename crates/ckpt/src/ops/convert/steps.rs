@@ -7,7 +7,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::export::passes::{
     Agree, AsAdapter, AsLlamaCpp, AsMegatron, AsSaved, AsTorchtitan, Compress, Filter, Layers,
-    Quantize, Renames, SavedTextModel, TakeTokenizer, TrimConverted, VocabSize,
+    Quantize, Renames, SavedTextModel, TakeTokenizer, VocabSize, is_computed_with,
 };
 use crate::export::{Export, Fingerprint, MergeAdapters, Origin, Pass, Source, Target};
 use crate::wording::{Setting, text};
@@ -75,7 +75,7 @@ impl<'a> Steps<'a> {
                 let help = text!("write a folder, or leave out {}", Setting::Tokenizer);
                 return Err(error.with_help(help));
             }
-            passes.push(Box::new(TakeTokenizer(path)));
+            passes.push(Box::new(TakeTokenizer::open(path)?));
         }
         passes.push(Box::new(Filter {
             include: &options.include,
@@ -98,17 +98,18 @@ impl<'a> Steps<'a> {
         if let Some(list) = &options.layers {
             passes.push(Box::new(Layers { list, source_keys }));
         }
-        if let Some(rows) = options.vocab_size {
-            passes.push(Box::new(VocabSize { rows, source_keys, only_grows: is_converted }));
+        if !is_converted && let Some(rows) = options.vocab_size {
+            passes.push(Box::new(VocabSize { rows, source_keys }));
         }
         let is_filtered = !options.include.is_empty() || !options.exclude.is_empty();
         let agree = Agree { is_strict: export_as.is_some(), is_filtered };
         if is_converted {
             let is_typed_later = options.dtype.is_some() || options.quantize.is_some();
-            passes.push(Box::new(AsLlamaCpp { is_typed_later, agree }));
-            if let Some(rows) = options.vocab_size {
-                passes.push(Box::new(TrimConverted { rows }));
-            }
+            passes.push(Box::new(AsLlamaCpp {
+                is_typed_later,
+                agree,
+                vocab_size: options.vocab_size,
+            }));
         } else if target.has_side_files() || export_as.is_some() || options.config.is_some() {
             passes.push(Box::new(agree));
         }
@@ -139,7 +140,7 @@ impl<'a> Steps<'a> {
         }
         if self.source.scope.dequantize
             && self.target.dtype.is_none()
-            && export.keys.iter().next().is_none()
+            && export.keys.is_empty()
             && !export.items.iter().any(|item| item.is_quantized)
         {
             let message = text!(

@@ -3,12 +3,13 @@
 //! The keys that the Hugging Face model would get as a GGUF are compared with those that the GGUF has.
 
 use super::{Side, ValueChange};
+use crate::arch::file_names::GENERATION;
 use crate::arch::llama_cpp::Keys;
 use crate::arch::llama_cpp::back::{Comparison, Mismatch, Stored};
 use crate::arch::{Anatomy, Config};
 use crate::error::{Note, Result};
+use crate::export::SideFiles;
 use crate::export::passes::add_tokenizer_keys;
-use crate::export::{GENERATION, SideFiles};
 use crate::layout::{Checkpoint, View};
 use crate::model::Value;
 use crate::wording::text;

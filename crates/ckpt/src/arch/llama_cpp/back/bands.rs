@@ -63,7 +63,8 @@ impl Band {
         let (width, low) = match pairs.get(start..end)? {
             [] => (above - below, below),
             [first, rest @ ..] => {
-                let (turns, kept) = (first.turns_for_each_token, first.kept(factor));
+                let turns = first.turns_for_each_token;
+                let kept = first.kept(factor);
                 let width = match rest.last() {
                     Some(last) => (turns - last.turns_for_each_token) / (kept - last.kept(factor)),
                     None => ((above - turns) / (1.0 - kept)).min((turns - below) / kept),

@@ -12,9 +12,13 @@ use super::rotary::Rotary;
 use super::stated::{Stated, as_in_a_config};
 use super::vocabulary::Vocabulary;
 use super::{Stored, joined, settings_compared};
+use crate::arch::config::TIE_SETTING;
 use crate::arch::family::Formula;
-use crate::arch::llama_cpp::model::{BARE, Subject, causal_class};
-use crate::arch::llama_cpp::{Counterpart, MODULES, multimodal};
+use crate::arch::json::one_or_more_counts;
+use crate::arch::llama_cpp::model::{BARE, Convertible};
+use crate::arch::llama_cpp::names::MODULES;
+use crate::arch::llama_cpp::tokenizer_keys::{MODEL, PRE};
+use crate::arch::llama_cpp::{Counterpart, is_an_adapter, multimodal};
 use crate::arch::sizes::Size;
 use crate::arch::slots::MAX_LAYERS;
 use crate::arch::{Anatomy, Config, Family, Place};
@@ -32,7 +36,7 @@ const CLASSIFIER: &str = "ForSequenceClassification";
 /// and its bases', in lower case).
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Recipe {
+pub struct WayBack {
     /// Whether a GGUF is of this family, and not of its architecture's namesake.
     when: Option<Formula>,
     /// The config's keys for the settings that it does not have under their commonest keys.
@@ -43,7 +47,7 @@ pub struct Recipe {
     layer_types: Option<Formula>,
 }
 
-impl Recipe {
+impl WayBack {
     pub(super) fn spelled<'a>(&'a self, setting: &'a str) -> &'a str {
         self.spellings.get(setting).map_or(setting, String::as_str)
     }
@@ -59,7 +63,7 @@ struct Evidence<'a> {
 
 /// All but the rotary embedding and the special tokens. It has not been checked.
 pub fn of_sizes(gguf: Stored<'_>) -> Result<Config> {
-    if gguf.keys.child("general.type").and_then(Value::as_str) == Some("adapter") {
+    if is_an_adapter(gguf.keys) {
         return Err(Error::unsupported("this version cannot read llama.cpp's adapters as PEFT's"));
     }
     let within = |name| Place::split(name).map_or(name, |(_, _, rest)| rest);
@@ -87,8 +91,8 @@ pub fn of_sizes(gguf: Stored<'_>) -> Result<Config> {
     if counterpart.ignored_window.is_some() && config.get("sliding_window").is_none() {
         config.set("sliding_window", Value::None);
     }
-    if class == causal_class(family) {
-        config.set("tie_word_embeddings", Value::Bool(!evidence.tensors.contains("output.weight")));
+    if class == family.causal_end() {
+        config.set(TIE_SETTING, Value::Bool(!evidence.tensors.contains("output.weight")));
     } else if class == CLASSIFIER {
         evidence.add_labels(&mut config);
     }
@@ -102,7 +106,7 @@ pub fn completed(
     gguf: Stored<'_>,
     vocabulary: Option<&Vocabulary<'_>>,
 ) -> Result<Config> {
-    let Subject { counterpart, mut settings, .. } = Subject::of(&Anatomy::of(&config))?;
+    let Convertible { counterpart, mut settings, .. } = Convertible::of(&Anatomy::of(&config))?;
     let stated = Stated::of(gguf.keys);
     let rotary =
         counterpart.rotary.is_some().then_some(Rotary { gguf, stated: &stated, counterpart });
@@ -135,8 +139,8 @@ pub fn completed(
 
 pub fn generates(config: &Config) -> bool {
     let anatomy = Anatomy::of(config);
-    let class = Subject::of(&anatomy).map(|subject| subject.class);
-    anatomy.family().is_some_and(|family| class == Ok(causal_class(family)))
+    let class = Convertible::of(&anatomy).map(|subject| subject.class);
+    anatomy.family().is_some_and(|family| class == Ok(family.causal_end()))
 }
 
 /// Where llama.cpp has one value for a setting, the config gets it, unless it is the default.
@@ -206,7 +210,7 @@ impl Evidence<'_> {
         match family.classes.iter().any(|class| class == BARE) {
             _ if has("classifier") => CLASSIFIER,
             true if only_embeds || !counterpart.is_causal() => BARE,
-            _ => causal_class(family),
+            _ => family.causal_end(),
         }
     }
 
@@ -253,7 +257,7 @@ impl Evidence<'_> {
             let Some(flag) = module.bias.as_deref().filter(|formula| is_a_name(formula)) else {
                 continue;
             };
-            if !family.derived.contains_key(flag) && config.flag(flag) != Some(true) {
+            if !family.derived.contains_key(flag) && !config.is_on(flag) {
                 config.set(flag, Value::Bool(self.has(counterpart, role, "bias")));
             }
         }
@@ -283,7 +287,7 @@ impl Evidence<'_> {
         for name in self.stated.names().chain(["attention.head_count_kv", "rope.dimension_count"]) {
             let Some(value) = self.stated.get(name) else { continue };
             let name = name.replace('.', "_");
-            let largest = value.as_sizes().and_then(|all| all.into_iter().max()).or(value.as_u64());
+            let largest = one_or_more_counts(&value).and_then(|all| all.into_iter().max());
             terms.insert(format!("max_{name}"), largest.into());
             terms.insert(name, Term::from(Serde(&value)));
         }
@@ -293,8 +297,8 @@ impl Evidence<'_> {
         });
         let names = Vec::from_iter(general.filter_map(|(_, name)| name.as_str())).join(" ");
         terms.insert("names".to_owned(), names.to_lowercase().into());
-        terms.insert("tokenizer".to_owned(), text("tokenizer.ggml.model").into());
-        terms.insert("pre_tokenizer".to_owned(), text("tokenizer.ggml.pre").into());
+        terms.insert("tokenizer".to_owned(), text(MODEL).into());
+        terms.insert("pre_tokenizer".to_owned(), text(PRE).into());
         terms.insert("tensors".to_owned(), Term::from(Serde(&self.tensors)));
         let whole_names = Vec::from_iter(self.gguf.entries.iter().map(|entry| &entry.name));
         terms.insert("whole_names".to_owned(), Term::from(Serde(&whole_names)));

@@ -17,7 +17,7 @@ mod vocabulary;
 
 use std::fmt;
 
-pub use self::config::Recipe;
+pub use self::config::WayBack;
 use self::stated::Stated;
 pub use self::tensors::unneeded;
 use self::vocabulary::Vocabulary;

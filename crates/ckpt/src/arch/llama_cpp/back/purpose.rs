@@ -4,6 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::stated::{Stated, as_in_a_config};
 use super::vocabulary::Vocabulary;
+use crate::arch::file_names::{GENERATION, STAGES};
 use crate::arch::llama_cpp::purpose::{POOLINGS, SAMPLING};
 use crate::model::Value;
 
@@ -35,7 +36,7 @@ pub fn generation(keys: &Value, vocabulary: Option<&Vocabulary<'_>>) -> (&'stati
         }
         settings[setting] = json!(as_in_a_config(value.clone()));
     }
-    ("generation_config.json", format!("{settings:#}\n"))
+    (GENERATION, format!("{settings:#}\n"))
 }
 
 /// The files by which sentence-transformers pools and normalises as llama.cpp does, if it does.
@@ -54,8 +55,5 @@ pub fn pooling(stated: &Stated<'_>) -> Vec<(&'static str, String)> {
         json!({ "idx": at, "name": at.to_string(), "path": path, "type": class })
     };
     let stages: Json = stages.into_iter().enumerate().map(stage).collect();
-    vec![
-        ("modules.json", format!("{stages:#}\n")),
-        ("1_Pooling/config.json", format!("{settings:#}\n")),
-    ]
+    vec![(STAGES, format!("{stages:#}\n")), ("1_Pooling/config.json", format!("{settings:#}\n"))]
 }

@@ -6,16 +6,17 @@ use super::stated::{
     ORIGINAL_CONTEXT, SCALING_FACTOR, SCALING_TYPE, Stated, as_in_a_config, as_written,
 };
 use crate::arch::Config;
+use crate::arch::json::object;
 use crate::arch::llama_cpp::Counterpart;
-use crate::arch::llama_cpp::rotary::{Ability, SECTIONS_KEY, STOPPING, long_rope_gain};
+use crate::arch::llama_cpp::rotary::{
+    Ability, MAX_HEAD_SIZE, SECTIONS_KEY, STOPPING, long_rope_gain,
+};
 use crate::error::{Error, Result};
 use crate::model::{Entry, Value, key};
 
 pub const BANDED: &str = "rope_freqs.weight";
 pub const LONG: &str = "rope_factors_long.weight";
 pub const SHORT: &str = "rope_factors_short.weight";
-/// Real heads have a few hundred values.
-pub const MAX_HEAD_SIZE: u64 = 1 << 16;
 
 /// The settings of YaRN that the converter writes and llama.cpp does not read, with their keys.
 pub const ONLY_RECORDED: [(&str, &str); 4] = [
@@ -42,7 +43,8 @@ impl Rotary<'_> {
         if self.can(Ability::Partial) {
             section.set("partial_rotary_factor", Value::Float(self.rotated_share()));
         }
-        if let (true, Some(sections)) = (self.can(Ability::Sections), self.stated.get(SECTIONS_KEY))
+        if self.can(Ability::Sections)
+            && let Some(sections) = self.stated.get(SECTIONS_KEY)
         {
             let three = sections.as_list().unwrap_or_default().iter().take(3).cloned();
             section.set("mrope_section", Value::List(three.collect()));
@@ -61,7 +63,7 @@ impl Rotary<'_> {
         in_a_window.set("rope_type", Value::text("default"));
         self.copy("rope.freq_base_swa", "rope_theta", &mut in_a_window);
         let both = [("full_attention", section), ("sliding_attention", in_a_window)];
-        Ok(Value::map(both.map(|(name, section)| (Value::text(name), section.root().clone()))))
+        Ok(object(both.map(|(name, section)| (name, section.root().clone()))))
     }
 
     /// These say what the model was trained with, so they come back though llama.cpp goes by its own.
@@ -167,8 +169,8 @@ impl Rotary<'_> {
     /// transformers multiplies it by the size of a head, and rounds down.
     fn rotated_share(&self) -> f64 {
         let size = |name| self.stated.number(name).unwrap_or(1.0);
-        let (rotated, whole) =
-            (size("rope.dimension_count"), size("attention.key_length").max(1.0));
+        let rotated = size("rope.dimension_count");
+        let whole = size("attention.key_length").max(1.0);
         let share = rotated / whole;
         if share * whole < rotated { share.next_up() } else { share }
     }

@@ -2,16 +2,16 @@
 
 use indexmap::IndexSet;
 
-use super::rotary::{BANDED, LONG, MAX_HEAD_SIZE, ONLY_RECORDED, SHORT, factors_in};
+use super::rotary::{BANDED, LONG, ONLY_RECORDED, SHORT, factors_in};
 use super::stated::{
     DRAFT_LAYERS, LINEAR_SCALE, ORIGINAL_CONTEXT, SCALING_FACTOR, SCALING_TYPE, Stated,
 };
 use super::{Comparison, Mismatch, Stored};
-use crate::arch::llama_cpp::model::Subject;
+use crate::arch::llama_cpp::model::Convertible;
 use crate::arch::llama_cpp::rotary::SECTIONS_KEY;
 use crate::arch::llama_cpp::{ARCHITECTURE, multimodal};
 use crate::arch::{Anatomy, Config};
-use crate::error::{Error, Note, Result};
+use crate::error::{Note, Result};
 use crate::model::Value;
 
 /// The keys that have no bearing on the last layer's states for a text, or none of their own.
@@ -36,7 +36,7 @@ impl Stored<'_> {
     /// `config` names its class.
     pub fn compare_settings(self, config: &Config) -> Result<Comparison> {
         let mismatches = mismatches(self, config)?;
-        let Subject { counterpart, mut settings, .. } = Subject::of(&Anatomy::of(config))?;
+        let Convertible { counterpart, mut settings, .. } = Convertible::of(&Anatomy::of(config))?;
         let met = counterpart.require_the_same_computation(config, &mut settings);
         let notes = met.and_then(|()| counterpart.compare_windows(config, &settings));
         let notes = notes.unwrap_or_else(|error| vec![Note::warning(error.text())]);
@@ -45,10 +45,7 @@ impl Stored<'_> {
 }
 
 pub fn mismatches(gguf: Stored<'_>, config: &Config) -> Result<Vec<Mismatch>> {
-    let Subject { counterpart, mut settings, .. } = Subject::of(&Anatomy::of(config))?;
-    if settings.size("head_dim").is_ok_and(|size| size > MAX_HEAD_SIZE) {
-        return Err(Error::invalid(format!("a head has more than {MAX_HEAD_SIZE} values")));
-    }
+    let Convertible { counterpart, mut settings, .. } = Convertible::of(&Anatomy::of(config))?;
     let described = counterpart.describe(config, &mut settings)?;
     let keys = described.keys.to_value();
     let [implied, found] = [&keys, gguf.keys].map(Stated::of);

@@ -4,7 +4,7 @@
 
 use indexmap::IndexMap;
 
-use crate::arch::llama_cpp::ARCHITECTURE;
+use crate::arch::llama_cpp::architecture;
 use crate::model::{Value, key};
 
 pub const SCALING_TYPE: &str = "rope.scaling.type";
@@ -25,7 +25,7 @@ pub struct Stated<'a> {
 impl<'a> Stated<'a> {
     /// `keys` are the values at the top of a GGUF.
     pub fn of(keys: &'a Value) -> Self {
-        let architecture = keys.child(ARCHITECTURE).and_then(Value::as_str).unwrap_or_default();
+        let architecture = architecture(keys).unwrap_or_default();
         let own = |(name, value): &'a (Value, Value)| match name.as_str()? {
             _ if value.as_tensor().is_some() => None,
             TOKEN_TYPES => Some((TOKEN_TYPES, value)),

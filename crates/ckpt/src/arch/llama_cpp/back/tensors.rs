@@ -8,8 +8,8 @@ use super::stated::{DRAFT_LAYERS, Stated};
 use super::{Stored, joined};
 use crate::arch::draft::Drafts;
 use crate::arch::llama_cpp::changes::{Direction, unblocked};
+use crate::arch::llama_cpp::names::{FROM_THE_CONFIG, STACKED};
 use crate::arch::llama_cpp::tensors::{Link, Links};
-use crate::arch::llama_cpp::{FROM_THE_CONFIG, STACKED};
 use crate::arch::{Anatomy, Config, Place};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor};
@@ -42,7 +42,8 @@ pub fn as_saved(gguf: Stored<'_>, config: &Config) -> Result<(Vec<Entry>, Vec<No
     }
 
     let stated = Stated::of(gguf.keys);
-    let layers = stated.count("block_count").filter(|_| stated.count(DRAFT_LAYERS) > Some(0));
+    let layers =
+        if stated.count(DRAFT_LAYERS) > Some(0) { stated.count("block_count") } else { None };
     let mut drafts = Vec::new();
     for entry in unplaced.into_values().flatten() {
         let layer = Place::split(&entry.name).map(|(_, layer, _)| layer);

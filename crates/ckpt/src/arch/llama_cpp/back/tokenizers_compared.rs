@@ -5,11 +5,12 @@
 
 use indexmap::IndexSet;
 
-use super::vocabulary::{SECTION, TEMPLATE, Token, Vocabulary};
+use super::vocabulary::{SECTION, Token, Vocabulary};
 use super::{Comparison, Stored};
 use crate::arch::llama_cpp::Keys;
 use crate::arch::llama_cpp::pre_tokenizer::SPACE_MARK;
 use crate::arch::llama_cpp::special_tokens::{ROLES, STOPPING_ROLES};
+use crate::arch::llama_cpp::tokenizer_keys::{TEMPLATE, TOKENS};
 use crate::arch::llama_cpp::vocabulary::{NORMAL, Scheme};
 use crate::error::{Note, Result};
 use crate::model::{Value, key};
@@ -26,7 +27,7 @@ struct Tokenizers<'a> {
 
 impl Stored<'_> {
     pub fn token_count(self) -> u64 {
-        let tokens = self.keys.child(&key::join(SECTION, "tokens")).and_then(Value::as_list);
+        let tokens = self.keys.child(TOKENS).and_then(Value::as_list);
         tokens.map_or(0, <[_]>::len) as u64
     }
 

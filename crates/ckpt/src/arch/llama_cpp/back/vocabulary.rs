@@ -4,6 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::arch::llama_cpp::pre_tokenizer::Known;
 use crate::arch::llama_cpp::special_tokens::{KNOWN_STOPS, STOPPING_ROLES};
+use crate::arch::llama_cpp::tokenizer_keys::{MODEL, TEMPLATE, TOKENS};
 use crate::arch::llama_cpp::vocabulary::{
     CONTROL, NORMAL, PHI_3_KEEPS_SPACES_AFTER, Scheme, UNKNOWN, UNUSED, USER_DEFINED,
 };
@@ -11,7 +12,6 @@ use crate::error::{Error, Result};
 use crate::model::{Value, key};
 
 pub const SECTION: &str = "tokenizer.ggml";
-pub const TEMPLATE: &str = "tokenizer.chat_template";
 
 /// llama.cpp's further names for the pre-tokenizers that it is told of on the way there.
 const ALIASES: &[(&str, &[&str])] = &[
@@ -80,12 +80,12 @@ impl<'a> Vocabulary<'a> {
             Some(other) => {
                 let error =
                     Error::unsupported(format!("this version cannot read a {other:?} tokenizer"));
-                return Err(error.at_key(&key::join(SECTION, "model")));
+                return Err(error.at_key(MODEL));
             }
         };
         let list = |name| get(name).and_then(Value::as_list).unwrap_or_default();
         let [texts, scores, kinds] = ["tokens", "scores", "token_type"].map(list);
-        let fault = |message: String| Error::invalid(message).at_key(&key::join(SECTION, "tokens"));
+        let fault = |message: String| Error::invalid(message).at_key(TOKENS);
         if texts.is_empty() || [scores, kinds].iter().any(|it| (1..texts.len()).contains(&it.len()))
         {
             return Err(fault(

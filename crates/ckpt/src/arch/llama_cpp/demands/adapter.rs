@@ -4,7 +4,8 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::ARCHITECTURE;
-use crate::arch::review::{Review, Target, Topic};
+use crate::arch::llama_cpp::architecture;
+use crate::arch::review::{Editable, Review, Topic};
 use crate::error::Error;
 use crate::model::{Entry, Value};
 
@@ -15,7 +16,7 @@ const CONVERT_AGAIN: &str = "convert the adapter again, with llama.cpp's convert
 pub fn review_adapter(
     keys: &Value,
     entries: &[Entry],
-    file: Target<'_>,
+    file: Editable<'_>,
     base: Option<(&Value, &[Entry])>,
     review: &mut Review,
 ) {
@@ -44,8 +45,7 @@ pub fn review_adapter(
     }
     let Some((base_keys, base_entries)) = base else { return };
     const OTHER: &str = "the adapter is for another model";
-    let [own, theirs] = [keys, base_keys]
-        .map(|keys| keys.child(ARCHITECTURE).and_then(Value::as_str).unwrap_or(""));
+    let [own, theirs] = [keys, base_keys].map(|keys| architecture(keys).unwrap_or(""));
     if own != theirs {
         return refuse(
             ARCHITECTURE,

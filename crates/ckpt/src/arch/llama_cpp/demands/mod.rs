@@ -14,16 +14,18 @@ use serde::Deserialize;
 
 pub use self::adapter::review_adapter;
 use super::ARCHITECTURE;
+use super::layers::lack_of_full_attention;
 use crate::arch::formula::Formula;
-use crate::arch::review::{Review, Target, Topic};
-use crate::arch::transformers::look_up;
+use crate::arch::json::one_or_more_counts;
+use crate::arch::llama_cpp::tokenizer_keys::TOKENS;
+use crate::arch::review::{Editable, Review, Topic};
+use crate::arch::table::look_up;
 use crate::error::Error;
 use crate::model::{Entry, Value, key};
 use crate::text::some_of;
 
 const TABLE: &str = include_str!("table.jsonl");
 const MAX_LAYERS: u64 = 512;
-const TOKENS: &str = "tokenizer.ggml.tokens";
 const CONVERT_AGAIN: &str = "`ckpt convert MODEL/ OUT.gguf --as llama.cpp` makes it anew";
 
 /// Each size that every loader has, its key, and what a message calls it. A remedy changes the first
@@ -93,8 +95,9 @@ struct Common {
 }
 
 pub struct Demands<'a> {
+    root: &'a Value,
     keys: HashMap<&'a str, &'a Value>,
-    file: Target<'a>,
+    file: Editable<'a>,
     architecture: &'a str,
     common: Common,
     own: Option<Row>,
@@ -111,14 +114,14 @@ pub fn are_of_a_model(entries: &[Entry]) -> bool {
 }
 
 impl<'a> Demands<'a> {
-    pub fn of(root: &'a Value, file: Target<'a>) -> Self {
+    pub fn of(root: &'a Value, file: Editable<'a>) -> Self {
         let keys = root.entries().iter().filter(|(_, value)| value.as_tensor().is_none());
         let keys: HashMap<_, _> =
             keys.filter_map(|(key, value)| Some((key.as_str()?, value))).collect();
         let architecture = keys.get(ARCHITECTURE).copied().and_then(Value::as_str).unwrap_or("");
         let common = look_up(TABLE, "*").expect("the table has that row");
-        let own = look_up(TABLE, architecture).filter(|_| architecture != "*");
-        Self { keys, file, architecture, common, own }
+        let own = if architecture == "*" { None } else { look_up(TABLE, architecture) };
+        Self { root, keys, file, architecture, common, own }
     }
 
     pub fn architecture(&self) -> &str {
@@ -158,6 +161,11 @@ impl<'a> Demands<'a> {
         let are_keys_usable =
             self.has_needed_keys(row, &sizes, review) & self.has_usable_values(review);
         self.refusals(row, &sizes, review);
+        if let Some(lack) = lack_of_full_attention(self.root) {
+            let help =
+                "if layers were dropped, cut the whole model again, and keep one that has it";
+            review.warning(Topic::Settings, Error::invalid(lack).with_help(help));
+        }
         match are_keys_usable
             && sizes.get("n_layer_all").is_some_and(|all| (1..=MAX_LAYERS).contains(all))
         {
@@ -218,15 +226,17 @@ impl<'a> Demands<'a> {
         let in_every_layer = |size: &str, default: Option<u64>| {
             let own = stated(size).unwrap_or(default);
             let sliding = self.get(&format!("{}_swa", self.key_of(size)?)).map_or(own, one_number);
-            own.filter(|_| own == sliding)
+            if own == sliding { own } else { None }
         };
         let heads = or_zero("n_head");
-        let width = stated("n_embd").flatten().filter(|_| self.get("*.features_length").is_none());
+        let width =
+            if self.get("*.features_length").is_some() { None } else { stated("n_embd").flatten() };
         let head = width.zip(heads).map(|(width, heads)| width.checked_div(heads).unwrap_or(0));
         let key_size = in_every_layer("n_embd_head_k", head);
         let [all, drafts] = [stated("n_layer_all").flatten(), or_zero("n_layer_nextn")];
         // Some dense models state one expert.
         let is_dense = or_zero("n_expert") == Some(1);
+        let of_experts = |size: &str| if is_dense { None } else { or_zero(size) };
         let tokens = self.get(TOKENS).and_then(Value::as_list).map(|tokens| tokens.len() as u64);
         let mut sizes = vec![
             ("n_layer_all", all),
@@ -240,8 +250,8 @@ impl<'a> Demands<'a> {
             ("n_embd_head_k", key_size),
             ("n_embd_head_v", in_every_layer("n_embd_head_v", head)),
             ("n_rot", in_every_layer("n_rot", key_size)),
-            ("n_expert", or_zero("n_expert").filter(|_| !is_dense)),
-            ("n_expert_used", or_zero("n_expert_used").filter(|_| !is_dense)),
+            ("n_expert", of_experts("n_expert")),
+            ("n_expert_used", of_experts("n_expert_used")),
             ("n_token_types", or_zero("n_token_types")),
             (
                 "n_vocab",
@@ -352,7 +362,7 @@ impl<'a> Demands<'a> {
 
 /// The number that a key has, if it has one for all layers.
 fn one_number(value: &Value) -> Option<u64> {
-    let all = value.as_sizes().or_else(|| Some(vec![value.as_u64()?]))?;
+    let all = one_or_more_counts(value)?;
     all.first().copied().filter(|first| all.iter().all(|own| own == first))
 }
 

@@ -70,7 +70,9 @@ impl Demands<'_> {
             let error = Error::invalid(message).at_key(&some_of(&fit.missing, 3));
             review.error(Topic::Missing, error.with_help(CONVERT_AGAIN));
         }
-        self.extra(row, &fit, sizes["n_layer_all"], entries, review);
+        if row.is_complete {
+            self.extra(&fit, sizes["n_layer_all"], entries, review);
+        }
 
         let fits = |size: &&str, value| {
             let sizes = self.sizes(Some((size, value)));
@@ -93,7 +95,7 @@ impl Demands<'_> {
         self.narrow_vectors(entries, review);
     }
 
-    fn extra(&self, row: &Row, fit: &Fit, layers: u64, entries: &[Entry], review: &mut Review) {
+    fn extra(&self, fit: &Fit, layers: u64, entries: &[Entry], review: &mut Review) {
         let is_a_scale = |name: &str| SCALES.iter().any(|end| key::ends_with(name, end));
         let names = entries.iter().map(|entry| &*entry.name);
         let extra = names.filter(|name| !fit.taken.contains(*name) && !is_a_scale(name));
@@ -102,9 +104,7 @@ impl Demands<'_> {
         };
         let (beyond, others): (Vec<&str>, Vec<&str>) =
             extra.partition(|name| layer_of(name) >= Some(layers));
-        if let Some(last) =
-            beyond.iter().filter_map(|name| layer_of(name)).max().filter(|_| row.is_complete)
-        {
+        if let Some(last) = beyond.iter().filter_map(|name| layer_of(name)).max() {
             let key = self.spelled("*.block_count");
             let error = Error::invalid(format!(
                 "it is {layers}, and llama.cpp refuses the tensors of further layers: {}",
@@ -114,7 +114,7 @@ impl Demands<'_> {
                 format!("{} has them loaded", self.file.set(&key, last.saturating_add(1), false));
             review.error(Topic::Extra, error.at_key(&key).with_help(help));
         }
-        if let (Some(first), true) = (others.first(), row.is_complete) {
+        if let Some(first) = others.first() {
             let error = Error::invalid(format!(
                 "llama.cpp refuses {} that a {} with these keys has no place for: {}",
                 count(others.len(), "tensor"),

@@ -2,18 +2,17 @@
 
 use foldhash::HashSet;
 
-use super::{CONVERT_AGAIN, Demands, TOKENS};
+use super::{CONVERT_AGAIN, Demands};
+use crate::arch::llama_cpp::tokenizer_keys::{
+    EOS, MERGES, MODEL, PRE, SCORES, TEMPLATE, TOKEN_KINDS, TOKENS,
+};
+use crate::arch::llama_cpp::vocabulary::{LACK_OF_BYTES, lacks_bytes};
 use crate::arch::review::{Review, Topic};
 use crate::error::Error;
 use crate::model::{Value, key};
 
-const MODEL: &str = "tokenizer.ggml.model";
-const PRE: &str = "tokenizer.ggml.pre";
-const MERGES: &str = "tokenizer.ggml.merges";
-const TEMPLATE: &str = "tokenizer.chat_template";
-const EOS: &str = "tokenizer.ggml.eos_token_id";
 /// The keys with a number for each token.
-pub const LISTS: [&str; 2] = ["tokenizer.ggml.scores", "tokenizer.ggml.token_type"];
+pub const LISTS: [&str; 2] = [SCORES, TOKEN_KINDS];
 
 impl Demands<'_> {
     pub(super) fn has_no_vocabulary(&self) -> bool {
@@ -45,6 +44,7 @@ impl Demands<'_> {
                     self.pre_tokenizer(pre, review);
                 }
             }
+            Some("llama") => self.byte_tokens(review),
             Some(_) => {}
         }
         match self.texts(TOKENS) {
@@ -85,6 +85,22 @@ impl Demands<'_> {
             review.warning(Topic::Tokenizer, error.at_key(PRE).with_help(help));
         } else if !self.common.pre_tokenizers.iter().any(|known| known == pre) {
             self.unknown(PRE, pre, &self.common.pre_tokenizers, review);
+        }
+    }
+
+    fn byte_tokens(&self, review: &mut Review) {
+        let Some(tokens) = self.texts(TOKENS) else { return };
+        let not_utf8 = |token: &Value| {
+            if let Value::Bytes(bytes) = token { bytes.to_vec().ok() } else { None }
+        };
+        let others = Vec::from_iter(tokens.iter().filter_map(not_utf8));
+        let texts = tokens.iter().filter_map(Value::as_str).map(str::as_bytes);
+        if lacks_bytes(texts.chain(others.iter().map(Vec::as_slice))) {
+            let help = "give it only texts of the letters that it has, or use a tokenizer with byte_fallback";
+            review.warning(
+                Topic::Tokenizer,
+                Error::invalid(LACK_OF_BYTES).at_key(TOKENS).with_help(help),
+            );
         }
     }
 

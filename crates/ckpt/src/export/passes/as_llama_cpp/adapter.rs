@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use crate::arch::Config;
+use crate::arch::file_names::CONFIG;
 use crate::arch::llama_cpp::{self, Adapter};
 use crate::arch::peft::{self, Settings};
 use crate::error::{Error, Note, Result};
-use crate::export::side_files::CONFIG;
-use crate::export::{Export, Item};
+use crate::export::Export;
 use crate::format::json;
 use crate::model::Value;
 use crate::source::Location;
@@ -30,7 +30,7 @@ pub fn convert(export: &mut Export) -> Result<()> {
     let Adapter { keys, entries, notes } =
         llama_cpp::from_peft(&base, &Settings::of(root)?, &export.entries())?;
     export.keys = keys;
-    export.items = entries.into_iter().map(|entry| Item::new(entry, 0)).collect();
+    export.set_entries(entries);
     export.notes.extend(notes);
     Ok(())
 }

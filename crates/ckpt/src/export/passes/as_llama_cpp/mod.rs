@@ -8,12 +8,13 @@ use ckpt_numeric::DType;
 
 pub use self::text_model::SavedTextModel;
 pub use self::tokenizer::add as add_tokenizer_keys;
-use super::Agree;
+use super::{Agree, VocabSize};
+use crate::arch::Config;
+use crate::arch::file_names::{CONFIG, GENERATION, STAGES};
 use crate::arch::llama_cpp::{self, Converted, Mix, Stage};
-use crate::arch::{Config, peft};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::export::side_files::{CONFIG, GENERATION, MODULES, SideFiles};
+use crate::export::side_files::SideFiles;
 use crate::export::{Export, Fingerprint, Item, Pass};
 use crate::model::Value;
 use crate::transform::elementwise::{cast, cast_counting};
@@ -26,11 +27,34 @@ pub struct AsLlamaCpp {
     pub is_typed_later: bool,
     /// Words the refusal of tensors that are not the config's.
     pub agree: Agree,
+    /// How many rows the embedding is to have, if not its own number.
+    pub vocab_size: Option<u64>,
 }
 
 impl Pass for AsLlamaCpp {
     fn apply(&self, export: &mut Export, engine: &Engine) -> Result<()> {
-        if export.only_model()?.stem == peft::STEM {
+        let Some(rows) = self.vocab_size else { return self.convert(export, engine) };
+        // Converting needs a row for each token. So rows are added before it, and dropped after it.
+        let resize = VocabSize { rows, source_keys: None };
+        if resize.trims(export)? {
+            self.convert(export, engine)?;
+            VocabSize { rows, source_keys: Some(&export.keys.to_value()) }.apply(export, engine)
+        } else {
+            resize.apply(export, engine)?;
+            self.convert(export, engine)
+        }
+    }
+
+    fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
+        fingerprint.option(Setting::As, "llama.cpp");
+        fingerprint.option(Setting::VocabSize, self.vocab_size);
+        Ok(())
+    }
+}
+
+impl AsLlamaCpp {
+    fn convert(&self, export: &mut Export, engine: &Engine) -> Result<()> {
+        if export.only_model()?.is_an_adapter() {
             adapter::convert(export)?;
             return self.give_types(export, DType::F32);
         }
@@ -69,17 +93,10 @@ impl Pass for AsLlamaCpp {
         };
         keys.count(llama_cpp::FILE_TYPE, file_type);
         export.keys = keys;
-        export.items = entries.into_iter().map(|entry| Item::new(entry, 0)).collect();
+        export.set_entries(entries);
         self.give_types(export, half)
     }
 
-    fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
-        fingerprint.option(Setting::As, "llama.cpp");
-        Ok(())
-    }
-}
-
-impl AsLlamaCpp {
     fn give_types(&self, export: &mut Export, of_matrices: DType) -> Result<()> {
         for Item { entry, overflows, .. } in &mut export.items {
             if llama_cpp::needs_f32(&entry.name, entry.tensor.shape()) {
@@ -88,14 +105,14 @@ impl AsLlamaCpp {
                 entry.tensor = cast_counting(&entry.tensor, of_matrices, overflows.clone())?;
             }
         }
-        export.keys.count(llama_cpp::QUANTIZATION_VERSION.0, llama_cpp::QUANTIZATION_VERSION.1);
+        export.keys.set_quantization_version();
         Ok(())
     }
 }
 
 /// What sentence-transformers does with the model.
 fn stages(files: &SideFiles) -> Result<Vec<Stage>> {
-    let modules = files.json(MODULES)?.unwrap_or(Value::None);
+    let modules = files.json(STAGES)?.unwrap_or(Value::None);
     let stage = |module: &Value| {
         let field = |name| module.child(name).and_then(Value::as_str).unwrap_or_default();
         let settings = files.json(&format!("{}/{CONFIG}", field("path")))?;

@@ -1,11 +1,10 @@
 //! What `--as llama.cpp` starts from.
 
-use crate::arch::{peft, text_model};
+use crate::arch::text_model;
 use crate::engine::Engine;
 use crate::error::{Note, Result};
 use crate::export::passes::AsSaved;
 use crate::export::{Export, Fingerprint, Item, Pass};
-use crate::transform::quantized::Detection;
 
 /// Leaves the model as `save_pretrained` writes it, or its text model if it also sees or hears.
 /// An adapter stays as it is.
@@ -14,7 +13,7 @@ pub struct SavedTextModel;
 impl Pass for SavedTextModel {
     fn apply(&self, export: &mut Export, engine: &Engine) -> Result<()> {
         let model = export.only_model()?;
-        if model.stem == peft::STEM {
+        if model.is_an_adapter() {
             return Ok(());
         }
         if let Some(whole) = model.config.clone().filter(text_model::is_within)
@@ -24,13 +23,7 @@ impl Pass for SavedTextModel {
                 "only the text model of this {} is written",
                 whole.model_type().unwrap_or("model")
             )));
-            let is_quantized = Detection::of(&text.entries).members();
-            let item = |(entry, is_quantized)| {
-                let mut item = Item::new(entry, 0);
-                item.is_quantized = is_quantized;
-                item
-            };
-            export.items = text.entries.into_iter().zip(is_quantized).map(item).collect();
+            export.items = Item::detecting_quantized(text.entries);
             export.models[0].config = Some(text.config);
         }
         AsSaved.apply(export, engine)

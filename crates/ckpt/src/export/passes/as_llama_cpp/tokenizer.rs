@@ -8,7 +8,6 @@ use crate::error::{Note, Result};
 use crate::export::side_files::SideFiles;
 use crate::format::json;
 use crate::model::Value;
-use crate::source::Span;
 
 /// Adds its keys, for a model whose embedding has `rows`.
 pub fn add(
@@ -19,10 +18,10 @@ pub fn add(
     rows: u64,
 ) -> Result<Vec<Note>> {
     let mut json = IndexMap::new();
-    for name in tokenizer::JSON_FILES.into_iter().filter(|name| *name != older_files::VOCABULARY) {
+    for name in tokenizer::JSON_FILES.into_iter().filter(|name| *name != tokenizer::VOCABULARY) {
         json.extend(files.json(name)?.map(|root| (name, root)));
     }
-    let pieces = open(files, tokenizer::SENTENCEPIECE)?.map(|file| file.to_vec()).transpose()?;
+    let pieces = files.open(tokenizer::SENTENCEPIECE)?.map(|file| file.to_vec()).transpose()?;
     if pieces.is_none()
         && !json.contains_key(tokenizer::WHOLE)
         && let Some(whole) = from_older_files(files, &json)?
@@ -35,16 +34,11 @@ pub fn add(
     llama_cpp::add_tokenizer(keys, &files, config, rows)
 }
 
-fn open(files: &SideFiles, wanted: &str) -> Result<Option<Span>> {
-    files.iter().find(|(name, _)| *name == wanted).map(|(_, file)| file.open()).transpose()
-}
-
 fn from_older_files(files: &SideFiles, json: &IndexMap<&str, Value>) -> Result<Option<Value>> {
-    let text = |name| open(files, name)?.map(|file| json::text(&file)).transpose();
-    match files.json(older_files::VOCABULARY)?.zip(text(older_files::MERGES)?) {
+    match files.json(tokenizer::VOCABULARY)?.zip(files.text(older_files::MERGES)?) {
         Some((vocabulary, merges)) => older_files::byte_level(json, vocabulary, &merges).map(Some),
         None => {
-            let lines = text(older_files::WORD_PIECES)?;
+            let lines = files.text(older_files::WORD_PIECES)?;
             lines.map(|lines| older_files::word_piece(json, &lines)).transpose()
         }
     }

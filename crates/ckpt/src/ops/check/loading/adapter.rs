@@ -5,7 +5,7 @@ use std::path::Path;
 use super::folder::Folder;
 use super::{Found, Subject};
 use crate::arch::review::adapter::{Adapter, Lora};
-use crate::arch::review::{Review, Target, Topic};
+use crate::arch::review::{Editable, Review, Topic};
 use crate::arch::{Config, peft};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
@@ -59,8 +59,8 @@ pub fn review(
     let path = checkpoint.location.to_string();
     let adapter = Adapter {
         config,
-        config_file: Target(&file),
-        adapter: Target(&path),
+        config_file: Editable(&file),
+        adapter: Editable(&path),
         entries: subject.entries,
     };
     let lora = adapter.review(review);
@@ -159,7 +159,7 @@ fn against_base(
         ));
         let help = format!(
             "`ckpt convert {} OUT/ --vocab-size {new}` resizes it",
-            Target(&base.location.to_string())
+            Editable(&base.location.to_string())
         );
         review.warning(Topic::Adapter, error.with_help(help));
     }

@@ -3,8 +3,9 @@
 use indexmap::IndexMap;
 use serde::de::IgnoredAny;
 
+use crate::arch::file_names::GENERATION;
 use crate::arch::review::tokens::{Placed, Tokens};
-use crate::arch::review::{Review, Target, Topic};
+use crate::arch::review::{Editable, Review, Topic};
 use crate::arch::{Config, llama_cpp, tokenizer};
 use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::format::json;
@@ -12,8 +13,6 @@ use crate::layout::Checkpoint;
 use crate::model::{Entry, Value};
 use crate::source::{Listing, Location};
 
-pub const CONFIG: &str = "config.json";
-pub const GENERATION: &str = "generation_config.json";
 const PROCESSORS: [&str; 2] = ["preprocessor_config.json", "processor_config.json"];
 const PIECES: [&str; 3] = [tokenizer::SENTENCEPIECE, "spiece.model", "sentencepiece.bpe.model"];
 const WORD_LIST: &str = "vocab.txt";
@@ -76,8 +75,8 @@ impl Folder {
         self.listing.has_file(name)
     }
 
-    pub fn target(&self) -> Target<'_> {
-        Target(&self.path)
+    pub fn target(&self) -> Editable<'_> {
+        Editable(&self.path)
     }
 
     /// If the file is there and does not parse, that is an objection.
@@ -128,7 +127,7 @@ impl Folder {
             listed,
             has_vocabulary: self.has_vocabulary(),
             config,
-            generation: generation.as_ref().map(|config| (config, Target(&generation_file))),
+            generation: generation.as_ref().map(|config| (config, Editable(&generation_file))),
             entries,
         };
         tokens.review(review);

@@ -1,10 +1,11 @@
 //! A folder for transformers' `from_pretrained`, or a pipeline of such.
 
-use super::folder::{CONFIG, Folder, GENERATION};
+use super::folder::Folder;
 use super::{Found, Subject};
+use crate::arch::file_names::{CONFIG, GENERATION, STAGES};
 use crate::arch::review::settings::Settings;
 use crate::arch::review::weights::Weights;
-use crate::arch::review::{Review, Target, Topic};
+use crate::arch::review::{Editable, Review, Topic};
 use crate::arch::transformers::Class;
 use crate::arch::{Config, names};
 use crate::error::{Error, Result, Severity};
@@ -14,8 +15,6 @@ use crate::ops::check::finding::Findings;
 use crate::transform::quantized::{self, Detection};
 
 const TRANSFORMERS: &str = "transformers";
-/// sentence-transformers lists a model's stages in it.
-const STAGES: &str = "modules.json";
 
 /// One model, and where its parts are.
 struct Model<'a> {
@@ -106,7 +105,7 @@ fn review_with(
     if subject.with_tokenizer
         && let Some(folder) = folder
     {
-        folder.review_tokenizer(Some((config, Target(&model.config_file))), plain, review);
+        folder.review_tokenizer(Some((config, Editable(&model.config_file))), plain, review);
     }
     Ok(Some((TRANSFORMERS, class)))
 }
@@ -138,7 +137,8 @@ fn without_model_type(
     let error = Error::invalid("it has no model_type, which transformers goes by");
     match (class, file) {
         (Some(class), Some(file)) => {
-            let command = Target(&file.to_string()).set_in(config, "model_type", &class.model_type);
+            let command =
+                Editable(&file.to_string()).set_in(config, "model_type", &class.model_type);
             review.error(
                 Topic::Settings,
                 error.in_file(file).with_help(format!("{command} mends it")),
@@ -195,7 +195,7 @@ fn review_nesting(subject: &Subject<'_>, review: &mut Review) {
         ));
         let help = format!(
             "`ckpt convert {} OUT/ --as hf` writes the weights alone",
-            Target(&checkpoint.location.to_string())
+            Editable(&checkpoint.location.to_string())
         );
         review.error(Topic::Names, error.in_file(&file.location).with_help(help));
     }
@@ -242,11 +242,11 @@ impl Model<'_> {
     /// Returns the class that it was held against.
     fn review(&self, subject: &Subject<'_>, review: &mut Review) -> Option<String> {
         let config = self.config;
-        let config_file = Target(&self.config_file);
+        let config_file = Editable(&self.config_file);
         let weights = Weights {
             config,
             config_file,
-            model: Target(&self.path),
+            model: Editable(&self.path),
             entries: self.plain,
             is_quantized: self.review_quantization(review),
             is_for_embeddings: self.home.is_some_and(|home| home.has(STAGES)),
@@ -302,7 +302,7 @@ impl Model<'_> {
             );
             let help = format!(
                 "`ckpt convert {} OUT/ --dequantize` writes plain ones",
-                Target(&self.path)
+                Editable(&self.path)
             );
             review.warning(Topic::Quantization, error.in_file(&self.config_file).with_help(help));
         }

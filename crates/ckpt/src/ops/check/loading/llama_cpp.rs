@@ -2,8 +2,8 @@
 
 use super::{Found, Subject};
 use crate::arch::llama_cpp::demands::{self, Demands};
-use crate::arch::names;
-use crate::arch::review::{Review, Target, Topic};
+use crate::arch::review::{Editable, Review, Topic};
+use crate::arch::{llama_cpp, names};
 use crate::error::{Error, Result};
 use crate::layout::{self, Consumer, File, View};
 use crate::model::Value;
@@ -21,11 +21,11 @@ pub fn review(subject: &Subject<'_>, file: &File, review: &mut Review) -> Result
             Error::invalid("it has its settings in its own keys").in_file(&checkpoint.location);
         return Err(error.with_help(text!("leave out {}", Setting::Config)));
     }
-    let demands = Demands::of(file.root(), Target(&path));
+    let demands = Demands::of(file.root(), Editable(&path));
     let architecture = Some(demands.architecture().to_owned()).filter(|name| !name.is_empty());
-    let kind = file.root().child("general.type").and_then(Value::as_str);
-    if kind == Some("adapter") {
-        review_adapter(subject, file, Target(&path), review)?;
+    let kind = llama_cpp::kind(file.root());
+    if llama_cpp::is_an_adapter(file.root()) {
+        review_adapter(subject, file, Editable(&path), review)?;
         return Ok(Some((LLAMA_CPP, architecture)));
     } else if subject.base.is_some() {
         subject.require_an_adapter()?;
@@ -60,7 +60,7 @@ pub fn review(subject: &Subject<'_>, file: &File, review: &mut Review) -> Result
 fn review_adapter(
     subject: &Subject<'_>,
     file: &File,
-    target: Target<'_>,
+    target: Editable<'_>,
     review: &mut Review,
 ) -> Result<()> {
     review.knows_shapes = true;

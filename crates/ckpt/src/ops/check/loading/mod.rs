@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::finding::{Finding, FindingKind, Findings};
 use crate::arch::review::{Review, Topic};
-use crate::arch::{Config, names, peft};
+use crate::arch::{Config, file_names, names, peft};
 use crate::engine::Engine;
 use crate::error::{Error, Result, Severity};
 use crate::layout::{Checkpoint, Consumer};
@@ -82,7 +82,7 @@ impl GivenConfig {
         let Some(path) = path else { return Ok(None) };
         let given = Location::parse(path)?;
         let folder = given.unless_cut_off(|| Ok(given.is_folder()))?.then(|| given.clone());
-        let name = if is_an_adapter(checkpoint) { peft::CONFIG } else { folder::CONFIG };
+        let name = if is_an_adapter(checkpoint) { peft::CONFIG } else { file_names::CONFIG };
         let file = folder.as_ref().map_or(given, |folder| folder.join(name));
         Ok(Some(Self { config: Config::new(folder::read_object(&file)?), file, folder }))
     }

@@ -2,14 +2,14 @@
 
 use indexmap::IndexMap;
 
-use super::recipe::{Part, Recipe};
+use super::recipe::{Ingredient, Recipe};
 use crate::arch::layers::{self, Stack};
 use crate::arch::{Config, names};
 use crate::error::{Error, Result};
 use crate::export::members::Members;
 use crate::export::{Export, Item};
 
-pub struct Site<'a> {
+pub struct Lineup<'a> {
     /// The index of its slice.
     pub slice: usize,
     /// Its layer in the result, if the recipe tells layers apart.
@@ -17,18 +17,18 @@ pub struct Site<'a> {
     /// From 0 at the first layer of the slice to 1 at the last. Outside the layers it is 0, even
     /// for the head, as in mergekit 0.1.5.
     pub depth: f64,
-    /// What each part of the slice has for it.
+    /// What each ingredient of the slice has for it.
     pub items: Vec<Option<&'a Item>>,
 }
 
-pub struct Sites<'a> {
+pub struct Lineups<'a> {
     recipe: &'a Recipe,
     exports: &'a [Export],
     /// Each model's layers, if the recipe tells layers apart.
     stacks: Vec<Stack>,
 }
 
-impl<'a> Sites<'a> {
+impl<'a> Lineups<'a> {
     pub fn new(recipe: &'a Recipe, members: &Members, exports: &'a [Export]) -> Result<Self> {
         let mut stacks = Vec::new();
         if recipe.has_slices() || recipe.all_parameters().any(|it| it.vary_by_layer()) {
@@ -37,7 +37,9 @@ impl<'a> Sites<'a> {
                 stacks.push(stack.map_err(|error| error.in_file(members.name(at)))?);
             }
         }
-        for Part { model, layers, .. } in recipe.slices.iter().flat_map(|slice| &slice.parts) {
+        for Ingredient { model, layers, .. } in
+            recipe.slices.iter().flat_map(|slice| &slice.ingredients)
+        {
             if let Some(layers) = layers.as_ref().filter(|it| it.end > stacks[*model].count) {
                 return Err(Error::invalid(format!(
                     "it has {} layers, and the recipe asks for [{}, {}]",
@@ -51,21 +53,22 @@ impl<'a> Sites<'a> {
 
     /// By their names in the result. What comes before the layers is taken from the first slice,
     /// and what comes after them from the last.
-    pub fn all(&self) -> IndexMap<String, Site<'a>> {
-        let mut sites = IndexMap::<String, Site<'a>>::new();
+    pub fn all(&self) -> IndexMap<String, Lineup<'a>> {
+        let mut lineups = IndexMap::<String, Lineup<'a>>::new();
         let mut start = 0;
         for (index, slice) in self.recipe.slices.iter().enumerate() {
             let is_last = index + 1 == self.recipe.slices.len();
-            for (at, part) in slice.parts.iter().enumerate() {
-                for item in &self.exports[part.model].items {
+            for (at, ingredient) in slice.ingredients.iter().enumerate() {
+                for item in &self.exports[ingredient.model].items {
                     let name = &item.entry.name;
                     let (name, layer, depth) = match self
                         .stacks
-                        .get(part.model)
-                        .zip(self.layer_of(part, name))
+                        .get(ingredient.model)
+                        .zip(self.layer_of(ingredient, name))
                     {
                         Some((stack, layer)) => {
-                            let Some((offset, depth)) = place(part, stack, layer, is_last) else {
+                            let Some((offset, depth)) = place(ingredient, stack, layer, is_last)
+                            else {
                                 continue;
                             };
                             (stack.renumbered(name, start + offset), Some(start + offset), depth)
@@ -78,29 +81,32 @@ impl<'a> Sites<'a> {
                         }
                         None => continue,
                     };
-                    let new = || Site {
+                    let new = || Lineup {
                         slice: index,
                         layer,
                         depth,
-                        items: vec![None; slice.parts.len()],
+                        items: vec![None; slice.ingredients.len()],
                     };
-                    sites.entry(name).or_insert_with(new).items[at] = Some(item);
+                    lineups.entry(name).or_insert_with(new).items[at] = Some(item);
                 }
             }
-            start += slice.parts[0].layers.as_ref().map_or(0, |layers| layers.end - layers.start);
+            start +=
+                slice.ingredients[0].layers.as_ref().map_or(0, |layers| layers.end - layers.start);
         }
-        sites
+        lineups
     }
 
-    fn layer_of(&self, part: &Part, name: &str) -> Option<u64> {
-        self.stacks.get(part.model)?.layer_of(name)
+    fn layer_of(&self, ingredient: &Ingredient, name: &str) -> Option<u64> {
+        self.stacks.get(ingredient.model)?.layer_of(name)
     }
 
     /// Makes `config` that of the stacked slices.
     pub fn follow(&self, config: &mut Config) -> Result<()> {
         let own = config.clone();
         let mut picks = Vec::new();
-        for Part { model, layers, .. } in self.recipe.slices.iter().map(|slice| &slice.parts[0]) {
+        for Ingredient { model, layers, .. } in
+            self.recipe.slices.iter().map(|slice| &slice.ingredients[0])
+        {
             let config = self.exports[*model].models[0].config.as_ref().unwrap_or(&own);
             picks.extend(layers.clone().unwrap_or_default().map(|layer| (config, layer)));
         }
@@ -109,8 +115,8 @@ impl<'a> Sites<'a> {
 }
 
 /// How far into its slice a model's `layer` is, as a count and as a share, if it is in it.
-fn place(part: &Part, stack: &Stack, layer: u64, is_last: bool) -> Option<(u64, f64)> {
-    let layers = part.layers.clone().unwrap_or(0..stack.count);
+fn place(ingredient: &Ingredient, stack: &Stack, layer: u64, is_last: bool) -> Option<(u64, f64)> {
+    let layers = ingredient.layers.clone().unwrap_or(0..stack.count);
     let len = layers.end - layers.start;
     if layer >= stack.count {
         // It predicts further tokens, and follows the last layer.

@@ -9,13 +9,14 @@ use indexmap::{IndexMap, IndexSet};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::tables::{Class, look_up};
+use super::tables::Class;
 use crate::arch::formula::Formula;
+use crate::arch::slots::MAX_LAYERS;
+use crate::arch::table::look_up;
 use crate::arch::{Anatomy, Config};
 use crate::model::{Value, key};
 
 const TENSORS: &str = include_str!("tables/tensors.jsonl");
-const MAX_LAYERS: u64 = 1000;
 /// A config can nest models as deep as it likes.
 const MAX_DEPTH: usize = 8;
 /// If these are null, transformers works them out. Any other size that is null leaves its module out.
@@ -81,7 +82,7 @@ pub struct Wanted {
 }
 
 #[derive(Default)]
-pub struct Blueprint {
+pub struct Trace {
     /// By their names in memory, with a `*` for a layer's number.
     pub tensors: IndexMap<String, Wanted>,
     /// Each list of layers, with its length if the config gives that.
@@ -102,20 +103,20 @@ pub struct Unmet {
     pub formula: String,
 }
 
-/// One model's place in the whole.
-struct Place<'a> {
+/// Where one model is in the whole.
+struct Position<'a> {
     anatomy: &'a Anatomy,
     path: String,
     section: String,
     depth: usize,
 }
 
-impl Blueprint {
+impl Trace {
     pub fn of(anatomy: &Anatomy) -> Option<Self> {
-        let mut blueprint = Self::default();
-        let place = Place { anatomy, path: String::new(), section: String::new(), depth: 0 };
-        blueprint.add(&Row::named(anatomy.class_name()?)?, &place);
-        Some(blueprint)
+        let mut trace = Self::default();
+        let position = Position { anatomy, path: String::new(), section: String::new(), depth: 0 };
+        trace.add(&Row::named(anatomy.class_name()?)?, &position);
+        Some(trace)
     }
 
     /// `name` with a `*` for its layer's number, and that number.
@@ -141,16 +142,17 @@ impl Blueprint {
         self.ignores.iter().any(|pattern| pattern.is_match(name).unwrap_or(false))
     }
 
-    fn add(&mut self, row: &Row, place: &Place<'_>) {
+    fn add(&mut self, row: &Row, position: &Position<'_>) {
         let whole = |name: &str| {
-            if name.is_empty() { place.path.clone() } else { key::join(&place.path, name) }
+            if name.is_empty() { position.path.clone() } else { key::join(&position.path, name) }
         };
-        let lookup = |name: &str| place.setting(name);
-        let failed: Vec<&Guard> = row.guards.iter().filter(|guard| !guard.is_met(place)).collect();
+        let lookup = |name: &str| position.setting(name);
+        let failed: Vec<&Guard> =
+            row.guards.iter().filter(|guard| !guard.is_met(position)).collect();
         for guard in &failed {
             self.open.push(whole(&guard.within));
-            let stated = guard.keys().filter(|name| place.setting(name).is_some());
-            self.untraced.extend(stated.map(|name| key::join(&place.section, name)));
+            let stated = guard.keys().filter(|name| position.setting(name).is_some());
+            self.untraced.extend(stated.map(|name| key::join(&position.section, name)));
         }
         let is_void = |at: usize, name: &str| {
             failed.iter().any(|guard| at >= guard.first && is_within(name, &guard.within))
@@ -163,7 +165,8 @@ impl Blueprint {
             is_void(found.map_or(usize::MAX, |(at, _)| at), module)
         };
         for (list, length) in &row.lists {
-            let length = Formula(length).size(&lookup).filter(|_| !is_void_from(list, false));
+            let length =
+                if is_void_from(list, false) { None } else { Formula(length).size(&lookup) };
             self.lists.insert(whole(list), length.map(|length| length.min(MAX_LAYERS)));
         }
         let filled = row.filled.iter().filter(|module| !is_void_from(module, true));
@@ -171,23 +174,27 @@ impl Blueprint {
         self.open.extend(row.open.iter().map(|module| whole(module)));
         self.ignores.extend(row.ignores.iter().filter_map(|pattern| Regex::new(pattern).ok()));
         for formula in row.requires.iter().filter(|it| Formula(it).holds(&lookup) == Some(false)) {
-            self.unmet.push(Unmet { section: place.section.clone(), formula: formula.clone() });
+            self.unmet.push(Unmet { section: position.section.clone(), formula: formula.clone() });
         }
 
         for (at, (name, item)) in row.tensors.iter().enumerate() {
             match item {
                 Item::Tensor(_) if is_void(at, name) => {}
-                Item::Tensor(text) => self.add_tensor(whole(name), text, place),
-                Item::Model { .. } if is_void(at, name) || place.depth == MAX_DEPTH => {
+                Item::Tensor(text) => self.add_tensor(whole(name), text, position),
+                Item::Model { .. } if is_void(at, name) || position.depth == MAX_DEPTH => {
                     self.open.push(whole(name));
                 }
                 Item::Model { row, section, model_type } => {
                     let section = match section.is_empty() {
-                        true => place.section.clone(),
-                        false => key::join(&place.section, section),
+                        true => position.section.clone(),
+                        false => key::join(&position.section, section),
                     };
-                    let inner =
-                        Place { path: whole(name), section, depth: place.depth + 1, ..*place };
+                    let inner = Position {
+                        path: whole(name),
+                        section,
+                        depth: position.depth + 1,
+                        ..*position
+                    };
                     match inner.row(row, model_type.as_deref()) {
                         Some(row) => self.add(&row, &inner),
                         None => self.open.push(inner.path),
@@ -197,11 +204,11 @@ impl Blueprint {
         }
     }
 
-    fn add_tensor(&mut self, name: String, text: &str, place: &Place<'_>) {
-        let lookup = |name: &str| place.setting(name);
+    fn add_tensor(&mut self, name: String, text: &str, position: &Position<'_>) {
+        let lookup = |name: &str| position.setting(name);
         let (axes, condition) = text.split_once(' ').unwrap_or((text, ""));
         let mut need = match condition.split_once(' ') {
-            Some(("with", group)) => Need::With(key::join(&place.path, group)),
+            Some(("with", group)) => Need::With(key::join(&position.path, group)),
             Some((_, formula)) => match Formula(formula).holds(&lookup) {
                 Some(true) => Need::Always,
                 Some(false) => Need::Never,
@@ -214,11 +221,11 @@ impl Blueprint {
         };
         if let Some(size) = Formula(axes).names().find(is_switched_off) {
             need = Need::Unsure;
-            self.open.push(place.path.clone());
-            self.untraced.insert(key::join(&place.section, size));
+            self.open.push(position.path.clone());
+            self.untraced.insert(key::join(&position.section, size));
         }
         let shape = axes.split_terminator(',').map(|axis| Formula(axis).size(&lookup));
-        let shape = Some(shape.collect()).filter(|_| !self.open.contains(&name));
+        let shape = (!self.open.contains(&name)).then(|| shape.collect());
         self.tensors.insert(name, Wanted { need, shape });
     }
 }
@@ -232,7 +239,7 @@ impl Row {
     }
 }
 
-impl Place<'_> {
+impl Position<'_> {
     fn config(&self) -> &Config {
         &self.anatomy.config
     }
@@ -268,15 +275,15 @@ impl Guard {
     }
 
     /// What a config leaves out has its default, as it had in the trace.
-    fn is_met(&self, place: &Place<'_>) -> bool {
+    fn is_met(&self, position: &Position<'_>) -> bool {
         if self.keys().next().is_none() {
             return false;
-        } else if self.keys().all(|name| place.setting(name).is_none()) {
+        } else if self.keys().all(|name| position.setting(name).is_none()) {
             return true;
         } else if let Some(formula) = &self.holds {
-            return Formula(formula).holds(&|name| place.setting(name)) == Some(true);
+            return Formula(formula).holds(&|name| position.setting(name)) == Some(true);
         }
-        let stated = serde_json::to_value(place.setting(&self.key)).unwrap_or_default();
+        let stated = serde_json::to_value(position.setting(&self.key)).unwrap_or_default();
         let is_among = |value: &Json| self.among.contains(value);
         is_among(&stated)
             || stated

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-use super::Export;
-use super::members::Members;
-use super::side_files::SideFiles;
 use crate::arch::Config;
 use crate::arch::llama_cpp::count_pieces;
 use crate::arch::tokenizer::{self, ADDED_TOKENS, SENTENCEPIECE, SETTINGS, WHOLE};
 use crate::error::{Error, Note, Result};
+use crate::export::Export;
+use crate::export::members::Members;
+use crate::export::side_files::SideFiles;
 use crate::model::Value;
 use crate::text::{count, some_of};
 use crate::wording::{Setting, text};
@@ -45,8 +45,9 @@ impl Lexicon {
         let bare = json.get(ADDED_TOKENS).map(Value::entries).unwrap_or_default().iter();
         let bare = bare.map(|(text, _)| (text.as_key().into_owned(), Value::None));
         let is_listed = json.keys().any(|name| tokenizer::is_vocabulary(name));
-        let piece_count = match files.iter().find(|(name, _)| *name == SENTENCEPIECE) {
-            Some((_, file)) if !is_listed => count_pieces(&file.open()?.to_vec()?).unwrap_or(0),
+        let pieces = files.open(SENTENCEPIECE)?.map(|file| file.to_vec()).transpose()?;
+        let piece_count = match &pieces {
+            Some(model) if !is_listed => count_pieces(model).unwrap_or(0),
             _ => 0,
         };
         Ok(Self {
@@ -55,10 +56,7 @@ impl Lexicon {
             texts,
             added: bare.chain(listed).collect(),
             is_listed,
-            pieces: files
-                .has(SENTENCEPIECE)
-                .then(|| hash(files, |name| name == SENTENCEPIECE))
-                .transpose()?,
+            pieces: pieces.as_deref().map(xxh3_128),
         })
     }
 
@@ -151,67 +149,64 @@ impl Lexicon {
         }
         let bare = bare.map(|_| Config::derived(Some(&Value::map(by_text))));
         for (name, file) in [(WHOLE, whole), (SETTINGS, settings), (ADDED_TOKENS, bare)] {
-            file.iter().for_each(|file| files.write(name, file));
+            if let Some(file) = file {
+                files.write(name, &file);
+            }
         }
         Ok(())
     }
 }
 
-fn hash(files: &SideFiles, counts: impl Fn(&str) -> bool) -> Result<u128> {
+fn hash_of_tokenizer(files: &SideFiles) -> Result<u128> {
     let mut hasher = Xxh3::new();
-    for (_, file) in files.iter().filter(|(name, _)| counts(name)) {
+    for (_, file) in files.iter().filter(|(name, _)| tokenizer::is_file_of_one(name)) {
         hasher.update(&file.open()?.to_vec()?);
     }
     Ok(hasher.digest128())
 }
 
-impl Members {
-    /// Fails if an id stands for another token in a member than in `own`.
-    pub(super) fn require_like_tokens(&self, own: &mut Export, exports: &[Export]) -> Result<()> {
-        let ours = &own.models[0].side_files;
-        let our_hash = hash(ours, tokenizer::is_file_of_one)?;
-        let mut lexicon = None;
-        for (at, theirs) in exports.iter().map(|export| &export.models[0].side_files).enumerate() {
-            // Parsing a large tokenizer takes longer than merging a small model.
-            if at == self.main
-                || !theirs.has_tokenizer()
-                || hash(theirs, tokenizer::is_file_of_one)? == our_hash
-            {
-                continue;
-            }
-            let ours = match &lexicon {
-                Some(parsed) => parsed,
-                None => &*lexicon.insert(Lexicon::of(ours)?),
-            };
-            let theirs = Lexicon::of(theirs)?;
-            let clash = |(id, text): (&u64, &String)| {
-                let other = ours.texts.get(id).filter(|other| *other != text)?;
-                Some(format!("{id} is {text:?} and not {other:?}"))
-            };
-            let mut clashes = Vec::from_iter(theirs.texts.iter().filter_map(clash));
-            if theirs.is_of_another_unlisted_kind(ours) {
-                clashes.push(format!("{SENTENCEPIECE} is another"));
-            }
-            if !clashes.is_empty() {
-                let message = format!(
-                    "its tokenizer differs from that of {}: {}",
-                    self.name(self.main),
-                    some_of(clashes, 3)
-                );
-                return Err(Error::invalid(message).in_file(self.name(at)).with_help(text!(
+/// Fails if an id stands for another token in a member than in `own`.
+pub fn require_like_tokens(members: &Members, own: &mut Export, exports: &[Export]) -> Result<()> {
+    let ours = &own.models[0].side_files;
+    let our_hash = hash_of_tokenizer(ours)?;
+    let mut lexicon = None;
+    for (at, theirs) in exports.iter().map(|export| &export.models[0].side_files).enumerate() {
+        // Parsing a large tokenizer takes longer than merging a small model.
+        if at == members.main || !theirs.has_tokenizer() || hash_of_tokenizer(theirs)? == our_hash {
+            continue;
+        }
+        let ours = match &lexicon {
+            Some(parsed) => parsed,
+            None => &*lexicon.insert(Lexicon::of(ours)?),
+        };
+        let theirs = Lexicon::of(theirs)?;
+        let clash = |(id, text): (&u64, &String)| {
+            let other = ours.texts.get(id).filter(|other| *other != text)?;
+            Some(format!("{id} is {text:?} and not {other:?}"))
+        };
+        let mut clashes = Vec::from_iter(theirs.texts.iter().filter_map(clash));
+        if theirs.is_of_another_unlisted_kind(ours) {
+            clashes.push(format!("{SENTENCEPIECE} is another"));
+        }
+        if !clashes.is_empty() {
+            let message = format!(
+                "its tokenizer differs from that of {}: {}",
+                members.name(members.main),
+                some_of(clashes, 3)
+            );
+            return Err(Error::invalid(message).in_file(members.name(at)).with_help(text!(
                     "a recipe's tokenizer_source lines the tokens up; to take the rows as they are, name the folder with the tokenizer for all with {}",
                     Setting::Config
                 )));
-            }
-            if let extra @ [_, ..] = &Vec::from_iter(theirs.beyond(ours))[..] {
-                let message = format!(
-                    "the output's tokenizer lacks {} of its own: {}",
-                    count(extra.len(), "token"),
-                    some_of(extra, 3)
-                );
-                own.notes.push(Note::warning(message).about(self.name(at)));
-            }
         }
-        Ok(())
+        if let extra @ [_, ..] = &Vec::from_iter(theirs.beyond(ours))[..] {
+            let message = format!(
+                "the output's tokenizer lacks {} of its own: {}",
+                count(extra.len(), "token"),
+                some_of(extra, 3)
+            );
+            own.notes.push(Note::warning(message).about(members.name(at)));
+        }
     }
+    Ok(())
 }

@@ -1,17 +1,13 @@
-//! What the passes that respell a model for another program start from.
+//! The one model of an export, for the steps that cannot take a pipeline.
 
+use super::{Export, Item, Model};
 use crate::arch::Config;
 use crate::error::{Error, Result};
-use crate::export::{Export, Item, Model};
 use crate::wording::{Setting, text};
 
 impl Export {
     pub(super) fn only_model(&self) -> Result<&Model> {
-        match &self.models[..] {
-            [model] => Ok(model),
-            _ => Err(Error::invalid("a pipeline is several models")
-                .with_help(text!("pick one with {}", Setting::Root))),
-        }
+        if let [model] = &self.models[..] { Ok(model) } else { Err(several_models()) }
     }
 
     /// The config, if this is one model whose weights are not quantized.
@@ -30,4 +26,13 @@ impl Export {
         }
         model.config.as_ref().ok_or_else(|| Error::invalid("it has no config.json"))
     }
+}
+
+pub fn only_model_mut(models: &mut [Model]) -> Result<&mut Model> {
+    if let [model] = models { Ok(model) } else { Err(several_models()) }
+}
+
+fn several_models() -> Error {
+    Error::invalid("a pipeline is several models")
+        .with_help(text!("pick one with {}", Setting::Root))
 }

@@ -1,0 +1,67 @@
+//! Which config a framework's save is read by: its own settings, or one that the user gives.
+
+use super::decoder::{rotary_number, rotary_type};
+use crate::arch::{Config, Family};
+use crate::error::{Error, ErrorKind, Note, Result};
+use crate::wording::{Setting, text};
+
+/// The config to read a framework's save by: the `given` one if there is one, or else its `own`.
+///
+/// A given config makes up for settings that are missing, but not for those with no counterpart.
+pub fn choose_config(
+    own: Result<Config>,
+    given: Option<&Config>,
+    notes: &mut Vec<Note>,
+) -> Result<Config> {
+    match (own, given) {
+        (own, None) => own,
+        (Err(error), _) if error.kind() == ErrorKind::Unsupported || error.is_circumstantial() => {
+            Err(error)
+        }
+        (Err(_), Some(given)) => Ok(given.clone()),
+        (Ok(own), Some(given)) => compare(&own, given, notes).map(|()| given.clone()),
+    }
+}
+
+/// Finds where `given` departs from `own` in ways that no tensor's shape would show.
+fn compare(own: &Config, given: &Config, notes: &mut Vec<Note>) -> Result<()> {
+    let number = |config: &Config, name: &str| {
+        let family = Family::named(config.model_type()?)?;
+        let settings = family.settings(config.root(), "").ok()?;
+        rotary_number(config, name).or_else(|| settings.float(name).ok())
+    };
+    let difference = |name: &'static str, label: &str| {
+        let saved = number(own, name)?;
+        let stated = number(given, name)?;
+        (saved != stated)
+            .then(|| format!("the config's {label} is {stated}, but the save's is {saved}"))
+    };
+    // Other heads would have the rows sorted wrongly, whatever the user means by them.
+    if let Some(message) = difference("heads", "number of heads") {
+        return Err(Error::invalid(message)
+            .with_help(text!("give the config that fits, or leave out {}", Setting::Config)));
+    }
+    let others = [
+        ("rope_theta", "rope_theta"),
+        ("factor", "rotary scaling factor"),
+        ("partial_rotary_factor", "partial_rotary_factor"),
+        ("rms_norm_eps", "rms_norm_eps"),
+        ("layer_norm_eps", "layer_norm_eps"),
+        ("experts_used", "number of experts used"),
+    ];
+    let mut differences: Vec<String> =
+        others.into_iter().filter_map(|(name, label)| difference(name, label)).collect();
+    let [saved, stated] = [own, given].map(rotary_type);
+    if saved != stated {
+        differences.push(format!("the config's rope_type is {stated}, but the save's is {saved}"));
+    }
+    for name in ["norm_topk_prob", "use_parallel_residual"] {
+        if let (Some(saved), Some(stated)) = (own.flag(name), given.flag(name))
+            && saved != stated
+        {
+            differences.push(format!("the config's {name} is {stated}, but the save's is {saved}"));
+        }
+    }
+    notes.extend(differences.into_iter().map(Note::warning));
+    Ok(())
+}
