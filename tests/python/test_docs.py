@@ -25,13 +25,16 @@ import pytest
 REPOSITORY = Path(__file__).resolve().parents[2]
 CKPT = Path(sys.executable).with_name("ckpt")
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
+DEVELOPERS_PAGES = [REPOSITORY / "ARCHITECTURE.md", REPOSITORY / "CONTRIBUTING.md"]
 BLOCK = re.compile(
     r"^<!-- setup\s(?P<setup>.*?)-->"
     r"|^(?P<not_run><!-- not run: [^\n]+ -->\n)?```(?P<language>\w*)\n(?P<body>.*?)^```$",
     re.DOTALL | re.MULTILINE,
 )
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
+
+def page_id(page):
+    return str(page.relative_to(REPOSITORY))
 
 
 def commands(language, body):
@@ -74,7 +77,7 @@ def check_flags(command):
             assert any(flag in spellings for spellings in known), f"no {flag} in: {command}"
 
 
-@each_page
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
 def test_examples(page, tmp_path):
     # The README's first command builds ckpt and writes to /tmp. Here it does neither.
     text = page.read_text().replace("$ cargo run --release --", "$ ckpt").replace(" /tmp/", " tmp/")
@@ -111,7 +114,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, *DEVELOPERS_PAGES], ids=page_id)
 def test_links(page):
     for link in re.findall(r"\]\((?!https?://)([^)]+)\)", prose(page)):
         path, _, anchor = link.partition("#")
