@@ -1,4 +1,4 @@
-//! Families, as the files in `families/` describe them. `ARCHITECTURE.md` says how to write one.
+//! Families, as the files in `families/` describe them. `CONTRIBUTING.md` says how to write one.
 
 use std::sync::OnceLock;
 
