@@ -12,7 +12,6 @@ mod render;
 #[cfg(not(feature = "no-report"))]
 mod report;
 mod sides;
-mod signals;
 
 use std::ffi::OsString;
 use std::io;
@@ -59,7 +58,7 @@ pub fn run_with(
         }
     };
     let mut console = Console::new(cli.json, cli.quiet);
-    let result = signals::survive_size_limit()
+    let result = ckpt::signals::survive_size_limit()
         .map_err(anyhow::Error::from)
         .and_then(|()| cli.command.run(&mut console, &executor))
         .and_then(|()| Ok(console.flush()?));

@@ -7,7 +7,6 @@ use ckpt::{Engine, Progress};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::console::Console;
-use crate::signals;
 
 /// Work that is done sooner than this shows no bar.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -43,5 +42,5 @@ pub fn with_bar<T>(engine: Engine, console: &Console, work: impl FnOnce(&Engine)
 /// Makes Ctrl-C cancel the engine's work instead of killing the process, so that partial output
 /// is removed. A second one kills it after all.
 pub fn interruptible(engine: Engine) -> io::Result<Engine> {
-    Ok(engine.cancel_on(signals::catch_interrupts()?))
+    Ok(engine.cancel_on(ckpt::signals::catch_interrupts()?))
 }

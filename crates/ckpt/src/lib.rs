@@ -164,6 +164,6 @@ pub use crate::{
     ops::save::save,
     ops::steps::Step,
     ops::summary::{Adapter, Diffusion, Optimizer, Token, Tokenizer},
-    source::{pause::on_pause, url::display_path},
+    source::{pause::on_pause, sys::signals, url::display_path},
     wording::{Mention, Setting, Text},
 };

@@ -12,7 +12,7 @@ fn sources(folder: &Path) -> Vec<(PathBuf, String)> {
         if path.is_dir() {
             sources(&path)
         } else {
-            vec![(path.clone(), fs::read_to_string(path).unwrap())]
+            vec![(path.clone(), String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned())]
         }
     };
     paths.flat_map(read).collect()
@@ -122,6 +122,42 @@ fn ops_name_no_format_and_no_layout() {
                     assert!(is_ordinary || !is_named, "{} names {name}", path.display());
                 }
             }
+        }
+    }
+}
+
+#[test]
+fn only_sys_knows_the_operating_system() {
+    const SIGNS: [&str; 12] = [
+        "os::unix",
+        "os::windows",
+        "os::fd",
+        "(unix)",
+        "(windows)",
+        "target_os",
+        "target_family",
+        "rustix",
+        "signal_hook",
+        "winapi",
+        "libc::",
+        "\"/proc",
+    ];
+    let files = sources(Path::new(".."));
+    // A suite of tests may say at its top that it is only for Unix.
+    let unix_suites = files.iter().filter(|(path, text)| {
+        path.ends_with("main.rs")
+            && !path.ends_with("src/main.rs")
+            && text.contains("#![cfg(unix)]")
+    });
+    let mut allowed: Vec<&Path> = unix_suites.filter_map(|(path, _)| path.parent()).collect();
+    let own =
+        ["../ckpt/src/source/sys", "../ckpt-cli/tests/support/sys.rs", "../ckpt/tests/layers.rs"];
+    allowed.extend(own.map(Path::new));
+    for (path, text) in &files {
+        let is_code = path.extension().is_some_and(|extension| extension == "rs");
+        if is_code && !allowed.iter().any(|place| path.starts_with(place)) {
+            let sign = SIGNS.iter().find(|sign| text.contains(**sign));
+            assert_eq!(sign, None, "{}", path.display());
         }
     }
 }

@@ -14,8 +14,6 @@ use ratatui::crossterm::style::Print;
 use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
 use ratatui::crossterm::{cursor, execute};
 use ratatui::{Frame, Terminal};
-use rustix::process::{Signal, kill_current_process_group};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 /// Clicks and the wheel. crossterm's own command also asks for every move, which SSH would carry.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
@@ -48,10 +46,7 @@ pub fn with_screen<T>(show: impl FnOnce(&mut Screen) -> anyhow::Result<T>) -> an
 
 impl Screen {
     fn new() -> io::Result<Self> {
-        let is_over = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
-            signal_hook::flag::register(signal, is_over.clone())?;
-        }
+        let is_over = ckpt::signals::catch_endings()?;
         let backend = CrosstermBackend::new(BufWriter::with_capacity(64 << 10, io::stdout()));
         let (sender, events) = mpsc::channel();
         let screen = Self { terminal: ManuallyDrop::new(Terminal::new(backend)?), events, is_over };
@@ -62,6 +57,8 @@ impl Screen {
             while !is_over.load(Ordering::Relaxed) {
                 let event = event::poll(LISTENER_PATIENCE)
                     .and_then(|is_there| is_there.then(event::read).transpose());
+                // Windows also reports that a key is let go, which would count as a second press.
+                let event = event.map(|event| event.filter(|event| !event.is_key_release()));
                 if event.transpose().is_some_and(|event| sender.send(event).is_err()) {
                     break;
                 }
@@ -87,8 +84,7 @@ impl Screen {
     /// Goes back to the shell, until `fg`.
     pub fn suspend(&mut self) -> io::Result<()> {
         leave()?;
-        // The shell takes the terminal back only when a wrapper, such as a script, has stopped too.
-        kill_current_process_group(Signal::TSTP)?;
+        ckpt::signals::suspend()?;
         enter()?;
         // A resize makes the next frame be drawn whole.
         let area = self.terminal.size()?.into();

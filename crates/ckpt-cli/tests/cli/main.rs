@@ -1,4 +1,6 @@
-//! The command as users meet it.
+//! The command as users meet it. These tests use links, modes and signals as Unix has them.
+
+#![cfg(unix)]
 
 mod agreement;
 mod archives;

@@ -1,5 +1,7 @@
 //! The command against servers on loopback. A real S3 server is in `tests/interop/test_s3.py`.
 
+#![cfg(unix)]
+
 mod buckets;
 mod credentials;
 mod economy;

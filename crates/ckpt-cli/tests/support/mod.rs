@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+mod sys;
 mod watchdog;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 pub fn repository() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().to_owned()
 }
 
 /// A path in `tests/corpus`.
@@ -30,7 +31,7 @@ pub struct Run {
 
 pub fn command(folder: &Path, args: &[&str]) -> Command {
     watchdog::feed();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ckpt"));
+    let mut command = sys::binary();
     command.args(args).current_dir(folder).env_remove("CLICOLOR_FORCE");
     command
 }

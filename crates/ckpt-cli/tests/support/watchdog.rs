@@ -1,8 +1,6 @@
 //! Making a test that hangs fail.
 
-use std::fs;
 use std::io::Write;
-use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
@@ -27,19 +25,9 @@ fn watch() -> Sender<()> {
         if silence == Some(RecvTimeoutError::Timeout) {
             // Not `eprintln!`, whose text the harness would keep back.
             let _ = writeln!(std::io::stderr(), "{test} has hung for {PATIENCE:?}");
-            kill_children();
+            super::sys::kill_children();
             std::process::exit(101);
         }
     });
     sender
-}
-
-/// Linux lists them. Elsewhere they are left.
-fn kill_children() {
-    for thread in fs::read_dir("/proc/self/task").into_iter().flatten().flatten() {
-        let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
-        if !children.is_empty() {
-            let _ = Command::new("sh").args(["-c", &format!("kill -KILL {children}")]).status();
-        }
-    }
 }

@@ -40,6 +40,7 @@ pub struct ShardPosition {
 pub type Patch = (u64, Vec<u8>);
 
 type Framer = dyn Fn(&[u32]) -> Vec<Patch>;
+type PlanPadded = fn(&Manifest, u64) -> Result<Blueprint>;
 
 pub struct Blueprint {
     /// The position of each entry in the file.
@@ -127,6 +128,8 @@ pub struct Writer {
     /// What a folder's weight files are called where other formats have `model`.
     pub model_stem: &'static str,
     pub(super) plan: fn(&Manifest) -> Result<Blueprint>,
+    /// If its header can be padded, a plan with the tensors so many bytes later.
+    pub plan_padded: Option<PlanPadded>,
 }
 
 /// The writers, in the order of their formats.

@@ -24,6 +24,7 @@ pub mod save;
 mod save_npy;
 mod saves;
 pub mod scan;
+mod share;
 pub mod stats;
 pub mod steps;
 pub mod summary;

@@ -3,13 +3,13 @@
 
 use std::path::Path;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 
 use crate::error::Result;
 use crate::format::Format;
 use crate::layout::{FileRole, ShardName, is_rank_file};
-use crate::source::{Location, name};
+use crate::source::{Location, case, name};
 
 /// Files that a loader takes together, or takes one in place of the other.
 #[derive(PartialEq, Eq, Hash)]
@@ -54,18 +54,26 @@ pub fn beside(folder: &Path, written: &[&str]) -> Result<(Vec<String>, Vec<Strin
     let subfolders: IndexSet<&str> = written.iter().map(|path| split(path).0).collect();
     let mut found = Vec::new();
     for subfolder in subfolders {
-        let there = Location::parse(&folder.join(name::to_path(subfolder)))?;
+        let there = Location::parse(&name::join(folder, subfolder))?;
         let names = if there.unless_cut_off(|| Ok(there.is_folder()))? {
             there.list()?.files
         } else {
             Vec::new()
         };
         found
-            .extend(names.iter().map(|name| Path::new(subfolder).join(name).display().to_string()));
+            .extend(names.iter().map(|name| name::to_text(name::join(Path::new(subfolder), name))));
     }
     let sets: HashSet<_> = written.iter().filter_map(|path| Set::of(path)).collect();
-    let written: HashSet<&str> = written.iter().copied().collect();
-    found.retain(|path| !written.contains(path.as_str()));
+    let own: HashSet<&str> = written.iter().copied().collect();
+    let folded: HashMap<String, &str> =
+        written.iter().map(|&path| (path.to_lowercase(), path)).collect();
+    // On a disk that ignores case, a new file may replace one that is spelled otherwise.
+    let is_respelled = |path: &str| {
+        folded.get(&path.to_lowercase()).is_some_and(|new| {
+            case::are_one_name(&name::join(folder, new), &name::join(folder, path))
+        })
+    };
+    found.retain(|path| !own.contains(path.as_str()) && !is_respelled(path));
     found.sort();
     Ok(found.into_iter().partition(|path| Set::of(path).is_some_and(|set| sets.contains(&set))))
 }

@@ -56,8 +56,7 @@ pub fn prepare(folder: &Path, engine: &Engine) -> Result<()> {
 
 /// The path of a file in `folder`, as a user would write it.
 pub fn path_in(folder: &Path, name: &str) -> PathBuf {
-    let name = name::to_path(name);
-    if folder == Path::new(".") { name } else { folder.join(name) }
+    if folder == Path::new(".") { name::to_path(name) } else { name::join(folder, name) }
 }
 
 /// What a file is to a loader. It starts from a later one, and takes the earlier ones to be there.

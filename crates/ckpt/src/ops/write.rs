@@ -1,5 +1,6 @@
 //! Filling in a file whose every byte has been given its place.
 
+use super::share::{self, CanShare};
 use crate::engine::{Engine, Meter};
 use crate::error::Result;
 use crate::format::Body;
@@ -54,8 +55,35 @@ pub fn tensors(
     engine: &Engine,
     meter: &Meter,
 ) -> Result<()> {
-    sink.allocate(blueprint.len)?;
-    each_piece(entries, blueprint, &|offset, bytes| sink.write_at(offset, bytes), engine, meter)
+    sharing(entries, blueprint, sink, &|bytes| sink.can_share(bytes), engine, meter)
+}
+
+/// Writes the file, but for the tensors whose blocks it can share.
+pub(super) fn sharing(
+    entries: &[Entry],
+    blueprint: &Blueprint,
+    sink: &Sink,
+    can_share: CanShare<'_>,
+    engine: &Engine,
+    meter: &Meter,
+) -> Result<()> {
+    let put = |offset: u64, bytes: &[u8]| sink.write_at(offset, bytes);
+    let runs = share::shared_runs(entries, blueprint, can_share);
+    if runs.is_empty() {
+        sink.allocate(blueprint.len)?;
+        return each_piece(entries, blueprint, &put, engine, meter);
+    }
+    sink.set_len(blueprint.len)?;
+    let mut is_shared = vec![false; entries.len()];
+    for run in runs {
+        sink.share(run.offset, &run.bytes, &|bytes| engine.advance(meter, bytes))?;
+        run.entries.iter().for_each(|&at| is_shared[at] = true);
+    }
+    let rest = (0..entries.len()).filter(|&at| !is_shared[at]);
+    let (rest, offsets): (Vec<Entry>, Vec<u64>) =
+        rest.map(|at| (entries[at].clone(), blueprint.offsets[at])).unzip();
+    blueprint.frame.patches(&[]).iter().try_for_each(|(offset, bytes)| put(*offset, bytes))?;
+    engine.scatter(&rest, meter, |at, offset, bytes| put(offsets[at] + offset, bytes))
 }
 
 /// Hands `put` the bytes of the file, but for its padding, each piece with its offset.

@@ -7,8 +7,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use rustix::io::Errno;
-use rustix::process::{Resource, getrlimit};
+use super::sys;
 
 /// The rest of the limit is for outputs, sockets and the program that we are a part of.
 const SHARE_OF_LIMIT: u64 = 4;
@@ -25,14 +24,12 @@ pub struct Handle(File);
 impl Handle {
     /// If none can be had, it waits for other threads to end their reads.
     pub fn open(path: &Path, mut make_room: impl FnMut()) -> io::Result<Self> {
-        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let limit = sys::open_file_limit().unwrap_or(u64::MAX);
         BUDGET.store(limit / SHARE_OF_LIMIT, Relaxed);
         let mut waits = 0;
         let file = loop {
             match File::open(path) {
-                Err(error)
-                    if Errno::from_io_error(&error) == Some(Errno::MFILE) && waits < MAX_WAITS =>
-                {
+                Err(error) if sys::is_over_open_file_limit(&error) && waits < MAX_WAITS => {
                     make_room();
                     std::thread::sleep(PAUSE);
                     waits += 1;

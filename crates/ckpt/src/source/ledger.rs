@@ -15,7 +15,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -24,11 +23,11 @@ use serde_json::Value;
 use tempfile::{Builder, NamedTempFile};
 
 use super::journal::{Move, Swap};
-use super::local::Identity;
 use super::output::{
-    exists, move_into_place, remove_hidden, require_room, sync_path, unless_gone, write_error,
+    exists, move_into_place, remove_hidden, rename, require_room, unless_gone, write_error,
 };
-use super::{Sink, Tick, name};
+use super::sys::{self, Identity, Stat, sync_path};
+use super::{Kind, Sink, Tick, name};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wording::{Setting, text};
 
@@ -86,8 +85,8 @@ impl Ledger {
             return Ok(None);
         };
         let mut bytes = Vec::new();
-        let read = file.and_then(|mut file| file.read_to_end(&mut bytes).and(file.metadata()));
-        let metadata = read.map_err(|error| Error::io(error).in_file(path.join(name).display()))?;
+        let read = file.and_then(|mut file| file.read_to_end(&mut bytes).and(Stat::of(&file)));
+        let stat = read.map_err(|error| Error::io(error).in_file(path.join(name).display()))?;
         let header: Value =
             serde_json::from_slice(&bytes).map_err(|error| unreadable(error, &path.join(name)))?;
         if header["version"].as_u64() > Some(VERSION) {
@@ -98,7 +97,7 @@ impl Ledger {
         Ok(Some(Self {
             path: path.to_owned(),
             header,
-            identity: Identity::of(&metadata),
+            identity: stat.identity(),
             is_finishing: name == FINISHING || exists(&path.join(CLAIM)),
         }))
     }
@@ -108,8 +107,8 @@ impl Ledger {
         let header = Header { version: VERSION, replaces, plan };
         let written = fs::create_dir_all(path)
             .and_then(|()| json_file(path, &header))
-            .and_then(|file| file.persist_noclobber(path.join(PLAN))?.metadata());
-        match written.map(|metadata| Identity::of(&metadata)) {
+            .and_then(|file| Stat::of(&file.persist_noclobber(path.join(PLAN))?));
+        match written.map(|stat| stat.identity()) {
             Ok(identity) => {
                 Ok(Self { path: path.to_owned(), header, identity, is_finishing: false })
             }
@@ -124,9 +123,8 @@ impl Ledger {
 
     /// Fails if another process has finished or discarded the job.
     pub fn require_standing(&self) -> Result<()> {
-        let is_ours = |name| {
-            fs::metadata(self.path.join(name)).is_ok_and(|now| Identity::of(&now) == self.identity)
-        };
+        let is_ours =
+            |name| Stat::at(&self.path.join(name)).is_ok_and(|now| now.identity() == self.identity);
         if [PLAN, FINISHING].into_iter().any(is_ours) {
             return Ok(());
         }
@@ -178,7 +176,7 @@ impl Ledger {
     ) -> Result<()> {
         let (staged, target) = (self.staged(number), self.target(name));
         let fail = |error| write_error(error, &target);
-        let scratch = partial(0o777).tempdir_in(&self.path).map_err(fail)?;
+        let scratch = partial(Kind::Folder).tempdir_in(&self.path).map_err(fail)?;
         // From here on, a later job's folder cannot get the file, as it lacks `scratch`.
         self.require_standing()?;
         let partial = scratch.path().join("file");
@@ -189,7 +187,7 @@ impl Ledger {
             let receipt =
                 Receipt { bytes: metadata.len(), modified: metadata.modified()?, remarks };
             let receipt = json_file(&self.path, &receipt)?;
-            fs::rename(&partial, &staged)?;
+            rename(&partial, &staged)?;
             // The job may be finished, and this folder removed, the moment that the receipt is in.
             drop(scratch);
             receipt.persist(staged.with_extension("json")).map_err(io::Error::from)
@@ -262,17 +260,17 @@ impl Ledger {
 }
 
 /// With the usual permissions, so that a colleague can go on with the job.
-fn partial(mode: u32) -> Builder<'static, 'static> {
-    let mut builder = Builder::new();
-    builder.prefix("partial-").permissions(fs::Permissions::from_mode(mode));
+fn partial(kind: Kind) -> Builder<'static, 'static> {
+    let mut builder = sys::ordinary_temporary(kind);
+    builder.prefix("partial-");
     builder
 }
 
 /// A synced file in `folder`, which has yet to get its name.
 fn json_file(folder: &Path, value: &impl Serialize) -> io::Result<NamedTempFile> {
-    let mut file = partial(0o666).tempfile_in(folder)?;
+    let mut file = partial(Kind::File).tempfile_in(folder)?;
     file.write_all(&serde_json::to_vec(value)?)?;
-    file.as_file().sync_all().map(|()| file)
+    sys::sync(file.as_file()).map(|()| file)
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {

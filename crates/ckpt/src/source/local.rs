@@ -4,14 +4,14 @@
 //! file that shrinks into a signal. Handles are pooled, since a run can have thousands of files.
 
 use std::collections::VecDeque;
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use super::descriptors::{self, Handle};
+use super::sys::{self, Identity, Positional, Stat};
 use super::{Kind, Source, Store, lock, name};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -19,9 +19,30 @@ const MAX_OPEN_FILES: usize = 64;
 /// How long an open file is taken to be unchanged. Asking at every read would slow the small ones.
 const TRUSTED_FOR: Duration = Duration::from_millis(1);
 
-#[derive(Default)]
+/// The open files of every disk, on a system where they must be closed before a rename.
+static POOLS: Mutex<Vec<Weak<Handles>>> = Mutex::new(Vec::new());
+
 pub struct Disk {
     handles: Arc<Handles>,
+}
+
+impl Default for Disk {
+    fn default() -> Self {
+        let handles = Arc::default();
+        if sys::OPEN_FILES_BLOCK_RENAMES {
+            let mut pools = lock(&POOLS);
+            pools.retain(|pool| pool.strong_count() > 0);
+            pools.push(Arc::downgrade(&handles));
+        }
+        Self { handles }
+    }
+}
+
+/// Closes the files that nobody is reading, if they could stand in the way of a rename.
+pub(super) fn make_way_for_rename() {
+    if sys::OPEN_FILES_BLOCK_RENAMES {
+        lock(&POOLS).iter().filter_map(Weak::upgrade).for_each(|pool| lock(&pool).clear());
+    }
 }
 
 impl Store for Disk {
@@ -46,7 +67,7 @@ impl Store for Disk {
     }
 
     fn open(&self, path: &Path) -> Result<Arc<dyn Source>> {
-        let metadata = fs::metadata(path).map_err(|error| match fs::read_link(path) {
+        let stat = Stat::at(path).map_err(|error| match fs::read_link(path) {
             Ok(target) if error.kind() == io::ErrorKind::NotFound => {
                 Error::missing_file(format!("it links to {}, which is gone", target.display()))
                     .with_help("download the file again, or copy the folder with `cp -L`")
@@ -54,7 +75,7 @@ impl Store for Disk {
             _ => Error::io(error),
         })?;
         // Opening a pipe would wait for ever, and it could not be read at an offset anyway.
-        if !metadata.is_file() {
+        if !stat.metadata.is_file() {
             return Err(Error::new(ErrorKind::NotACheckpoint, "it is not a regular file")
                 .with_help("checkpoints are read out of order; save the stream to a file first"));
         }
@@ -62,7 +83,7 @@ impl Store for Disk {
             name: path.display().to_string(),
             given: path.to_owned(),
             path: std::path::absolute(path).map_err(Error::io)?,
-            identity: Identity::of(&metadata),
+            identity: stat.identity(),
             handles: self.handles.clone(),
         }))
     }
@@ -72,28 +93,10 @@ impl Store for Disk {
     }
 }
 
-/// Enough to notice that a path has come to mean other bytes.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Identity {
-    inode: (u64, u64),
-    modified: (i64, i64),
-    len: u64,
-}
-
-impl Identity {
-    pub fn of(metadata: &Metadata) -> Self {
-        Self {
-            inode: (metadata.dev(), metadata.ino()),
-            modified: (metadata.mtime(), metadata.mtime_nsec()),
-            len: metadata.len(),
-        }
-    }
-}
-
 /// The open files, with the most recently used first, and when each was last seen unchanged.
 type Handles = Mutex<VecDeque<(Identity, Arc<Handle>, Instant)>>;
 
-struct DiskFile {
+pub struct DiskFile {
     name: String,
     /// The path that an edit writes to. If it is relative, it can come to mean another file.
     given: PathBuf,
@@ -103,7 +106,11 @@ struct DiskFile {
 }
 
 impl DiskFile {
-    fn handle(&self) -> Result<Arc<Handle>> {
+    pub(super) fn device(&self) -> u64 {
+        self.identity.inode.device
+    }
+
+    pub(super) fn handle(&self) -> Result<Arc<Handle>> {
         let mut handles = lock(&self.handles);
         let position = handles.iter().position(|(identity, ..)| *identity == self.identity);
         let (file, checked) = match position.and_then(|position| handles.remove(position)) {
@@ -113,7 +120,7 @@ impl DiskFile {
                     Handle::open(&self.path, || handles.clear()).map(Arc::new).map_err(Error::io)
                 };
                 let file = held.map_or_else(open, |(_, file, _)| Ok(file))?;
-                if Identity::of(&file.metadata().map_err(Error::io)?) != self.identity {
+                if Stat::of(&file).map_err(Error::io)?.identity() != self.identity {
                     return Err(changed());
                 }
                 (file, Instant::now())
@@ -146,19 +153,23 @@ impl Source for DiskFile {
         true
     }
 
+    fn as_disk_file(&self) -> Option<&DiskFile> {
+        Some(self)
+    }
+
     fn revision(&self) -> Option<String> {
         let (seconds, nanoseconds) = self.identity.modified;
         Some(format!("{seconds}.{nanoseconds:09}"))
     }
 
     fn require_current(&self) -> Result<()> {
-        let now = Identity::of(&fs::metadata(&self.given).map_err(Error::io)?);
+        let now = Stat::at(&self.given).map_err(Error::io)?.identity();
         if now == self.identity { Ok(()) } else { Err(changed()) }
     }
 
     fn require_unchanged(&self) -> Result<()> {
-        match fs::metadata(&self.path) {
-            Ok(now) if Identity::of(&now) != self.identity => Err(changed()),
+        match Stat::at(&self.path) {
+            Ok(now) if now.identity() != self.identity => Err(changed()),
             _ => Ok(()),
         }
     }

@@ -6,7 +6,7 @@ use super::archive::Archive;
 use super::local::Disk;
 #[cfg(feature = "remote")]
 use super::remote::locate;
-use super::{Kind, Span, Store, name, url};
+use super::{Kind, Span, Store, name, sys, url};
 use crate::error::{Error, Result};
 use crate::text::natural_order;
 
@@ -14,7 +14,8 @@ use crate::text::natural_order;
 #[derive(Clone)]
 pub struct Location {
     store: Arc<dyn Store>,
-    /// Empty for the current folder, so that its files are named with no `./`.
+    /// Empty for the current folder, so that its files are named with no `./`. On every system it
+    /// has `/` between its parts, as the names in an index, an archive or a URL have.
     path: PathBuf,
 }
 
@@ -38,14 +39,15 @@ impl Listing {
 impl Location {
     pub fn local(path: &Path) -> Self {
         let path = path.components().filter(|part| *part != Component::CurDir).collect();
-        Self { store: Arc::new(Disk::default()), path }
+        Self { store: Arc::new(Disk::default()), path: sys::with_slashes(path) }
     }
 
     /// A URL or a local path. Nothing is asked of a server yet.
     pub fn parse(path: &Path) -> Result<Self> {
+        let path = &sys::with_slashes(path.to_owned());
         let Some((scheme, rest)) = url::split(path) else { return Ok(Self::local(path)) };
         let found = locate(scheme, rest).map_err(|error| error.in_file(url::display_path(path)));
-        found.map(|(store, path)| Self { store, path })
+        found.map(|(store, path)| Self { store, path: sys::with_slashes(path) })
     }
 
     pub fn is_remote(&self) -> bool {
@@ -79,7 +81,7 @@ impl Location {
     }
 
     fn at(&self, path: PathBuf) -> Self {
-        Self { store: self.store.clone(), path }
+        Self { store: self.store.clone(), path: sys::with_slashes(path) }
     }
 
     pub fn path(&self) -> &Path {

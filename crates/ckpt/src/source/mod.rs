@@ -1,6 +1,7 @@
 //! Where bytes come from and go to. Nothing outside this folder touches the file system.
 
 mod archive;
+pub mod case;
 mod compose;
 pub mod compressed;
 pub mod crc32c;
@@ -18,7 +19,9 @@ mod reader;
 #[cfg(feature = "remote")]
 mod remote;
 pub mod removal;
+pub mod share;
 mod sink;
+pub mod sys;
 pub mod traffic;
 pub mod url;
 pub mod zip;
@@ -82,6 +85,11 @@ pub trait Source: Send + Sync {
 
     /// For a record with a checksum: its offset in its file, and what has been seen of it.
     fn checksum(&self) -> Option<(u64, &zip::Crc)> {
+        None
+    }
+
+    /// This, if it is a file on the local disk and not something within one.
+    fn as_disk_file(&self) -> Option<&local::DiskFile> {
         None
     }
 

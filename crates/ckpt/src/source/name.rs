@@ -2,11 +2,12 @@
 //!
 //! A byte that is not UTF-8 is spelled as one of the last 128 private-use characters, much as
 //! Python's `surrogateescape` does it. So a name can be parsed and built on as a string, and still
-//! leads back to its file.
+//! leads back to its file. On every system, the text has `/` between the parts of a path.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use super::sys;
 
 /// The character for a byte is this plus the byte.
 const ESCAPES: u32 = 0x10_FF00;
@@ -19,7 +20,8 @@ fn escaped_byte(character: char) -> Option<u8> {
 pub fn to_text(name: impl AsRef<OsStr>) -> String {
     let escape = |byte: &u8| char::from_u32(ESCAPES + u32::from(*byte));
     let mut text = String::new();
-    for chunk in name.as_ref().as_bytes().utf8_chunks() {
+    let name = sys::with_slashes(name.as_ref().into());
+    for chunk in name.as_os_str().as_encoded_bytes().utf8_chunks() {
         for character in chunk.valid().chars() {
             match escaped_byte(character) {
                 Some(_) => text.extend(character.to_string().as_bytes().iter().filter_map(escape)),
@@ -39,7 +41,12 @@ pub fn to_path(text: &str) -> PathBuf {
             None => bytes.extend(character.encode_utf8(&mut [0; 4]).as_bytes()),
         }
     }
-    OsString::from_vec(bytes).into()
+    sys::name_from_bytes(bytes).into()
+}
+
+/// The path of the file `name` in `folder`, which may be a URL.
+pub fn join(folder: &Path, name: &str) -> PathBuf {
+    sys::with_slashes(folder.join(to_path(name)))
 }
 
 /// For `#[serde(with)]`, since serde refuses a path that is not UTF-8.
@@ -63,8 +70,11 @@ mod tests {
 
     #[test]
     fn every_name_leads_back_to_its_bytes() {
-        for bytes in [b"caf\xe9.pt", "\u{10ffe9}".as_bytes(), b"\xf4\x8f\xbf", b""] {
-            assert_eq!(to_path(&to_text(OsStr::from_bytes(bytes))).as_os_str().as_bytes(), bytes);
+        let lone_surrogate = b"\xed\xa0\x80";
+        for bytes in [b"caf\xe9.pt", "\u{10ffe9}".as_bytes(), b"\xf4\x8f\xbf", lone_surrogate, b""]
+        {
+            let name = sys::name_from_bytes(bytes.to_vec());
+            assert_eq!(to_path(&to_text(&name)).as_os_str(), name);
         }
         assert_eq!(to_text("模型/é.pt"), "模型/é.pt");
     }

@@ -3,7 +3,7 @@
 //! Files are written in a hidden folder on the target's file system, and renamed out of it when
 //! it is committed. Dropping the staging instead, on an error or a cancellation, removes it.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,8 @@ use indexmap::IndexSet;
 use tempfile::TempDir;
 
 use super::journal::{Move, Swap};
-use super::{Location, Sink, Span, Tick, name, url};
+use super::sys::{self, sync_path};
+use super::{Location, Sink, Span, Tick, local, name, url};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wording::{Setting, text};
 
@@ -48,7 +49,7 @@ impl Staging {
         require_disk(folder)?;
         let fail = |error| write_error(error, folder);
         let folder = std::path::absolute(folder).map_err(fail)?;
-        let anchor = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder).to_owned();
+        let anchor = nearest_existing(&folder).to_owned();
         let scratch = TempDir::with_prefix_in(PARTIAL, &anchor).map_err(fail)?;
         require_room(&anchor, &folder, bytes)?;
         Ok(Self { folder, anchor, scratch, names: IndexSet::new(), policy })
@@ -139,7 +140,7 @@ impl Staging {
         }
         if !exists(&self.folder) {
             create_parent(&self.folder).map_err(fail)?;
-            match fs::rename(self.staged(""), &self.folder) {
+            match rename(&self.staged(""), &self.folder) {
                 Ok(()) => return Ok(true),
                 Err(error) if !self.folder.is_dir() => return Err(fail(error)),
                 // Another process has just made it.
@@ -147,7 +148,7 @@ impl Staging {
             }
         }
         let inside = TempDir::with_prefix_in(PARTIAL, &self.folder).map_err(fail)?;
-        fs::rename(self.staged(""), inside.path().join(FILES)).map_err(fail)?;
+        rename(&self.staged(""), &inside.path().join(FILES)).map_err(fail)?;
         self.scratch = inside;
         Ok(false)
     }
@@ -161,9 +162,14 @@ impl Staging {
     }
 }
 
+pub(super) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    local::make_way_for_rename();
+    sys::rename(from, to)
+}
+
 pub(super) fn move_into_place(staged: &Path, target: &Path) -> io::Result<()> {
     keep_permissions(target, staged)?;
-    create_parent(target).and_then(|()| fs::rename(staged, target))
+    create_parent(target).and_then(|()| rename(staged, target))
 }
 
 /// A private file stays private when it is replaced.
@@ -178,7 +184,7 @@ pub(super) fn remove_hidden(path: &Path) -> io::Result<()> {
     // is always the same, so that the next call clears up after one that was killed.
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     let bin = path.with_file_name(format!("{PARTIAL}{:016x}", xxhash_rust::xxh3::xxh3_64(name)));
-    let is_stuck = exists(path) && unless_gone(fs::rename(path, &bin)).is_err();
+    let is_stuck = exists(path) && unless_gone(rename(path, &bin)).is_err();
     let remove = || {
         if is_stuck {
             unless_gone(fs::remove_dir_all(path))?;
@@ -198,9 +204,7 @@ pub(super) fn unless_gone(result: io::Result<()>) -> io::Result<()> {
 
 /// Fails unless `bytes` for `folder` fit on the file system that `existing` is on.
 pub(super) fn require_room(existing: &Path, folder: &Path, bytes: u64) -> Result<()> {
-    // Some network file systems report no size at all.
-    let disk = rustix::fs::statvfs(existing).ok().filter(|disk| disk.f_blocks > 0);
-    let free = disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+    let free = sys::free_space(existing).unwrap_or(u64::MAX);
     if bytes <= free {
         return Ok(());
     }
@@ -258,7 +262,7 @@ pub fn split(path: &Path) -> Result<(&Path, String)> {
     let name = path.file_name().map(name::to_text);
     let name =
         name.ok_or_else(|| Error::invalid("this is not a file name").in_file(path.display()))?;
-    Ok((path.parent().filter(|parent| *parent != "").unwrap_or(Path::new(".")), name))
+    Ok((folder_of(path), name))
 }
 
 fn require_disk(path: &Path) -> Result<()> {
@@ -269,12 +273,18 @@ pub(super) fn exists(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok()
 }
 
-fn create_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)
+/// `path`, which is absolute, or the nearest folder above it that exists.
+pub(super) fn nearest_existing(path: &Path) -> &Path {
+    path.ancestors().find(|path| path.exists()).unwrap_or(path)
 }
 
-pub(super) fn sync_path(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
+/// The folder that `path` is in, which for a bare name is the current one.
+pub(super) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| *parent != "").unwrap_or(Path::new("."))
+}
+
+fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
 pub(super) fn write_error(error: io::Error, path: &Path) -> Error {

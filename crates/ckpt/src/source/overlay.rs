@@ -36,7 +36,8 @@ impl Overlay {
     /// What turns `old` into `new`, which is as long. Only the blocks that differ are kept.
     pub fn difference(old: &Span, new: &Span) -> Result<Vec<Write>> {
         const BLOCK: usize = 64;
-        let (mut runs, mut before) = (Vec::<(u64, Vec<u8>)>::new(), Vec::new());
+        let mut runs = Vec::<(u64, Vec<u8>)>::new();
+        let mut before = Vec::new();
         new.for_each_part(|start, after| {
             before.resize(after.len(), 0);
             old.read_at(start, &mut before)?;
@@ -132,7 +133,8 @@ impl Overlay {
 
     /// The bytes as they will be.
     pub fn span(&self) -> Result<Span> {
-        let (mut parts, mut position) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut position = 0;
         let end = Span::zeros(0);
         for (offset, patch) in self.patches().chain([(self.len, &end)]) {
             if position < offset {

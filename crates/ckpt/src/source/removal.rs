@@ -3,17 +3,15 @@
 //! Nothing here follows a link. What is removed first moves into a hidden folder, with one rename.
 //! So whenever the process dies, each save is whole or gone, and the next removal clears up.
 
-use std::fs::{self, File, Metadata, TryLockError};
-use std::os::unix::fs::MetadataExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use foldhash::{HashMap, HashSet};
-use rustix::fs::{CWD, Mode, OFlags};
 
-use super::local::Identity;
-use super::output::{PARTIAL, sync_path, unless_gone};
-use super::{journal, ledger};
+use super::output::{PARTIAL, folder_of, unless_gone};
+use super::sys::{self, FolderLock, Identity, Inode, Stat, sync_path};
+use super::{journal, ledger, local};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Nothing in this folder is needed.
@@ -31,43 +29,44 @@ pub struct Tree {
 struct Node {
     path: PathBuf,
     kind: NodeKind,
-    /// The device, and the number on it.
-    inode: (u64, u64),
+    inode: Inode,
 }
 
 #[derive(Clone, PartialEq)]
 enum NodeKind {
     Folder,
     Link,
-    File { identity: Identity, len: u64, written: SystemTime },
+    File { identity: Identity, written: SystemTime },
 }
 
 impl Node {
-    fn new(path: PathBuf, metadata: &Metadata) -> Self {
+    fn new(path: PathBuf, stat: &Stat) -> Self {
+        let metadata = &stat.metadata;
         let kind = if metadata.is_dir() {
             NodeKind::Folder
         } else if metadata.is_symlink() {
             NodeKind::Link
         } else {
             let written = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
-            NodeKind::File { identity: Identity::of(metadata), len: metadata.len(), written }
+            NodeKind::File { identity: stat.identity(), written }
         };
-        Self { path, kind, inode: (metadata.dev(), metadata.ino()) }
+        Self { path, kind, inode: stat.inode }
     }
 }
 
 impl Tree {
     pub fn at(root: &Path) -> Result<Self> {
-        let (mut nodes, mut waiting) = (Vec::new(), vec![root.to_owned()]);
+        let mut nodes = Vec::new();
+        let mut waiting = vec![root.to_owned()];
         while let Some(path) = waiting.pop() {
             let failed = |error| Error::io(error).in_file(path.display());
-            let metadata = fs::symlink_metadata(&path).map_err(failed)?;
-            if metadata.is_dir() {
+            let stat = Stat::unfollowed(&path).map_err(failed)?;
+            if stat.metadata.is_dir() {
                 for entry in fs::read_dir(&path).map_err(failed)? {
                     waiting.push(entry.map_err(failed)?.path());
                 }
             }
-            nodes.push(Node::new(path, &metadata));
+            nodes.push(Node::new(path, &stat));
         }
         nodes.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(Self { root: root.to_owned(), nodes })
@@ -79,7 +78,7 @@ impl Tree {
 
     fn files(&self) -> impl Iterator<Item = (&Node, u64, SystemTime)> {
         self.nodes.iter().filter_map(|node| match node.kind {
-            NodeKind::File { len, written, .. } => Some((node, len, written)),
+            NodeKind::File { identity, written } => Some((node, identity.len, written)),
             _ => None,
         })
     }
@@ -96,9 +95,9 @@ impl Tree {
 
     /// Whether a part of it is on another device than the folder that it is in.
     pub fn has_a_mount(&self) -> bool {
-        let home = fs::metadata(folder_of(&self.root)).map(|home| home.dev()).ok();
+        let home = Stat::at(folder_of(&self.root)).map(|home| home.inode.device).ok();
         let mut folders = self.nodes.iter().filter(|node| node.kind == NodeKind::Folder);
-        folders.any(|node| Some(node.inode.0) != home)
+        folders.any(|node| Some(node.inode.device) != home)
     }
 
     /// Whether an edit or a conversion of ours has begun in it, and not ended.
@@ -129,10 +128,6 @@ impl Tree {
     }
 }
 
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| *parent != "").unwrap_or(Path::new("."))
-}
-
 fn place_of(path: &Path) -> PathBuf {
     let resolved = match path.file_name() {
         Some(name) => fs::canonicalize(folder_of(path)).map(|folder| folder.join(name)),
@@ -143,13 +138,13 @@ fn place_of(path: &Path) -> PathBuf {
 
 /// Counts the bytes that removals free. A file with several names frees its own with the last.
 #[derive(Default)]
-pub struct Tally(HashMap<(u64, u64), u64>);
+pub struct Tally(HashMap<Inode, u64>);
 
 impl Tally {
     pub fn add(&mut self, tree: &Tree) -> u64 {
         let mut freed = 0u64;
         for (node, len, _) in tree.files() {
-            let names = fs::symlink_metadata(&node.path).map_or(1, |file| file.nlink());
+            let names = Stat::unfollowed(&node.path).map_or(1, |file| file.links);
             let removed = self.0.entry(node.inode).or_default();
             *removed += 1;
             if *removed == names {
@@ -160,25 +155,14 @@ impl Tally {
     }
 }
 
-/// The files under a folder that a process has open for writing. This sees only the user's own
-/// processes on this machine, and only where there is a `/proc`.
-pub struct Writers(HashSet<(u64, u64)>);
+/// The files under a folder that a process has open for writing, as far as the system tells.
+pub struct Writers(HashSet<Inode>);
 
 impl Writers {
     pub fn under(folder: &Path) -> Self {
         let folder = fs::canonicalize(folder).unwrap_or_else(|_| folder.to_owned());
-        let entries = |path: PathBuf| fs::read_dir(path).into_iter().flatten().flatten();
-        let descriptors =
-            entries("/proc".into()).flat_map(|process| entries(process.path().join("fd")));
-        let written = |descriptor: fs::DirEntry| {
-            let path = fs::read_link(descriptor.path()).ok()?;
-            // The link's own mode says how the file was opened.
-            if !path.starts_with(&folder) || descriptor.metadata().ok()?.mode() & 0o200 == 0 {
-                return None;
-            }
-            fs::symlink_metadata(path).map(|file| (file.dev(), file.ino())).ok()
-        };
-        Self(descriptors.filter_map(written).collect())
+        let paths = sys::files_being_written(&folder);
+        Self(paths.iter().filter_map(|path| Some(Stat::unfollowed(path).ok()?.inode)).collect())
     }
 
     pub fn are_in(&self, tree: &Tree) -> bool {
@@ -189,18 +173,17 @@ impl Writers {
 /// The right to remove things from one folder, which one process has at a time.
 pub struct Remover {
     folder: PathBuf,
-    _lock: File,
+    _lock: FolderLock,
 }
 
 impl Remover {
     /// This also clears up after one that was killed.
     pub fn new(folder: &Path) -> Result<Self> {
-        let lock = File::open(folder).map_err(|error| failed(error, folder))?;
         // Some network file systems have no locks. Each removal looks again at what it keeps.
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        let Some(lock) = sys::lock_folder(folder).map_err(|error| failed(error, folder))? else {
             let error = Error::new(ErrorKind::UnfinishedEdit, "another process is pruning it");
             return Err(error.in_file(folder.display()).with_help("wait until it has finished"));
-        }
+        };
         let remover = Self { folder: folder.to_owned(), _lock: lock };
         remover.empty_bin().map(|()| remover)
     }
@@ -221,11 +204,12 @@ impl Remover {
 
     fn take(&self, path: &Path, to: &Path) -> std::io::Result<()> {
         let (home, name) = (folder_of(path), path.file_name().unwrap_or_default());
+        local::make_way_for_rename();
         // The run's own folder may be a link, since the user named it. A save's may not become one.
-        let flags = if home == self.folder { OFlags::empty() } else { OFlags::NOFOLLOW };
-        let home =
-            rustix::fs::open(home, flags | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(rustix::fs::renameat(home, name, CWD, to)?)
+        match home == self.folder {
+            true => sys::rename(&home.join(name), to),
+            false => sys::rename_unfollowed(home, name, to),
+        }
     }
 
     fn empty_bin(&self) -> Result<()> {

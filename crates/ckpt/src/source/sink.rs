@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::output::write_error;
-use super::{Location, Overlay, Tick};
+use super::sys::{self, Positional};
+use super::{Location, Overlay, Span, Tick};
 use crate::error::{Error, Result};
 
 /// How much the kernel copies between two chances to cancel.
@@ -29,29 +30,41 @@ impl Sink {
         write_error(error, &self.target)
     }
 
-    /// Makes it `len` zeros.
+    /// Makes it `len` zeros, with room on the disk for them all.
     pub fn allocate(&self, len: u64) -> Result<()> {
-        // Allocating up front only speeds up the writes, so a file system may decline.
-        let _ = rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), 0, len);
+        sys::reserve(&self.file, len);
+        self.set_len(len)
+    }
+
+    pub fn set_len(&self, len: u64) -> Result<()> {
         self.file.set_len(len).map_err(|error| self.fail(error))
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
+        sys::sync(&self.file).map_err(|error| self.fail(error))
     }
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         self.file.write_all_at(bytes, offset).map_err(|error| self.fail(error))
     }
 
+    pub(super) fn write_span(&self, start: u64, span: &Span, tick: Tick<'_>) -> Result<()> {
+        span.for_each_part(|offset, bytes| {
+            self.write_at(start + offset, bytes).and_then(|()| tick(bytes.len() as u64))
+        })
+    }
+
     /// Makes it a copy of a file. The kernel shares the blocks where it can, and holes stay holes.
     pub fn copy(&self, original: &Location, tick: Tick<'_>) -> Result<()> {
         if original.is_remote() || original.is_in_an_archive() {
-            return original.open()?.for_each_part(|offset, bytes| {
-                self.write_at(offset, bytes).and_then(|()| tick(bytes.len() as u64))
-            });
+            return self.write_span(0, &original.open()?, tick);
         }
         let unreadable = |error| Error::io(error).in_file(original);
         let mut source = File::open(original.path()).map_err(unreadable)?;
-        let (metadata, mut done) = (source.metadata().map_err(unreadable)?, 0);
-        while done < metadata.len() {
-            let (start, end) = next_data(&source, done, metadata.len());
+        let total = source.metadata().map_err(unreadable)?.len();
+        let mut done = 0;
+        while done < total {
+            let Range { start, end } = sys::next_data(&source, done..total);
             let len = (end - start).min(COPY_STEP);
             source.seek(SeekFrom::Start(start)).map_err(unreadable)?;
             (&self.file).seek(SeekFrom::Start(start)).map_err(|error| self.fail(error))?;
@@ -62,18 +75,16 @@ impl Sink {
             tick(start + len - done)?;
             done = start + len;
         }
-        self.file.set_len(done).map_err(|error| self.fail(error))
+        self.set_len(done)
     }
 
     /// Changes it from what `overlay` lies over to what `overlay` shows.
     pub fn patch(&self, overlay: &Overlay, tick: Tick<'_>) -> Result<()> {
         for (start, patch) in overlay.patches() {
-            patch.for_each_part(|offset, bytes| {
-                self.write_at(start + offset, bytes).and_then(|()| tick(bytes.len() as u64))
-            })?;
+            self.write_span(start, patch, tick)?;
         }
         if overlay.len() != overlay.base().len() {
-            self.file.set_len(overlay.len()).map_err(|error| self.fail(error))?;
+            self.set_len(overlay.len())?;
         }
         Ok(())
     }
@@ -90,15 +101,5 @@ impl Sink {
             })?;
         }
         Ok(())
-    }
-}
-
-/// The next range from `offset` on that is not a hole. Where holes cannot be asked for, all is data.
-fn next_data(file: &File, offset: u64, len: u64) -> (u64, u64) {
-    use rustix::fs::{SeekFrom, seek};
-    match seek(file, SeekFrom::Data(offset)) {
-        Ok(start) => (start.min(len), seek(file, SeekFrom::Hole(start)).unwrap_or(len).min(len)),
-        Err(rustix::io::Errno::NXIO) => (len, len),
-        Err(_) => (offset, len),
     }
 }

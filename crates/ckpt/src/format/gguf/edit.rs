@@ -91,12 +91,10 @@ pub fn revise(file: &Span, root: &Value, edits: &[Edit], in_place: bool) -> Resu
     let mut new = dialect.header(&fields, &rows)?;
     let (new_start, mut notes) = ((new.len() as u64).next_multiple_of(old_alignment), Vec::new());
     if new_start < start && in_place && file.len() >= MIN_PADDED_FILE_BYTES {
-        let padding =
-            |spaces| dialect.value(&Value::text(&format!("v1{}", " ".repeat(spaces))), STRING);
-        fields.push((Value::text(PADDING), padding(0)?));
+        fields.push(dialect.padding(0)?);
         if let Some(spaces) = (start as usize).checked_sub(dialect.header(&fields, &rows)?.len()) {
             fields.pop();
-            fields.push((Value::text(PADDING), padding(spaces)?));
+            fields.push(dialect.padding(spaces)?);
             new = dialect.header(&fields, &rows)?;
             notes.push(Note::new(format!(
                 "the key {PADDING} fills out the shorter header, so that no tensor has to move"

@@ -78,6 +78,12 @@ impl Dialect {
         encoded.as_chunks().0.iter().map(move |&word| read(word))
     }
 
+    /// The key that only takes up room.
+    pub fn padding(self, spaces: usize) -> Result<Field> {
+        let text = Value::text(&format!("v1{}", " ".repeat(spaces)));
+        Ok((Value::text(super::PADDING), self.value(&text, STRING)?))
+    }
+
     /// All that comes before the padding and the data.
     pub fn header(self, fields: &[Field], rows: &[Row]) -> Result<Vec<u8>> {
         self.encode(|out| {

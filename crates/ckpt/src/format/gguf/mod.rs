@@ -44,6 +44,7 @@ pub static ROW: FormatRow = FormatRow {
         widens: false,
         model_stem: "model",
         plan: write::plan,
+        plan_padded: Some(write::plan_padded),
     }),
     revise: edit::revise,
     audit: Some(audit::gaps),
@@ -59,7 +60,7 @@ pub static ROW: FormatRow = FormatRow {
 
 const ALIGNMENT: &str = "general.alignment";
 const DEFAULT_ALIGNMENT: u64 = 32;
-/// The key that fills out a header which an edit in place has made shorter.
+/// The key that fills out a header so that tensors can stay where they are.
 const PADDING: &str = "ckpt.pad";
 
 /// A row of the tensor table.

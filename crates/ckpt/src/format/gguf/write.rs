@@ -60,8 +60,21 @@ pub fn fits_ggml(entry: &Entry) -> bool {
 }
 
 pub fn plan(manifest: &Manifest) -> Result<Blueprint> {
-    let fields = fields(manifest)?;
-    let (alignment, mut end) = (DIALECT.alignment(&fields)?, 0);
+    plan_with(manifest, fields(manifest)?)
+}
+
+/// With a key that makes the header `bytes` longer, if a key can be so short.
+pub fn plan_padded(manifest: &Manifest, bytes: u64) -> Result<Blueprint> {
+    let key_len =
+        DIALECT.header(&[DIALECT.padding(0)?], &[])?.len() - DIALECT.header(&[], &[])?.len();
+    let mut fields = fields(manifest)?;
+    fields.push(DIALECT.padding((bytes as usize).saturating_sub(key_len))?);
+    plan_with(manifest, fields)
+}
+
+fn plan_with(manifest: &Manifest, fields: Vec<Field>) -> Result<Blueprint> {
+    let alignment = DIALECT.alignment(&fields)?;
+    let mut end = 0;
     let row = |Entry { name, tensor, .. }: &Entry| {
         let offset = end;
         end = (end + tensor.byte_len()).next_multiple_of(alignment);

@@ -32,6 +32,7 @@ pub static ARCHIVE_ROW: FormatRow = FormatRow {
         widens: true,
         model_stem: "model",
         plan: write::plan,
+        plan_padded: None,
     }),
     revise: |_, _, _, _| Err(only_overwritten()),
     ..FormatRow::new("NumPy archive", &["npz"])

@@ -27,6 +27,7 @@ pub static ROW: FormatRow = FormatRow {
         widens: false,
         model_stem: "",
         plan,
+        plan_padded: None,
     }),
     ..FormatRow::new("DCP", &[])
 };

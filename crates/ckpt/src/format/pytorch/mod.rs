@@ -50,6 +50,7 @@ pub static ROW: FormatRow = FormatRow {
         widens: false,
         model_stem: "pytorch_model",
         plan: write::plan,
+        plan_padded: None,
     }),
     revise: |file, root, edits, _| edit::revise(file, root, edits),
     audit: Some(audit::unused_storage),

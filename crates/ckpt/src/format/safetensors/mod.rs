@@ -28,6 +28,7 @@ pub static ROW: FormatRow = FormatRow {
         widens: false,
         model_stem: "model",
         plan: write::plan,
+        plan_padded: Some(write::plan_padded),
     }),
     revise: |file, root, edits, _| edit::revise(file, root, edits).map(Revision::from),
     metadata_section: Some(METADATA),

@@ -20,6 +20,11 @@ enum Field<'a> {
 }
 
 pub fn plan(manifest: &Manifest) -> Result<Blueprint> {
+    plan_padded(manifest, 0)
+}
+
+/// With `spaces` more after the JSON, or as many beyond that as keep the tensors aligned.
+pub fn plan_padded(manifest: &Manifest, spaces: u64) -> Result<Blueprint> {
     let entries = &manifest.entries;
     // Wider types first keeps every tensor aligned for a reader that maps the file. Otherwise
     // the source's order stands, so that reading and writing both move forwards.
@@ -43,7 +48,11 @@ pub fn plan(manifest: &Manifest) -> Result<Blueprint> {
         }
     }
 
-    let header = header(&fields, 0)?;
+    let mut header = header(&fields, 0)?;
+    if spaces > 0 {
+        let json_len = header.len() - size_of::<u64>();
+        header = self::header(&fields, json_len + spaces.next_multiple_of(8) as usize)?;
+    }
     offsets.iter_mut().for_each(|offset| *offset += header.len() as u64);
     Ok(Blueprint { len: header.len() as u64 + end, offsets, frame: Frame::Fixed(header) })
 }

@@ -37,6 +37,17 @@ impl Tensor {
         if let Recipe::Stored(span) = &self.0.recipe { Some(span.place()) } else { None }
     }
 
+    /// Its row-major bytes, if they lie in a source just so.
+    pub(crate) fn stored_bytes(&self) -> Option<Span> {
+        match &self.0.recipe {
+            Recipe::Stored(span) => span.slice(0, self.byte_len()).ok(),
+            Recipe::Window { base, offset } => {
+                base.stored_bytes()?.slice(*offset, self.byte_len()).ok()
+            }
+            _ => None,
+        }
+    }
+
     /// For a view of one stored range, that range.
     pub(crate) fn span(&self) -> Option<&Span> {
         match &self.0.recipe {

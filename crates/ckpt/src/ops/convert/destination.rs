@@ -11,7 +11,7 @@ use crate::layout::{Checkpoint, ShardName, View};
 use crate::ops::obsolete::{self, Set};
 use crate::ops::replace::{Replacement, path_in};
 use crate::source::output::{self, WritePolicy};
-use crate::source::{Location, ledger, url};
+use crate::source::{Location, case, ledger, url};
 use crate::text::some_of;
 use crate::wording::{Setting, text};
 
@@ -33,7 +33,7 @@ impl Destination {
             let error = Error::invalid("a training framework loads only a distributed checkpoint");
             return Err(error.with_help("name no other format"));
         }
-        let has_slash = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let has_slash = path.to_string_lossy().ends_with(std::path::is_separator);
         // A bucket's name often has a dot in it.
         let is_a_bucket = url::split(path).is_some_and(|(_, rest)| !rest.contains('/'));
         let is_folder =
@@ -174,6 +174,9 @@ impl Destination {
         notes: &mut Vec<Note>,
     ) -> Result<Vec<String>> {
         let names: Vec<&str> = outputs.iter().map(|output| &*output.name).collect();
+        if !self.location.is_remote() {
+            case::require_distinct(&self.folder, &names)?;
+        }
         let (obsolete, kept) = match (&self.file, outputs) {
             (Some(_), [_]) => Default::default(),
             _ => obsolete::beside(&self.folder, &names)?,

@@ -199,7 +199,15 @@ pub(super) fn export(
     let inputs: Vec<&Span> = inputs.iter().collect();
     let mut export = steps.export(engine)?;
     export.notes.extend(problems.first().map(|problem| Note::warning(problem.to_string())));
-    let outputs = steps.target.outputs(&mut export)?;
+    let mut outputs = steps.target.outputs(&mut export)?;
+    // Padding depends on the disk. The parts of a job must agree on every byte, and a merge
+    // promises the same bytes on any machine.
+    let is_written_here = !options.dry_run && !destination.location.is_remote();
+    if is_written_here && !is_resumable && checkpoints(origin).count() == 1 {
+        for output in &mut outputs {
+            output.pad_for_sharing(&destination, options.max_shard_size);
+        }
+    }
     destination.require_no_shadow(origin.lead(), &outputs, options, &mut export.notes)?;
     for other in origin.others() {
         // Only that none of its files is replaced. The job sees to the rest, with the lead.

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::export::{Content, Output};
 use crate::format::writer::{Blueprint, Frame};
 use crate::model::Entry;
-use crate::source::{Location, Span, Uploads};
+use crate::source::{Location, Span, Uploads, name};
 
 pub fn all(
     folder: &Path,
@@ -62,7 +62,9 @@ fn old_weights(folder: &Path, outputs: &[Output], obsolete: &[String]) -> Result
         let there = Location::parse(&folder.join(subfolder))?;
         if there.unless_cut_off(|| Ok(there.is_folder()))? {
             let replaced = there.list()?.files.into_iter().filter(|name| names.contains(&**name));
-            old.extend(replaced.map(|name| Path::new(subfolder).join(name).display().to_string()));
+            old.extend(
+                replaced.map(|name| name::join(Path::new(subfolder), &name).display().to_string()),
+            );
         }
     }
     old.sort_by_key(|path| !is_an_index(path));

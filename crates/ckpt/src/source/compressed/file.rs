@@ -4,12 +4,12 @@
 //! goes back starts it again, and from then on, all that is decoded goes to a temporary file.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::{Codec, Stream, frames, spill_error};
 use crate::error::{Error, ErrorKind, Result};
+use crate::source::sys::Positional;
 use crate::source::{Source, Span, interrupt, lock};
 
 /// Enough for most headers, and for the whole of a small file.

@@ -4,12 +4,12 @@
 //! being read backwards, as a strided tensor is, is inflated once into a temporary file.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::{Codec, Stream, spill_error};
 use crate::error::{Error, Result};
+use crate::source::sys::Positional;
 use crate::source::{Span, lock};
 
 /// Enough for a header, a sample and one pass to come before the last.

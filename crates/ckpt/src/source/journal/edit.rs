@@ -11,17 +11,16 @@
 //! Each step is synced before the next. A sync can take minutes, and a trainer knows nothing of
 //! the journal, so after each wait the files are looked at again.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::manifest::Manifest;
 use super::record::{Journal, Stage};
 use super::{NAME, Outcome, Site, find, spool, sync_folder_of, verdict};
 use crate::error::{Error, ErrorKind, Result};
-use crate::source::local::Identity;
-use crate::source::output::write_error;
+use crate::source::output::{rename, write_error};
+use crate::source::sys::{self, Identity, Stat};
 use crate::source::{Overlay, Sink, Span, Tick};
 
 /// How far the edit has come with one file, and how it last saw it.
@@ -33,10 +32,10 @@ enum Progress {
 }
 
 impl Progress {
-    /// Fails if the file at `path`, which is `now` so, has been written by another program.
-    fn require_ours(self, now: io::Result<Metadata>, path: &Path) -> Result<()> {
+    /// Fails if the file at `path`, whose state is `now`, has been written by another program.
+    fn require_ours(self, now: io::Result<Stat>, path: &Path) -> Result<()> {
         let (Self::Untouched(seen) | Self::Patched(seen)) = self else { return Ok(()) };
-        if now.is_ok_and(|now| Identity::of(&now) == seen) {
+        if now.is_ok_and(|now| now.identity() == seen) {
             return Ok(());
         }
         Err(Error::new(ErrorKind::Io, "another program changed it during the edit")
@@ -55,14 +54,13 @@ pub fn transact(
     tick: Tick<'_>,
 ) -> Result<()> {
     let (folder, manifest) = Manifest::of(changes)?;
-    let mode = changes.iter().fold(0o666, |mode, (site, _)| mode & site.metadata.mode());
-    let journal = Journal::create(&folder.join(NAME), manifest, mode)?;
+    let sources = Vec::from_iter(changes.iter().map(|(site, _)| &site.stat.metadata));
+    let journal = Journal::create(&folder.join(NAME), manifest, &sources)?;
     let path = |at: usize| &*changes[at].0.path;
-    let untouched = |(site, _): &(Site, _)| Progress::Untouched(Identity::of(&site.metadata));
+    let untouched = |(site, _): &(Site, _)| Progress::Untouched(site.stat.identity());
     let mut progress: Vec<Progress> = changes.iter().map(untouched).collect();
-    let require_ours = |progress: &[Progress], at: usize| {
-        progress[at].require_ours(fs::metadata(path(at)), path(at))
-    };
+    let require_ours =
+        |progress: &[Progress], at: usize| progress[at].require_ours(Stat::at(path(at)), path(at));
     let require_current = || inputs.iter().try_for_each(|input| input.require_current());
 
     let mut steps = || {
@@ -79,9 +77,10 @@ pub fn transact(
                 continue;
             }
             let sink = Sink::create(&journal.staged(at), site.path.clone())?;
-            site.pass_on_ownership(&sink.file).map_err(|error| sink.fail(error))?;
+            sys::pass_on_ownership(&site.stat.metadata, &sink.file)
+                .map_err(|error| sink.fail(error))?;
             fill(at, &sink)?;
-            sink.file.sync_all().map_err(|error| sink.fail(error))?;
+            sink.sync()?;
             sync_folder_of(&site.path)?;
         }
         let (patched, overlays): (Vec<usize>, Vec<&Overlay>) = patched.into_iter().unzip();
@@ -91,16 +90,16 @@ pub fn transact(
 
         for (at, overlay) in patched.into_iter().zip(&overlays) {
             let sink = open_to_patch(path(at))?;
-            progress[at].require_ours(sink.file.metadata(), path(at))?;
+            progress[at].require_ours(Stat::of(&sink.file), path(at))?;
             progress[at] = Progress::Patching;
             sink.patch(overlay, tick)?;
             // The kernel's clock is too coarse to tell a reader that the file has changed.
             let _ = sink.file.set_modified(std::time::SystemTime::now());
-            let written = sink.file.metadata().map_err(|error| sink.fail(error))?;
+            let written = Stat::of(&sink.file).map_err(|error| sink.fail(error))?;
             // Its time cannot tell our writes from those that came between them.
             journal.manifest.files[at].require_same(path(at))?;
-            progress[at] = Progress::Patched(Identity::of(&written));
-            sink.file.sync_all().map_err(|error| sink.fail(error))?;
+            progress[at] = Progress::Patched(written.identity());
+            sink.sync()?;
         }
         let committed = journal.commit();
         let conflict = (0..changes.len()).find_map(|at| require_ours(&progress, at).err());
@@ -138,7 +137,7 @@ pub fn settle(journal: &Journal, needs_restoring: impl Fn(usize) -> bool) -> Res
     for at in replaced {
         let (staged, place) = (journal.staged(at), journal.place(&files[at].path)?);
         let done = match stage {
-            Stage::Committed => fs::rename(&staged, &place),
+            Stage::Committed => rename(&staged, &place),
             _ => fs::remove_file(&staged),
         };
         done.map_err(|error| write_error(error, &place))?;

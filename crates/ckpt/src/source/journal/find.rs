@@ -1,13 +1,13 @@
 //! Noticing a journal.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::manifest::{Swapping, place_of};
 use super::record::{Journal, read_manifest};
 use crate::error::{Error, ErrorKind};
-use crate::source::Location;
+use crate::source::{Location, sys};
 
 pub const NAME: &str = ".ckpt-journal";
 
@@ -25,12 +25,10 @@ impl Pending {
         let manifest = read_manifest(journal).map(|(manifest, _)| manifest).unwrap_or_default();
         let folder = journal.with_file_name("");
         let files = manifest.files.iter().map(|file| folder.join(&file.path)).collect();
-        let is_locked =
-            |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
         Self {
             journal: journal.to_owned(),
             files,
-            is_running: File::open(journal).is_ok_and(is_locked),
+            is_running: sys::is_locked(journal),
             swap: manifest.swap,
         }
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Move, Site};
 use crate::error::{Error, Result};
 use crate::source::output::write_error;
-use crate::source::{Location, Overlay, Span, name};
+use crate::source::{Location, Overlay, Span, name, sys};
 use crate::wording::{Setting, text};
 
 pub const EDIT_VERSION: u32 = 1;
@@ -40,10 +40,6 @@ pub struct Swapping {
     pub room: PathBuf,
     /// The folders that it makes, each before those in it.
     pub new_folders: Vec<String>,
-}
-
-pub fn this_host() -> Option<String> {
-    fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().to_owned())
 }
 
 #[derive(Serialize, Deserialize)]
@@ -118,7 +114,8 @@ impl Manifest {
         let home = folder.ancestors().find(has_all).unwrap_or(&folder);
         let from_home = |path: &Path| path.strip_prefix(home).unwrap_or(path).to_owned();
 
-        let (mut files, mut new_folders) = (Vec::new(), BTreeSet::new());
+        let mut files = Vec::new();
+        let mut new_folders = BTreeSet::new();
         for (entry, place) in moves.iter().zip(&places) {
             let change = match &entry.new {
                 Some(new) => {
@@ -134,7 +131,7 @@ impl Manifest {
             new_folders.extend(missing.map(|folder| name::to_text(from_home(folder))));
         }
         let new_folders = new_folders.into_iter().collect();
-        let swap = Some(Swapping { host: this_host(), room: from_home(&room), new_folders });
+        let swap = Some(Swapping { host: sys::host_name(), room: from_home(&room), new_folders });
         Ok((home.to_owned(), Self { version: SWAP_VERSION, id: new_id(), files, swap }))
     }
 }
@@ -188,7 +185,8 @@ impl Listed {
             Change::Arriving { len, fingerprint, .. } => (len, len, fingerprint),
             Change::Leaving => return Err(saved_anew(path)),
         };
-        let (file, shorter) = (Location::local(path).open()?, old_len.min(new_len));
+        let file = Location::local(path).open()?;
+        let shorter = old_len.min(new_len);
         if (shorter..=old_len.max(new_len)).contains(&file.len())
             && fingerprint(&file, shorter, self.change.saved())? == expected
         {
@@ -213,7 +211,8 @@ fn fingerprint(file: &Span, len: u64, touched: &[Range<u64>]) -> Result<u32> {
         masked.write(range.start, Span::zeros(range.end.saturating_sub(range.start)))
     });
     masked.truncate(len);
-    let (masked, step) = (masked.span()?, len.div_ceil(SAMPLES).max(SAMPLE_BYTES));
+    let masked = masked.span()?;
+    let step = len.div_ceil(SAMPLES).max(SAMPLE_BYTES);
     let sample = |start: u64| masked.slice(start, SAMPLE_BYTES.min(len - start));
     Span::concat("", (0..len).step_by(step as usize).map(sample).collect::<Result<Vec<_>>>()?).crc()
 }

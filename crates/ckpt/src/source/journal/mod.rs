@@ -20,7 +20,8 @@ pub use self::find::{NAME, Pending, pending};
 use self::record::Journal;
 pub use self::site::Site;
 pub use self::swap::{Move, Swap, await_swap};
-use super::output::{sync_path, write_error};
+use super::output::write_error;
+use super::sys::sync_path;
 use crate::error::{Error, ErrorKind, Result};
 
 /// What recovering an edit left.

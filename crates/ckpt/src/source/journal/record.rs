@@ -5,15 +5,15 @@
 //! ```
 //! Each mark is written only once all before it is on disk. The CRC is of the saved bytes, in hex.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Metadata};
 use std::io::{self, BufRead, BufReader};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use super::manifest::{Change, EDIT_VERSION, Listed, Manifest, SWAP_VERSION, place_of};
 use super::{Outcome, Pending};
 use crate::error::{Error, Result};
 use crate::source::output::write_error;
+use crate::source::sys::{self, Stat};
 use crate::source::{Location, Overlay, Sink, Span, Tick};
 
 const COMMITTED: &str = "committed\n";
@@ -46,37 +46,32 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// `mode` keeps the saved bytes as private as the files that they are from.
-    pub fn create(path: &Path, manifest: Manifest, mode: u32) -> Result<Self> {
+    /// It is as private as `sources`, the files whose bytes it will save.
+    pub fn create(path: &Path, manifest: Manifest, sources: &[&Metadata]) -> Result<Self> {
         let mut line =
             serde_json::to_vec(&manifest).map_err(|error| write_error(error.into(), path))?;
         line.push(b'\n');
-        let file = match File::options().write(true).create_new(true).mode(mode | 0o600).open(path)
-        {
+        // Where there are no locks, creating the file excludes others anyway.
+        let file = match sys::create_locked(path, sources) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 return Err(Pending::at(path).error());
             }
             file => file.map_err(|error| write_error(error, path))?,
         };
-        // Some cluster file systems have no locks. Creating the file has excluded others anyway.
-        let _ = file.lock();
         Self::locked(path, manifest, line, file)
     }
 
     /// Opens the journal of an edit that has died.
     pub fn take_over(path: &Path) -> Result<Self> {
-        let file =
-            File::options().write(true).open(path).map_err(|error| write_error(error, path))?;
-        if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            return Err(Pending::at(path).error());
-        }
+        let file = sys::open_locked(path).map_err(|error| write_error(error, path))?;
+        let file = file.ok_or_else(|| Pending::at(path).error())?;
         let (manifest, line) = read_manifest(path)?;
         Ok(Self { is_taken_over: true, ..Self::locked(path, manifest, line, file)? })
     }
 
     fn locked(path: &Path, manifest: Manifest, line: Vec<u8>, file: File) -> Result<Self> {
         // Whoever held the lock before may have removed the file.
-        if file.metadata().map_err(Error::io)?.nlink() == 0 {
+        if Stat::of(&file).map_err(Error::io)?.links == 0 {
             return Err(Pending { is_running: true, ..Pending::at(path) }.error());
         }
         Ok(Self {
@@ -133,7 +128,8 @@ impl Journal {
         overlays: impl Iterator<Item = &'a Overlay>,
         tick: Tick<'_>,
     ) -> Result<()> {
-        let (mut position, mut crc) = (self.line.len() as u64, crc32fast::Hasher::new());
+        let mut position = self.line.len() as u64;
+        let mut crc = crc32fast::Hasher::new();
         let patched = self.manifest.files.iter().filter(|file| !file.change.is_replaced());
         for (file, overlay) in patched.zip(overlays) {
             for range in file.change.saved() {
@@ -164,10 +160,7 @@ impl Journal {
             Stage::Sealed => SEAL_BYTES,
             Stage::Committed => return Ok(()),
         };
-        self.sink
-            .file
-            .set_len(self.seal_offset() + marks)
-            .map_err(|error| self.sink.fail(error))?;
+        self.sink.set_len(self.seal_offset() + marks)?;
         self.sync()
     }
 
@@ -192,7 +185,8 @@ impl Journal {
 
     /// Puts the saved bytes back in those files that `open` gives by their index.
     pub fn restore(&self, open: impl Fn(usize) -> Result<Option<Sink>>) -> Result<()> {
-        let (journal, mut position) = (Location::local(&self.path).open()?, self.line.len() as u64);
+        let journal = Location::local(&self.path).open()?;
+        let mut position = self.line.len() as u64;
         let crc = journal.slice(position, self.seal_offset() - position)?.crc()?;
         if journal.slice(self.seal_offset(), SEAL_BYTES)?.to_vec()? != seal(crc).as_bytes() {
             return Err(self.damaged("the saved bytes are corrupt"));
@@ -206,9 +200,9 @@ impl Journal {
             }
             let Some(sink) = open(index)? else { continue };
             // First, since on a full disk it gives back the room that the edit took.
-            sink.file.set_len(old_len).map_err(|error| sink.fail(error))?;
+            sink.set_len(old_len)?;
             sink.mend(&old)?;
-            sink.file.sync_all().map_err(|error| sink.fail(error))?;
+            sink.sync()?;
         }
         Ok(())
     }
@@ -219,10 +213,7 @@ impl Journal {
     }
 
     pub fn sync(&self) -> Result<()> {
-        match self.is_durable {
-            true => self.sink.file.sync_all().map_err(|error| self.sink.fail(error)),
-            false => Ok(()),
-        }
+        if self.is_durable { self.sink.sync() } else { Ok(()) }
     }
 
     fn sync_folder(&self) -> Result<()> {

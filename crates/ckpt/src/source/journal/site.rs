@@ -1,19 +1,18 @@
 //! Whether a file may be changed where it is.
 
-use std::fs::{self, File, Metadata};
-use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::source::Location;
+use crate::source::sys::Stat;
 use crate::wording::{Setting, text};
 
 /// A file that may be edited in place.
 pub struct Site {
     /// With links resolved.
     pub(super) path: PathBuf,
-    pub(super) metadata: Metadata,
+    pub(super) stat: Stat,
 }
 
 impl Site {
@@ -28,28 +27,21 @@ impl Site {
             return refuse("it is inside an archive, which is not edited in place");
         }
         let path = fs::canonicalize(location.path()).map_err(fail)?;
-        let metadata = fs::metadata(&path).map_err(fail)?;
+        let stat = Stat::at(&path).map_err(fail)?;
         if is_content_addressed(&path) {
             return refuse(
                 "it is a blob in a cache, named by its hash, which an edit in place would make false",
             );
         }
-        if metadata.permissions().readonly() {
+        if stat.metadata.permissions().readonly() {
             return refuse("it is read-only");
         }
-        Ok(Self { path, metadata })
+        Ok(Self { path, stat })
     }
 
     /// Whether other names, as in a backup made with `cp -l`, would change with it.
     pub fn has_other_links(&self) -> bool {
-        self.metadata.nlink() > 1
-    }
-
-    pub(super) fn pass_on_ownership(&self, replacement: &File) -> io::Result<()> {
-        // Only root may give a file away, and only a member of a group may give it to that group.
-        let _ = std::os::unix::fs::fchown(replacement, None, Some(self.metadata.gid()));
-        let _ = std::os::unix::fs::fchown(replacement, Some(self.metadata.uid()), None);
-        replacement.set_permissions(self.metadata.permissions())
+        self.stat.links > 1
     }
 }
 

@@ -31,7 +31,8 @@ pub fn detach(overlays: &[&Overlay], folder: &Path, tick: Tick<'_>) -> Result<Ve
     }
     let len = overlays.iter().map(|overlay| overlay.patched_bytes()).sum();
     let spool = Spool { folder: folder.display().to_string(), bytes: Mutex::new(bytes), len };
-    let (spool, mut position) = (Span::whole(Arc::new(spool)), 0);
+    let spool = Span::whole(Arc::new(spool));
+    let mut position = 0;
     let copy = |&overlay: &&Overlay| {
         let mut copy = overlay.clone();
         for (offset, patch) in overlay.patches() {

@@ -13,18 +13,18 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::manifest::{Change, Manifest, this_host};
+use super::manifest::{Change, Manifest};
 use super::record::{Journal, Stage};
 use super::{NAME, Outcome, Pending, find, verdict};
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::Tick;
 use crate::source::output::{
-    PARTIAL, exists, keep_permissions, remove_hidden, sync_path, unless_gone, write_error,
+    PARTIAL, exists, keep_permissions, remove_hidden, rename, unless_gone, write_error,
 };
+use crate::source::sys::{self, Stat, sync_path};
 
 /// How long to wait for another swap, which only renames and removes.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -72,7 +72,7 @@ impl Swap<'_> {
     fn attempt(&self, survey: &dyn Fn() -> Result<Vec<Move>>) -> Result<()> {
         let moves = survey()?;
         let (folder, manifest) = Manifest::of_swap(self.folder, self.room, &moves)?;
-        let mut journal = Journal::create(&folder.join(NAME), manifest, 0o666)?;
+        let mut journal = Journal::create(&folder.join(NAME), manifest, &[])?;
         journal.is_durable =
             self.sync || moves.iter().any(|entry| exists(&self.folder.join(&entry.name)));
         let steps = || {
@@ -102,7 +102,7 @@ pub fn await_swap(folder: &Path, tick: Tick<'_>) -> Result<()> {
         let pending = Pending::at(&journal);
         // A lock need not show on another machine, so a swap from there may be alive.
         let may_be_alive = match &pending.swap {
-            Some(swap) => pending.is_running || swap.host != this_host(),
+            Some(swap) => pending.is_running || swap.host != sys::host_name(),
             None => pending.is_running,
         };
         if may_be_alive && started.elapsed() < PATIENCE {
@@ -169,16 +169,16 @@ fn exchange(journal: &Journal) -> Result<()> {
     {
         sync_folders(journal, &seats)?;
         journal.seal(std::iter::empty(), &|_| Ok(()))?;
-        fs::rename(waiting, place).map_err(|error| write_error(error, place))?;
+        rename(waiting, place).map_err(|error| write_error(error, place))?;
         return sync_folders(journal, &seats).and_then(|()| journal.commit());
     }
     for Seat { place, aside, .. } in seats.iter().rev().filter(|seat| exists(&seat.place)) {
-        fs::rename(place, aside).map_err(|error| write_error(error, place))?;
+        rename(place, aside).map_err(|error| write_error(error, place))?;
     }
     sync_folders(journal, &seats)?;
     journal.seal(std::iter::empty(), &|_| Ok(()))?;
     for Seat { place, waiting, .. } in &seats {
-        let named = waiting.as_ref().map_or(Ok(()), |waiting| fs::rename(waiting, place));
+        let named = waiting.as_ref().map_or(Ok(()), |waiting| rename(waiting, place));
         named.map_err(|error| write_error(error, place))?;
     }
     sync_folders(journal, &seats).and_then(|()| journal.commit())
@@ -186,7 +186,8 @@ fn exchange(journal: &Journal) -> Result<()> {
 
 /// Undoes the swap, or clears up after it if it was committed.
 pub fn settle(journal: &Journal) -> Result<Outcome> {
-    let (stage, seats) = (journal.stage()?, seats(journal)?);
+    let stage = journal.stage()?;
+    let seats = seats(journal)?;
     if stage == Stage::Sealed {
         withdraw_new(journal, &seats)?;
         sync_folders(journal, &seats)?;
@@ -249,11 +250,11 @@ fn restore_old(seats: &[Seat]) -> Result<()> {
 
 /// What made the swap fail may be that renames do.
 fn rename_or_link(from: &Path, to: &Path) -> std::io::Result<()> {
-    fs::rename(from, to).or_else(|error| fs::hard_link(from, to).map_err(|_| error))
+    rename(from, to).or_else(|error| fs::hard_link(from, to).map_err(|_| error))
 }
 
 fn is_one_file(first: &Path, second: &Path) -> bool {
-    let inode = |path| fs::symlink_metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    let inode = |path| Stat::unfollowed(path).ok().map(|file| file.inode);
     inode(first).is_some_and(|first| Some(first) == inode(second))
 }
 

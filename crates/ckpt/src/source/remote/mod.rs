@@ -34,7 +34,7 @@ use reqwest::Url;
 
 pub use self::bucket::Uploads;
 use self::store::Remote;
-use super::{Kind, Store};
+use super::{Kind, Store, sys};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wording::Text;
 
@@ -118,7 +118,7 @@ impl Address {
 }
 
 fn path_of(root: &str, key: &str) -> PathBuf {
-    if key.is_empty() { root.into() } else { Path::new(root).join(key) }
+    if key.is_empty() { root.into() } else { sys::with_slashes(Path::new(root).join(key)) }
 }
 
 /// The key that `path` spells, with no slash to spare.

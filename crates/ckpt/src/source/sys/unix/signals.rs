@@ -1,10 +1,13 @@
 //! The signals that would end the process with its output half written.
+//!
+//! Only a program may catch them, so the library itself calls none of this.
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use rustix::process::{Signal, kill_current_process_group};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 
 /// A flag that Ctrl-C, `kill` and a hang-up set. A second Ctrl-C ends the process after all.
@@ -16,6 +19,21 @@ pub fn catch_interrupts() -> io::Result<Arc<AtomicBool>> {
         flag::register(signal, interrupted.clone())?;
     }
     Ok(interrupted)
+}
+
+/// A flag that every request to end sets, for a program that must first restore the terminal.
+pub fn catch_endings() -> io::Result<Arc<AtomicBool>> {
+    let is_over = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
+        flag::register(signal, is_over.clone())?;
+    }
+    Ok(is_over)
+}
+
+/// Stops, as after Ctrl-Z, and returns when the shell lets it go on.
+pub fn suspend() -> io::Result<()> {
+    // The shell takes the terminal back only when a wrapper, such as a script, has stopped too.
+    Ok(kill_current_process_group(Signal::TSTP)?)
 }
 
 /// Makes a write past `ulimit -f` fail as one to a full disk does.
