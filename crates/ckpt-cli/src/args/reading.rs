@@ -161,7 +161,7 @@ impl Reading {
 /// The flags of every command that can read quantized weights as numbers.
 #[derive(Args)]
 pub struct Decoding {
-    /// Read quantized weights (FP8, int8, GPTQ, AWQ, bitsandbytes, …) as the numbers they stand for
+    /// Read quantized weights (FP8, int8, GPTQ, AWQ and more) as the numbers they stand for
     #[arg(long, help_heading = "Input")]
     dequantize: bool,
 
