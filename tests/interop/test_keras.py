@@ -98,7 +98,14 @@ def test_values_in_other_files_are_not_read(tmp_path):
         file["link"], file["soft"] = h5py.ExternalLink("more.h5", "/"), h5py.SoftLink("/outside")
         file["loop"] = file["/"]
     assert "other files" in run("get", path, "outside", code=2).stderr
-    assert "left out: link, soft" in run("ls", path).stderr
+    assert "left out: link, loop, soft" in run("ls", path).stderr
+
+
+def test_compressed_chunks_that_are_too_many_to_keep_side_by_side(tmp_path):
+    array, path = np.arange(9 << 20, dtype=np.int32).reshape(96, -1), tmp_path / "arrays.h5"
+    with h5py.File(path, "w") as file:
+        file.create_dataset("wide", data=array, chunks=(96, 5000), fletcher32=True)
+    assert listed(path) == described({"wide": array})
 
 
 def flip(path, offset):
@@ -152,6 +159,24 @@ def test_a_lambda_layer_is_flagged(tmp_path, name, options):
     findings = json.loads(run("check", tmp_path / name, "--json", code=1).stdout)["findings"]
     assert [finding["kind"] for finding in findings if "Lambda layer double" in finding["message"]] == ["unsafe"]
     run("convert", tmp_path / name, tmp_path / "out.safetensors")
+
+
+def test_a_config_of_a_named_type_does_not_hide_a_lambda_layer(tmp_path):
+    config = {"class_name": "Lambda", "config": {"name": "double", "function_type": "lambda"}}
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        file["text"], file["w"] = h5py.string_dtype(), np.ones(2)
+        file.attrs.create("model_config", json.dumps(config), dtype=file["text"])
+    assert "Lambda layer double" in run("check", tmp_path / "model.h5", code=1).stdout
+
+
+def test_the_optimizers_inside_a_model_are_not_its_weights(tmp_path):
+    model, inner = keras.Model(), network()
+    inner.compile("adam", "mean_squared_error")
+    model.generator, model.d_optimizer, model.built = inner, keras.optimizers.Adam(), True
+    for optimizer in (inner.optimizer, model.d_optimizer):
+        optimizer.build(inner.trainable_variables)
+    model.save_weights(tmp_path / "gan.weights.h5")
+    assert len(hashes(tmp_path / "gan.weights.h5")) == len(inner.weights)
 
 
 def test_a_twin_that_computes_the_same_is_the_same(tmp_path):

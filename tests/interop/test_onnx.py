@@ -119,6 +119,13 @@ def test_a_tensor_with_too_few_values_is_named(tmp_path):
     assert "short" in said and "needs 4 numbers" in said
 
 
+def test_training_graphs_are_not_left_out_in_silence(tmp_path):
+    model = onnx.load(save(tmp_path / "model.onnx", initializers=[numpy_helper.from_array(np.ones(2), "w")]))
+    model.training_info.add().algorithm.initializer.append(numpy_helper.from_array(np.ones(1), "rate"))
+    onnx.save(model, tmp_path / "model.onnx")
+    assert "training_info" in run("ls", tmp_path / "model.onnx").stderr
+
+
 def test_external_values_that_start_like_a_pickle_are_no_checkpoint(tmp_path):
     array = np.frombuffer(b"\x80\x02cos\nsystem\n." + bytes(2034), np.uint8)
     options = {"save_as_external_data": True, "all_tensors_to_one_file": False}

@@ -6,7 +6,7 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::support::{ckpt, command, contents, hashes, run, scratch_copy, write_floats};
+use crate::support::{ckpt, command, contents, corpus, hashes, run, scratch_copy, write_floats};
 
 /// A file of 6 MiB, which is more than is kept in memory, and its gzip.
 fn large() -> tempfile::TempDir {
@@ -14,10 +14,55 @@ fn large() -> tempfile::TempDir {
     let values = Vec::from_iter((0..3 << 19).map(|at| at as f32));
     let (first, second) = values.split_at(5 << 18);
     write_floats(folder.path().join("w.safetensors"), &[("a", first), ("b", second)]);
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::none());
-    encoder.write_all(&fs::read(folder.path().join("w.safetensors")).unwrap()).unwrap();
-    fs::write(folder.path().join("w.safetensors.gz"), encoder.finish().unwrap()).unwrap();
+    let weights = fs::read(folder.path().join("w.safetensors")).unwrap();
+    fs::write(folder.path().join("w.safetensors.gz"), gzip(&weights)).unwrap();
     folder
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::none());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// A frame of raw blocks that states its size, and ends in a checksum of zero.
+fn zstd_with_a_wrong_checksum(bytes: &[u8]) -> Vec<u8> {
+    let mut frame =
+        [&b"\x28\xb5\x2f\xfd\x84\x50"[..], &(bytes.len() as u32).to_le_bytes()].concat();
+    for block in bytes.chunks(1 << 17) {
+        frame.extend(&((block.len() as u32) << 3).to_le_bytes()[..3]);
+        frame.extend(block);
+    }
+    frame.extend([1, 0, 0, 0, 0, 0, 0]);
+    frame
+}
+
+/// Each member is a path, a type flag, and its bytes or what it links to.
+fn tar(members: &[(&str, u8, &[u8])]) -> Vec<u8> {
+    let mut archive = Vec::new();
+    for &(path, kind, content) in members {
+        let (target, bytes): (&[u8], &[u8]) =
+            if kind == b'2' { (content, b"") } else { (b"", content) };
+        let mut header = [0; 512];
+        let size = format!("{:011o}", bytes.len());
+        let fields: [(usize, &[u8]); 6] = [
+            (0, path.as_bytes()),
+            (124, size.as_bytes()),
+            (148, b"        "),
+            (156, &[kind]),
+            (157, target),
+            (257, b"ustar\x0000"),
+        ];
+        for (at, field) in fields {
+            header[at..][..field.len()].copy_from_slice(field);
+        }
+        let sum: u32 = header.iter().copied().map(u32::from).sum();
+        header[148..156].copy_from_slice(format!("{sum:07o}\0").as_bytes());
+        archive.extend([&header[..], bytes].concat());
+        archive.resize(archive.len().next_multiple_of(512), 0);
+    }
+    archive.extend([0; 10240]);
+    archive
 }
 
 #[test]
@@ -75,4 +120,81 @@ fn an_unzipped_file_is_mended_by_convert_and_never_edited() {
     for path in ["model", "model/best", "model/best/data.pkl"] {
         assert_eq!(hashes(&folder, path, &[]), hashes(&folder, "mended.pth", &[]));
     }
+}
+
+#[test]
+fn an_export_holds_an_archive_to_a_checksum_that_lies_past_its_tensors() {
+    let folder = large();
+    let weights = fs::read(folder.path().join("w.safetensors")).unwrap();
+    let in_a_tar = tar(&[("w.safetensors", b'0', &weights)]);
+    for (name, bytes) in [("w.tar.zst", in_a_tar), ("w.safetensors.zst", weights)] {
+        fs::write(folder.path().join(name), zstd_with_a_wrong_checksum(&bytes)).unwrap();
+        let args = ["convert", name, "out.safetensors", "--include", "a"];
+        ckpt(&folder, &args).fails(2, &[name, "checksum"]);
+        ckpt(&folder, &[&args[..], &["--resume"]].concat()).fails(2, &[name, "checksum"]);
+        assert!(!folder.path().join("out.safetensors").exists());
+    }
+}
+
+#[test]
+fn a_corrupt_member_of_a_zip_is_a_finding() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("w.zip");
+    write_floats(&path, &[("a", &[1.0; 64])]);
+    let mut zip = rawzip::ZipArchiveWriter::new(Vec::new());
+    let (mut entry, config) = zip.new_file("w.safetensors").start().unwrap();
+    let mut writer = config.wrap(&mut entry);
+    writer.write_all(&fs::read(&path).unwrap()).unwrap();
+    let (_, descriptor) = writer.finish().unwrap();
+    entry.finish(descriptor).unwrap();
+    let mut bytes = zip.finish().unwrap();
+    bytes[300] ^= 1;
+    fs::write(path, bytes).unwrap();
+    ckpt(&folder, &["check", "w.zip"]).fails(1, &[]).says(&["corrupt"]);
+}
+
+#[test]
+fn a_link_in_a_tar_leads_only_to_another_member() {
+    let folder = tempfile::tempdir().unwrap();
+    let outside = folder.path().join("w.safetensors");
+    write_floats(&outside, &[("a", &[1.0])]);
+    let weights = fs::read(&outside).unwrap();
+    let pack = |target: &[u8]| {
+        let members: [(&str, u8, &[u8]); 3] = [
+            ("models--a--b/snapshots/abc/model.safetensors", b'2', target),
+            ("models--a--b/refs/main", b'0', b"abc"),
+            ("models--a--b/blobs/123", b'0', &weights),
+        ];
+        fs::write(folder.path().join("cache.tar"), tar(&members)).unwrap();
+    };
+    pack(b"../../blobs/123");
+    assert_eq!(hashes(&folder, "cache.tar", &[]), hashes(&folder, "w.safetensors", &[]));
+    for target in ["../../../../w.safetensors", "/w.safetensors"] {
+        pack(target.as_bytes());
+        ckpt(&folder, &["ls", "cache.tar"]).fails(2, &["no file of the archive"]);
+    }
+    pack(b"model.safetensors");
+    ckpt(&folder, &["ls", "cache.tar"]).fails(2, &["circle"]);
+}
+
+#[test]
+fn a_padded_gzip_opens_within_another_archive() {
+    let folder = tempfile::tempdir().unwrap();
+    let inner = corpus("archives/tar-gz-macos/model.tgz");
+    let padded = [fs::read(&inner).unwrap(), vec![0; 999]].concat();
+    fs::write(folder.path().join("outer.tar"), tar(&[("model.tgz", b'0', &padded)])).unwrap();
+    for path in ["outer.tar", "outer.tar/model.tgz"] {
+        assert_eq!(hashes(&folder, path, &[]), hashes(&folder, &inner, &[]));
+    }
+}
+
+#[test]
+fn what_is_not_read_is_not_called_damaged() {
+    let folder = tempfile::tempdir().unwrap();
+    let sparse = tar(&[("pax", b'x', b"22 GNU.sparse.major=1\n"), ("w.safetensors", b'0', b"0\n")]);
+    fs::write(folder.path().join("sparse.tar"), sparse).unwrap();
+    ckpt(&folder, &["ls", "sparse.tar"]).fails(2, &["stored sparse"]);
+    // A window of 1 GiB, as `zstd --long=30` asks for.
+    fs::write(folder.path().join("long.zst"), b"\x28\xb5\x2f\xfd\0\xa0\x09\0\0x").unwrap();
+    ckpt(&folder, &["ls", "long.zst"]).fails(2, &["window", "--long=31"]);
 }

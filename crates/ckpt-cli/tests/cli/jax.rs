@@ -110,3 +110,27 @@ fn each_file_of_a_flax_run_is_checked() {
     let said = ckpt(&folder, &["check", "run"]).ok().stdout;
     assert!(said.contains("the newest sound step is run/checkpoint_10"), "{said}");
 }
+
+#[test]
+fn an_optimizer_that_is_an_item_of_its_own_is_not_in_the_model() {
+    let folder = tempfile::tempdir().unwrap();
+    let module = b"\x81\xa6kernel\xc7\x0b\x01\x93\x91\x01\xa4int8\xc4\x01\x07";
+    let bytes = [&b"\x82\xa5model"[..], module, b"\xa9optimizer\x81\xa10\x81\xa2mu", module];
+    fs::write(folder.path().join("state"), bytes.concat()).unwrap();
+    let names = |view| Vec::from_iter(hashes(&folder, "state", &["--view", view]).into_keys());
+    assert_eq!([names("model"), names("optimizer")], [["kernel"], ["kernel.mu"]]);
+}
+
+#[test]
+fn a_scan_lists_each_save_once_and_none_of_its_parts() {
+    let scratch = scratch_copy(RUN);
+    let models = scratch.path().join("models");
+    for (step, name) in [("2", "llama2"), ("4", "llama3")] {
+        fs::create_dir_all(models.join(name)).unwrap();
+        fs::rename(scratch.path().join("case/run").join(step), models.join(name).join("save"))
+            .unwrap();
+    }
+    let scanned = ckpt(&scratch, &["scan", "models", "--json"]).json();
+    let paths = scanned["models"].as_array().unwrap().iter().map(|model| &model["path"]);
+    assert_eq!(Vec::from_iter(paths), ["models/llama2/save", "models/llama3/save"]);
+}

@@ -103,3 +103,14 @@ fn a_transposition_is_applied_only_where_it_is_asked_for() {
     diff(&["nothing"]).fails(1, &["makes no tensor's shape"]);
     diff(&["vars=>0,0"]).fails(2, &["no order of axes"]);
 }
+
+#[test]
+fn the_pointer_of_a_tensorflow_run_may_have_escapes() {
+    let scratch = scratch_copy("tensorflow/tf2-manager");
+    let run = scratch.path().join("case/run");
+    for file in crate::support::files_in(&run) {
+        fs::rename(run.join(&file), run.join(file.replace("ckpt", "é'"))).unwrap();
+    }
+    fs::write(run.join("checkpoint"), r#"model_checkpoint_path: "C:\\run\\\303\251\'-9""#).unwrap();
+    assert_eq!(hashes(&run, ".", &[]), hashes(&run, "é'-9", &[]));
+}

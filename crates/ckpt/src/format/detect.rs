@@ -104,7 +104,8 @@ fn explain(head: &[u8], len: u64) -> Error {
     if let Some((_, _, what, help)) = OTHER_FILES.iter().find(found) {
         return not_one(format!("the file is {what}"), help);
     }
-    if len <= 8 {
+    let is_a_line_of_text = head.ends_with(b"\n") && !text.trim_end().contains(char::is_control);
+    if len <= 8 && !is_a_line_of_text {
         return Error::truncated(format!("it has only {len} bytes, \"{}\"", head.escape_ascii()));
     }
     let start = head[..head.len().min(32)].escape_ascii();

@@ -8,7 +8,7 @@
 
 use std::io::{BufReader, Read};
 
-use super::jax_types::Element;
+use super::ml_dtypes::Element;
 use super::{Contents, Format, FormatRow, Likeness};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Bytes, Entry, Tensor, Value, element_count, key};
@@ -29,9 +29,12 @@ pub static ROW: FormatRow = FormatRow {
     ..FormatRow::read_only("Flax", &["msgpack"])
 };
 
-/// Where optax's state is in a `TrainState`, and in NNX's optimizer.
+/// Where optax's state is in a `TrainState` and in NNX's optimizer, or saved as an item of its own.
 pub fn is_training_state(name: &str) -> bool {
-    name.split('.').any(|part| part == "opt_state")
+    // A chain of transformations is a tuple. Under other keys, an `optimizer` can hold the model.
+    let in_optimizer = name.strip_prefix("optimizer.");
+    in_optimizer.is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit()))
+        || name.split('.').any(|part| matches!(part, "opt_state" | "optimizer_state"))
 }
 
 /// A map whose first key is a word, and whose start parses.

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::protobuf::take_varint;
 use crate::error::{Error, Result};
 use crate::source::compressed::Codec;
 use crate::source::{Span, crc32c};
@@ -28,12 +29,12 @@ const EXPANSION_FACTOR: u64 = 256;
 const ENTRY_BYTES: u64 = 64;
 
 /// Where a key's value is.
-pub enum Stored {
+pub enum ValuePlace {
     Inline(Span),
     InFile { path: Arc<str>, offset: u64, len: u64 },
 }
 
-pub type Keys = HashMap<String, Stored>;
+pub type Keys = HashMap<String, ValuePlace>;
 
 /// The keys of the newest version. `open` takes a path from the manifest's folder.
 pub fn read(manifest: &Span, open: &dyn Fn(&str) -> Result<Span>) -> Result<Keys> {
@@ -59,7 +60,7 @@ struct DataFile {
 }
 
 /// A reference to a node.
-struct Link {
+struct NodeLink {
     file: u64,
     offset: u64,
     len: u64,
@@ -88,7 +89,13 @@ impl Tree<'_> {
         if is_empty { Ok(()) } else { self.follow(&root, &files, body.bytes[heights.end - 1], &[]) }
     }
 
-    fn follow(&mut self, link: &Link, files: &[DataFile], height: u8, prefix: &[u8]) -> Result<()> {
+    fn follow(
+        &mut self,
+        link: &NodeLink,
+        files: &[DataFile],
+        height: u8,
+        prefix: &[u8],
+    ) -> Result<()> {
         let DataFile { path, base } = files.get(link.file as usize).ok_or_else(malformed)?;
         let node = (self.open)(path)?.slice(link.offset, link.len)?;
         self.node(&node, base, height, prefix).map_err(|error| error.in_file(node.file()))
@@ -134,7 +141,8 @@ impl Tree<'_> {
         let len =
             summed.strip_prefix(&magic).and_then(<[u8]>::first_chunk).ok_or_else(malformed)?;
         stored.require(0, u64::from_le_bytes(*len))?;
-        let (found, saved) = (crc32c::hash(summed), u32::from_le_bytes(*saved));
+        let found = crc32c::hash(summed);
+        let saved = u32::from_le_bytes(*saved);
         if found != saved {
             return Err(Error::damaged(format!(
                 "the data is corrupt: a part of the OCDBT has the checksum {found:08x}, and was saved with {saved:08x}"
@@ -222,7 +230,7 @@ impl Body {
 
     fn varint(&mut self) -> Result<u64> {
         let mut rest = &self.bytes[self.position..];
-        let number = prost::encoding::decode_varint(&mut rest).map_err(|_| malformed())?;
+        let number = take_varint(&mut rest).ok_or_else(malformed)?;
         self.position = self.bytes.len() - rest.len();
         Ok(number)
     }
@@ -231,16 +239,16 @@ impl Body {
         (0..count).map(|_| self.varint()).collect()
     }
 
-    fn links(&mut self, count: u64) -> Result<Vec<Link>> {
+    fn links(&mut self, count: u64) -> Result<Vec<NodeLink>> {
         let files = self.varints(count)?;
         let offsets = self.varints(count)?;
         let lens = self.varints(count)?;
-        let link = |((file, offset), len)| Link { file, offset, len };
+        let link = |((file, offset), len)| NodeLink { file, offset, len };
         Ok(files.into_iter().zip(offsets).zip(lens).map(link).collect())
     }
 
     /// The rest of a leaf, which is in the file `name`.
-    fn values(mut self, count: u64, files: &[DataFile], name: &str) -> Result<Vec<Stored>> {
+    fn values(mut self, count: u64, files: &[DataFile], name: &str) -> Result<Vec<ValuePlace>> {
         let lens = self.varints(count)?;
         let kinds = self.varints(count)?;
         let in_files = kinds.iter().filter(|kind| **kind == 1).count() as u64;
@@ -250,11 +258,15 @@ impl Body {
             0 => {
                 let value = inline.slice(0, len).ok()?;
                 inline = inline.tail(len).ok()?;
-                Some(Stored::Inline(value))
+                Some(ValuePlace::Inline(value))
             }
             1 => {
                 let (file, offset) = places.next()?;
-                Some(Stored::InFile { path: files.get(file as usize)?.path.clone(), offset, len })
+                Some(ValuePlace::InFile {
+                    path: files.get(file as usize)?.path.clone(),
+                    offset,
+                    len,
+                })
             }
             _ => None,
         };

@@ -8,7 +8,7 @@ use crate::source::Span;
 
 /// How much is read at a time. The fields between two tensors usually fit.
 const WINDOW: u64 = 4 << 10;
-pub const MAX_VARINT_BYTES: usize = 10;
+const MAX_VARINT_BYTES: usize = 10;
 const MAX_TEXT_BYTES: u64 = 64 << 20;
 
 pub enum Field {
@@ -19,13 +19,14 @@ pub enum Field {
     Bytes(Range<u64>),
 }
 
-/// The number at the start of `bytes`, and how many it takes.
-pub fn varint(bytes: &[u8]) -> Option<(u64, usize)> {
+/// Takes a number from the start of `bytes`.
+pub fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
     let mut number = 0;
     for (at, &byte) in bytes.iter().take(MAX_VARINT_BYTES).enumerate() {
         number |= u64::from(byte & 0x7F) << (7 * at);
         if byte < 0x80 {
-            return Some((number, at + 1));
+            *bytes = &bytes[at + 1..];
+            return Some(number);
         }
     }
     None
@@ -58,11 +59,12 @@ impl Protobuf {
     pub fn varint(&self, position: &mut u64) -> Result<u64> {
         self.file.require(*position, 1)?;
         let end = self.file.len().min(*position + MAX_VARINT_BYTES as u64);
-        let Some((number, len)) = self.with_bytes(*position..end, varint)? else {
+        let take = |mut bytes: &[u8]| Some((take_varint(&mut bytes)?, bytes.len() as u64));
+        let Some((number, unused)) = self.with_bytes(*position..end, take)? else {
             self.file.require(*position, MAX_VARINT_BYTES as u64)?;
             return Err(malformed(*position));
         };
-        *position += len as u64;
+        *position = end - unused;
         Ok(number)
     }
 
@@ -104,7 +106,9 @@ impl Protobuf {
     pub fn find(&self, message: Range<u64>, wanted: u64) -> Result<Option<Range<u64>>> {
         let mut found = None;
         self.fields(message, &mut |number, field| {
-            if let (true, Field::Bytes(range)) = (number == wanted, field) {
+            if number == wanted
+                && let Field::Bytes(range) = field
+            {
                 found = Some(range);
             }
             Ok(())
@@ -116,7 +120,9 @@ impl Protobuf {
     pub fn find_integer(&self, message: Range<u64>, wanted: u64) -> Result<Option<u64>> {
         let mut found = None;
         self.fields(message, &mut |number, field| {
-            if let (true, Field::Varint(value)) = (number == wanted, field) {
+            if number == wanted
+                && let Field::Varint(value) = field
+            {
                 found = Some(value);
             }
             Ok(())

@@ -8,24 +8,34 @@ use crate::source::{Location, Span, zip};
 
 /// Only behind these is a path that leads nowhere looked for inside a file.
 const EXTENSIONS: [&str; 7] = [".nemo", ".tar", ".zip", ".gz", ".tgz", ".zst", ".tzst"];
+/// Archives in archives, as a `.nemo` in a zip. One can be made to hold itself.
+const MAX_LAYERS: usize = 3;
 
 /// What `location` holds if it is an archive, or its place within the archive that it leads into.
 /// Any other stays as it is.
-pub fn entered(location: Location) -> Result<Location> {
-    if let Some(archive) = as_folder(&location)? {
-        return unwrapped(archive);
+pub fn entered(mut location: Location) -> Result<Location> {
+    for _ in 0..MAX_LAYERS {
+        let Some(inside) = one_layer_in(&location)? else { break };
+        location = inside;
+    }
+    Ok(location)
+}
+
+fn one_layer_in(location: &Location) -> Result<Option<Location>> {
+    if let Some(archive) = as_folder(location)? {
+        return unwrapped(archive).map(Some);
     }
     let mut outer = location.clone();
     for _ in location.path().ancestors().skip(2) {
         outer = outer.parent();
         if EXTENSIONS.iter().any(|extension| outer.name().ends_with(extension))
-            && let (Some(archive), Some(inside)) =
-                (as_folder(&outer)?, location.relative_to(&outer))
+            && let Some(archive) = as_folder(&outer)?
+            && let Some(inside) = location.relative_to(&outer)
         {
-            return Ok(archive.join(&inside));
+            return Ok(Some(archive.join(&inside)));
         }
     }
-    Ok(location)
+    Ok(None)
 }
 
 /// An archive of one folder, or of one file, stands for that.

@@ -5,7 +5,7 @@ use std::num::NonZero;
 use foldhash::HashSet;
 
 use super::folder::{self, Candidate};
-use super::{Checkpoint, FileRole, OpenOptions, ShardName, ollama, row};
+use super::{Checkpoint, File, FileRole, OpenOptions, ShardName, ollama, row};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::source::{Listing, Location};
@@ -120,7 +120,8 @@ impl Visit {
         let mut layouts = row::in_turn();
         match layouts.find_map(|row| (row.open_folder)(folder, &listing, options).transpose()) {
             Some(Ok(assembly)) => {
-                visit.claimed = assembly.files().iter().map(|it| it.location.to_string()).collect();
+                let files = assembly.files().iter().flat_map(File::locations);
+                visit.claimed = files.map(Location::to_string).collect();
                 if !visit.claimed.iter().all(|file| claimed.contains(file)) {
                     visit.found.sites.push(Site::at(folder.clone()));
                 }

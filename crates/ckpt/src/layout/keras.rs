@@ -57,7 +57,8 @@ fn groups_by_shard(map: &File) -> Option<IndexMap<&str, Vec<&str>>> {
 
 fn open_file(map: &File, options: &OpenOptions) -> Result<Option<Assembly>> {
     let Some(listed) = groups_by_shard(map) else { return Ok(None) };
-    let (folder, listed) = (map.location.parent(), Vec::from_iter(listed));
+    let listed = Vec::from_iter(listed);
+    let folder = map.location.parent();
     let files = options.engine.map(&listed, |(name, groups)| {
         let location = folder.join_untrusted(name).map_err(|error| error.in_file(&map.location))?;
         match options.open_in(&folder, name) {

@@ -1,7 +1,7 @@
 //! TensorFlow's folders: a SavedModel, or the saves of a run, of which `checkpoint` names the latest.
 
 use super::assembly::Assembly;
-use super::newest::passed_over;
+use super::newest::{no_such_save, passed_over};
 use super::{Distribution, Layout, LayoutRow, OpenOptions, ShardName};
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::format::tensorflow::INDEX_SUFFIX;
@@ -21,8 +21,8 @@ fn require_openable(name: &str) -> Result<()> {
     let not_alone = |what: &str, help: String| {
         Err(Error::new(ErrorKind::NotACheckpoint, format!("this is {what}")).with_help(help))
     };
-    match name.rsplit_once(".data-") {
-        Some((prefix, rest)) if skeleton(rest).0 == "#-of-#" => not_alone(
+    match prefix_of_data_file(name) {
+        Some(prefix) => not_alone(
             "a data file of TensorFlow's, which only its index can place",
             format!("open {prefix}{INDEX_SUFFIX}"),
         ),
@@ -31,6 +31,12 @@ fn require_openable(name: &str) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// The `ckpt-9` of `ckpt-9.data-00000-of-00001`.
+fn prefix_of_data_file(name: &str) -> Option<&str> {
+    let (prefix, numbers) = name.rsplit_once(".data-")?;
+    (skeleton(numbers).0 == "#-of-#").then_some(prefix)
 }
 
 fn open_folder(
@@ -45,19 +51,18 @@ fn open_folder(
     if GRAPHS.iter().any(|name| listing.has_file(name)) {
         return saved_model(folder, options).map(Some);
     }
-    let is_index = |prefix: &&str| {
+    let is_index = |prefix: &String| {
         let signature =
             folder.join(&index_of(prefix)).open().and_then(|file| format::detect(&file));
         matches!(signature, Ok(Signature::Bare(Format::TensorFlow)))
     };
     let prefixes = listing.files.iter().filter_map(|name| name.strip_suffix(INDEX_SUFFIX));
-    let saves: Vec<&str> = prefixes.collect();
-    let has_data = |name: &String| name.contains(".data-") && require_openable(name).is_err();
-    if !listing.files.iter().any(has_data) && !saves.iter().any(is_index) {
+    let tags = Vec::from_iter(prefixes.map(str::to_owned));
+    let has_data = |name: &String| prefix_of_data_file(name).is_some();
+    if !listing.files.iter().any(has_data) && !tags.iter().any(is_index) {
         return Ok(None);
     }
-    let tag = choose(folder, listing, &saves, options)?;
-    let tags: Vec<String> = saves.iter().map(|&save| save.to_owned()).collect();
+    let tag = choose(folder, listing, &tags, options)?;
     let notes = if options.tag.is_none() { passed_over(&tag, &tags) } else { Vec::new() };
     let assembly = open_save(folder, &index_of(&tag), "a checkpoint by its prefix", options)?;
     let distribution = Distribution { tag: Some(tag), tags, ..Distribution::default() };
@@ -98,23 +103,23 @@ fn saved_model(folder: &Location, options: &OpenOptions) -> Result<Assembly> {
 fn choose(
     folder: &Location,
     listing: &Listing,
-    saves: &[&str],
+    saves: &[String],
     options: &OpenOptions,
 ) -> Result<String> {
     let choices =
         || text!("choose a save with {}: {}", Setting::Tag, some_of(saves.iter().rev(), 10));
     if let Some(tag) = &options.tag {
-        return match saves.contains(&&**tag) {
+        return match saves.contains(tag) {
             true => Ok(tag.clone()),
-            false => Err(Error::invalid(format!("there is no save {tag}")).with_help(choices())),
+            false => Err(no_such_save(tag, saves, None)),
         };
     }
     let pointer = folder.join(POINTER);
     let named = if listing.has_file(POINTER) { latest(&pointer.read_line()?) } else { None };
-    let is_a_series = saves.windows(2).all(|pair| skeleton(pair[0]).0 == skeleton(pair[1]).0)
-        && (saves.len() == 1 || series(saves.iter().copied()).is_some());
+    let is_a_series = saves.windows(2).all(|pair| skeleton(&pair[0]).0 == skeleton(&pair[1]).0)
+        && (saves.len() == 1 || series(saves.iter().map(String::as_str)).is_some());
     match (named, saves.last()) {
-        (Some(named), _) if saves.contains(&&*named) => Ok(named),
+        (Some(named), _) if saves.contains(&named) => Ok(named),
         (_, None) => {
             Err(Error::missing_file("it has TensorFlow's data files, and no .index for them"))
         }
@@ -126,7 +131,7 @@ fn choose(
             ));
             Err(error.in_file(pointer).with_help(choices()))
         }
-        (_, Some(last)) if is_a_series => Ok((*last).to_owned()),
+        (_, Some(last)) if is_a_series => Ok(last.clone()),
         _ => Err(Error::invalid("the folder holds several checkpoints").with_help(choices())),
     }
 }
@@ -134,5 +139,23 @@ fn choose(
 /// The last part of the pointer's `model_checkpoint_path`, which is often a path on another machine.
 fn latest(pointer: &str) -> Option<String> {
     let line = pointer.lines().find_map(|line| line.strip_prefix("model_checkpoint_path:"))?;
-    line.trim().trim_matches('"').rsplit(['/', '\\']).next().map(str::to_owned)
+    let path = unescaped(line.trim().strip_prefix('"')?.strip_suffix('"')?);
+    path.rsplit(['/', '\\']).next().map(str::to_owned)
+}
+
+/// A string of protobuf's text format. Older versions spell each byte outside ASCII in octal.
+fn unescaped(text: &str) -> String {
+    let mut bytes = Vec::new();
+    let mut rest = text.as_bytes();
+    loop {
+        let (byte, after) = match rest {
+            [] => return String::from_utf8_lossy(&bytes).into_owned(),
+            [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', after @ ..] => {
+                ((high & 7) << 6 | (middle & 7) << 3 | low & 7, after)
+            }
+            [b'\\', byte, after @ ..] | [byte, after @ ..] => (*byte, after),
+        };
+        bytes.push(byte);
+        rest = after;
+    }
 }

@@ -21,7 +21,7 @@ const WRAPPERS: &[&str] = &[
 ];
 
 /// Keys that may stand around one of those, and that mean nothing by themselves.
-const ENVELOPES: &[&str] = &["app", "state", "train_state", "checkpoint"];
+const ENVELOPES: &[&str] = &["app", "state", "train_state", "checkpoint", "items"];
 
 /// The model view of one file.
 pub fn of_file(file: &File) -> Result<Tensors> {

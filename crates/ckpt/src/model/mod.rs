@@ -15,7 +15,8 @@ pub use json::serialize_float;
 pub use pattern::{Matching, Pattern, Patterns};
 pub use slice::Slice;
 pub use tensor::{
-    Access, Budget, Computed, Encoding, Tensor, element_count, row_major_strides, with_scratch,
+    Access, Axis, Block, Budget, Computed, Encoding, Tensor, blocks, element_count, gather,
+    row_major_strides, with_scratch,
 };
 pub use value::{Bytes, Key, Map, Value};
 

@@ -92,6 +92,8 @@ impl Role {
 impl Checkpoint {
     /// Its files, as they were when they were opened.
     pub(super) fn spans(&self) -> Vec<&Span> {
-        self.files().iter().filter_map(|file| file.bytes.as_ref()).collect()
+        let own = self.files().iter().filter_map(|file| file.bytes.as_ref());
+        let of_values = self.files().iter().flat_map(|file| &file.contents.data_files);
+        own.chain(of_values.map(|(_, bytes)| bytes)).collect()
     }
 }

@@ -3,14 +3,14 @@
 use super::btree;
 use super::file::{Fields, Hdf5, text};
 use super::heap::{FractalHeap, GlobalHeap};
-use super::object::{Kind, Object};
+use super::object::{Kind, Object, shared};
 use super::types::{Dataspace, Datatype};
 use crate::error::Result;
 use crate::model::{Tensor, Value, element_count};
 
 /// The attributes that are text or numbers. An array of them is a flat list.
 pub fn all(file: &Hdf5, object: &Object, strings: &mut GlobalHeap) -> Result<Vec<(Value, Value)>> {
-    let mut messages: Vec<Fields> = object.all(Kind::Attribute).collect();
+    let mut messages = object.all(file, Kind::Attribute).collect::<Result<Vec<_>>>()?;
     if let Some(mut info) = object.get(file, Kind::AttributeInfo)? {
         let has_order = info.take(2)?[1] & 1 != 0;
         info.skip(if has_order { 2 } else { 0 })?;
@@ -29,20 +29,22 @@ fn read(
     mut message: Fields,
     strings: &mut GlobalHeap,
 ) -> Result<Option<(Value, Value)>> {
-    let (version, flags) = (message.byte()?, message.byte()?);
-    let has_shared_parts = version > 1 && flags != 0;
+    let version = message.byte()?;
+    let flags = message.byte()?;
     let lens = [message.number(2)?, message.number(2)?, message.number(2)?];
     message.skip(u64::from(version > 2))?;
     let [name, datatype, dataspace] =
         lens.map(|len| message.part(if version == 1 { len.next_multiple_of(8) } else { len }));
-    if has_shared_parts {
-        return Ok(None);
-    }
-    let Some(Dataspace { shape, .. }) = Dataspace::read(dataspace?, file.length_width)? else {
+    let own_or_shared = |part: Fields, flag: u8, kind: Kind| {
+        if version > 1 && flags & flag != 0 { shared(file, part, kind) } else { Ok(part) }
+    };
+    let datatype = own_or_shared(datatype?, 1, Kind::Datatype)?;
+    let dataspace = own_or_shared(dataspace?, 2, Kind::Dataspace)?;
+    let Some(Dataspace { shape, .. }) = Dataspace::read(dataspace, file.length_width)? else {
         return Ok(None);
     };
     let count = element_count(&shape)?;
-    let mut items: Vec<Value> = match Datatype::read(datatype?)? {
+    let mut items: Vec<Value> = match Datatype::read(datatype)? {
         Datatype::Text => {
             let string = |_| Ok(Value::text(&text(strings.string(file, &mut message)?)));
             (0..count).map(string).collect::<Result<_>>()?

@@ -11,7 +11,8 @@ const NODE_OVERHEAD: u64 = NODE_PREFIX + 4;
 
 /// The leaves of a tree of version 1: each key, with the address that follows it.
 pub fn leaves(file: &Hdf5, root: u64, key_len: u64) -> Result<Vec<(Fields, u64)>> {
-    let (mut nodes, mut leaves) = (vec![root], Vec::new());
+    let mut nodes = vec![root];
+    let mut leaves = Vec::new();
     while let Some(address) = nodes.pop() {
         let head_len = 8 + 2 * file.address_width;
         let mut head = file.read(address, head_len, WHAT)?.signed(b"TREE")?;
@@ -35,14 +36,17 @@ pub fn records(file: &Hdf5, header: u64) -> Result<Vec<Fields>> {
     let len = 18 + file.address_width + file.length_width;
     let mut header = file.read_summed(header, len, WHAT)?.signed(b"BTHD")?;
     header.skip(2)?;
-    let (node_len, record_len, depth) = (header.number(4)?, header.number(2)?, header.number(2)?);
+    let node_len = header.number(4)?;
+    let record_len = header.number(2)?;
+    let depth = header.number(2)?;
     header.skip(2)?;
     let Some(root) = header.address()? else { return Ok(Vec::new()) };
     if record_len < 8 || depth > MAX_LEVELS {
         return Err(malformed(WHAT));
     }
     let widths = Widths::of(file, node_len, record_len, depth);
-    let (mut nodes, mut records) = (vec![(root, header.number(2)?, depth as usize)], Vec::new());
+    let mut nodes = vec![(root, header.number(2)?, depth as usize)];
+    let mut records = Vec::new();
     while let Some((address, count, depth)) = nodes.pop() {
         let (signature, children, total_width) = match depth {
             0 => (b"BTLF", 0, 0),

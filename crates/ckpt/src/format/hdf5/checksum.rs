@@ -37,7 +37,8 @@ fn finish(state: &mut [u32; 3]) {
 /// Whether `saved` is the Fletcher-32 sum of `bytes`, taken as big-endian words.
 pub fn is_fletcher32(saved: u32, bytes: &[u8]) -> bool {
     const MODULUS: u64 = 0xFFFF;
-    let (mut sum, mut sum_of_sums) = (0, 0);
+    let mut sum = 0;
+    let mut sum_of_sums = 0;
     for block in bytes.chunks(1 << 16) {
         for word in block.chunks(2) {
             sum += u64::from(word[0]) << 8 | u64::from(*word.get(1).unwrap_or(&0));

@@ -12,7 +12,7 @@ const WHAT: &str = "chunk index";
 
 /// A chunk in the file.
 #[derive(Clone, Copy)]
-pub struct Stored {
+pub struct StoredChunk {
     pub address: u64,
     pub len: u64,
     /// A bit for each filter that was not applied to it.
@@ -41,7 +41,7 @@ pub struct Index {
 }
 
 /// Chunks by their numbers.
-pub type Chunks = HashMap<u64, Stored>;
+pub type Chunks = HashMap<u64, StoredChunk>;
 
 impl Index {
     pub fn new(
@@ -51,13 +51,14 @@ impl Index {
         space: &Dataspace,
         width: u64,
     ) -> Result<Self> {
-        if chunk_shape.len() != space.shape.len() || chunk_shape.contains(&0) {
+        let is_of_its_rank = !chunk_shape.is_empty() && chunk_shape.len() == space.shape.len();
+        if !is_of_its_rank || chunk_shape.contains(&0) {
             return Err(malformed(WHAT));
         }
         // Arrays leave room for all that the dataset may grow to.
         let is_tree = matches!(kind, IndexKind::OldBtree | IndexKind::Btree);
         let count = |axis: usize| {
-            let room = space.max_shape[axis].filter(|_| !is_tree).unwrap_or(0);
+            let room = if is_tree { 0 } else { space.max_shape[axis].unwrap_or(0) };
             room.max(space.shape[axis]).div_ceil(chunk_shape[axis])
         };
         let mut numbering: Vec<_> = (0..chunk_shape.len()).map(|at| (at, count(at))).collect();
@@ -82,7 +83,7 @@ impl Index {
             IndexKind::OldBtree => reading.old_btree(address)?,
             IndexKind::Single(filtered) => {
                 let (len, skipped_filters) = filtered.unwrap_or((self.chunk_len, 0));
-                reading.chunks.insert(0, Stored { address, len, skipped_filters });
+                reading.chunks.insert(0, StoredChunk { address, len, skipped_filters });
             }
             IndexKind::Implicit => reading.implicit(address)?,
             IndexKind::FixedArray => reading.fixed_array(address)?,
@@ -101,13 +102,13 @@ struct Reading<'a> {
 
 /// What the blocks of one array have in common.
 #[derive(Clone, Copy)]
-struct Array {
+struct Paging {
     entry_len: u64,
     /// A block with more entries than this has them in pages, which follow it.
     page_entries: u64,
 }
 
-impl Array {
+impl Paging {
     fn new(entry_len: u8, page_bits: u8) -> Result<Self> {
         if entry_len == 0 || page_bits > 32 {
             return Err(malformed(WHAT));
@@ -121,7 +122,7 @@ impl Array {
 }
 
 impl Reading<'_> {
-    fn add_at(&mut self, position: &[u64], chunk: Option<Stored>) {
+    fn add_at(&mut self, position: &[u64], chunk: Option<StoredChunk>) {
         self.chunks.extend(self.index.number(position).zip(chunk));
     }
 
@@ -129,7 +130,8 @@ impl Reading<'_> {
         let chunk_shape = &self.index.chunk_shape;
         for (mut key, address) in btree::leaves(self.file, root, 16 + 8 * chunk_shape.len() as u64)?
         {
-            let chunk = Stored { address, len: key.number(4)?, skipped_filters: key.number(4)? };
+            let chunk =
+                StoredChunk { address, len: key.number(4)?, skipped_filters: key.number(4)? };
             let position = chunk_shape.iter().map(|size| Ok(key.number(8)? / size));
             self.add_at(&position.collect::<Result<Vec<_>>>()?, Some(chunk));
         }
@@ -151,30 +153,31 @@ impl Reading<'_> {
         let count: u64 = self.index.numbering.iter().map(|(_, count)| count).product();
         self.file.span(start, count.saturating_mul(len))?;
         self.file.spend(count.saturating_mul(8))?;
-        let chunk = |at: u64| (at, Stored { address: start + at * len, len, skipped_filters: 0 });
+        let chunk =
+            |at: u64| (at, StoredChunk { address: start + at * len, len, skipped_filters: 0 });
         self.chunks.extend((0..count).map(chunk));
         Ok(())
     }
 
     /// An address, and then, if there are filters, a length and a mask.
-    fn entry(&self, mut entry: Fields) -> Result<Option<Stored>> {
+    fn entry(&self, mut entry: Fields) -> Result<Option<StoredChunk>> {
         let Some(address) = entry.address()? else { return Ok(None) };
         let (len, skipped_filters) = match entry.left() {
             0 => (self.index.chunk_len, 0),
             left => (entry.number(left.saturating_sub(4))?, entry.number(4)?),
         };
-        Ok(Some(Stored { address, len, skipped_filters }))
+        Ok(Some(StoredChunk { address, len, skipped_filters }))
     }
 
     fn add_entries(
         &mut self,
-        array: Array,
+        paging: Paging,
         block: &mut Fields,
         first: u64,
         count: u64,
     ) -> Result<()> {
         for at in 0..count {
-            let chunk = self.entry(block.part(array.entry_len)?)?;
+            let chunk = self.entry(block.part(paging.entry_len)?)?;
             self.chunks.extend(chunk.map(|chunk| (first.saturating_add(at), chunk)));
         }
         Ok(())
@@ -183,18 +186,18 @@ impl Reading<'_> {
     /// Adds `count` entries that lie in pages from `start`. `is_written` takes a page's number.
     fn add_pages(
         &mut self,
-        array: Array,
+        paging: Paging,
         start: u64,
         (first, count): (u64, u64),
         is_written: impl Fn(u64) -> bool,
     ) -> Result<()> {
-        for page in (0..array.pages(count)).filter(|&page| is_written(page)) {
-            let before = page * array.page_entries;
-            let entries = array.page_entries.min(count - before);
-            let offset = page.saturating_mul(array.page_entries * array.entry_len + 4);
-            let len = entries * array.entry_len;
+        for page in (0..paging.pages(count)).filter(|&page| is_written(page)) {
+            let before = page * paging.page_entries;
+            let entries = paging.page_entries.min(count - before);
+            let offset = page.saturating_mul(paging.page_entries * paging.entry_len + 4);
+            let len = entries * paging.entry_len;
             let mut block = self.file.read_summed(start.saturating_add(offset), len, WHAT)?;
-            self.add_entries(array, &mut block, first.saturating_add(before), entries)?;
+            self.add_entries(paging, &mut block, first.saturating_add(before), entries)?;
         }
         Ok(())
     }
@@ -215,17 +218,17 @@ impl Reading<'_> {
         let len = 8 + self.file.length_width + self.file.address_width;
         let mut header = self.file.read_summed(header, len, WHAT)?.signed(b"FAHD")?;
         header.skip(2)?;
-        let array = Array::new(header.byte()?, header.byte()?)?;
+        let paging = Paging::new(header.byte()?, header.byte()?)?;
         let count = header.length()?;
         let Some(address) = header.address()? else { return Ok(()) };
-        let bitmap_len = array.pages(count).div_ceil(8);
+        let bitmap_len = paging.pages(count).div_ceil(8);
         if bitmap_len == 0 {
-            let mut block = self.block(address, b"FADB", count * array.entry_len)?;
-            return self.add_entries(array, &mut block, 0, count);
+            let mut block = self.block(address, b"FADB", count * paging.entry_len)?;
+            return self.add_entries(paging, &mut block, 0, count);
         }
         let bitmap = self.block(address, b"FADB", bitmap_len)?;
         let start = address + self.prefix_len() + bitmap_len + 4;
-        self.add_pages(array, start, (0, count), |page| is_set(bitmap.rest(), page))
+        self.add_pages(paging, start, (0, count), |page| is_set(bitmap.rest(), page))
     }
 
     /// The index block has the first entries, then the addresses of the first data blocks, and then
@@ -247,7 +250,7 @@ impl Reading<'_> {
         else {
             return Err(malformed(WHAT));
         };
-        let array = Array::new(entry_len, page_bits)?;
+        let paging = Paging::new(entry_len, page_bits)?;
         header.skip(6 * self.file.length_width)?;
         let Some(address) = header.address()? else { return Ok(()) };
         let levels = (1 + u32::from(bits)).saturating_sub(least_entries.ilog2());
@@ -256,11 +259,11 @@ impl Reading<'_> {
             2 * (u64::from(least_blocks) - 1) + u64::from(levels.saturating_sub(own_levels));
         let mut first = u64::from(own_entries);
         let mut index =
-            self.block(address, b"EAIB", first * array.entry_len + addresses * width)?;
-        self.add_entries(array, &mut index, 0, first)?;
+            self.block(address, b"EAIB", first * paging.entry_len + addresses * width)?;
+        self.add_entries(paging, &mut index, 0, first)?;
         for level in 0..levels {
             let level_of = Level {
-                array,
+                paging,
                 first,
                 blocks: 1 << (level / 2),
                 entries: u64::from(least_entries) << level.div_ceil(2),
@@ -269,7 +272,7 @@ impl Reading<'_> {
             if level < own_levels {
                 self.add_level(&level_of, &mut index, &[])?;
             } else if let Some(table) = index.address()? {
-                let bitmap_len = level_of.blocks * array.pages(level_of.entries).div_ceil(8);
+                let bitmap_len = level_of.blocks * paging.pages(level_of.entries).div_ceil(8);
                 let len = level_of.offset_width + bitmap_len + level_of.blocks * width;
                 let mut table = self.block(table, b"EASB", len)?;
                 table.skip(level_of.offset_width)?;
@@ -282,8 +285,8 @@ impl Reading<'_> {
     }
 
     fn add_level(&mut self, level: &Level, addresses: &mut Fields, bitmap: &[u8]) -> Result<()> {
-        let Level { array, entries, offset_width, .. } = *level;
-        let pages = array.pages(entries);
+        let Level { paging, entries, offset_width, .. } = *level;
+        let pages = paging.pages(entries);
         if pages > 0 && bitmap.is_empty() {
             return Err(Error::unsupported("a chunk index with such small pages is not read"));
         }
@@ -292,12 +295,12 @@ impl Reading<'_> {
             let first = level.first + at * entries;
             if pages == 0 {
                 let mut block =
-                    self.block(address, b"EADB", offset_width + entries * array.entry_len)?;
+                    self.block(address, b"EADB", offset_width + entries * paging.entry_len)?;
                 block.skip(offset_width)?;
-                self.add_entries(array, &mut block, first, entries)?;
+                self.add_entries(paging, &mut block, first, entries)?;
             } else {
                 let start = address.saturating_add(self.prefix_len() + offset_width + 4);
-                self.add_pages(array, start, (first, entries), |page| {
+                self.add_pages(paging, start, (first, entries), |page| {
                     is_set(bitmap, at * pages + page)
                 })?;
             }
@@ -308,7 +311,7 @@ impl Reading<'_> {
 
 /// The data blocks of an extensible array that are of one size.
 struct Level {
-    array: Array,
+    paging: Paging,
     /// The number of its first entry.
     first: u64,
     blocks: u64,

@@ -5,18 +5,18 @@ use std::sync::{Arc, Mutex};
 use ckpt_numeric::DType;
 
 use super::chunk_index::{Index, IndexKind};
-use super::chunked::{Cache, Chunked};
+use super::chunked::Chunked;
+use super::decoded::DecodedChunks;
 use super::file::{Fields, Hdf5, malformed, unknown};
 use super::filter;
 use super::object::{Kind, Object};
 use super::types::Dataspace;
 use crate::error::{Error, Result};
 use crate::model::Tensor;
-use crate::source::Span;
 
 pub struct Dataset<'a> {
     pub file: &'a Arc<Hdf5>,
-    pub cache: &'a Arc<Mutex<Cache>>,
+    pub decoded: &'a Arc<DecodedChunks>,
     pub object: &'a Object,
     pub dtype: DType,
     pub space: &'a Dataspace,
@@ -25,7 +25,8 @@ pub struct Dataset<'a> {
 impl Dataset<'_> {
     /// The elements, in the file's byte order.
     pub fn tensor(&self) -> Result<Tensor> {
-        let (dtype, shape) = (self.dtype, &self.space.shape);
+        let dtype = self.dtype;
+        let shape = &self.space.shape;
         let len = Tensor::size_of(dtype, shape)?;
         let elsewhere = || Error::unsupported("its values are in other files, which are not read");
         if self.object.get(self.file, Kind::ExternalFiles)?.is_some() {
@@ -38,11 +39,10 @@ impl Dataset<'_> {
         }
         match layout.byte()? {
             0 if layout.number(2)? == len => {
-                let bytes = Span::memory(&self.file.bytes.file().into(), layout.take(len)?);
-                Tensor::stored(dtype, shape, &bytes, 0)
+                Tensor::stored(dtype, shape, &self.file.in_memory(layout.take(len)?), 0)
             }
             1 => match (layout.address()?, layout.length()?) {
-                (None, _) => self.never_written(),
+                (None, _) => self.fill_value()?.strided(shape, 0, &vec![0; shape.len()]),
                 (Some(address), stated) if stated == len => {
                     Tensor::stored(dtype, shape, &self.file.span(address, len)?, 0)
                 }
@@ -60,13 +60,10 @@ impl Dataset<'_> {
         }
     }
 
-    fn never_written(&self) -> Result<Tensor> {
-        let one_chunk = self.space.shape.iter().map(|&size| size.max(1)).collect();
-        self.chunked(IndexKind::OldBtree, None, one_chunk, false)
-    }
-
     fn chunked_since_version_4(&self, mut layout: Fields) -> Result<Tensor> {
-        let (flags, axes, width) = (layout.byte()?, layout.byte()?, layout.number(1)?);
+        let flags = layout.byte()?;
+        let axes = layout.byte()?;
+        let width = layout.number(1)?;
         let mut chunk_shape =
             (0..axes).map(|_| layout.number(width)).collect::<Result<Vec<_>>>()?;
         // The last axis is the bytes of an element.
@@ -93,7 +90,8 @@ impl Dataset<'_> {
         chunk_shape: Vec<u64>,
         has_plain_edges: bool,
     ) -> Result<Tensor> {
-        let (file, shape) = (self.file, &self.space.shape);
+        let file = self.file;
+        let shape = &self.space.shape;
         let stored_len = Tensor::size_of(self.dtype, shape)?.min(file.bytes.len());
         let filters = self.object.get(file, Kind::Filters)?.map(filter::pipeline).transpose()?;
         let chunked = Chunked {
@@ -105,22 +103,24 @@ impl Dataset<'_> {
             has_plain_edges,
             fill: self.fill_value()?,
             chunks: Mutex::default(),
-            cache: self.cache.clone(),
+            decoded: self.decoded.clone(),
         };
         Tensor::computed(self.dtype, shape, chunked)
     }
 
-    fn fill_value(&self) -> Result<Vec<u8>> {
+    /// The element that stands for all that was never written.
+    fn fill_value(&self) -> Result<Tensor> {
         let width = self.dtype.block_bytes();
+        let mut bytes = vec![0; width as usize];
         if let Some(mut message) = self.object.get(self.file, Kind::FillValue)? {
             let is_defined = match message.byte()? {
                 1 | 2 => message.take(3)?[2] != 0,
                 _ => message.byte()? & 0x20 != 0,
             };
             if is_defined && message.number(4)? == width {
-                return Ok(message.take(width)?.to_vec());
+                bytes.copy_from_slice(message.take(width)?);
             }
         }
-        Ok(vec![0; width as usize])
+        Tensor::stored(self.dtype, &[1], &self.file.in_memory(&bytes), 0)
     }
 }

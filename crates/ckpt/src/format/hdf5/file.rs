@@ -90,6 +90,11 @@ impl Hdf5 {
         self.bytes.slice(self.base.saturating_add(address), len)
     }
 
+    /// Values that were found among the metadata.
+    pub fn in_memory(&self, bytes: &[u8]) -> Span {
+        Span::memory(&self.bytes.file().into(), bytes)
+    }
+
     /// Counts `len` bytes against the limit.
     pub fn spend(&self, len: u64) -> Result<()> {
         let rest = |left: u64| Some(left.saturating_sub(len.saturating_add(READ_COST)));
@@ -122,7 +127,8 @@ impl Hdf5 {
     }
 
     pub fn fields(&self, bytes: Vec<u8>, what: &'static str) -> Fields {
-        let (address_width, length_width) = (self.address_width, self.length_width);
+        let address_width = self.address_width;
+        let length_width = self.length_width;
         Fields { bytes, position: 0, address_width, length_width, what }
     }
 }

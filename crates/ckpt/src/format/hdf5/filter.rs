@@ -1,10 +1,10 @@
 //! What is done to a chunk on its way to the file, and how that is undone.
 
-use std::io::Read;
-
 use super::checksum::is_fletcher32;
 use super::file::Fields;
 use crate::error::{Error, Result};
+use crate::source::Span;
+use crate::source::compressed::Codec;
 
 #[derive(Clone, Copy)]
 pub enum Filter {
@@ -17,7 +17,8 @@ pub enum Filter {
 
 /// The filters of a pipeline message, in the order that they were applied.
 pub fn pipeline(mut message: Fields) -> Result<Vec<Filter>> {
-    let (version, count) = (message.byte()?, message.byte()?);
+    let version = message.byte()?;
+    let count = message.byte()?;
     message.skip(if version == 1 { 6 } else { 0 })?;
     let filter = |_| {
         let id = message.number(2)?;
@@ -43,12 +44,9 @@ impl Filter {
     pub fn undo(self, mut bytes: Vec<u8>, width: usize, limit: usize) -> Result<Vec<u8>> {
         let corrupt = |how: &str| Error::damaged(format!("the data is corrupt: a chunk {how}"));
         match self {
-            Self::Deflate => {
-                let mut plain = Vec::new();
-                let mut stream = flate2::bufread::ZlibDecoder::new(&bytes[..]).take(limit as u64);
-                stream.read_to_end(&mut plain).map_err(|_| corrupt("does not inflate"))?;
-                Ok(plain)
-            }
+            Self::Deflate => Codec::Zlib
+                .decode(&Span::new_bytes(bytes), limit as u64)
+                .map_err(|_| corrupt("does not inflate")),
             Self::Shuffle => Ok(unshuffled(&bytes, width)),
             Self::Fletcher32 => match bytes.split_last_chunk() {
                 Some((data, &saved)) if is_fletcher32(u32::from_le_bytes(saved), data) => {
@@ -76,9 +74,13 @@ fn unshuffled(bytes: &[u8], width: usize) -> Vec<u8> {
 
 /// LibLZF's format: runs of literal bytes, and copies of earlier output.
 fn expand_lzf(packed: &[u8], limit: usize) -> Option<Vec<u8>> {
-    let (mut plain, mut input) = (Vec::new(), packed.iter());
-    while let Some(&control) = input.next().filter(|_| plain.len() < limit) {
-        let (mut len, low_bits) = (usize::from(control >> 5), usize::from(control & 31));
+    let mut plain = Vec::new();
+    let mut input = packed.iter();
+    while plain.len() < limit
+        && let Some(&control) = input.next()
+    {
+        let mut len = usize::from(control >> 5);
+        let low_bits = usize::from(control & 31);
         if len == 0 {
             plain.extend(input.by_ref().take(low_bits + 1));
             continue;

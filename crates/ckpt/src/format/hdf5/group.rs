@@ -14,7 +14,8 @@ pub struct Link {
 }
 
 pub fn links(file: &Hdf5, group: &Object) -> Result<Vec<Link>> {
-    let mut links = group.all(Kind::Link).map(link).collect::<Result<Vec<_>>>()?;
+    let mut links =
+        group.all(file, Kind::Link).map(|message| link(message?)).collect::<Result<Vec<_>>>()?;
     if let Some(table) = group.get(file, Kind::SymbolTable)? {
         links.extend(symbols(file, table)?);
     }
@@ -46,8 +47,10 @@ fn link(mut message: Fields) -> Result<Link> {
 /// The original form: a B-tree of symbol nodes, with the names in a local heap.
 fn symbols(file: &Hdf5, mut table: Fields) -> Result<Vec<Link>> {
     const WHAT: &str = "symbol table";
-    let (addresses, lengths) = (file.address_width, file.length_width);
-    let (tree, heap) = (table.required_address()?, table.required_address()?);
+    let addresses = file.address_width;
+    let lengths = file.length_width;
+    let tree = table.required_address()?;
+    let heap = table.required_address()?;
     let mut heap = file.read(heap, 8 + 2 * lengths + addresses, WHAT)?.signed(b"HEAP")?;
     heap.skip(4)?;
     let names_len = heap.length()?;

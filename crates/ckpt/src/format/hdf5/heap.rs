@@ -31,7 +31,8 @@ pub struct FractalHeap<'a> {
 
 impl<'a> FractalHeap<'a> {
     pub fn read(file: &'a Hdf5, address: u64) -> Result<Self> {
-        let (addresses, lengths) = (file.address_width, file.length_width);
+        let addresses = file.address_width;
+        let lengths = file.length_width;
         let len = 22 + 12 * lengths + 3 * addresses;
         let mut header = file.read_summed(address, len, WHAT)?.signed(b"FRHP")?;
         header.skip(5)?;
@@ -40,7 +41,8 @@ impl<'a> FractalHeap<'a> {
         header.skip(lengths)?;
         let huge = header.address()?;
         header.skip(9 * lengths + addresses)?;
-        let (columns, first_block_len) = (header.number(2)?, header.length()?);
+        let columns = header.number(2)?;
+        let first_block_len = header.length()?;
         let max_block_len = header.length()?;
         let offset_width = header.number(2)?.div_ceil(8);
         header.skip(2)?;
@@ -74,7 +76,8 @@ impl<'a> FractalHeap<'a> {
 
     fn huge_object(&self, wanted: u64) -> Result<Fields> {
         for mut record in btree::records(self.file, self.huge.ok_or_else(|| malformed(WHAT))?)? {
-            let (address, len) = (record.required_address()?, record.length()?);
+            let address = record.required_address()?;
+            let len = record.length()?;
             if record.length()? == wanted {
                 return self.file.read(address, len, WHAT);
             }
@@ -101,7 +104,8 @@ impl<'a> FractalHeap<'a> {
     /// The address and the length of the block that has `offset`, and the offset within that.
     fn locate(&self, mut offset: u64) -> Result<(u64, u64, u64)> {
         let mut address = self.root.ok_or_else(|| malformed(WHAT))?;
-        let (mut block_len, mut is_table) = (self.first_block_len, self.root_is_table);
+        let mut block_len = self.first_block_len;
+        let mut is_table = self.root_is_table;
         while is_table {
             let row_len = self.first_block_len * self.columns;
             let row = (offset / row_len).checked_ilog2().map_or(0, |doublings| doublings + 1);
@@ -138,8 +142,10 @@ pub struct GlobalHeap(HashMap<u64, HashMap<u64, Vec<u8>>>);
 impl GlobalHeap {
     /// The string that an element of variable length refers to.
     pub fn string(&mut self, file: &Hdf5, element: &mut Fields) -> Result<&[u8]> {
-        let (len, address, number) = (element.number(4)?, element.address()?, element.number(4)?);
-        let Some(address) = address.filter(|_| len > 0) else { return Ok(&[]) };
+        let len = element.number(4)?;
+        let address = element.address()?;
+        let number = element.number(4)?;
+        let (Some(address), 1..) = (address, len) else { return Ok(&[]) };
         let objects = match self.0.entry(address) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(collection(file, address)?),

@@ -12,6 +12,7 @@ mod checksum;
 mod chunk_index;
 mod chunked;
 mod dataset;
+mod decoded;
 mod file;
 mod filter;
 mod group;
@@ -19,13 +20,13 @@ mod heap;
 mod object;
 mod types;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use ckpt_numeric::DType;
 use foldhash::HashMap;
 
-use self::chunked::Cache;
 use self::dataset::Dataset;
+use self::decoded::DecodedChunks;
 use self::file::{Hdf5, MAGIC, find_superblock};
 use self::heap::GlobalHeap;
 use self::object::{Kind, Object};
@@ -36,6 +37,7 @@ use crate::error::{Error, ErrorKind, Note, Result};
 use crate::model::{Tensor, Value};
 use crate::source::Span;
 use crate::text::some_of;
+use crate::wording::text;
 
 const MAX_DEPTH: usize = 128;
 /// The key, among the plain values, of the attributes of the groups below the root.
@@ -61,14 +63,15 @@ fn sniff(file: &Span, head: &[u8]) -> Option<Likeness> {
 pub fn read(bytes: &Span) -> Result<Contents> {
     let (file, superblock) = Hdf5::open(bytes)?;
     let truncation = bytes.require(0, superblock.file_len).err();
-    let mut walk = Walk {
+    let mut walk = TreeWalk {
         file: Arc::new(file),
-        cache: Arc::default(),
+        decoded: Arc::default(),
         strings: GlobalHeap::default(),
         seen: HashMap::default(),
         tensors: Vec::new(),
         groups: Vec::new(),
         left_out: Vec::new(),
+        unread_attributes: None,
         problem: truncation.clone(),
         truncation,
     };
@@ -79,31 +82,36 @@ pub fn read(bytes: &Span) -> Result<Contents> {
     let plain = (!attributes.is_empty()).then(|| (Value::text(METADATA), Value::map(attributes)));
     let note = (!walk.left_out.is_empty()).then(|| {
         let names = some_of(&walk.left_out, 3);
-        Note::new(format!("not arrays of numbers in this file, and so left out: {names}"))
+        Note::new(format!("further links, or no arrays of numbers, and so left out: {names}"))
     });
+    let warning = walk
+        .unread_attributes
+        .map(|error| Note::warning(text!("some attributes are left out: {}", error.message())));
     let root = Value::map(plain.into_iter().chain(walk.tensors));
     let contents = Contents {
         problem: walk.problem,
-        notes: Vec::from_iter(note),
+        notes: note.into_iter().chain(warning).collect(),
         ..Contents::new(Format::Hdf5, root)
     };
     Ok(contents.in_form(format!("superblock {}", superblock.version)))
 }
 
-struct Walk {
+struct TreeWalk {
     file: Arc<Hdf5>,
-    cache: Arc<Mutex<Cache>>,
+    decoded: Arc<DecodedChunks>,
     strings: GlobalHeap,
     /// Objects by address, since several links can lead to one. A dataset has its tensor.
     seen: HashMap<u64, Option<Tensor>>,
     tensors: Vec<(Value, Value)>,
     groups: Vec<(Value, Value)>,
     left_out: Vec<String>,
+    /// Why some attributes are not shown. One of them could be a config with code in it.
+    unread_attributes: Option<Error>,
     problem: Option<Error>,
     truncation: Option<Error>,
 }
 
-impl Walk {
+impl TreeWalk {
     /// Goes through the file, and returns the root's attributes.
     fn root(&mut self, address: u64) -> Result<Vec<(Value, Value)>> {
         let root = Object::read(&self.file, address)?;
@@ -136,8 +144,13 @@ impl Walk {
     }
 
     fn attributes(&mut self, object: &Object) -> Result<Vec<(Value, Value)>> {
-        attribute::all(&self.file, object, &mut self.strings)
-            .or_else(|error| self.survive(error).map(|_| Vec::new()))
+        attribute::all(&self.file, object, &mut self.strings).or_else(|error| {
+            let error = self.survive(error)?;
+            if error.kind() == ErrorKind::Unsupported {
+                self.unread_attributes = Some(error);
+            }
+            Ok(Vec::new())
+        })
     }
 
     fn members(&mut self, group: &Object, path: &str, depth: usize) -> Result<()> {
@@ -154,7 +167,11 @@ impl Walk {
                 continue;
             };
             let tensor = match self.seen.get(&address) {
-                Some(known) => known.clone(),
+                Some(Some(tensor)) => Some(tensor.clone()),
+                Some(None) => {
+                    self.left_out.push(path);
+                    continue;
+                }
                 None => {
                     self.seen.insert(address, None);
                     let tensor = self.member(address, &path, depth + 1).or_else(|error| {
@@ -205,7 +222,7 @@ impl Walk {
 
     fn dataset(&mut self, object: &Object, number: Number, space: &Dataspace) -> Result<Tensor> {
         let Number { dtype, .. } = number;
-        let dataset = Dataset { file: &self.file, cache: &self.cache, object, dtype, space };
+        let dataset = Dataset { file: &self.file, decoded: &self.decoded, object, dtype, space };
         match dataset.tensor() {
             Ok(stored) => number.to_little_endian(stored),
             Err(error) => Tensor::absent(dtype, &space.shape, self.survive(error)?),

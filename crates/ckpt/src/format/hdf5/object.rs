@@ -45,7 +45,8 @@ struct Framing {
 impl Object {
     pub fn read(file: &Hdf5, address: u64) -> Result<Self> {
         let (first, framing) = first_block(file, address)?;
-        let (mut blocks, mut messages) = (vec![first], Vec::new());
+        let mut blocks = vec![first];
+        let mut messages = Vec::new();
         while let Some(mut block) = blocks.pop() {
             while block.left() >= framing.kind_width + 3 + framing.gap {
                 let kind = block.number(framing.kind_width)?;
@@ -58,7 +59,8 @@ impl Object {
                     messages.push(Message { kind, flags, body });
                     continue;
                 }
-                let (address, len) = (body.required_address()?, body.length()?);
+                let address = body.required_address()?;
+                let len = body.length()?;
                 blocks.push(match framing.has_checksums {
                     true => {
                         file.read_summed(address, len.saturating_sub(4), WHAT)?.signed(b"OCHK")?
@@ -70,30 +72,32 @@ impl Object {
         Ok(Self { messages })
     }
 
-    /// The messages of a kind that the header itself holds.
-    pub fn all(&self, kind: Kind) -> impl Iterator<Item = Fields> {
-        let is_own = move |it: &&Message| it.kind == kind as u64 && it.flags & IS_SHARED == 0;
-        self.messages.iter().filter(is_own).map(|message| message.body.clone())
+    /// The messages of a kind.
+    pub fn all(&self, file: &Hdf5, kind: Kind) -> impl Iterator<Item = Result<Fields>> {
+        let messages = self.messages.iter().filter(move |message| message.kind == kind as u64);
+        messages.map(move |message| match message.flags & IS_SHARED {
+            0 => Ok(message.body.clone()),
+            _ => shared(file, message.body.clone(), kind),
+        })
     }
 
-    /// The message of a kind, which may be kept in another object, as a named datatype is.
     pub fn get(&self, file: &Hdf5, kind: Kind) -> Result<Option<Fields>> {
-        let Some(message) = self.messages.iter().find(|it| it.kind == kind as u64) else {
-            return Ok(None);
-        };
-        let mut body = message.body.clone();
-        if message.flags & IS_SHARED == 0 {
-            return Ok(Some(body));
-        }
-        match (body.byte()?, body.byte()?) {
-            (2, _) | (3, 2) => Ok(Self::read(file, body.required_address()?)?.all(kind).next()),
-            _ => Err(Error::unsupported("HDF5's tables of shared messages are not read")),
-        }
+        self.all(file, kind).next().transpose()
     }
 
     pub fn required(&self, file: &Hdf5, kind: Kind) -> Result<Fields> {
         self.get(file, kind)?.ok_or_else(|| malformed(WHAT))
     }
+}
+
+/// The message that `reference` stands for, which another object keeps, as a named datatype does.
+pub fn shared(file: &Hdf5, mut reference: Fields, kind: Kind) -> Result<Fields> {
+    if !matches!(reference.take(2)?, [2, _] | [3, 2]) {
+        return Err(Error::unsupported("HDF5's tables of shared messages are not read"));
+    }
+    let mut messages = Object::read(file, reference.required_address()?)?.messages.into_iter();
+    let own = messages.find(|it| it.kind == kind as u64 && it.flags & IS_SHARED == 0);
+    own.map(|message| message.body).ok_or_else(|| malformed(WHAT))
 }
 
 fn first_block(file: &Hdf5, address: u64) -> Result<(Fields, Framing)> {

@@ -42,7 +42,8 @@ struct Head {
 impl Head {
     fn read(message: &mut Fields) -> Result<Self> {
         let first = message.byte()?;
-        let (bits, size) = (message.number(3)?, message.number(4)?);
+        let bits = message.number(3)?;
+        let size = message.number(4)?;
         Ok(Self { class: first & 15, version: first >> 4, bits, size })
     }
 
@@ -125,7 +126,7 @@ fn real_and_imaginary(head: &Head, message: &mut Fields) -> Result<Option<Number
             _ => return Ok(None),
         }
     }
-    Ok(complex(parts[0]).filter(|_| parts[0] == parts[1]))
+    Ok(if parts[0] == parts[1] { complex(parts[0]) } else { None })
 }
 
 pub struct Dataspace {

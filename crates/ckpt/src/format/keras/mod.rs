@@ -35,8 +35,17 @@ pub static ROW: FormatRow = FormatRow {
     ..FormatRow::read_only("Keras", &["keras"])
 };
 
+/// A model inside another has its optimizer under its own path, as in `generator/optimizer/vars/0`.
 pub fn is_training_state(name: &str) -> bool {
-    name.starts_with("optimizer/") || name.starts_with("optimizer_weights/")
+    let mut owners = name.split('/').zip(name.split('/').skip(1));
+    name.starts_with("optimizer/")
+        || name.starts_with("optimizer_weights/")
+        || owners.any(|(owner, member)| names_an_optimizer(owner) && member == "vars")
+}
+
+/// Whether an object's attribute of this name holds an optimizer, as `d_optimizer` does in a GAN.
+pub fn names_an_optimizer(attribute: &str) -> bool {
+    attribute == "optimizer" || attribute.ends_with("_optimizer")
 }
 
 fn is_archive(records: &Records) -> bool {

@@ -77,7 +77,8 @@ fn read_npz(file: &Span, records: &Records) -> Result<Contents> {
     let (arrays, others): (Vec<_>, Vec<_>) =
         records.iter().partition(|(name, _)| name.ends_with(".npy"));
     // Each pickle has an allowance of its own, and an archive can hold very many.
-    let (limit, mut count) = (pytorch::max_values(file), 0);
+    let limit = pytorch::max_values(file);
+    let mut count = 0;
     zip::expect_heads(records);
     let entries = arrays.into_iter().map(|(name, record)| {
         let name = name.strip_suffix(".npy").unwrap_or(name);

@@ -44,7 +44,8 @@ pub fn plan(manifest: &Manifest) -> Result<Blueprint> {
     );
     let data_offset =
         |(at, (header, _)): (usize, &(Vec<u8>, u64))| zip.data_offset(at) + header.len() as u64;
-    let (offsets, len) = (arrays.iter().enumerate().map(data_offset).collect(), zip.len());
+    let offsets = arrays.iter().enumerate().map(data_offset).collect();
+    let len = zip.len();
     let frame = move |crcs: &[u32]| {
         let whole = |((header, len), &crc): (&(Vec<u8>, u64), &u32)| {
             zip::combine(crc32fast::hash(header), crc, *len)

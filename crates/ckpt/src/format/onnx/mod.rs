@@ -1,7 +1,7 @@
 //! ONNX: one protobuf message, as `onnx.proto` of onnx 1.24 defines it.
 //!
 //! ```text
-//! model    1 ir_version | 2 producer | 7 graph | 8 opsets | 14 metadata | 25 functions
+//! model    1 ir_version | 2 producer | 7 graph | 8 opsets | 14 metadata | 20 training | 25 functions
 //! graph    1 nodes | 5 initializers | 11 inputs | 12 outputs | 15 sparse initializers
 //! node     2 outputs | 4 operator | 5 attributes, which may hold tensors and graphs | 7 domain
 //! tensor   1 dims | 2 type | 8 name | 9 raw bytes | 13 external data | typed values
@@ -18,7 +18,7 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use self::tensor::{STRING, type_name};
-use self::walk::{Found, Scope, Values, Walk};
+use self::walk::{FoundTensor, GraphWalk, Scope, Values};
 use super::data_files::DataFiles;
 use super::protobuf::{Field, Protobuf};
 use super::safetensors::METADATA;
@@ -50,7 +50,8 @@ fn sniff(file: &Span, head: &[u8]) -> Option<Likeness> {
     if file.file().ends_with(".onnx") {
         return Some(Likeness::Likely);
     }
-    let (start, mut position) = (Protobuf::new(&Span::new_bytes(head)), 2);
+    let start = Protobuf::new(&Span::new_bytes(head));
+    let mut position = 2;
     loop {
         match start.field(&mut position).ok()? {
             (GRAPH, Field::Bytes(_)) => {
@@ -67,6 +68,7 @@ fn sniff(file: &Span, head: &[u8]) -> Option<Likeness> {
 struct Model {
     version: u64,
     has_graph: bool,
+    has_training_graphs: bool,
     opsets: IndexMap<String, u64>,
     plain: IndexMap<String, Value>,
     /// Where the last field that was reached ends.
@@ -74,7 +76,7 @@ struct Model {
 }
 
 impl Model {
-    fn read(&mut self, walk: &mut Walk<'_>) -> Result<()> {
+    fn read(&mut self, walk: &mut GraphWalk<'_>) -> Result<()> {
         let proto = walk.proto;
         while self.end < proto.file.len() {
             match proto.field(&mut self.end)? {
@@ -92,6 +94,7 @@ impl Model {
                     let value = Value::text(&proto.find_text(entry.clone(), 2)?);
                     self.plain.insert(proto.find_text(entry, 1)?, value);
                 }
+                (20, Field::Bytes(_)) => self.has_training_graphs = true,
                 (25, Field::Bytes(function)) => walk.function(function)?,
                 (number, Field::Bytes(text)) if !text.is_empty() => {
                     if let Some((_, key)) = TEXT_FIELDS.iter().find(|row| row.0 == number) {
@@ -114,7 +117,8 @@ impl Model {
 
 fn read(file: &Span, location: &Location) -> Result<Contents> {
     let proto = Protobuf::new(file);
-    let (mut model, mut walk) = (Model::default(), Walk::new(&proto));
+    let mut model = Model::default();
+    let mut walk = GraphWalk::new(&proto);
     let truncation = match model.read(&mut walk) {
         Err(error) if error.kind() == ErrorKind::Truncated && model.has_graph => {
             Some(file.require(0, model.end).err().unwrap_or(error))
@@ -122,7 +126,7 @@ fn read(file: &Span, location: &Location) -> Result<Contents> {
         whole => whole.map(|()| None)?,
     };
     let graph = truncation.is_none().then(|| graph(&walk, model.opsets)).transpose()?;
-    let is_text = |found: &Found| found.values.parts()[0].data_type == STRING;
+    let is_text = |found: &FoundTensor| found.values.parts()[0].data_type == STRING;
     let (texts, mut found): (Vec<_>, Vec<_>) = walk.found.into_iter().partition(is_text);
     found.sort_by_key(|found| (found.scope.depth, !found.is_initializer));
     make_names_distinct(&mut found);
@@ -142,14 +146,18 @@ fn read(file: &Span, location: &Location) -> Result<Contents> {
     };
     let plain = model.plain.into_iter().map(|(key, value)| (Value::text(&key), value));
     let mut entries = vec![(Value::text(METADATA), Value::map(plain))];
-    for Found { name, values, .. } in &found {
+    for FoundTensor { name, values, .. } in &found {
         let tensor = dense(values, &|part| part.tensor(file, &outside, &explain));
         entries
             .push((Value::text(name), Value::Tensor(tensor.map_err(|error| error.at_key(name))?)));
     }
+    let mut notes = notes(&texts, &found);
+    if model.has_training_graphs {
+        notes.push(Note::new("the graphs of its training_info are left out"));
+    }
     let contents = Contents {
         problem: truncation,
-        notes: notes(&texts, &found),
+        notes,
         graph,
         ..Contents::new(Format::Onnx, Value::map(entries))
     };
@@ -176,7 +184,7 @@ fn dense(
 }
 
 /// Two branches may use one name. The first keeps it, and a later one is put under its scope.
-fn make_names_distinct(found: &mut [Found]) {
+fn make_names_distinct(found: &mut [FoundTensor]) {
     const MAX_SCOPE_CHARS: usize = 100;
     let mut taken: HashSet<String> = found.iter().map(|found| found.name.clone()).collect();
     let mut uses = HashMap::<String, u64>::default();
@@ -198,7 +206,7 @@ fn make_names_distinct(found: &mut [Found]) {
     }
 }
 
-fn notes(texts: &[Found], tensors: &[Found]) -> Vec<Note> {
+fn notes(texts: &[FoundTensor], tensors: &[FoundTensor]) -> Vec<Note> {
     let narrow = tensors.iter().filter(|found| found.values.parts()[0].is_of_two_bits());
     let lists = [
         ("tensors of strings are left out", some_of(texts.iter().map(|it| &it.name), 3)),
@@ -208,7 +216,7 @@ fn notes(texts: &[Found], tensors: &[Found]) -> Vec<Note> {
     lists.map(|(what, names)| Note::new(format!("{what}: {names}"))).collect()
 }
 
-fn graph(walk: &Walk<'_>, opsets: IndexMap<String, u64>) -> Result<Graph> {
+fn graph(walk: &GraphWalk<'_>, opsets: IndexMap<String, u64>) -> Result<Graph> {
     let ports = |messages: &[Range<u64>]| {
         messages.iter().map(|message| port(walk.proto, message.clone())).collect::<Result<Vec<_>>>()
     };

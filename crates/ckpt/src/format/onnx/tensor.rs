@@ -82,7 +82,8 @@ impl Repeated {
         if bytes.len() > MAX_BYTES {
             return Err(Error::damaged("a tensor has impossibly many axes"));
         }
-        let (sizes, mut position) = (Protobuf::new(&bytes), 0);
+        let sizes = Protobuf::new(&bytes);
+        let mut position = 0;
         let next = || (position < bytes.len()).then(|| sizes.varint(&mut position));
         std::iter::from_fn(next).collect()
     }
@@ -102,8 +103,10 @@ pub struct TensorProto {
 
 impl TensorProto {
     pub fn read(proto: &Protobuf, message: Range<u64>) -> Result<Self> {
-        let (mut tensor, mut dims) = (Self::default(), Repeated::default());
-        let (mut is_external, mut settings) = (false, BTreeMap::new());
+        let mut tensor = Self::default();
+        let mut dims = Repeated::default();
+        let mut is_external = false;
+        let mut settings = BTreeMap::new();
         proto.fields(message, &mut |number, field| {
             match (number, field) {
                 (1, field) => dims.push(proto, field)?,

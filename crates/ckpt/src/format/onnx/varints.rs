@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use ckpt_numeric::DType;
 
 use crate::error::{Error, Result};
-use crate::format::protobuf::varint;
+use crate::format::protobuf::take_varint;
 use crate::model::{Computed, Tensor, with_scratch};
 use crate::source::Span;
 
@@ -34,7 +34,8 @@ pub fn count(bytes: &Span) -> Result<u64> {
 
 /// The count of numbers, and the offset of every [`STRIDE`]th.
 fn survey(bytes: &Span) -> Result<(u64, Vec<u64>)> {
-    let (mut count, mut starts) = (0u64, vec![0]);
+    let mut count = 0u64;
+    let mut starts = vec![0];
     bytes.for_each_part(|offset, part| {
         for (at, &byte) in part.iter().enumerate() {
             count += u64::from(byte < 0x80);
@@ -82,7 +83,8 @@ impl Computed for Varints {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         let starts = self.starts()?;
         let first = offset / self.width as u64;
-        let (mut run, mut skipped) = ((first / STRIDE) as usize, first % STRIDE);
+        let mut run = (first / STRIDE) as usize;
+        let mut skipped = first % STRIDE;
         let mut elements = out.chunks_exact_mut(self.width);
         while elements.len() > 0 {
             let end = starts.get(run + 1).copied().unwrap_or(self.bytes.len());
@@ -91,8 +93,7 @@ impl Computed for Varints {
                 let mut rest = &*stored;
                 for at in 0..STRIDE.min(skipped + elements.len() as u64) {
                     let too_long = || self.damaged("a number in it is too long".to_owned());
-                    let (number, len) = varint(rest).ok_or_else(too_long)?;
-                    rest = &rest[len..];
+                    let number = take_varint(&mut rest).ok_or_else(too_long)?;
                     if at >= skipped
                         && let Some(element) = elements.next()
                     {

@@ -27,7 +27,7 @@ impl Values {
     }
 }
 
-pub struct Found {
+pub struct FoundTensor {
     pub name: String,
     pub values: Values,
     pub scope: Scope,
@@ -42,19 +42,24 @@ pub struct Scope {
     pub depth: usize,
 }
 
-pub struct Walk<'a> {
+pub struct GraphWalk<'a> {
     pub proto: &'a Protobuf,
-    pub found: Vec<Found>,
+    pub found: Vec<FoundTensor>,
     pub operators: HashMap<String, u64>,
     /// The main graph's `ValueInfoProto`s.
     pub inputs: Vec<Range<u64>>,
     pub outputs: Vec<Range<u64>>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> GraphWalk<'a> {
     pub fn new(proto: &'a Protobuf) -> Self {
-        let (inputs, outputs) = (Vec::new(), Vec::new());
-        Self { proto, found: Vec::new(), operators: HashMap::default(), inputs, outputs }
+        Self {
+            proto,
+            found: Vec::new(),
+            operators: HashMap::default(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+        }
     }
 
     pub fn graph(&mut self, graph: Range<u64>, scope: &Scope) -> Result<()> {
@@ -91,14 +96,16 @@ impl<'a> Walk<'a> {
     fn add(&mut self, output: Option<&str>, values: Values, scope: &Scope) -> Result<()> {
         let name = output.unwrap_or(&values.parts()[0].name).to_owned();
         let is_initializer = output.is_none();
-        self.found.push(Found { name, values, scope: scope.clone(), is_initializer });
+        self.found.push(FoundTensor { name, values, scope: scope.clone(), is_initializer });
         require_tensor_count(self.found.len() as u64)
     }
 
     fn node(&mut self, node: Range<u64>, scope: &Scope) -> Result<()> {
         let proto = self.proto;
-        let (mut operator, mut domain) = (String::new(), String::new());
-        let (mut output, mut attributes) = (None, Vec::new());
+        let mut operator = String::new();
+        let mut domain = String::new();
+        let mut output = None;
+        let mut attributes = Vec::new();
         proto.fields(node, &mut |number, field| {
             match (number, field) {
                 (2, Field::Bytes(name)) => output = output.take().or(Some(name)),
@@ -112,7 +119,7 @@ impl<'a> Walk<'a> {
         if !matches!(&*domain, "" | super::DEFAULT_DOMAIN) {
             operator = format!("{domain}.{operator}");
         }
-        let mut output = output.filter(|_| operator == "Constant");
+        let mut output = if operator == "Constant" { output } else { None };
         for attribute in attributes {
             let name = proto.find_text(attribute.clone(), 1)?;
             if let Some(range) = output.clone()
@@ -148,7 +155,8 @@ fn constant(proto: &Protobuf, name: &str, attribute: Range<u64>) -> Result<Optio
         "value_ints" => (INT64, 8, true),
         _ => return Ok(None),
     };
-    let (mut values, mut has_any) = (Repeated::default(), false);
+    let mut values = Repeated::default();
+    let mut has_any = false;
     proto.fields(attribute, &mut |number, field| {
         has_any |= number == wanted;
         if number == wanted { values.push(proto, field) } else { Ok(()) }

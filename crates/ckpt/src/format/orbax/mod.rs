@@ -10,7 +10,7 @@
 mod store;
 mod tree;
 
-use self::store::Store;
+use self::store::TreeFiles;
 use self::tree::Node;
 use super::ocdbt::MANIFEST;
 use super::zarr::Arrays;
@@ -23,6 +23,8 @@ use crate::text::some_of;
 
 pub const METADATA: &str = "_METADATA";
 const AGGREGATE: &str = "checkpoint";
+/// Each process writes its chunks into such a folder, whose manifest has only those.
+const PROCESS_PREFIX: &str = "ocdbt.process_";
 
 pub static ROW: FormatRow = FormatRow {
     is_training_state: flax::is_training_state,
@@ -31,6 +33,9 @@ pub static ROW: FormatRow = FormatRow {
 };
 
 pub fn is_a_tree(folder: &Location, listing: &Listing) -> bool {
+    if folder.name().starts_with(PROCESS_PREFIX) {
+        return false;
+    }
     // TensorFlow has a text file of that name.
     let is_aggregate = || {
         folder.join(AGGREGATE).open().and_then(|file| detect(&file))
@@ -42,7 +47,7 @@ pub fn is_a_tree(folder: &Location, listing: &Listing) -> bool {
 
 /// Reads the tree in `folder`. Its `data_files` are all the files that it is read from.
 pub fn read(folder: &Location, engine: &Engine) -> Result<Contents> {
-    let mut store = Store::new(folder);
+    let mut store = TreeFiles::new(folder);
     let parsed = |name: &str, parse: fn(&Span) -> Result<Value>| {
         store.file(name)?.as_ref().map(parse).transpose()
     };
@@ -53,7 +58,7 @@ pub fn read(folder: &Location, engine: &Engine) -> Result<Contents> {
         if folder.join(AGGREGATE).is_file() { parsed(AGGREGATE, read_aggregate)? } else { None };
     let flag = |name: &str| metadata.as_ref().and_then(|metadata| metadata.flag(name));
     let is_ocdbt = flag("use_ocdbt").unwrap_or_else(|| {
-        folder.join(MANIFEST).is_file() || folder.join("ocdbt.process_0").is_folder()
+        folder.join(MANIFEST).is_file() || folder.join(&format!("{PROCESS_PREFIX}0")).is_folder()
     });
     if is_ocdbt {
         store = store.in_ocdbt()?;

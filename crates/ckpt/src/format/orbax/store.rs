@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::ocdbt::{self, Keys, MANIFEST, Stored};
+use crate::format::ocdbt::{self, Keys, MANIFEST, ValuePlace};
 use crate::format::zarr::{self, METADATA_KEYS};
 use crate::source::{Location, Span, lock};
 use crate::text::natural_order;
 
-pub struct Store {
+pub struct TreeFiles {
     folder: Location,
     keys: Option<Keys>,
     opened: Mutex<BTreeMap<String, Span>>,
 }
 
-impl Store {
+impl TreeFiles {
     pub fn new(folder: &Location) -> Self {
         Self { folder: folder.clone(), keys: None, opened: Mutex::default() }
     }
@@ -33,12 +33,10 @@ impl Store {
         }
         match self.folder.join_untrusted(path)?.open() {
             Ok(file) => Ok(Some(lock(&self.opened).entry(path.to_owned()).or_insert(file).clone())),
-            // A link to nothing has a remedy of its own, and is no absent chunk.
-            Err(error) if error.kind() == ErrorKind::MissingFile && error.help().is_none() => {
-                Ok(None)
-            }
-            Err(error) if error.kind() == ErrorKind::MissingFile && self.folder.is_remote() => {
-                Ok(None)
+            Err(error) if error.kind() == ErrorKind::MissingFile => {
+                // A link to nothing has a remedy of its own, and is no absent chunk.
+                let is_a_link = error.help().is_some() && !self.folder.is_remote();
+                if is_a_link { Err(error) } else { Ok(None) }
             }
             Err(error) => Err(error),
         }
@@ -77,12 +75,12 @@ impl Store {
     }
 }
 
-impl zarr::Store for Store {
+impl zarr::KeyValueStore for TreeFiles {
     fn get(&self, key: &str) -> Result<Option<Span>> {
         let Some(keys) = &self.keys else { return self.file(key) };
-        let bytes = |stored: &Stored| match stored {
-            Stored::Inline(bytes) => Ok(bytes.clone()),
-            Stored::InFile { path, offset, len } => self.require(path)?.slice(*offset, *len),
+        let bytes = |stored: &ValuePlace| match stored {
+            ValuePlace::Inline(bytes) => Ok(bytes.clone()),
+            ValuePlace::InFile { path, offset, len } => self.require(path)?.slice(*offset, *len),
         };
         keys.get(key).map(bytes).transpose()
     }

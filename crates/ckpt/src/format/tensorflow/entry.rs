@@ -1,19 +1,23 @@
 //! The messages of `tensor_bundle.proto`, and the keys that slices are stored under.
 
-use ckpt_numeric::DType::{self, *};
 use prost::Message;
+
+use crate::error::{Error, Result};
+use crate::format::ml_dtypes::Element;
 
 pub const STRING: u64 = 7;
 pub const RESOURCE: u64 = 20;
 pub const VARIANT: u64 = 21;
 
-/// `DataType` of `types.proto`. Its quantized types are plain integers.
+/// `DataType` of `types.proto`, by NumPy's names. Its quantized types are plain integers.
 #[rustfmt::skip]
-const TYPES: &[(u64, DType)] = &[
-    (1, F32), (2, F64), (3, I32), (4, U8), (5, I16), (6, I8), (8, C64), (9, I64), (10, BOOL),
-    (11, I8), (12, U8), (13, I32), (14, BF16), (15, I16), (16, U16), (17, U16), (18, C128),
-    (19, F16), (22, U32), (23, U64), (24, F8_E5M2), (25, F8_E4M3), (26, F8_E4M3FNUZ),
-    (28, F8_E5M2FNUZ),
+const TYPES: &[(u64, &str)] = &[
+    (1, "float32"), (2, "float64"), (3, "int32"), (4, "uint8"), (5, "int16"), (6, "int8"),
+    (8, "complex64"), (9, "int64"), (10, "bool"), (11, "int8"), (12, "uint8"), (13, "int32"),
+    (14, "bfloat16"), (15, "int16"), (16, "uint16"), (17, "uint16"), (18, "complex128"),
+    (19, "float16"), (22, "uint32"), (23, "uint64"), (24, "float8_e5m2"), (25, "float8_e4m3fn"),
+    (26, "float8_e4m3fnuz"), (28, "float8_e5m2fnuz"), (29, "int4"), (30, "uint4"), (31, "int2"),
+    (32, "uint2"), (33, "float4_e2m1fn"),
 ];
 
 #[derive(Message)]
@@ -71,8 +75,10 @@ struct Run {
 }
 
 impl BundleEntry {
-    pub fn dtype(&self) -> Option<DType> {
-        TYPES.iter().find(|row| row.0 == self.data_type).map(|row| row.1)
+    pub fn element(&self) -> Result<Element> {
+        let number = self.data_type;
+        let not_read = || Error::unsupported(format!("TensorFlow's type {number} is not read"));
+        Element::parse(TYPES.iter().find(|row| row.0 == number).ok_or_else(not_read)?.1)
     }
 
     pub fn sizes(&self) -> Vec<u64> {

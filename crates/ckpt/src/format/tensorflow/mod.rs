@@ -14,12 +14,11 @@ use prost::Message;
 
 use self::entry::{BundleEntry, Header, RESOURCE, STRING, VARIANT};
 use super::data_files::{DataFiles, Extent};
-use super::{Audited, Contents, Flaw, Format, FormatRow, Likeness, require_tensor_count};
+use super::{Audited, Contents, Flaw, Format, FormatRow, Likeness, keras, require_tensor_count};
 use crate::error::{Error, Note, Result};
 use crate::model::{Bytes, Tensor, Value};
 use crate::source::{Location, Span};
 use crate::text::{count, some_of};
-use crate::transform::elementwise;
 
 pub const INDEX_SUFFIX: &str = ".index";
 /// What `tf.compat.v1`'s optimizers, and BERT's, put after a variable's name for their state.
@@ -47,8 +46,13 @@ fn sniff(file: &Span, head: &[u8]) -> Option<Likeness> {
 }
 
 fn is_training_state(name: &str) -> bool {
+    // A variable is named by the shortest way to it from the root, which for the weights of a Keras 3
+    // model is through its optimizer's list of them.
+    if name.contains("/_trainable_variables/") {
+        return false;
+    }
     name.contains("/.OPTIMIZER_SLOT/")
-        || name.split('/').any(|part| matches!(part, "optimizer" | "save_counter"))
+        || name.split('/').any(|part| part == "save_counter" || keras::names_an_optimizer(part))
         || COUNTERS.contains(&name)
         || name.rsplit_once('/').is_some_and(|(_, last)| SLOTS.contains(&last))
 }
@@ -71,17 +75,18 @@ fn read(file: &Span, location: &Location) -> Result<Contents> {
             .map_err(|_| Error::damaged("its entry in the index is malformed").at_key(&name))?;
         let file = format!("{prefix}.data-{:05}-of-{:05}", entry.shard, header.shard_count);
         let extent = Extent { file, offset: entry.offset, len: entry.len };
-        entries.insert(key, Stored { name, entry, extent });
+        entries.insert(key, Located { name, entry, extent });
     }
-    let with_bytes = entries.values().filter(|stored| stored.entry.slices.is_empty());
+    let with_bytes = entries.values().filter(|located| located.entry.slices.is_empty());
     let files = DataFiles::open(location, with_bytes.map(|it| (&*it.name, &it.extent)))?;
     let bundle = Bundle { index: file, entries, files, is_big_endian: header.is_big_endian };
 
-    let (mut values, mut left_out) = (Vec::new(), Vec::new());
-    for (key, stored) in bundle.entries.iter().filter(|(key, _)| !key.starts_with(&[0])) {
-        match bundle.value(key, stored).map_err(|error| error.at_key(&stored.name))? {
-            Some(value) => values.push((Value::text(&stored.name), value)),
-            None => left_out.push(&stored.name),
+    let mut values = Vec::new();
+    let mut left_out = Vec::new();
+    for (key, located) in bundle.entries.iter().filter(|(key, _)| !key.starts_with(&[0])) {
+        match bundle.value(key, located).map_err(|error| error.at_key(&located.name))? {
+            Some(value) => values.push((Value::text(&located.name), value)),
+            None => left_out.push(&located.name),
         }
     }
     let note = (!left_out.is_empty())
@@ -100,7 +105,7 @@ fn tensor_name(key: &[u8]) -> String {
     String::from_utf8_lossy(of_slice.unwrap_or(key)).into_owned()
 }
 
-struct Stored {
+struct Located {
     name: String,
     entry: BundleEntry,
     extent: Extent,
@@ -108,40 +113,48 @@ struct Stored {
 
 struct Bundle<'a> {
     index: &'a Span,
-    entries: IndexMap<Vec<u8>, Stored>,
+    entries: IndexMap<Vec<u8>, Located>,
     files: DataFiles,
     is_big_endian: bool,
 }
 
 impl Bundle<'_> {
-    fn value(&self, key: &[u8], stored: &Stored) -> Result<Option<Value>> {
-        let (entry, shape) = (&stored.entry, stored.entry.sizes());
-        let tensor = match (entry.dtype(), entry.data_type) {
-            (None, STRING) if shape.is_empty() => return Ok(self.string(stored)),
-            (None, STRING | RESOURCE | VARIANT) => return Ok(None),
-            (None, other) => {
-                Err(Error::unsupported(format!("TensorFlow's type {other} is not read")))
+    fn value(&self, key: &[u8], located: &Located) -> Result<Option<Value>> {
+        let entry = &located.entry;
+        let shape = entry.sizes();
+        match entry.data_type {
+            STRING if shape.is_empty() => return Ok(self.string(located)),
+            STRING | RESOURCE | VARIANT => return Ok(None),
+            _ => {}
+        }
+        let absent =
+            |dtype, error: Error| Tensor::absent(dtype, &shape, error.in_file(self.index.file()));
+        let tensor = match entry.element() {
+            Ok(element) => {
+                let dtype = element.stored;
+                let tensor = match entry.slices.is_empty() {
+                    true => self.whole(dtype, located),
+                    false => self.sliced(dtype, key, entry),
+                };
+                let tensor = tensor.or_else(|error| absent(dtype, error))?;
+                element.in_byte_order(self.is_big_endian).decode(tensor)
             }
-            (Some(dtype), _) if entry.slices.is_empty() => self.whole(dtype, stored),
-            (Some(dtype), _) => self.sliced(dtype, key, entry),
+            Err(error) => absent(DType::Unknown, error),
         };
-        let dtype = entry.dtype().unwrap_or(DType::Unknown);
-        let absent = |error: Error| Tensor::absent(dtype, &shape, error.in_file(self.index.file()));
-        tensor.or_else(absent).map(|tensor| Some(Value::Tensor(tensor)))
+        tensor.map(|tensor| Some(Value::Tensor(tensor)))
     }
 
-    fn whole(&self, dtype: DType, Stored { entry, extent, .. }: &Stored) -> Result<Tensor> {
+    fn whole(&self, dtype: DType, Located { entry, extent, .. }: &Located) -> Result<Tensor> {
         let shape = entry.sizes();
         let needed = Tensor::size_of(dtype, &shape)?;
-        if needed != entry.len || entry.dtype() != Some(dtype) {
+        if needed != entry.len {
             let has = entry.len;
             return Err(Error::damaged(format!(
                 "{dtype} {shape:?} needs {needed} bytes, and has {has}"
             )));
         }
         let bytes = self.files.bytes(extent)?.with_crc32c(table::unmasked(entry.masked_crc));
-        let tensor = Tensor::stored(dtype, &shape, &bytes, 0)?;
-        if self.is_big_endian { elementwise::swap_bytes(&tensor) } else { Ok(tensor) }
+        Tensor::stored(dtype, &shape, &bytes, 0)
     }
 
     fn sliced(&self, dtype: DType, key: &[u8], entry: &BundleEntry) -> Result<Tensor> {
@@ -149,8 +162,9 @@ impl Bundle<'_> {
         for slice in &entry.slices {
             let origin = slice.origin();
             let lacking = || Error::damaged(format!("the index lacks its slice at {origin:?}"));
-            let piece =
-                self.whole(dtype, self.entries.get(&slice.key(key)).ok_or_else(lacking)?)?;
+            let piece = self.entries.get(&slice.key(key));
+            let piece = piece.filter(|piece| piece.entry.data_type == entry.data_type);
+            let piece = self.whole(dtype, piece.ok_or_else(lacking)?)?;
             boxes.push((origin, piece));
         }
         Tensor::grid(dtype, &entry.sizes(), boxes)
@@ -158,16 +172,16 @@ impl Bundle<'_> {
 
     /// One string, such as the object graph. It is stored as its length in a varint, 4 bytes that
     /// check the length, and its bytes. The entry's CRC is of the same, with the length as a u32.
-    fn string(&self, Stored { entry, extent, .. }: &Stored) -> Option<Value> {
+    fn string(&self, Located { entry, extent, .. }: &Located) -> Option<Value> {
         let len_for = |width: usize| {
             let len = u32::try_from(entry.len.checked_sub(4 + width as u64)?).ok()?;
             (prost::length_delimiter_len(len as usize) == width).then_some((len, width))
         };
         let (len, width) = (1..=5).find_map(len_for)?;
-        let stored = self.files.bytes(extent).ok()?;
-        let parts = [Span::new_bytes(len.to_le_bytes()), stored.tail(width as u64).ok()?];
+        let bytes = self.files.bytes(extent).ok()?;
+        let parts = [Span::new_bytes(len.to_le_bytes()), bytes.tail(width as u64).ok()?];
         let summed =
-            Span::concat(stored.file(), parts).with_crc32c(table::unmasked(entry.masked_crc));
+            Span::concat(bytes.file(), parts).with_crc32c(table::unmasked(entry.masked_crc));
         Some(Value::Bytes(Bytes(summed.tail(8).ok()?)))
     }
 }

@@ -7,7 +7,7 @@
 //! ```
 
 use crate::error::{Error, Result};
-use crate::format::protobuf::varint;
+use crate::format::protobuf::take_varint;
 use crate::source::{Span, crc32c};
 
 const MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
@@ -40,7 +40,8 @@ pub fn entries(file: &Span) -> Result<Entries> {
     let mut footer = &footer[..];
     let allowance = file.len().saturating_mul(BYTES_PER_BYTE).saturating_add(ALLOWANCE);
     let mut table = Table { file, allowance };
-    let (_filters, index) = (handle(&mut footer)?, handle(&mut footer)?);
+    let _filters = handle(&mut footer)?;
+    let index = handle(&mut footer)?;
     let mut entries = Entries::new();
     for (_, place) in table.block(index)? {
         entries.extend(table.block(handle(&mut &place[..])?)?);
@@ -104,9 +105,7 @@ impl Table {
 }
 
 fn number(bytes: &mut &[u8]) -> Result<u64> {
-    let (number, len) = varint(bytes).ok_or_else(malformed)?;
-    *bytes = &bytes[len..];
-    Ok(number)
+    take_varint(bytes).ok_or_else(malformed)
 }
 
 /// The offset and the length of a block.
@@ -116,4 +115,47 @@ fn handle(bytes: &mut &[u8]) -> Result<(u64, u64)> {
 
 fn malformed() -> Error {
     Error::damaged("the index's table is malformed")
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::encoding::encode_varint;
+
+    use super::*;
+
+    /// Adds a block, and returns its handle.
+    fn add_block(file: &mut Vec<u8>, entries: &[(&[u8], &[u8])], is_compressed: bool) -> Vec<u8> {
+        let mut block = Vec::new();
+        for (key, value) in entries {
+            block.extend([&[0, key.len() as u8, value.len() as u8][..], *key, *value].concat());
+        }
+        block.extend([0, 0, 0, 0, 1, 0, 0, 0]);
+        if is_compressed {
+            block = snap::raw::Encoder::new().compress_vec(&block).unwrap();
+        }
+        let mut handle = Vec::new();
+        encode_varint(file.len() as u64, &mut handle);
+        encode_varint(block.len() as u64, &mut handle);
+        block.push(is_compressed.into());
+        let masked = crc32c::hash(&block).rotate_right(15).wrapping_add(0xa282_ead8);
+        file.extend(block.into_iter().chain(masked.to_le_bytes()));
+        handle
+    }
+
+    /// TensorFlow reads Snappy, and none of its savers writes it.
+    #[test]
+    fn blocks_are_joined_whether_compressed_or_not() {
+        let mut file = Vec::new();
+        let first = add_block(&mut file, &[(b"a", &[7; 100])], true);
+        let second = add_block(&mut file, &[(b"b", b"plain")], false);
+        let index = add_block(&mut file, &[(b"a", &first), (b"b", &second)], true);
+        let mut footer = [&[0, 0][..], &index].concat();
+        footer.resize(40, 0);
+        file.extend(footer.into_iter().chain(MAGIC));
+        let wanted = [(b"a".to_vec(), vec![7; 100]), (b"b".to_vec(), b"plain".to_vec())];
+        assert_eq!(entries(&Span::new_bytes(file.clone())).unwrap(), wanted);
+
+        file[3] ^= 1;
+        assert!(entries(&Span::new_bytes(file)).unwrap_err().to_string().contains("checksum"));
+    }
 }

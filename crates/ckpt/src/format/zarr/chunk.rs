@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::metadata::{Encoding, ShardIndex};
+use super::metadata::{ChunkEncoding, ShardIndex};
 use crate::error::{Error, Result};
 use crate::source::compressed::{Inflater, Spill};
 use crate::source::{Source, Span};
@@ -65,13 +65,13 @@ fn checked(bytes: &Span, has_checksum: bool) -> Result<Span> {
     Ok(bytes.slice(0, len)?.with_crc32c(u32::from_le_bytes(saved)))
 }
 
-pub enum Stored {
+pub enum Holder {
     Alone(Span),
     InShard(Arc<Shard>, u64),
 }
 
 pub struct Chunk {
-    stored: Stored,
+    stored: Holder,
     has_checksum: bool,
     whole_len: u64,
     /// At the array's edge, the rest is padding.
@@ -85,13 +85,15 @@ pub struct Chunk {
 impl Chunk {
     /// The first `used_len` of the `whole_len` bytes that `stored` stands for.
     pub fn span(
-        stored: Stored,
-        encoding: Encoding,
+        stored: Holder,
+        encoding: ChunkEncoding,
         whole_len: u64,
         used_len: u64,
         spill: &Arc<Spill>,
     ) -> Result<Span> {
-        if let (Stored::Alone(bytes), true) = (&stored, encoding == Encoding::default()) {
+        if let Holder::Alone(bytes) = &stored
+            && encoding == ChunkEncoding::default()
+        {
             return require_len(bytes, whole_len).map(|()| bytes.clone());
         }
         Ok(Span::whole(Arc::new(Self {
@@ -99,7 +101,7 @@ impl Chunk {
             has_checksum: encoding.has_checksum,
             whole_len,
             used_len,
-            inflater: encoding.codec.map(|codec| Inflater::of_exactly(codec, whole_len)),
+            inflater: encoding.codec.map(|codec| Inflater::of_a_chunk(codec, whole_len)),
             spill: spill.clone(),
             body: OnceLock::new(),
         })))
@@ -107,8 +109,8 @@ impl Chunk {
 
     fn container(&self) -> &Span {
         match &self.stored {
-            Stored::Alone(bytes) => bytes,
-            Stored::InShard(shard, _) => &shard.bytes,
+            Holder::Alone(bytes) => bytes,
+            Holder::InShard(shard, _) => &shard.bytes,
         }
     }
 
@@ -117,8 +119,8 @@ impl Chunk {
             return Ok(body.as_ref());
         }
         let stored = match &self.stored {
-            Stored::Alone(bytes) => Some(bytes.clone()),
-            Stored::InShard(shard, number) => shard.chunk(*number)?,
+            Holder::Alone(bytes) => Some(bytes.clone()),
+            Holder::InShard(shard, number) => shard.chunk(*number)?,
         };
         let body = stored.map(|stored| checked(&stored, self.has_checksum)).transpose()?;
         if let (Some(body), None) = (&body, &self.inflater) {
@@ -152,13 +154,13 @@ impl Source for Chunk {
                 inflater.read_at(body, self.used_len, &self.spill, offset, buffer)
             }
             (Some(body), None, _) => body.read_at(offset, buffer),
-            (None, _, Stored::InShard(shard, _)) => {
+            (None, _, Holder::InShard(shard, _)) => {
                 let fill = shard.fill.as_ref().map_err(Error::clone)?;
                 let pattern = fill.iter().cycle().skip(offset as usize % fill.len());
                 buffer.iter_mut().zip(pattern).for_each(|(byte, fill)| *byte = *fill);
                 Ok(())
             }
-            (None, _, Stored::Alone(_)) => unreachable!("only a shard lacks chunks"),
+            (None, _, Holder::Alone(_)) => unreachable!("only a shard lacks chunks"),
         }
     }
 

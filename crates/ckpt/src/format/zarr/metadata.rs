@@ -3,7 +3,7 @@
 use ckpt_numeric::{Class, DType};
 
 use crate::error::{Error, Result};
-use crate::format::jax_types::Element;
+use crate::format::ml_dtypes::Element;
 use crate::model::{Tensor, Value, element_count};
 use crate::source::compressed::Codec;
 
@@ -16,7 +16,7 @@ pub struct Metadata {
     pub chunk_shape: Vec<u64>,
     /// The axes of a stored chunk, outermost first.
     pub order: Vec<u64>,
-    pub encoding: Encoding,
+    pub encoding: ChunkEncoding,
     pub shard_index: Option<ShardIndex>,
     /// Whether a key starts with `c`.
     has_key_prefix: bool,
@@ -25,7 +25,7 @@ pub struct Metadata {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Encoding {
+pub struct ChunkEncoding {
     pub codec: Option<Codec>,
     /// Whether a CRC-32C follows.
     pub has_checksum: bool,
@@ -69,7 +69,7 @@ impl Metadata {
             outer_shape: sizes(json, chunks_key)?,
             chunk_shape: sizes(json, chunks_key)?,
             order: (0..shape.len() as u64).collect(),
-            encoding: Encoding::default(),
+            encoding: ChunkEncoding::default(),
             shard_index: None,
             has_key_prefix: false,
             separator: ".".to_owned(),
@@ -128,12 +128,9 @@ impl Metadata {
                 let axes = order.iter().map(|&axis| self.order.get(axis as usize).copied());
                 self.order = axes.collect::<Option<_>>().ok_or_else(|| lacks("order"))?;
             }
-            "bytes" => {
-                self.element.is_big_endian =
-                    is_big_endian(codec) && self.element.stored.block_bytes() > 1;
-            }
+            "bytes" => self.element = self.element.in_byte_order(is_big_endian(codec)),
             "crc32c" if !self.encoding.has_checksum => self.encoding.has_checksum = true,
-            name if self.encoding == Encoding::default() => {
+            name if self.encoding == ChunkEncoding::default() => {
                 self.encoding.codec = Some(compressor(name)?);
             }
             name => return Err(not_read(&format!("{name} after another codec"))),

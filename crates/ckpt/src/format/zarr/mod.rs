@@ -6,7 +6,7 @@ mod metadata;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use self::chunk::{Chunk, Shard, Stored};
+use self::chunk::{Chunk, Holder, Shard};
 use self::metadata::Metadata;
 use super::json;
 use crate::error::{Error, Result};
@@ -20,7 +20,7 @@ const MAX_ABSENT_CHUNKS: u64 = 1 << 18;
 const MAX_CHUNKS: u64 = 10_000_000;
 
 /// Where arrays are kept.
-pub trait Store: Sync {
+pub trait KeyValueStore: Sync {
     fn get(&self, key: &str) -> Result<Option<Span>>;
 
     /// The file that has `key`, or would have it.
@@ -29,7 +29,7 @@ pub trait Store: Sync {
 
 /// Reads the arrays of one store.
 pub struct Arrays<'a> {
-    store: &'a dyn Store,
+    store: &'a dyn KeyValueStore,
     /// Whether even chunks that hold only the fill value were written, so that none may be absent.
     has_every_chunk: bool,
     chunks: AtomicU64,
@@ -44,7 +44,7 @@ pub struct Array {
 }
 
 impl<'a> Arrays<'a> {
-    pub fn new(store: &'a dyn Store, has_every_chunk: bool) -> Self {
+    pub fn new(store: &'a dyn KeyValueStore, has_every_chunk: bool) -> Self {
         let [chunks, absent_chunks] = [0, 0].map(AtomicU64::new);
         Self { store, has_every_chunk, chunks, absent_chunks, spill: Arc::default() }
     }
@@ -120,7 +120,7 @@ impl Tiling<'_> {
                 continue;
             };
             let Some(index) = self.metadata.shard_index else {
-                boxes.push((outer.origin, self.chunk(Stored::Alone(bytes), &outer.shape)?));
+                boxes.push((outer.origin, self.chunk(Holder::Alone(bytes), &outer.shape)?));
                 continue;
             };
             let grid = Vec::from_iter(outer_shape.iter().zip(chunk_shape).map(|(a, b)| a / b));
@@ -129,7 +129,7 @@ impl Tiling<'_> {
             for inner in cells(&outer.origin, &outer.shape, chunk_shape) {
                 let number =
                     inner.position.iter().zip(&strides).map(|(at, by)| at * *by as u64).sum();
-                let stored = Stored::InShard(shard.clone(), number);
+                let stored = Holder::InShard(shard.clone(), number);
                 boxes.push((inner.origin, self.chunk(stored, &inner.shape)?));
             }
         }
@@ -158,7 +158,7 @@ impl Tiling<'_> {
     }
 
     /// The part of a chunk that is within the array, and has `shape`.
-    fn chunk(&self, stored: Stored, shape: &[u64]) -> Result<Tensor> {
+    fn chunk(&self, stored: Holder, shape: &[u64]) -> Result<Tensor> {
         let Metadata { chunk_shape, order, encoding, element, .. } = self.metadata;
         let whole_len = Tensor::size_of(element.stored, chunk_shape)?;
         let mut strides = vec![0; shape.len()];

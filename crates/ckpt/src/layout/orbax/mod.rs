@@ -66,10 +66,7 @@ fn open_folder(
         if let Some(run) = open_run(folder, listing, options)? {
             return Ok(Some(run));
         }
-        // An old step has no file of its own, and any folder may have a save in a subfolder.
-        let may_be_a_step =
-            listing.has_folder(step::DEFAULT_ITEM) || numbered(&folder.name()).is_some();
-        if !may_be_a_step || !step::is_one(folder, listing) {
+        if !is_a_step(folder, listing) {
             return Ok(None);
         }
     }
@@ -90,6 +87,17 @@ fn open_save(folder: &Location, listing: &Listing, options: &OpenOptions) -> Res
     }
 }
 
+/// An old step has no file of its own, and any folder may have a save in a subfolder. So such a step
+/// must be named as a manager names them, which `llama2` is not.
+fn is_a_step(folder: &Location, listing: &Listing) -> bool {
+    let is_a_managers = |(prefix, _): (&str, u64)| prefix.is_empty() || prefix.ends_with('_');
+    let may_have_items = listing.has_folder(step::DEFAULT_ITEM)
+        || numbered(&folder.name()).is_some_and(is_a_managers);
+    listing.has_file(step::METADATA)
+        || orbax::is_a_tree(folder, listing)
+        || may_have_items && step::has_a_tree(folder, listing)
+}
+
 /// A step's prefix and number, as in `step_0004`.
 fn numbered(name: &str) -> Option<(&str, u64)> {
     let prefix = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
@@ -108,10 +116,7 @@ fn open_run(
     steps.sort_by_key(|((_, number), _)| *number);
     let save = |name: &str| {
         let save = folder.join(name);
-        save.list()
-            .ok()
-            .filter(|listing| step::is_one(&save, listing))
-            .map(|listing| (save, listing))
+        save.list().ok().filter(|listing| is_a_step(&save, listing)).map(|listing| (save, listing))
     };
     let last = steps.iter().rev().take(MAX_STEPS_TRIED).find(|(_, name)| save(name).is_some());
     let Some(&((prefix, _), last)) = last else {

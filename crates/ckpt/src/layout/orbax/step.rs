@@ -17,14 +17,12 @@ const DOCUMENTS: [&str; 3] = ["metadata", "metrics", "data.json"];
 /// A folder with more subfolders than this is not searched for trees, unless it says that it is a save.
 const MAX_UNSTATED_ITEMS: usize = 8;
 
-pub fn is_one(folder: &Location, listing: &Listing) -> bool {
+pub fn has_a_tree(folder: &Location, listing: &Listing) -> bool {
     let is_a_tree = |name: &String| {
         let item = folder.join(name);
         item.list().is_ok_and(|listing| orbax::is_a_tree(&item, &listing))
     };
-    listing.has_file(METADATA)
-        || orbax::is_a_tree(folder, listing)
-        || listing.folders.len() <= MAX_UNSTATED_ITEMS && listing.folders.iter().any(is_a_tree)
+    listing.folders.len() <= MAX_UNSTATED_ITEMS && listing.folders.iter().any(is_a_tree)
 }
 
 /// In a bucket, a save is written under its final name, and only these files show that it ended.

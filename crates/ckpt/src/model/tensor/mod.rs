@@ -27,6 +27,7 @@ use ckpt_numeric::{DType, Scalar};
 
 pub use self::budget::Budget;
 pub use self::build::{element_count, row_major_strides};
+pub use self::gather::{Axis, Block, blocks, gather};
 use self::grid::Grid;
 pub use self::scratch::with_scratch;
 use self::strided::Strided;

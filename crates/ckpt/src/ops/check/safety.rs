@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::finding::{FindingKind, Findings};
 use crate::engine::Engine;
-use crate::error::{Error, Result, Severity};
+use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::format::{Safety, Scan, Vetted, vet};
 use crate::layout::{Checkpoint, ShardName};
 use crate::source::{Location, Span};
@@ -45,8 +45,13 @@ pub fn examine(
             Some((file.location.clone(), file.bytes.clone()?, file.describes_others))
         });
     let own: Vec<(Location, Span, bool)> = own.collect();
+    let is_known_unsound = findings.all.iter().any(|it| it.severity == Severity::Error);
     let mut scans = engine.map(&own, |(location, bytes, describes_others)| {
-        let mut scan = Scan::of(bytes, ShardName::parse(&location.name()).is_unpickled())?;
+        let mut scan = match Scan::of(bytes, ShardName::parse(&location.name()).is_unpickled()) {
+            // Each read of a member fails once the check of the values has found it corrupt.
+            Err(error) if is_known_unsound && error.kind() == ErrorKind::Damaged => Scan::unread(),
+            scan => scan?,
+        };
         if *describes_others {
             scan.weights_only = None;
         }

@@ -284,6 +284,7 @@ fn write_at_once(job: &Job<'_>, notes: &mut Vec<Note>, engine: &Engine) -> Resul
     }
     #[cfg(feature = "remote")]
     if destination.location.is_remote() {
+        job.verify_inputs(engine)?;
         return upload::all(&destination.folder, outputs, &obsolete, inputs, engine);
     }
     let total = outputs.iter().map(Output::len).fold(0, u64::saturating_add);
@@ -292,6 +293,7 @@ fn write_at_once(job: &Job<'_>, notes: &mut Vec<Note>, engine: &Engine) -> Resul
     for output in outputs {
         output.write(&staging.create(&output.name)?, engine, &meter)?;
     }
+    job.verify_inputs(engine)?;
     engine.require_running()?;
     match replacement {
         Some(replacement) => replacement.commit(staging, inputs, engine)?,

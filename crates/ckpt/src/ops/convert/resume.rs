@@ -152,6 +152,7 @@ impl Job<'_> {
             coverage.extend(remarks.coverage);
         }
         coverage.apply(&Vec::from_iter(self.outputs.iter().flat_map(Output::entries).cloned()))?;
+        self.verify_inputs(engine)?;
         let rest = Vec::from_iter((0..self.outputs.len()).filter(|at| !all.contains(at)));
         let policy = WritePolicy {
             force: self.options.policy.force || ledger.replaces(),
@@ -187,6 +188,15 @@ impl Job<'_> {
             Ok(names)
         };
         ledger.finish_set(&set.names, &survey, &|_| engine.require_running())
+    }
+
+    /// A member of an archive has one checksum, which also covers what the export has not read.
+    /// Salvage has left out what is corrupt already.
+    pub fn verify_inputs(&self, engine: &Engine) -> Result<()> {
+        if self.options.salvage {
+            return Ok(());
+        }
+        engine.map(self.inputs, |input| input.verify()).map(drop)
     }
 
     fn require_unchanged_inputs(&self) -> Result<()> {

@@ -14,12 +14,21 @@ use std::sync::Arc;
 use super::{Kind, Source, Span, Store, name};
 use crate::error::{Error, Result};
 
-/// Each takes a file, and gives its members by their paths if it is an archive of that kind.
-type Lister = fn(&Span) -> Result<Option<Vec<(PathBuf, Span)>>>;
+/// Each takes a file, and gives its members if it is an archive of that kind.
+type Lister = fn(&Span) -> Result<Option<Members>>;
+type Members = Vec<(PathBuf, Content)>;
+
+#[derive(Clone)]
+enum Content {
+    Bytes(Span),
+    /// A symbolic link. It is followed only to another member, as in a cache of Hugging Face's.
+    Link(Arc<Path>),
+}
 
 const LISTERS: &[Lister] = &[zip::members, compressed::members, tar::members];
 /// Deeper than any checkpoint, and a bound on the folders that one name can ask for.
 const MAX_DEPTH: usize = 32;
+const MAX_LINKS_IN_A_ROW: usize = 8;
 
 /// The store that the archive is in, with a folder in the archive's place.
 pub struct Archive {
@@ -30,12 +39,12 @@ pub struct Archive {
 
 #[derive(Default)]
 struct Folder {
-    files: BTreeMap<String, Span>,
+    files: BTreeMap<String, Content>,
     folders: BTreeMap<String, Folder>,
 }
 
 enum Found<'a> {
-    File(&'a Span),
+    File(&'a Content),
     Folder(&'a Folder),
     Nothing,
     Outside,
@@ -48,17 +57,19 @@ impl Archive {
             return Ok(None);
         };
         let mut root = Folder::default();
-        for (member, bytes) in members? {
+        for (member, content) in members? {
             let names = names_along(&member)?;
             let Some((last, folders)) = names.split_last() else { continue };
-            if is_finders(last, &bytes)? {
+            if let Content::Bytes(bytes) = &content
+                && is_finders(last, bytes)?
+            {
                 continue;
             }
             let folder = folders
                 .iter()
                 .fold(&mut root, |folder, name| folder.folders.entry(name.clone()).or_default());
             // Of two with one name, unpacking leaves the later.
-            folder.files.insert(last.clone(), bytes);
+            folder.files.insert(last.clone(), content);
         }
         Ok(Some(Self { outer: outer.clone(), path: path.to_owned(), root }))
     }
@@ -70,6 +81,31 @@ impl Archive {
             let file = || folder.files.get(&name).map(Found::File);
             folder.folders.get(&name).map(Found::Folder).or_else(file).unwrap_or(Found::Nothing)
         })
+    }
+
+    /// The bytes of the member at `path`, which has `content`.
+    fn follow<'a>(&'a self, path: &Path, mut content: &'a Content) -> Result<&'a Span> {
+        let mut path = path.to_owned();
+        for _ in 0..MAX_LINKS_IN_A_ROW {
+            let target = match content {
+                Content::Bytes(bytes) => return Ok(bytes),
+                Content::Link(target) => target,
+            };
+            path.pop();
+            for part in target.components() {
+                match part {
+                    Component::ParentDir => _ = path.pop(),
+                    Component::CurDir => {}
+                    part => path.push(part),
+                }
+            }
+            let Found::File(linked) = self.find(&path) else {
+                let message = format!("it links to {target:?}, which is no file of the archive");
+                return Err(Error::missing_file(message).with_help("pack it again with `tar -h`"));
+            };
+            content = linked;
+        }
+        Err(Error::damaged("its links lead in a circle"))
     }
 }
 
@@ -118,8 +154,9 @@ impl Store for Archive {
 
     fn open(&self, path: &Path) -> Result<Arc<dyn Source>> {
         match self.find(path) {
-            Found::File(bytes) => {
-                Ok(Arc::new(Member { name: path.display().to_string(), bytes: bytes.clone() }))
+            Found::File(content) => {
+                let bytes = self.follow(path, content)?.clone();
+                Ok(Arc::new(Member { name: path.display().to_string(), bytes }))
             }
             Found::Outside => self.outer.open(path),
             _ => Err(Error::missing_file("the archive has no such file")),

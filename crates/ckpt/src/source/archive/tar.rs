@@ -2,10 +2,12 @@
 
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use tar::EntryType;
 
+use super::{Content, Members};
 use crate::error::{Error, Result};
 use crate::source::{Reader, Span};
 
@@ -18,40 +20,53 @@ pub fn is_one(head: &[u8]) -> bool {
     head.get(MAGIC.0..).is_some_and(|rest| rest.starts_with(MAGIC.1))
 }
 
-pub fn members(file: &Span) -> Result<Option<Vec<(PathBuf, Span)>>> {
+pub fn members(file: &Span) -> Result<Option<Members>> {
     if !is_one(&file.head(BLOCK as usize)?) {
         return Ok(None);
     }
     let headers = Headers { reader: Reader::new(file.clone()), allowance: MAX_HEADER_BYTES };
     let mut archive = tar::Archive::new(headers);
     let mut members = Vec::new();
-    let mut by_path = HashMap::<PathBuf, Span>::default();
+    let mut by_path = HashMap::<PathBuf, Content>::default();
     let mut end = 0;
     for entry in archive.entries_with_seek().map_err(unreadable)? {
-        let entry = entry.map_err(unreadable)?;
+        let mut entry = entry.map_err(unreadable)?;
         let path = entry.path().map_err(unreadable)?.into_owned();
-        let bytes = match entry.header().entry_type() {
-            EntryType::Regular | EntryType::Continuous => {
-                Some(file.slice(entry.raw_file_position(), entry.size())?)
+        if is_sparse(&mut entry).map_err(unreadable)? {
+            let error = Error::unsupported(format!("its member {path:?} is stored sparse"));
+            return Err(error.with_help("unpack it first"));
+        }
+        let target = entry.link_name().map_err(unreadable)?;
+        let content = match (entry.header().entry_type(), target) {
+            (EntryType::Regular | EntryType::Continuous, _) => {
+                Some(Content::Bytes(file.slice(entry.raw_file_position(), entry.size())?))
             }
-            EntryType::Link => {
-                entry.link_name().map_err(unreadable)?.and_then(|to| by_path.get(&*to).cloned())
-            }
-            EntryType::GNUSparse => {
-                let error = Error::unsupported(format!("its member {path:?} is stored sparse"));
-                return Err(error.with_help("unpack it first"));
-            }
+            (EntryType::Link, Some(target)) => by_path.get(&*target).cloned(),
+            (EntryType::Symlink, Some(target)) => Some(Content::Link(Arc::from(&*target))),
             _ => None,
         };
-        end = entry.raw_file_position() + entry.size().next_multiple_of(BLOCK);
-        if let Some(bytes) = bytes {
-            by_path.insert(path.clone(), bytes.clone());
-            members.push((path, bytes));
+        end = entry
+            .raw_file_position()
+            .saturating_add(entry.size().div_ceil(BLOCK).saturating_mul(BLOCK));
+        if let Some(content) = content {
+            by_path.insert(path.clone(), content.clone());
+            members.push((path, content));
         }
     }
     // An archive ends in a blank block. Without one, it was cut between two members.
     file.require(end, BLOCK)?;
     Ok(Some(members))
+}
+
+/// In the pax form, such a member passes for a regular file.
+fn is_sparse(entry: &mut tar::Entry<'_, Headers>) -> io::Result<bool> {
+    match entry.header().entry_type() {
+        EntryType::Regular => {
+            let mut settings = entry.pax_extensions()?.into_iter().flatten().flatten();
+            Ok(settings.any(|setting| setting.key_bytes().starts_with(b"GNU.sparse.")))
+        }
+        kind => Ok(kind == EntryType::GNUSparse),
+    }
 }
 
 fn unreadable(error: io::Error) -> Error {

@@ -1,14 +1,13 @@
 //! Zip archives, whose members are their records.
 
-use std::path::PathBuf;
-
+use super::{Content, Members};
 use crate::error::Result;
 use crate::source::compressed::require_modest_expansion;
 use crate::source::{Span, zip};
 
 pub const MAGIC: &[u8] = b"PK\x03\x04";
 
-pub fn members(file: &Span) -> Result<Option<Vec<(PathBuf, Span)>>> {
+pub fn members(file: &Span) -> Result<Option<Members>> {
     if file.head(MAGIC.len())? != MAGIC {
         return Ok(None);
     }
@@ -17,5 +16,5 @@ pub fn members(file: &Span) -> Result<Option<Vec<(PathBuf, Span)>>> {
     // Some programs on Windows write their own separator, for folders too.
     let named = records.into_iter().map(|(name, bytes)| (name.replace('\\', "/"), bytes));
     let files = named.filter(|(name, _)| !name.ends_with('/'));
-    Ok(Some(files.map(|(name, bytes)| (name.into(), bytes)).collect()))
+    Ok(Some(files.map(|(name, bytes)| (name.into(), Content::Bytes(bytes))).collect()))
 }

@@ -14,7 +14,8 @@ pub fn stated_len(file: &Span) -> Result<Option<u64>> {
         let mut bytes = [0; 8];
         file.read_at(at, &mut bytes[..width as usize]).map(|()| u64::from_le_bytes(bytes))
     };
-    let (mut at, mut len) = (0, 0u64);
+    let mut at = 0;
+    let mut len = 0u64;
     while at < file.len() {
         match number(at, 4)? {
             FRAME => {}

@@ -3,82 +3,34 @@
 //! Forward reads continue one stream. Going back means starting again, so a record that keeps
 //! being read backwards, as a strided tensor is, is inflated once into a temporary file.
 
-use std::fs::File;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex};
 
-use super::{Codec, Stream, spill_error};
-use crate::error::{Error, Result};
-use crate::source::sys::Positional;
-use crate::source::{Span, lock};
+use super::spill::{Spill, Spilled};
+use super::{Codec, Stream};
+use crate::error::Result;
+use crate::source::{Source, Span, lock};
 
 /// Enough for a header, a sample and one pass to come before the last.
 const MAX_RESTARTS: u32 = 4;
 /// A stream that has come no further is dropped after the read: its buffers outweigh the restart.
 const CHEAP_BYTES: u64 = 16 << 10;
-/// Further archives share a temporary file, so that hundreds need no more descriptors.
-const MAX_SCRATCH_FILES: usize = 4;
-
-/// Those that some archive still uses.
-static SCRATCH_FILES: Mutex<Vec<Weak<Scratch>>> = Mutex::new(Vec::new());
-
-struct Scratch {
-    file: File,
-    len: AtomicU64,
-    /// The process that made it. A fork would count `len` apart, and write over its records.
-    owner: u32,
-}
-
-impl Scratch {
-    fn obtain() -> Result<Arc<Self>> {
-        let (mut files, owner) = (lock(&SCRATCH_FILES), std::process::id());
-        files.retain(|file| file.upgrade().is_some_and(|file| file.owner == owner));
-        if let Some(shared) = files.get(MAX_SCRATCH_FILES - 1).and_then(Weak::upgrade) {
-            return Ok(shared);
-        }
-        let file = tempfile::tempfile().map_err(spill_error)?;
-        let scratch = Arc::new(Self { file, len: AtomicU64::new(0), owner });
-        files.push(Arc::downgrade(&scratch));
-        Ok(scratch)
-    }
-}
-
-/// One temporary file for all the spilled records of an archive.
-#[derive(Default)]
-pub struct Spill(OnceLock<Result<Arc<Scratch>>>);
-
-impl Spill {
-    fn scratch(&self) -> Result<&Scratch> {
-        self.0.get_or_init(Scratch::obtain).as_deref().map_err(Error::clone)
-    }
-
-    /// Copies in `len` bytes of `stream`, and returns where they start.
-    fn take(&self, stream: &mut Stream, len: u64) -> Result<u64> {
-        let Scratch { file, len: used, .. } = self.scratch()?;
-        let start = used.fetch_add(len, Ordering::Relaxed);
-        let mut buffer = vec![0; len.min(1 << 20) as usize];
-        while stream.position < len {
-            let at = stream.position;
-            let part = &mut buffer[..(len - at).min(1 << 20) as usize];
-            stream.read_at(at, part)?;
-            file.write_all_at(part, start + at).map_err(spill_error)?;
-        }
-        Ok(start)
-    }
-}
+/// An array that is cut into columns has all its chunks read side by side, and each stream holds
+/// about a megabyte. Further chunks are spilled until they have been read to their ends.
+const MAX_WAITING_STREAMS: usize = 96;
 
 pub struct Inflater {
     codec: Codec,
-    /// What the stream must hold in all, where nothing else vouches for it.
+    /// For a chunk, what the stream must hold in all, since nothing else vouches for it.
     whole_len: Option<u64>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    stream: Option<Box<Stream>>,
+    /// With a clone of the spill's `waiting_streams`.
+    stream: Option<(Box<Stream>, Arc<()>)>,
     starts: u32,
-    spilled_at: Option<u64>,
+    spilled: Option<Spilled>,
 }
 
 impl Inflater {
@@ -87,7 +39,7 @@ impl Inflater {
         Self { codec: Codec::Deflate, whole_len: None, state: Mutex::default() }
     }
 
-    pub fn of_exactly(codec: Codec, whole_len: u64) -> Self {
+    pub fn of_a_chunk(codec: Codec, whole_len: u64) -> Self {
         Self { codec, whole_len: Some(whole_len), state: Mutex::default() }
     }
 
@@ -105,32 +57,36 @@ impl Inflater {
         buffer: &mut [u8],
     ) -> Result<()> {
         let mut state = lock(&self.state);
-        let stream = state.stream.take().filter(|stream| stream.position <= offset);
-        if stream.is_none() && state.spilled_at.is_none() {
-            state.starts += 1;
-            if state.starts > MAX_RESTARTS {
+        let end = offset + buffer.len() as u64;
+        let would_wait = CHEAP_BYTES < end && end < len;
+        let stream = state.stream.take().map(|(stream, _)| stream);
+        let stream = stream.filter(|stream| stream.position <= offset);
+        state.spilled.take_if(|spilled| !spilled.is_ours());
+        if stream.is_none() && state.spilled.is_none() {
+            state.starts += u32::from(end > CHEAP_BYTES);
+            let is_crowded = self.whole_len.is_some()
+                && Arc::strong_count(&spill.waiting_streams) > MAX_WAITING_STREAMS;
+            if state.starts > MAX_RESTARTS || would_wait && is_crowded {
                 let mut stream = Stream::new(self.codec, body)?;
-                let start = spill.take(&mut stream, len)?;
+                let spilled = spill.take(&mut stream, len)?;
                 self.finish(&mut stream)?;
-                state.spilled_at = Some(start);
+                state.spilled = Some(spilled);
             }
         }
-        if let Some(start) = state.spilled_at {
-            return spill
-                .scratch()?
-                .file
-                .read_exact_at(buffer, start + offset)
-                .map_err(spill_error);
+        if let Some(spilled) = &state.spilled {
+            spilled.read_at(offset, buffer)?;
+            let is_done_with = end == len && state.starts <= MAX_RESTARTS;
+            if is_done_with && let Some(spilled) = state.spilled.take() {
+                spilled.release();
+            }
+            return Ok(());
         }
         let mut stream = stream.map_or_else(|| Stream::new(self.codec, body).map(Box::new), Ok)?;
         stream.read_at(offset, buffer)?;
-        if stream.position == len {
+        if end == len {
             self.finish(&mut stream)?;
-        }
-        if stream.position <= CHEAP_BYTES {
-            state.starts -= 1;
-        } else if stream.position < len {
-            state.stream = Some(stream);
+        } else if would_wait {
+            state.stream = Some((stream, spill.waiting_streams.clone()));
         }
         Ok(())
     }
@@ -138,23 +94,34 @@ impl Inflater {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
+    use flate2::Compression;
+    use flate2::write::ZlibEncoder;
+
     use super::*;
 
     #[test]
-    fn many_archives_spill_into_few_files() {
-        let spills: Vec<Spill> = (0..100).map(|_| Spill::default()).collect();
-        let spilled = |(spill, byte): (&Spill, u8)| {
-            // A deflate stream of one stored block, with one byte.
-            let body = Span::new_bytes([1, 1, 0, 0xfe, 0xff, byte]);
-            spill.take(&mut Stream::new(Codec::Deflate, &body).unwrap(), 1).unwrap()
+    fn few_of_many_chunks_that_are_read_side_by_side_keep_a_stream() {
+        const HALF: u64 = CHEAP_BYTES + 1;
+        let chunk = |number: u8| {
+            let mut encoder = ZlibEncoder::new(Vec::new(), Compression::none());
+            encoder
+                .write_all(&[[number; HALF as usize], [!number; HALF as usize]].concat())
+                .unwrap();
+            let body = Span::new_bytes(encoder.finish().unwrap());
+            (number, body, Inflater::of_a_chunk(Codec::Zlib, 2 * HALF))
         };
-        let starts: Vec<u64> = spills.iter().zip(0..).map(spilled).collect();
-        for ((spill, start), expected) in spills.iter().zip(starts).zip(0..) {
-            let mut byte = [0];
-            spill.scratch().unwrap().file.read_exact_at(&mut byte, start).unwrap();
-            assert_eq!(byte, [expected]);
+        let chunks = Vec::from_iter((0..150).map(chunk));
+        let spill = Spill::default();
+        let mut buffer = [0; HALF as usize];
+        for offset in [0, HALF, 0, HALF] {
+            for (number, body, inflater) in &chunks {
+                inflater.read_at(body, 2 * HALF, &spill, offset, &mut buffer).unwrap();
+                assert!(buffer == [if offset == 0 { *number } else { !*number }; HALF as usize]);
+            }
+            let waiting = Arc::strong_count(&spill.waiting_streams) - 1;
+            assert_eq!(waiting, if offset == 0 { MAX_WAITING_STREAMS } else { 0 });
         }
-        let files = spills.iter().map(|spill| std::ptr::from_ref(spill.scratch().unwrap()));
-        assert!(files.collect::<foldhash::HashSet<_>>().len() <= MAX_SCRATCH_FILES);
     }
 }

@@ -2,14 +2,17 @@
 
 mod file;
 mod frames;
+mod gzip;
 mod inflate;
+mod spill;
 
 use std::io::{self, Read};
 
-use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
+use flate2::bufread::{DeflateDecoder, ZlibDecoder};
 
 pub use self::file::{decompressed, require_modest_expansion};
-pub use self::inflate::{Inflater, Spill};
+pub use self::inflate::Inflater;
+pub use self::spill::Spill;
 use super::{Reader, Span};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -52,6 +55,11 @@ impl Codec {
             io::ErrorKind::UnexpectedEof if self != Self::Deflate => {
                 Error::truncated(format!("{name} ends too soon"))
             }
+            // The zstd crate gives only the text of the library's error.
+            _ if error.to_string().contains("too much memory") => {
+                Error::unsupported(format!("{name} needs a window over the limit of 128 MiB"))
+                    .with_help("unpack it first, with `zstd -d --long=31`")
+            }
             _ => Error::damaged(format!("{name} is corrupt: {error}")),
         })
     }
@@ -70,7 +78,7 @@ impl Stream {
         let decoder: Box<dyn Read + Send> = match codec {
             Codec::Deflate => Box::new(DeflateDecoder::new(input)),
             Codec::Zlib => Box::new(ZlibDecoder::new(input)),
-            Codec::Gzip => Box::new(MultiGzDecoder::new(input)),
+            Codec::Gzip => Box::new(gzip::Members::new(input)),
             #[cfg(feature = "zstd")]
             Codec::Zstd => Box::new(zstd::Decoder::with_buffer(input).map_err(Error::io)?),
             #[cfg(not(feature = "zstd"))]

@@ -245,7 +245,8 @@ impl Client {
         traffic::BYTES_SENT.fetch_add(sent, Relaxed);
         self.has_been_answered.store(true, Relaxed);
 
-        let (status, headers) = (response.status(), response.headers().clone());
+        let status = response.status();
+        let headers = response.headers().clone();
         let limit = if status.is_success() { limit } else { MAX_ERROR_BYTES };
         let stated = response.content_length().unwrap_or(0);
         let mut body = (stated <= limit).then(|| Vec::with_capacity(stated as usize));

@@ -51,12 +51,14 @@ impl RemoteFile {
     /// Learns the size by fetching the start, which is about to be read anyway.
     pub fn probe(connection: &Arc<Connection>, name: String, key: &str) -> Result<Self> {
         let session = connection.session()?;
-        let (service, asked) = (session.service.clone(), key.to_owned());
+        let service = session.service.clone();
+        let asked = key.to_owned();
         let Part { bytes, file_len, version } =
             session.workers.run(async move { service.fetch(&asked, 0..HEAD).await })?;
         let file = Self::listed(connection, name, key, file_len);
         file.object.version.get_or_init(|| version);
-        let (len, arrived) = (bytes.len() as u64, session.workers.spawn(ready(Ok(bytes))).shared());
+        let len = bytes.len() as u64;
+        let arrived = session.workers.spawn(ready(Ok(bytes))).shared();
         lock(&session.cache).insert_head(file.number, len, arrived);
         Ok(file)
     }
@@ -66,7 +68,8 @@ impl RemoteFile {
     }
 
     fn read_part(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        let (session, end) = (self.connection.session()?, offset + buffer.len() as u64);
+        let session = self.connection.session()?;
+        let end = offset + buffer.len() as u64;
         let start = |range| self.start(&session, range);
         let pieces = lock(&session.cache).read((self.number, self.len()), offset..end, start);
         for (at, download) in pieces {
@@ -77,7 +80,8 @@ impl RemoteFile {
                     lock(&session.cache).purge(|piece| !has_arrived(piece));
                 }
             })?;
-            let (from, to) = (offset.max(at), end.min(at + bytes.len() as u64));
+            let from = offset.max(at);
+            let to = end.min(at + bytes.len() as u64);
             buffer[(from - offset) as usize..(to - offset) as usize]
                 .copy_from_slice(&bytes[(from - at) as usize..(to - at) as usize]);
         }
@@ -92,7 +96,8 @@ impl Object {
         range: Range<u64>,
     ) -> Result<Bytes> {
         // Some servers send only so much at a time.
-        let (mut parts, mut at) = (Vec::new(), range.start);
+        let mut parts = Vec::new();
+        let mut at = range.start;
         while at < range.end {
             let part = match (at..range.end) == (0..self.len) {
                 true => service.fetch_whole(&self.key, self.len).await,

@@ -34,7 +34,8 @@ enum Sighting {
 impl Remote {
     pub(super) fn new(Address { root, key, connect }: Address, names_a_folder: bool) -> Self {
         let (folders, files, disk) = Default::default();
-        let (connection, named) = (Arc::new(Connection::new(connect)), (key, names_a_folder));
+        let connection = Arc::new(Connection::new(connect));
+        let named = (key, names_a_folder);
         Self { root, named, connection, folders, files, disk }
     }
 
@@ -51,7 +52,8 @@ impl Remote {
     fn folder(&self, key: &str) -> Result<Arc<Folder>> {
         remembered(&self.folders, key, || {
             let session = self.connection.session()?;
-            let (service, key) = (session.service.clone(), key.to_owned());
+            let service = session.service.clone();
+            let key = key.to_owned();
             session.workers.run(async move { service.list(&key).await.map(Arc::new) })
         })
     }
@@ -95,7 +97,8 @@ impl Remote {
     }
 
     fn find(&self, key: &str) -> Result<Option<Kind>> {
-        let (named, names_a_folder) = (&self.named.0, self.named.1);
+        let named = &self.named.0;
+        let names_a_folder = self.named.1;
         match self.sight(key)? {
             Sighting::Listed(kind, _) => return Ok(Some(kind)),
             Sighting::Absent => return Ok(None),

@@ -70,10 +70,13 @@ impl Uploads {
         let room = MAX_BYTES_IN_FLIGHT / (part.len() as u64).max(MIN_PART_BYTES);
         self.settle(room.saturating_sub(1) as usize)?;
         let Some(Upload { key, id: Some(id), parts }) = self.files.back() else { return Ok(()) };
-        let (file, id, part) = (self.files.len() - 1, id.clone(), Bytes::from(part));
+        let file = self.files.len() - 1;
+        let id = id.clone();
+        let part = Bytes::from(part);
         let number = parts.len() + self.sending.iter().filter(|(of, _)| *of == file).count();
         let task = self.start(key, move |objects, path| {
-            let (id, part) = (id.clone(), part.clone());
+            let id = id.clone();
+            let part = part.clone();
             async move { objects.put_part(&path, &id, number, part.into()).await }
         });
         self.sending.push_back((file, task));

@@ -84,7 +84,8 @@ impl<T: Clone> Cache<T> {
         let first = self.at(file, wanted.start);
         let is_expected = first.is_some_and(|start| self.pieces[&(file, start)].is_expected);
         let run = if is_expected { 0 } else { self.extend_run(file, &wanted) };
-        let (limit, share) = (self.limit(file, wanted.end).unwrap_or(file_len), self.share());
+        let limit = self.limit(file, wanted.end).unwrap_or(file_len);
+        let share = self.share();
         let step = (2 * run).min(MAX_PIECE).min(share / 2);
         let ahead = if run >= BULK { (2 * run).min(share) } else { 0 };
         let end_from = |at: u64| (wanted.end + MARGIN).max(at + step).max(HEAD).min(limit);
@@ -142,13 +143,15 @@ impl<T: Clone> Cache<T> {
         end_from: impl Fn(u64) -> u64,
         mut fetch: impl FnMut(Range<u64>) -> T,
     ) -> Vec<(u64, T)> {
-        let (mut found, mut at) = (Vec::new(), range.start);
+        let mut found = Vec::new();
+        let mut at = range.start;
         while at < range.end {
             let start = self.at(file, at).unwrap_or(at);
             let next = self.pieces.range((file, at + 1)..=(file, u64::MAX)).next();
             let end = next.map_or(u64::MAX, |((_, start), _)| *start).min(end_from(at));
             let piece = self.pieces.entry((file, start)).or_insert_with(|| {
-                let (len, bytes) = (end - at, fetch(at..end));
+                let len = end - at;
+                let bytes = fetch(at..end);
                 let piece = Piece { len, unread: len, is_expected, last_wanted: 0, bytes };
                 self.held += piece.weight();
                 self.fetched += piece.weight();

@@ -38,12 +38,15 @@ const BAD_TOKEN: &str = "Invalid credentials in Authorization header";
 const LOG_IN: &str = "set HF_TOKEN or run `hf auth login`";
 
 pub fn open(link: Link) -> Result<(Arc<dyn Store>, PathBuf)> {
-    let (root, key, cached) = (link.root(), link.key.clone(), Cached::of(&link));
+    let root = link.root();
+    let key = link.key.clone();
+    let cached = Cached::of(&link);
     let connect: Box<Connect> = if settings::is_offline() {
         let snapshot = cached.last_snapshot(link.revision()).ok_or_else(cached::not_cached)?;
         Box::new(move || Ok(Arc::new(snapshot.clone())))
     } else {
-        let (endpoint, token) = (settings::endpoint()?, settings::token());
+        let endpoint = settings::endpoint()?;
+        let token = settings::token();
         let repository =
             Arc::new(Repository { link, endpoint, token, cached, commit: OnceLock::new() });
         Box::new(move || {

@@ -42,7 +42,8 @@ const USUAL_NAMES: &[&str] = &[
 
 pub(super) fn address(url: &Url) -> Address {
     let names: Vec<String> = segments(url).filter(|name| !name.is_empty()).collect();
-    let (given, key) = (url.clone(), names.join("/"));
+    let given = url.clone();
+    let key = names.join("/");
     Address {
         root: url.origin().ascii_serialization(),
         key: key.clone(),
@@ -97,7 +98,10 @@ impl Site {
             400 | 405 | 501 => return Err(absent()),
             _ => return Err(refusal(&reply)),
         }
-        let page = reply.body.as_deref().filter(|_| is_a_page(&reply)).unwrap_or_default();
+        if !is_a_page(&reply) {
+            return Ok(BTreeMap::new());
+        }
+        let page = reply.body.as_deref().unwrap_or_default();
         Ok(links(&reply.url, &String::from_utf8_lossy(page)))
     }
 
@@ -114,7 +118,8 @@ impl Service for Site {
         let url = self.url(key);
         let reply = self.ranges.ask(Request::get(url.clone()), &range).await?;
         if reply.status.is_success() && is_a_page(&reply) {
-            let (asked, answered) = (url.path(), reply.url.path());
+            let asked = url.path();
+            let answered = reply.url.path();
             if answered.strip_suffix('/') == Some(asked) {
                 return Err(absent());
             }

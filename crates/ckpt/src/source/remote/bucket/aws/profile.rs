@@ -63,14 +63,18 @@ fn section(text: &str, title: &str) -> Option<Settings> {
         |title: &str| title.replace('"', "").split_whitespace().collect::<Vec<_>>().join(" ");
     let mut lines = text.lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
     lines.find(|line| title_of(line).is_some_and(|found| words(found) == title))?;
-    let (mut settings, mut group) = (Settings::default(), None);
+    let mut settings = Settings::default();
+    let mut group = None;
     for line in lines.take_while(|line| title_of(line).is_none()) {
         let Some((key, value)) = line.split_once('=') else { continue };
-        let (key, value) = (key.trim().to_lowercase(), value.trim().to_owned());
-        match group.as_ref().filter(|_| line.starts_with(char::is_whitespace)) {
-            Some(group) => drop(settings.insert(format!("{group}.{key}"), value)),
-            None if value.is_empty() => group = Some(key),
-            None => {
+        let key = key.trim().to_lowercase();
+        let value = value.trim().to_owned();
+        match &group {
+            Some(group) if line.starts_with(char::is_whitespace) => {
+                settings.insert(format!("{group}.{key}"), value);
+            }
+            _ if value.is_empty() => group = Some(key),
+            _ => {
                 group = None;
                 settings.insert(key, value);
             }

@@ -1,4 +1,4 @@
-//! The element types of JAX's formats: NumPy's, and those of `ml_dtypes`, of which none is packed.
+//! The element types of JAX and TensorFlow: NumPy's, and those of `ml_dtypes`, of which none is packed.
 
 use ckpt_numeric::DType;
 
@@ -31,6 +31,11 @@ impl Element {
             _ => return Err(Error::unsupported(format!("its type {name:.80} is not read"))),
         };
         Ok(Self { stored, dtype, is_big_endian, is_signed_pair_of_bits: name == "int2" })
+    }
+
+    /// A single byte has no order.
+    pub fn in_byte_order(self, is_big_endian: bool) -> Self {
+        Self { is_big_endian: is_big_endian && self.stored.block_bytes() > 1, ..self }
     }
 
     /// The tensor that `stored`, which is of the stored type, stands for.
