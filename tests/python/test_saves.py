@@ -1,9 +1,11 @@
+import json
 import os
 import shutil
 import subprocess
 import sys
 
 import pytest
+from test_operations import command
 
 import ckpt
 
@@ -20,6 +22,12 @@ def test_saves_and_check_agree_on_where_to_resume(trained):
     assert [(save.step, save.resumes) for save in run.saves] == [(2, True), (4, True), (6, True), (8, False)]
     assert run.resume_from == report.newest_sound == str(trained / "checkpoint-6")
     assert not report.checkpoints[-1].resumes and "optimizer.pt" in report.checkpoints[-1].resumes.reason
+
+
+def test_the_results_are_the_commands(trained):
+    assert ckpt.saves(trained).to_dict() == json.loads(command("info", trained, "--saves", "--json").stdout)
+    printed = command("prune", trained, "--keep", "last", "--dry-run", "--json").stdout
+    assert ckpt.prune(trained, "last").to_dict() == json.loads(printed)
 
 
 def test_prune_removes_nothing_without_a_yes(trained):

@@ -113,10 +113,11 @@ def test_the_config_follows_how_the_source_was_opened(corpus, tmp_path):
     assert contents(tmp_path / "converted") == contents(tmp_path / "saved")
 
 
-@pytest.mark.parametrize("name", ["a.safetensors", "a.pt", "a.npz", "a.gguf", "shards/"])
+@pytest.mark.parametrize("name", ["a.safetensors", "a.pt", "a.npz", "a.gguf", "shards/", "dcp/"])
 def test_it_saves_over_its_source(llama, tmp_path, name):
     path = f"{tmp_path}/{name}"
-    options = {"a.gguf": {"as_": "llama.cpp"}, "shards/": {"max_shard_size": "20kB"}}.get(name, {})
+    options = {"a.gguf": {"as_": "llama.cpp"}, "shards/": {"max_shard_size": "20kB"}, "dcp/": {"format": "dcp"}}
+    options = options.get(name, {})
     ckpt.convert(llama, path, dtype="f32", **options)
     model = ckpt.open(path)
     for _ in range(2):
@@ -138,14 +139,27 @@ def test_over_its_own_folder_the_config_follows_and_old_shards_go(llama, tmp_pat
     assert (config.get("dtype") or config["torch_dtype"], config["num_hidden_layers"]) == ("float64", 1)
 
 
+def test_a_pipeline_is_saved_over_itself(corpus, tmp_path):
+    original = corpus / "safetensors/diffusers-pipeline"
+    folder = shutil.copytree(original, tmp_path / "pipeline")
+    pipeline = ckpt.open(folder)
+    name = next(name for name in pipeline if name.startswith("vqvae."))
+    save_file({**pipeline, name: pipeline[name].numpy() + 1}, folder)
+    assert [change.name for change in ckpt.diff(original, folder).changed] == [name]
+    assert contents(original).keys() == contents(folder).keys()
+
+
 def test_old_weights_that_a_loader_would_prefer_get_a_warning(llama):
     with pytest.warns(ckpt.CheckpointWarning, match="also has model.safetensors"):
         save_file(ckpt.open(llama), llama, format="pytorch")
 
 
-def test_a_source_that_holds_more_than_the_model_is_not_replaced(tmp_path):
+@pytest.mark.parametrize(
+    "state", [{"state_dict": {"w": np.ones(2)}, "optimizer": {"m": np.ones(2)}}, {"w": np.ones(2), "epoch": 3}]
+)
+def test_a_source_that_holds_more_than_the_model_is_not_replaced(tmp_path, state):
     path = tmp_path / "training.pt"
-    path.write_bytes(saved := pickle.dumps({"state_dict": {"w": np.ones(2)}, "optimizer": {"m": np.ones(2)}}))
+    path.write_bytes(saved := pickle.dumps(state))
     large = tmp_path / "large.safetensors"
     save_file({"large": np.ones(100)}, large)
     with warnings.catch_warnings(action="ignore"):

@@ -5,8 +5,9 @@ use foldhash::HashSet;
 use super::{Export, Origin, Source};
 use crate::engine::Engine;
 use crate::error::{Note, Result};
+use crate::format::Format;
 use crate::format::writer::Metadata;
-use crate::layout::{Checkpoint, View};
+use crate::layout::{Checkpoint, File, View};
 use crate::model::Entry;
 
 pub struct Given<'a> {
@@ -43,8 +44,7 @@ impl Origin for Given<'_> {
         self.metadata.as_ref()
     }
 
-    /// Only if the program has been shown all the tensors in it. A training checkpoint would lose
-    /// its optimizer's state.
+    /// Only a plain state dict. A training checkpoint would lose its optimizer's state and its step.
     fn may_replace(&self, input: &Checkpoint) -> bool {
         let (Ok(model), Ok(stored)) = (input.tensors(View::Model), input.tensors(View::Stored))
         else {
@@ -52,5 +52,12 @@ impl Origin for Given<'_> {
         };
         let shown: HashSet<&str> = model.entries.iter().map(|entry| &*entry.name).collect();
         stored.entries.iter().all(|entry| shown.contains(&*entry.name))
+            && !input.files().iter().any(has_values_to_lose)
     }
+}
+
+/// Whether it has plain values that are not metadata, which an export would carry over.
+fn has_values_to_lose(file: &File) -> bool {
+    !matches!(file.format(), Format::Safetensors | Format::Gguf)
+        && file.root().entries().iter().any(|(_, value)| !value.holds_tensors())
 }
