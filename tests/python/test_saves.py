@@ -25,7 +25,8 @@ def test_saves_and_check_agree_on_where_to_resume(trained):
 
 
 def test_the_results_are_the_commands(trained):
-    assert ckpt.saves(trained).to_dict() == json.loads(command("info", trained, "--saves", "--json").stdout)
+    printed = command("info", trained, "--saves", "--json").stdout
+    assert ckpt.saves(trained).to_dict() | {"kind": "run"} == json.loads(printed)
     printed = command("prune", trained, "--keep", "last", "--dry-run", "--json").stdout
     assert ckpt.prune(trained, "last").to_dict() == json.loads(printed)
 

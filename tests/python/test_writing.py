@@ -15,7 +15,8 @@ import safetensors.numpy
 import ckpt
 from ckpt.numpy import load_file, save_file
 
-pytestmark = pytest.mark.filterwarnings("error::ckpt.CheckpointWarning", "ignore:tokenizer.model normalizes")
+# The corpus's tiny tokenizer gets warnings on its way to a GGUF.
+pytestmark = pytest.mark.filterwarnings("error::ckpt.CheckpointWarning", "ignore:.*tokenizer.*llama.cpp")
 
 NORM, UP = "model.norm.weight", "model.layers.0.mlp.up_proj.weight"
 
