@@ -7,7 +7,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::export::passes::{
     Agree, AsAdapter, AsLlamaCpp, AsMegatron, AsSaved, AsTorchtitan, Compress, Filter, Layers,
-    Quantize, Renames, SavedTextModel, TakeTokenizer, VocabSize, is_computed_with,
+    Quantize, Renames, SavedTextModel, TakeTokenizer, VocabSize,
 };
 use crate::export::{Export, Fingerprint, MergeAdapters, Origin, Pass, Source, Target};
 use crate::wording::{Setting, text};
