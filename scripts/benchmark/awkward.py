@@ -25,7 +25,7 @@ def tensor_parallel(bench: Bench) -> Job:
 def transposed(bench: Bench) -> Job:
     model = _wide(bench, layers=1)
     ours = bench.convert(bench.input("transposed.pt", files.transposed, model), model.weights)
-    return _against_copy(bench, "Transposed tensors", ours)
+    return _against_copy(bench, "Transposed tensors", ours, within=1)
 
 
 def zero3(bench: Bench) -> Job:
@@ -35,14 +35,14 @@ def zero3(bench: Bench) -> Job:
 def dcp(bench: Bench) -> Job:
     model = _deep(bench)
     ours = bench.convert(bench.input("dcp", parallel.distributed, model), model.weights)
-    return _against_copy(bench, f"DCP with {64 * len(model.shapes):,} chunks", ours)
+    return _against_copy(bench, f"DCP with {64 * len(model.shapes):,} chunks", ours, within=1)
 
 
 def gptq(bench: Bench, desc_act: bool) -> Job:
     model = _only(_wide(bench, layers=1), tuple(f"w{name}.weight" for name in "qkvo123"))
     path = bench.input(f"gptq-{desc_act}", partial(write_gptq, desc_act=desc_act), model)
     ours = bench.convert(path, partial(gptq_decoded, model, desc_act), "--dequantize", "--dtype", "f16")
-    return _against_copy(bench, "GPTQ to F16" + (", with `desc_act`" if desc_act else ""), ours)
+    return _against_copy(bench, "GPTQ to F16" + (", with `desc_act`" if desc_act else ""), ours, within=1)
 
 
 def diff(bench: Bench) -> Job:
@@ -72,7 +72,8 @@ def reshard(bench: Bench) -> Job:
 
 
 def many_ranks(bench: Bench, ranks: int) -> Job:
-    return Job(f"Consolidate ZeRO-3 on {ranks:,} ranks", _zero3(bench, ranks))
+    few = replace(_zero3(bench, 64), label="the same on 64 ranks")
+    return Job(f"Consolidate ZeRO-3 on {ranks:,} ranks", _zero3(bench, ranks), floor=few, within=2)
 
 
 def _zero3(bench: Bench, ranks: int) -> Command:
@@ -80,8 +81,8 @@ def _zero3(bench: Bench, ranks: int) -> Command:
     return bench.convert(bench.input(f"zero3-{ranks}", partial(zero.stage_3, ranks=ranks), model), model.weights)
 
 
-def _against_copy(bench: Bench, title: str, ours: Command) -> Job:
-    return Job(title, ours, floor=bench.copy_of_output(ours), within=2)
+def _against_copy(bench: Bench, title: str, ours: Command, within: float = 2) -> Job:
+    return Job(title, ours, floor=bench.copy_of_output(ours), within=within)
 
 
 def _wide(bench: Bench, layers: int) -> Model:

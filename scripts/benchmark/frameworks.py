@@ -7,7 +7,7 @@ from pathlib import Path
 from .checks import holds, prints
 from .inputs import megatron
 from .job import Bench, Job, copy
-from .measure import SLOW_RUNS, Command
+from .measure import Command
 
 
 def megatron_to_hf(bench: Bench) -> Job:
@@ -29,4 +29,4 @@ def open_mixture(bench: Bench) -> Job:
 
 def _with_dcp(label: str, call: str, run: Path) -> Command:
     script = f"import sys; from torch.distributed.checkpoint import FileSystemReader, format_utils; {call}"
-    return Command(f"torch's `{label}`", [sys.executable, "-c", script, run / "iter_0001000"], [run], runs=SLOW_RUNS)
+    return Command(f"torch's `{label}`", [sys.executable, "-c", script, run / "iter_0001000"], [run], is_slow=True)

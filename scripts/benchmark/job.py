@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from .checks import Check, Expected, holds
 from .inputs.model import Size
-from .measure import Command, files_in, run
+from .measure import Command, Runs, files_in, run
 
 Plan = TypeVar("Plan")
 
@@ -19,9 +19,10 @@ class Job:
     ours: Command
     peer: Command | None = None
     floor: Command | None = None
-    # The goals: how many times as fast as the peer, how many times the floor's time, and the memory.
+    # The goals: how many times as fast as the peer, how many times the floor's time, the time, and the memory.
     speedup: float | None = None
     within: float | None = None
+    max_seconds: float | None = None
     max_mib: int | None = 256
 
 
@@ -30,22 +31,25 @@ class Bench:
     ckpt: Path
     scratch: Path
     size: Size
+    runs: Runs
 
     @property
     def out(self) -> Path:
         return self.scratch / "out"
 
     def input(self, name: str, write: Callable[[Path, Plan], None], plan: Plan) -> Path:
-        """Writes an input, unless an earlier job has."""
+        """Writes an input, unless an earlier job or run has finished it."""
         path = self.scratch / "inputs" / name
-        if not path.exists():
-            path.parent.mkdir(exist_ok=True)
+        finished = path.with_name(f".{name}.finished")
+        if not finished.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.rmtree(path, ignore_errors=True)
             write(path, plan)
+            finished.touch()
         return path
 
     def clear(self) -> None:
-        for name in ("inputs", "out"):
-            shutil.rmtree(self.scratch / name, ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
     def command(self, verb: str, *arguments: str | Path, check: Check | None = None) -> Command:
         """A run of ckpt, which reads those arguments that are paths."""

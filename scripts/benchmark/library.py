@@ -28,7 +28,7 @@ def scan_many(bench: Bench) -> Job:
         models = json.loads((out / "stdout").read_text())["models"]
         require(len(models) == count and not any(model["problem"] for model in models), "the list of models")
 
-    return Job(f"Scan {count:,} models (goal: 2 s)", bench.command("scan", path, "--json", check=check))
+    return Job(f"Scan {count:,} models", bench.command("scan", path, "--json", check=check), max_seconds=2)
 
 
 def _library(path: Path, count: int) -> None:

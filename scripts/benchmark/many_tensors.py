@@ -1,19 +1,26 @@
-"""Listing, picking from and editing files that have very many tensors."""
+"""Listing, picking from and editing files that have very many tensors, or very many tokens."""
 
 import subprocess
 from pathlib import Path
 
 from .checks import prints, require
-from .inputs import files
+from .inputs import files, published
 from .inputs.model import crumbs
 from .job import Bench, Job
 
 
-def list_many(bench: Bench, count: int, extension: str) -> Job:
-    model = crumbs(round(count * bench.size.scale))
-    path = bench.input(f"{count}.{extension}", files.state_dict if extension == "pt" else files.safetensors, model)
+def list_many(bench: Bench, extension: str) -> Job:
+    model = crumbs(round(300_000 * bench.size.scale))
+    path = bench.input(f"300000.{extension}", files.state_dict if extension == "pt" else files.safetensors, model)
     ours = bench.command("ls", path, check=prints(model.shapes))
-    return Job(f"List {len(model.shapes):,} tensors, .{extension}", ours, max_mib=None)
+    return Job(f"List {len(model.shapes):,} tensors, .{extension}", ours, max_seconds=0.3, max_mib=128)
+
+
+def large_vocabulary(bench: Bench) -> Job:
+    tokens = round(262_144 * bench.size.scale)
+    path = bench.input("vocabulary.gguf", published.with_vocabulary, tokens)
+    ours = bench.command("info", path, "--json", check=prints([str(tokens), published.piece(tokens - 1)]))
+    return Job(f"Sum up a GGUF with {tokens:,} tokens", ours, max_mib=32)
 
 
 def many_globs(bench: Bench) -> Job:

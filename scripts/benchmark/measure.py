@@ -11,7 +11,20 @@ from pathlib import Path
 
 from .tools import GNU_TIME
 
-RUNS, SLOW_RUNS = 15, 3
+
+@dataclass(frozen=True)
+class Runs:
+    """How many warm runs a time is the median of."""
+
+    usual: int
+    # Of a program that takes seconds.
+    slow: int
+
+    def of(self, command: "Command") -> int:
+        return self.slow if command.is_slow else self.usual
+
+
+FULL, SHORT = Runs(usual=15, slow=3), Runs(usual=5, slow=1)
 
 
 @dataclass(frozen=True)
@@ -24,7 +37,7 @@ class Command:
     reads: Sequence[Path]
     # Given that folder, raises unless the output is right.
     check: Callable[[Path], None] | None = None
-    runs: int = RUNS
+    is_slow: bool = False
     before_each_run: Callable[[], object] | None = None
     # Whether its time is the first word that it prints, and not that of the process.
     times_itself: bool = False
@@ -45,7 +58,7 @@ class Timing:
         return statistics.median(self.peak_runs)
 
 
-def measure(commands: Sequence[Command], out: Path) -> list[Timing]:
+def measure(commands: Sequence[Command], out: Path, runs: Runs) -> list[Timing]:
     """Runs each command cold and checks its output. Then they take turns, so that noise meets them alike."""
     timings = []
     for command in commands:
@@ -53,9 +66,9 @@ def measure(commands: Sequence[Command], out: Path) -> list[Timing]:
         timings.append(Timing(cold=run(command, out)[0]))
         if command.check:
             command.check(out)
-    for turn in range(max(command.runs for command in commands)):
+    for turn in range(runs.usual):
         for command, timing in zip(commands, timings, strict=True):
-            if turn < command.runs:
+            if turn < runs.of(command):
                 seconds, peak_mib = run(command, out)
                 timing.warm_runs.append(seconds)
                 timing.peak_runs.append(peak_mib)
@@ -66,7 +79,7 @@ def measure(commands: Sequence[Command], out: Path) -> list[Timing]:
 def run(command: Command, out: Path) -> tuple[float, float]:
     """The seconds that one run takes, and its peak resident memory in MiB."""
     shutil.rmtree(out, ignore_errors=True)
-    out.mkdir()
+    out.mkdir(parents=True)
     if command.before_each_run:
         command.before_each_run()
     # What is still to be written must not be charged to this run.

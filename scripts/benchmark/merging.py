@@ -74,7 +74,7 @@ def _mergekit(
     file.write_text(json.dumps(recipe | {"models": [{"model": str(path)} for path in paths], "dtype": "bfloat16"}))
     site = VENV / "mergekit"
     argv: list[str | Path] = ["env", f"PYTHONPATH={site}", sys.executable, site / "bin/mergekit-yaml", file, "merged"]
-    return Command("mergekit", argv, paths + (others or []), check, runs=1)
+    return Command("mergekit", argv, paths + (others or []), check, is_slow=True)
 
 
 def _near(expected: Callable[[str], torch.Tensor], share_off: float) -> Check:

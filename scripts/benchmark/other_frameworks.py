@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import safetensors.torch
@@ -10,7 +10,7 @@ import safetensors.torch
 from .checks import holds, prints
 from .inputs.model import Model, llama
 from .job import Bench, Job, copy, gigabytes
-from .measure import SLOW_RUNS, Command
+from .measure import Command
 from .tools import PEERS, VENV
 
 
@@ -22,6 +22,8 @@ class Framework:
     # Where the library is, if it is too heavy for the tests' environment.
     site: Path | None = None
     is_compressed: bool = False
+    # Whether ckpt, too, takes seconds: even to list a gzip file, it inflates all of it.
+    is_slow: bool = False
 
     def argv(self, verb: str, *paths: Path) -> list[str | Path]:
         environment = ["env", f"PYTHONPATH={self.site}"] if self.site else []
@@ -41,21 +43,22 @@ FRAMEWORKS = [
     Framework("Orbax", "orbax", "Orbax", VENV / "jax", is_compressed=True),
     Framework("Flax", "model.msgpack", "Flax", VENV / "jax"),
     Framework("zip", "model.zip", "zipfile"),
-    Framework("gzip", "model.safetensors.gz", "gzip", is_compressed=True),
+    Framework("gzip", "model.safetensors.gz", "gzip", is_compressed=True, is_slow=True),
 ]
 
 
 def listing(bench: Bench, framework: Framework) -> Job:
     model, path = _input(bench, framework)
     check = prints(model.shapes)
-    peer = Command(framework.library, framework.argv("ls", path), [path], check, SLOW_RUNS)
-    return Job(f"List {framework.name}, {gigabytes(path)}", bench.command("ls", path, check=check), peer, max_mib=32)
+    peer = Command(framework.library, framework.argv("ls", path), [path], check, is_slow=True)
+    ours = replace(bench.command("ls", path, check=check), is_slow=framework.is_slow)
+    return Job(f"List {framework.name}, {gigabytes(path)}", ours, peer, max_seconds=0.05, max_mib=32)
 
 
 def to_safetensors(bench: Bench, framework: Framework) -> Job:
     model, path = _input(bench, framework)
-    peer = Command(framework.library, framework.argv("convert", path), [path], holds(model.weights), SLOW_RUNS)
-    ours = bench.convert(path, model.weights)
+    peer = Command(framework.library, framework.argv("convert", path), [path], holds(model.weights), is_slow=True)
+    ours = replace(bench.convert(path, model.weights), is_slow=framework.is_slow)
     within = None if framework.is_compressed else 1.25
     return Job(f"{framework.name} to safetensors", ours, peer, copy(path), speedup=3, within=within)
 

@@ -31,7 +31,7 @@ def load_many(bench: Bench) -> Job:
 
 
 def start_up(bench: Bench) -> Job:
-    binary = Command("the binary", [bench.ckpt, "--version"], [bench.ckpt], prints(["ckpt"]), runs=21)
+    binary = Command("the binary", [bench.ckpt, "--version"], [bench.ckpt], prints(["ckpt"]))
     argv = [*_with_package(bench), site(bench.scratch) / "bin/ckpt", "--version"]
     ours = replace(binary, label="the wheel's command", argv=argv, reads=[site(bench.scratch)])
     return Job("`ckpt --version`", ours, floor=binary, max_mib=None)

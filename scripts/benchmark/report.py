@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .job import Job
-from .measure import Command, Timing
+from .measure import Command, Runs, Timing
 
 TIMING_COLUMNS = ["Job", "Program", "Warm:", "Cold:", "Peak memory:", "ckpt's ratio", "Goal"]
 MEMORY_COLUMNS = ["Job", "Program", "Input:", "Output:", "Peak memory:", "Goal"]
@@ -36,7 +36,10 @@ def timing_rows(job: Job, timings: dict[str, Timing]) -> list[list[str]]:
         return [command.label, _duration(timing.warm), _duration(timing.cold), f"{timing.peak_mib:,.0f} MiB"]
 
     ours = timings[job.ours.label]
-    rows = [[job.title, *cells(job.ours), "", memory_cells(job, ours.peak_mib)[1]]]
+    goals = [memory_cells(job, ours.peak_mib)[1]] if job.max_mib else []
+    if job.max_seconds:
+        goals.insert(0, verdict(f"{job.max_seconds * 1000:,.0f} ms", ours.warm <= job.max_seconds))
+    rows = [[job.title, *cells(job.ours), "", "; ".join(goals)]]
     if job.peer:
         speedup = timings[job.peer.label].warm / ours.warm
         goal = verdict(f"{job.speedup:g}×", speedup >= job.speedup) if job.speedup else ""
@@ -46,6 +49,11 @@ def timing_rows(job: Job, timings: dict[str, Timing]) -> list[list[str]]:
         goal = verdict(f"{job.within:g}×", slowdown <= job.within) if job.within else ""
         rows.append(["", *cells(job.floor), f"{_figure(slowdown)}× the time", goal])
     return rows
+
+
+def method(runs: Runs) -> str:
+    """The line under a table. Each has its own, since each can be renewed by itself."""
+    return f"\nA warm time is the median of {runs.usual} runs, or of {runs.slow} for a program that takes seconds.\n"
 
 
 def machine() -> str:

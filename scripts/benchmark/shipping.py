@@ -11,7 +11,7 @@ from .checks import Check, require
 from .inputs import hugging_face
 from .inputs.model import Model
 from .job import Bench, Job, copy
-from .measure import SLOW_RUNS, Command
+from .measure import Command
 from .tools import LLAMA_QUANTIZE, gguf_converter
 
 # Its rows keep their order in a GGUF, and every mix quantizes it.
@@ -22,7 +22,7 @@ def to_f16(bench: Bench) -> Job:
     model, folder = _llama(bench)
     check = _is_near(model, 1e-4)
     argv: list[str | Path] = [sys.executable, gguf_converter(), folder, "--outtype", "f16", "--outfile", "model.gguf"]
-    peer = Command("`convert_hf_to_gguf.py`", argv, [folder], check, SLOW_RUNS)
+    peer = Command("`convert_hf_to_gguf.py`", argv, [folder], check, is_slow=True)
     ours = bench.command("convert", folder, "model.gguf", "--as", "llama.cpp", "--dtype", "f16", check=check)
     return Job("To an F16 GGUF", ours, peer, copy(folder), speedup=30, within=1.25)
 
@@ -38,7 +38,9 @@ def to_q4_k_m(bench: Bench) -> Job:
         subprocess.run([bench.ckpt, "convert", source, path, "--as", "llama.cpp"], check=True, capture_output=True)
 
     whole = bench.input("llama.gguf", convert, folder)
-    peer = Command("`llama-quantize` alone", [LLAMA_QUANTIZE, whole, "model.gguf", "Q4_K_M"], [whole], check, SLOW_RUNS)
+    peer = Command(
+        "`llama-quantize` alone", [LLAMA_QUANTIZE, whole, "model.gguf", "Q4_K_M"], [whole], check, is_slow=True
+    )
     return Job("To Q4_K_M", ours, peer, speedup=10)
 
 

@@ -9,7 +9,7 @@ from . import awkward, everyday, frameworks, merging, other_frameworks, package,
 from .inputs.model import Size
 from .job import Bench, Job, gigabytes
 from .library import scan_many
-from .many_tensors import list_many, many_globs, rename_many
+from .many_tensors import large_vocabulary, list_many, many_globs, rename_many
 from .measure import measure, run
 
 Jobs = dict[str, Callable[[Bench], Job]]
@@ -44,11 +44,8 @@ FRAMEWORKS: Jobs = {
     for verb, job in (("ls", other_frameworks.listing), ("from", other_frameworks.to_safetensors))
 }
 MANY: Jobs = {f"ranks-{ranks}": partial(awkward.many_ranks, ranks=ranks) for ranks in (256, 1024)}
-MANY |= {
-    f"ls-{count}-{extension}": partial(list_many, count=count, extension=extension)
-    for extension in ("safetensors", "pt")
-    for count in (20_000, 200_000)
-}
+MANY |= {f"ls-many-{extension}": partial(list_many, extension=extension) for extension in ("safetensors", "pt")}
+MANY |= {"vocabulary": large_vocabulary}
 MANY |= {"globs": many_globs, "rename": rename_many, "scan": scan_many}
 MANY |= {"megatron-600b": frameworks.open_mixture}
 JOBS: dict[str, Jobs] = {
@@ -70,9 +67,8 @@ def timings(bench: Bench, jobs: Iterable[Callable[[Bench], Job]]) -> str:
         # The floor comes first, so that the cold runs of the others leave what they read in the cache.
         commands = [command for command in (job.floor, job.peer, job.ours) if command]
         labels = [command.label for command in commands]
-        rows += report.timing_rows(job, dict(zip(labels, measure(commands, bench.out), strict=True)))
-    bench.clear()
-    return report.markdown(report.TIMING_COLUMNS, rows)
+        rows += report.timing_rows(job, dict(zip(labels, measure(commands, bench.out, bench.runs), strict=True)))
+    return report.markdown(report.TIMING_COLUMNS, rows) + report.method(bench.runs)
 
 
 def tenfold(bench: Bench, jobs: Iterable[Callable[[Bench], Job]]) -> str:

@@ -30,5 +30,5 @@ def gguf_converter() -> Path:
 
 def install_package(source: Path, folder: Path) -> None:
     """Installs the Python package in a folder of its own, from a wheel or from the checkout."""
-    command: list[str | Path] = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
-    subprocess.run([*command, source], check=True)
+    command: list[str | Path] = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--upgrade"]
+    subprocess.run([*command, "--target", folder, source], check=True)

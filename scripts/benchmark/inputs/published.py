@@ -1,4 +1,4 @@
-"""Sparse files that are shaped like two published checkpoints, for listing."""
+"""Sparse files that are shaped like published checkpoints, for listing."""
 
 from pathlib import Path
 
@@ -38,11 +38,29 @@ def mixtral(path: Path, layout: Layout) -> None:
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(MIXTRAL_LAYERS)
     writer.add_tokenizer_model("llama")
-    writer.add_token_list([f"piece{number}" for number in range(MIXTRAL_VOCABULARY)])
+    writer.add_token_list([piece(number) for number in range(MIXTRAL_VOCABULARY)])
     writer.add_token_scores([-float(number) for number in range(MIXTRAL_VOCABULARY)])
     writer.add_token_types([1] * MIXTRAL_VOCABULARY)
     write_header(writer, layout)
     add_hole(path, layout)
+
+
+def with_vocabulary(path: Path, tokens: int) -> None:
+    """Mixtral's tensors, with the lists that Gemma 4 has: scores, kinds, and two merges for each token."""
+    layout = mixtral_layout()
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_tokenizer_model("gemma4")
+    writer.add_token_list([piece(number) for number in range(tokens)])
+    writer.add_token_scores([-float(number) for number in range(tokens)])
+    writer.add_token_types([1] * tokens)
+    writer.add_token_merges([f"{left} {number}" for number in range(tokens) for left in ("piece", "pie")])
+    writer.add_eos_token_id(tokens - 1)
+    write_header(writer, layout)
+    add_hole(path, layout)
+
+
+def piece(number: int) -> str:
+    return f"piece{number}"
 
 
 def flux_tensors() -> dict[str, torch.Tensor]:
