@@ -29,6 +29,16 @@ pub struct Console {
 /// Text for a terminal: control characters escaped, and styled if there is colour.
 pub struct Painted<'a>(Style, &'a str);
 
+impl Painted<'_> {
+    /// As `write!`, whose machinery would take most of a long listing's time.
+    pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
+        match self.0.is_plain() {
+            true => out.write_all(escaped(self.1).as_bytes()),
+            false => write!(out, "{self}"),
+        }
+    }
+}
+
 impl fmt::Display for Painted<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{0}{1}{0:#}", self.0, escaped(self.1))

@@ -32,6 +32,7 @@ mod simd;
 pub mod svd;
 #[cfg(test)]
 mod testing;
+mod transpose;
 mod unbounded;
 mod unpack;
 mod widen;
@@ -47,5 +48,6 @@ pub use moments::Moments;
 pub use scalar::{Scalar, decode, shortest};
 pub use scale::{add_scaled, rescale, rescale_listed};
 pub use scaled::{Codes, raise_peaks};
+pub use transpose::{Matrix, transpose};
 pub use unpack::unpack;
 pub use widen::{to_f32, to_f64};

@@ -158,6 +158,7 @@ pub use crate::transform::rename::Rename;
 pub use crate::{
     arch::Place,
     format::{Graph, Port, pytorch::Pickled},
+    model::packed_list::PackedList,
     ops::diff::Candidate,
     ops::output_file::OutputFile,
     ops::recover::plan_recovery,

@@ -6,10 +6,16 @@ use std::fmt::Display;
 /// Orders `layers.2` before `layers.10`.
 pub fn natural_order(a: &str, b: &str) -> Ordering {
     // Names share long prefixes, which are far quicker to pass over as bytes. A number stays whole.
-    let alike = a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count();
+    let alike = common_prefix_len(a.as_bytes(), b.as_bytes());
     let start =
         a[..a.floor_char_boundary(alike)].trim_end_matches(|c: char| c.is_ascii_digit()).len();
     alphanumeric_sort::compare_str(&a[start..], &b[start..])
+}
+
+fn common_prefix_len(a: &[u8], b: &[u8]) -> usize {
+    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);
+    let start = 8 * words.take_while(|(a, b)| a == b).count();
+    start + a[start..].iter().zip(&b[start..]).take_while(|(a, b)| a == b).count()
 }
 
 /// `1 tensor`, `2 tensors`.
@@ -70,7 +76,7 @@ mod tests {
 
     #[test]
     fn passing_over_a_common_prefix_changes_no_order() {
-        const PARTS: [&str; 7] = ["", "0", "1", "12", ".", "é", "è點"];
+        const PARTS: [&str; 7] = ["", "0", "1", "12", ".layers.", "é", "è點"];
         let name =
             |number: usize| [number % 7, number / 7 % 7, number / 49].map(|at| PARTS[at]).concat();
         let names: Vec<String> = (0..343).map(name).collect();

@@ -31,9 +31,13 @@ impl Selection {
     /// With an error for each pattern that matches nothing.
     pub fn of(&self, checkpoint: &Checkpoint) -> ckpt::Result<(Tensors, Vec<ckpt::Error>)> {
         let mut tensors = checkpoint.tensors(self.scope())?;
-        let patterns = Patterns::new(&self.patterns, matching(self.regex, Matching::Substring));
-        let misses = tensors.keep(&patterns)?;
+        let misses = self.narrow(&mut tensors)?;
         Ok((tensors, misses))
+    }
+
+    /// Keeps what the patterns match, and returns an error for each that matches nothing.
+    pub fn narrow(&self, tensors: &mut Tensors) -> ckpt::Result<Vec<ckpt::Error>> {
+        tensors.keep(&Patterns::new(&self.patterns, matching(self.regex, Matching::Substring)))
     }
 }
 

@@ -112,6 +112,13 @@ impl Input {
     pub fn open(&self) -> ckpt::Result<Checkpoint> {
         self.options().open(&self.path)
     }
+
+    /// For a command that shows no list of values in full, such as a vocabulary.
+    pub fn open_for_a_glance(&self) -> ckpt::Result<Checkpoint> {
+        let mut options = self.options();
+        options.packs_lists = true;
+        options.open(&self.path)
+    }
 }
 
 impl Deref for Input {

@@ -59,7 +59,7 @@ impl Info {
         if self.saves {
             return Ok(run::print(console, &self.run_of_saves()?)?);
         }
-        let checkpoint = match self.input.open() {
+        let checkpoint = match self.input.open_for_a_glance() {
             Ok(checkpoint) => checkpoint,
             Err(error) if self.memory_options().is_some() => return Err(error.into()),
             Err(error) => return Ok(run::print(console, &self.run_despite(error)?)?),

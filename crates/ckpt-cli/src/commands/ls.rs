@@ -1,6 +1,8 @@
 use std::borrow::Cow;
 
-use ckpt::{DType, Entry, ErrorKind, Order, Piece, Scalar, Tensor, Tensors, Value, View};
+use ckpt::{
+    Checkpoint, DType, Entry, ErrorKind, Order, Piece, Scalar, Tensor, Tensors, Value, View,
+};
 use clap::{Args, ValueEnum};
 use foldhash::HashMap;
 use serde::Serialize;
@@ -70,27 +72,79 @@ struct Row<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     tied_to: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    sha256: Option<Option<String>>,
+    sha256: Option<Option<&'a str>>,
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_values")]
-    values: Option<Option<Vec<Scalar>>>,
+    values: Option<Option<&'a [Scalar]>>,
+}
+
+/// The tensors, and what has been read of them. Rows are made as they are printed, since a few
+/// hundred thousand of them would take more memory than the checkpoint's description.
+struct Listing<'a> {
+    entries: &'a [Entry],
+    ties: Vec<Option<usize>>,
+    /// The checkpoint, if its tensors' pieces are shown.
+    pieces_of: Option<&'a Checkpoint>,
+    /// One for each tensor, or none if they were not asked for. The same goes for `values`.
+    hashes: Vec<ckpt::Result<String>>,
+    values: Vec<ckpt::Result<Vec<Scalar>>>,
+}
+
+impl Listing<'_> {
+    fn rows(&self) -> impl Iterator<Item = Row<'_>> + Clone {
+        self.entries.iter().enumerate().map(|(at, entry)| Row {
+            entry,
+            file: entry.file.as_deref(),
+            pieces: self.pieces_of.map(|whole| whole.pieces(&entry.tensor)).unwrap_or_default(),
+            tied_to: self.ties[at].map(|first| &*self.entries[first].name),
+            sha256: self.hashes.get(at).map(|hash| hash.as_deref().ok()),
+            values: self.values.get(at).map(|values| values.as_deref().ok()),
+        })
+    }
+
+    /// The errors that came to light in reading. What was known beforehand is reported as a fault.
+    fn errors(&self) -> impl Iterator<Item = &ckpt::Error> {
+        (0..self.hashes.len().max(self.values.len())).filter_map(|at| {
+            let of_hash = self.hashes.get(at).and_then(|hash| hash.as_ref().err());
+            let of_values = self.values.get(at).and_then(|values| values.as_ref().err());
+            of_hash.or(of_values).filter(|_| self.entries[at].tensor.fault().is_none())
+        })
+    }
+
+    fn total(&self) -> String {
+        let untied = self.entries.iter().zip(&self.ties).filter(|(_, tie)| tie.is_none());
+        let untied = untied.map(|(entry, _)| &entry.tensor);
+        let sum = |of: fn(&Tensor) -> u64| untied.clone().map(of).fold(0, u64::saturating_add);
+        let knows_shapes = untied.clone().all(Tensor::has_shape);
+        let knows_dtypes = untied.clone().all(|tensor| tensor.dtype() != DType::Unknown);
+        listed([
+            Some(counted(self.entries.len(), "tensor")),
+            knows_shapes.then(|| counted(sum(Tensor::element_count) as usize, "parameter")),
+            knows_dtypes.then(|| size(sum(Tensor::byte_len))),
+        ])
+    }
+}
+
+impl Serialize for Listing<'_> {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(self.rows())
+    }
 }
 
 fn as_values<S: serde::Serializer>(
-    values: &Option<Option<Vec<Scalar>>>,
+    values: &Option<Option<&[Scalar]>>,
     out: S,
 ) -> Result<S::Ok, S::Error> {
     values
-        .iter()
         .flatten()
-        .next()
         .map(|values| values.iter().copied().map(Value::from).collect::<Vec<_>>())
         .serialize(out)
 }
 
 impl Ls {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
-        let checkpoint = self.selection.input.open()?;
-        let (mut tensors, misses) = self.selection.of(&checkpoint)?;
+        let mut checkpoint = self.selection.input.open_for_a_glance()?;
+        let mut tensors = checkpoint.take_tensors(self.selection.scope())?;
+        let misses = self.selection.narrow(&mut tensors)?;
         match self.sort {
             Sort::Name => tensors.sort(Order::Name),
             Sort::Size => tensors.sort(Order::Size),
@@ -102,16 +156,14 @@ impl Ls {
         let is_about_files =
             self.selection.input.scope().view == View::Stored || matches!(self.sort, Sort::File);
         let shows_files = self.files || is_about_files && checkpoint.files().len() > 1;
-        let pieces = |entry: &Entry| {
-            if console.json || shows_files { checkpoint.pieces(&entry.tensor) } else { Vec::new() }
-        };
-        let (rows, unread) = self.rows(&tensors, pieces, console)?;
+        let pieces_of = (console.json || shows_files).then_some(&checkpoint);
+        let listing = self.listing(&tensors, pieces_of, console)?;
         if console.json {
-            console.print_json(&std::collections::BTreeMap::from([("tensors", &rows)]))?;
+            console.print_json(&std::collections::BTreeMap::from([("tensors", &listing)]))?;
         } else {
-            print(console, &rows, shows_files)?;
-            if misses.is_empty() || !rows.is_empty() {
-                console.aside(&total(&rows));
+            print(console, &listing, shows_files)?;
+            if misses.is_empty() || !tensors.entries.is_empty() {
+                console.aside(&listing.total());
             }
         }
 
@@ -120,7 +172,7 @@ impl Ls {
             console.notes(&checkpoint.quantization_note(&tensors.entries, &self.selection.scope()));
         }
         let (undecodable, failed): (Vec<_>, Vec<_>) =
-            unread.into_iter().partition(|error| error.kind() == ErrorKind::Unsupported);
+            listing.errors().partition(|error| error.kind() == ErrorKind::Unsupported);
         if let Some(first) = undecodable.first() {
             console.note(&format!(
                 "nothing was read of {}, such as {first}",
@@ -129,60 +181,45 @@ impl Ls {
         }
         console.problems(&checkpoint);
         console.faults(&checkpoint, &tensors.entries);
-        failed.iter().chain(&misses).for_each(|error| console.error(error));
+        failed.into_iter().chain(&misses).for_each(|error| console.error(error));
         // The process is about to end, which frees a huge description far faster.
-        std::mem::forget(checkpoint);
+        std::mem::forget((checkpoint, tensors));
         Ok(())
     }
 
-    /// The rows, and the errors that came to light in reading for them.
-    fn rows<'a>(
+    /// Reads what is asked for.
+    fn listing<'a>(
         &self,
         tensors: &'a Tensors,
-        pieces: impl Fn(&Entry) -> Vec<Piece>,
+        pieces_of: Option<&'a Checkpoint>,
         console: &Console,
-    ) -> ckpt::Result<(Vec<Row<'a>>, Vec<ckpt::Error>)> {
+    ) -> ckpt::Result<Listing<'a>> {
         let entries = &tensors.entries;
-        let hashed = if self.sha256 { &entries[..] } else { &[] };
-        let mut hashes = progress::with_bar(self.selection.input.engine(), console, |engine| {
-            engine.sha256(hashed)
-        })?
-        .into_iter();
-        let mut errors = Vec::new();
-        let row = |(entry, tie): (&'a Entry, Option<usize>)| {
-            let first = |count: u64| entry.values(0..count.min(entry.tensor.element_count()));
-            let (sha256, values) =
-                (hashes.next().map(|hash| hash.map(hex::encode)), self.values.map(first));
-            let error = sha256
-                .as_ref()
-                .and_then(|hash| hash.as_ref().err())
-                .or(values.as_ref().and_then(|values| values.as_ref().err()));
-            // What was known beforehand is reported as a fault.
-            errors.extend(error.filter(|_| entry.fault().is_none()).cloned());
-            Row {
-                entry,
-                file: entry.file.as_deref(),
-                pieces: pieces(entry),
-                tied_to: tie.map(|first| &*entries[first].name),
-                sha256: sha256.map(Result::ok),
-                values: values.map(Result::ok),
-            }
-        };
-        let rows = entries.iter().zip(tensors.ties()).map(row).collect();
-        Ok((rows, errors))
+        let mut hashes = Vec::new();
+        if self.sha256 {
+            let engine = self.selection.input.engine();
+            let digests = progress::with_bar(engine, console, |engine| engine.sha256(entries))?;
+            hashes.extend(digests.into_iter().map(|digest| digest.map(hex::encode)));
+        }
+        let mut values = Vec::new();
+        if let Some(count) = self.values {
+            let first = |entry: &Entry| entry.values(0..count.min(entry.tensor.element_count()));
+            values.extend(entries.iter().map(first));
+        }
+        Ok(Listing { entries, ties: tensors.ties(), pieces_of, hashes, values })
     }
 }
 
-fn print(console: &mut Console, rows: &[Row<'_>], shows_files: bool) -> std::io::Result<()> {
+fn print(console: &mut Console, listing: &Listing<'_>, shows_files: bool) -> std::io::Result<()> {
     // Even a huge model has only a few kinds of tensor.
     let mut descriptions = HashMap::default();
-    for tensor in rows.iter().map(|row| &row.entry.tensor) {
+    for tensor in listing.entries.iter().map(|entry| &entry.tensor) {
         descriptions.entry(kind(tensor)).or_insert_with(|| describe(tensor));
     }
-    let cells = rows.iter().map(|row| {
+    let cells = listing.rows().map(|row| {
         let tensor = &row.entry.tensor;
         let [dtype, shape, size] = descriptions[&kind(tensor)].each_ref().map(Cow::from);
-        let values = |values: &Vec<Scalar>| {
+        let values = |values: &[Scalar]| {
             let more = ((values.len() as u64) < tensor.element_count()).then(|| "…".to_owned());
             format!(
                 "[{}]",
@@ -199,13 +236,9 @@ fn print(console: &mut Console, rows: &[Row<'_>], shows_files: bool) -> std::io:
             dtype,
             shape,
             size,
-            if shows_files { files(row).into() } else { Cow::default() },
-            row.sha256.clone().map(or_unknown).unwrap_or_default().into(),
-            row.values
-                .as_ref()
-                .map(|read| or_unknown(read.as_ref().map(values)))
-                .unwrap_or_default()
-                .into(),
+            if shows_files { files(&row).into() } else { Cow::default() },
+            row.sha256.map_or("", |hash| hash.unwrap_or("?")).into(),
+            row.values.map(|read| or_unknown(read.map(values))).unwrap_or_default().into(),
             row.tied_to.map(|first| format!("tied to {first}")).unwrap_or_default().into(),
         ]
     });
@@ -220,7 +253,7 @@ fn print(console: &mut Console, rows: &[Row<'_>], shows_files: bool) -> std::io:
         Column::Left(style::VALUE),
         faint,
     ];
-    table::print(console, columns, &cells.collect::<Vec<_>>())
+    table::print_each(console, columns, cells)
 }
 
 fn kind(tensor: &Tensor) -> (DType, Option<&[u64]>) {
@@ -250,18 +283,4 @@ fn files(row: &Row<'_>) -> String {
         }
         few => listed(few.iter().map(|one| Some(piece(one)))),
     }
-}
-
-fn total(rows: &[Row<'_>]) -> String {
-    let untied = || rows.iter().filter(|row| row.tied_to.is_none()).map(|row| &row.entry.tensor);
-    let sum = |of: fn(&Tensor) -> u64| untied().map(of).fold(0, u64::saturating_add);
-    listed([
-        Some(counted(rows.len(), "tensor")),
-        untied()
-            .all(|tensor| tensor.has_shape())
-            .then(|| counted(sum(Tensor::element_count) as usize, "parameter")),
-        untied()
-            .all(|tensor| tensor.dtype() != DType::Unknown)
-            .then(|| size(sum(Tensor::byte_len))),
-    ])
 }

@@ -23,10 +23,19 @@ pub fn print<Cell: AsRef<str>, const N: usize>(
     columns: [Column; N],
     rows: &[[Cell; N]],
 ) -> io::Result<()> {
-    let widen = |widths: [usize; N], row: &[Cell; N]| {
+    print_each(console, columns, rows.iter().map(|row| row.each_ref()))
+}
+
+/// As [`print`], for rows that are too many to hold. They are gone through twice.
+pub fn print_each<Cell: AsRef<str>, const N: usize>(
+    console: &mut Console,
+    columns: [Column; N],
+    rows: impl Iterator<Item = [Cell; N]> + Clone,
+) -> io::Result<()> {
+    let widen = |widths: [usize; N], row: [Cell; N]| {
         std::array::from_fn(|at| widths[at].max(width(row[at].as_ref())).min(MAX_PADDED_WIDTH))
     };
-    let widths = rows.iter().fold([0; N], widen);
+    let widths = rows.clone().fold([0; N], widen);
     let spaces = b" ".repeat(N * (MAX_PADDED_WIDTH + GAP));
     for row in rows {
         // Padding is owed until there is more to print, so that no line ends in spaces.
@@ -43,11 +52,11 @@ pub fn print<Cell: AsRef<str>, const N: usize>(
             if !cell.is_empty() {
                 let painted = console.paint(style, cell);
                 console.out().write_all(&spaces[..std::mem::take(&mut owed)])?;
-                write!(console.out(), "{painted}")?;
+                painted.write_to(console.out())?;
             }
             owed += after + GAP;
         }
-        writeln!(console.out())?;
+        console.out().write_all(b"\n")?;
     }
     Ok(())
 }

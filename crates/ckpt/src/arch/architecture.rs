@@ -71,8 +71,8 @@ impl Architecture {
             let stated = root.child(&size.key_in(family));
             *(size.field)(&mut found) = stated.and_then(Value::as_u64).filter(|&size| size > 0);
         }
-        let tokens = root.child(TOKENS).and_then(Value::as_list);
-        found.vocabulary = found.vocabulary.or(tokens.map(|tokens| tokens.len() as u64));
+        let tokens = root.child(TOKENS).and_then(Value::list_len);
+        found.vocabulary = found.vocabulary.or(tokens.map(|count| count as u64));
         Some(found)
     }
 

@@ -13,8 +13,8 @@ mod part;
 
 use std::num::NonZero;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use sha2::Digest;
 
@@ -23,11 +23,11 @@ pub use self::executor::Executor;
 pub use self::meter::{Meter, Progress};
 pub use self::part::Part;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Access, Budget, Entry, Tensor, with_scratch};
+use crate::model::{Access, Budget, Entry, PIECE_BYTES, Tensor};
 use crate::source::interrupt::Watch;
 
 /// Small enough that a chunk is still in the core's cache when it is hashed, cast and written.
-const CHUNK_BYTES: u64 = 256 << 10;
+const CHUNK_BYTES: u64 = PIECE_BYTES as u64;
 /// A transposed tensor costs one read for each column of each chunk, so it wants tall chunks.
 const SCATTERED_CHUNK_FACTOR: u64 = 32;
 /// How many chunks a thread takes at once. It keeps each thread's reads and writes in long runs.
@@ -48,8 +48,10 @@ pub struct Engine {
 
 impl Default for Engine {
     fn default() -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let threads = cores.min(MAX_DEFAULT_THREADS);
+        // On Linux, asking takes some twenty system calls.
+        static CORES: LazyLock<usize> =
+            LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+        let threads = CORES.min(MAX_DEFAULT_THREADS);
         Self {
             threads,
             chunk_bytes: CHUNK_BYTES,
@@ -223,10 +225,15 @@ impl Engine {
         steps(range, self.chunk_len(&entry.tensor)).try_for_each(|chunk| {
             self.require_running()?;
             ahead.reach(chunk.start);
-            with_scratch((chunk.end - chunk.start) as usize, |bytes| {
-                entry.tensor.read(chunk.start, bytes).map_err(|error| error.at_key(&entry.name))?;
-                take(chunk.start, bytes).inspect(|()| meter.advance(bytes.len() as u64))
-            })
+            let (mut offset, mut was_refused) = (chunk.start, false);
+            let read = entry.tensor.read_in_pieces(chunk, &mut |bytes| {
+                take(offset, bytes).inspect_err(|_| was_refused = true)?;
+                meter.advance(bytes.len() as u64);
+                offset += bytes.len() as u64;
+                Ok(())
+            });
+            // A full disk is no fault of the tensor's.
+            read.map_err(|error| if was_refused { error } else { error.at_key(&entry.name) })
         })
     }
 
@@ -248,7 +255,15 @@ impl Engine {
             }
             _ => SCATTERED_CHUNK_FACTOR,
         };
-        (self.chunk_bytes * factor).next_multiple_of(tensor.dtype().block_bytes().max(1))
+        let len = self.chunk_bytes * factor;
+        let block = tensor.dtype().block_bytes().max(1);
+        let row = tensor.byte_len().checked_div(tensor.row_count()).unwrap_or(0);
+        let has_rows = (1..=len).contains(&row) && row.is_multiple_of(block);
+        match tensor.access() {
+            // A part of a row would take as many reads as all the whole rows together.
+            Access::Scattered if has_rows => len - len % row,
+            _ => len.next_multiple_of(block),
+        }
     }
 }
 

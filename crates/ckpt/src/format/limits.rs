@@ -59,7 +59,7 @@ impl Tally {
                 require_tensor_count(self.tensors)
             }
             // A list of plain values, such as a vocabulary, has one key for all.
-            Value::List(_) if value.branches().next().is_none() => Ok(()),
+            Value::List(_) | Value::Packed(_) if value.branches().next().is_none() => Ok(()),
             _ => value
                 .children()
                 .try_for_each(|(key, child)| self.add(child, key_len + 1 + printed_len(&key))),

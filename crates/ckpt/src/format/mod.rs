@@ -129,15 +129,18 @@ impl Contents {
 
 /// Reads a file of any format, recognised by its content.
 pub fn read(file: &Span) -> Result<Contents> {
-    read_at(file, None)
+    read_at(file, None, false)
 }
 
 /// As [`read`]. With the file's `location`, it may have its tensors in the files beside it.
-pub fn read_at(file: &Span, location: Option<&Location>) -> Result<Contents> {
+pub fn read_at(file: &Span, location: Option<&Location>, packs_lists: bool) -> Result<Contents> {
     let contents = detect(file).and_then(|signature| match signature {
         Signature::Bare(format) => match format.row().read_in_folder.zip(location) {
             Some((read, location)) => read(file, location),
-            None => (format.row().read)(file),
+            None => match format.row().read_packed {
+                Some(read) if packs_lists => read(file),
+                _ => (format.row().read)(file),
+            },
         },
         Signature::Zip => {
             let records = zip::records(file)?;

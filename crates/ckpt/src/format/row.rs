@@ -21,7 +21,9 @@ pub struct FormatRow {
     /// Takes a file and its first bytes. A format that is always a zip archive has only `zip`.
     pub sniff: fn(&Span, &[u8]) -> Option<Likeness>,
     /// Reads a file that `sniff` has recognised.
-    pub read: fn(&Span) -> Result<Contents>,
+    pub read: Read,
+    /// In place of `read`, where long lists are to be a [`Value::Packed`].
+    pub read_packed: Option<Read>,
     /// In place of `read`, for a format whose tensors may be in the files beside it.
     pub read_in_folder: Option<ReadInFolder>,
     /// What users leave out when they name such a file.
@@ -68,6 +70,7 @@ pub struct FormatRow {
     pub can_end_blank: bool,
 }
 
+type Read = fn(&Span) -> Result<Contents>;
 type ReadInFolder = fn(&Span, &Location) -> Result<Contents>;
 type SharedObjects = fn(&Span, &[&[usize]]) -> Result<HashSet<Vec<usize>>>;
 
@@ -80,6 +83,7 @@ impl FormatRow {
             extensions,
             sniff: |_, _| None,
             read: |_| Err(Error::unsupported("this format is not read from here")),
+            read_packed: None,
             read_in_folder: None,
             implied_suffix: None,
             zip: None,

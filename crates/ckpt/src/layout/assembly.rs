@@ -226,6 +226,11 @@ impl Assembly {
         &self.views.model
     }
 
+    /// Leaves the model view empty, unless it is an error.
+    pub fn take_model(&mut self) -> Option<Tensors> {
+        self.views.model.as_mut().ok().map(std::mem::take)
+    }
+
     pub fn optimizer(&self) -> Option<&Result<Tensors>> {
         self.views.optimizer.as_ref()
     }

@@ -202,6 +202,15 @@ impl Checkpoint {
         if scope.dequantize { self.dequantized(tensors, &scope) } else { Ok(tensors) }
     }
 
+    /// As [`Self::tensors`], for a caller that asks only once. It may be given the checkpoint's own
+    /// list in place of a copy, and then the model view is empty.
+    #[doc(hidden)]
+    pub fn take_tensors(&mut self, scope: Scope) -> Result<Tensors> {
+        let is_the_model = scope.view == View::Model && scope.root.is_none() && !scope.dequantize;
+        let taken = if is_the_model { self.assembly.take_model() } else { None };
+        taken.map_or_else(|| self.tensors(scope), Ok)
+    }
+
     fn view(&self, view: View) -> Result<Tensors> {
         match view {
             View::Model => self.assembly.model().clone(),

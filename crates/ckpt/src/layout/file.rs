@@ -62,13 +62,13 @@ impl File {
     }
 
     pub(crate) fn open(location: &Location, name: &str) -> Result<Self> {
+        Self::open_with(location, name, false)
+    }
+
+    pub(super) fn open_with(location: &Location, name: &str, packs_lists: bool) -> Result<Self> {
         let bytes = location.open()?;
-        Ok(Self::new(
-            location.clone(),
-            name,
-            Some(bytes.clone()),
-            format::read_at(&bytes, Some(location))?,
-        ))
+        let contents = format::read_at(&bytes, Some(location), packs_lists)?;
+        Ok(Self::new(location.clone(), name, Some(bytes), contents))
     }
 
     /// What is left of a zip archive that failed to open because it is `truncated`.

@@ -35,6 +35,9 @@ pub struct OpenOptions {
     pub salvage: bool,
     /// What reads the files' headers side by side.
     pub engine: Engine,
+    /// For a caller that will not go through a vocabulary: keep long lists as a `Value::Packed`.
+    #[doc(hidden)]
+    pub packs_lists: bool,
 }
 
 /// The copies of the weights that mixed-precision training keeps.
@@ -82,11 +85,12 @@ impl OpenOptions {
     }
 
     pub(super) fn open_in(&self, folder: &Location, name: &str) -> Result<File> {
-        self.or_salvaged(File::open_in(folder, name), &folder.join(name), name)
+        let file = self.open_file(&folder.join(name), name)?;
+        file.require_not_an_error_reply().map(|()| file)
     }
 
-    fn or_salvaged(&self, opened: Result<File>, location: &Location, name: &str) -> Result<File> {
-        match opened {
+    fn open_file(&self, location: &Location, name: &str) -> Result<File> {
+        match File::open_with(location, name, self.packs_lists) {
             Err(error) if self.salvage && error.kind() == ErrorKind::Truncated => {
                 File::salvage(location, name, error)
             }
@@ -147,7 +151,7 @@ impl OpenOptions {
         }
         let name = location.name();
         row::in_turn().try_for_each(|row| (row.require_openable)(&name))?;
-        let file = self.or_salvaged(File::open(location, &name), location, &name)?;
+        let file = self.open_file(location, &name)?;
         if let Some(claimed) =
             row::in_turn().find_map(|row| (row.open_file)(&file, self).transpose())
         {

@@ -33,6 +33,7 @@ impl Serialize for Value {
                 out.collect_map([("__bytes__", hex)])
             }
             Self::List(items) => out.collect_seq(items.iter()),
+            Self::Packed(list) => out.collect_seq(list.unpacked()),
             Self::Map(map) => {
                 let mut fields = out.serialize_map(None)?;
                 if let Some(class) = map.class() {

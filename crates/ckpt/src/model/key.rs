@@ -117,7 +117,9 @@ pub fn distinct_segments(map: &Map) -> Vec<Cow<'_, str>> {
 /// Every tensor under `root`, in stored order, each under a name of its own.
 pub fn tensors(root: &Value) -> Vec<Entry> {
     let named = |quoting| {
-        let mut entries = Vec::new();
+        // A flat state dict then needs no second allocation.
+        let at_the_top = root.entries().iter().filter(|(_, value)| value.as_tensor().is_some());
+        let mut entries = Vec::with_capacity(at_the_top.count());
         walk_from(root, &mut String::new(), 0, quoting, &mut |key, value| {
             entries.extend(value.as_tensor().map(|tensor| Entry::new(key, tensor.clone())));
             value.holds_tensors()
@@ -126,11 +128,11 @@ pub fn tensors(root: &Value) -> Vec<Entry> {
     };
     let mut entries = named(false);
     let mut names = HashSet::with_capacity(entries.len());
-    let repeated: HashSet<&str> =
-        entries.iter().map(|entry| &*entry.name).filter(|name| !names.insert(*name)).collect();
+    let repeated: HashSet<&String> =
+        entries.iter().map(|entry| &entry.name).filter(|name| !names.insert(*name)).collect();
     if !repeated.is_empty() {
         let collides: Vec<bool> =
-            entries.iter().map(|entry| repeated.contains(&*entry.name)).collect();
+            entries.iter().map(|entry| repeated.contains(&entry.name)).collect();
         for ((entry, quoted), collides) in entries.iter_mut().zip(named(true)).zip(collides) {
             if collides {
                 entry.plain_name = Some(std::mem::replace(&mut entry.name, quoted.name));

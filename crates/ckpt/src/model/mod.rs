@@ -4,6 +4,7 @@ pub mod edit;
 mod entry;
 mod json;
 pub mod key;
+pub mod packed_list;
 mod pattern;
 mod share;
 mod slice;
@@ -15,8 +16,8 @@ pub use json::serialize_float;
 pub use pattern::{Matching, Pattern, Patterns};
 pub use slice::Slice;
 pub use tensor::{
-    Access, Axis, Block, Budget, Computed, Encoding, Tensor, blocks, element_count, gather,
-    row_major_strides, with_scratch,
+    Access, Axis, Block, Budget, Computed, Encoding, PIECE_BYTES, Take, Tensor, blocks,
+    element_count, gather, in_one_piece, row_major_strides, with_scratch,
 };
 pub use value::{Bytes, Key, Map, Value};
 

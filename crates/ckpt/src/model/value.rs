@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ckpt_numeric::Scalar;
 
 use super::Tensor;
+use super::packed_list::PackedList;
 use crate::error::Result;
 use crate::source::Span;
 
@@ -40,6 +41,9 @@ pub enum Value {
     Tensor(Tensor),
     /// A reference back to a container that this value is inside.
     Cycle,
+    /// A long list of plain values, which only `OpenOptions::packs_lists` gives.
+    #[doc(hidden)]
+    Packed(Arc<PackedList>),
 }
 
 /// Keys and values in their stored order.
@@ -131,17 +135,21 @@ impl Value {
     pub fn child(&self, name: &str) -> Option<&Value> {
         match self {
             Self::Map(map) => {
-                map.entries.iter().find(|(key, _)| key.as_key() == name).map(|e| &e.1)
+                let is_it = |key: &Key| match key {
+                    Self::Str(text) => **text == *name,
+                    other => other.as_key() == name,
+                };
+                map.entries.iter().find(|(key, _)| is_it(key)).map(|(_, child)| child)
             }
-            Self::List(items) => items.get(name.parse::<usize>().ok()?),
+            Self::List(_) | Self::Packed(_) => self.nth_child(name.parse().ok()?),
             _ => None,
         }
     }
 
     pub(crate) fn nth_child(&self, position: usize) -> Option<&Value> {
-        match self {
-            Self::List(items) => items.get(position),
-            _ => self.entries().get(position).map(|(_, child)| child),
+        match self.as_list() {
+            Some(items) => items.get(position),
+            None => self.entries().get(position).map(|(_, child)| child),
         }
     }
 
@@ -166,8 +174,23 @@ impl Value {
 
     /// Whether this is a list of plain values, such as a vocabulary. Searches pass over their items.
     pub(crate) fn is_array(&self) -> bool {
-        let first = self.as_list().and_then(<[_]>::first);
-        first.is_some_and(|first| !first.is_container() && first.as_tensor().is_none())
+        self.item(0).is_some_and(|first| !first.is_container() && first.as_tensor().is_none())
+    }
+
+    /// How many items a list has. Unlike [`Self::as_list`], it leaves a packed one packed.
+    pub(crate) fn list_len(&self) -> Option<usize> {
+        match self {
+            Self::Packed(list) => Some(list.len()),
+            _ => self.as_list().map(<[_]>::len),
+        }
+    }
+
+    /// One item of a list, which likewise stays packed.
+    pub(crate) fn item(&self, position: usize) -> Option<Self> {
+        match self {
+            Self::Packed(list) => list.get(position),
+            _ => self.as_list()?.get(position).cloned(),
+        }
     }
 
     /// The descendant at a path whose every dot is a step down.
@@ -190,7 +213,8 @@ impl Value {
     /// The children that are tensors or containers. It is quick to pass over a vocabulary.
     pub(crate) fn branches(&self) -> impl Iterator<Item = &Value> {
         let is_branch = |child: &&Value| matches!(child, Self::Tensor(_)) || child.is_container();
-        let items = self.as_list().unwrap_or_default().iter().filter(is_branch);
+        let items: &[_] = if let Self::List(items) = self { items } else { &[] };
+        let items = items.iter().filter(is_branch);
         items.chain(self.entries().iter().map(|(_, child)| child).filter(is_branch))
     }
 
@@ -205,7 +229,7 @@ impl Value {
 
     /// Whether this is a list or a map.
     pub fn is_container(&self) -> bool {
-        matches!(self, Self::List(_) | Self::Map(_))
+        matches!(self, Self::List(_) | Self::Packed(_) | Self::Map(_))
     }
 
     pub(crate) fn holds_tensors(&self) -> bool {
@@ -227,7 +251,11 @@ impl Value {
 
     /// The items, if this is a list.
     pub fn as_list(&self) -> Option<&[Value]> {
-        if let Self::List(items) = self { Some(items) } else { None }
+        match self {
+            Self::List(items) => Some(items),
+            Self::Packed(list) => Some(list.unpacked()),
+            _ => None,
+        }
     }
 
     /// The tensor, if this is one.
@@ -301,7 +329,7 @@ impl Value {
             Self::Bytes(bytes) => write!(out, "{bytes:?}"),
             Self::Tensor(tensor) => write!(out, "{tensor}"),
             Self::Cycle => out.write_str("<cycle>"),
-            Self::List(_) => self.preview_children(out, depth, "[", "]"),
+            Self::List(_) | Self::Packed(_) => self.preview_children(out, depth, "[", "]"),
             Self::Map(map) => match &map.class {
                 Some(class) => self.preview_children(out, depth, &format!("{class}("), ")"),
                 None => self.preview_children(out, depth, "{", "}"),

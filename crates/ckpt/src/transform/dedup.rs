@@ -1,6 +1,6 @@
 //! Finding tensors that are equal, bit for bit.
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::HashMap;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::engine::Engine;
@@ -11,11 +11,15 @@ const SAMPLE_BLOCKS: u64 = 256;
 
 /// For each entry, the index of the first in its `scope` that is the same tensor.
 pub fn ties(entries: &[Entry], scope: &[usize]) -> Vec<usize> {
-    let mut firsts = HashMap::with_capacity(entries.len());
-    let first = |(at, entry): (usize, &Entry)| {
-        *firsts.entry((scope[at], entry.tensor.identity())).or_insert(at)
-    };
-    entries.iter().enumerate().map(first).collect()
+    // Sorting takes a third of the memory that a map would, and addresses mostly ascend already.
+    let key = |&at: &usize| (scope[at], entries[at].tensor.identity());
+    let mut firsts = Vec::from_iter(0..entries.len());
+    let mut order = firsts.clone();
+    order.sort_by_key(key);
+    for tied in order.chunk_by(|a, b| key(a) == key(b)) {
+        tied.iter().for_each(|&at| firsts[at] = tied[0]);
+    }
+    firsts
 }
 
 /// For each entry, the index of the first that equals it, which is its own if none comes earlier.

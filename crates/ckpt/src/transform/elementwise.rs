@@ -1,12 +1,13 @@
 //! Tensors whose every element comes from the element at the same place in another.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ckpt_numeric::{Class, DType};
 
 use crate::error::{Error, Result};
-use crate::model::{Computed, Slice, Tensor, with_scratch};
+use crate::model::{Computed, PIECE_BYTES, Slice, Take, Tensor, in_one_piece, with_scratch};
 use crate::source::{Span, Write};
 
 /// Applies `change`, which must undo itself, to the bytes as they are read: a byte swap, a
@@ -124,15 +125,37 @@ struct Cast {
 }
 
 impl Cast {
-    /// Fills `out` from whole blocks of the input, starting with block number `first`.
-    fn read_blocks(&self, first: u64, out: &mut [u8]) -> Result<()> {
-        let ([input], width) = (&self.input, self.dtype.block_bytes());
-        let from = input.dtype();
-        let blocks = out.len() as u64 / width / from.block_elements();
-        with_scratch((blocks * from.block_bytes()) as usize, |source| {
-            input.read(first * from.block_bytes(), source)?;
-            self.overflows
-                .fetch_add(ckpt_numeric::cast(from, source, self.dtype, out), Ordering::Relaxed);
+    /// The bytes that one block of the input becomes.
+    fn block_bytes(&self) -> u64 {
+        self.input[0].dtype().block_elements() * self.dtype.block_bytes()
+    }
+
+    /// Casts whole blocks of the input into the start of `out`, and returns how much that fills.
+    fn cast(&self, source: &[u8], out: &mut [u8]) -> usize {
+        let from = self.input[0].dtype();
+        let len = source.len() / from.block_bytes() as usize * self.block_bytes() as usize;
+        let overflows = match bytemuck::try_cast_slice(source) {
+            Ok(floats) if from == DType::F32 && cfg!(target_endian = "little") => {
+                ckpt_numeric::from_f32(floats, self.dtype, &mut out[..len])
+            }
+            _ => ckpt_numeric::cast(from, source, self.dtype, &mut out[..len]),
+        };
+        self.overflows.fetch_add(overflows, Ordering::Relaxed);
+        len
+    }
+
+    /// Reads the input's blocks that make `range` of the result.
+    fn read_input(&self, range: Range<u64>, take: Take<'_>) -> Result<()> {
+        let [input] = &self.input;
+        let in_input = |offset: u64| offset / self.block_bytes() * input.dtype().block_bytes();
+        input.read_in_pieces(in_input(range.start)..in_input(range.end), take)
+    }
+
+    /// As [`Computed::read`], for what whole blocks of the input make.
+    fn read_blocks(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        let mut filled = 0;
+        self.read_input(offset..offset + out.len() as u64, &mut |source| {
+            filled += self.cast(source, &mut out[filled..]);
             Ok(())
         })
     }
@@ -144,15 +167,37 @@ impl Computed for Cast {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        let block = self.input[0].dtype().block_elements() * self.dtype.block_bytes();
+        let block = self.block_bytes();
         let skip = (offset % block) as usize;
         let padded = (skip + out.len()).next_multiple_of(block as usize);
         if padded == out.len() {
-            return self.read_blocks(offset / block, out);
+            return self.read_blocks(offset, out);
         }
         with_scratch(padded, |whole| {
-            self.read_blocks(offset / block, whole)
+            self.read_blocks(offset - skip as u64, whole)
                 .map(|()| out.copy_from_slice(&whole[skip..][..out.len()]))
+        })
+    }
+
+    fn read_in_pieces(&self, range: Range<u64>, take: Take<'_>) -> Result<()> {
+        let from = self.input[0].dtype();
+        if from.block_elements() != 1 || range.end - range.start <= PIECE_BYTES as u64 {
+            return in_one_piece(range, take, |offset, out| self.read(offset, out));
+        }
+        let step = PIECE_BYTES / self.block_bytes() as usize * from.block_bytes() as usize;
+        // The input's pieces may be smaller, and a write costs less for each byte when it is large.
+        with_scratch(2 * PIECE_BYTES, |out| {
+            let mut filled = 0;
+            self.read_input(range, &mut |source| {
+                source.chunks(step).try_for_each(|source| {
+                    filled += self.cast(source, &mut out[filled..]);
+                    match filled {
+                        ..PIECE_BYTES => Ok(()),
+                        _ => take(&out[..std::mem::take(&mut filled)]),
+                    }
+                })
+            })?;
+            if filled > 0 { take(&out[..filled]) } else { Ok(()) }
         })
     }
 

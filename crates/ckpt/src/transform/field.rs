@@ -1,5 +1,7 @@
 //! Numbers that are read by their row-major position, however they are packed.
 
+use std::ops::Range;
+
 use ckpt_numeric::DType;
 
 use crate::error::{Error, Result};
@@ -103,70 +105,105 @@ impl Field {
 
     /// Fills `out`, which is not empty, from position `first` on.
     pub fn fill(&self, first: u64, out: &mut [f32]) -> Result<()> {
-        let (len, end) = (self.shape.last().copied().unwrap_or(1), first + out.len() as u64);
-        let read = |start: u64, end: u64, work: &mut dyn FnMut(&mut [u8])| {
-            with_scratch((end - start) as usize, |bytes| {
-                self.source.bytes().read_at(start, bytes).map(|()| work(bytes))
-            })
-        };
-        match self.packing {
-            Packing::Plain(ref change) => {
-                let dtype = self.source.dtype();
-                read(first * dtype.block_bytes(), end * dtype.block_bytes(), &mut |bytes| {
-                    ckpt_numeric::to_f32(dtype, bytes, out)
-                })?;
-                change(out);
-                Ok(())
+        self.fetch(first..first + out.len() as u64, |fetched| {
+            fetched.fill(first, out);
+            Ok(())
+        })
+    }
+
+    /// Reads what holds a range of positions, which is not empty, and lends it to `work`.
+    pub fn fetch(
+        &self,
+        range: Range<u64>,
+        work: impl FnOnce(Fetched<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let Range { start, end } = self.bytes_of(range);
+        with_scratch((end - start) as usize, |bytes| {
+            self.source.bytes().read_at(start, bytes)?;
+            if let Packing::Stream { is_high_first: true, .. } = self.packing {
+                bytes.iter_mut().for_each(|byte| *byte = byte.rotate_left(4));
             }
-            Packing::Stream { ref levels, row_bytes, is_high_first } => {
-                let bits = u64::from(levels.len().trailing_zeros());
-                // Eight fields are whole bytes, whatever their width.
-                let byte_of = |at: u64| at / len * row_bytes + at % len / 8 * bits;
-                let start = byte_of(first);
-                read(start, (byte_of(end - 1) + bits).min(self.source.byte_len()), &mut |bytes| {
-                    if is_high_first {
-                        bytes.iter_mut().for_each(|byte| *byte = byte.rotate_left(4));
-                    }
-                    for (at, run) in rows(first, len, out) {
-                        let bytes = &bytes[(byte_of(at) - start) as usize..];
-                        ckpt_numeric::unpack(
-                            bits as u32,
-                            bytes,
-                            (at % len % 8) as usize,
-                            levels,
-                            run,
-                        );
-                    }
-                })
+            work(Fetched { field: self, start, bytes })
+        })
+    }
+
+    fn row_len(&self) -> u64 {
+        self.shape.last().copied().unwrap_or(1)
+    }
+
+    /// The range of the source that holds a range of positions.
+    fn bytes_of(&self, range: Range<u64>) -> Range<u64> {
+        let (first, last, len) = (range.start, range.end - 1, self.row_len());
+        match &self.packing {
+            Packing::Plain(_) => self.byte_of(first)..self.byte_of(range.end),
+            Packing::Stream { levels, .. } => {
+                let end = self.byte_of(last) + u64::from(levels.len().trailing_zeros());
+                self.byte_of(first)..end.min(self.source.byte_len())
             }
-            Packing::Awq => {
-                let word_of = |at: u64| at / len / 8 * len + at % len;
-                let is_one_row = first / len == (end - 1) / len;
-                let (start, last) = match is_one_row {
-                    true => (word_of(first), word_of(end - 1) + 1),
-                    false => (first / len / 8 * len, ((end - 1) / len / 8 + 1) * len),
-                };
-                read(start * 4, last * 4, &mut |bytes| {
-                    for (at, run) in rows(first, len, out) {
-                        let (words, shift) = (
-                            &bytes.as_chunks().0[(word_of(at) - start) as usize..],
-                            4 * AWQ_NIBBLES[(at / len % 8) as usize],
-                        );
-                        run.iter_mut().zip(words).for_each(|(value, &word)| {
-                            *value = (u32::from_le_bytes(word) >> shift & 15) as f32
-                        });
-                    }
-                })
+            Packing::Awq if first / len == last / len => {
+                self.byte_of(first)..self.byte_of(last) + 4
             }
+            Packing::Awq => first / len / 8 * len * 4..(last / len / 8 + 1) * len * 4,
         }
     }
 
-    pub fn to_vec(&self, range: std::ops::Range<u64>) -> Result<Vec<f32>> {
+    /// Where the element, the eight fields or the word that has a position starts in the source.
+    fn byte_of(&self, at: u64) -> u64 {
+        let len = self.row_len();
+        match &self.packing {
+            Packing::Plain(_) => at * self.source.dtype().block_bytes(),
+            // Eight fields are whole bytes, whatever their width.
+            Packing::Stream { levels, row_bytes, .. } => {
+                at / len * row_bytes + at % len / 8 * u64::from(levels.len().trailing_zeros())
+            }
+            Packing::Awq => (at / len / 8 * len + at % len) * 4,
+        }
+    }
+
+    pub fn to_vec(&self, range: Range<u64>) -> Result<Vec<f32>> {
         let mut values = vec![0.0; (range.end - range.start) as usize];
         if !values.is_empty() {
             self.fill(range.start, &mut values)?;
         }
         Ok(values)
+    }
+}
+
+/// A range of a field, in memory and still packed.
+pub struct Fetched<'a> {
+    field: &'a Field,
+    /// Where `bytes` are in the field's source.
+    start: u64,
+    bytes: &'a [u8],
+}
+
+impl Fetched<'_> {
+    /// Fills `out` from position `first` on, all of which must be within the range.
+    pub fn fill(&self, first: u64, out: &mut [f32]) {
+        let len = self.field.row_len();
+        let from = |at: u64| &self.bytes[(self.field.byte_of(at) - self.start) as usize..];
+        match &self.field.packing {
+            Packing::Plain(change) => {
+                let dtype = self.field.source.dtype();
+                let bytes = &from(first)[..out.len() * dtype.block_bytes() as usize];
+                ckpt_numeric::to_f32(dtype, bytes, out);
+                change(out);
+            }
+            Packing::Stream { levels, .. } => {
+                let bits = levels.len().trailing_zeros();
+                for (at, run) in rows(first, len, out) {
+                    ckpt_numeric::unpack(bits, from(at), (at % len % 8) as usize, levels, run);
+                }
+            }
+            Packing::Awq => {
+                for (at, run) in rows(first, len, out) {
+                    let shift = 4 * AWQ_NIBBLES[(at / len % 8) as usize];
+                    for (value, &word) in run.iter_mut().zip(from(at).as_chunks().0) {
+                        *value = (u32::from_le_bytes(word) >> shift & 15) as f32;
+                    }
+                }
+            }
+        }
     }
 }
 

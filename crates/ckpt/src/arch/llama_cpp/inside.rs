@@ -54,13 +54,13 @@ pub struct Token {
 
 impl Tokenizer {
     pub(crate) fn of(keys: &Value) -> Option<Self> {
-        let tokens = keys.child(TOKENS)?.as_list()?;
+        let tokens = keys.child(TOKENS)?;
         let text = |name: &str| keys.child(name).and_then(Value::as_str);
         let token = |name: &str| {
             let id = keys.child(name)?.as_u64()?;
             Some(Token {
                 id,
-                text: tokens.get(id as usize).and_then(Value::as_str).map(str::to_owned),
+                text: tokens.item(id as usize).as_ref().and_then(Value::as_str).map(str::to_owned),
             })
         };
         let kind = text(MODEL).map(|model| match model {
@@ -75,7 +75,7 @@ impl Tokenizer {
         Some(Self {
             kind: kind.map(str::to_owned),
             pre_tokenizer: text(PRE).map(str::to_owned),
-            token_count: tokens.len(),
+            token_count: tokens.list_len()?,
             bos: token("tokenizer.ggml.bos_token_id"),
             eos: token(EOS),
             eot: token("tokenizer.ggml.eot_token_id"),

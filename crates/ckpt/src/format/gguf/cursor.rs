@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::encoder::Encoder;
 use super::types::{self, ARRAY, STRING};
 use crate::error::{Error, Result};
+use crate::model::packed_list::{BLOCK_ITEMS, PackedList};
 use crate::model::{MAX_DEPTH, Value};
 use crate::source::{MAX_HEADER_BYTES, Reader, Span};
 
@@ -17,6 +18,8 @@ const RESERVED_ITEMS: u64 = 1 << 18;
 pub struct Cursor {
     pub version: u32,
     pub big_endian: bool,
+    /// Whether a long array becomes a [`Value::Packed`].
+    pub packs_lists: bool,
     reader: BufReader<Reader>,
     file: Arc<str>,
     position: u64,
@@ -30,6 +33,7 @@ impl Cursor {
         let mut cursor = Self {
             version: 0,
             big_endian: false,
+            packs_lists: false,
             reader: Reader::buffered(file.clone()),
             file: file.file().into(),
             position: 0,
@@ -170,6 +174,10 @@ impl Cursor {
             ARRAY => {
                 let kind = self.u32()?;
                 let count = self.count(if kind == STRING || kind == ARRAY { 4 } else { 1 })?;
+                if self.packs_lists && kind != ARRAY && count > BLOCK_ITEMS as u64 {
+                    let list = PackedList::read(count as usize, || self.value(kind, depth + 1))?;
+                    return Ok(Value::Packed(list.into()));
+                }
                 // Each of many nested arrays can claim the same bytes, so a count is not trusted far.
                 let mut items = Vec::with_capacity(count.min(RESERVED_ITEMS) as usize);
                 for _ in 0..count {

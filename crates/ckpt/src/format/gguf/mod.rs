@@ -34,7 +34,8 @@ use crate::transform::elementwise;
 
 pub static ROW: FormatRow = FormatRow {
     sniff: |_, head| head.starts_with(b"GGUF").then_some(Likeness::Certain),
-    read,
+    read: |file| read(file, false),
+    read_packed: Some(|file| read(file, true)),
     read_json: listing::read_listing,
     writer: Some(Writer {
         format: Format::Gguf,
@@ -71,8 +72,9 @@ struct Row {
     offset: u64,
 }
 
-pub fn read(file: &Span) -> Result<Contents> {
+fn read(file: &Span, packs_lists: bool) -> Result<Contents> {
     let mut cursor = Cursor::after_version(file)?;
+    cursor.packs_lists = packs_lists;
     // The smallest row and the smallest key, in version 1.
     let (tensor_count, key_count) = (cursor.count(20)?, cursor.count(9)?);
     super::require_tensor_count(tensor_count)?;

@@ -82,7 +82,8 @@ impl Builder {
             Value::Str(text) => return Ok(self.text(text)),
             Value::Symbol(name) => return Ok(self.global(name)),
             Value::Bytes(bytes) => return Ok(self.bytes(bytes.to_vec()?)),
-            Value::List(items) => {
+            Value::List(_) | Value::Packed(_) => {
+                let items = value.as_list().unwrap_or_default();
                 Node::List(items.iter().map(|item| self.plain(item)).collect::<Result<_>>()?)
             }
             Value::Map(map) if map.class().is_none() => {

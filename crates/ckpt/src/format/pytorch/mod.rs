@@ -11,6 +11,7 @@ mod build;
 mod builtins;
 pub mod dcp;
 mod edit;
+mod hollow;
 mod legacy;
 mod lower;
 mod numpy;
@@ -26,6 +27,7 @@ use std::io::BufReader;
 use ckpt_pickle::{Graph, Node, Options, Survey};
 
 pub use self::archive::read as read_records;
+pub use self::hollow::Hollow;
 pub use self::pickled::Pickled;
 pub use self::scan::{Safety, Scan, Vetted, vet};
 use self::storage::Storages;

@@ -1,10 +1,9 @@
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
 use ckpt_numeric::DType;
 use indexmap::IndexMap;
-use serde::de::{self, Deserialize, MapAccess, Visitor};
+use serde::de::{Deserializer, MapAccess, Visitor};
 
 use super::{ALIASES, ALIASES_VERSION, Aliases, METADATA, can_hold};
 use crate::error::{Error, Note, Result};
@@ -21,12 +20,7 @@ pub fn read(file: &Span) -> Result<Contents> {
     let mut len = [0; 8];
     file.read_at(0, &mut len)?;
     let len = u64::from_le_bytes(len);
-    let json = file.slice(8, len)?.to_vec()?;
-    // Counting takes a small part of the time and memory that parsing would. Within a string, the
-    // closing quote would be escaped.
-    require_tensor_count(memchr::memmem::find_iter(&json, br#""data_offsets""#).count() as u64)?;
-    let header: Header<'_> = serde_json::from_slice(&json)
-        .map_err(|error| Error::damaged(format!("the header is malformed: {error}")))?;
+    let header = Header::read(&file.slice(8, len)?)?;
 
     let start = 8 + len;
     let mut bends = header.bends();
@@ -48,17 +42,17 @@ pub fn read(file: &Span) -> Result<Contents> {
             damage
         }
     };
-    let metadata = header.metadata.iter().map(|metadata| {
+    let mut entries = Vec::with_capacity(1 + header.tensors.len());
+    if let Some(metadata) = &header.metadata {
         let pairs = metadata.iter().map(|(key, text)| (Value::text(key), as_text(text)));
-        Ok((Value::text(METADATA), Value::map(pairs)))
-    });
-    let tensors = header.tensors.iter().map(|(name, entry)| {
-        let truncated =
-            problem.as_ref().filter(|problem| problem.kind() == crate::ErrorKind::Truncated);
-        let tensor = entry.tensor(file, start, truncated).map_err(|error| error.at_key(name))?;
-        Ok((Value::Str(name.clone()), Value::Tensor(tensor)))
-    });
-    let root = Value::map(metadata.chain(tensors).collect::<Result<Vec<_>>>()?);
+        entries.push((Value::text(METADATA), Value::map(pairs)));
+    }
+    let truncated = problem.as_ref().filter(|it| it.kind() == crate::ErrorKind::Truncated);
+    for (name, entry) in header.tensors {
+        let tensor = entry.tensor(file, start, truncated).map_err(|error| error.at_key(&name))?;
+        entries.push((Value::Str(name), Value::Tensor(tensor)));
+    }
+    let root = Value::map(entries);
     Ok(Contents { problem, is_only_bent, notes, ..Contents::new(Format::Safetensors, root) })
 }
 
@@ -81,12 +75,7 @@ pub fn aliases(root: &Value) -> Result<IndexMap<String, String>> {
 }
 
 /// Fails if tensors overlap or are cut off. Bytes that are in no tensor are added to `bends`.
-fn require_tiling(
-    header: &Header<'_>,
-    file: &Span,
-    start: u64,
-    bends: &mut Vec<String>,
-) -> Result<()> {
+fn require_tiling(header: &Header, file: &Span, start: u64, bends: &mut Vec<String>) -> Result<()> {
     let mut ranges: Vec<_> =
         header.tensors.iter().map(|(name, entry)| (entry.data_offsets, &**name)).collect();
     ranges.sort_unstable();
@@ -132,24 +121,34 @@ fn has_line_ends_converted(data: &Span, extra: u64) -> Result<bool> {
 }
 
 #[derive(serde::Deserialize)]
-struct TensorEntry<'a> {
-    #[serde(borrow)]
-    dtype: Cow<'a, str>,
-    shape: Vec<u64>,
+struct TensorEntry {
+    dtype: StatedType,
+    shape: Box<[u64]>,
     data_offsets: [u64; 2],
 }
 
-impl TensorEntry<'_> {
+/// A dtype, or a name that is none. It borrows nothing, so the JSON can be freed once it is parsed.
+#[derive(serde::Deserialize)]
+#[serde(from = "String")]
+struct StatedType(Result<DType, Box<str>>);
+
+impl From<String> for StatedType {
+    fn from(name: String) -> Self {
+        let known = DType::ALL.iter().find(|dtype| dtype.name() == name && can_hold(**dtype));
+        Self(known.copied().ok_or_else(|| name.into()))
+    }
+}
+
+impl TensorEntry {
     fn tensor(&self, file: &Span, start: u64, truncated: Option<&Error>) -> Result<Tensor> {
         let absent =
             |dtype, reason: Error| Tensor::absent(dtype, &self.shape, reason.in_file(file.file()));
-        let Some(&dtype) =
-            DType::ALL.iter().find(|dtype| dtype.name() == self.dtype && can_hold(**dtype))
-        else {
-            return absent(
-                DType::Unknown,
-                Error::unsupported(format!("the dtype {:?} is unknown", self.dtype)),
-            );
+        let dtype = match &self.dtype.0 {
+            Ok(dtype) => *dtype,
+            Err(name) => {
+                let reason = Error::unsupported(format!("the dtype {name:?} is unknown"));
+                return absent(DType::Unknown, reason);
+            }
         };
         let [begin, end] = self.data_offsets;
         let len = match Tensor::size_of(dtype, &self.shape) {
@@ -174,15 +173,28 @@ impl TensorEntry<'_> {
 
 /// The header in its own order. The last of a repeated name counts, as in the reference reader.
 #[derive(Default)]
-struct Header<'a> {
+struct Header {
     metadata: Option<IndexMap<String, serde_json::Value>>,
     has_metadata_twice: bool,
-    tensors: IndexMap<Arc<str>, TensorEntry<'a>, foldhash::fast::RandomState>,
+    tensors: IndexMap<Arc<str>, TensorEntry, foldhash::fast::RandomState>,
     /// The entries whose name comes again.
-    shadowed: Vec<(Arc<str>, TensorEntry<'a>)>,
+    shadowed: Vec<(Arc<str>, TensorEntry)>,
 }
 
-impl Header<'_> {
+impl Header {
+    fn read(json: &Span) -> Result<Self> {
+        let json = json.to_vec()?;
+        // Counting takes a small part of the time and memory that parsing would. Within a string,
+        // the closing quote would be escaped.
+        let count = memchr::memmem::find_iter(&json, br#""data_offsets""#).count();
+        require_tensor_count(count as u64)?;
+        let mut header = Self::default();
+        header.tensors.reserve(count);
+        let mut input = serde_json::Deserializer::from_slice(&json);
+        let header = input.deserialize_map(header).and_then(|header| input.end().map(|()| header));
+        header.map_err(|error| Error::damaged(format!("the header is malformed: {error}")))
+    }
+
     /// What the reference reader refuses in the metadata.
     fn bends(&self) -> Vec<String> {
         let mut bends = Vec::new();
@@ -214,13 +226,7 @@ fn as_text(value: &serde_json::Value) -> Value {
     value.as_str().map_or_else(|| Value::text(&value.to_string()), Value::text)
 }
 
-impl<'de> Deserialize<'de> for Header<'de> {
-    fn deserialize<D: de::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Header<'de> {
+impl<'de> Visitor<'de> for Header {
     type Value = Self;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,6 +2,7 @@
 
 use super::names::{Kind, Names};
 use crate::error::{Error, ErrorKind, Result};
+use crate::format::pytorch::Hollow;
 use crate::layout::{File, OpenOptions, shards};
 
 /// In the order of [`Names::files`]. Only an optimizer file can have failed to open, since the
@@ -18,10 +19,25 @@ impl<'a> Files<'a> {
             let file = file.map_err(beyond_salvage);
             if kind.is_optimizer() { Ok(file) } else { file.map(Ok) }
         };
-        let (first, others) = names.files.split_at(names.files.len().min(1));
-        let mut opened = first.iter().map(open).collect::<Result<Vec<_>>>()?;
-        // In stage 3, every rank's model file says much the same as the first.
+        // In stage 3, every rank's model file says much the same as the first. Only rank 0 lists
+        // the tied parameters, so it is the second that the others may be copies of.
+        let (leading, others) = names.files.split_at(names.files.len().min(2));
+        let mut opened = leading.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let second = opened.get(1).and_then(|file| file.as_ref().ok());
+        let hollow = second.and_then(|file| Hollow::of(file.bytes.as_ref()?, &file.contents));
+        let open_copy = |name: &str| {
+            let hollow = hollow.as_ref()?;
+            let location = names.folder.join(name);
+            let bytes = location.open().ok()?;
+            let contents = hollow.read_copy(&bytes)?;
+            Some(File::new(location, name, Some(bytes), contents))
+        };
         let open_sharing = |entry: &(Kind, String)| {
+            if let Kind::Model { .. } = entry.0
+                && let Some(copy) = open_copy(&entry.1)
+            {
+                return Ok(Ok(copy));
+            }
             let mut file = open(entry)?;
             if let (Kind::Model { .. }, Ok(file), Ok(first)) = (entry.0, &mut file, &opened[0]) {
                 file.contents.root.share_with(first.root());

@@ -143,8 +143,8 @@ pub fn is_one(value: &Value) -> bool {
 
 /// Whether `value` is an optimizer, or a list or dict of nothing else.
 pub fn is_within(value: &Value) -> bool {
-    is_one(value)
-        || value.children().next().is_some() && value.children().all(|(_, child)| is_one(child))
+    let has_children = || !value.is_array() && value.children().next().is_some();
+    is_one(value) || has_children() && value.children().all(|(_, child)| is_one(child))
 }
 
 /// Collects the path, the whole and the `state` of each optimizer.

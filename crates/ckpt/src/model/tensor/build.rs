@@ -66,7 +66,6 @@ impl Tensor {
         Ok(Self(Arc::new(Inner {
             dtype,
             shape: Some(shape.into()),
-            element_count: element_count(shape)?,
             byte_len: Self::size_of(dtype, shape)?,
             recipe: fault.map_or(recipe, Recipe::Absent),
             access,
@@ -100,7 +99,6 @@ impl Tensor {
         Self(Arc::new(Inner {
             dtype: DType::Unknown,
             shape: None,
-            element_count: 0,
             byte_len: 0,
             recipe: Recipe::Absent(reason),
             access: Access::Direct,

@@ -5,7 +5,8 @@
 
 use std::ops::Range;
 
-use super::transpose::{Matrix, TILE_ROWS, transpose};
+use ckpt_numeric::{Matrix, transpose};
+
 use super::{Tensor, with_scratch};
 use crate::error::Result;
 
@@ -16,7 +17,7 @@ const MAX_SPAN: u64 = 1 << 20;
 /// A run this long is worth a read of its own, straight into place.
 const DIRECT_RUN: u64 = 64 << 10;
 /// How many rows of a transposed matrix are read before they are turned over together.
-const BAND_ROWS: u64 = 256;
+const BAND_ROWS: Range<u64> = 8..256;
 
 /// A box within a row-major range.
 pub struct Block {
@@ -123,13 +124,13 @@ impl Gather<'_> {
 
     fn suits_bands(&self, outer: Axis, inner: Axis) -> bool {
         is_transposition(outer, inner, self.run as usize)
-            && inner.len * self.run * TILE_ROWS as u64 <= MAX_SPAN
+            && inner.len * self.run * BAND_ROWS.start <= MAX_SPAN
     }
 
     /// Transposes a box whose rows lie far apart, by reading a band of them side by side.
     fn bands(&mut self, outer: Axis, inner: Axis, from: i64, to: i64) -> Result<()> {
         let row_bytes = inner.len * self.run;
-        let height = BAND_ROWS.min(MAX_SPAN / row_bytes);
+        let height = BAND_ROWS.end.min(MAX_SPAN / row_bytes);
         (0..outer.len).step_by(height as usize).try_for_each(|top| {
             let band = Axis { len: height.min(outer.len - top), from: row_bytes as i64, ..outer };
             with_scratch((band.len * row_bytes) as usize, |bytes| {
@@ -176,13 +177,13 @@ fn scatter(bytes: &[u8], axes: &[Axis], run: usize, out: &mut [u8], to: i64) {
         (&[axis], _) => line(bytes, axis, run, out, to),
         (&[outer, inner], _) if is_transposition(outer, inner, run) => {
             let matrix = Matrix {
+                width: run,
                 rows: outer.len as usize,
                 columns: inner.len as usize,
                 from_pitch: outer.from as usize,
                 to_pitch: inner.to as usize,
             };
-            let kernel = [transpose::<1>, transpose::<2>, transpose::<4>, transpose::<8>];
-            kernel[run.ilog2() as usize](bytes, matrix, &mut out[to as usize..]);
+            transpose(bytes, matrix, &mut out[to as usize..]);
         }
         ([outer, inner @ ..], _) => {
             for at in 0..outer.len as i64 {

@@ -14,10 +14,10 @@ mod overwrite;
 mod packed;
 mod pieces;
 mod scratch;
+mod slabs;
 mod strided;
 #[cfg(test)]
 mod tests;
-mod transpose;
 
 use std::fmt;
 use std::ops::Range;
@@ -34,6 +34,12 @@ use self::strided::Strided;
 use crate::error::{Error, Result};
 use crate::source::{Span, Write};
 
+/// A piece this large is still in the core's cache when the next step takes it.
+pub const PIECE_BYTES: usize = 256 << 10;
+
+/// Is handed the pieces of a range in order, and stops the read by failing.
+pub type Take<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+
 /// The description of a tensor. It holds none of the values, and cloning it is cheap.
 #[derive(Clone)]
 pub struct Tensor(Arc<Inner>);
@@ -41,7 +47,6 @@ pub struct Tensor(Arc<Inner>);
 struct Inner {
     dtype: DType,
     shape: Option<Box<[u64]>>,
-    element_count: u64,
     byte_len: u64,
     recipe: Recipe,
     access: Access,
@@ -81,6 +86,11 @@ pub trait Computed: Send + Sync {
 
     /// Fills `out` with the logical bytes from `offset`. Both lie on blocks of the result's dtype.
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()>;
+
+    /// As [`Tensor::read_in_pieces`].
+    fn read_in_pieces(&self, range: Range<u64>, take: Take<'_>) -> Result<()> {
+        in_one_piece(range, take, |offset, out| self.read(offset, out))
+    }
 
     /// The writes to what is stored after which `bytes` would be read from `offset`.
     fn overwrite(&self, _offset: u64, _bytes: &Span) -> Result<Vec<Write>> {
@@ -134,7 +144,7 @@ impl Tensor {
 
     /// The number of elements, or 0 if the shape is not known.
     pub fn element_count(&self) -> u64 {
-        self.0.element_count
+        self.0.shape.as_ref().map_or(0, |shape| shape.iter().product())
     }
 
     /// The size of the dense values, or 0 if the dtype or the shape is not known.
@@ -167,7 +177,7 @@ impl Tensor {
         self.0.access
     }
 
-    /// Whether it is a view that is read straight into the caller's buffer, with no other as large.
+    /// Whether it is a view that is read with one buffer as large as the range, and no more.
     pub(crate) fn is_gathered_in_place(&self) -> bool {
         matches!(&self.0.recipe, Recipe::Strided(view) if view.base.access() == Access::Direct)
     }
@@ -184,14 +194,8 @@ impl Tensor {
     ///
     /// The range must start and end on a block of the dtype, which for most is one element.
     pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        self.require_data()?;
-        let (len, block) = (out.len() as u64, self.dtype().block_bytes());
-        let inside = offset.checked_add(len).is_some_and(|end| end <= self.byte_len());
-        if !inside || !offset.is_multiple_of(block) || !len.is_multiple_of(block) {
-            return Err(Error::invalid(format!(
-                "{len} bytes at {offset} are not whole elements of {self}"
-            )));
-        }
+        let len = out.len() as u64;
+        self.require_blocks(offset, len)?;
         match &self.0.recipe {
             _ if out.is_empty() => Ok(()),
             Recipe::Stored(span) => span.read_at(offset, out),
@@ -211,6 +215,35 @@ impl Tensor {
         }
     }
 
+    /// As [`Self::read`], but hands the bytes to `take`, in pieces that are whole blocks.
+    ///
+    /// A scattered tensor wants a long range, and the cache a short one. So such a recipe fetches
+    /// what it needs for all of the range, and then works it out [`PIECE_BYTES`] at a time.
+    pub(crate) fn read_in_pieces(&self, range: Range<u64>, take: Take<'_>) -> Result<()> {
+        self.require_blocks(range.start, range.end - range.start)?;
+        match &self.0.recipe {
+            _ if range.is_empty() => Ok(()),
+            Recipe::Window { base, offset } if base.dtype() == self.dtype() => {
+                base.read_in_pieces(offset + range.start..offset + range.end, take)
+            }
+            Recipe::Strided(strided) => strided.read_in_pieces(range, take),
+            Recipe::Computed(computed) => computed.read_in_pieces(range, take),
+            _ => in_one_piece(range, take, |offset, out| self.read(offset, out)),
+        }
+    }
+
+    fn require_blocks(&self, offset: u64, len: u64) -> Result<()> {
+        self.require_data()?;
+        let block = self.dtype().block_bytes();
+        let inside = offset.checked_add(len).is_some_and(|end| end <= self.byte_len());
+        if !inside || !offset.is_multiple_of(block) || !len.is_multiple_of(block) {
+            return Err(Error::invalid(format!(
+                "{len} bytes at {offset} are not whole elements of {self}"
+            )));
+        }
+        Ok(())
+    }
+
     /// Reads a range of elements, counted in row-major order, and no more bytes than hold them.
     pub fn values(&self, range: Range<u64>) -> Result<Vec<Scalar>> {
         self.require_data()?;
@@ -228,6 +261,17 @@ impl Tensor {
     pub(crate) fn require_data(&self) -> Result<()> {
         self.fault().map_or(Ok(()), |fault| Err(fault.clone()))
     }
+}
+
+/// Serves a read in pieces from a function that fills a buffer.
+pub fn in_one_piece(
+    range: Range<u64>,
+    take: Take<'_>,
+    read: impl FnOnce(u64, &mut [u8]) -> Result<()>,
+) -> Result<()> {
+    with_scratch((range.end - range.start) as usize, |bytes| {
+        read(range.start, bytes).and_then(|()| take(bytes))
+    })
 }
 
 /// The parts of a chain that `range` touches: each with the range in it, and its place in `range`.

@@ -15,7 +15,7 @@ impl Tensor {
             return Err(Error::damaged(format!("{self} cannot have the shape {shape:?}")));
         }
         let (shape, recipe) = (Some(shape.into()), self.0.recipe.clone());
-        Ok(Self(Arc::new(Inner { shape, element_count, recipe, dequantized: None, ..*self.0 })))
+        Ok(Self(Arc::new(Inner { shape, recipe, dequantized: None, ..*self.0 })))
     }
 
     /// This tensor's bytes as integers of `bits` each, the lowest first, widened to `I8` or `U8`.

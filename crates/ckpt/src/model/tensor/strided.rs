@@ -1,8 +1,9 @@
 use std::ops::Range;
 
-use super::Tensor;
 use super::build::row_major_strides;
 use super::gather::{Axis, blocks, gather};
+use super::slabs::{Columns, MIN_ROWS};
+use super::{Access, PIECE_BYTES, Take, Tensor, in_one_piece};
 use crate::error::{Error, Result};
 use crate::source::Span;
 
@@ -44,6 +45,32 @@ impl Strided {
                 |at: usize| Axis { len: block.sizes[at], from: self.strides[at], to: steps[at] };
             let from = self.position(&block.origin);
             gather(&self.base, from, (0..steps.len()).map(axis), out, block.position as i64)
+        })
+    }
+
+    pub fn read_in_pieces(&self, range: Range<u64>, take: Take<'_>) -> Result<()> {
+        match self.as_columns(&range) {
+            Some(columns) => columns.read_in_pieces(take),
+            None => in_one_piece(range, take, |offset, out| self.read(offset, out)),
+        }
+    }
+
+    /// A range of bytes that is whole rows of a transposed matrix, and more than one piece.
+    fn as_columns(&self, range: &Range<u64>) -> Option<Columns<'_>> {
+        let (&[_, columns], &[1, pitch]) = (&self.shape[..], &self.strides[..]) else {
+            return None;
+        };
+        let row_bytes = columns * self.base.dtype().block_bytes();
+        let len = range.end - range.start;
+        let is_whole_rows = range.start.is_multiple_of(row_bytes) && len.is_multiple_of(row_bytes);
+        let is_tall = len > PIECE_BYTES as u64 && len / row_bytes >= MIN_ROWS;
+        // Each slab is read by itself, which only a direct source makes cheap.
+        (is_whole_rows && is_tall && self.base.access() == Access::Direct).then(|| Columns {
+            source: &self.base,
+            first: self.offset + (range.start / row_bytes) as i64,
+            pitch,
+            rows: (len / row_bytes) as usize,
+            columns: columns as usize,
         })
     }
 

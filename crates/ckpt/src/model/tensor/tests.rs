@@ -119,6 +119,29 @@ fn a_part_of_a_transposition_is_right_at_any_width() {
 }
 
 #[test]
+fn the_pieces_of_a_transposition_are_its_bytes() {
+    let bytes: Vec<u8> = (0..700 * 900 * 16).map(|at| (at % 251) as u8).collect();
+    for dtype in [DType::U8, DType::U16, DType::U32, DType::U64, DType::C128] {
+        let width = dtype.block_bytes();
+        let stored = bytes[..700 * 900 * width as usize].to_vec();
+        let matrix = Tensor::from_bytes(dtype, &[700, 900], stored).unwrap();
+        for (first, pitch) in [(0, 900), (699 * 900, -900)] {
+            let view = matrix.strided(&[900, 700], first, &[1, pitch]).unwrap();
+            let range = 3 * 700 * width..504 * 700 * width;
+            let mut pieces = Vec::new();
+            let mut take = |piece: &[u8]| {
+                pieces.push(piece.to_vec());
+                Ok(())
+            };
+            view.read_in_pieces(range.clone(), &mut take).unwrap();
+            let mut expected = vec![0; (range.end - range.start) as usize];
+            view.read(range.start, &mut expected).unwrap();
+            assert!(pieces.len() > 1 && pieces.concat() == expected, "{dtype} by {pitch}");
+        }
+    }
+}
+
+#[test]
 fn a_column_is_read_without_its_rows() {
     let (matrix, source) = counting("a", &[1000, 1000]);
     let column = matrix.select(&":, 7".parse().unwrap()).unwrap();

@@ -76,9 +76,7 @@ impl Training {
                     key.split('.').collect()
                 };
             self.observe(&path, value);
-            let is_array = value
-                .as_list()
-                .is_some_and(|items| !items.first().is_some_and(Value::is_container));
+            let is_array = value.item(0).is_some_and(|first| !first.is_container());
             path.len() <= MAX_DEPTH && !is_array
         });
     }

@@ -1,5 +1,6 @@
 //! `(code - zero) * scale + bias`, with a zero, a scale and a bias for each block of a matrix.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use ckpt_numeric::DType;
@@ -7,7 +8,9 @@ use ckpt_numeric::DType;
 use super::field::{Field, read_floats, rows};
 use super::misshapen;
 use crate::error::{Error, Result};
-use crate::model::{Computed, Tensor, element_count};
+use crate::model::{Computed, PIECE_BYTES, Take, Tensor, element_count, with_scratch};
+
+const PIECE_VALUES: u64 = PIECE_BYTES as u64 / 4;
 
 /// A grid of numbers, one for each block. An axis that a weight has and the grid lacks is one block.
 pub struct Grid {
@@ -139,54 +142,81 @@ impl Scaled {
         self.columns.get_or_init(read).as_ref().map_err(Error::clone)
     }
 
-    fn fill(&self, first: u64, out: &mut [f32]) -> Result<()> {
-        self.codes.fill(first, out)?;
-        let (len, last) = (self.matrix[1], first + out.len() as u64 - 1);
-        let (width, order) = match self.columns()? {
-            Columns::InRuns(width) => (*width, None),
-            Columns::Listed(cells) => (1, Some(cells)),
+    /// Reads the grid's numbers for a range of positions, which is not empty.
+    fn cells(&self, range: Range<u64>) -> Result<Cells<'_>> {
+        let (first, last, len) = (range.start, range.end - 1, self.matrix[1]);
+        let columns = self.columns()?;
+        let cells = match columns {
+            Columns::InRuns(width) if first / len == last / len => {
+                self.cell(first, *width)..self.cell(last, *width) + 1
+            }
+            _ => self.row_start(first)..self.row_start(last) + self.grid[1],
         };
-        let cell = |position: u64| self.row_start(position) + position % len / width;
-        let cells = match order.is_none() && first / len == last / len {
-            true => cell(first)..cell(last) + 1,
-            false => self.row_start(first)..self.row_start(last) + self.grid[1],
-        };
-        let read = |field: &Option<Field>| {
-            field.as_ref().map(|field| field.to_vec(cells.clone())).transpose()
-        };
-        let numbers = [
-            read(&self.numbers.zeros)?,
-            Some(self.numbers.scales.to_vec(cells.clone())?),
-            read(&self.numbers.biases)?,
-        ];
-        let rescale = |values: &mut [f32],
-                       width: u64,
-                       [zeros, scales, biases]: [Option<&[f32]>; 3]| {
-            ckpt_numeric::rescale(values, width as usize, zeros, scales.unwrap_or_default(), biases)
-        };
-        let from = |cell: u64, count: usize| {
-            numbers
-                .each_ref()
-                .map(|all| all.as_ref().map(|all| &all[(cell - cells.start) as usize..][..count]))
-        };
-        for (at, run) in rows(first, len, out) {
-            let Some(order) = order else {
-                // A read can start inside a block.
-                let (head, rest) =
-                    run.split_at_mut(run.len().min(((width - at % len % width) % width) as usize));
-                for (at, run) in [(at + head.len() as u64, rest), (at, head)]
-                    .into_iter()
-                    .filter(|(_, run)| !run.is_empty())
-                {
-                    rescale(run, width, from(cell(at), run.len().div_ceil(width as usize)));
+        let read = |field: &Field| field.to_vec(cells.clone());
+        Ok(Cells {
+            scaled: self,
+            columns,
+            first: cells.start,
+            zeros: self.numbers.zeros.as_ref().map(read).transpose()?,
+            scales: read(&self.numbers.scales)?,
+            biases: self.numbers.biases.as_ref().map(read).transpose()?,
+        })
+    }
+
+    /// The cell that a position is in, where each has `width` columns.
+    fn cell(&self, position: u64, width: u64) -> u64 {
+        self.row_start(position) + position % self.matrix[1] / width
+    }
+}
+
+/// The numbers of a run of cells.
+struct Cells<'a> {
+    scaled: &'a Scaled,
+    columns: &'a Columns,
+    first: u64,
+    zeros: Option<Vec<f32>>,
+    scales: Vec<f32>,
+    biases: Option<Vec<f32>>,
+}
+
+impl Cells<'_> {
+    /// Turns codes, from position `first` on, into the values that they stand for.
+    fn rescale(&self, first: u64, codes: &mut [f32]) {
+        let Scaled { matrix: [_, len], grid: [_, cells_in_a_row], .. } = *self.scaled;
+        for (at, run) in rows(first, len, codes) {
+            match self.columns {
+                &Columns::InRuns(width) => {
+                    // A read can start inside a block.
+                    let head = run.len().min(((width - at % len % width) % width) as usize);
+                    let (head, rest) = run.split_at_mut(head);
+                    self.rescale_runs(at, head, width);
+                    self.rescale_runs(at + head.len() as u64, rest, width);
                 }
-                continue;
-            };
-            let [zeros, scales, biases] = from(self.row_start(at), self.grid[1] as usize);
-            let cells = &order[(at % len) as usize..][..run.len()];
-            ckpt_numeric::rescale_listed(run, cells, zeros, scales.unwrap_or_default(), biases);
+                Columns::Listed(order) => {
+                    let (zeros, scales, biases) =
+                        self.numbers(self.scaled.row_start(at), cells_in_a_row as usize);
+                    let cells = &order[(at % len) as usize..][..run.len()];
+                    ckpt_numeric::rescale_listed(run, cells, zeros, scales, biases);
+                }
+            }
         }
-        Ok(())
+    }
+
+    fn rescale_runs(&self, first: u64, codes: &mut [f32], width: u64) {
+        if !codes.is_empty() {
+            let count = codes.len().div_ceil(width as usize);
+            let (zeros, scales, biases) = self.numbers(self.scaled.cell(first, width), count);
+            ckpt_numeric::rescale(codes, width as usize, zeros, scales, biases);
+        }
+    }
+
+    /// The zeros, the scales and the biases of `count` cells.
+    fn numbers(&self, first: u64, count: usize) -> (Option<&[f32]>, &[f32], Option<&[f32]>) {
+        let start = (first - self.first) as usize;
+        let range = || start..start + count;
+        let zeros = self.zeros.as_ref().map(|zeros| &zeros[range()]);
+        let biases = self.biases.as_ref().map(|biases| &biases[range()]);
+        (zeros, &self.scales[range()], biases)
     }
 }
 
@@ -196,7 +226,29 @@ impl Computed for Scaled {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        read_floats(offset, out, |first, floats| self.fill(first, floats))
+        read_floats(offset, out, |first, floats| {
+            self.codes.fill(first, floats)?;
+            self.cells(first..first + floats.len() as u64)?.rescale(first, floats);
+            Ok(())
+        })
+    }
+
+    fn read_in_pieces(&self, range: Range<u64>, take: Take<'_>) -> Result<()> {
+        let positions = range.start / 4..range.end / 4;
+        let cells = self.cells(positions.clone())?;
+        self.codes.fetch(positions.clone(), |codes| {
+            positions.clone().step_by(PIECE_VALUES as usize).try_for_each(|first| {
+                let count = PIECE_VALUES.min(positions.end - first) as usize;
+                with_scratch(4 * count, |piece| {
+                    read_floats(4 * first, piece, |first, floats| {
+                        codes.fill(first, floats);
+                        cells.rescale(first, floats);
+                        Ok(())
+                    })?;
+                    take(piece)
+                })
+            })
+        })
     }
 }
 
@@ -224,6 +276,39 @@ mod tests {
     use super::*;
     use crate::source::Span;
     use crate::testing::{seeded, tensor};
+
+    #[test]
+    fn pieces_are_what_one_read_gives() {
+        let (rows, columns) = (300, 1000);
+        let bytes: Vec<u8> = (0..rows * columns / 2).map(|at| (at % 251) as u8).collect();
+        let words = Tensor::from_bytes(DType::U32, &[columns / 8, rows], bytes).unwrap();
+        let numbers = |shape: &[u64], count: u32| {
+            let values = (0..shape.iter().product::<u64>() as u32).map(|at| at * 7 % count);
+            Field::plain(&tensor(shape, &Vec::from_iter(values))).unwrap()
+        };
+        for order in [None, Some(numbers(&[columns], 10))] {
+            let codes = words.permuted(&[1, 0]).unwrap();
+            let codes = Field::stream(&codes, &[rows, columns], Field::integers(4, 0)).unwrap();
+            let zeros = Some(numbers(&[rows, 10], 16));
+            let grid = Grid { zeros, order, ..numbers(&[rows, 10], 97).into() };
+            let weight = grid.apply(codes, &Default::default()).unwrap();
+            let mut whole = vec![0; weight.byte_len() as usize];
+            weight.read(0, &mut whole).unwrap();
+            let mut halves = vec![0; whole.len() / 2];
+            ckpt_numeric::cast(DType::F32, &whole, DType::F16, &mut halves);
+
+            let cast = crate::transform::elementwise::cast(&weight, DType::F16).unwrap();
+            for (tensor, expected) in [(weight, whole), (cast, halves)] {
+                let mut pieces = Vec::new();
+                let mut take = |piece: &[u8]| {
+                    pieces.push(piece.to_vec());
+                    Ok(())
+                };
+                tensor.read_in_pieces(12..tensor.byte_len() - 20, &mut take).unwrap();
+                assert!(pieces.len() > 1 && pieces.concat() == expected[12..expected.len() - 20]);
+            }
+        }
+    }
 
     proptest! {
         #![proptest_config(seeded())]
