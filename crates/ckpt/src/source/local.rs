@@ -94,7 +94,8 @@ impl Store for Disk {
 }
 
 /// The open files, with the most recently used first, and when each was last seen unchanged.
-type Handles = Mutex<VecDeque<(Identity, Arc<Handle>, Instant)>>;
+type Pool = VecDeque<(Identity, Arc<Handle>, Instant)>;
+type Handles = Mutex<Pool>;
 
 pub struct DiskFile {
     name: String,
@@ -111,25 +112,35 @@ impl DiskFile {
     }
 
     pub(super) fn handle(&self) -> Result<Arc<Handle>> {
-        let mut handles = lock(&self.handles);
-        let position = handles.iter().position(|(identity, ..)| *identity == self.identity);
-        let (file, checked) = match position.and_then(|position| handles.remove(position)) {
-            Some((_, file, checked)) if checked.elapsed() < TRUSTED_FOR => (file, checked),
-            held => {
-                let open = || {
-                    Handle::open(&self.path, || handles.clear()).map(Arc::new).map_err(Error::io)
-                };
-                let file = held.map_or_else(open, |(_, file, _)| Ok(file))?;
-                if Stat::of(&file).map_err(Error::io)?.identity() != self.identity {
-                    return Err(changed());
-                }
-                (file, Instant::now())
+        let held = self.move_to_front(&mut lock(&self.handles));
+        // With more files than the pool holds, each read opens one. No thread waits for another's.
+        let file = match held {
+            Some((file, checked)) if checked.elapsed() < TRUSTED_FOR => return Ok(file),
+            Some((file, _)) => file,
+            None => {
+                let opened = Handle::open(&self.path, || lock(&self.handles).clear());
+                Arc::new(opened.map_err(Error::io)?)
             }
         };
-        handles.push_front((self.identity, file.clone(), checked));
-        handles.truncate(MAX_OPEN_FILES);
+        if Stat::of(&file).map_err(Error::io)?.identity() != self.identity {
+            return Err(changed());
+        }
+        let mut handles = lock(&self.handles);
+        handles.retain(|(identity, ..)| *identity != self.identity);
+        handles.push_front((self.identity, file.clone(), Instant::now()));
+        let oldest = if handles.len() > MAX_OPEN_FILES { handles.pop_back() } else { None };
         while descriptors::are_scarce() && handles.pop_back().is_some() {}
+        drop(handles);
+        drop(oldest);
         Ok(file)
+    }
+
+    /// This file's handle, if it is in the pool, and when the file was last seen unchanged.
+    fn move_to_front(&self, handles: &mut Pool) -> Option<(Arc<Handle>, Instant)> {
+        let position = handles.iter().position(|(identity, ..)| *identity == self.identity)?;
+        let (identity, file, checked) = handles.remove(position)?;
+        handles.push_front((identity, file.clone(), checked));
+        Some((file, checked))
     }
 }
 
