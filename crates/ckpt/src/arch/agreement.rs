@@ -54,13 +54,13 @@ impl fmt::Display for Disagreement {
     }
 }
 
-type Settings<'a> = IndexMap<String, &'a Value>;
+type SettingsByKey<'a> = IndexMap<String, &'a Value>;
 
 /// With `any_depth`, the count of layers and the lists for each are passed over.
 pub fn of_configs(ours: &Value, theirs: &Value, any_depth: bool) -> Vec<Disagreement> {
     let unscaled = Value::text("default");
     let [mut ours, mut theirs] = [ours, theirs].map(|root| {
-        let mut settings = Settings::new();
+        let mut settings = SettingsByKey::new();
         flatten("", root, &mut settings);
         settings
     });
@@ -74,14 +74,14 @@ pub fn of_configs(ours: &Value, theirs: &Value, any_depth: bool) -> Vec<Disagree
     let mut found = between(&ours, &theirs, any_depth);
     // A window that is switched off is still written down.
     let is_off =
-        |it: &Settings<'_>| matches!(it.get("use_sliding_window"), Some(Value::Bool(false)));
+        |it: &SettingsByKey<'_>| matches!(it.get("use_sliding_window"), Some(Value::Bool(false)));
     found.retain(|it| !(it.name == "sliding_window" && is_off(&ours) && is_off(&theirs)));
     found
 }
 
 /// The same of two GGUFs, whose tokens are among their keys.
 pub fn of_keys(ours: &Value, theirs: &Value, any_depth: bool) -> Vec<Disagreement> {
-    fn settings(keys: &Value) -> Settings<'_> {
+    fn settings(keys: &Value) -> SettingsByKey<'_> {
         let architecture = llama_cpp::architecture(keys).unwrap_or("");
         let counts = |(name, _): &(String, &Value)| {
             [llama_cpp::ARCHITECTURE, TOKENS].contains(&&**name)
@@ -97,7 +97,7 @@ pub fn of_keys(ours: &Value, theirs: &Value, any_depth: bool) -> Vec<Disagreemen
 }
 
 /// transformers 4 and 5 spell the rotary settings differently, and here they get one spelling.
-fn flatten<'a>(section: &str, value: &'a Value, settings: &mut Settings<'a>) {
+fn flatten<'a>(section: &str, value: &'a Value, settings: &mut SettingsByKey<'a>) {
     for (name, value) in value.entries() {
         let name = name.as_key();
         let is_rotary = ["rope_scaling", "rope_parameters"].contains(&&*name);
@@ -114,7 +114,11 @@ fn flatten<'a>(section: &str, value: &'a Value, settings: &mut Settings<'a>) {
     }
 }
 
-fn between(ours: &Settings<'_>, theirs: &Settings<'_>, any_depth: bool) -> Vec<Disagreement> {
+fn between(
+    ours: &SettingsByKey<'_>,
+    theirs: &SettingsByKey<'_>,
+    any_depth: bool,
+) -> Vec<Disagreement> {
     let depths = config_keys("layers");
     let disagreement = |(name, ours): (&String, &&Value)| {
         let last = name.rsplit('.').next().unwrap_or(name);

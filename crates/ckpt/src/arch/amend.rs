@@ -18,7 +18,7 @@ pub const WITH_EOS: [&str; 2] = [CONFIG, GENERATION];
 pub const WITH_TEMPLATE: [&str; 3] = [SETTINGS, PROCESSORS_TEMPLATE, PROCESSOR];
 
 /// The JSON files of a folder that are there, by name.
-type Files<'a> = IndexMap<&'a str, Value>;
+type JsonFiles<'a> = IndexMap<&'a str, Value>;
 
 /// A value to set, or to add to the map that it would be in.
 pub struct Amendment {
@@ -61,7 +61,7 @@ impl Amendments {
     /// `sentencepiece` is the folder's `tokenizer.model`, if it has no `tokenizer.json`.
     pub fn folder_eos(
         &mut self,
-        files: &Files<'_>,
+        files: &JsonFiles<'_>,
         sentencepiece: Option<&[u8]>,
         token: &str,
     ) -> Result<()> {
@@ -183,7 +183,7 @@ impl Amendments {
     /// `has_own_file` says that the folder has [`tokenizer::TEMPLATE`], which the caller replaces.
     pub fn folder_template(
         &mut self,
-        files: &Files<'_>,
+        files: &JsonFiles<'_>,
         has_own_file: bool,
         template: &str,
     ) -> Result<()> {

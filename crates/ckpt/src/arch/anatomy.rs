@@ -16,11 +16,11 @@ pub struct Anatomy {
     pub config: Config,
     class_name: Option<String>,
     /// The model and every model inside it, where transformers has their classes.
-    models: Vec<Model>,
+    models: Vec<InnerModel>,
     pub naming: Naming,
 }
 
-struct Model {
+struct InnerModel {
     /// What its names start with, in memory.
     path: String,
     /// Where its settings are in the config.
@@ -56,7 +56,7 @@ impl Anatomy {
     pub fn as_class(config: &Config, class_name: Option<&str>) -> Self {
         let mut models = Vec::new();
         if let Some(class) = class_name.and_then(Class::named) {
-            let root = Model { path: String::new(), section: String::new(), class };
+            let root = InnerModel { path: String::new(), section: String::new(), class };
             add_with_submodels(root, config, MAX_DEPTH, &mut models);
         }
         let naming = naming(&models, class_name, config);
@@ -193,7 +193,7 @@ impl Anatomy {
             };
             return Vec::from_iter(self.embedding(names).map(tie));
         }
-        let of_model = |model: &Model| {
+        let of_model = |model: &InnerModel| {
             let tie = |(copy, original): (&String, &String)| Tie {
                 copy: key::join(&model.path, copy),
                 original: key::join(&model.path, original),
@@ -210,7 +210,7 @@ impl Anatomy {
         self.ties(names).into_iter().filter(|tie| tie.tying != Tying::Untied).collect()
     }
 
-    fn tying(&self, model: &Model) -> Tying {
+    fn tying(&self, model: &InnerModel) -> Tying {
         let section = Config::new(self.config.get(&model.section).cloned().unwrap_or(Value::None));
         let of_text =
             section.text_section().and_then(|text| section.flag(&key::join(text, TIE_SETTING)));
@@ -265,16 +265,16 @@ impl Anatomy {
         self.owner_of(name).map_or("", |model| &model.section)
     }
 
-    fn owner_of(&self, name: &str) -> Option<&Model> {
+    fn owner_of(&self, name: &str) -> Option<&InnerModel> {
         let is_around =
-            |model: &&Model| model.path.is_empty() || key::under(name, &model.path).is_some();
+            |model: &&InnerModel| model.path.is_empty() || key::under(name, &model.path).is_some();
         self.models.iter().filter(is_around).max_by_key(|model| model.path.len())
     }
 
     /// The path in memory and the `model_type` of the language model, if it is a model by itself.
     pub fn text_model(&self) -> Option<(&str, &str)> {
         let makes_logits = self.class().is_some_and(|class| class.head.is_some());
-        let is_it = |model: &&Model| {
+        let is_it = |model: &&InnerModel| {
             key::ends_with(&model.path, super::text_model::ROOT)
                 || makes_logits && Some(&*model.section) == self.config.text_section()
         };
@@ -302,7 +302,12 @@ impl Tie {
     }
 }
 
-fn add_with_submodels(model: Model, config: &Config, depth: usize, models: &mut Vec<Model>) {
+fn add_with_submodels(
+    model: InnerModel,
+    config: &Config,
+    depth: usize,
+    models: &mut Vec<InnerModel>,
+) {
     let submodel = |submodel: &Submodel| {
         let section = key::join(&model.section, submodel.section.as_deref().unwrap_or(""));
         let usual = Class::named(&submodel.class)?;
@@ -320,13 +325,13 @@ fn add_with_submodels(model: Model, config: &Config, depth: usize, models: &mut 
                 if is_causal { Class::CAUSAL } else { Class::BARE },
             )?)
         });
-        Some(Model {
+        Some(InnerModel {
             path: key::join(&model.path, &submodel.path),
             section,
             class: other.unwrap_or(usual),
         })
     };
-    let submodels: Vec<Model> = model.class.submodels.iter().filter_map(submodel).collect();
+    let submodels: Vec<InnerModel> = model.class.submodels.iter().filter_map(submodel).collect();
     models.push(model);
     if depth > 0 {
         submodels
@@ -337,7 +342,7 @@ fn add_with_submodels(model: Model, config: &Config, depth: usize, models: &mut 
 
 /// Gathers the rules as `get_model_conversion_mapping` does in transformers 5.27: a model has those
 /// of its class, or else of its `model_type`, unless a model around it has had the same.
-fn naming(models: &[Model], class_name: Option<&str>, config: &Config) -> Naming {
+fn naming(models: &[InnerModel], class_name: Option<&str>, config: &Config) -> Naming {
     let Some(root) = models.first() else {
         let mut naming = Naming::of_class(None, None);
         for key in [class_name, config.model_type()].into_iter().flatten() {
@@ -351,7 +356,7 @@ fn naming(models: &[Model], class_name: Option<&str>, config: &Config) -> Naming
         models.iter().find(|model| model.path == root.class.trunk && !model.path.is_empty());
     let mut naming = Naming::of_class(Some(&root.class), trunk.map(|model| model.class.clone()));
     let mut claims = HashSet::<(&str, &str)>::default();
-    for Model { path, class, .. } in models {
+    for InnerModel { path, class, .. } in models {
         let is_around = |outer: &str| outer.is_empty() || key::under(path, outer).is_some();
         let is_claimed =
             |key: &str| claims.iter().any(|(own, outer)| *own == key && is_around(outer));

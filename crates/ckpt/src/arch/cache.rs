@@ -126,7 +126,7 @@ fn only_encodes(config: &Config) -> bool {
 struct Attention<'a> {
     sheet: &'a Sheet,
     /// Those that the family has if the config leaves them out.
-    defaults: Option<super::slots::Settings>,
+    defaults: Option<super::slots::Variables>,
 }
 
 impl<'a> Attention<'a> {

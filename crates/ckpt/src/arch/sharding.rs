@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::model::key;
-use crate::transform::merge::Merge;
+use crate::transform::merge::MergeRule;
 
 /// How `tensor_parallel` 2.0 cuts a family, from its `slicing_configs.py`.
 #[derive(Deserialize)]
@@ -12,7 +12,7 @@ pub struct Sharding {
     /// Always cut along their width. The tokens' comes first.
     embeddings: Vec<String>,
     /// By the ends of names. What none of them names is replicated.
-    cuts: Vec<(Merge, Vec<String>)>,
+    cuts: Vec<(MergeRule, Vec<String>)>,
     /// The package has no rules for this family, whose names are those of one that it has rules for.
     #[serde(default)]
     pub is_borrowed: bool,
@@ -22,10 +22,10 @@ pub struct Sharding {
 }
 
 impl Sharding {
-    pub fn rule(&self, name: &str) -> Merge {
+    pub fn rule(&self, name: &str) -> MergeRule {
         let names_it = |ends: &[String]| ends.iter().any(|end| key::ends_with(name, end));
         let row = self.cuts.iter().find(|(_, ends)| names_it(ends));
-        row.map_or(Merge::Replicated, |(rule, _)| *rule)
+        row.map_or(MergeRule::Replicated, |(rule, _)| *rule)
     }
 
     pub fn is_embedding(&self, name: &str) -> bool {

@@ -27,7 +27,7 @@ pub struct Slot {
 }
 
 /// What formulas can name.
-pub(super) struct Settings {
+pub(super) struct Variables {
     /// The config's own.
     stated: Term,
     /// What has been worked out from those, which comes first.
@@ -37,8 +37,8 @@ pub(super) struct Settings {
 
 impl Family {
     /// The config's settings, and the defaults of those that it leaves out.
-    pub(super) fn settings(&'static self, config: &Value, class: &str) -> Result<Settings> {
-        let mut settings = Settings::of(config, class, &self.in_each_layer);
+    pub(super) fn settings(&'static self, config: &Value, class: &str) -> Result<Variables> {
+        let mut settings = Variables::of(config, class, &self.in_each_layer);
         for (name, formula) in &self.defaults {
             if settings.get(name).is_none() {
                 settings.set(name, settings.work_out(formula)?);
@@ -92,7 +92,7 @@ impl Family {
     }
 }
 
-impl Settings {
+impl Variables {
     fn of(config: &Value, class: &str, in_each_layer: &'static IndexMap<String, Formula>) -> Self {
         let term = |value: &Value| match sizes::whole_number(value) {
             Some(number) => Term::from(number),

@@ -10,7 +10,7 @@ pub const WHOLE: &str = "tokenizer.json";
 pub const SENTENCEPIECE: &str = "tokenizer.model";
 pub const ADDED_TOKENS: &str = "added_tokens.json";
 pub const VOCABULARY: &str = "vocab.json";
-/// The files that a [`Tokenizer`] is read from.
+/// The files that a [`FolderTokenizer`] is read from.
 pub const JSON_FILES: [&str; 5] = [SETTINGS, SPECIAL_TOKENS, WHOLE, ADDED_TOKENS, VOCABULARY];
 /// A chat template in either of these overrules one in [`SETTINGS`].
 pub const TEMPLATE: &str = "chat_template.jinja";
@@ -40,7 +40,7 @@ pub fn is_file_of_one(name: &str) -> bool {
 }
 
 #[derive(Default, PartialEq)]
-pub struct Tokenizer {
+pub struct FolderTokenizer {
     /// Each of those special tokens that it has, with its text, and its id if a JSON file gives that.
     pub special: IndexMap<&'static str, (String, Option<u64>)>,
     /// One more than the highest id in its JSON files.
@@ -50,7 +50,7 @@ pub struct Tokenizer {
     pub template: Option<String>,
 }
 
-impl Tokenizer {
+impl FolderTokenizer {
     /// `files` are those of [`JSON_FILES`] that it has.
     pub fn of(files: &IndexMap<&str, Value>, template: Option<String>) -> Self {
         let at = |file: &str, path: &str| files.get(file)?.at(path);

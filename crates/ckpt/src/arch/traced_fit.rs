@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::fit::{is_comparable, supplied_by_ties};
-use super::transformers::{Link, Need, Trace, Wanted};
+use super::transformers::{Link, Need, Trace, TracedNeed};
 use super::{Anatomy, Fit, Misfit, names};
 use crate::error::{ErrorKind, Result};
 use crate::model::{Entry, Tensor};
@@ -94,7 +94,7 @@ impl Fit {
 fn misfit(
     at: usize,
     tensor: &Tensor,
-    wanted: &Wanted,
+    wanted: &TracedNeed,
     is_plain: bool,
     name: &str,
 ) -> Option<Misfit> {
@@ -111,7 +111,7 @@ fn missing<'a>(trace: &Trace, present: impl Iterator<Item = &'a str>) -> Vec<Str
     let mut filled = HashSet::default();
     for name in &present {
         let (pattern, Some(layer)) = trace.pattern_of(name) else { continue };
-        if let Some(Wanted { need: Need::With(group), .. }) = trace.tensors.get(&pattern) {
+        if let Some(TracedNeed { need: Need::With(group), .. }) = trace.tensors.get(&pattern) {
             groups.insert((group, layer));
         }
         let module = trace.filled.iter().find(|module| pattern.starts_with(&format!("{module}.")));
@@ -124,7 +124,7 @@ fn missing<'a>(trace: &Trace, present: impl Iterator<Item = &'a str>) -> Vec<Str
         false => 0..1,
     };
     let mut missing = Vec::new();
-    for (pattern, Wanted { need, .. }) in &trace.tensors {
+    for (pattern, TracedNeed { need, .. }) in &trace.tensors {
         let is_needed = |layer: &u64| match need {
             Need::With(group) => groups.contains(&(group, *layer)),
             need => *need == Need::Always,

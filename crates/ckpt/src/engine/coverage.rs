@@ -12,11 +12,11 @@ use crate::source::Span;
 use crate::source::zip::Crc;
 
 /// A range of a record, and its CRC.
-type Run = (Range<u64>, u32);
+type CoveredRange = (Range<u64>, u32);
 
 /// What has been read of some records: by file, then by the record's offset in it.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Coverage(BTreeMap<String, BTreeMap<u64, Vec<Run>>>);
+pub struct Coverage(BTreeMap<String, BTreeMap<u64, Vec<CoveredRange>>>);
 
 impl Coverage {
     /// What this process has read of the records that `entries` come from.

@@ -27,7 +27,7 @@ pub trait Executor: Send + Sync {
 }
 
 #[derive(Clone, Default)]
-pub(super) enum Role {
+pub(super) enum Duty {
     #[default]
     Alone,
     Driver(Arc<dyn Executor>),
@@ -64,11 +64,11 @@ impl Rounds<'_> {
     /// In a worker, this fails once its round is done, to end the call.
     pub fn next<T>(&mut self, work: impl FnOnce(&Engine) -> Result<T>) -> Result<T> {
         let readings = match &self.engine.role {
-            Role::Driver(executor) => Arc::new(self.gather(&**executor)?),
-            Role::Worker(worker) => match worker.earlier_rounds.get(self.done.len()) {
+            Duty::Driver(executor) => Arc::new(self.gather(&**executor)?),
+            Duty::Worker(worker) => match worker.earlier_rounds.get(self.done.len()) {
                 Some(readings) => readings.clone(),
                 None => {
-                    work(&self.engine.in_role(Role::Reading(worker.clone())))?;
+                    work(&self.engine.in_role(Duty::Reading(worker.clone())))?;
                     *lock(&worker.is_done) = true;
                     return Err(Error::new(ErrorKind::Cancelled, "this part is done"));
                 }
@@ -76,7 +76,7 @@ impl Rounds<'_> {
             _ => return work(self.engine),
         };
         self.done.push(readings.clone());
-        work(&self.engine.in_role(Role::Recalling(readings)))
+        work(&self.engine.in_role(Duty::Recalling(readings)))
     }
 
     fn gather(&self, executor: &dyn Executor) -> Result<Readings> {
@@ -97,7 +97,7 @@ impl Engine {
     /// Has `executor`'s workers do the bulk of [`stats`](Self::stats), [`check`](crate::check) and
     /// [`convert`](crate::Checkpoint::convert). They must see the same files under the same paths.
     pub fn executor(self, executor: Arc<dyn Executor>) -> Self {
-        self.in_role(Role::Driver(executor))
+        self.in_role(Duty::Driver(executor))
     }
 
     /// Does one part of an [`Executor`]'s task, and gives the answer to send back. `call` must
@@ -120,20 +120,20 @@ impl Engine {
             readings: Mutex::default(),
             is_done: Mutex::default(),
         });
-        let answer: Answer = match call(&self.in_role(Role::Worker(worker.clone()))) {
+        let answer: Answer = match call(&self.in_role(Duty::Worker(worker.clone()))) {
             Err(error) if !*lock(&worker.is_done) => Err(error.details()),
             _ => Ok(std::mem::take(&mut lock(&worker.readings))),
         };
         encode(&answer)
     }
 
-    fn in_role(&self, role: Role) -> Self {
+    fn in_role(&self, role: Duty) -> Self {
         Self { role, ..self.clone() }
     }
 
     /// Without its executor, for a call whose reads depend on what the earlier ones found.
     pub(crate) fn alone(&self) -> Self {
-        self.in_role(Role::Alone)
+        self.in_role(Duty::Alone)
     }
 
     pub(crate) fn rounds(&self) -> Rounds<'_> {
@@ -142,12 +142,12 @@ impl Engine {
 
     /// Whether this is an executor's driver or one of its workers.
     pub(crate) fn is_shared(&self) -> bool {
-        !matches!(self.role, Role::Alone)
+        !matches!(self.role, Duty::Alone)
     }
 
     /// Within a worker's round, its part.
     pub(crate) fn part(&self) -> Option<Part> {
-        if let Role::Reading(worker) = &self.role { Some(worker.part) } else { None }
+        if let Duty::Reading(worker) = &self.role { Some(worker.part) } else { None }
     }
 
     /// For each set, its sum if it need not be read here: a worker's, or for a worker, a blank.
@@ -159,7 +159,7 @@ impl Engine {
         let sizes = sets.iter().map(|set| set[0].tensor.byte_len());
         let own = self.part().map(|part| part.of(sizes));
         let recall = |(at, set): (usize, &[&Entry; N])| match (&self.role, &own) {
-            (Role::Recalling(readings), _) => decode(readings.sums.get(&key(task, at, set))?).ok(),
+            (Duty::Recalling(readings), _) => decode(readings.sums.get(&key(task, at, set))?).ok(),
             (_, Some(own)) => (!own.contains(&at)).then(R::default),
             _ => None,
         };
@@ -174,7 +174,7 @@ impl Engine {
         set: &[&Entry],
         sum: &impl Serialize,
     ) -> Result<()> {
-        if let Role::Reading(worker) = &self.role {
+        if let Duty::Reading(worker) = &self.role {
             lock(&worker.readings).sums.insert(key(task, at, set), encode(sum)?);
         }
         Ok(())
@@ -184,11 +184,11 @@ impl Engine {
     /// been read for other ends, by this process or by workers, is not read again.
     pub(crate) fn verify(&self, entries: &[Entry]) -> Result<Vec<Option<Error>>> {
         match &self.role {
-            Role::Reading(worker) => {
+            Duty::Reading(worker) => {
                 lock(&worker.readings).coverage.extend(Coverage::of(entries));
                 return Ok(vec![None; entries.len()]);
             }
-            Role::Recalling(readings) => drop(readings.coverage.apply(entries)),
+            Duty::Recalling(readings) => drop(readings.coverage.apply(entries)),
             _ => {}
         }
         self.map(entries, |entry| Ok(entry.tensor.verify_storage().err()))

@@ -16,7 +16,7 @@ use crate::model::{Access, Budget, Entry, with_scratch};
 use crate::source::lock;
 
 /// The same elements of each of `N` tensors.
-type Chunks<'a, const N: usize> = [(DType, &'a [u8]); N];
+type ChunkSet<'a, const N: usize> = [(DType, &'a [u8]); N];
 
 /// Whole blocks of every dtype, and few enough to stay in a core's cache.
 const PIECE_ELEMENTS: u64 = 64 << 10;
@@ -88,7 +88,7 @@ impl Engine {
         set: &[&Entry; N],
         part: std::ops::Range<u64>,
         meter: &Meter,
-        add: &mut dyn FnMut(Chunks<'_, N>),
+        add: &mut dyn FnMut(ChunkSet<'_, N>),
     ) -> Result<()> {
         let widened = |entry: &&Entry| Ok(Entry::new(&entry.name, entry.tensor.widened()?));
         let widened = set.iter().map(widened).collect::<Result<Vec<_>>>()?;

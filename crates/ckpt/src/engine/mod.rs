@@ -43,7 +43,7 @@ pub struct Engine {
     chunk_bytes: u64,
     cancelled: Arc<AtomicBool>,
     on_progress: Option<Arc<meter::Callback>>,
-    role: executor::Role,
+    role: executor::Duty,
 }
 
 impl Default for Engine {
@@ -57,7 +57,7 @@ impl Default for Engine {
             chunk_bytes: CHUNK_BYTES,
             cancelled: Arc::default(),
             on_progress: None,
-            role: executor::Role::Alone,
+            role: executor::Duty::Alone,
         }
     }
 }

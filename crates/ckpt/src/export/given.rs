@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::{Export, Origin, Source};
+use super::{Export, ExportSource, Origin};
 use crate::engine::Engine;
 use crate::error::{Note, Result};
 use crate::format::Format;
@@ -28,7 +28,7 @@ impl Origin for Given<'_> {
         self.others.to_vec()
     }
 
-    fn read(&self, source: &Source<'_>, _: &Engine) -> Result<Export> {
+    fn read(&self, source: &ExportSource<'_>, _: &Engine) -> Result<Export> {
         let location = &self.lead.location;
         let export = source.read_with(self.entries.clone());
         let mut export = export.map_err(|error| error.in_file(location))?;

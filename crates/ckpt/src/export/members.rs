@@ -6,7 +6,7 @@ use ckpt_numeric::Class;
 use foldhash::HashSet;
 
 use super::passes::AsSaved;
-use super::{Export, Fingerprint, Item, MergeAdapters, Model, Pass, Source};
+use super::{Export, ExportSource, Fingerprint, Item, MergeAdapters, Model, Pass};
 use crate::arch::agreement::{self, Disagreement};
 use crate::arch::file_names::CONFIG;
 use crate::arch::names::Wrappers;
@@ -51,7 +51,7 @@ impl Members {
     }
 
     /// Whether the tensors keep the names and the keys that they have for llama.cpp.
-    pub(super) fn stay_in_a_gguf(&self, source: &Source<'_>) -> bool {
+    pub(super) fn stay_in_a_gguf(&self, source: &ExportSource<'_>) -> bool {
         self.lead().format() == Format::Gguf && !source.translates
     }
 
@@ -59,11 +59,12 @@ impl Members {
     /// saves. With `as_saved`, they get those in any case.
     pub(super) fn read(
         &self,
-        source: &Source<'_>,
+        source: &ExportSource<'_>,
         as_saved: bool,
         engine: &Engine,
     ) -> Result<Vec<Export>> {
-        let mut exports = self.each(&Source { translates: false, ..*source }, None, engine)?;
+        let mut exports =
+            self.each(&ExportSource { translates: false, ..*source }, None, engine)?;
         if !have_the_same_names(&exports) {
             exports.iter_mut().for_each(unwrap);
         }
@@ -71,7 +72,7 @@ impl Members {
         if source.translates || is_needed && !self.stay_in_a_gguf(source) {
             let config = self.config_among(&exports);
             exports =
-                self.each(&Source { translates: true, ..*source }, config.as_ref(), engine)?;
+                self.each(&ExportSource { translates: true, ..*source }, config.as_ref(), engine)?;
             if as_saved || !have_the_same_names(&exports) {
                 self.respell(&mut exports, engine)?;
             }
@@ -81,13 +82,13 @@ impl Members {
 
     fn each(
         &self,
-        source: &Source<'_>,
+        source: &ExportSource<'_>,
         config: Option<&Config>,
         engine: &Engine,
     ) -> Result<Vec<Export>> {
         let read = |member: &Member| {
             let Member { checkpoint, .. } = member;
-            let source = Source { checkpoint, with_side_files: true, ..*source };
+            let source = ExportSource { checkpoint, with_side_files: true, ..*source };
             // Its own settings come first, so that they are held against the others'.
             let export = match source.read() {
                 Ok(export) if export.models[0].config.is_some() => Ok(export),

@@ -1,6 +1,6 @@
 //! Where an export's value comes from.
 
-use super::{Export, Fingerprint, Source};
+use super::{Export, ExportSource, Fingerprint};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::writer::Metadata;
@@ -17,7 +17,7 @@ pub trait Origin {
     }
 
     /// `source` is the lead, with how the options ask for a checkpoint to be read.
-    fn read(&self, source: &Source<'_>, engine: &Engine) -> Result<Export>;
+    fn read(&self, source: &ExportSource<'_>, engine: &Engine) -> Result<Export>;
 
     /// How the output was made, for its metadata.
     fn record(&self) -> Option<&str> {
@@ -45,7 +45,7 @@ impl Origin for Checkpoint {
         self
     }
 
-    fn read(&self, source: &Source<'_>, _: &Engine) -> Result<Export> {
+    fn read(&self, source: &ExportSource<'_>, _: &Engine) -> Result<Export> {
         source.read().map_err(|error| error.in_file(&self.location))
     }
 }

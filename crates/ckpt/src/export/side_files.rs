@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use crate::arch::file_names::STAGES;
-use crate::arch::tokenizer::{self, Tokenizer};
+use crate::arch::tokenizer::{self, FolderTokenizer};
 use crate::arch::{Config, meta};
 use crate::error::Result;
 use crate::format::json;
@@ -193,7 +193,7 @@ impl SideFiles {
         Ok(files)
     }
 
-    pub fn tokenizer(&self) -> Result<Tokenizer> {
-        Ok(Tokenizer::of(&self.tokenizer_json()?, self.template()?))
+    pub fn tokenizer(&self) -> Result<FolderTokenizer> {
+        Ok(FolderTokenizer::of(&self.tokenizer_json()?, self.template()?))
     }
 }

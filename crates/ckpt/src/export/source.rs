@@ -19,7 +19,7 @@ use crate::wording::{Setting, text};
 const WEIGHTS_FILE_KEY: &str = "transformers_weights";
 
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
+pub struct ExportSource<'a> {
     pub checkpoint: &'a Checkpoint,
     pub scope: &'a Scope,
     /// A config, or a folder with one and a tokenizer, to take in place of the checkpoint's.
@@ -32,7 +32,7 @@ pub struct Source<'a> {
     pub translates: bool,
 }
 
-impl Source<'_> {
+impl ExportSource<'_> {
     pub fn read(&self) -> Result<Export> {
         self.read_like(None)
     }

@@ -18,7 +18,7 @@ const TEXT_PER_BYTE: u64 = 32;
 pub fn require(root: &Value, file_len: u64) -> Result<()> {
     let max_keys = file_len.saturating_mul(KEYS_PER_BYTE).saturating_add(KEY_ALLOWANCE);
     let max_text = file_len.saturating_mul(TEXT_PER_BYTE).saturating_add(TEXT_ALLOWANCE);
-    Tally { tensors: 0, keys: 0, text: 0, max_keys, max_text }.add(root, 0)
+    Counts { tensors: 0, keys: 0, text: 0, max_keys, max_text }.add(root, 0)
 }
 
 pub fn require_tensor_count(count: u64) -> Result<()> {
@@ -28,7 +28,7 @@ pub fn require_tensor_count(count: u64) -> Result<()> {
     Ok(())
 }
 
-struct Tally {
+struct Counts {
     tensors: u64,
     keys: u64,
     text: u64,
@@ -36,7 +36,7 @@ struct Tally {
     max_text: u64,
 }
 
-impl Tally {
+impl Counts {
     /// Counts `value`, whose whole key takes `key_len` bytes, and all that is under it.
     fn add(&mut self, value: &Value, key_len: u64) -> Result<()> {
         self.keys += 1;

@@ -34,18 +34,19 @@ pub enum ValuePlace {
     InFile { path: Arc<str>, offset: u64, len: u64 },
 }
 
-pub type Keys = HashMap<String, ValuePlace>;
+pub type ValuesByKey = HashMap<String, ValuePlace>;
 
 /// The keys of the newest version. `open` takes a path from the manifest's folder.
-pub fn read(manifest: &Span, open: &dyn Fn(&str) -> Result<Span>) -> Result<Keys> {
-    let mut tree = Tree { open, keys: Keys::default(), room: ALLOWANCE, seen: HashSet::default() };
+pub fn read(manifest: &Span, open: &dyn Fn(&str) -> Result<Span>) -> Result<ValuesByKey> {
+    let mut tree =
+        KeyTree { open, keys: ValuesByKey::default(), room: ALLOWANCE, seen: HashSet::default() };
     tree.manifest(manifest).map_err(|error| error.in_file(manifest.file()))?;
     Ok(tree.keys)
 }
 
-struct Tree<'a> {
+struct KeyTree<'a> {
     open: &'a dyn Fn(&str) -> Result<Span>,
-    keys: Keys,
+    keys: ValuesByKey,
     /// How many more bytes may be spelled out.
     room: u64,
     /// The checksums of the nodes that have added to that. One that is reached again adds nothing.
@@ -66,7 +67,7 @@ struct NodeLink {
     len: u64,
 }
 
-impl Tree<'_> {
+impl KeyTree<'_> {
     fn manifest(&mut self, file: &Span) -> Result<()> {
         const UUID_BYTES: u64 = 16;
         let mut body = self.unwrap(file, MANIFEST_MAGIC)?;
@@ -129,7 +130,7 @@ impl Tree<'_> {
     }
 
     /// The body of a manifest or a node, once its checksum holds.
-    fn unwrap(&mut self, stored: &Span, magic: [u8; 4]) -> Result<Body> {
+    fn unwrap(&mut self, stored: &Span, magic: [u8; 4]) -> Result<NodeBody> {
         const HEADER_BYTES: usize = 14;
         stored.require(0, HEADER_BYTES as u64 + 4)?;
         let too_large = || Error::unsupported("a node of its OCDBT is over the limit of 256 MiB");
@@ -164,7 +165,7 @@ impl Tree<'_> {
             return Err(too_large());
         }
         self.spend(stored.len() + bytes.len() as u64)?;
-        Ok(Body { bytes, position: 0 })
+        Ok(NodeBody { bytes, position: 0 })
     }
 
     fn spend(&mut self, len: u64) -> Result<()> {
@@ -175,12 +176,12 @@ impl Tree<'_> {
     }
 
     /// The length of a list.
-    fn count(&mut self, body: &mut Body) -> Result<u64> {
+    fn count(&mut self, body: &mut NodeBody) -> Result<u64> {
         let count = body.varint()?;
         self.spend(count.saturating_mul(ENTRY_BYTES)).map(|()| count)
     }
 
-    fn data_files(&mut self, body: &mut Body, above: &str) -> Result<Vec<DataFile>> {
+    fn data_files(&mut self, body: &mut NodeBody, above: &str) -> Result<Vec<DataFile>> {
         let count = self.count(body)?;
         let shared_lens = body.varints(count.saturating_sub(1))?;
         let own_lens = body.varints(count)?;
@@ -197,7 +198,7 @@ impl Tree<'_> {
     /// Strings that each start as the one before. Each will get `added_len` bytes put before it.
     fn spell_out(
         &mut self,
-        body: &mut Body,
+        body: &mut NodeBody,
         shared_lens: &[u64],
         own_lens: &[u64],
         added_len: usize,
@@ -214,12 +215,12 @@ impl Tree<'_> {
     }
 }
 
-struct Body {
+struct NodeBody {
     bytes: Vec<u8>,
     position: usize,
 }
 
-impl Body {
+impl NodeBody {
     fn take(&mut self, len: u64) -> Result<Range<usize>> {
         if len > (self.bytes.len() - self.position) as u64 {
             return Err(malformed());

@@ -11,7 +11,7 @@ const WINDOW: u64 = 4 << 10;
 const MAX_VARINT_BYTES: usize = 10;
 const MAX_TEXT_BYTES: u64 = 64 << 20;
 
-pub enum Field {
+pub enum WireField {
     Varint(u64),
     /// Where a number of 4 or 8 bytes is.
     Fixed(Range<u64>),
@@ -69,14 +69,14 @@ impl Protobuf {
     }
 
     /// Reads the field at `position` with its number, and moves that past it.
-    pub fn field(&self, position: &mut u64) -> Result<(u64, Field)> {
+    pub fn field(&self, position: &mut u64) -> Result<(u64, WireField)> {
         let start = *position;
         let tag @ 8.. = self.varint(position)? else { return Err(malformed(start)) };
-        let (len, field): (u64, fn(Range<u64>) -> Field) = match tag & 7 {
-            0 => return Ok((tag >> 3, Field::Varint(self.varint(position)?))),
-            1 => (8, Field::Fixed),
-            2 => (self.varint(position)?, Field::Bytes),
-            5 => (4, Field::Fixed),
+        let (len, field): (u64, fn(Range<u64>) -> WireField) = match tag & 7 {
+            0 => return Ok((tag >> 3, WireField::Varint(self.varint(position)?))),
+            1 => (8, WireField::Fixed),
+            2 => (self.varint(position)?, WireField::Bytes),
+            5 => (4, WireField::Fixed),
             _ => return Err(malformed(start)),
         };
         let range = *position..position.checked_add(len).ok_or_else(|| malformed(start))?;
@@ -88,7 +88,7 @@ impl Protobuf {
     pub fn fields(
         &self,
         message: Range<u64>,
-        visit: &mut dyn FnMut(u64, Field) -> Result<()>,
+        visit: &mut dyn FnMut(u64, WireField) -> Result<()>,
     ) -> Result<()> {
         let mut position = message.start;
         while position < message.end {
@@ -107,7 +107,7 @@ impl Protobuf {
         let mut found = None;
         self.fields(message, &mut |number, field| {
             if number == wanted
-                && let Field::Bytes(range) = field
+                && let WireField::Bytes(range) = field
             {
                 found = Some(range);
             }
@@ -121,7 +121,7 @@ impl Protobuf {
         let mut found = None;
         self.fields(message, &mut |number, field| {
             if number == wanted
-                && let Field::Varint(value) = field
+                && let WireField::Varint(value) = field
             {
                 found = Some(value);
             }

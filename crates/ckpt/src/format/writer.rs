@@ -23,7 +23,7 @@ pub struct Manifest {
     pub aliases: Vec<(String, usize)>,
     pub metadata: Metadata,
     /// The keys of a GGUF source, with their types. Only GGUF can keep those.
-    pub typed_keys: gguf::Keys,
+    pub typed_keys: gguf::ModelKeys,
     /// Where it stands among its model's files, if there are several.
     pub part: Option<ShardPosition>,
 }

@@ -64,7 +64,7 @@ pub struct Component {
 }
 
 /// The index that lists a model's shards.
-pub struct Listed {
+pub struct IndexFile {
     pub name: String,
     /// What it states the tensors to take.
     pub total_size: Option<u64>,
@@ -76,7 +76,7 @@ pub struct Assembly {
     description: String,
     files: Vec<File>,
     trees: Trees,
-    index: Option<Listed>,
+    index: Option<IndexFile>,
     views: Views,
     components: Vec<Component>,
     distribution: Distribution,
@@ -141,7 +141,7 @@ impl Assembly {
         Self { layout, ..self }
     }
 
-    pub fn listed_in(self, index: Listed) -> Self {
+    pub fn listed_in(self, index: IndexFile) -> Self {
         Self { index: Some(index), ..self }
     }
 
@@ -179,7 +179,7 @@ impl Assembly {
         }
     }
 
-    pub fn index(&self) -> Option<&Listed> {
+    pub fn index(&self) -> Option<&IndexFile> {
         self.index.as_ref()
     }
 

@@ -45,7 +45,8 @@ pub fn open(
     let assembly =
         Assembly::new(Layout::TensorParallel, description, files, Ok(Tensors::default()))
             .at_home(folder, "model");
-    let sizes = Sizes::of(assembly.components()[0].config()?.as_ref(), &assembly.files()[0]);
+    let sizes =
+        AttentionSizes::of(assembly.components()[0].config()?.as_ref(), &assembly.files()[0]);
     let complete = sizes.require_all_ranks(assembly.files(), folder);
     // One file that is the whole model is an ordinary checkpoint.
     if assembly.files().len() == 1 && complete.is_ok() {
@@ -57,13 +58,13 @@ pub fn open(
     Ok(Some(assembly.with_model(model).with_files_apart(None).over_ranks(Some(ranks))))
 }
 
-struct Sizes {
+struct AttentionSizes {
     width: Option<u64>,
     query_rows: Option<u64>,
     key_rows: Option<u64>,
 }
 
-impl Sizes {
+impl AttentionSizes {
     fn of(params: Option<&Value>, first: &File) -> Self {
         let param = |name| params?.child(name)?.as_u64();
         let width = param("dim")
@@ -95,7 +96,7 @@ impl Sizes {
     }
 }
 
-fn merged(files: &[File], sizes: &Sizes, rules: &Rules) -> Result<Vec<Entry>> {
+fn merged(files: &[File], sizes: &AttentionSizes, rules: &Rules) -> Result<Vec<Entry>> {
     let mut by_name = IndexMap::<String, Vec<Tensor>>::new();
     for (rank, file) in files.iter().enumerate() {
         file.stored()

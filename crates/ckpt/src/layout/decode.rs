@@ -8,7 +8,7 @@ use super::{Checkpoint, Scope, Tensors};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, key};
 use crate::text::some_of;
-use crate::transform::quantized::{self, CONFIG_FILES, Settings, Weight};
+use crate::transform::quantized::{self, CONFIG_FILES, QuantizationSettings, Weight};
 use crate::wording::{Setting, text};
 
 impl Checkpoint {
@@ -32,7 +32,7 @@ impl Checkpoint {
                 .find_map(|name| component.json(name).transpose())
                 .transpose()?;
             let config = if at == 0 { self.config()?.cloned() } else { component.config()? };
-            let settings = Settings {
+            let settings = QuantizationSettings {
                 config: config.as_ref(),
                 file: file.as_ref(),
                 int8: scope.int8_as,
@@ -60,7 +60,9 @@ impl Checkpoint {
     }
 
     pub(super) fn dequantized(&self, tensors: Tensors, scope: &Scope) -> Result<Tensors> {
-        let known = Settings { config: self.config()?, ..Settings::default() }.require_known();
+        let known =
+            QuantizationSettings { config: self.config()?, ..QuantizationSettings::default() }
+                .require_known();
         known.map_err(|error| error.in_file(&self.location))?;
         let (weights, mut notes) = self.quantized_weights(&tensors.entries, scope)?;
         let dropped = quantized::activation_scales(&tensors.entries, &weights);

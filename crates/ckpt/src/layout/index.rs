@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::assembly::{Assembly, Listed};
+use super::assembly::{Assembly, IndexFile};
 use super::{File, Layout, OpenOptions, ShardName, Tensors, weights};
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::format::{Contents, Format};
@@ -100,7 +100,7 @@ impl Index {
             format!("{shards}, listed in {}", self.name)
         };
         let assembly = Assembly::new(Layout::Sharded, description, files, model)
-            .listed_in(Listed { name: self.name.clone(), total_size: self.total_size })
+            .listed_in(IndexFile { name: self.name.clone(), total_size: self.total_size })
             .with_problems(problems);
         Ok(assembly.at_home(folder, &self.name).with_notes(alone.then(|| self.alone_note())))
     }

@@ -4,7 +4,7 @@ use std::num::NonZero;
 
 use foldhash::HashSet;
 
-use super::folder::{self, Candidate};
+use super::folder::{self, Openable};
 use super::{Checkpoint, File, FileRole, OpenOptions, ShardName, ollama, row};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -22,16 +22,16 @@ const SKIPPED_EXTENSIONS: &[&str] = &[
 ];
 
 /// Where a checkpoint is.
-pub struct Site {
+pub struct Discovery {
     /// What to name it by: a folder, if opening that gives it, or else a file.
     pub location: Location,
     /// The optimizer's state and the like, which a training loop has saved beside it.
     pub training_files: Vec<Location>,
     /// The folder and the files in it, where the location alone does not lead to all of them.
-    candidate: Option<(Location, Candidate)>,
+    candidate: Option<(Location, Openable)>,
 }
 
-impl Site {
+impl Discovery {
     fn at(location: Location) -> Self {
         Self { location, training_files: Vec::new(), candidate: None }
     }
@@ -52,7 +52,7 @@ impl Site {
 
 #[derive(Default)]
 pub struct Inventory {
-    pub sites: Vec<Site>,
+    pub sites: Vec<Discovery>,
     /// Why some folders could not be listed.
     pub errors: Vec<Error>,
     /// The links to folders, which are not followed.
@@ -80,7 +80,7 @@ impl Inventory {
     pub fn of(root: &Location, engine: &Engine) -> Result<Self> {
         let mut all = Self::default();
         if root.is_file() {
-            all.sites.push(Site::at(root.clone()));
+            all.sites.push(Discovery::at(root.clone()));
             return Ok(all);
         }
         root.list()?;
@@ -112,7 +112,7 @@ impl Visit {
         let mut listing = folder.list()?;
         let mut visit = Self::default();
         if let Some(manifests) = ollama::manifests(folder, &listing)? {
-            visit.found.sites = manifests.into_iter().map(Site::at).collect();
+            visit.found.sites = manifests.into_iter().map(Discovery::at).collect();
             return Ok(visit);
         }
         visit.take_subfolders(folder, &listing);
@@ -123,10 +123,10 @@ impl Visit {
                 let files = assembly.files().iter().flat_map(File::locations);
                 visit.claimed = files.map(Location::to_string).collect();
                 if !visit.claimed.iter().all(|file| claimed.contains(file)) {
-                    visit.found.sites.push(Site::at(folder.clone()));
+                    visit.found.sites.push(Discovery::at(folder.clone()));
                 }
             }
-            Some(Err(_)) => visit.found.sites.push(Site::at(folder.clone())),
+            Some(Err(_)) => visit.found.sites.push(Discovery::at(folder.clone())),
             None => {}
         }
         let own: HashSet<&String> = visit.claimed.iter().collect();
@@ -139,7 +139,7 @@ impl Visit {
         };
         let has_taken_files = listing.files.extract_if(.., is_taken).count() > 0;
         let ordinary =
-            Ordinary { folder, listing: &listing, is_named: is_a_layouts || has_taken_files };
+            Unclaimed { folder, listing: &listing, is_named: is_a_layouts || has_taken_files };
         match ordinary.sites(claimed, options) {
             Ok((sites, training_files)) => {
                 visit.found.sites.extend(sites);
@@ -148,7 +148,7 @@ impl Visit {
                 }
             }
             // Opening it says what is wrong.
-            Err(_) if !is_a_layouts => visit.found.sites.push(Site::at(folder.clone())),
+            Err(_) if !is_a_layouts => visit.found.sites.push(Discovery::at(folder.clone())),
             Err(_) => {}
         }
         Ok(visit)
@@ -184,20 +184,20 @@ fn may_be_weights(name: &str) -> bool {
 }
 
 /// The files of a folder that no layout has claimed.
-struct Ordinary<'a> {
+struct Unclaimed<'a> {
     folder: &'a Location,
     listing: &'a Listing,
     /// Whether opening the folder gives other files than these.
     is_named: bool,
 }
 
-impl Ordinary<'_> {
+impl Unclaimed<'_> {
     /// The checkpoints, from the one that a library would load, and the training state beside them.
     fn sites(
         &self,
         claimed: &HashSet<String>,
         options: &OpenOptions,
-    ) -> Result<(Vec<Site>, Vec<Location>)> {
+    ) -> Result<(Vec<Discovery>, Vec<Location>)> {
         let Self { folder, listing, is_named } = *self;
         let files = listing.files.iter().filter(|name| may_be_weights(name)).cloned();
         let (training, files): (Vec<String>, Vec<String>) = files.partition(|name| {
@@ -208,12 +208,15 @@ impl Ordinary<'_> {
         let mut candidates = folder::candidates(folder, &weights, options)?;
         if candidates.is_empty() && !is_named {
             let optimizers = training.iter().filter(|name| name.starts_with("optimizer"));
-            return Ok((optimizers.map(|name| Site::at(folder.join(name))).collect(), Vec::new()));
+            return Ok((
+                optimizers.map(|name| Discovery::at(folder.join(name))).collect(),
+                Vec::new(),
+            ));
         }
         // The index of a pipeline's model is none of the pipeline's files, though its shards are.
         let is_claimed = |shard: &str| claimed.contains(&folder.join(shard).to_string());
         candidates.retain(|candidate| !candidate.shards().any(is_claimed));
-        candidates.sort_by_cached_key(Candidate::rank);
+        candidates.sort_by_cached_key(Openable::rank);
         let is_the_folders = match &candidates[..] {
             [best, second, ..] if best.rank() == second.rank() => false,
             _ => !is_named && listing.files.iter().any(|name| name.ends_with("config.json")),
@@ -225,7 +228,7 @@ impl Ordinary<'_> {
             if candidate.is_a_series() && candidate.open(folder, options).is_err() {
                 let kind = skeleton(&candidate.name).0;
                 let members = weights.files.iter().filter(|name| skeleton(name).0 == kind);
-                sites.extend(members.map(|name| Site::at(folder.join(name))));
+                sites.extend(members.map(|name| Discovery::at(folder.join(name))));
                 continue;
             }
             let location = if at == 0 && is_the_folders {
@@ -233,7 +236,10 @@ impl Ordinary<'_> {
             } else {
                 folder.join(&candidate.name)
             };
-            sites.push(Site { candidate: Some((folder.clone(), candidate)), ..Site::at(location) });
+            sites.push(Discovery {
+                candidate: Some((folder.clone(), candidate)),
+                ..Discovery::at(location)
+            });
         }
         Ok((sites, training.iter().map(|name| folder.join(name)).collect()))
     }

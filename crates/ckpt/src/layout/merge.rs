@@ -8,7 +8,7 @@ use crate::format::json;
 use crate::model::{Entry, Matching, Pattern, Tensor, Value, key};
 use crate::source::Location;
 use crate::text::some_of;
-use crate::transform::merge::Merge;
+use crate::transform::merge::MergeRule;
 use crate::wording::{Setting, text};
 
 const EXAMPLE: &str = r#"{"*.up.weight": 0, "*.down.weight": 1, "*.down.bias": "summed", "*.qkv.weight": {"axis": 0, "parts": 3}, "*norm*": "replicated"}"#;
@@ -18,7 +18,7 @@ pub struct Split {
     /// The name and the role.
     pub entry: Entry,
     pub pieces: Vec<Tensor>,
-    pub rule: Option<Merge>,
+    pub rule: Option<MergeRule>,
 }
 
 /// Merges every split, or lists those that have no rule. Pieces that are tied give a tied whole.
@@ -26,7 +26,7 @@ pub fn all(splits: Vec<Split>) -> Result<Vec<Entry>> {
     require_rules(&splits)?;
     let mut by_pieces = HashMap::<_, Tensor>::default();
     let merged = |split: &Split| {
-        let rule = split.rule.unwrap_or(Merge::Replicated);
+        let rule = split.rule.unwrap_or(MergeRule::Replicated);
         let tensor = rule.apply(&split.pieces).map_err(|error| error.at_key(&split.entry.name))?;
         let identities: Vec<usize> = split.pieces.iter().map(Tensor::identity).collect();
         let tensor = by_pieces.entry((rule, identities)).or_insert(tensor).clone();
@@ -55,15 +55,15 @@ fn require_rules(splits: &[Split]) -> Result<()> {
     Err(Error::unsupported(message).with_help(help))
 }
 
-fn parse_rule(rule: &Value) -> Option<Merge> {
+fn parse_rule(rule: &Value) -> Option<MergeRule> {
     let small = |value: &Value| value.as_u64().filter(|&number| number <= u16::MAX.into());
     match (rule.as_str().map(str::to_lowercase).as_deref(), rule.entries().len()) {
-        (Some("replicated"), _) => Some(Merge::Replicated),
-        (Some("summed"), _) => Some(Merge::Summed),
-        (Some("first"), _) => Some(Merge::First),
-        (_, 0) => Some(Merge::Axis(small(rule)? as usize)),
-        (_, 1) => Some(Merge::Axis(small(rule.child("axis")?)? as usize)),
-        (_, 2) => Some(Merge::Fused {
+        (Some("replicated"), _) => Some(MergeRule::Replicated),
+        (Some("summed"), _) => Some(MergeRule::Summed),
+        (Some("first"), _) => Some(MergeRule::First),
+        (_, 0) => Some(MergeRule::Axis(small(rule)? as usize)),
+        (_, 1) => Some(MergeRule::Axis(small(rule.child("axis")?)? as usize)),
+        (_, 2) => Some(MergeRule::Fused {
             axis: small(rule.child("axis")?)? as usize,
             parts: small(rule.child("parts")?).filter(|&parts| parts > 0)?,
         }),
@@ -73,7 +73,7 @@ fn parse_rule(rule: &Value) -> Option<Merge> {
 
 /// A user's rules: a JSON object from patterns to rules, of which the first that matches counts.
 #[derive(Default)]
-pub struct Rules(Vec<(Pattern, Merge)>);
+pub struct Rules(Vec<(Pattern, MergeRule)>);
 
 impl Rules {
     pub fn read(file: &Location) -> Result<Self> {
@@ -99,7 +99,7 @@ impl Rules {
         }
     }
 
-    pub fn find(&self, name: &str) -> Option<Merge> {
+    pub fn find(&self, name: &str) -> Option<MergeRule> {
         self.0.iter().find(|(pattern, _)| pattern.matches(name)).map(|(_, rule)| *rule)
     }
 }

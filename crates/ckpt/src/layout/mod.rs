@@ -50,7 +50,7 @@ pub use self::configs::TRAINER_STATE;
 pub use self::consumer::Consumer;
 pub use self::deepspeed::reshard::Resharding;
 pub use self::file::File;
-pub use self::inventory::{Inventory, Site};
+pub use self::inventory::{Discovery, Inventory};
 pub use self::open::{OpenOptions, Weights, by_prefix, open};
 pub use self::orbax::is_uncommitted;
 pub use self::revise::Revised;

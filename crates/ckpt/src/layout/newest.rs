@@ -8,7 +8,7 @@ use crate::text::some_of;
 use crate::wording::{Setting, text};
 
 /// How one trainer lays out a run.
-pub struct Run {
+pub struct RunLayout {
     /// What comes before the step's number in the name of its folder.
     pub prefix: &'static str,
     /// The file that has the number of the last finished step.
@@ -18,7 +18,7 @@ pub struct Run {
     pub open_step: fn(&Location, &Listing, &OpenOptions) -> Result<Option<Assembly>>,
 }
 
-impl Run {
+impl RunLayout {
     /// Opens a step's folder, or a run's.
     pub fn open(
         &self,

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::assembly::{Assembly, Listed};
+use super::assembly::{Assembly, IndexFile};
 use super::index::Index;
 use super::{Checkpoint, File, LayoutRow, OpenOptions, ShardName};
 use crate::error::{Error, Result};
@@ -26,7 +26,7 @@ fn audit(checkpoint: &Checkpoint, stored: &[Entry]) -> Result<Vec<Flaw>> {
     let tensors = || stored.iter().map(|entry| &entry.tensor);
     let with_ties = tensors().map(|tensor| i128::from(tensor.byte_len())).sum();
     let sizes = [totals(tensors())[0], with_ties];
-    if let Some(Listed { name, total_size: Some(stated) }) = checkpoint.assembly.index()
+    if let Some(IndexFile { name, total_size: Some(stated) }) = checkpoint.assembly.index()
         && !sizes.contains(&i128::from(*stated))
         && stored.iter().all(|entry| entry.tensor.has_shape())
     {

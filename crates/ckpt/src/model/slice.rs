@@ -4,10 +4,10 @@ use crate::error::{Error, Result};
 
 /// What goes between the brackets in NumPy's basic indexing: `0:4, -1`, `..., ::2`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Slice(Vec<Index>);
+pub struct Slice(Vec<Subscript>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Index {
+enum Subscript {
     At(i64),
     Range { start: Option<i64>, stop: Option<i64>, step: i64 },
     Ellipsis,
@@ -22,7 +22,7 @@ pub struct Selection {
     pub len: Option<u64>,
 }
 
-const EVERYTHING: Index = Index::Range { start: None, stop: None, step: 1 };
+const EVERYTHING: Subscript = Subscript::Range { start: None, stop: None, step: 1 };
 
 impl FromStr for Slice {
     type Err = Error;
@@ -37,18 +37,18 @@ impl FromStr for Slice {
     }
 }
 
-fn parse_index(text: &str) -> Option<Index> {
+fn parse_index(text: &str) -> Option<Subscript> {
     let bound = |text: &str| match text.trim() {
         "" => Some(None),
         digits => digits.parse().ok().map(Some),
     };
     let range = |start, stop, step| {
         let step = Some(bound(step)?.unwrap_or(1)).filter(|&step| step != 0)?;
-        Some(Index::Range { start: bound(start)?, stop: bound(stop)?, step })
+        Some(Subscript::Range { start: bound(start)?, stop: bound(stop)?, step })
     };
     match text.split(':').collect::<Vec<_>>()[..] {
-        ["..."] => Some(Index::Ellipsis),
-        [position] => position.parse().ok().map(Index::At),
+        ["..."] => Some(Subscript::Ellipsis),
+        [position] => position.parse().ok().map(Subscript::At),
         [start, stop] => range(start, stop, ""),
         [start, stop, step] => range(start, stop, step),
         _ => None,
@@ -59,8 +59,8 @@ impl Slice {
     /// One selection for each axis of `shape`.
     pub(crate) fn resolve(&self, shape: &[u64]) -> Result<Vec<Selection>> {
         let mut indices = self.0.clone();
-        let ellipsis = indices.iter().position(|&index| index == Index::Ellipsis);
-        indices.retain(|&index| index != Index::Ellipsis);
+        let ellipsis = indices.iter().position(|&index| index == Subscript::Ellipsis);
+        indices.retain(|&index| index != Subscript::Ellipsis);
         if self.0.len() > indices.len() + 1 {
             return Err(Error::invalid("a slice can have only one `...`"));
         }
@@ -78,7 +78,7 @@ impl Slice {
     }
 }
 
-impl Index {
+impl Subscript {
     fn resolve(self, axis: usize, size: u64) -> Result<Selection> {
         let size = i128::from(size);
         let from_end = |at: i64| i128::from(at) + if at < 0 { size } else { 0 };

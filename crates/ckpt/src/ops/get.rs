@@ -39,7 +39,7 @@ impl Checkpoint {
         if let (Err(error), true) = (&view, scope.dequantize) {
             return Err(error.clone());
         }
-        let search = Search {
+        let search = KeySearch {
             checkpoint: self,
             files: self.files(),
             joined: if scope.view == View::Model { self.assembly.joined() } else { None },
@@ -54,7 +54,7 @@ impl Checkpoint {
         let beside = self.training_files(&self.opened_with.engine);
         let beside = beside
             .or_else(|error| if error.is_circumstantial() { Err(error) } else { Ok(Vec::new()) })?;
-        let search_beside = Search { files: &beside, joined: None, view: &[], ..search };
+        let search_beside = KeySearch { files: &beside, joined: None, view: &[], ..search };
         let found = search_beside.find(key).map_err(|error| error.at_key(key))?;
         if !found.is_empty() {
             return Ok(found);
@@ -124,7 +124,7 @@ impl Found {
     }
 }
 
-struct Search<'a> {
+struct KeySearch<'a> {
     checkpoint: &'a Checkpoint,
     files: &'a [File],
     view: &'a [Entry],
@@ -132,7 +132,7 @@ struct Search<'a> {
     root: &'a str,
 }
 
-impl<'a> Search<'a> {
+impl<'a> KeySearch<'a> {
     /// An exact name wins over the syntax of slices and globs.
     fn find(&self, key: &str) -> Result<Vec<Found>> {
         let key = self.checkpoint.lifted_key(key);

@@ -14,14 +14,14 @@ use crate::text::some_of;
 /// What tools keep in a folder for themselves.
 const NOT_COPIED: &[&str] = &[".git", ".cache", "__pycache__"];
 
-pub struct Mirror {
+pub struct FolderCopy {
     pub folder: Location,
     /// By their paths from the folder. With bytes, a file gets those in place of its own.
     pub files: Vec<(String, Option<Span>)>,
     pub notes: Vec<Note>,
 }
 
-impl Mirror {
+impl FolderCopy {
     /// Everything in the folder but the run's other saves. With no folder opened, the checkpoint's
     /// files, and the config and tokenizer beside them. `to` is where the copy goes.
     pub fn of(checkpoint: &Checkpoint, to: &Path) -> Result<Self> {

@@ -39,7 +39,7 @@ impl Replacement<'_> {
             }
             output::require_vacant(path, self.policy)?;
         }
-        names.sort_by_cached_key(|name| Role::of(name));
+        names.sort_by_cached_key(|name| Arrival::of(name));
         Ok(names)
     }
 
@@ -62,7 +62,7 @@ pub fn path_in(folder: &Path, name: &str) -> PathBuf {
 /// What a file is to a loader. It starts from a later one, and takes the earlier ones to be there.
 /// So those that it starts from arrive last and leave first, and half a set never loads.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Role {
+enum Arrival {
     /// A config, a tokenizer, a training loop's state or a later shard.
     Companion,
     /// Weights that load by their own name.
@@ -72,7 +72,7 @@ enum Role {
     Pointer,
 }
 
-impl Role {
+impl Arrival {
     fn of(path: &str) -> Self {
         let name = path.rsplit('/').next().unwrap_or(path);
         let parsed = ShardName::parse(name);

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::path::Path;
 
 use super::convert::{Conversion, Written};
-use super::mirror::{Mirror, require_free};
+use super::mirror::{FolderCopy, require_free};
 use super::replace::{self, Replacement, path_in};
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
@@ -41,7 +41,7 @@ impl Checkpoint {
         let resharding = Resharding::new(self, world_size.get().into())
             .map_err(|error| error.in_file(&self.location))?;
         let save = resharding.folder();
-        let mut mirror = Mirror::of(self, to)?;
+        let mut mirror = FolderCopy::of(self, to)?;
         if save.canonical().is_some_and(|save| Location::local(to).canonical() == Some(save)) {
             let error = Error::invalid("it is the save that is being read");
             return Err(error.in_file(to.display()).with_help("write somewhere else"));

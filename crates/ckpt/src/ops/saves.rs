@@ -10,7 +10,7 @@ use crate::layout::{
 use crate::source::Location;
 use crate::text::{natural_order, skeleton, some_of};
 
-pub struct Save {
+pub struct ListedSave {
     pub location: Location,
     /// Its place in a run, if its name gives one.
     pub step: Option<u64>,
@@ -19,7 +19,7 @@ pub struct Save {
     opened: Option<Result<Checkpoint>>,
 }
 
-impl Save {
+impl ListedSave {
     /// A step is opened only when its turn comes, since a run can have hundreds.
     pub fn open(self, options: &OpenOptions) -> Result<Checkpoint> {
         self.opened.unwrap_or_else(|| open(&self.location, options))
@@ -48,7 +48,7 @@ pub fn without_weights(save: &Location) -> Error {
 }
 
 /// The saves at `location`: its steps from the oldest on, and then itself if it has weights of its own.
-pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<Save>> {
+pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<ListedSave>> {
     let opened = match open(location, options) {
         Err(error) if error.is_circumstantial() => return Err(error),
         opened => opened,
@@ -89,19 +89,23 @@ pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<Save>> {
                 && !names.iter().any(is_of_a_step)
         }
     };
-    let step = |name: &String| Save {
+    let step = |name: &String| ListedSave {
         location: location.join(name),
         step: number_among(name, &names),
         shortfall: None,
         opened: None,
     };
-    let mut saves: Vec<Save> = names.iter().map(step).collect();
+    let mut saves: Vec<ListedSave> = names.iter().map(step).collect();
     saves.sort_by_key(|save| save.step);
     for at in 1..saves.len() {
         saves[at].shortfall = shortfall(&saves[at - 1], &saves[at], &saves[saves.len() - 1]);
     }
-    let own =
-        Save { location: location.clone(), step: None, shortfall: None, opened: Some(opened) };
+    let own = ListedSave {
+        location: location.clone(),
+        step: None,
+        shortfall: None,
+        opened: Some(opened),
+    };
     Ok(saves.into_iter().chain(is_a_save_itself.then_some(own)).collect())
 }
 
@@ -162,9 +166,9 @@ fn steps_in(
 }
 
 /// A job that is killed during a save leaves some of its files, each of them sound.
-fn shortfall(before: &Save, save: &Save, newest: &Save) -> Option<Error> {
+fn shortfall(before: &ListedSave, save: &ListedSave, newest: &ListedSave) -> Option<Error> {
     before.step.zip(save.step)?;
-    let files = |save: &Save| {
+    let files = |save: &ListedSave| {
         let listing = save.location.list().ok()?;
         let is_a_model = |name: &String| save.location.join(name).join("config.json").is_file();
         let models = listing.folders.into_iter().filter(is_a_model).map(|name| name + "/");

@@ -53,7 +53,7 @@ impl OpenOptions {
         }
         let saves = location.unless_cut_off(|| saves::at(&location, self))?;
         // Folders are one series whatever their names: a run may be resumed under another naming.
-        let series_of = |save: &saves::Save| {
+        let series_of = |save: &saves::ListedSave| {
             let name = save.location.name();
             if save.step.is_none() || ShardName::parse(&name).is_training_state() {
                 return None;
@@ -66,7 +66,7 @@ impl OpenOptions {
         let main =
             lengths.iter().min_by_key(|(name, length)| Reverse((*length, name.contains("model"))));
         let main = main.map(|(name, _)| *name);
-        let step = |(save, series): (&saves::Save, &Option<String>)| Step {
+        let step = |(save, series): (&saves::ListedSave, &Option<String>)| Step {
             path: save.location.path().to_owned(),
             number: if series.is_some() && series.as_ref() == main { save.step } else { None },
         };

@@ -162,7 +162,7 @@ impl Span {
 
     /// Bytes in memory that came from `file`.
     pub fn memory(file: &Arc<str>, bytes: impl Into<Box<[u8]>>) -> Self {
-        Self::whole(Arc::new(Memory {
+        Self::whole(Arc::new(InMemory {
             file: file.clone(),
             bytes: bytes.into(),
             compressed_len: None,
@@ -307,7 +307,7 @@ impl Span {
     /// believed, and spares a compressed one any seeking.
     pub fn loaded(&self) -> Result<Self> {
         let (file, compressed_len) = (self.file().into(), self.source.compressed_len());
-        Ok(Self::whole(Arc::new(Memory { file, bytes: self.metadata()?.into(), compressed_len })))
+        Ok(Self::whole(Arc::new(InMemory { file, bytes: self.metadata()?.into(), compressed_len })))
     }
 
     /// The most bytes that this takes in its file.
@@ -334,14 +334,14 @@ impl Span {
     }
 }
 
-struct Memory {
+struct InMemory {
     file: Arc<str>,
     bytes: Box<[u8]>,
     /// That of the record which the bytes were inflated from.
     compressed_len: Option<u64>,
 }
 
-impl Source for Memory {
+impl Source for InMemory {
     fn file(&self) -> &str {
         &self.file
     }

@@ -22,11 +22,11 @@ const BIN: &str = ".ckpt-pruned";
 pub struct Tree {
     root: PathBuf,
     /// In the order of their paths, so the root is first.
-    nodes: Vec<Node>,
+    nodes: Vec<TreeNode>,
 }
 
 #[derive(Clone, PartialEq)]
-struct Node {
+struct TreeNode {
     path: PathBuf,
     kind: NodeKind,
     inode: Inode,
@@ -39,7 +39,7 @@ enum NodeKind {
     File { identity: Identity, written: SystemTime },
 }
 
-impl Node {
+impl TreeNode {
     fn new(path: PathBuf, stat: &Stat) -> Self {
         let metadata = &stat.metadata;
         let kind = if metadata.is_dir() {
@@ -66,7 +66,7 @@ impl Tree {
                     waiting.push(entry.map_err(failed)?.path());
                 }
             }
-            nodes.push(Node::new(path, &stat));
+            nodes.push(TreeNode::new(path, &stat));
         }
         nodes.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(Self { root: root.to_owned(), nodes })
@@ -76,7 +76,7 @@ impl Tree {
         self.nodes[0].kind == NodeKind::Link
     }
 
-    fn files(&self) -> impl Iterator<Item = (&Node, u64, SystemTime)> {
+    fn files(&self) -> impl Iterator<Item = (&TreeNode, u64, SystemTime)> {
         self.nodes.iter().filter_map(|node| match node.kind {
             NodeKind::File { identity, written } => Some((node, identity.len, written)),
             _ => None,
@@ -113,7 +113,7 @@ impl Tree {
         let next =
             |link: &PathBuf| Some(place_of(&folder_of(link).join(fs::read_link(link).ok()?)));
         let links = self.nodes.iter().filter(|node| node.kind == NodeKind::Link);
-        let hops = |node: &Node| std::iter::successors(next(&node.path), next).take(MAX_HOPS);
+        let hops = |node: &TreeNode| std::iter::successors(next(&node.path), next).take(MAX_HOPS);
         links.map(|node| (&*node.path, hops(node).collect())).collect()
     }
 

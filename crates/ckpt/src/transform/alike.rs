@@ -10,13 +10,13 @@ use crate::model::Tensor;
 const ELEMENTS_AT_ONCE: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Likeness {
+pub enum Equality {
     Exact,
     /// As alike as one tensor is after rounding to BF16 in two ways.
     ButForRounding,
 }
 
-pub fn are_alike(a: &Tensor, b: &Tensor, likeness: Likeness, engine: &Engine) -> Result<bool> {
+pub fn are_alike(a: &Tensor, b: &Tensor, likeness: Equality, engine: &Engine) -> Result<bool> {
     if a.is_tied_to(b) {
         return Ok(true);
     } else if a.shape() != b.shape() {
@@ -24,8 +24,8 @@ pub fn are_alike(a: &Tensor, b: &Tensor, likeness: Likeness, engine: &Engine) ->
     }
     a.require_bounded()?;
     let (atol, rtol) = match likeness {
-        Likeness::Exact => (0.0, 0.0),
-        Likeness::ButForRounding => (1e-6, 1.0 / 128.0),
+        Equality::Exact => (0.0, 0.0),
+        Equality::ButForRounding => (1e-6, 1.0 / 128.0),
     };
     for first in (0..a.element_count()).step_by(ELEMENTS_AT_ONCE as usize) {
         engine.require_running()?;

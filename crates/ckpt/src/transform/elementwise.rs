@@ -39,7 +39,7 @@ pub fn cast_counting(input: &Tensor, dtype: DType, overflows: Arc<AtomicU64>) ->
         (Class::Float | Class::Minifloat | Class::Block, true) => Tensor::computed(
             dtype,
             input.shape(),
-            Cast { input: [input.clone()], dtype, overflows },
+            CastTensor { input: [input.clone()], dtype, overflows },
         ),
         _ => Err(Error::unsupported(format!("{} cannot be cast to {dtype}", input.dtype()))),
     }
@@ -118,13 +118,13 @@ impl<F: Fn(f32) -> f32 + Send + Sync> Computed for Mapped<F> {
     }
 }
 
-struct Cast {
+struct CastTensor {
     input: [Tensor; 1],
     dtype: DType,
     overflows: Arc<AtomicU64>,
 }
 
-impl Cast {
+impl CastTensor {
     /// The bytes that one block of the input becomes.
     fn block_bytes(&self) -> u64 {
         self.input[0].dtype().block_elements() * self.dtype.block_bytes()
@@ -161,7 +161,7 @@ impl Cast {
     }
 }
 
-impl Computed for Cast {
+impl Computed for CastTensor {
     fn inputs(&self) -> &[Tensor] {
         &self.input
     }

@@ -22,17 +22,17 @@ pub fn add(base: &Tensor, left: &Tensor, right: &Tensor, scale: f32) -> Result<T
     Tensor::computed(
         DType::F32,
         base.shape(),
-        Update { inputs: inputs.map(Tensor::clone), fields, scale },
+        LowRankSum { inputs: inputs.map(Tensor::clone), fields, scale },
     )
 }
 
-struct Update {
+struct LowRankSum {
     inputs: [Tensor; 3],
     fields: [Field; 3],
     scale: f32,
 }
 
-impl Computed for Update {
+impl Computed for LowRankSum {
     fn inputs(&self) -> &[Tensor] {
         &self.inputs
     }

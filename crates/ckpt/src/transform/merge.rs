@@ -10,7 +10,7 @@ use crate::wording::{Setting, text};
 /// How the pieces of a tensor make the whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Merge {
+pub enum MergeRule {
     /// Side by side along an axis.
     Axis(usize),
     /// Each piece is this many equal parts along the axis, such as its q, k and v. The whole is
@@ -27,7 +27,7 @@ pub enum Merge {
     First,
 }
 
-impl Merge {
+impl MergeRule {
     pub fn apply(self, pieces: &[Tensor]) -> Result<Tensor> {
         // An index alone gives only names.
         if let Some(undescribed) = pieces.iter().find(|piece| !piece.has_shape()) {

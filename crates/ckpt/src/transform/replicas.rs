@@ -35,7 +35,7 @@ pub fn tiled(dtype: DType, shape: &[u64], boxes: Vec<(Vec<u64>, Tensor)>) -> Res
 pub fn summed(terms: &[Tensor]) -> Result<Tensor> {
     require_alike(terms)?;
     let wide = terms.iter().map(|term| cast(term, DType::F64)).collect::<Result<_>>()?;
-    cast(&Tensor::computed(DType::F64, terms[0].shape(), Sum(wide))?, terms[0].dtype())
+    cast(&Tensor::computed(DType::F64, terms[0].shape(), SumOfPieces(wide))?, terms[0].dtype())
 }
 
 fn require_alike(copies: &[Tensor]) -> Result<()> {
@@ -48,9 +48,9 @@ fn require_alike(copies: &[Tensor]) -> Result<()> {
     }
 }
 
-struct Sum(Vec<Tensor>);
+struct SumOfPieces(Vec<Tensor>);
 
-impl Computed for Sum {
+impl Computed for SumOfPieces {
     fn inputs(&self) -> &[Tensor] {
         &self.0
     }

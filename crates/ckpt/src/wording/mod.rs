@@ -17,7 +17,7 @@ pub use self::setting::{Mention, Setting};
 /// the settings in it. A `{name}` is only displayed.
 macro_rules! text {
     ($format:literal $(, $piece:expr)* $(,)?) => {{
-        let draft = $crate::wording::Draft::default();
+        let draft = $crate::wording::TextWriter::default();
         draft.write(format_args!($format $(, draft.piece($piece))*));
         draft.finish()
     }};
@@ -119,9 +119,9 @@ impl fmt::Debug for Text {
 
 /// What [`text!`] writes to. The formatter adds the words, and each piece adds itself in its turn.
 #[derive(Default)]
-pub(crate) struct Draft(RefCell<Text>);
+pub(crate) struct TextWriter(RefCell<Text>);
 
-impl Draft {
+impl TextWriter {
     pub fn piece(&self, piece: impl Into<Text>) -> impl fmt::Display {
         let piece = piece.into();
         fmt::from_fn(move |_| {
@@ -140,7 +140,7 @@ impl Draft {
     }
 }
 
-impl fmt::Write for &Draft {
+impl fmt::Write for &TextWriter {
     fn write_str(&mut self, words: &str) -> fmt::Result {
         self.0.borrow_mut().with_flags.push_str(words);
         Ok(())

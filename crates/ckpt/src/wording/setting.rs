@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 /// Whether an option is only on or off.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum Arity {
     Switch,
     Valued,
 }
@@ -18,8 +18,8 @@ macro_rules! settings {
         }
 
         /// In the order of the variants.
-        const TABLE: &[(Setting, Kind, &str, &str)] =
-            &[$((Setting::$name, Kind::$kind, $flag, $keyword),)*];
+        const TABLE: &[(Setting, Arity, &str, &str)] =
+            &[$((Setting::$name, Arity::$kind, $flag, $keyword),)*];
     };
 }
 
@@ -123,7 +123,7 @@ impl Mention {
     pub fn as_keyword(&self) -> String {
         let (_, kind, _, keyword) = TABLE[self.setting as usize];
         match &self.value {
-            None if kind == Kind::Switch => format!("{keyword}=True"),
+            None if kind == Arity::Switch => format!("{keyword}=True"),
             None => format!("{keyword}="),
             Some(value) => {
                 format!("{keyword}='{}'", value.replace('\\', r"\\").replace('\'', r"\'"))

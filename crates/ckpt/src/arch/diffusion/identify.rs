@@ -44,9 +44,9 @@ const TEXT_ENCODERS: &[&str] =
 const UNKNOWN: &str = "an unknown family";
 const CONTROL: &[&str] = &["controlnet_", "input_hint_block_"];
 
-struct Named<'a>(Vec<(String, &'a [u64])>);
+struct NamedShapes<'a>(Vec<(String, &'a [u64])>);
 
-impl Named<'_> {
+impl NamedShapes<'_> {
     fn has(&self, parts: &[&str]) -> bool {
         self.0.iter().any(|(name, _)| parts.iter().any(|part| name.contains(part)))
     }
@@ -104,7 +104,7 @@ impl Diffusion {
         }
         let named =
             entries.iter().map(|entry| (entry.name.replace('.', "_"), entry.tensor.shape()));
-        let named = Named(named.collect());
+        let named = NamedShapes(named.collect());
         let denoiser = match named.transformer() {
             Some(name) => Some((name, "transformer")),
             None => named.unet().map(|name| (name, "UNet")),

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 
 use super::components::{self, ComponentKind};
 use crate::arch::names::PEFT_WRAPPER;
-use crate::arch::peft::Settings;
+use crate::arch::peft::PeftSettings;
 use crate::error::{Error, Result};
 use crate::model::{Entry, Tensor, Value, key};
 
@@ -17,25 +17,25 @@ use crate::model::{Entry, Tensor, Value, key};
 pub const SETTINGS: &str = "lora_adapter_metadata";
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum FactorKind {
     Down,
     Up,
     Alpha,
 }
 
 const PEFT_DOWN: &str = ".lora_A.weight";
-const ENDINGS: &[(&str, Kind)] = &[
-    (".lora_down.weight", Kind::Down),
-    (".lora_up.weight", Kind::Up),
-    (PEFT_DOWN, Kind::Down),
-    (".lora_B.weight", Kind::Up),
-    (".lora.down.weight", Kind::Down),
-    (".lora.up.weight", Kind::Up),
-    (".lora_linear_layer.down.weight", Kind::Down),
-    (".lora_linear_layer.up.weight", Kind::Up),
-    ("_lora.down.weight", Kind::Down),
-    ("_lora.up.weight", Kind::Up),
-    (".alpha", Kind::Alpha),
+const ENDINGS: &[(&str, FactorKind)] = &[
+    (".lora_down.weight", FactorKind::Down),
+    (".lora_up.weight", FactorKind::Up),
+    (PEFT_DOWN, FactorKind::Down),
+    (".lora_B.weight", FactorKind::Up),
+    (".lora.down.weight", FactorKind::Down),
+    (".lora.up.weight", FactorKind::Up),
+    (".lora_linear_layer.down.weight", FactorKind::Down),
+    (".lora_linear_layer.up.weight", FactorKind::Up),
+    ("_lora.down.weight", FactorKind::Down),
+    ("_lora.up.weight", FactorKind::Up),
+    (".alpha", FactorKind::Alpha),
 ];
 
 /// What the oldest LoRAs of diffusers call the layers of attention, and what they are called now.
@@ -134,7 +134,7 @@ fn not_a_factor(name: &str) -> Error {
 }
 
 /// A pipeline puts each model's prefix before its settings, as before its tensors.
-fn settings_by_prefix(all: &Value) -> Result<HashMap<&'static str, Settings>> {
+fn settings_by_prefix(all: &Value) -> Result<HashMap<&'static str, PeftSettings>> {
     if !matches!(all, Value::Map(_)) {
         return Err(Error::invalid("it is not a JSON object").at_key(SETTINGS));
     }
@@ -145,14 +145,14 @@ fn settings_by_prefix(all: &Value) -> Result<HashMap<&'static str, Settings>> {
             components::split(&name).map_or(("", &*name), |it| (it.prefix, it.rest));
         grouped.entry(prefix).or_default().push((Value::text(rest), value.clone()));
     }
-    let parse = |(prefix, pairs)| Ok((prefix, Settings::of(Value::map(pairs))?));
+    let parse = |(prefix, pairs)| Ok((prefix, PeftSettings::of(Value::map(pairs))?));
     grouped.into_iter().map(parse).collect()
 }
 
 fn read(
     name: &str,
     [down, up, alpha]: [Option<&Tensor>; 3],
-    settings: &HashMap<&str, Settings>,
+    settings: &HashMap<&str, PeftSettings>,
 ) -> Result<Factors> {
     let (Some(down), Some(up)) = (down, up) else {
         return Err(Error::invalid("the adapter does not have both of its factors"));
@@ -204,7 +204,7 @@ fn rank(down: &Tensor, up: &Tensor) -> Result<f64> {
     }
 }
 
-fn stated_scale(settings: &Settings, module: &str, rank: f64) -> Result<f64> {
+fn stated_scale(settings: &PeftSettings, module: &str, rank: f64) -> Result<f64> {
     let stated = settings.rank(module)?;
     if settings.uses_dora() {
         Err(Error::invalid("the settings say DoRA, and it has no magnitudes"))

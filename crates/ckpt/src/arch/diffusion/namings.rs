@@ -11,13 +11,13 @@ pub struct Pair {
     pub diffusers: Vec<String>,
 }
 
-type Table = &'static [(&'static str, &'static [&'static str])];
+type NameTable = &'static [(&'static str, &'static [&'static str])];
 
 /// The original has the shift and then the scale. diffusers has them the other way round.
 const SWAPPED_HALVES: &str = "final_layer.adaLN_modulation.1";
 
 #[rustfmt::skip]
-const FLUX: Table = &[
+const FLUX: NameTable = &[
     ("img_in", &["x_embedder"]),
     ("txt_in", &["context_embedder"]),
     ("time_in.in_layer", &["time_text_embed.timestep_embedder.linear_1"]),
@@ -31,7 +31,7 @@ const FLUX: Table = &[
 ];
 
 #[rustfmt::skip]
-const FLUX_DOUBLE_BLOCK: Table = &[
+const FLUX_DOUBLE_BLOCK: NameTable = &[
     ("img_mod.lin", &["norm1.linear"]),
     ("img_attn.qkv", &["attn.to_q", "attn.to_k", "attn.to_v"]),
     ("img_attn.proj", &["attn.to_out.0"]),
@@ -44,20 +44,20 @@ const FLUX_DOUBLE_BLOCK: Table = &[
     ("txt_mlp.2", &["ff_context.net.2"]),
 ];
 
-const FLUX_SINGLE_BLOCK: Table = &[
+const FLUX_SINGLE_BLOCK: NameTable = &[
     ("modulation.lin", &["norm.linear"]),
     ("linear1", &["attn.to_q", "attn.to_k", "attn.to_v", "proj_mlp"]),
     ("linear2", &["proj_out"]),
 ];
 
-const OPEN_CLIP_LAYER: Table = &[
+const OPEN_CLIP_LAYER: NameTable = &[
     ("attn.in_proj", &["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]),
     ("attn.out_proj", &["self_attn.out_proj"]),
     ("mlp.c_fc", &["mlp.fc1"]),
     ("mlp.c_proj", &["mlp.fc2"]),
 ];
 
-const UNET: Table = &[
+const UNET: NameTable = &[
     ("time_embed.0", &["time_embedding.linear_1"]),
     ("time_embed.2", &["time_embedding.linear_2"]),
     ("label_emb.0.0", &["add_embedding.linear_1"]),
@@ -66,15 +66,15 @@ const UNET: Table = &[
     ("out.2", &["conv_out"]),
 ];
 
-const RESNET: Table = &[
+const RESNET: NameTable = &[
     ("in_layers.2", &["conv1"]),
     ("emb_layers.1", &["time_emb_proj"]),
     ("out_layers.3", &["conv2"]),
     ("skip_connection", &["conv_shortcut"]),
 ];
-const ATTENTION: Table = &[("*", &["*"])];
-const DOWNSAMPLER: Table = &[("op", &["conv"])];
-const UPSAMPLER: Table = &[("conv", &["conv"])];
+const ATTENTION: NameTable = &[("*", &["*"])];
+const DOWNSAMPLER: NameTable = &[("op", &["conv"])];
+const UPSAMPLER: NameTable = &[("conv", &["conv"])];
 
 impl Pair {
     pub fn has_swapped_halves(&self) -> bool {
@@ -122,7 +122,7 @@ impl Naming {
         self.0.iter().find_map(|pair| pair.of(module))
     }
 
-    fn add(&mut self, original: &str, diffusers: &str, table: Table) {
+    fn add(&mut self, original: &str, diffusers: &str, table: NameTable) {
         self.0.extend(table.iter().map(|(one, several)| Pair {
             original: format!("{original}{one}"),
             diffusers: several.iter().map(|name| format!("{diffusers}{name}")).collect(),

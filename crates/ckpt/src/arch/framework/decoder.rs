@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::arch::config::TIE_SETTING;
 use crate::arch::json::object;
-use crate::arch::slots::Settings;
+use crate::arch::slots::Variables;
 use crate::arch::{Config, Family};
 use crate::error::{Error, Result};
 use crate::model::{Value, key};
@@ -156,7 +156,7 @@ impl Decoder {
 }
 
 impl Experts {
-    fn of(config: &Config, settings: &Settings) -> Result<Option<Self>> {
+    fn of(config: &Config, settings: &Variables) -> Result<Option<Self>> {
         let (feed_forward, renormalizes) = match config.model_type() {
             Some("mixtral") => ("feed_forward", true),
             Some("qwen2_moe" | "qwen3_moe") => {

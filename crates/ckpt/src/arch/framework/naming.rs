@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 
 use super::row::{Join, Row, end_to_end};
 use crate::arch::slots::Slot;
-use crate::arch::transformers::Step;
+use crate::arch::transformers::Operation;
 use crate::arch::{Anatomy, Config, Family, Place};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor};
@@ -30,14 +30,14 @@ pub struct Naming<'a> {
 }
 
 /// What a config implies.
-struct Model {
+struct Implied {
     slots: Vec<Slot>,
     head_dim: u64,
     key_heads: u64,
 }
 
 /// One tensor of the framework's.
-struct Bundle {
+struct FrameworkTensor {
     name: String,
     join: Join,
     /// For each place that it is stacked over, the indices of the slots that are joined there.
@@ -97,7 +97,7 @@ impl Naming<'_> {
     }
 
     /// A framework trains a whole language model. Only a head may be absent, for it may be tied.
-    fn require_whole(&self, model: &Model, has: impl Fn(&str) -> bool) -> Result<()> {
+    fn require_whole(&self, model: &Implied, has: impl Fn(&str) -> bool) -> Result<()> {
         let framework = self.framework;
         if model.slots.iter().all(|slot| slot.role != "head") {
             let message = format!("{framework} trains causal language models, and this is not one");
@@ -110,7 +110,7 @@ impl Naming<'_> {
         }
     }
 
-    fn model(&self, config: &Config) -> Result<Model> {
+    fn model(&self, config: &Config) -> Result<Implied> {
         let unknown = || {
             let model = config.class().or(config.model_type()).unwrap_or("a model of no type");
             Error::unsupported(format!("how {} names {model} is not known", self.framework))
@@ -126,11 +126,11 @@ impl Naming<'_> {
             let message = format!("{heads} heads cannot share {key_heads} key heads");
             return Err(Error::invalid(message).with_help("mend the config"));
         }
-        Ok(Model { slots, head_dim: settings.size("head_dim")?, key_heads })
+        Ok(Implied { slots, head_dim: settings.size("head_dim")?, key_heads })
     }
 
     /// Every tensor that some row and name would make of the model's slots.
-    fn bundles(&self, model: &Model) -> Vec<Bundle> {
+    fn bundles(&self, model: &Implied) -> Vec<FrameworkTensor> {
         let mut by_role = HashMap::<_, IndexMap<_, usize>>::default();
         for (at, slot) in model.slots.iter().enumerate() {
             let leaf = if slot.name.ends_with(".bias") { "bias" } else { "weight" };
@@ -145,7 +145,7 @@ impl Naming<'_> {
                     let of_roles = row.roles().iter().map(|role| by_role.get(&(*role, leaf)));
                     if let Some(of_roles) = of_roles.collect::<Option<Vec<_>>>() {
                         let template = template.replace("{leaf}", leaf);
-                        bundles.extend(Bundle::all(&template, row.join, &of_roles, model));
+                        bundles.extend(FrameworkTensor::all(&template, row.join, &of_roles, model));
                     }
                 }
             }
@@ -157,8 +157,8 @@ impl Naming<'_> {
     fn fitted(
         &self,
         entry: &Entry,
-        bundle: &Bundle,
-        model: &Model,
+        bundle: &FrameworkTensor,
+        model: &Implied,
         notes: &mut Vec<Note>,
     ) -> Result<Tensor> {
         let tensor = &entry.tensor;
@@ -182,20 +182,35 @@ impl Naming<'_> {
         }
     }
 
-    fn split(&self, whole: &Tensor, bundle: &Bundle, model: &Model) -> Result<Vec<Tensor>> {
+    fn split(
+        &self,
+        whole: &Tensor,
+        bundle: &FrameworkTensor,
+        model: &Implied,
+    ) -> Result<Vec<Tensor>> {
         let len = whole.element_count() / bundle.places.len() as u64;
         let mut parts = Vec::new();
         for (number, place) in (0..).zip(&bundle.places) {
             let joined = whole.cut(number * len, &[len])?;
             let split = bundle.join.split(&joined, &model.shapes(place), model.key_heads)?;
             for (&at, part) in place.iter().zip(split) {
-                parts.push(self.rotated(part, &model.slots[at], model, Step::Deinterleave(1))?);
+                parts.push(self.rotated(
+                    part,
+                    &model.slots[at],
+                    model,
+                    Operation::Deinterleave(1),
+                )?);
             }
         }
         Ok(parts)
     }
 
-    fn join(&self, entries: &[&Entry], bundle: &Bundle, model: &Model) -> Result<Tensor> {
+    fn join(
+        &self,
+        entries: &[&Entry],
+        bundle: &FrameworkTensor,
+        model: &Implied,
+    ) -> Result<Tensor> {
         let part = |(at, entry): (usize, &&Entry)| {
             let slot = &model.slots[at];
             let part = match entry.tensor.shape() {
@@ -208,7 +223,7 @@ impl Naming<'_> {
                     Err(Error::invalid(message)
                         .with_help(text!("convert the model with {} first", Setting::DType)))
                 }
-                _ => self.rotated(entry.tensor.clone(), slot, model, Step::Interleave(1)),
+                _ => self.rotated(entry.tensor.clone(), slot, model, Operation::Interleave(1)),
             };
             part.map_err(|error| error.at_key(&entry.name))
         };
@@ -221,7 +236,13 @@ impl Naming<'_> {
     }
 
     /// `tensor` after `step` has reordered the channels of each head, if the framework needs that.
-    fn rotated(&self, tensor: Tensor, slot: &Slot, model: &Model, step: Step) -> Result<Tensor> {
+    fn rotated(
+        &self,
+        tensor: Tensor,
+        slot: &Slot,
+        model: &Implied,
+        step: Operation,
+    ) -> Result<Tensor> {
         if !self.pairs_rotary_rows || !ROTATED.contains(&slot.role) {
             return Ok(tensor);
         }
@@ -231,7 +252,7 @@ impl Naming<'_> {
     }
 }
 
-impl Model {
+impl Implied {
     fn shapes(&self, slots: &[usize]) -> Vec<&[u64]> {
         slots.iter().map(|&at| &self.slots[at].shape[..]).collect()
     }
@@ -241,9 +262,9 @@ type LayerAndExpert = (Option<u64>, Option<u64>);
 /// The index of a role's slot at each place.
 type ByPlace = IndexMap<LayerAndExpert, usize>;
 
-impl Bundle {
+impl FrameworkTensor {
     /// One for each name that `template` has at the places where all the roles have a slot.
-    fn all(template: &str, join: Join, of_roles: &[&ByPlace], model: &Model) -> Vec<Self> {
+    fn all(template: &str, join: Join, of_roles: &[&ByPlace], model: &Implied) -> Vec<Self> {
         let mut by_name = IndexMap::<String, Vec<_>>::new();
         for place @ (layer, expert) in of_roles[0].keys() {
             let slots = of_roles.iter().map(|of_role| of_role.get(place).copied());

@@ -59,7 +59,7 @@ const NUMBER_BOUND: &[&str] = &["diffllama", "minimax", "minimax-01", "zamba", "
 /// For each new layer, the model that it is from and its number there.
 type Picks<'a> = [(&'a Sheet, u64)];
 
-enum Rule {
+enum PerLayerKey {
     /// A list with an item for each layer.
     Items,
     /// A string with a letter for each.
@@ -71,21 +71,21 @@ enum Rule {
 }
 
 impl Sheet {
-    fn rule(&self, name: &str, value: &Value) -> Option<Rule> {
+    fn rule(&self, name: &str, value: &Value) -> Option<PerLayerKey> {
         let is_one_each =
             |len: usize| [self.count, self.count + self.predicting].contains(&(len as u64));
         let period = PERIODS.iter().find(|row| row.0 == name);
         match value {
             _ if self.is_overruled(name) => None,
-            Value::List(_) if NUMBERS.contains(&name) => Some(Rule::Numbers),
+            Value::List(_) if NUMBERS.contains(&name) => Some(PerLayerKey::Numbers),
             Value::List(_) if NOT_BY_LAYER.iter().any(|part| name.contains(part)) => None,
-            Value::List(items) if is_one_each(items.len()) => Some(Rule::Items),
+            Value::List(items) if is_one_each(items.len()) => Some(PerLayerKey::Items),
             Value::Str(text) if name == "hybrid_override_pattern" && is_one_each(text.len()) => {
-                Some(Rule::Letters)
+                Some(PerLayerKey::Letters)
             }
-            Value::Map(_) if name == "per_layer_config" => Some(Rule::Overrides),
-            Value::Int(1..) if LEADING.contains(&name) => Some(Rule::Leading),
-            Value::Int(2..) => period.map(|row| Rule::Period(row.1)),
+            Value::Map(_) if name == "per_layer_config" => Some(PerLayerKey::Overrides),
+            Value::Int(1..) if LEADING.contains(&name) => Some(PerLayerKey::Leading),
+            Value::Int(2..) => period.map(|row| PerLayerKey::Period(row.1)),
             _ => None,
         }
     }
@@ -135,12 +135,12 @@ impl Sheet {
         Ok(changes)
     }
 
-    fn carried(&self, name: &str, rule: Rule, picks: &Picks<'_>) -> Result<Value> {
+    fn carried(&self, name: &str, rule: PerLayerKey, picks: &Picks<'_>) -> Result<Value> {
         let lacking =
             || Error::invalid(format!("only some of the models have a {name} for each layer"));
         let placed = || (0u64..).zip(picks).map(|(place, (sheet, layer))| (place, *sheet, *layer));
         Ok(match rule {
-            Rule::Items => {
+            PerLayerKey::Items => {
                 let items =
                     picks.iter().map(|(sheet, layer)| sheet.list(name)?.get(*layer as usize));
                 let items: Vec<&Value> = items.collect::<Option<_>>().ok_or_else(lacking)?;
@@ -148,7 +148,7 @@ impl Sheet {
                     self.list(name).unwrap_or_default().iter().skip(self.count as usize);
                 Value::List(items.into_iter().chain(predicting).cloned().collect())
             }
-            Rule::Letters => {
+            PerLayerKey::Letters => {
                 let letter = |(sheet, layer): &(&Sheet, u64)| {
                     sheet.settings.get(name)?.as_str()?.chars().nth(*layer as usize)
                 };
@@ -156,7 +156,7 @@ impl Sheet {
                     &picks.iter().map(letter).collect::<Option<String>>().ok_or_else(lacking)?,
                 )
             }
-            Rule::Numbers => {
+            PerLayerKey::Numbers => {
                 let listed = placed().filter(|(_, sheet, layer)| {
                     sheet
                         .list(name)
@@ -166,10 +166,10 @@ impl Sheet {
                 });
                 Value::sizes(&Vec::from_iter(listed.map(|(place, ..)| place)))
             }
-            Rule::Overrides => Value::map(placed().filter_map(|(place, sheet, layer)| {
+            PerLayerKey::Overrides => Value::map(placed().filter_map(|(place, sheet, layer)| {
                 Some((Value::text(&place.to_string()), sheet.overrides(layer)?.clone()))
             })),
-            Rule::Leading => {
+            PerLayerKey::Leading => {
                 let is_dense = |(sheet, layer): &&(&Sheet, u64)| Some(*layer) < sheet.whole(name);
                 let leading = picks.iter().take_while(is_dense).count();
                 if let Some((_, layer)) = picks[leading..].iter().find(is_dense) {
@@ -179,7 +179,7 @@ impl Sheet {
                 }
                 Value::Int(leading as i64)
             }
-            Rule::Period(offset) => {
+            PerLayerKey::Period(offset) => {
                 let period = self.whole(name).unwrap_or(1);
                 let first =
                     offset.map_or(Some(period - 1), |offset| self.whole(offset)).unwrap_or(0);
@@ -206,7 +206,7 @@ impl Sheet {
             )),
             // GPT-Neo has groups of kinds, each with how often it is repeated.
             "attention_types" => {
-                let kinds = self.carried("attention_layers", Rule::Items, picks).ok()?;
+                let kinds = self.carried("attention_layers", PerLayerKey::Items, picks).ok()?;
                 Some(Value::List([Value::List([kinds, Value::Int(1)].into())].into()))
             }
             // Its list may have been worked out from a greater step.

@@ -5,9 +5,9 @@ use indexmap::IndexMap;
 
 use super::keys::{ADAPTER, KIND};
 use super::model::Convertible;
-use super::tensors::{Link, Links, of_one_dtype};
+use super::tensors::{GgufLink, Links, of_one_dtype};
 use super::{ARCHITECTURE, Keys, set_within};
-use crate::arch::peft::{Factors, Settings, Tensors};
+use crate::arch::peft::{AdapterTensors, Factors, PeftSettings};
 use crate::arch::slots::Slot;
 use crate::arch::transformers::stack;
 use crate::arch::{Anatomy, Config, text_model};
@@ -21,17 +21,17 @@ use crate::wording::{Setting, text};
 const WITHOUT_LORA: &[&str] =
     &["positions", "token_types", "pooler", "classifier", "convolution", "linear_convolution"];
 
-pub struct Adapter {
+pub struct GgufAdapter {
     pub keys: Keys,
     pub entries: Vec<Entry>,
     pub notes: Vec<Note>,
 }
 
 /// `whole` is the config of the base model, and `saved` are the adapter's tensors as PEFT saves them.
-pub fn from_peft(whole: &Config, settings: &Settings, saved: &[Entry]) -> Result<Adapter> {
-    let tensors = Tensors::of(saved, settings)?;
+pub fn from_peft(whole: &Config, settings: &PeftSettings, saved: &[Entry]) -> Result<GgufAdapter> {
+    let tensors = AdapterTensors::of(saved, settings)?;
     tensors.require_described_by(settings)?;
-    let base = Base::of(whole)?;
+    let base = BaseTextModel::of(whole)?;
     let counterpart = Convertible::of(&base.anatomy)?.counterpart;
     let mut notes = Vec::from_iter(base.require_only_factors(&tensors, settings)?);
 
@@ -94,11 +94,11 @@ pub fn from_peft(whole: &Config, settings: &Settings, saved: &[Entry]) -> Result
     keys.text(KIND, ADAPTER);
     keys.text("adapter.type", "lora");
     keys.float("adapter.lora.alpha", alpha);
-    Ok(Adapter { keys, entries, notes })
+    Ok(GgufAdapter { keys, entries, notes })
 }
 
 /// The text model that the adapter is for.
-struct Base {
+struct BaseTextModel {
     anatomy: Anatomy,
     links: Links,
     /// The index of the link and of the slot in it, by the slot's name [`within_the_model`].
@@ -109,7 +109,7 @@ struct Base {
     is_part_of_a_whole: bool,
 }
 
-impl Base {
+impl BaseTextModel {
     fn of(whole: &Config) -> Result<Self> {
         let text = text_model::config_within(whole);
         let is_part_of_a_whole = text.is_some();
@@ -125,7 +125,7 @@ impl Base {
         let links = Links::of(&anatomy)?;
         let trunk = family.map_or("", |family| &family.trunk);
         let mut places = HashMap::default();
-        for (link, Link { slots, .. }) in links.all.iter().enumerate() {
+        for (link, GgufLink { slots, .. }) in links.all.iter().enumerate() {
             let place =
                 |(at, slot): (usize, &Slot)| (within_the_model(&slot.name, trunk), (link, at));
             places.extend(slots.iter().enumerate().map(place));
@@ -150,7 +150,11 @@ impl Base {
 
     /// PEFT saves an embedding or a head that it adapts, though it does not train them. Nothing else
     /// may be beside the factors.
-    fn require_only_factors(&self, tensors: &Tensors, settings: &Settings) -> Result<Option<Note>> {
+    fn require_only_factors(
+        &self,
+        tensors: &AdapterTensors,
+        settings: &PeftSettings,
+    ) -> Result<Option<Note>> {
         let with_bias = tensors.factors.iter().find(|factors| factors.bias.is_some());
         let trained = tensors.copies.keys().chain(tensors.rows.keys());
         let bias = match settings.bias() {
@@ -170,7 +174,7 @@ impl Base {
         }
         for (name, tensor) in &tensors.shared {
             let (link, at) = self.find(name).ok_or_else(|| not_in_the_base(name))?;
-            let Link { role, slots, .. } = &self.links.all[link];
+            let GgufLink { role, slots, .. } = &self.links.all[link];
             if !matches!(*role, "embedding" | "head") || tensor.shape() != slots[at].shape {
                 let reason =
                     format!("llama.cpp would keep the base model's in place of this {tensor}");
@@ -185,10 +189,10 @@ impl Base {
 
     fn factors_for(
         &self,
-        link: &Link,
+        link: &GgufLink,
         slot: &Slot,
         Factors { module, down, up, is_embedding, .. }: &Factors,
-        settings: &Settings,
+        settings: &PeftSettings,
         alpha: f64,
     ) -> Result<[Tensor; 2]> {
         let family = self.anatomy.family();

@@ -3,7 +3,7 @@
 use ckpt_numeric::DType;
 use serde::Deserialize;
 
-use crate::arch::slots::Settings;
+use crate::arch::slots::Variables;
 use crate::error::{Error, Result};
 use crate::model::Tensor;
 use crate::transform::elementwise::{cast, mapped};
@@ -11,7 +11,7 @@ use crate::transform::elementwise::{cast, mapped};
 /// What llama.cpp's converter does to a family's weights.
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Change {
+pub(super) enum WeightChange {
     /// Neighbouring rows of queries and keys are rotated together, where transformers pairs a head's two halves.
     PairedRows,
     /// A fused weight has all the queries, then the keys, then the values, where transformers goes by heads of keys.
@@ -45,7 +45,7 @@ pub(super) struct Heads {
 }
 
 impl Heads {
-    pub fn of(settings: &Settings) -> Result<Self> {
+    pub fn of(settings: &Variables) -> Result<Self> {
         let of_queries = settings.size("heads")?;
         let size = |name| settings.size(name).unwrap_or(0);
         Ok(Self {
@@ -59,7 +59,7 @@ impl Heads {
     }
 }
 
-impl Change {
+impl WeightChange {
     /// `tensor` is a weight or a bias in the role `role`.
     pub fn make(
         self,

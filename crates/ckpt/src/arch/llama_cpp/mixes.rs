@@ -52,7 +52,7 @@ const WITH_RULES_OF_THEIR_OWN: &[&str] = &[
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum MixRole {
     Head,
     Value,
     Key,
@@ -62,10 +62,10 @@ enum Kind {
 }
 
 /// A tensor, as the rules see it.
-struct Matrix<'a> {
+struct MixSubject<'a> {
     name: &'a str,
     columns: u64,
-    kind: Kind,
+    kind: MixRole,
     /// Its position among the tensors of its kind, and how many layers those are spread over.
     at: u64,
     layers: u64,
@@ -106,8 +106,9 @@ impl Mix {
             return Err(error.with_help("use llama-quantize"));
         }
         let is_tied = !entries.iter().any(|entry| entry.name == "output.weight");
-        let kinds: Vec<Kind> = entries.iter().map(|entry| kind_of(&entry.name, is_tied)).collect();
-        let values = kinds.iter().filter(|kind| **kind == Kind::Value).count() as u64;
+        let kinds: Vec<MixRole> =
+            entries.iter().map(|entry| kind_of(&entry.name, is_tied)).collect();
+        let values = kinds.iter().filter(|kind| **kind == MixRole::Value).count() as u64;
         let mut order: Vec<usize> = (0..entries.len()).collect();
         order.sort_by(|&a, &b| natural_order(&entries[a].name, &entries[b].name));
 
@@ -116,18 +117,23 @@ impl Mix {
         for at in order.into_iter().filter(|&at| may_be_quantized(&entries[at])) {
             let Entry { name, tensor, .. } = &entries[at];
             let columns = tensor.shape().last().copied().unwrap_or(0);
-            let mut matrix =
-                Matrix { name, columns, kind: kinds[at], at: 0, layers: sizes.layers.unwrap_or(0) };
+            let mut matrix = MixSubject {
+                name,
+                columns,
+                kind: kinds[at],
+                at: 0,
+                layers: sizes.layers.unwrap_or(0),
+            };
             let dtype = chosen[at].unwrap_or_else(|| {
                 if let Some(counter) =
-                    [Kind::Value, Kind::Down].iter().position(|kind| *kind == matrix.kind)
+                    [MixRole::Value, MixRole::Down].iter().position(|kind| *kind == matrix.kind)
                 {
                     matrix.at = seen[counter];
                     seen[counter] += 1;
                 }
                 match (matrix.kind, Place::split(name)) {
-                    (Kind::Value, _) => matrix.layers = values,
-                    (Kind::Down, Some((_, layer, _))) if sizes.experts > Some(1) => {
+                    (MixRole::Value, _) => matrix.layers = values,
+                    (MixRole::Down, Some((_, layer, _))) if sizes.experts > Some(1) => {
                         matrix.at = layer
                     }
                     _ => {}
@@ -139,8 +145,8 @@ impl Mix {
         Ok(types)
     }
 
-    fn choose(self, matrix: &Matrix<'_>, sizes: &Architecture, has_importance: bool) -> DType {
-        let Matrix { name, columns, kind, at, layers } = *matrix;
+    fn choose(self, matrix: &MixSubject<'_>, sizes: &Architecture, has_importance: bool) -> DType {
+        let MixSubject { name, columns, kind, at, layers } = *matrix;
         let is_falcon = sizes.family.as_deref() == Some("falcon");
         let has_eight_experts = sizes.experts == Some(8);
         let is_early = at < layers / 8;
@@ -148,40 +154,40 @@ impl Mix {
         let is_favoured =
             is_early || at >= layers.saturating_mul(7) / 8 || (at - layers / 8) % 3 == 2;
         match (kind, self.name) {
-            (Kind::Head, "Q8_0" | "MXFP4_MOE") => Q8_0,
-            (Kind::Head, _)
+            (MixRole::Head, "Q8_0" | "MXFP4_MOE") => Q8_0,
+            (MixRole::Head, _)
                 if is_falcon || !columns.is_multiple_of(self.usual.block_elements()) =>
             {
                 Q8_0
             }
-            (Kind::Head, _) => Q6_K,
+            (MixRole::Head, _) => Q6_K,
             (_, "MXFP4_MOE") if name.contains("_exps.") || name.contains("_chexps.") => MXFP4,
             (_, "MXFP4_MOE") => Q8_0,
-            (Kind::Value | Kind::Key, _) if has_eight_experts => Q8_0,
-            (Kind::Value, _) => self.for_values(at, is_favoured, sizes),
+            (MixRole::Value | MixRole::Key, _) if has_eight_experts => Q8_0,
+            (MixRole::Value, _) => self.for_values(at, is_favoured, sizes),
 
-            (Kind::Down, "Q2_K") => Q3_K,
-            (Kind::Down, "Q2_K_S") if is_early => Q4_K,
-            (Kind::Down, "Q3_K_M") if at < layers / 16 => Q5_K,
-            (Kind::Down, "Q3_K_M") if !is_falcon || is_favoured => Q4_K,
-            (Kind::Down | Kind::AttentionOutput, "Q3_K_L") if is_falcon => Q4_K,
-            (Kind::Down, "Q3_K_L") => Q5_K,
-            (Kind::Down, "Q4_K_M") if is_falcon && is_favoured && at >= layers / 16 => Q5_K,
-            (Kind::Down, "Q4_K_M" | "Q5_K_M") if is_favoured => Q6_K,
-            (Kind::Down, "IQ4_NL" | "IQ4_XS") if is_early && !has_importance => Q5_K,
-            (Kind::Down, "Q4_K_S") if is_early && !is_falcon => Q5_K,
-            (Kind::Down, "Q4_0") if is_early && has_importance => Q4_1,
-            (Kind::Down, "Q5_0") if is_early && has_importance => Q5_1,
+            (MixRole::Down, "Q2_K") => Q3_K,
+            (MixRole::Down, "Q2_K_S") if is_early => Q4_K,
+            (MixRole::Down, "Q3_K_M") if at < layers / 16 => Q5_K,
+            (MixRole::Down, "Q3_K_M") if !is_falcon || is_favoured => Q4_K,
+            (MixRole::Down | MixRole::AttentionOutput, "Q3_K_L") if is_falcon => Q4_K,
+            (MixRole::Down, "Q3_K_L") => Q5_K,
+            (MixRole::Down, "Q4_K_M") if is_falcon && is_favoured && at >= layers / 16 => Q5_K,
+            (MixRole::Down, "Q4_K_M" | "Q5_K_M") if is_favoured => Q6_K,
+            (MixRole::Down, "IQ4_NL" | "IQ4_XS") if is_early && !has_importance => Q5_K,
+            (MixRole::Down, "Q4_K_S") if is_early && !is_falcon => Q5_K,
+            (MixRole::Down, "Q4_0") if is_early && has_importance => Q4_1,
+            (MixRole::Down, "Q5_0") if is_early && has_importance => Q5_1,
 
-            (Kind::AttentionOutput, _) if is_falcon => self.usual,
+            (MixRole::AttentionOutput, _) if is_falcon => self.usual,
             (
-                Kind::AttentionOutput,
+                MixRole::AttentionOutput,
                 "Q2_K" | "Q3_K_S" | "Q3_K_M" | "Q4_K_S" | "Q4_K_M" | "IQ4_NL" | "IQ4_XS",
             ) if has_eight_experts => Q5_K,
-            (Kind::AttentionOutput, _) if has_eight_experts => self.usual,
-            (Kind::AttentionOutput, "Q2_K") => Q3_K,
-            (Kind::AttentionOutput, "Q3_K_M") => Q4_K,
-            (Kind::AttentionOutput, "Q3_K_L") => Q5_K,
+            (MixRole::AttentionOutput, _) if has_eight_experts => self.usual,
+            (MixRole::AttentionOutput, "Q2_K") => Q3_K,
+            (MixRole::AttentionOutput, "Q3_K_M") => Q4_K,
+            (MixRole::AttentionOutput, "Q3_K_L") => Q5_K,
             _ => self.usual,
         }
     }
@@ -224,11 +230,11 @@ pub fn sizes_for_mixes(keys: &Value, entries: &[Entry]) -> Architecture {
     sizes
 }
 
-fn kind_of(name: &str, is_tied: bool) -> Kind {
+fn kind_of(name: &str, is_tied: bool) -> MixRole {
     let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
     match name {
-        "output.weight" => Kind::Head,
-        "token_embd.weight" | "per_layer_token_embd.weight" if is_tied => Kind::Head,
+        "output.weight" => MixRole::Head,
+        "token_embd.weight" | "per_layer_token_embd.weight" if is_tied => MixRole::Head,
         _ if has(&[
             "attn_v.weight",
             "attn_qkv.weight",
@@ -236,12 +242,12 @@ fn kind_of(name: &str, is_tied: bool) -> Kind {
             "attn_kv_b.weight",
         ]) =>
         {
-            Kind::Value
+            MixRole::Value
         }
-        _ if has(&["attn_k.weight"]) => Kind::Key,
-        _ if has(&["attn_output.weight"]) => Kind::AttentionOutput,
-        _ if has(&["ffn_down"]) => Kind::Down,
-        _ => Kind::Other,
+        _ if has(&["attn_k.weight"]) => MixRole::Key,
+        _ if has(&["attn_output.weight"]) => MixRole::AttentionOutput,
+        _ if has(&["ffn_down"]) => MixRole::Down,
+        _ => MixRole::Other,
     }
 }
 

@@ -32,9 +32,9 @@ mod vocabulary;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-pub use self::adapter::{Adapter, from_peft};
+pub use self::adapter::{GgufAdapter, from_peft};
 pub use self::cache::{allocates, cache};
-use self::changes::Change;
+use self::changes::WeightChange;
 pub use self::estimate::Estimate;
 pub use self::keys::{
     ARCHITECTURE, FILE_TYPE, Keys, architecture, file_type_of, is_an_adapter, kind,
@@ -49,7 +49,7 @@ pub use self::purpose::{Stage, add_pooling, add_sampling};
 pub use self::resize::resize_vocabulary;
 pub use self::sentencepiece::{count_pieces, pieces};
 pub(super) use self::vocabulary::kind_if_special;
-pub use self::vocabulary::{Files as TokenizerFiles, add_tokenizer};
+pub use self::vocabulary::{VocabularyFiles as TokenizerFiles, add_tokenizer};
 use super::family::Formula;
 use super::{Architecture, Family};
 
@@ -73,7 +73,7 @@ pub struct Counterpart {
     #[serde(default)]
     needs_head: bool,
     /// Absent if they are not known.
-    changes: Option<Vec<Change>>,
+    changes: Option<Vec<WeightChange>>,
     /// The counts, flags and texts among its keys, by their names after the architecture's. One that
     /// comes to nothing is left out. Absent if it cannot be written.
     keys: Option<IndexMap<String, Formula>>,

@@ -6,10 +6,10 @@ use foldhash::{HashMap, HashSet};
 use super::changes::Direction;
 use super::layers::lack_of_full_attention;
 use super::settings::Described;
-use super::tensors::{Link, Links};
+use super::tensors::{GgufLink, Links};
 use super::{Counterpart, Keys};
 use crate::arch::draft::Drafts;
-use crate::arch::slots::{Settings, Slot};
+use crate::arch::slots::{Slot, Variables};
 use crate::arch::{Anatomy, Config, Family, Fit};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor};
@@ -29,7 +29,7 @@ pub struct Converted {
 /// A model of a family and a class that can be written.
 pub(super) struct Convertible {
     pub counterpart: &'static Counterpart,
-    pub settings: Settings,
+    pub settings: Variables,
     /// The end of the class's name.
     pub class: &'static str,
 }
@@ -120,7 +120,7 @@ fn tensors(links: &Links, saved: &[Entry], needs_head: bool) -> Result<Vec<Entry
         get(name).map(Ok).or_else(packed)
     };
     let mut entries = Vec::new();
-    for link @ Link { slots, names, .. } in &links.all {
+    for link @ GgufLink { slots, names, .. } in &links.all {
         let given = slots.iter().map(stored_or_packed);
         let Some(given) = given.collect::<Option<Result<Vec<_>>>>() else { continue };
         let made = links.make(link, &given?, Direction::ToGguf)?;

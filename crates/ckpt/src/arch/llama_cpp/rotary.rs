@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::Keys;
 use super::settings::cannot_carry;
 use crate::arch::Config;
-use crate::arch::slots::Settings;
+use crate::arch::slots::Variables;
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor, Value, key};
 
@@ -55,7 +55,7 @@ pub(super) enum Ability {
 
 pub(super) struct Rotary<'a> {
     pub config: &'a Config,
-    pub settings: &'a Settings,
+    pub settings: &'a Variables,
     pub architecture: &'a str,
     pub abilities: &'a [Ability],
 }

@@ -2,13 +2,13 @@
 
 use prost::Message;
 
-use super::vocabulary::Token;
+use super::vocabulary::VocabularyToken;
 use crate::error::{Error, Result};
 
 const BPE: i32 = 2;
 
-pub struct Model {
-    pub tokens: Vec<Token>,
+pub struct PieceModel {
+    pub tokens: Vec<VocabularyToken>,
     pub adds_a_space: bool,
     /// Whether it changes letters, or drops spaces, before it cuts a text.
     pub normalizes: bool,
@@ -67,7 +67,7 @@ fn decode(bytes: &[u8]) -> Result<ModelProto> {
     })
 }
 
-impl Model {
+impl PieceModel {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let proto = decode(bytes)?;
         if proto.trainer.as_ref().map(Trainer::model_type) != Some(BPE) {
@@ -75,8 +75,11 @@ impl Model {
                 "its tokenizer.model is no BPE, and llama.cpp would cut texts otherwise",
             ));
         }
-        let token =
-            |piece: Piece| Token { kind: piece.kind(), score: piece.score, text: piece.text };
+        let token = |piece: Piece| VocabularyToken {
+            kind: piece.kind(),
+            score: piece.score,
+            text: piece.text,
+        };
         let normalizer = proto.normalizer.unwrap_or_default();
         Ok(Self {
             adds_a_space: normalizer.add_dummy_prefix(),

@@ -7,7 +7,7 @@ use super::keys::KIND;
 use super::rotary::Rotary;
 use super::{ARCHITECTURE, Counterpart, Keys};
 use crate::arch::Config;
-use crate::arch::slots::Settings;
+use crate::arch::slots::Variables;
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Value, key};
 
@@ -27,7 +27,7 @@ impl Counterpart {
     pub(super) fn require_the_same_computation(
         &self,
         config: &Config,
-        settings: &mut Settings,
+        settings: &mut Variables,
     ) -> Result<()> {
         if let Some(name) = self.unmet_requirement(settings)? {
             let stated = config.get(name).map(|value| format!(" of {value}"));
@@ -47,7 +47,7 @@ impl Counterpart {
     }
 
     /// The first setting that llama.cpp would not compute as it is.
-    pub(super) fn unmet_requirement(&self, settings: &mut Settings) -> Result<Option<&str>> {
+    pub(super) fn unmet_requirement(&self, settings: &mut Variables) -> Result<Option<&str>> {
         for (name, formula) in &self.requires {
             if !settings.work_out(formula)?.is_true() {
                 return Ok(Some(name));
@@ -61,7 +61,7 @@ impl Counterpart {
         Ok(None)
     }
 
-    pub(super) fn describe(&self, config: &Config, settings: &mut Settings) -> Result<Described> {
+    pub(super) fn describe(&self, config: &Config, settings: &mut Variables) -> Result<Described> {
         let mut keys = self.work_out_keys(settings)?;
         let Some(abilities) = &self.rotary else {
             return Ok(Described { keys, entries: Vec::new(), note: None });
@@ -84,7 +84,7 @@ impl Counterpart {
         }
     }
 
-    fn work_out_keys(&self, settings: &mut Settings) -> Result<Keys> {
+    fn work_out_keys(&self, settings: &mut Variables) -> Result<Keys> {
         let mut keys = Keys::default();
         keys.text(ARCHITECTURE, &self.architecture);
         keys.text(KIND, "model");
@@ -136,7 +136,7 @@ impl Counterpart {
     pub(super) fn compare_windows(
         &self,
         config: &Config,
-        settings: &Settings,
+        settings: &Variables,
     ) -> Result<Vec<Note>> {
         if let Some(period) = self.window_period {
             let kinds = config.get("layer_types").and_then(Value::as_list).unwrap_or_default();

@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::Keys;
 use super::pre_tokenizer::{self, Around};
-use super::vocabulary::{Files, Token};
+use super::vocabulary::{VocabularyFiles, VocabularyToken};
 use crate::arch::json::one_or_more;
 use crate::arch::{Config, Family, tokenizer};
 use crate::error::{Error, Note, Result};
@@ -38,8 +38,8 @@ pub(super) const KNOWN_STOPS: &[&str] = &[
 ];
 
 pub struct SpecialTokens<'a> {
-    pub tokens: &'a [Token],
-    pub files: &'a Files<'a>,
+    pub tokens: &'a [VocabularyToken],
+    pub files: &'a VocabularyFiles<'a>,
     pub config: &'a Config,
     pub is_word_piece: bool,
 }

@@ -3,7 +3,7 @@
 use ckpt_numeric::DType;
 use indexmap::IndexMap;
 
-use super::changes::{Change, Direction, Heads, swap_row_axes, unblocked};
+use super::changes::{Direction, Heads, WeightChange, swap_row_axes, unblocked};
 use super::model::Convertible;
 use super::names::{LAYERS, MODULES};
 use crate::arch::Anatomy;
@@ -34,14 +34,14 @@ const WHOLE_NAMES: &[(&str, &[&str])] = &[
 
 /// All the tensors that a config implies, as transformers saves them and as a GGUF has them.
 pub(super) struct Links {
-    pub all: Vec<Link>,
+    pub all: Vec<GgufLink>,
     /// What llama.cpp has no use for.
     pub left_out: Vec<Slot>,
-    changes: &'static [Change],
+    changes: &'static [WeightChange],
     heads: Heads,
 }
 
-pub(super) struct Link {
+pub(super) struct GgufLink {
     pub role: &'static str,
     /// One, or one for each expert.
     pub slots: Vec<Slot>,
@@ -60,7 +60,7 @@ impl Links {
                 _ => by_names.entry(names_of(&slot, &counterpart.modules)?).or_default().push(slot),
             }
         }
-        let link = |(names, slots): (_, Vec<Slot>)| Link { role: slots[0].role, slots, names };
+        let link = |(names, slots): (_, Vec<Slot>)| GgufLink { role: slots[0].role, slots, names };
         Ok(Self {
             all: by_names.into_iter().map(link).collect(),
             left_out,
@@ -70,7 +70,12 @@ impl Links {
     }
 
     /// From a tensor for each of the link's slots to one for each of its names, or back.
-    pub fn make(&self, link: &Link, given: &[Tensor], direction: Direction) -> Result<Vec<Tensor>> {
+    pub fn make(
+        &self,
+        link: &GgufLink,
+        given: &[Tensor],
+        direction: Direction,
+    ) -> Result<Vec<Tensor>> {
         let made = match direction {
             Direction::ToGguf => self.store(link, given),
             Direction::Back => self.load(link, given),
@@ -79,11 +84,12 @@ impl Links {
     }
 
     /// A LoRA's two factors, [rank, inputs] and [outputs, rank], as they fit the GGUF's weight.
-    pub fn make_factors(&self, link: &Link, [down, up]: [Tensor; 2]) -> Result<[Tensor; 2]> {
+    pub fn make_factors(&self, link: &GgufLink, [down, up]: [Tensor; 2]) -> Result<[Tensor; 2]> {
         // PEFT's factors have the outputs first, however the weight is stored.
-        let changes = || self.changes.iter().filter(|change| **change != Change::Transposed);
-        let make =
-            |factor, change: &Change| change.make(factor, link.role, self.heads, Direction::ToGguf);
+        let changes = || self.changes.iter().filter(|change| **change != WeightChange::Transposed);
+        let make = |factor, change: &WeightChange| {
+            change.make(factor, link.role, self.heads, Direction::ToGguf)
+        };
         // Only in this role do columns move, and not rows.
         Ok(match link.role {
             "linear_output" => [changes().try_fold(down, make)?, up],
@@ -91,12 +97,13 @@ impl Links {
         })
     }
 
-    fn store(&self, link: &Link, saved: &[Tensor]) -> Result<Vec<Tensor>> {
+    fn store(&self, link: &GgufLink, saved: &[Tensor]) -> Result<Vec<Tensor>> {
         if link.is_stacked() {
             return Ok(vec![stack(&of_one_dtype(saved)?)?]);
         }
-        let make =
-            |tensor, change: &Change| change.make(tensor, link.role, self.heads, Direction::ToGguf);
+        let make = |tensor, change: &WeightChange| {
+            change.make(tensor, link.role, self.heads, Direction::ToGguf)
+        };
         let tensor = self.changes.iter().try_fold(saved[0].clone(), make)?;
         // MXFP4 is published with the outputs first.
         let is_packed = tensor.dtype() == DType::MXFP4;
@@ -136,7 +143,7 @@ impl Links {
         }
     }
 
-    fn load(&self, link: &Link, stored: &[Tensor]) -> Result<Vec<Tensor>> {
+    fn load(&self, link: &GgufLink, stored: &[Tensor]) -> Result<Vec<Tensor>> {
         if link.is_stacked() {
             return unstack(&stored[0]);
         }
@@ -153,8 +160,9 @@ impl Links {
             "experts_down" => plain()?[0].permuted(&[0, 2, 1])?,
             _ => stored[0].clone(),
         };
-        let undo =
-            |tensor, change: &Change| change.make(tensor, link.role, self.heads, Direction::Back);
+        let undo = |tensor, change: &WeightChange| {
+            change.make(tensor, link.role, self.heads, Direction::Back)
+        };
         let tensor = self.changes.iter().rev().try_fold(tensor, undo)?;
         // What was cut apart has further axes, and the converter drops those of size 1.
         let is_reshaped = link.names.len() > 1 || shape.contains(&1);
@@ -163,7 +171,7 @@ impl Links {
     }
 }
 
-impl Link {
+impl GgufLink {
     /// Whether each expert has a slot, and the GGUF one tensor for them all.
     pub fn is_stacked(&self) -> bool {
         self.role.starts_with("expert_")

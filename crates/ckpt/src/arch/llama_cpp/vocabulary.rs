@@ -39,14 +39,14 @@ const GEMMA_4_SHOWS: [&str; 7] = [
     "<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", "<|\"|>",
 ];
 
-pub struct Token {
+pub struct VocabularyToken {
     pub text: String,
     pub score: f32,
     pub kind: u64,
 }
 
 /// A tokenizer's files.
-pub struct Files<'a> {
+pub struct VocabularyFiles<'a> {
     /// Those of [`tokenizer::JSON_FILES`] that it has.
     pub json: &'a IndexMap<&'a str, Value>,
     pub sentencepiece: Option<&'a [u8]>,
@@ -56,7 +56,7 @@ pub struct Files<'a> {
     pub generation: Option<&'a Value>,
 }
 
-impl Files<'_> {
+impl VocabularyFiles<'_> {
     pub(super) fn whole(&self) -> Option<&Value> {
         self.json.get(tokenizer::WHOLE)
     }
@@ -67,7 +67,7 @@ impl Files<'_> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Scheme {
+pub(super) enum VocabularyKind {
     ByteLevel,
     SentencePiece,
     /// SentencePiece's tokens, made by a list of merges and not by scores.
@@ -78,23 +78,24 @@ pub(super) enum Scheme {
 /// Adds the keys of a tokenizer for a model whose embedding has `rows`.
 pub fn add_tokenizer(
     keys: &mut Keys,
-    files: &Files<'_>,
+    files: &VocabularyFiles<'_>,
     config: &Config,
     rows: u64,
 ) -> Result<Vec<Note>> {
-    let padding = |id| Token { text: format!("[PAD{id}]"), score: PADDING_SCORE, kind: UNUSED };
+    let padding =
+        |id| VocabularyToken { text: format!("[PAD{id}]"), score: PADDING_SCORE, kind: UNUSED };
     let tokens = (0..rows).map(padding).collect();
     let mut vocabulary = Vocabulary { files, keys, tokens, notes: Vec::new() };
     let scheme = vocabulary.take_model(config)?;
     vocabulary.take_added(scheme);
     let Vocabulary { mut tokens, mut notes, .. } = vocabulary;
 
-    let is_word_piece = scheme == Scheme::WordPiece;
+    let is_word_piece = scheme == VocabularyKind::WordPiece;
     notes.extend(SpecialTokens { tokens: &tokens, files, config, is_word_piece }.add_to(keys)?);
     if is_word_piece {
         mark_starts_of_words(&mut tokens);
     }
-    if scheme == Scheme::Gemma4 {
+    if scheme == VocabularyKind::Gemma4 {
         // llama.cpp adds one in any case.
         keys.flag("tokenizer.ggml.add_bos_token", true);
     }
@@ -110,15 +111,15 @@ pub fn add_tokenizer(
 }
 
 /// llama.cpp marks the pieces that start a word, where BERT marks the others.
-fn mark_starts_of_words(tokens: &mut [Token]) {
-    for Token { text, .. } in tokens.iter_mut().filter(|token| token.kind != CONTROL) {
+fn mark_starts_of_words(tokens: &mut [VocabularyToken]) {
+    for VocabularyToken { text, .. } in tokens.iter_mut().filter(|token| token.kind != CONTROL) {
         *text = text
             .strip_prefix(CONTINUATION)
             .map_or_else(|| format!("{SPACE_MARK}{text}"), str::to_owned);
     }
 }
 
-fn add_lists(keys: &mut Keys, tokens: &[Token], scheme: Scheme) -> Result<()> {
+fn add_lists(keys: &mut Keys, tokens: &[VocabularyToken], scheme: VocabularyKind) -> Result<()> {
     let mut seen = HashSet::with_capacity_and_hasher(tokens.len(), Default::default());
     if let Some(twin) = tokens.iter().find(|it| !seen.insert(&it.text) && !it.text.is_empty()) {
         return Err(Error::invalid(format!(
@@ -126,9 +127,9 @@ fn add_lists(keys: &mut Keys, tokens: &[Token], scheme: Scheme) -> Result<()> {
             twin.text
         )));
     }
-    let list = |of: fn(&Token) -> Value| Value::List(tokens.iter().map(of).collect());
+    let list = |of: fn(&VocabularyToken) -> Value| Value::List(tokens.iter().map(of).collect());
     keys.set(TOKENS, list(|token| Value::text(&token.text)), None);
-    if matches!(scheme, Scheme::SentencePiece | Scheme::Gemma4) {
+    if matches!(scheme, VocabularyKind::SentencePiece | VocabularyKind::Gemma4) {
         keys.set(SCORES, list(|it| Value::Float32(it.score)), Some(DType::F32));
     }
     let kinds = list(|token| Value::integer(token.kind.into()));
@@ -151,16 +152,16 @@ fn add_templates(keys: &mut Keys, templates: &IndexMap<String, String>) {
 }
 
 struct Vocabulary<'a> {
-    files: &'a Files<'a>,
+    files: &'a VocabularyFiles<'a>,
     keys: &'a mut Keys,
     /// One for each row of the embedding.
-    tokens: Vec<Token>,
+    tokens: Vec<VocabularyToken>,
     notes: Vec<Note>,
 }
 
 impl Vocabulary<'_> {
     /// Takes the tokens that were learnt, and says how llama.cpp is to cut a text into them.
-    fn take_model(&mut self, config: &Config) -> Result<Scheme> {
+    fn take_model(&mut self, config: &Config) -> Result<VocabularyKind> {
         let is_gemma_4 = config.model_type().is_some_and(|name| name.starts_with("gemma4"));
         match (self.files.whole(), self.files.sentencepiece) {
             (Some(whole), _) if kind_of_model(whole) == "WordPiece" => self.take_word_piece(whole),
@@ -169,7 +170,7 @@ impl Vocabulary<'_> {
                 self.take_gemma_4(whole)
             }
             (_, Some(model)) => {
-                let model = sentencepiece::Model::parse(model)?;
+                let model = sentencepiece::PieceModel::parse(model)?;
                 for (mut token, id) in model.tokens.into_iter().zip(0..) {
                     // llama.cpp looks for these before it marks the spaces.
                     if token.kind == USER_DEFINED {
@@ -199,7 +200,7 @@ impl Vocabulary<'_> {
         }
     }
 
-    fn take_word_piece(&mut self, whole: &Value) -> Result<Scheme> {
+    fn take_word_piece(&mut self, whole: &Value) -> Result<VocabularyKind> {
         let prefix = whole.at("model.continuing_subword_prefix").and_then(Value::as_str);
         if let Some(prefix) = prefix.filter(|prefix| *prefix != CONTINUATION) {
             return Err(Error::unsupported(format!(
@@ -211,10 +212,10 @@ impl Vocabulary<'_> {
         // llama.cpp does not read it for WordPiece. This is what its converter writes for BERT's vocabulary.
         self.keys.text(PRE, "jina-v2-en");
         self.take_listed(whole, |_| (0.0, NORMAL))?;
-        Ok(Scheme::WordPiece)
+        Ok(VocabularyKind::WordPiece)
     }
 
-    fn take_byte_level(&mut self, whole: &Value) -> Result<Scheme> {
+    fn take_byte_level(&mut self, whole: &Value) -> Result<VocabularyKind> {
         require_plain_bpe(whole)?;
         let known = Known::of(whole)?;
         self.keys.text(MODEL, "gpt2");
@@ -243,16 +244,16 @@ impl Vocabulary<'_> {
                 ));
             }
         }
-        Ok(Scheme::ByteLevel)
+        Ok(VocabularyKind::ByteLevel)
     }
 
-    fn take_gemma_4(&mut self, whole: &Value) -> Result<Scheme> {
+    fn take_gemma_4(&mut self, whole: &Value) -> Result<VocabularyKind> {
         require_plain_bpe(whole)?;
         self.keys.text(MODEL, "gemma4");
         self.keys.flag(ADDS_A_SPACE, false);
         self.take_listed(whole, |text| (ADDED_SCORE, if is_a_byte(text) { BYTE } else { NORMAL }))?;
         self.add_merges(whole);
-        Ok(Scheme::Gemma4)
+        Ok(VocabularyKind::Gemma4)
     }
 
     fn add_merges(&mut self, whole: &Value) {
@@ -278,7 +279,7 @@ impl Vocabulary<'_> {
         })
     }
 
-    fn finish_sentencepiece(&mut self, adds_a_space: bool) -> Scheme {
+    fn finish_sentencepiece(&mut self, adds_a_space: bool) -> VocabularyKind {
         self.keys.text(MODEL, "llama");
         self.keys.text(PRE, "default");
         // llama.cpp adds one unless it is told not to.
@@ -290,7 +291,7 @@ impl Vocabulary<'_> {
         if lacks_bytes(self.tokens.iter().map(|token| token.text.as_bytes())) {
             self.warn(LACK_OF_BYTES);
         }
-        Scheme::SentencePiece
+        VocabularyKind::SentencePiece
     }
 
     /// `describe` gives a token's score and kind.
@@ -298,12 +299,12 @@ impl Vocabulary<'_> {
         for (text, id) in whole.at("model.vocab").map(Value::entries).unwrap_or_default() {
             let (Some(text), Some(id)) = (text.as_str(), id.as_u64()) else { continue };
             let (score, kind) = describe(text);
-            self.put(id, Token { text: text.to_owned(), score, kind })?;
+            self.put(id, VocabularyToken { text: text.to_owned(), score, kind })?;
         }
         Ok(())
     }
 
-    fn take_added(&mut self, scheme: Scheme) {
+    fn take_added(&mut self, scheme: VocabularyKind) {
         let mut rowless = IndexSet::new();
         let mut stripping = IndexSet::new();
         let mut is_like_phi_3 = true;
@@ -330,14 +331,16 @@ impl Vocabulary<'_> {
                 && slot.text == text;
             let (text, kind) = match scheme {
                 _ if is_repeated => continue,
-                Scheme::Gemma4 if GEMMA_4_SHOWS.contains(&text) => (text.to_owned(), USER_DEFINED),
+                VocabularyKind::Gemma4 if GEMMA_4_SHOWS.contains(&text) => {
+                    (text.to_owned(), USER_DEFINED)
+                }
                 _ if is("special") || looks_special(text) => (text.to_owned(), CONTROL),
-                Scheme::SentencePiece => (text.replace(SPACE_MARK, " "), USER_DEFINED),
-                Scheme::ByteLevel | Scheme::Gemma4 | Scheme::WordPiece => {
+                VocabularyKind::SentencePiece => (text.replace(SPACE_MARK, " "), USER_DEFINED),
+                VocabularyKind::ByteLevel | VocabularyKind::Gemma4 | VocabularyKind::WordPiece => {
                     (text.to_owned(), USER_DEFINED)
                 }
             };
-            *slot = Token { text, score: ADDED_SCORE, kind };
+            *slot = VocabularyToken { text, score: ADDED_SCORE, kind };
         }
         if !rowless.is_empty() {
             let tokens = some_of(rowless, 3);
@@ -346,7 +349,7 @@ impl Vocabulary<'_> {
         let has = |text: &&str| self.tokens.iter().any(|token| token.text == *text);
         if is_like_phi_3 && stripping.contains("</s>") && PHI_3_KEEPS_SPACES_AFTER.iter().all(has) {
             self.keys.text("general.name", "Phi3");
-        } else if !stripping.is_empty() && scheme != Scheme::WordPiece {
+        } else if !stripping.is_empty() && scheme != VocabularyKind::WordPiece {
             let tokens = some_of(stripping, 3);
             self.warn(&format!(
                 "llama.cpp ignores the lstrip, rstrip or single_word of some tokens: {tokens}"
@@ -354,7 +357,7 @@ impl Vocabulary<'_> {
         }
     }
 
-    fn put(&mut self, id: u64, token: Token) -> Result<()> {
+    fn put(&mut self, id: u64, token: VocabularyToken) -> Result<()> {
         let rows = self.tokens.len();
         let slot = self.tokens.get_mut(id as usize).ok_or_else(|| {
             Error::invalid(format!(
@@ -375,7 +378,9 @@ impl Vocabulary<'_> {
 }
 
 /// Each added token's id, its description and the file that has it. A later one overrules an earlier.
-fn added_tokens<'a>(files: &'a Files<'_>) -> impl Iterator<Item = (u64, &'a Value, &'static str)> {
+fn added_tokens<'a>(
+    files: &'a VocabularyFiles<'_>,
+) -> impl Iterator<Item = (u64, &'a Value, &'static str)> {
     use tokenizer::{ADDED_TOKENS, SETTINGS, WHOLE};
 
     let by_text = files.json.get(ADDED_TOKENS).map(Value::entries).unwrap_or_default().iter();

@@ -1,6 +1,6 @@
 //! A Hugging Face config from Megatron's settings. They name no family, so their traits decide it.
 
-use super::settings::{Dialect, Settings, is_on};
+use super::settings::{MegatronSettings, SettingsSource, is_on};
 use super::unsupported;
 use crate::arch::Config;
 use crate::arch::framework::{Decoder, Experts};
@@ -18,7 +18,7 @@ pub fn needs_a_config(reason: String) -> Error {
 }
 
 /// `rows` are those of the embedding, with any padding.
-pub fn of(settings: &Settings<'_>, rows: u64) -> Result<Config> {
+pub fn of(settings: &MegatronSettings<'_>, rows: u64) -> Result<Config> {
     unsupported::require_none(settings)?;
     let decoder = decoder(settings, rows)?;
     let mut config = decoder.config()?;
@@ -47,7 +47,7 @@ pub fn of(settings: &Settings<'_>, rows: u64) -> Result<Config> {
     Ok(config)
 }
 
-fn decoder(settings: &Settings<'_>, rows: u64) -> Result<Decoder> {
+fn decoder(settings: &MegatronSettings<'_>, rows: u64) -> Result<Decoder> {
     let width = settings.required_size("hidden_size")?;
     let heads = settings.required_size("num_attention_heads")?;
     let feed_forward = settings.required_size("ffn_hidden_size")?;
@@ -92,14 +92,14 @@ fn decoder(settings: &Settings<'_>, rows: u64) -> Result<Decoder> {
 }
 
 /// Without the switch, the arguments have a stray 1 for the groups.
-fn kv_heads(settings: &Settings<'_>) -> Option<u64> {
+fn kv_heads(settings: &MegatronSettings<'_>) -> Option<u64> {
     let has_groups =
-        settings.dialect != Dialect::Arguments || settings.is_on("group_query_attention");
+        settings.dialect != SettingsSource::Arguments || settings.is_on("group_query_attention");
     if has_groups { settings.size("num_query_groups") } else { None }
 }
 
 /// The sizes that any model has, under a config's keys.
-pub fn sizes(settings: &Settings<'_>) -> Config {
+pub fn sizes(settings: &MegatronSettings<'_>) -> Config {
     let heads = settings.size("num_attention_heads");
     let experts = settings.size("num_experts");
     let mut config = Config::derived(None);
@@ -122,7 +122,7 @@ pub fn sizes(settings: &Settings<'_>) -> Config {
 }
 
 /// The family that has the model's main traits. It must allow the others.
-fn model_type(settings: &Settings<'_>) -> Result<&'static str> {
+fn model_type(settings: &MegatronSettings<'_>) -> Result<&'static str> {
     let has_experts = settings.is_on("num_experts");
     let has_norms = settings.is_on("qk_layernorm");
     let (model_type, lacks): (_, &[&str]) = match (has_experts, has_norms) {
@@ -155,7 +155,7 @@ fn model_type(settings: &Settings<'_>) -> Result<&'static str> {
 }
 
 /// Megatron counts the tokens before and after one. transformers counts those before, and itself.
-fn window(settings: &Settings<'_>) -> Result<Option<u64>> {
+fn window(settings: &MegatronSettings<'_>) -> Result<Option<u64>> {
     let Some(stated) = settings.get("window_size") else { return Ok(None) };
     match stated.value.as_sizes().as_deref() {
         Some(&[before, 0]) => Ok(Some(before + 1)),
@@ -164,7 +164,7 @@ fn window(settings: &Settings<'_>) -> Result<Option<u64>> {
 }
 
 /// In a mixture of experts, the layers that have none.
-fn dense_layers(settings: &Settings<'_>, decoder: &Decoder) -> Result<Vec<u64>> {
+fn dense_layers(settings: &MegatronSettings<'_>, decoder: &Decoder) -> Result<Vec<u64>> {
     let (Some(stated), Some(_)) = (settings.get("moe_layer_freq"), decoder.experts) else {
         return Ok(Vec::new());
     };
@@ -183,7 +183,7 @@ fn dense_layers(settings: &Settings<'_>, decoder: &Decoder) -> Result<Vec<u64>> 
 }
 
 /// The number of tokens, if the settings have it. With a real tokenizer, only that knows.
-fn vocabulary(settings: &Settings<'_>, rows: u64) -> Option<u64> {
+fn vocabulary(settings: &MegatronSettings<'_>, rows: u64) -> Option<u64> {
     let stated =
         settings.size("vocab_size")?.saturating_add(settings.size("vocab_extra_ids").unwrap_or(0));
     // A real tokenizer overrules the argument, so that counts only if it pads to these rows.
@@ -195,7 +195,7 @@ fn vocabulary(settings: &Settings<'_>, rows: u64) -> Option<u64> {
 }
 
 /// What the user should know of the config that [`of`] makes.
-pub fn notes(settings: &Settings<'_>, rows: u64) -> Vec<Note> {
+pub fn notes(settings: &MegatronSettings<'_>, rows: u64) -> Vec<Note> {
     let mut notes = Vec::new();
     if vocabulary(settings, rows).is_none() {
         notes.push(Note::new(text!(
@@ -212,7 +212,7 @@ pub fn notes(settings: &Settings<'_>, rows: u64) -> Vec<Note> {
         )));
     }
     // 0.21 passes the factor on, and is the first whose arguments have no `iteration`.
-    if let (Dialect::Arguments, Some(factor)) =
+    if let (SettingsSource::Arguments, Some(factor)) =
         (settings.dialect, settings.get("rope_scaling_factor"))
         && settings.is_on("use_rope_scaling")
         && settings.get("iteration").is_some()

@@ -14,4 +14,4 @@ pub use self::config::sizes;
 pub use self::flags::flags;
 pub use self::names::{extra_states, from_hugging_face, is_in_its_naming, to_hugging_face};
 pub use self::pieces::{EMBEDDING, HEAD, Local, cut, is_extra_state, ungrouped};
-pub use self::settings::{Dialect, Settings};
+pub use self::settings::{MegatronSettings, SettingsSource};

@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 
 use super::config;
 use super::pieces::{EMBEDDING, HEAD, LAYERS, is_extra_state};
-use super::settings::Settings;
+use super::settings::MegatronSettings;
 use crate::arch::Config;
 use crate::arch::config::TIE_SETTING;
 use crate::arch::framework::{Join, Naming, Row, choose_config};
@@ -82,7 +82,7 @@ fn is_numbered(name: &str) -> bool {
 
 /// The config, and the tensors as `save_pretrained` has them.
 pub fn to_hugging_face(
-    settings: Option<&Settings<'_>>,
+    settings: Option<&MegatronSettings<'_>>,
     given: Option<&Config>,
     entries: &[Entry],
 ) -> Result<(Config, Vec<Entry>, Vec<Note>)> {
@@ -102,7 +102,7 @@ pub fn to_hugging_face(
     }
 
     let is_on = |name| settings.is_some_and(|settings| settings.is_on(name));
-    let mut entries = weights(entries, settings.is_some_and(Settings::is_tied), &mut notes);
+    let mut entries = weights(entries, settings.is_some_and(MegatronSettings::is_tied), &mut notes);
     if is_on("layernorm_zero_centered_gamma") {
         let is_a_gain =
             |name: &str| name.ends_with("layernorm.weight") || name.ends_with("layer_norm_weight");

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::model::{Entry, key};
-use crate::transform::merge::Merge;
+use crate::transform::merge::MergeRule;
 
 pub const EMBEDDING: &str = "embedding.word_embeddings.weight";
 pub const HEAD: &str = "output_layer.weight";
@@ -87,20 +87,20 @@ pub fn ungrouped(entry: Entry, experts: u64) -> Result<Vec<Entry>> {
 }
 
 /// How tensor parallelism cuts the tensor of this name, if that is known.
-pub fn cut(name: &str, is_gated: bool) -> Option<Merge> {
+pub fn cut(name: &str, is_gated: bool) -> Option<MergeRule> {
     let is_one_of = |ends: &[&str]| ends.iter().any(|end| key::ends_with(name, end));
     if is_one_of(&[EMBEDDING, HEAD, "linear_qkv.weight", "linear_qkv.bias"]) {
-        Some(Merge::Axis(0))
+        Some(MergeRule::Axis(0))
     } else if is_one_of(&["linear_fc1.weight", "linear_fc1.bias"]) {
         // Each rank has its own gate rows, and then its own up rows.
-        Some(if is_gated { Merge::Fused { axis: 0, parts: 2 } } else { Merge::Axis(0) })
+        Some(if is_gated { MergeRule::Fused { axis: 0, parts: 2 } } else { MergeRule::Axis(0) })
     } else if is_one_of(&["linear_proj.weight", "linear_fc2.weight"]) {
-        Some(Merge::Axis(1))
+        Some(MergeRule::Axis(1))
     } else {
         let whole =
             ["linear_proj.bias", "linear_fc2.bias", "position_embeddings.weight", "gate_weight"];
         let is_whole = is_one_of(&whole)
             || ["layernorm.", ".layer_norm_", ".router."].iter().any(|part| name.contains(part));
-        is_whole.then_some(Merge::Replicated)
+        is_whole.then_some(MergeRule::Replicated)
     }
 }

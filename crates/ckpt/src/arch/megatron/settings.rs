@@ -19,7 +19,7 @@ const SYNONYMS: &[&[&str]] = &[
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Dialect {
+pub enum SettingsSource {
     /// Megatron-LM's `args`.
     Arguments,
     /// `run_config.yaml`, from Megatron-Bridge or from Megatron-LM 0.21.
@@ -28,20 +28,20 @@ pub enum Dialect {
     Nemo,
 }
 
-pub struct Settings<'a> {
-    pub dialect: Dialect,
+pub struct MegatronSettings<'a> {
+    pub dialect: SettingsSource,
     /// Where to look, in order, each with its key in the checkpoint.
     sections: Vec<(&'static str, &'a Value)>,
 }
 
 /// A setting that is stated, and is not null.
-pub struct Stated<'a> {
+pub struct StatedValue<'a> {
     section: &'static str,
     name: &'a str,
     pub value: &'a Value,
 }
 
-impl Stated<'_> {
+impl StatedValue<'_> {
     /// What `get` and `set` know it as.
     pub fn key(&self) -> String {
         format!("{}.{}", self.section, self.name)
@@ -67,13 +67,13 @@ pub fn is_on(value: &Value) -> bool {
     }
 }
 
-impl<'a> Settings<'a> {
+impl<'a> MegatronSettings<'a> {
     /// `root` is the `args`, or all of the YAML file.
-    pub fn new(dialect: Dialect, root: &'a Value) -> Self {
+    pub fn new(dialect: SettingsSource, root: &'a Value) -> Self {
         let sections: &[(&str, Option<&Value>)] = match dialect {
-            Dialect::Arguments => &[("args", Some(root))],
-            Dialect::Nemo => &[("model_config", Some(root))],
-            Dialect::RunConfig => &[
+            SettingsSource::Arguments => &[("args", Some(root))],
+            SettingsSource::Nemo => &[("model_config", Some(root))],
+            SettingsSource::RunConfig => &[
                 ("run_config.model", root.child("model")),
                 ("run_config.model.transformer", root.at("model.transformer")),
                 ("run_config.optimizer", root.child("optimizer")),
@@ -83,18 +83,18 @@ impl<'a> Settings<'a> {
         Self { dialect, sections: sections.collect() }
     }
 
-    pub(super) fn get(&self, name: &'static str) -> Option<Stated<'a>> {
+    pub(super) fn get(&self, name: &'static str) -> Option<StatedValue<'a>> {
         let own = [name];
         let names = SYNONYMS.iter().copied().find(|names| names[0] == name).unwrap_or(&own);
         names.iter().find_map(|&name| {
             self.sections.iter().find_map(|&(section, root)| {
                 let value = root.at(name).filter(|value| !matches!(value, Value::None))?;
-                Some(Stated { section, name, value })
+                Some(StatedValue { section, name, value })
             })
         })
     }
 
-    pub(super) fn require(&self, name: &'static str) -> Result<Stated<'a>> {
+    pub(super) fn require(&self, name: &'static str) -> Result<StatedValue<'a>> {
         self.get(name).ok_or_else(|| {
             Error::invalid(format!("the save's settings do not state {name}"))
                 .with_help(text!("give the model's config with {}", Setting::Config))
@@ -128,7 +128,7 @@ impl<'a> Settings<'a> {
 
     pub fn is_tied(&self) -> bool {
         match self.dialect {
-            Dialect::Arguments => !self.is_on("untie_embeddings_and_output_weights"),
+            SettingsSource::Arguments => !self.is_on("untie_embeddings_and_output_weights"),
             _ => self.get("share_embeddings_and_output_weights").is_none_or(|it| it.is_on()),
         }
     }

@@ -4,7 +4,7 @@
 //! out are the settings of training alone (dropout, losses, initialization), those of precision, and
 //! those that matter only under one which is listed.
 
-use super::settings::{Dialect, Settings, Stated};
+use super::settings::{MegatronSettings, SettingsSource, StatedValue};
 use crate::arch::framework::no_counterpart;
 use crate::error::{Error, Result};
 use crate::model::Value;
@@ -109,7 +109,7 @@ impl Neutral {
     }
 }
 
-impl Stated<'_> {
+impl StatedValue<'_> {
     pub(super) fn refused(&self) -> Error {
         self.refused_in("any model that ckpt can write for transformers")
     }
@@ -121,7 +121,7 @@ impl Stated<'_> {
 }
 
 /// Fails at the first such setting, and then for one that should be stated and is not.
-pub fn require_none(settings: &Settings<'_>) -> Result<()> {
+pub fn require_none(settings: &MegatronSettings<'_>) -> Result<()> {
     let of_experts = if settings.is_on("num_experts") { OF_EXPERTS } else { &[] };
     let activation = activation(settings.dialect);
     for (name, neutral) in
@@ -138,7 +138,7 @@ pub fn require_none(settings: &Settings<'_>) -> Result<()> {
             return Err(stated.refused());
         }
     }
-    if let (Dialect::RunConfig, Some(class)) = (settings.dialect, settings.get("_target_"))
+    if let (SettingsSource::RunConfig, Some(class)) = (settings.dialect, settings.get("_target_"))
         && !PLAIN_PROVIDERS.iter().any(|plain| class.value.as_key().ends_with(&format!(".{plain}")))
     {
         // Its code may change anything, so only the user can vouch for a config.
@@ -150,10 +150,12 @@ pub fn require_none(settings: &Settings<'_>) -> Result<()> {
     REQUIRED.iter().chain([&activation]).try_for_each(|(name, _)| settings.require(name).map(drop))
 }
 
-fn activation(dialect: Dialect) -> (&'static str, Neutral) {
+fn activation(dialect: SettingsSource) -> (&'static str, Neutral) {
     match dialect {
-        Dialect::Arguments => ("swiglu", Word(&["True"])),
-        Dialect::RunConfig => ("activation_func._target_", Word(&["torch.nn.functional.silu"])),
-        Dialect::Nemo => ("activation", Word(&["swiglu", "fast-swiglu"])),
+        SettingsSource::Arguments => ("swiglu", Word(&["True"])),
+        SettingsSource::RunConfig => {
+            ("activation_func._target_", Word(&["torch.nn.functional.silu"]))
+        }
+        SettingsSource::Nemo => ("activation", Word(&["swiglu", "fast-swiglu"])),
     }
 }

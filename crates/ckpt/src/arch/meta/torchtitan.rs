@@ -27,14 +27,14 @@ const FLAVORS: &[(&str, &str, [u64; 5])] = &[
     ("qwen3", "235B-A22B", [94, 4096, 64, 4, 1536]),
 ];
 
-pub struct Converted {
+pub struct ForTorchtitan {
     pub entries: Vec<Entry>,
     /// What a recipe must say to build this model, in torchtitan's words.
     pub settings: String,
 }
 
 /// `entries` are as `save_pretrained` has them.
-pub fn from_hugging_face(config: &Config, entries: &[Entry]) -> Result<Converted> {
+pub fn from_hugging_face(config: &Config, entries: &[Entry]) -> Result<ForTorchtitan> {
     let mut rest = config.clone();
     let band = take_llama3_band(&mut rest);
     let model = Decoder::of(&rest, FRAMEWORK)?;
@@ -46,7 +46,7 @@ pub fn from_hugging_face(config: &Config, entries: &[Entry]) -> Result<Converted
         entries.extend(embedding.map(|embedding| embedding.renamed(HEAD)));
     }
     let entries = naming(config, FRAMEWORK)?.write(config, &entries)?;
-    Ok(Converted { entries, settings: settings(&model, module, &band) })
+    Ok(ForTorchtitan { entries, settings: settings(&model, module, &band) })
 }
 
 /// The module of `torchtitan.models` that computes the same.

@@ -2,7 +2,7 @@
 
 use super::{FIRST_LAYER, Settings};
 use crate::model::key;
-use crate::transform::merge::Merge;
+use crate::transform::merge::MergeRule;
 
 impl Settings {
     /// The numbers of the modules that have weights of their own.
@@ -16,14 +16,14 @@ impl Settings {
     }
 
     /// How the ranks' pieces of `name`, of the shape `piece`, make the whole, if that is known.
-    pub fn rule(&self, name: &str, piece: &[u64]) -> Option<Merge> {
+    pub fn rule(&self, name: &str, piece: &[u64]) -> Option<MergeRule> {
         if !self.are_complete() {
             return None;
         }
         // An optimizer's moments are named after their parameter, and cut like it.
         let mut parts = name.rsplit('.').skip_while(|part| !matches!(*part, "weight" | "bias"));
         let (Some(leaf), Some(module)) = (parts.next(), parts.next()) else {
-            return key::ends_with(name, "inv_freq").then_some(Merge::Replicated);
+            return key::ends_with(name, "inv_freq").then_some(MergeRule::Replicated);
         };
         let is_gated =
             self.0.text("activation").is_some_and(|it| it.ends_with("glu") || it == "bilinear");
@@ -36,21 +36,21 @@ impl Settings {
             ("linear1" | "dense_h_to_4h", _) if is_gated => None,
             ("query_key_value", _) if has_key_groups => None,
             // The default of `output_layer_parallelism` has changed, so only the shape tells.
-            ("final_linear", "weight") if is_narrow => Some(Merge::Axis(1)),
+            ("final_linear", "weight") if is_narrow => Some(MergeRule::Axis(1)),
             (
                 "word_embeddings" | "final_linear" | "query_key_value" | "linear1"
                 | "dense_h_to_4h" | "qk_layernorm",
                 _,
-            ) => Some(Merge::Axis(0)),
-            ("dense" | "linear2" | "dense_4h_to_h", "weight") => Some(Merge::Axis(1)),
+            ) => Some(MergeRule::Axis(0)),
+            ("dense" | "linear2" | "dense_4h_to_h", "weight") => Some(MergeRule::Axis(1)),
             // With a parallel residual, each rank adds its bias before the ranks' results are summed.
             ("dense" | "linear2" | "dense_4h_to_h", _) if self.0.is_on("gpt_j_residual") => {
-                Some(Merge::Summed)
+                Some(MergeRule::Summed)
             }
             ("dense" | "linear2" | "dense_4h_to_h" | "position_embeddings", _) => {
-                Some(Merge::Replicated)
+                Some(MergeRule::Replicated)
             }
-            _ => module.ends_with("norm").then_some(Merge::Replicated),
+            _ => module.ends_with("norm").then_some(MergeRule::Replicated),
         }
     }
 }
@@ -65,7 +65,7 @@ mod tests {
         let sizes = ["hidden_size", "seq_length"].map(|name| (Value::text(name), Value::Int(32)));
         let settings = Settings::of(&[Value::map(sizes)]);
         let rule = |piece: [u64; 2]| settings.rule("6.final_linear.weight", &piece);
-        assert_eq!(rule([256, 32]), Some(Merge::Axis(0)));
-        assert_eq!(rule([512, 16]), Some(Merge::Axis(1)));
+        assert_eq!(rule([256, 32]), Some(MergeRule::Axis(0)));
+        assert_eq!(rule([512, 16]), Some(MergeRule::Axis(1)));
     }
 }

@@ -6,8 +6,8 @@ pub mod extracted;
 mod settings;
 mod tensors;
 
-pub use self::settings::{CONFIG, Settings};
-pub use self::tensors::{Factors, Piece, Spelled, Tensors};
+pub use self::settings::{CONFIG, PeftSettings};
+pub use self::tensors::{AdapterTensor, AdapterTensors, Factors, ParsedName};
 
 /// What the file of its tensors is called.
 pub const STEM: &str = "adapter_model";

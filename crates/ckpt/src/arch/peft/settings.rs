@@ -24,7 +24,7 @@ const KNOWN: &[&str] = &[
 const PLAIN_STARTS: &[&str] = &["gaussian", "eva", "orthogonal"];
 const EVERY_LINEAR_LAYER: &str = "all-linear";
 
-pub struct Settings {
+pub struct PeftSettings {
     config: Config,
     targets: Option<Selector>,
     excluded: Option<Selector>,
@@ -44,7 +44,7 @@ enum Selector {
     Whole(Regex),
 }
 
-impl Settings {
+impl PeftSettings {
     /// Fails for anything but a LoRA whose every setting is understood.
     pub fn of(root: Value) -> Result<Self> {
         let config = Config::new(root);

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::Settings;
+use super::PeftSettings;
 use crate::arch::names::{PEFT_WRAPPER, Wrappers};
 use crate::error::{Error, Result};
 use crate::model::{Entry, Tensor, key};
@@ -15,7 +15,7 @@ const TRAINED_COPY: &str = "modules_to_save";
 const FROZEN_COPY: &str = "original_module";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Piece {
+pub enum AdapterTensor {
     Down,
     Up,
     UpBias,
@@ -26,20 +26,20 @@ pub enum Piece {
 }
 
 /// Each piece's part of a name, and what follows the adapter's name in a saved adapter.
-const PIECES: &[(Piece, &str, &str)] = &[
-    (Piece::Down, "lora_A", "weight"),
-    (Piece::Up, "lora_B", "weight"),
-    (Piece::UpBias, "lora_B", "bias"),
-    (Piece::EmbeddingDown, "lora_embedding_A", ""),
-    (Piece::EmbeddingUp, "lora_embedding_B", ""),
-    (Piece::Magnitude, "lora_magnitude_vector", ""),
-    (Piece::Rows, "trainable_tokens_delta", ""),
+const PIECES: &[(AdapterTensor, &str, &str)] = &[
+    (AdapterTensor::Down, "lora_A", "weight"),
+    (AdapterTensor::Up, "lora_B", "weight"),
+    (AdapterTensor::UpBias, "lora_B", "bias"),
+    (AdapterTensor::EmbeddingDown, "lora_embedding_A", ""),
+    (AdapterTensor::EmbeddingUp, "lora_embedding_B", ""),
+    (AdapterTensor::Magnitude, "lora_magnitude_vector", ""),
+    (AdapterTensor::Rows, "trainable_tokens_delta", ""),
 ];
 
 /// A name, without the prefix that PEFT gives the whole model.
-pub enum Spelled<'a> {
+pub enum ParsedName<'a> {
     /// One of the adapter's own tensors. `holder` may end in the names of PEFT's wrappers.
-    Own { holder: &'a str, piece: Piece, adapter: Option<&'a str> },
+    Own { holder: &'a str, piece: AdapterTensor, adapter: Option<&'a str> },
     /// A tensor of a module that was trained whole.
     Copy { module: &'a str, inside: &'a str, adapter: Option<&'a str> },
     /// A tensor of the base model.
@@ -48,7 +48,7 @@ pub enum Spelled<'a> {
     Bookkeeping,
 }
 
-impl<'a> Spelled<'a> {
+impl<'a> ParsedName<'a> {
     /// `is_saved` says that the name is from a saved adapter, which leaves the adapter's name out.
     pub fn parse(name: &'a str, is_saved: bool) -> Result<Self> {
         let is_pefts = |part: &str| {
@@ -64,8 +64,9 @@ impl<'a> Spelled<'a> {
         let is_named =
             if is_saved { first == "default" } else { !matches!(first, "" | "weight" | "bias") };
         let (adapter, leaf) = if is_named { (Some(first), after) } else { (None, rest) };
-        let is_it = |(piece, known, end): &&(Piece, &str, &str)| {
-            *known == part && (*end == leaf || *piece == Piece::Magnitude && leaf == "weight")
+        let is_it = |(piece, known, end): &&(AdapterTensor, &str, &str)| {
+            *known == part
+                && (*end == leaf || *piece == AdapterTensor::Magnitude && leaf == "weight")
         };
         match PIECES.iter().find(is_it) {
             Some(&(piece, ..)) => Ok(Self::Own { holder, piece, adapter }),
@@ -116,7 +117,7 @@ pub struct Factors {
 
 /// The tensors of a saved adapter, under the names that the base model has in memory.
 #[derive(Default)]
-pub struct Tensors {
+pub struct AdapterTensors {
     pub factors: Vec<Factors>,
     /// The base model's own tensors as they were in training, which ties share.
     pub shared: IndexMap<String, Tensor>,
@@ -126,31 +127,31 @@ pub struct Tensors {
     pub rows: IndexMap<String, Tensor>,
 }
 
-impl Tensors {
-    pub fn of(entries: &[Entry], settings: &Settings) -> Result<Self> {
+impl AdapterTensors {
+    pub fn of(entries: &[Entry], settings: &PeftSettings) -> Result<Self> {
         let wrappers = Wrappers::of(entries.iter().map(|entry| &*entry.name));
         let mut all = Self::default();
-        let mut holders = IndexMap::<String, Vec<(Piece, &Tensor)>>::new();
+        let mut holders = IndexMap::<String, Vec<(AdapterTensor, &Tensor)>>::new();
         for Entry { name: whole_name, tensor, .. } in entries {
             let name = wrappers.strip(whole_name);
-            let unwrapped = Spelled::unwrapped(&name);
+            let unwrapped = ParsedName::unwrapped(&name);
             let (list, name) =
-                match Spelled::parse(&name, true).map_err(|error| error.at_key(whole_name))? {
-                    Spelled::Own { holder, piece: Piece::Rows, .. } => {
-                        (&mut all.rows, Spelled::unwrapped(holder))
+                match ParsedName::parse(&name, true).map_err(|error| error.at_key(whole_name))? {
+                    ParsedName::Own { holder, piece: AdapterTensor::Rows, .. } => {
+                        (&mut all.rows, ParsedName::unwrapped(holder))
                     }
-                    Spelled::Own { holder, piece, .. } => {
+                    ParsedName::Own { holder, piece, .. } => {
                         holders.entry(holder.to_owned()).or_default().push((piece, tensor));
                         continue;
                     }
-                    Spelled::Copy { module, inside, .. } => {
-                        (&mut all.copies, Spelled::unwrapped(&key::join(module, inside)))
+                    ParsedName::Copy { module, inside, .. } => {
+                        (&mut all.copies, ParsedName::unwrapped(&key::join(module, inside)))
                     }
-                    Spelled::Base if unwrapped == name && settings.copies(&name) => {
+                    ParsedName::Base if unwrapped == name && settings.copies(&name) => {
                         (&mut all.copies, unwrapped)
                     }
-                    Spelled::Base => (&mut all.shared, unwrapped),
-                    Spelled::Bookkeeping => continue,
+                    ParsedName::Base => (&mut all.shared, unwrapped),
+                    ParsedName::Bookkeeping => continue,
                 };
             list.insert(name, tensor.clone());
         }
@@ -162,7 +163,7 @@ impl Tensors {
     }
 
     /// Fails if PEFT, given `settings`, would pass over some factors or refuse their ranks.
-    pub fn require_described_by(&self, settings: &Settings) -> Result<()> {
+    pub fn require_described_by(&self, settings: &PeftSettings) -> Result<()> {
         if settings.has_target_parameters() {
             return Ok(());
         }
@@ -188,15 +189,21 @@ impl Tensors {
 }
 
 impl Factors {
-    fn of(holder: &str, pieces: &[(Piece, &Tensor)], settings: &Settings) -> Result<Self> {
+    fn of(
+        holder: &str,
+        pieces: &[(AdapterTensor, &Tensor)],
+        settings: &PeftSettings,
+    ) -> Result<Self> {
         let get =
             |wanted| pieces.iter().find(|(piece, _)| *piece == wanted).map(|(_, it)| (*it).clone());
-        let of_embedding = get(Piece::EmbeddingDown).zip(get(Piece::EmbeddingUp));
+        let of_embedding = get(AdapterTensor::EmbeddingDown).zip(get(AdapterTensor::EmbeddingUp));
         let is_embedding = of_embedding.is_some();
-        let Some((down, up)) = of_embedding.or(get(Piece::Down).zip(get(Piece::Up))) else {
+        let Some((down, up)) =
+            of_embedding.or(get(AdapterTensor::Down).zip(get(AdapterTensor::Up)))
+        else {
             return Err(Error::invalid("it has only one of its two factors"));
         };
-        let magnitude = get(Piece::Magnitude);
+        let magnitude = get(AdapterTensor::Magnitude);
         if magnitude.is_some() != settings.uses_dora() {
             let (stated, has) = if settings.uses_dora() { ("on", "no") } else { ("off", "a") };
             let error = Error::invalid(format!(
@@ -204,7 +211,7 @@ impl Factors {
             ));
             return Err(error.with_help("mend adapter_config.json"));
         }
-        let module = Spelled::unwrapped(holder);
-        Ok(Self { module, down, up, bias: get(Piece::UpBias), magnitude, is_embedding })
+        let module = ParsedName::unwrapped(holder);
+        Ok(Self { module, down, up, bias: get(AdapterTensor::UpBias), magnitude, is_embedding })
     }
 }

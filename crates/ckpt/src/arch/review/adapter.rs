@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 
 use super::{Editable, Review, Topic};
 use crate::arch::names::{PEFT_WRAPPER, Wrappers};
-use crate::arch::peft::{Factors, Settings, Tensors};
+use crate::arch::peft::{AdapterTensors, Factors, PeftSettings};
 use crate::arch::transformers::{Need, Trace};
 use crate::arch::{Anatomy, Config, Place};
 use crate::error::{Error, ErrorKind};
@@ -16,7 +16,7 @@ use crate::text::{count, some_of};
 const SAVE_AGAIN: &str =
     "`ckpt convert SAVE OUT/ --as adapter` takes it out of the training save again";
 
-pub struct Adapter<'a> {
+pub struct AdapterReview<'a> {
     pub config: &'a Config,
     pub config_file: Editable<'a>,
     pub adapter: Editable<'a>,
@@ -25,11 +25,11 @@ pub struct Adapter<'a> {
 
 /// A LoRA whose config and tensors agree.
 pub struct Lora {
-    settings: Settings,
+    settings: PeftSettings,
     modules: Vec<String>,
 }
 
-impl Adapter<'_> {
+impl AdapterReview<'_> {
     pub fn review(&self, review: &mut Review) -> Option<Lora> {
         let Some(kind) = self.config.text("peft_type") else {
             let error = Error::invalid("it has no peft_type").in_file(self.config_file.0);
@@ -56,8 +56,8 @@ impl Adapter<'_> {
         if is_lora && !self.has_pefts_names(review) {
             return None;
         }
-        let read = Settings::of(config.root().clone())
-            .and_then(|settings| Ok((Tensors::of(self.entries, &settings)?, settings)));
+        let read = PeftSettings::of(config.root().clone())
+            .and_then(|settings| Ok((AdapterTensors::of(self.entries, &settings)?, settings)));
         match read {
             Ok((tensors, settings)) => {
                 review.checked.push("config and factors");
@@ -127,8 +127,8 @@ impl Adapter<'_> {
 
     fn factors(
         &self,
-        mut tensors: Tensors,
-        settings: Settings,
+        mut tensors: AdapterTensors,
+        settings: PeftSettings,
         review: &mut Review,
     ) -> Option<Lora> {
         if tensors.is_empty() {

@@ -21,13 +21,13 @@ const SCALED_ROPE_TYPES: [&str; 3] = ["linear", "dynamic", "llama3"];
 /// The sizes that no model with slots can do without.
 const POSITIVE: [&str; 6] = ["layers", "width", "heads", "kv_heads", "feed_forward", "vocabulary"];
 
-pub struct Settings<'a> {
+pub struct ConfigReview<'a> {
     pub config: &'a Config,
     pub file: Editable<'a>,
     pub entries: &'a [Entry],
 }
 
-impl Settings<'_> {
+impl ConfigReview<'_> {
     /// Returns whether the sizes are fit to be held against the weights.
     pub fn review(&self, review: &mut Review) -> bool {
         let model_type = self.config.model_type().unwrap_or_default();

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 
 use super::{Editable, Review, Topic};
 use crate::arch::json::one_or_more_counts;
-use crate::arch::tokenizer::{self, Tokenizer};
+use crate::arch::tokenizer::{self, FolderTokenizer};
 use crate::arch::{Anatomy, Config, names};
 use crate::error::{Error, Severity};
 use crate::model::{Entry, Value, key};
@@ -19,7 +19,7 @@ const WITHOUT_VOCABULARY: [&str; 5] = ["ByT5", "Canine", "Perceiver", "Dia", "Es
 /// A config, and the path of its file.
 pub type Placed<'a> = (&'a Config, Editable<'a>);
 
-pub struct Tokens<'a> {
+pub struct TokensReview<'a> {
     pub folder: Editable<'a>,
     /// Those of the tokenizer's JSON files that parse.
     pub files: &'a IndexMap<&'a str, Value>,
@@ -31,9 +31,9 @@ pub struct Tokens<'a> {
     pub entries: &'a [Entry],
 }
 
-impl Tokens<'_> {
+impl TokensReview<'_> {
     pub fn review(&self, review: &mut Review) {
-        let tokenizer = Tokenizer::of(self.files, None);
+        let tokenizer = FolderTokenizer::of(self.files, None);
         let rows = self.config.and_then(|(config, _)| embedding_rows(config, self.entries));
         if self.has_vocabulary {
             review.checked.push("tokenizer");
@@ -102,7 +102,7 @@ impl Tokens<'_> {
         }
     }
 
-    fn size(&self, tokenizer: &Tokenizer, rows: u64, review: &mut Review) {
+    fn size(&self, tokenizer: &FolderTokenizer, rows: u64, review: &mut Review) {
         let own = self.files.get(tokenizer::WHOLE).and_then(|whole| whole.at("model.vocab"));
         let own =
             own.or(self.files.get(tokenizer::VOCABULARY)).map(|it| it.children().count() as u64);
@@ -158,7 +158,7 @@ impl Tokens<'_> {
     fn ids_exist(
         &self,
         (config, file): Placed<'_>,
-        tokenizer: &Tokenizer,
+        tokenizer: &FolderTokenizer,
         rows: u64,
         review: &mut Review,
     ) {
@@ -188,7 +188,7 @@ impl Tokens<'_> {
     }
 
     /// A model that was tuned to end with the tokenizer's token goes on for ever if `generate` waits for another.
-    fn ends_agree(&self, tokenizer: &Tokenizer, rows: u64, review: &mut Review) {
+    fn ends_agree(&self, tokenizer: &FolderTokenizer, rows: u64, review: &mut Review) {
         let generates = |(config, _): &Placed<'_>| {
             Anatomy::of(config).class().is_some_and(|class| class.head.is_some())
         };

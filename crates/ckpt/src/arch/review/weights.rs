@@ -17,7 +17,7 @@ const DISPENSABLE: [&str; 3] = ["pooler", "masked_spec_embed", "mask_token"];
 /// The settings of sizes, besides the usual ones, that a remedy may change.
 const MORE_SIZES: [&str; 2] = ["head_dim", "moe_intermediate_size"];
 
-pub struct Weights<'a> {
+pub struct WeightsReview<'a> {
     pub config: &'a Config,
     pub config_file: Editable<'a>,
     pub model: Editable<'a>,
@@ -28,12 +28,12 @@ pub struct Weights<'a> {
     pub is_for_embeddings: bool,
 }
 
-impl Weights<'_> {
+impl WeightsReview<'_> {
     /// Returns the class that the weights were held against.
     pub fn review(&self, review: &mut Review) -> Option<String> {
         let wrappers = self.wrappers(review);
         let unwrapped = self.entries.iter().map(|entry| entry.renamed(wrappers.strip(&entry.name)));
-        Weights { entries: &Vec::from_iter(unwrapped), ..*self }.review_unwrapped(review)
+        WeightsReview { entries: &Vec::from_iter(unwrapped), ..*self }.review_unwrapped(review)
     }
 
     /// What the names show by themselves, for a class that is not known.
@@ -349,7 +349,7 @@ impl Weights<'_> {
     fn with_setting(&self, key: &str, value: Value) -> Option<Fit> {
         let mut config = self.config.clone();
         config.set(key, value);
-        Fit::closely(&Weights { config: &config, ..*self }.anatomy(), self.entries).ok()
+        Fit::closely(&WeightsReview { config: &config, ..*self }.anatomy(), self.entries).ok()
     }
 }
 

@@ -13,6 +13,6 @@ mod trace;
 
 pub use self::naming::{Link, Naming};
 pub use self::order::parameter_orders;
-pub use self::steps::{Step, stack, unstack};
+pub use self::steps::{Operation, stack, unstack};
 pub use self::tables::{Class, Submodel, TieDefault, known_settings};
-pub use self::trace::{Need, Trace, Unmet, Wanted};
+pub use self::trace::{Need, Trace, TracedNeed, Unmet};

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::rule::{Direction, Kind, Rule};
-use super::steps::{self, Step};
+use super::rule::{Direction, Rule, RuleKind};
+use super::steps::{self, Operation};
 use super::tables::{self, Class};
 use crate::error::{Error, Result};
 use crate::model::{Entry, Tensor, key};
@@ -26,12 +26,12 @@ pub struct Link {
     /// For each pattern of the rule, the names that it matches, in the order of their numbers.
     stored: Vec<Vec<String>>,
     pub loaded: Vec<String>,
-    steps: Vec<Step>,
+    steps: Vec<Operation>,
 }
 
 /// Where a name on disk leads.
 #[derive(Clone, PartialEq)]
-struct Destination {
+struct Lead {
     names: Vec<String>,
     /// The rule that changes the tensor, and which of its patterns the name matches.
     conversion: Option<(usize, usize)>,
@@ -65,7 +65,7 @@ impl Naming {
         let names: Vec<&str> = names.collect();
         let mut links = IndexMap::<(String, Option<usize>), Link>::new();
         for (at, (name, destination)) in names.iter().zip(self.destinations(&names)?).enumerate() {
-            let Destination { names: loaded, conversion } = destination;
+            let Lead { names: loaded, conversion } = destination;
             let rule = conversion.map(|(rule, _)| &self.rules[rule]);
             let alone = conversion.is_none().then_some(at);
             let link = links.entry((loaded[0].clone(), alone)).or_insert_with(|| Link {
@@ -89,7 +89,7 @@ impl Naming {
 
     /// The name in memory of each of `names` that leads to one tensor, unchanged.
     pub fn loaded_names(&self, names: &[&str]) -> Result<Vec<Option<String>>> {
-        let plain = |Destination { mut names, conversion }| match conversion {
+        let plain = |Lead { mut names, conversion }| match conversion {
             None => names.pop(),
             Some(_) => None,
         };
@@ -154,7 +154,7 @@ impl Naming {
         &self,
         saved: Vec<(usize, Entry)>,
         entries: &[Entry],
-        destinations: &[Destination],
+        destinations: &[Lead],
     ) -> Result<Vec<(usize, Entry)>> {
         let names: Vec<&str> = saved.iter().map(|(_, entry)| &*entry.name).collect();
         let mut is_faithful = vec![true; entries.len()];
@@ -172,8 +172,8 @@ impl Naming {
         Ok(kept)
     }
 
-    fn destinations(&self, names: &[&str]) -> Result<Vec<Destination>> {
-        let coded = self.rules.iter().filter(|rule| rule.kind() == Kind::Unknown);
+    fn destinations(&self, names: &[&str]) -> Result<Vec<Lead>> {
+        let coded = self.rules.iter().filter(|rule| rule.kind() == RuleKind::Unknown);
         for rule in coded {
             if let Some(name) = names.iter().find(|name| rule.find(name, Direction::Load).is_some())
             {
@@ -192,8 +192,8 @@ impl Naming {
             let names: Vec<String> = names.iter().map(|name| self.in_class(name, name)).collect();
             // As in transformers, a rule gives way if it leads out of the model.
             match self.has_module(&names[0]) || !self.has_module(original) {
-                true => Destination { names, conversion },
-                false => Destination { names: vec![(*original).to_owned()], conversion: None },
+                true => Lead { names, conversion },
+                false => Lead { names: vec![(*original).to_owned()], conversion: None },
             }
         };
         Ok(names.iter().zip(renamed).map(destination).collect())
@@ -244,8 +244,10 @@ impl Naming {
 
     fn renamed(&self, mut names: Vec<String>, direction: Direction) -> Vec<String> {
         let applies = |rule: &&Rule| match (rule.kind(), direction) {
-            (Kind::Rename | Kind::Group, _) | (Kind::Prefix, Direction::Load) => true,
-            (Kind::Prefix, Direction::Save) | (Kind::Tensors | Kind::Unknown, _) => false,
+            (RuleKind::Rename | RuleKind::Group, _) | (RuleKind::Prefix, Direction::Load) => true,
+            (RuleKind::Prefix, Direction::Save) | (RuleKind::Tensors | RuleKind::Unknown, _) => {
+                false
+            }
         };
         let mut rules: Vec<&Rule> = self.rules.iter().filter(applies).collect();
         if let Direction::Save = direction {
@@ -253,7 +255,7 @@ impl Naming {
         }
         for rule in rules {
             let matches: Vec<_> = names.iter().map(|name| rule.find(name, direction)).collect();
-            let is_group = rule.kind() == Kind::Group;
+            let is_group = rule.kind() == RuleKind::Group;
             if is_group && !matches.iter().flatten().any(|found| found.pattern == 0) {
                 continue;
             }
@@ -272,7 +274,8 @@ impl Naming {
         name: &str,
         direction: Direction,
     ) -> Option<(usize, usize, Vec<String>)> {
-        let rules = self.rules.iter().enumerate().filter(|(_, rule)| rule.kind() == Kind::Tensors);
+        let rules =
+            self.rules.iter().enumerate().filter(|(_, rule)| rule.kind() == RuleKind::Tensors);
         let mut matches = rules.filter_map(|(at, rule)| Some((at, rule.find(name, direction)?)));
         let found = match direction {
             Direction::Load => matches.next(),
@@ -318,7 +321,7 @@ impl Link {
 
     /// The name on disk, if it is one tensor that is loaded as it is.
     pub fn as_plain(&self) -> Option<&str> {
-        let is_unchanged = self.steps.iter().all(|step| *step == Step::EitherWay);
+        let is_unchanged = self.steps.iter().all(|step| *step == Operation::EitherWay);
         if is_unchanged { self.stored().next().map(String::as_str) } else { None }
     }
 
@@ -328,7 +331,7 @@ impl Link {
 
     /// Whether a tensor may be stored with its last two axes the other way round than in memory.
     pub fn is_either_way(&self) -> bool {
-        self.steps.contains(&Step::EitherWay)
+        self.steps.contains(&Operation::EitherWay)
     }
 
     /// The tensors in memory, given a way to get each stored one.

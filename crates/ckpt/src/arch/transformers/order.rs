@@ -22,13 +22,13 @@ const LEAVES: [&str; 8] = [
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Row {
+enum OrderRow {
     /// With `*` for each number.
     Paths(Vec<String>),
     SameAs(String),
 }
 
-fn rows() -> impl Iterator<Item = (String, Row)> {
+fn rows() -> impl Iterator<Item = (String, OrderRow)> {
     ORDERS.lines().skip(1).map(|line| serde_json::from_str(line).expect("the table is valid"))
 }
 
@@ -40,14 +40,14 @@ pub fn parameter_orders(class: Option<&str>, entries: &[Entry]) -> Vec<Vec<Entry
     let is_an_adapter = wrappers.list().iter().any(|wrapper| wrapper.contains(PEFT_WRAPPER));
     let owner = match class {
         Some(class) if !is_an_adapter => match rows().find(|(name, _)| name == class) {
-            Some((_, Row::SameAs(owner)) | (owner, Row::Paths(_))) => Some(owner),
+            Some((_, OrderRow::SameAs(owner)) | (owner, OrderRow::Paths(_))) => Some(owner),
             None => return Vec::new(),
         },
         _ => None,
     };
     let names: Vec<String> = entries.iter().map(|entry| wrappers.strip(&entry.name)).collect();
-    let order = |(class, row): (String, Row)| {
-        let Row::Paths(paths) = row else { return None };
+    let order = |(class, row): (String, OrderRow)| {
+        let OrderRow::Paths(paths) = row else { return None };
         if owner.as_ref().is_some_and(|owner| *owner != class) {
             return None;
         }

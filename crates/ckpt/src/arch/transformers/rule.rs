@@ -7,20 +7,20 @@ use std::sync::OnceLock;
 use fancy_regex::Regex;
 use serde::Deserialize;
 
-use super::steps::Step;
+use super::steps::Operation;
 
 #[derive(Deserialize)]
-pub struct Conversion {
-    kind: Kind,
-    load: Patterns,
-    save: Patterns,
+pub struct Converter {
+    kind: RuleKind,
+    load: RulePatterns,
+    save: RulePatterns,
     #[serde(default)]
-    steps: Vec<Step>,
+    steps: Vec<Operation>,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum RuleKind {
     Rename,
     /// A rename that only older saves need, and that is never undone.
     Prefix,
@@ -39,7 +39,7 @@ pub enum Direction {
 }
 
 #[derive(Deserialize)]
-struct Patterns {
+struct RulePatterns {
     from: Vec<String>,
     to: Vec<String>,
     #[serde(skip)]
@@ -47,7 +47,7 @@ struct Patterns {
 }
 
 pub struct Rule {
-    conversion: Conversion,
+    conversion: Converter,
     /// The starts of the names that it applies to, each with its dot. With none, it applies to all.
     scopes: Vec<String>,
 }
@@ -61,16 +61,16 @@ pub struct Match {
 }
 
 impl Rule {
-    pub fn new(conversion: Conversion, scopes: Vec<String>) -> Self {
+    pub fn new(conversion: Converter, scopes: Vec<String>) -> Self {
         Self { conversion, scopes }
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> RuleKind {
         self.conversion.kind
     }
 
     /// From the disk to memory.
-    pub fn steps(&self) -> &[Step] {
+    pub fn steps(&self) -> &[Operation] {
         &self.conversion.steps
     }
 
@@ -78,7 +78,7 @@ impl Rule {
         self.patterns(direction).from.len()
     }
 
-    fn patterns(&self, direction: Direction) -> &Patterns {
+    fn patterns(&self, direction: Direction) -> &RulePatterns {
         match direction {
             Direction::Load => &self.conversion.load,
             Direction::Save => &self.conversion.save,
@@ -109,12 +109,12 @@ impl Rule {
 
     #[cfg(test)]
     pub fn compiles(&self) -> bool {
-        let Conversion { load, save, .. } = &self.conversion;
+        let Converter { load, save, .. } = &self.conversion;
         [load, save].iter().all(|patterns| patterns.compiled().len() == patterns.from.len())
     }
 }
 
-impl Patterns {
+impl RulePatterns {
     fn compiled(&self) -> &[Regex] {
         let compile = |pattern: &String| {
             let ends_a_word = pattern.ends_with(|last: char| last.is_ascii_alphanumeric());

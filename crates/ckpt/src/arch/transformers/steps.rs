@@ -7,7 +7,7 @@ use crate::model::Tensor;
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(rename_all = "kebab-case")]
-pub enum Step {
+pub enum Operation {
     /// Each list of tensors, one for each expert, becomes one with a new first axis.
     Stack,
     Unstack,
@@ -27,24 +27,24 @@ pub enum Step {
 pub type Lists = Vec<Vec<Tensor>>;
 
 /// Applies `steps`, which end with the tensors of `outputs` patterns.
-pub fn apply(steps: &[Step], lists: Lists, outputs: usize) -> Result<Lists> {
+pub fn apply(steps: &[Operation], lists: Lists, outputs: usize) -> Result<Lists> {
     steps.iter().try_fold(lists, |lists, step| step.apply(lists, outputs))
 }
 
-pub fn inverse(steps: &[Step]) -> Vec<Step> {
-    let inverse = |step: &Step| match *step {
-        Step::Stack => Step::Unstack,
-        Step::Unstack => Step::Stack,
-        Step::Concatenate(axis) => Step::Chunk(axis),
-        Step::Chunk(axis) => Step::Concatenate(axis),
-        Step::Deinterleave(axis) => Step::Interleave(axis),
-        Step::Interleave(axis) => Step::Deinterleave(axis),
-        Step::Transpose(_) | Step::EitherWay | Step::Unknown(_) => step.clone(),
+pub fn inverse(steps: &[Operation]) -> Vec<Operation> {
+    let inverse = |step: &Operation| match *step {
+        Operation::Stack => Operation::Unstack,
+        Operation::Unstack => Operation::Stack,
+        Operation::Concatenate(axis) => Operation::Chunk(axis),
+        Operation::Chunk(axis) => Operation::Concatenate(axis),
+        Operation::Deinterleave(axis) => Operation::Interleave(axis),
+        Operation::Interleave(axis) => Operation::Deinterleave(axis),
+        Operation::Transpose(_) | Operation::EitherWay | Operation::Unknown(_) => step.clone(),
     };
     steps.iter().rev().map(inverse).collect()
 }
 
-impl Step {
+impl Operation {
     pub(in crate::arch) fn apply(&self, lists: Lists, outputs: usize) -> Result<Lists> {
         let each = |change: &dyn Fn(&Tensor) -> Result<Tensor>| {
             lists.iter().map(|list| list.iter().map(change).collect()).collect()
@@ -127,8 +127,12 @@ mod tests {
         };
         let experts = vec![vec![matrix(0), matrix(8)], vec![matrix(16), matrix(24)]];
         for (steps, stored, outputs) in [
-            (vec![Step::Stack, Step::Concatenate(1), Step::Transpose([1, 2])], experts, 1),
-            (vec![Step::Deinterleave(0), Step::Chunk(0)], vec![vec![matrix(0)]], 2),
+            (
+                vec![Operation::Stack, Operation::Concatenate(1), Operation::Transpose([1, 2])],
+                experts,
+                1,
+            ),
+            (vec![Operation::Deinterleave(0), Operation::Chunk(0)], vec![vec![matrix(0)]], 2),
         ] {
             let loaded = apply(&steps, stored.clone(), outputs).unwrap();
             assert_ne!(values(&loaded), values(&stored));

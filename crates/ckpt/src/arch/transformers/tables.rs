@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::rule::Conversion;
+use super::rule::Converter;
 use crate::arch::table::look_up;
 
 const CLASSES: &str = include_str!("tables/classes.jsonl");
@@ -101,16 +101,16 @@ impl Class {
 }
 
 /// What transformers does to the names of a class or a `model_type` as it loads them.
-pub fn conversions(key: &str) -> Option<Vec<Conversion>> {
+pub fn conversions(key: &str) -> Option<Vec<Converter>> {
     #[derive(Deserialize)]
     #[serde(untagged)]
-    enum Row {
-        Own(Vec<Conversion>),
+    enum ConversionRow {
+        Own(Vec<Converter>),
         SameAs(String),
     }
     match look_up(CONVERSIONS, key)? {
-        Row::Own(rules) => Some(rules),
-        Row::SameAs(other) => conversions(&other),
+        ConversionRow::Own(rules) => Some(rules),
+        ConversionRow::SameAs(other) => conversions(&other),
     }
 }
 

@@ -25,9 +25,9 @@ const DERIVED: [&str; 2] = ["head_dim", "num_key_value_heads"];
 /// What one model makes itself. Names are those in memory, with a `*` for a layer's number.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Row {
+struct TracedRow {
     /// In the order that they are made in.
-    tensors: IndexMap<String, Item>,
+    tensors: IndexMap<String, TracedTensor>,
     /// The formula for the length of each list of layers.
     lists: IndexMap<String, String>,
     /// Modules that every layer has, though their tensors differ from one to the next.
@@ -43,7 +43,7 @@ struct Row {
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Item {
+enum TracedTensor {
     /// Its axes' formulas with commas between, then perhaps ` if FORMULA` or ` with GROUP`.
     Tensor(String),
     Model {
@@ -75,7 +75,7 @@ pub enum Need {
     With(String),
 }
 
-pub struct Wanted {
+pub struct TracedNeed {
     pub need: Need,
     /// Each axis, if its size is known.
     pub shape: Option<Vec<Option<u64>>>,
@@ -84,7 +84,7 @@ pub struct Wanted {
 #[derive(Default)]
 pub struct Trace {
     /// By their names in memory, with a `*` for a layer's number.
-    pub tensors: IndexMap<String, Wanted>,
+    pub tensors: IndexMap<String, TracedNeed>,
     /// Each list of layers, with its length if the config gives that.
     pub lists: IndexMap<String, Option<u64>>,
     /// The modules of a layer that must have some tensor.
@@ -115,7 +115,7 @@ impl Trace {
     pub fn of(anatomy: &Anatomy) -> Option<Self> {
         let mut trace = Self::default();
         let position = Position { anatomy, path: String::new(), section: String::new(), depth: 0 };
-        trace.add(&Row::named(anatomy.class_name()?)?, &position);
+        trace.add(&TracedRow::named(anatomy.class_name()?)?, &position);
         Some(trace)
     }
 
@@ -142,7 +142,7 @@ impl Trace {
         self.ignores.iter().any(|pattern| pattern.is_match(name).unwrap_or(false))
     }
 
-    fn add(&mut self, row: &Row, position: &Position<'_>) {
+    fn add(&mut self, row: &TracedRow, position: &Position<'_>) {
         let whole = |name: &str| {
             if name.is_empty() { position.path.clone() } else { key::join(&position.path, name) }
         };
@@ -179,12 +179,12 @@ impl Trace {
 
         for (at, (name, item)) in row.tensors.iter().enumerate() {
             match item {
-                Item::Tensor(_) if is_void(at, name) => {}
-                Item::Tensor(text) => self.add_tensor(whole(name), text, position),
-                Item::Model { .. } if is_void(at, name) || position.depth == MAX_DEPTH => {
+                TracedTensor::Tensor(_) if is_void(at, name) => {}
+                TracedTensor::Tensor(text) => self.add_tensor(whole(name), text, position),
+                TracedTensor::Model { .. } if is_void(at, name) || position.depth == MAX_DEPTH => {
                     self.open.push(whole(name));
                 }
-                Item::Model { row, section, model_type } => {
+                TracedTensor::Model { row, section, model_type } => {
                     let section = match section.is_empty() {
                         true => position.section.clone(),
                         false => key::join(&position.section, section),
@@ -226,11 +226,11 @@ impl Trace {
         }
         let shape = axes.split_terminator(',').map(|axis| Formula(axis).size(&lookup));
         let shape = (!self.open.contains(&name)).then(|| shape.collect());
-        self.tensors.insert(name, Wanted { need, shape });
+        self.tensors.insert(name, TracedNeed { need, shape });
     }
 }
 
-impl Row {
+impl TracedRow {
     fn named(name: &str) -> Option<Self> {
         match look_up(TENSORS, name)? {
             Json::String(other) => Self::named(&other),
@@ -256,14 +256,14 @@ impl Position<'_> {
     }
 
     /// A section of the config may name another `model_type` than the one that was traced here.
-    fn row(&self, traced: &str, model_type: Option<&str>) -> Option<Row> {
+    fn row(&self, traced: &str, model_type: Option<&str>) -> Option<TracedRow> {
         self.config().get(&self.section)?;
         let stated = self.config().text(&key::join(&self.section, "model_type"));
         match stated.filter(|stated| model_type.is_some_and(|usual| usual != *stated)) {
-            None => Row::named(traced),
+            None => TracedRow::named(traced),
             Some(stated) => {
                 let class: &Class = self.anatomy.class_at(&self.path)?;
-                (class.model_type == stated).then(|| Row::named(&class.name))?
+                (class.model_type == stated).then(|| TracedRow::named(&class.name))?
             }
         }
     }

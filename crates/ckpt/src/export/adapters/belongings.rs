@@ -4,7 +4,7 @@ use crate::arch::Config;
 use crate::arch::file_names::GENERATION;
 use crate::arch::json::one_or_more_counts;
 use crate::arch::sizes::whole_number;
-use crate::arch::tokenizer::Tokenizer;
+use crate::arch::tokenizer::FolderTokenizer;
 use crate::error::{Note, Result};
 use crate::export::side_files::SideFiles;
 use crate::model::Value;
@@ -12,7 +12,7 @@ use crate::model::Value;
 #[derive(Default)]
 pub struct Belongings {
     /// The base model's tokenizer, and the one that has taken its place.
-    tokenizers: Option<[Tokenizer; 2]>,
+    tokenizers: Option<[FolderTokenizer; 2]>,
 }
 
 impl Belongings {

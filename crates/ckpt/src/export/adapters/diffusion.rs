@@ -5,8 +5,8 @@ use std::ops::Range;
 use ckpt_numeric::DType;
 use indexmap::IndexMap;
 
-use super::Adapter;
-use super::weights::{Site, Weights};
+use super::OpenAdapter;
+use super::weights::{BaseTensor, BaseTensors};
 use crate::arch::diffusion::lora::{self, Factors};
 use crate::arch::diffusion::{Base, ComponentKind, Rows};
 use crate::error::{Error, Note, Result};
@@ -23,7 +23,11 @@ struct Share<'a> {
     rows: &'a Rows,
 }
 
-pub fn merge(adapter: &Adapter, weights: &mut Weights, notes: &mut Vec<Note>) -> Result<()> {
+pub fn merge(
+    adapter: &OpenAdapter,
+    weights: &mut BaseTensors,
+    notes: &mut Vec<Note>,
+) -> Result<()> {
     let all = lora::factors(&adapter.entries, adapter.settings_in_header()?.as_ref())?;
     let base = Base::of(&weights.entries(), &all);
     let mut shares = IndexMap::<&str, Vec<Share<'_>>>::new();
@@ -46,7 +50,7 @@ pub fn merge(adapter: &Adapter, weights: &mut Weights, notes: &mut Vec<Note>) ->
         return Err(error.with_help("the adapter is for another model"));
     }
     for (name, shares) in &mut shares {
-        let site = Site::Stored((*name).to_owned());
+        let site = BaseTensor::Stored((*name).to_owned());
         let merged = add(&weights.get(&site)?, shares, adapter.scale);
         weights.put(&site, merged.map_err(|error| error.at_key(name))?)?;
     }
@@ -62,14 +66,18 @@ pub fn merge(adapter: &Adapter, weights: &mut Weights, notes: &mut Vec<Note>) ->
     Ok(())
 }
 
-fn place<'a>(factors: &'a Factors, base: &'a Base, weights: &Weights) -> Result<Vec<Share<'a>>> {
+fn place<'a>(
+    factors: &'a Factors,
+    base: &'a Base,
+    weights: &BaseTensors,
+) -> Result<Vec<Share<'a>>> {
     let Factors { down, up, .. } = factors;
     let all = base.rows_of(factors)?;
     let mut shares = Vec::new();
     let mut first = 0u64;
     let mut fits = true;
     for rows in all {
-        let weight = weights.get(&Site::Stored(rows.weight.clone()))?;
+        let weight = weights.get(&BaseTensor::Stored(rows.weight.clone()))?;
         // A matrix may stand for a flattened kernel, but two kernels must agree.
         let are_kernels = weight.shape().len() > 2 && down.shape().len() > 2;
         fits &= rows.width == factors.width()

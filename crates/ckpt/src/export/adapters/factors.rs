@@ -4,7 +4,7 @@ use ckpt_numeric::DType;
 
 use super::peft::Merger;
 use super::ties::Ties;
-use super::weights::Site;
+use super::weights::BaseTensor;
 use crate::arch::peft::Factors;
 use crate::arch::transformers::{stack, unstack};
 use crate::error::{Error, Result};
@@ -40,14 +40,14 @@ pub fn fold_all(
 }
 
 /// The parameters of `module` that the config's `target_parameters` name.
-pub fn targeted_parameters(merger: &Merger<'_>, module: &str) -> Vec<(String, Site)> {
+pub fn targeted_parameters(merger: &Merger<'_>, module: &str) -> Vec<(String, BaseTensor)> {
     let names = merger.settings.parameter_names().into_iter().map(|leaf| key::join(module, &leaf));
     let targeted = names.filter(|name| merger.settings.targets_parameter(name));
     targeted.filter_map(|name| Some((name.clone(), merger.find(&name)?))).collect()
 }
 
 /// A weight that factors of `module` may belong to.
-pub fn any_weight_of(merger: &Merger<'_>, module: &str) -> Option<Site> {
+pub fn any_weight_of(merger: &Merger<'_>, module: &str) -> Option<BaseTensor> {
     let parameter = targeted_parameters(merger, module).pop().map(|(_, site)| site);
     parameter.or_else(|| {
         ["weight", FUSED_ATTENTION].iter().find_map(|leaf| merger.find(&key::join(module, leaf)))
@@ -57,7 +57,7 @@ pub fn any_weight_of(merger: &Merger<'_>, module: &str) -> Option<Site> {
 /// Factors, and the weight that they belong to.
 struct Update<'a> {
     factors: &'a Factors,
-    site: Site,
+    site: BaseTensor,
     /// The name that the config's patterns are matched against.
     target: String,
     /// How many matrices the weight has along its first axis, each with factors of its own.

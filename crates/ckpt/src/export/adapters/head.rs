@@ -5,9 +5,9 @@ use ckpt_numeric::DType;
 use indexmap::IndexMap;
 
 use super::peft::Merger;
-use super::weights::{Site, Weights};
+use super::weights::{BaseTensor, BaseTensors};
 use crate::arch::file_names::CONFIG;
-use crate::arch::peft::{Settings, Tensors};
+use crate::arch::peft::{AdapterTensors, PeftSettings};
 use crate::arch::transformers::Class;
 use crate::arch::{Anatomy, Config, Fit, names};
 use crate::error::{Error, Note, Result};
@@ -19,9 +19,9 @@ use crate::transform::rows;
 
 /// The model that was adapted. If that has another head than the base, the base becomes it.
 pub fn adapted_model(
-    tensors: &Tensors,
-    settings: &Settings,
-    weights: &mut Weights,
+    tensors: &AdapterTensors,
+    settings: &PeftSettings,
+    weights: &mut BaseTensors,
     config: &mut Option<Config>,
     notes: &mut Vec<Note>,
 ) -> Result<Anatomy> {
@@ -70,7 +70,7 @@ pub fn adapted_model(
 }
 
 /// Whether a tensor that the base model lacks can be of a head that the adapter brings.
-pub fn may_gain(anatomy: &Anatomy, settings: &Settings, name: &str) -> bool {
+pub fn may_gain(anatomy: &Anatomy, settings: &PeftSettings, name: &str) -> bool {
     const CLASSIFYING: [&str; 3] = ["SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS"];
     match anatomy.class() {
         Some(class) => class.has_module(name) && class.trunk_module().is_some(),
@@ -84,7 +84,7 @@ pub fn may_gain(anatomy: &Anatomy, settings: &Settings, name: &str) -> bool {
 /// `reshaped` has the old shape of each tensor that has a new one.
 pub fn follow(
     merger: &mut Merger<'_>,
-    reshaped: &IndexMap<Site, Vec<u64>>,
+    reshaped: &IndexMap<BaseTensor, Vec<u64>>,
     config: Option<&mut Config>,
     adapters_files: &SideFiles,
 ) -> Result<()> {
@@ -136,12 +136,12 @@ pub fn follow(
 /// The name of the embedding and its new number of rows, if that has changed.
 fn grown_embedding(
     merger: &Merger<'_>,
-    reshaped: &IndexMap<Site, Vec<u64>>,
+    reshaped: &IndexMap<BaseTensor, Vec<u64>>,
 ) -> Result<Option<(String, u64)>> {
     let Some(name) = merger.anatomy.embedding(merger.weights.loaded_names()) else {
         return Ok(None);
     };
-    let site = Site::Loaded(name.to_owned());
+    let site = BaseTensor::Loaded(name.to_owned());
     let Some(old) = reshaped.get(&site) else { return Ok(None) };
     let new = merger.weights.get(&site)?;
     Ok((new.shape().get(1..) == old.get(1..)).then(|| (name.to_owned(), new.row_count())))
@@ -150,7 +150,7 @@ fn grown_embedding(
 /// Makes sure that all that has a row for each token has grown with the embedding, and names it.
 fn grow_vocabulary(
     merger: &mut Merger<'_>,
-    reshaped: &IndexMap<Site, Vec<u64>>,
+    reshaped: &IndexMap<BaseTensor, Vec<u64>>,
 ) -> Result<Vec<String>> {
     let Some((embedding, rows)) = grown_embedding(merger, reshaped)? else { return Ok(Vec::new()) };
     let head = merger.anatomy.head().unwrap_or_default();

@@ -11,11 +11,11 @@ mod weights;
 use std::path::{Path, PathBuf};
 
 use self::belongings::Belongings;
-use self::weights::Weights;
+use self::weights::BaseTensors;
 use super::side_files::SideFiles;
 use super::{Export, Fingerprint, Pass};
 use crate::arch::diffusion::lora;
-use crate::arch::peft::{CONFIG, Settings};
+use crate::arch::peft::{CONFIG, PeftSettings};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::format::json;
@@ -35,7 +35,7 @@ pub struct MergeAdapters<'a> {
 }
 
 /// An adapter, opened.
-struct Adapter {
+struct OpenAdapter {
     entries: Vec<Entry>,
     side_files: SideFiles,
     /// The JSON that diffusers puts in the file's header, in place of a config beside it.
@@ -60,7 +60,7 @@ impl Pass for MergeAdapters<'_> {
             )));
         }
         let Export { models, items, notes, .. } = export;
-        let mut weights = Weights::of(std::mem::take(items))?;
+        let mut weights = BaseTensors::of(std::mem::take(items))?;
         // A pipeline's own folder has no config or tokenizer that an adapter could change.
         let is_one_model = models.len() == 1;
         let mut config = if is_one_model { models[0].config.take() } else { None };
@@ -70,7 +70,7 @@ impl Pass for MergeAdapters<'_> {
             let mut own = Vec::new();
             let mut merge = || {
                 let notes = &mut own;
-                let adapter = Adapter::open(path, scale)?;
+                let adapter = OpenAdapter::open(path, scale)?;
                 let root = adapter.side_files.json(CONFIG)?;
                 if adapter.is_for_diffusion(root.is_some(), &weights) {
                     return diffusion::merge(&adapter, &mut weights, notes);
@@ -83,7 +83,7 @@ impl Pass for MergeAdapters<'_> {
                 })?;
                 peft::merge(
                     &adapter,
-                    &Settings::of(root)?,
+                    &PeftSettings::of(root)?,
                     &mut weights,
                     &mut config,
                     notes,
@@ -126,7 +126,7 @@ impl Pass for MergeAdapters<'_> {
     }
 }
 
-impl Adapter {
+impl OpenAdapter {
     fn open(path: &Path, scale: f64) -> Result<Self> {
         let checkpoint = layout::open(path)?;
         checkpoint.problems().into_iter().next().map_or(Ok(()), Err)?;
@@ -150,7 +150,7 @@ impl Adapter {
     }
 
     /// diffusers spells factors as PEFT does, but with no config their scale is 1 and not unknown.
-    fn is_for_diffusion(&self, has_config: bool, base: &Weights) -> bool {
+    fn is_for_diffusion(&self, has_config: bool, base: &BaseTensors) -> bool {
         let is_of_peft =
             (has_config || self.is_named_by_peft) && lora::is_spelled_as_peft(&self.entries);
         self.header_settings.is_some()

@@ -5,24 +5,24 @@ use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 
 use super::ties::Ties;
-use super::weights::{Site, Weights};
-use super::{Adapter, factors, head};
-use crate::arch::peft::{Factors, Settings, Tensors};
+use super::weights::{BaseTensor, BaseTensors};
+use super::{OpenAdapter, factors, head};
+use crate::arch::peft::{AdapterTensors, Factors, PeftSettings};
 use crate::arch::{Anatomy, Config, Fit, Place, text_model};
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::model::{Tensor, key};
 use crate::text::{count, some_of};
-use crate::transform::alike::{Likeness, are_alike};
+use crate::transform::alike::{Equality, are_alike};
 use crate::transform::elementwise::cast;
 use crate::transform::rows;
 use crate::wording::{Setting, text};
 
 /// One adapter, and the model that it goes into.
 pub struct Merger<'a> {
-    pub settings: &'a Settings,
+    pub settings: &'a PeftSettings,
     pub anatomy: &'a Anatomy,
-    pub weights: &'a mut Weights,
+    pub weights: &'a mut BaseTensors,
     pub notes: &'a mut Vec<Note>,
     pub engine: &'a Engine,
     /// The start of the adapter's names, and what the base model has in its place.
@@ -30,14 +30,14 @@ pub struct Merger<'a> {
 }
 
 pub fn merge(
-    adapter: &Adapter,
-    settings: &Settings,
-    weights: &mut Weights,
+    adapter: &OpenAdapter,
+    settings: &PeftSettings,
+    weights: &mut BaseTensors,
     config: &mut Option<Config>,
     notes: &mut Vec<Note>,
     engine: &Engine,
 ) -> Result<()> {
-    let mut tensors = Tensors::of(&adapter.entries, settings)?;
+    let mut tensors = AdapterTensors::of(&adapter.entries, settings)?;
     if tensors.is_empty() {
         return Err(Error::invalid("it has no lora_A and lora_B, as PEFT names them"));
     }
@@ -81,13 +81,13 @@ pub fn merge(
 impl Merger<'_> {
     /// The tensor that the adapter calls `name`. An adapter from an older transformers has the
     /// names that are now only on disk.
-    pub fn find(&self, name: &str) -> Option<Site> {
+    pub fn find(&self, name: &str) -> Option<BaseTensor> {
         let (from, to) = &self.shift;
         let shifted = name.strip_prefix(from).map(|rest| format!("{to}{rest}"));
         shifted.and_then(|name| self.find_exactly(&name)).or_else(|| self.find_exactly(name))
     }
 
-    fn find_exactly(&self, name: &str) -> Option<Site> {
+    fn find_exactly(&self, name: &str) -> Option<BaseTensor> {
         let weights = &self.weights;
         weights
             .by_loaded_name(name)
@@ -101,7 +101,7 @@ impl Merger<'_> {
 
     /// The adapted model may have been a part of the base, or the base a part of it. One change of
     /// the start of the names must then place all the factors, and no other.
-    fn choose_shift(&mut self, tensors: &Tensors) -> Result<()> {
+    fn choose_shift(&mut self, tensors: &AdapterTensors) -> Result<()> {
         let modules =
             tensors.factors.iter().map(|factors| &factors.module).chain(tensors.rows.keys());
         let modules: Vec<&String> = modules.collect();
@@ -128,7 +128,7 @@ impl Merger<'_> {
         for shift in shifts {
             self.shift = shift.clone();
             let sites = modules.iter().map(|module| factors::any_weight_of(self, module));
-            if let Some(sites) = sites.collect::<Option<Vec<Site>>>() {
+            if let Some(sites) = sites.collect::<Option<Vec<BaseTensor>>>() {
                 placings.insert(sites, shift);
             }
         }
@@ -173,14 +173,14 @@ impl Merger<'_> {
             )));
         }
 
-        let adapted: HashSet<Site> =
+        let adapted: HashSet<BaseTensor> =
             all.iter().filter_map(|it| self.find(&key::join(&it.module, "weight"))).collect();
         let is_bare = |module: &&str| {
             let name = key::join(module, "weight");
             settings.targets(module) == Some(true)
                 && !settings.copies(&name)
                 && !settings.targets_parameter(&name)
-                && !adapted.contains(&Site::Loaded(name))
+                && !adapted.contains(&BaseTensor::Loaded(name))
         };
         let modules = self.weights.loaded_names().filter_map(|name| name.strip_suffix(".weight"));
         let bare: Vec<&str> = modules.filter(is_bare).collect();
@@ -195,7 +195,10 @@ impl Merger<'_> {
     }
 
     /// Where each whole tensor goes. One is new only if the model needs it and the base lacks it.
-    fn place_whole(&mut self, tensors: &IndexMap<String, Tensor>) -> Result<Vec<(Site, Tensor)>> {
+    fn place_whole(
+        &mut self,
+        tensors: &IndexMap<String, Tensor>,
+    ) -> Result<Vec<(BaseTensor, Tensor)>> {
         let first_part = |name: &str| name.split('.').next().unwrap_or(name).to_owned();
         let present: HashSet<String> = self.weights.loaded_names().map(first_part).collect();
         let mut placed = Vec::new();
@@ -228,9 +231,9 @@ impl Merger<'_> {
     /// Puts `new` at each of `sites`, which are one tensor, and records a shape that it no longer has.
     fn replace(
         &mut self,
-        sites: &[Site],
+        sites: &[BaseTensor],
         new: &Tensor,
-        reshaped: &mut IndexMap<Site, Vec<u64>>,
+        reshaped: &mut IndexMap<BaseTensor, Vec<u64>>,
     ) -> Result<()> {
         let site = &sites[0];
         let current = self.weights.get(site)?;
@@ -256,7 +259,7 @@ impl Merger<'_> {
     /// What a tensor that was changed before becomes, when an adapter has it whole. PEFT saves the
     /// frozen embedding with an adapter that targets or grows it, and that must not undo the change.
     fn over_earlier(&self, new: &Tensor, current: &Tensor, original: &Tensor) -> Result<Tensor> {
-        if are_alike(current, original, Likeness::Exact, self.engine)? {
+        if are_alike(current, original, Equality::Exact, self.engine)? {
             return Ok(new.clone());
         }
 
@@ -264,10 +267,10 @@ impl Merger<'_> {
             true => are_alike(
                 &new.narrow(0, 0, known.row_count())?,
                 known,
-                Likeness::ButForRounding,
+                Equality::ButForRounding,
                 self.engine,
             ),
-            false => are_alike(new, known, Likeness::ButForRounding, self.engine),
+            false => are_alike(new, known, Equality::ButForRounding, self.engine),
         };
         let have_both_grown =
             new.row_count() > original.row_count() && current.row_count() > original.row_count();
@@ -293,13 +296,13 @@ impl Merger<'_> {
         &mut self,
         all: &IndexMap<String, Tensor>,
         ties: &mut Ties,
-        reshaped: &mut IndexMap<Site, Vec<u64>>,
+        reshaped: &mut IndexMap<BaseTensor, Vec<u64>>,
     ) -> Result<()> {
         let place = |module: &String| {
             let name = key::join(module, "weight");
             self.find(&name).ok_or_else(|| self.weights.lacks(module, &name))
         };
-        let sites: Vec<Site> = all.keys().map(place).collect::<Result<_>>()?;
+        let sites: Vec<BaseTensor> = all.keys().map(place).collect::<Result<_>>()?;
         for ((module, trained), site) in all.iter().zip(&sites) {
             let indices = self.settings.trained_rows(module).ok_or_else(|| {
                 Error::invalid(

@@ -3,12 +3,12 @@
 use indexmap::IndexMap;
 
 use super::peft::Merger;
-use super::weights::Site;
-use crate::arch::peft::{self, Tensors};
+use super::weights::BaseTensor;
+use crate::arch::peft::{self, AdapterTensors};
 use crate::arch::transformers::Class;
 use crate::arch::{Config, Tie, Tying, names};
 use crate::error::{Note, Result};
-use crate::transform::alike::{Likeness, are_alike};
+use crate::transform::alike::{Equality, are_alike};
 
 pub struct Ties {
     /// Those that the config allows.
@@ -23,7 +23,7 @@ pub struct Ties {
 
 impl Ties {
     /// Gives every tied tensor all of its names.
-    pub fn open(merger: &mut Merger<'_>, tensors: &Tensors) -> Self {
+    pub fn open(merger: &mut Merger<'_>, tensors: &AdapterTensors) -> Self {
         let Merger { anatomy, weights, settings, .. } = merger;
         let mut possible = anatomy.possible_ties(weights.loaded_names());
         if anatomy.class().is_none() {
@@ -64,12 +64,12 @@ impl Ties {
         name
     }
 
-    pub fn is_an_original(&self, site: &Site) -> bool {
+    pub fn is_an_original(&self, site: &BaseTensor) -> bool {
         self.original_of(site.name()) == site.name()
     }
 
     /// `site`, and then all that is one tensor with it. Copies whose values differ are not.
-    pub fn group_of(&mut self, site: &Site, merger: &Merger<'_>) -> Result<Vec<Site>> {
+    pub fn group_of(&mut self, site: &BaseTensor, merger: &Merger<'_>) -> Result<Vec<BaseTensor>> {
         let original = self.original_of(site.name()).to_owned();
         let weights = &merger.weights;
         if !self.groups.contains_key(&original)
@@ -82,7 +82,7 @@ impl Ties {
                     && are_alike(
                         &weights.get(&copy)?,
                         &weights.get(&first)?,
-                        Likeness::Exact,
+                        Equality::Exact,
                         merger.engine,
                     )?
                 {
@@ -96,12 +96,12 @@ impl Ties {
         let others = members.into_iter().flatten().filter(|name| *name != site.name());
         Ok([site.clone()]
             .into_iter()
-            .chain(others.map(|name| Site::Loaded(name.clone())))
+            .chain(others.map(|name| BaseTensor::Loaded(name.clone())))
             .collect())
     }
 
     /// To be called before `site` is changed by itself.
-    pub fn touch(&mut self, site: &Site, merger: &Merger<'_>) -> Result<()> {
+    pub fn touch(&mut self, site: &BaseTensor, merger: &Merger<'_>) -> Result<()> {
         if self.possible.iter().any(|tie| tie.copy == site.name() || tie.original == site.name()) {
             self.group_of(site, merger)?;
             self.touched.push(site.name().to_owned());
@@ -113,14 +113,14 @@ impl Ties {
     pub fn close(self, merger: &mut Merger<'_>, mut config: Option<&mut Config>) -> Result<()> {
         let mut broken = Vec::new();
         for (original, members) in self.groups.iter().filter(|(_, members)| members.len() > 1) {
-            let values = merger.weights.get(&Site::Loaded(original.clone()))?;
+            let values = merger.weights.get(&BaseTensor::Loaded(original.clone()))?;
             for name in &members[1..] {
-                let copy = Site::Loaded(name.clone());
+                let copy = BaseTensor::Loaded(name.clone());
                 let own = merger.weights.get(&copy)?;
                 // With `ensure_weight_tying`, PEFT saves the one change under both names, or under the first.
                 let follows = match self.touched.contains(name) {
                     _ if !merger.settings.keeps_ties() => false,
-                    true => are_alike(&own, &values, Likeness::ButForRounding, merger.engine)?,
+                    true => are_alike(&own, &values, Equality::ButForRounding, merger.engine)?,
                     false => peft::is_known_as_an_embedding(original),
                 };
                 if follows {

@@ -13,7 +13,7 @@ use crate::model::{Entry, Tensor, key};
 use crate::transform::elementwise::cast;
 use crate::wording::{Setting, text};
 
-pub struct Weights {
+pub struct BaseTensors {
     /// By their names less any wrapper's prefix.
     items: IndexMap<String, Item>,
     wrappers: Wrappers,
@@ -33,21 +33,21 @@ struct Original {
 
 /// A tensor of the base model.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Site {
+pub enum BaseTensor {
     /// By its name in memory.
     Loaded(String),
     /// One of several on disk that make one in memory, as adapters from older libraries name it.
     Stored(String),
 }
 
-impl Site {
+impl BaseTensor {
     pub fn name(&self) -> &str {
         let (Self::Loaded(name) | Self::Stored(name)) = self;
         name
     }
 }
 
-impl Weights {
+impl BaseTensors {
     pub fn of(all: Vec<Item>) -> Result<Self> {
         let wrappers = Wrappers::of(all.iter().map(|item| &*item.entry.name));
         let mut items = IndexMap::new();
@@ -85,12 +85,12 @@ impl Weights {
         self.loaded.keys().map(String::as_str)
     }
 
-    pub fn by_loaded_name(&self, name: &str) -> Option<Site> {
-        self.loaded.contains_key(name).then(|| Site::Loaded(name.to_owned()))
+    pub fn by_loaded_name(&self, name: &str) -> Option<BaseTensor> {
+        self.loaded.contains_key(name).then(|| BaseTensor::Loaded(name.to_owned()))
     }
 
-    pub fn by_stored_name(&self, name: &str) -> Option<Site> {
-        self.items.contains_key(name).then(|| Site::Stored(name.to_owned()))
+    pub fn by_stored_name(&self, name: &str) -> Option<BaseTensor> {
+        self.items.contains_key(name).then(|| BaseTensor::Stored(name.to_owned()))
     }
 
     fn link(&self, name: &str) -> (&Link, usize) {
@@ -99,19 +99,19 @@ impl Weights {
     }
 
     /// The name on disk of a tensor that is the same there as in memory.
-    fn stored_name<'a>(&'a self, site: &'a Site) -> Option<&'a str> {
+    fn stored_name<'a>(&'a self, site: &'a BaseTensor) -> Option<&'a str> {
         match site {
-            Site::Stored(name) => Some(name),
-            Site::Loaded(name) => self.link(name).0.as_plain(),
+            BaseTensor::Stored(name) => Some(name),
+            BaseTensor::Loaded(name) => self.link(name).0.as_plain(),
         }
     }
 
     /// Whether its last two axes may be the other way round than in memory.
-    pub fn is_either_way(&self, site: &Site) -> bool {
-        matches!(site, Site::Loaded(name) if self.link(name).0.is_either_way())
+    pub fn is_either_way(&self, site: &BaseTensor) -> bool {
+        matches!(site, BaseTensor::Loaded(name) if self.link(name).0.is_either_way())
     }
 
-    pub fn get(&self, site: &Site) -> Result<Tensor> {
+    pub fn get(&self, site: &BaseTensor) -> Result<Tensor> {
         match self.stored_name(site) {
             Some(name) => self.stored(name),
             None => {
@@ -136,10 +136,10 @@ impl Weights {
     }
 
     /// What it was in the base model, if an adapter before this one has changed it.
-    pub fn before_earlier_adapters(&self, site: &Site) -> Option<&Tensor> {
+    pub fn before_earlier_adapters(&self, site: &BaseTensor) -> Option<&Tensor> {
         let stored = match site {
-            Site::Stored(name) => name,
-            Site::Loaded(name) => self.link(name).0.stored().next()?,
+            BaseTensor::Stored(name) => name,
+            BaseTensor::Loaded(name) => self.link(name).0.stored().next()?,
         };
         let original = self.originals.get(stored).filter(|original| original.is_superseded)?;
         Some(&original.tensor)
@@ -149,7 +149,7 @@ impl Weights {
         self.originals.values_mut().for_each(|original| original.is_superseded = true);
     }
 
-    pub fn put(&mut self, site: &Site, tensor: Tensor) -> Result<()> {
+    pub fn put(&mut self, site: &BaseTensor, tensor: Tensor) -> Result<()> {
         let changes: Vec<(String, Tensor)> = match self.stored_name(site) {
             Some(name) => vec![(name.to_owned(), tensor)],
             None => {
@@ -176,7 +176,7 @@ impl Weights {
     }
 
     /// Adds a tensor that the model has in memory and the files lack.
-    pub fn add(&mut self, loaded: &str, stored: &str, tensor: Tensor) -> Site {
+    pub fn add(&mut self, loaded: &str, stored: &str, tensor: Tensor) -> BaseTensor {
         let model = self.items.first().map_or(0, |(_, item)| item.model);
         self.items.insert(
             stored.to_owned(),
@@ -184,11 +184,11 @@ impl Weights {
         );
         self.loaded.insert(loaded.to_owned(), (self.links.len(), 0));
         self.links.push(Link::plain(stored, loaded));
-        Site::Loaded(loaded.to_owned())
+        BaseTensor::Loaded(loaded.to_owned())
     }
 
     /// Adds a second name for the tensor at `twin`, which has been changed if that has.
-    pub fn add_twin(&mut self, loaded: &str, stored: &str, twin: &Site) {
+    pub fn add_twin(&mut self, loaded: &str, stored: &str, twin: &BaseTensor) {
         let Some(twin) = self.stored_name(twin).map(str::to_owned) else { return };
         let Item { entry, is_quantized, .. } = self.items[&twin].clone();
         self.add(loaded, stored, entry.tensor);

@@ -6,7 +6,7 @@ use ckpt_numeric::{Class, DType};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 
-use super::Pair;
+use super::BaseAndTuned;
 use crate::arch::Anatomy;
 use crate::arch::names::PEFT_WRAPPER;
 use crate::arch::peft::extracted::{Extracted, Layer};
@@ -17,7 +17,7 @@ use crate::transform::combine::Crew;
 use crate::transform::factored::Factored;
 use crate::wording::{Setting, text};
 
-pub struct Adapter<'a> {
+pub struct ExtractedAdapter<'a> {
     pub rank: u64,
     pub anatomy: Option<&'a Anatomy>,
     pub crew: Arc<Crew>,
@@ -26,9 +26,9 @@ pub struct Adapter<'a> {
     pub changes: Vec<(String, Option<Arc<Factored>>)>,
 }
 
-impl Adapter<'_> {
-    pub(super) fn fill(&mut self, pairs: &[Pair], notes: &mut Vec<Note>) -> Result<()> {
-        let mut modules = HashMap::<&str, Vec<&Pair>>::default();
+impl ExtractedAdapter<'_> {
+    pub(super) fn fill(&mut self, pairs: &[BaseAndTuned], notes: &mut Vec<Note>) -> Result<()> {
+        let mut modules = HashMap::<&str, Vec<&BaseAndTuned>>::default();
         pairs.iter().for_each(|pair| modules.entry(&pair.module).or_default().push(pair));
         let around = |module: &&'_ str| {
             Vec::from_iter(module.match_indices('.').map(|(at, _)| module[..at].to_owned()))
@@ -73,7 +73,7 @@ impl Adapter<'_> {
         Ok(())
     }
 
-    fn add_factors(&mut self, module: &str, own: &[&Pair]) -> Result<()> {
+    fn add_factors(&mut self, module: &str, own: &[&BaseAndTuned]) -> Result<()> {
         let is_transposed = Layer::of(module, self.anatomy) == Some(Layer::InputsFirst);
         self.settings.add_target(module, is_transposed);
         for pair in own {
@@ -97,7 +97,7 @@ impl Adapter<'_> {
         Ok(())
     }
 
-    fn add_whole(&mut self, module: &str, own: &[&Pair], notes: &mut Vec<Note>) {
+    fn add_whole(&mut self, module: &str, own: &[&BaseAndTuned], notes: &mut Vec<Note>) {
         self.settings.copies.insert(module.to_owned());
         for pair in own {
             self.add(module, &pair.leaf, pair.after.clone());
@@ -114,9 +114,9 @@ impl Adapter<'_> {
     }
 
     /// A module that shares a tensor with one that is saved whole is saved too.
-    fn add_ties(&mut self, pairs: &[Pair]) {
+    fn add_ties(&mut self, pairs: &[BaseAndTuned]) {
         let Some(anatomy) = self.anatomy else { return };
-        let loaded: HashMap<String, &Pair> =
+        let loaded: HashMap<String, &BaseAndTuned> =
             pairs.iter().map(|it| (key::join(&it.module, &it.leaf), it)).collect();
         let mut ties = anatomy.possible_ties(loaded.keys().map(String::as_str));
         ties.retain(|tie| !loaded.contains_key(&tie.copy));
@@ -143,9 +143,9 @@ impl Adapter<'_> {
     }
 }
 
-fn is_a_matrix_with_its_bias(own: &[&Pair]) -> bool {
-    let is_a_matrix = |pair: &&Pair| {
-        let Pair { leaf, before, after, .. } = pair;
+fn is_a_matrix_with_its_bias(own: &[&BaseAndTuned]) -> bool {
+    let is_a_matrix = |pair: &&BaseAndTuned| {
+        let BaseAndTuned { leaf, before, after, .. } = pair;
         let dtypes: [DType; 2] = [before.dtype(), after.dtype()];
         leaf == "weight"
             && after.shape().len() == 2

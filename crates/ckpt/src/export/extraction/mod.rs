@@ -7,10 +7,10 @@ use std::sync::{Arc, OnceLock};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use self::adapter::Adapter;
+use self::adapter::ExtractedAdapter;
 use super::members::Members;
 use super::passes::Filter;
-use super::{Export, Fingerprint, Item, Origin, Pass, Source};
+use super::{Export, ExportSource, Fingerprint, Item, Origin, Pass};
 use crate::arch::names;
 use crate::arch::peft::extracted::Extracted;
 use crate::arch::{Anatomy, peft, tokenizer};
@@ -18,7 +18,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::layout::Checkpoint;
 use crate::model::{Entry, Tensor};
-use crate::transform::alike::{Likeness, are_alike};
+use crate::transform::alike::{Equality, are_alike};
 use crate::transform::combine::Crew;
 use crate::transform::factored::Factored;
 use crate::wording::Setting;
@@ -40,7 +40,7 @@ pub struct Extract<'a> {
 }
 
 /// One tensor of both models.
-struct Pair {
+struct BaseAndTuned {
     /// As it is saved.
     name: String,
     /// In memory, the module that has it, and its name there.
@@ -60,9 +60,9 @@ impl Origin for Extract<'_> {
         self.members.others()
     }
 
-    fn read(&self, source: &Source<'_>, engine: &Engine) -> Result<Export> {
+    fn read(&self, source: &ExportSource<'_>, engine: &Engine) -> Result<Export> {
         let members = &self.members;
-        let exports = members.read(&Source { translates: true, ..*source }, true, engine)?;
+        let exports = members.read(&ExportSource { translates: true, ..*source }, true, engine)?;
         let mut export = members.blank(&exports);
         export.only_model()?;
         members.require_like_settings(&mut export, &exports, false)?;
@@ -75,7 +75,7 @@ impl Origin for Extract<'_> {
         entries.extend(exports[BASE].entries().into_iter().filter(|it| !taken.contains(&*it.name)));
         let anatomy = export.models[0].config.as_ref().map(|it| Anatomy::for_entries(it, &entries));
         let pairs = pairs(&exports[BASE], entries, anatomy.as_ref(), &engine.alone())?;
-        let mut adapter = Adapter {
+        let mut adapter = ExtractedAdapter {
             rank: self.rank,
             anatomy: anatomy.as_ref(),
             crew: Crew::new(engine),
@@ -150,7 +150,7 @@ fn pairs(
     tuned: Vec<Entry>,
     anatomy: Option<&Anatomy>,
     engine: &Engine,
-) -> Result<Vec<Pair>> {
+) -> Result<Vec<BaseAndTuned>> {
     let base: HashMap<&str, &Tensor> =
         base.items.iter().map(|it| (&*it.entry.name, &it.entry.tensor)).collect();
     let saved = Vec::from_iter(tuned.iter().map(|entry| &*entry.name));
@@ -161,11 +161,11 @@ fn pairs(
     engine.map(&Vec::from_iter(tuned.iter().zip(loaded)), |(Entry { name, tensor, .. }, loaded)| {
         let before = base[&**name];
         let has_changed =
-            !are_alike(before, tensor, Likeness::Exact, engine).map_err(|it| it.at_key(name))?;
+            !are_alike(before, tensor, Equality::Exact, engine).map_err(|it| it.at_key(name))?;
         // One that is joined with others in memory has no module of its own.
         let (module, leaf) =
             loaded.as_ref().and_then(|name| name.rsplit_once('.')).unwrap_or_default();
-        Ok(Pair {
+        Ok(BaseAndTuned {
             name: name.clone(),
             module: module.to_owned(),
             leaf: leaf.to_owned(),

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::recipe::{Ingredient, Recipe};
+use super::recipe::{Ingredient, MergeRecipe};
 use crate::arch::layers::{self, Stack};
 use crate::arch::{Config, names};
 use crate::error::{Error, Result};
@@ -22,14 +22,14 @@ pub struct Lineup<'a> {
 }
 
 pub struct Lineups<'a> {
-    recipe: &'a Recipe,
+    recipe: &'a MergeRecipe,
     exports: &'a [Export],
     /// Each model's layers, if the recipe tells layers apart.
     stacks: Vec<Stack>,
 }
 
 impl<'a> Lineups<'a> {
-    pub fn new(recipe: &'a Recipe, members: &Members, exports: &'a [Export]) -> Result<Self> {
+    pub fn new(recipe: &'a MergeRecipe, members: &Members, exports: &'a [Export]) -> Result<Self> {
         let mut stacks = Vec::new();
         if recipe.has_slices() || recipe.all_parameters().any(|it| it.vary_by_layer()) {
             for (at, export) in exports.iter().enumerate() {

@@ -5,9 +5,9 @@ use std::str::FromStr;
 use ckpt_numeric::combine::Dice;
 use serde::{Serialize, Serializer};
 
-use super::parameters::Lookup;
+use super::parameters::TensorParameters;
 use crate::error::{Error, Result};
-use crate::transform::combine::{Angular, Changes, Extent, Formula, Pruning, Term};
+use crate::transform::combine::{Angular, Changes, Combination, Sparsifier, Term, VectorKind};
 
 /// How the weights of several models become one's. A *change* is a model's difference from the base.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -157,22 +157,28 @@ impl MergeMethod {
     }
 
     /// `dice` gives those of each model.
-    pub(super) fn formula(self, at: &Lookup<'_>, dice: &dyn Fn(usize) -> Dice) -> Result<Formula> {
+    pub(super) fn formula(
+        self,
+        at: &TensorParameters<'_>,
+        dice: &dyn Fn(usize) -> Dice,
+    ) -> Result<Combination> {
         let weights = || (0..at.models()).map(|model| at.required("weight", Some(model)));
         let has_base = at.has_base;
         Ok(match self {
-            Passthrough => Formula::Sum(vec![at.number("scale", Some(0)).unwrap_or(1.0) as f32]),
+            Passthrough => {
+                Combination::Sum(vec![at.number("scale", Some(0)).unwrap_or(1.0) as f32])
+            }
             Linear => {
                 let weights: Vec<f64> = weights().collect::<Result<_>>()?;
                 let sum = if at.flag("normalize", true) { weights.iter().sum() } else { 1.0 };
                 if sum == 0.0 {
                     return Err(Error::invalid("the weights add up to 0, so there is no mean"));
                 }
-                Formula::Sum(weights.iter().map(|weight| (weight / sum) as f32).collect())
+                Combination::Sum(weights.iter().map(|weight| (weight / sum) as f32).collect())
             }
             Slerp => {
                 let rule = Angular::Arc { t: at.required("t", None)?, straight: 0.9995 };
-                Formula::Angular { rule, extent: Extent::Whole, has_base: false }
+                Combination::Angular { rule, extent: VectorKind::Whole, has_base: false }
             }
             NuSlerp => {
                 let weights: Vec<f64> = weights().collect::<Result<_>>()?;
@@ -180,20 +186,23 @@ impl MergeMethod {
                 let t = if sum.abs() < 1e-6 { 0.5 } else { weights[1] / sum };
                 // This is what mergekit 0.1.5 does, though its guide has rows and columns swapped.
                 let extent = match at.flag("nuslerp_row_wise", false) {
-                    _ if at.flag("nuslerp_flatten", true) => Extent::Whole,
-                    true => Extent::Columns,
-                    false => Extent::Rows,
+                    _ if at.flag("nuslerp_flatten", true) => VectorKind::Whole,
+                    true => VectorKind::Columns,
+                    false => VectorKind::Rows,
                 };
-                Formula::Angular {
+                Combination::Angular {
                     rule: Angular::Arc { t, straight: 1.0 - 1e-7 },
                     extent,
                     has_base,
                 }
             }
             ModelStock => {
-                let extent =
-                    if at.flag("filter_wise", false) { Extent::Rows } else { Extent::Whole };
-                Formula::Angular { rule: Angular::Stock, extent, has_base }
+                let extent = if at.flag("filter_wise", false) {
+                    VectorKind::Rows
+                } else {
+                    VectorKind::Whole
+                };
+                Combination::Angular { rule: Angular::Stock, extent, has_base }
             }
             _ => {
                 let term = |(model, weight): (usize, Result<f64>)| {
@@ -202,7 +211,7 @@ impl MergeMethod {
                         pruning: self.pruning(at, model, dice(model))?,
                     })
                 };
-                Formula::Changes(Changes {
+                Combination::Changes(Changes {
                     terms: weights().enumerate().map(term).collect::<Result<_>>()?,
                     elects_signs: matches!(self, Ties | DareTies | Della | BreadcrumbsTies),
                     normalizes: at.flag("normalize", matches!(self, Ties | Della)),
@@ -213,19 +222,19 @@ impl MergeMethod {
         })
     }
 
-    fn pruning(self, at: &Lookup<'_>, model: usize, dice: Dice) -> Result<Pruning> {
+    fn pruning(self, at: &TensorParameters<'_>, model: usize, dice: Dice) -> Result<Sparsifier> {
         let share = |name: &str, usual: f64| match at.number(name, Some(model)).unwrap_or(usual) {
             share @ 0.0..=1.0 => Ok(share),
             other => Err(Error::invalid(format!("{name} is from 0 to 1, and not {other}"))),
         };
         if !self.takes("density") {
-            return Ok(Pruning::None);
+            return Ok(Sparsifier::None);
         }
         let density = share("density", 1.0)?;
         Ok(match self {
-            _ if density == 1.0 => Pruning::None,
-            _ if density == 0.0 => Pruning::Random { density: 0.0, dice },
-            DareLinear | DareTies => Pruning::Random { density: density as f32, dice },
+            _ if density == 1.0 => Sparsifier::None,
+            _ if density == 0.0 => Sparsifier::Random { density: 0.0, dice },
+            DareLinear | DareTies => Sparsifier::Random { density: density as f32, dice },
             Della | DellaLinear => {
                 let spread = share("epsilon", 0.15)?;
                 if density - spread <= 0.0 || density + spread >= 1.0 {
@@ -234,10 +243,10 @@ impl MergeMethod {
                     ))
                     .with_help("a recipe can set another epsilon"));
                 }
-                Pruning::Ranked { density: density as f32, spread: spread as f32, dice }
+                Sparsifier::Ranked { density: density as f32, spread: spread as f32, dice }
             }
-            Ties => Pruning::Magnitude { density, outliers: 0.0 },
-            _ => Pruning::Magnitude { density, outliers: share("gamma", 0.01)? },
+            Ties => Sparsifier::Magnitude { density, outliers: 0.0 },
+            _ => Sparsifier::Magnitude { density, outliers: share("gamma", 0.01)? },
         })
     }
 }

@@ -19,22 +19,22 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::lineups::{Lineup, Lineups};
 pub use self::method::{BaseUse, MergeMethod};
-use self::parameters::Lookup;
-pub use self::recipe::Recipe;
+use self::parameters::TensorParameters;
+pub use self::recipe::MergeRecipe;
 use self::tokens::Alignment;
 use super::members::Members;
-use super::{Export, Fingerprint, Item, Origin, Source};
+use super::{Export, ExportSource, Fingerprint, Item, Origin};
 use crate::arch::names;
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::layout::Checkpoint;
 use crate::model::Tensor;
 use crate::text::{count, some_of};
-use crate::transform::combine::{Crew, Formula, combined};
+use crate::transform::combine::{Combination, Crew, combined};
 use crate::wording::{Setting, text};
 
 pub struct Merge {
-    pub recipe: Recipe,
+    pub recipe: MergeRecipe,
     /// One for each of the recipe's models.
     pub members: Members,
     pub seed: u64,
@@ -52,7 +52,7 @@ impl Origin for Merge {
         self.members.others()
     }
 
-    fn read(&self, source: &Source<'_>, engine: &Engine) -> Result<Export> {
+    fn read(&self, source: &ExportSource<'_>, engine: &Engine) -> Result<Export> {
         let Self { recipe, members, .. } = self;
         let is_reshaped =
             recipe.has_slices() || recipe.tokens.is_some() || recipe.chat_template.is_some();
@@ -68,7 +68,7 @@ impl Origin for Merge {
             source.translates || (is_reshaped || has_filters) && !members.stay_in_a_gguf(source);
         // As it is saved, a model has no tied head, which would come from another slice than its embedding.
         let as_saved = recipe.slices.len() > 1;
-        let exports = members.read(&Source { translates, ..*source }, as_saved, engine)?;
+        let exports = members.read(&ExportSource { translates, ..*source }, as_saved, engine)?;
         let mut export = members.blank(&exports);
         export.notes.extend(self.notes.iter().cloned());
         members.require_like_settings(&mut export, &exports, recipe.has_slices())?;
@@ -144,7 +144,7 @@ impl Merging<'_> {
         let slice = &recipe.slices[lineup.slice];
         let models = Vec::from_iter(slice.ingredients.iter().map(|ingredient| ingredient.model));
         let items = members.paired(&models, &lineup.items)?;
-        let lookup = Lookup {
+        let lookup = TensorParameters {
             tensor: name,
             depth: lineup.depth,
             shared: [&slice.parameters, &recipe.parameters],
@@ -172,7 +172,8 @@ impl Merging<'_> {
             let both = [own.entry.tensor.clone(), last.entry.tensor.clone()];
             self.require_alike(name, &[members.main, models[models.len() - 1]], &both)?;
         }
-        if matches!(&formula, Formula::Sum(factors) if factors[..] == [1.0]) && alignment.is_none()
+        if matches!(&formula, Combination::Sum(factors) if factors[..] == [1.0])
+            && alignment.is_none()
         {
             item.entry.tensor = last.entry.tensor.cut(0, last.entry.tensor.shape())?;
             return Ok(item);

@@ -9,10 +9,10 @@ use crate::error::{Error, Result};
 use crate::model::Value;
 
 #[derive(Clone, Default)]
-pub struct Parameters(IndexMap<String, Vec<Rule>>);
+pub struct Parameters(IndexMap<String, Vec<FilteredValue>>);
 
 #[derive(Clone)]
-struct Rule {
+struct FilteredValue {
     /// A part of the names that it is for. With none, it is for all.
     filter: Option<String>,
     /// At even steps from the first layer to the last.
@@ -37,7 +37,7 @@ impl Parameters {
             };
             all.insert(
                 name,
-                rules.iter().map(|it| Rule::parse(it, &place)).collect::<Result<_>>()?,
+                rules.iter().map(|it| FilteredValue::parse(it, &place)).collect::<Result<_>>()?,
             );
         }
         Ok(Self(all))
@@ -65,8 +65,9 @@ impl Parameters {
     }
 
     fn get(&self, name: &str, tensor: &str, depth: f64) -> Option<f64> {
-        let applies = |rule: &&Rule| rule.filter.as_ref().is_none_or(|part| tensor.contains(part));
-        let Rule { stops, is_stepped, .. } = self.0.get(name)?.iter().find(applies)?;
+        let applies =
+            |rule: &&FilteredValue| rule.filter.as_ref().is_none_or(|part| tensor.contains(part));
+        let FilteredValue { stops, is_stepped, .. } = self.0.get(name)?.iter().find(applies)?;
         let position = depth * (stops.len() - 1) as f64;
         let before = stops[position as usize];
         match stops.get(position as usize + 1) {
@@ -78,7 +79,7 @@ impl Parameters {
     }
 }
 
-impl Rule {
+impl FilteredValue {
     fn parse(value: &Value, place: &str) -> Result<Self> {
         let (filter, value) = match value {
             Value::Map(_) => {
@@ -107,7 +108,7 @@ impl Rule {
 }
 
 /// The parameters of one tensor.
-pub struct Lookup<'a> {
+pub struct TensorParameters<'a> {
     pub tensor: &'a str,
     /// From 0 at the first layer of its slice to 1 at the last.
     pub depth: f64,
@@ -118,7 +119,7 @@ pub struct Lookup<'a> {
     pub has_base: bool,
 }
 
-impl Lookup<'_> {
+impl TensorParameters<'_> {
     pub fn models(&self) -> usize {
         self.own.len()
     }

@@ -28,16 +28,16 @@ const KEYS: &[&str] = &[
 ];
 const MAX_MODELS: usize = 1024;
 
-pub struct Recipe {
+pub struct MergeRecipe {
     pub method: MergeMethod,
     /// Every model that it names, once. The other fields have indices into it.
     pub models: IndexSet<Reference>,
     pub base: Option<usize>,
-    pub(super) slices: Vec<Slice>,
+    pub(super) slices: Vec<LayerRange>,
     pub(super) parameters: Parameters,
     /// What the result is rounded to.
     pub dtype: Option<DType>,
-    pub(super) tokens: Option<Tokens>,
+    pub(super) tokens: Option<TokenizerChoice>,
     pub(super) chat_template: Option<String>,
     /// Whether it has `random_seed`, which many recipes do, and mergekit does not read.
     pub(super) has_seed: bool,
@@ -51,7 +51,7 @@ pub struct Reference {
 }
 
 /// A run of the output's layers, or all of a model.
-pub(super) struct Slice {
+pub(super) struct LayerRange {
     /// The base comes first, if there is one. To a mean it is only one more model.
     pub ingredients: Vec<Ingredient>,
     pub has_base: bool,
@@ -67,28 +67,28 @@ pub(super) struct Ingredient {
 }
 
 /// Which tokenizer the output has.
-pub(super) struct Tokens {
+pub(super) struct TokenizerChoice {
     /// The model whose it is, or `None` for all the models' tokens.
     pub source: Option<usize>,
-    pub special: Vec<Token>,
+    pub special: Vec<RecipeToken>,
     pub pad_to_multiple_of: Option<u64>,
 }
 
-pub(super) struct Token {
+pub(super) struct RecipeToken {
     pub text: String,
-    pub row: Option<Row>,
+    pub row: Option<EmbeddingSource>,
     /// Whether the row also takes the place of one that a model has.
     pub is_forced: bool,
 }
 
 /// Where a token's embedding comes from.
-pub(super) enum Row {
+pub(super) enum EmbeddingSource {
     Zero,
     Named { model: usize, token: String },
     Numbered { model: usize, id: u64 },
 }
 
-impl Recipe {
+impl MergeRecipe {
     pub fn parse(root: &Value) -> Result<Self> {
         let fields = Fields::of(root, "", KEYS)?;
         fields.required("merge_method")?;
@@ -242,11 +242,11 @@ impl Recipe {
         }
         let has_base = base.is_some() && self.method.base_use() != BaseUse::None;
         self.method.require_models(ingredients.len() - usize::from(has_base), has_base)?;
-        self.slices.push(Slice { ingredients, has_base, parameters });
+        self.slices.push(LayerRange { ingredients, has_base, parameters });
         Ok(())
     }
 
-    fn parse_tokens(&mut self, recipe: &Fields<'_>) -> Result<Option<Tokens>> {
+    fn parse_tokens(&mut self, recipe: &Fields<'_>) -> Result<Option<TokenizerChoice>> {
         let fields = match (recipe.get("tokenizer"), recipe.get("tokenizer_source")) {
             (None, None) => return Ok(None),
             (Some(_), Some(_)) => {
@@ -254,7 +254,11 @@ impl Recipe {
             }
             (None, Some(_)) => {
                 let source = self.tokenizer_source(recipe, "tokenizer_source")?;
-                return Ok(Some(Tokens { source, special: Vec::new(), pad_to_multiple_of: None }));
+                return Ok(Some(TokenizerChoice {
+                    source,
+                    special: Vec::new(),
+                    pad_to_multiple_of: None,
+                }));
             }
             (Some(value), None) => {
                 Fields::of(value, "tokenizer", &["source", "tokens", "pad_to_multiple_of"])?
@@ -266,14 +270,14 @@ impl Recipe {
             for (text, value) in tokens.all() {
                 let token = Fields::of(value, &tokens.place_of(&text), &["source", "force"])?;
                 let is_forced = matches!(token.get("force"), Some(Value::Bool(true)));
-                special.push(Token { row: self.row(&token, &text)?, text, is_forced });
+                special.push(RecipeToken { row: self.row(&token, &text)?, text, is_forced });
             }
         }
         let pad_to_multiple_of = fields.count("pad_to_multiple_of")?;
         if pad_to_multiple_of.is_some_and(|rows| !(1..=1 << 16).contains(&rows)) {
             return Err(fields.refuse("pad_to_multiple_of", "it is from 1 to 65536"));
         }
-        Ok(Some(Tokens {
+        Ok(Some(TokenizerChoice {
             source: self.tokenizer_source(&fields, "source")?,
             special,
             pad_to_multiple_of,
@@ -291,24 +295,24 @@ impl Recipe {
         }
     }
 
-    fn row(&mut self, token: &Fields<'_>, text: &str) -> Result<Option<Row>> {
+    fn row(&mut self, token: &Fields<'_>, text: &str) -> Result<Option<EmbeddingSource>> {
         let Some(source) = token.get("source") else { return Ok(None) };
         let place = token.place_of("source");
         if source.child("kind").is_none() {
-            return Ok(Some(Row::Named {
+            return Ok(Some(EmbeddingSource::Named {
                 model: self.model(source, &place)?,
                 token: text.to_owned(),
             }));
         }
         let fields = Fields::of(source, &place, &["kind", "model", "token", "token_id"])?;
         match (fields.text("kind")?, fields.text("token")?, fields.count("token_id")?) {
-            (Some("zero"), ..) => Ok(Some(Row::Zero)),
-            (Some("model_token"), Some(token), None) => Ok(Some(Row::Named {
+            (Some("zero"), ..) => Ok(Some(EmbeddingSource::Zero)),
+            (Some("model_token"), Some(token), None) => Ok(Some(EmbeddingSource::Named {
                 model: self.required_model(&fields)?,
                 token: token.to_owned(),
             })),
             (Some("model_token"), None, Some(id)) => {
-                Ok(Some(Row::Numbered { model: self.required_model(&fields)?, id }))
+                Ok(Some(EmbeddingSource::Numbered { model: self.required_model(&fields)?, id }))
             }
             _ => {
                 Err(fields.refuse("kind", "it is zero, or model_token with a token or a token_id"))

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::lexicon::{Lexicon, require_like_tokens};
-use super::recipe::{Recipe, Row, Tokens};
+use super::recipe::{EmbeddingSource, MergeRecipe, TokenizerChoice};
 use crate::arch::file_names::GENERATION;
 use crate::arch::tokenizer;
 use crate::arch::vocabulary::Vocabulary;
@@ -17,18 +17,18 @@ use crate::export::members::Members;
 use crate::export::{Export, Model};
 use crate::model::{Entry, Tensor, Value};
 use crate::text::some_of;
-use crate::transform::combine::{Crew, Formula, combined};
+use crate::transform::combine::{Combination, Crew, combined};
 use crate::transform::elementwise::cast;
 use crate::transform::rows;
 
 /// A model's index, and a row of its embedding.
-type Cell = (usize, u64);
+type EmbeddingRow = (usize, u64);
 
 pub struct Alignment {
     /// For each model, and each token of the result, its row for that token.
     own: Vec<Vec<Option<u64>>>,
     /// The tokens whose rows the recipe gives: from where, or else zeros, and whether for all models.
-    given: HashMap<usize, (Option<Cell>, bool)>,
+    given: HashMap<usize, (Option<EmbeddingRow>, bool)>,
     base: Option<usize>,
     /// Each model's tensors that have a row for each token.
     tensors: Vec<HashMap<String, Tensor>>,
@@ -39,7 +39,7 @@ pub struct Alignment {
 impl Alignment {
     /// Gives `export` the tokenizer that the recipe asks for. If it asks for none, the models' must agree.
     pub fn of(
-        recipe: &Recipe,
+        recipe: &MergeRecipe,
         members: &Members,
         exports: &[Export],
         export: &mut Export,
@@ -97,9 +97,11 @@ impl Alignment {
         for token in &tokens.special {
             let (Some(id), Some(row)) = (lexicon.id(&token.text), &token.row) else { continue };
             let cell = match row {
-                Row::Zero => None,
-                Row::Named { model, token } => Some((*model, lexicons[*model].id(token))),
-                Row::Numbered { model, id } => Some((*model, Some(*id))),
+                EmbeddingSource::Zero => None,
+                EmbeddingSource::Named { model, token } => {
+                    Some((*model, lexicons[*model].id(token)))
+                }
+                EmbeddingSource::Numbered { model, id } => Some((*model, Some(*id))),
             };
             let checked = |(model, row): (usize, Option<u64>)| {
                 let error = || Error::invalid(format!("it has no row to give {}", token.text));
@@ -148,7 +150,7 @@ impl Alignment {
         };
         let shape_of =
             |rows: u64| Ok::<_, Error>([&[rows], &tensor(models[0])?.shape()[1..]].concat());
-        let rows_from = |(model, row): Cell, count: u64| {
+        let rows_from = |(model, row): EmbeddingRow, count: u64| {
             let rows = cast(&tensor(model)?.narrow(0, row, count)?, DType::F32)?;
             match rows.shape() == shape_of(count)? {
                 true => Ok(rows),
@@ -159,13 +161,13 @@ impl Alignment {
                 ))),
             }
         };
-        let piece = |cells: &[Cell], count: u64| match cells {
+        let piece = |cells: &[EmbeddingRow], count: u64| match cells {
             [] => rows::zeros(&shape_of(count)?),
             [only] => rows_from(*only, count),
             _ => {
                 let inputs =
                     cells.iter().map(|cell| rows_from(*cell, count)).collect::<Result<_>>()?;
-                let mean = Formula::Sum(vec![1.0 / cells.len() as f32; cells.len()]);
+                let mean = Combination::Sum(vec![1.0 / cells.len() as f32; cells.len()]);
                 combined(inputs, mean, DType::F32, Arc::default(), crew)
             }
         };
@@ -179,8 +181,8 @@ impl Alignment {
     }
 
     /// Runs of tokens whose rows follow each other: the first token's cells, and how many there are.
-    fn runs(&self, model: usize, models: &[usize]) -> Vec<(Vec<Cell>, u64)> {
-        let mut runs: Vec<(Vec<Cell>, u64)> = Vec::new();
+    fn runs(&self, model: usize, models: &[usize]) -> Vec<(Vec<EmbeddingRow>, u64)> {
+        let mut runs: Vec<(Vec<EmbeddingRow>, u64)> = Vec::new();
         for id in 0..self.own[model].len() {
             let own = |model: usize| Some((model, self.own[model][id]?));
             let cells = match (self.given.get(&id), own(model)) {
@@ -191,7 +193,7 @@ impl Alignment {
                     None => models.iter().copied().filter_map(own).collect(),
                 },
             };
-            let goes_on = |(first, count): &&mut (Vec<Cell>, u64)| {
+            let goes_on = |(first, count): &&mut (Vec<EmbeddingRow>, u64)| {
                 first.iter().map(|(model, row)| (*model, row + *count)).eq(cells.iter().copied())
             };
             match runs.last_mut().filter(goes_on) {
@@ -209,7 +211,7 @@ impl Alignment {
 
 /// The tokens that `own` gains, each as a tokenizer lists it.
 fn additions(
-    tokens: &Tokens,
+    tokens: &TokenizerChoice,
     own: &Lexicon,
     all: &[Lexicon],
     members: &Members,

@@ -5,7 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::arch::json::object;
 use crate::arch::names::{PEFT_WRAPPER, Wrappers, is_head};
-use crate::arch::peft::{self, Piece, STEM, Settings, Spelled};
+use crate::arch::peft::{self, AdapterTensor, ParsedName, PeftSettings, STEM};
 use crate::arch::{Config, tokenizer};
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
@@ -31,9 +31,10 @@ impl Pass for AsAdapter {
             name.split_once(PEFT_WRAPPER).map_or(&*name, |(_, inside)| inside).to_owned()
         };
         let names: Vec<String> = items.iter().map(plain).collect();
-        let parse =
-            |name| Spelled::parse(name, model.is_an_adapter()).map_err(|error| error.at_key(name));
-        let spellings: Vec<Spelled<'_>> =
+        let parse = |name| {
+            ParsedName::parse(name, model.is_an_adapter()).map_err(|error| error.at_key(name))
+        };
+        let spellings: Vec<ParsedName<'_>> =
             names.iter().map(|name| parse(name)).collect::<Result<_>>()?;
         require_one_adapter(&spellings)?;
 
@@ -56,9 +57,10 @@ impl Pass for AsAdapter {
                 .with_help(help));
             }
         };
-        let settings = Settings::of(config.root().clone())?;
+        let settings = PeftSettings::of(config.root().clone())?;
         let kept = saved_items(items, &names, &spellings, &settings, model.is_an_adapter());
-        peft::Tensors::of(&Item::entries(&kept), &settings)?.require_described_by(&settings)?;
+        peft::AdapterTensors::of(&Item::entries(&kept), &settings)?
+            .require_described_by(&settings)?;
         if self.scale.is_some() && names.iter().any(|name| name.ends_with("base_layer.bias")) {
             notes.push(Note::warning(text!("the base model's biases are left out; if they were trained, name the adapter's config with {}", Setting::Config)));
         }
@@ -88,11 +90,11 @@ impl Pass for AsAdapter {
     }
 }
 
-fn require_one_adapter(spellings: &[Spelled<'_>]) -> Result<()> {
-    if !spellings.iter().any(|spelled| matches!(spelled, Spelled::Own { .. })) {
+fn require_one_adapter(spellings: &[ParsedName<'_>]) -> Result<()> {
+    if !spellings.iter().any(|spelled| matches!(spelled, ParsedName::Own { .. })) {
         return Err(Error::invalid("it has no lora_A and lora_B, as PEFT names them"));
     }
-    let adapters: IndexSet<&str> = spellings.iter().filter_map(Spelled::adapter).collect();
+    let adapters: IndexSet<&str> = spellings.iter().filter_map(ParsedName::adapter).collect();
     match adapters.get_index(1) {
         Some(second) => {
             Err(Error::invalid(format!("it has several adapters: {}", some_of(&adapters, 5)))
@@ -109,23 +111,23 @@ fn require_one_adapter(spellings: &[Spelled<'_>]) -> Result<()> {
 fn saved_items(
     items: &[Item],
     names: &[String],
-    spellings: &[Spelled<'_>],
-    settings: &Settings,
+    spellings: &[ParsedName<'_>],
+    settings: &PeftSettings,
     is_saved: bool,
 ) -> Vec<Item> {
-    let holders_of = |wanted: Piece| -> HashSet<String> {
-        let holder = |spelled: &Spelled<'_>| match spelled {
-            Spelled::Own { holder, piece, .. } if *piece == wanted => {
-                Some(Spelled::unwrapped(holder))
+    let holders_of = |wanted: AdapterTensor| -> HashSet<String> {
+        let holder = |spelled: &ParsedName<'_>| match spelled {
+            ParsedName::Own { holder, piece, .. } if *piece == wanted => {
+                Some(ParsedName::unwrapped(holder))
             }
             _ => None,
         };
         spellings.iter().filter_map(holder).collect()
     };
-    let layers = holders_of(Piece::Down);
-    let embeddings = holders_of(Piece::EmbeddingDown);
+    let layers = holders_of(AdapterTensor::Down);
+    let embeddings = holders_of(AdapterTensor::EmbeddingDown);
     let is_kept = |name: &str| {
-        let unwrapped = Spelled::unwrapped(name);
+        let unwrapped = ParsedName::unwrapped(name);
         match (unwrapped.rsplit_once('.'), settings.bias()) {
             (Some((_, "bias")), "all") => true,
             (Some((module, "bias")), "lora_only") => layers.contains(module),
@@ -138,18 +140,20 @@ fn saved_items(
             (None, _) => is_saved,
         }
     };
-    let is_a_tied_heads_rows = |item: &Item, spelled: &Spelled<'_>| {
+    let is_a_tied_heads_rows = |item: &Item, spelled: &ParsedName<'_>| {
         let is_a_twin = |other: &&Item| other.entry.tensor.is_tied_to(&item.entry.tensor);
-        let Spelled::Own { holder, piece: Piece::Rows, .. } = spelled else { return false };
-        is_head(&key::join(&Spelled::unwrapped(holder), "weight"))
+        let ParsedName::Own { holder, piece: AdapterTensor::Rows, .. } = spelled else {
+            return false;
+        };
+        is_head(&key::join(&ParsedName::unwrapped(holder), "weight"))
             && items.iter().filter(is_a_twin).count() > 1
     };
-    let saved = |((item, name), spelled): ((&Item, &String), &Spelled<'_>)| {
+    let saved = |((item, name), spelled): ((&Item, &String), &ParsedName<'_>)| {
         if is_a_tied_heads_rows(item, spelled) {
             return None;
         }
         let of_base = || {
-            (matches!(spelled, Spelled::Base) && is_kept(name))
+            (matches!(spelled, ParsedName::Base) && is_kept(name))
                 .then(|| format!("{PEFT_WRAPPER}{name}"))
         };
         Some(item.with_entry(item.entry.renamed(spelled.saved_name().or_else(of_base)?)))
@@ -157,30 +161,30 @@ fn saved_items(
     items.iter().zip(names).zip(spellings).filter_map(saved).collect()
 }
 
-fn config_from_tensors(items: &[Item], spellings: &[Spelled<'_>], scale: f64) -> Result<Config> {
+fn config_from_tensors(items: &[Item], spellings: &[ParsedName<'_>], scale: f64) -> Result<Config> {
     let mut ranks = IndexMap::<String, u64>::new();
     let mut copies = IndexSet::<&str>::new();
     let mut pieces = Vec::new();
     for (item, spelled) in items.iter().zip(spellings) {
         match *spelled {
-            Spelled::Own { holder, piece, .. } => {
+            ParsedName::Own { holder, piece, .. } => {
                 let is_a_parameters =
-                    Spelled::unwrapped(holder) != holder || holder.ends_with("experts");
-                if piece == Piece::Rows || is_a_parameters {
+                    ParsedName::unwrapped(holder) != holder || holder.ends_with("experts");
+                if piece == AdapterTensor::Rows || is_a_parameters {
                     let error = Error::invalid("only the adapter's config says what it applies to");
                     return Err(error
                         .at_key(&item.entry.name)
                         .with_help(text!("name adapter_config.json with {}", Setting::Config)));
                 }
-                if let (Piece::Down | Piece::EmbeddingDown, Some(rank)) =
+                if let (AdapterTensor::Down | AdapterTensor::EmbeddingDown, Some(rank)) =
                     (piece, item.entry.tensor.shape().first())
                 {
                     ranks.insert(holder.to_owned(), *rank);
                 }
                 pieces.push(piece);
             }
-            Spelled::Copy { module, .. } => drop(copies.insert(module)),
-            Spelled::Base | Spelled::Bookkeeping => {}
+            ParsedName::Copy { module, .. } => drop(copies.insert(module)),
+            ParsedName::Base | ParsedName::Bookkeeping => {}
         }
     }
     let rank = ranks.first().map_or(0, |(_, rank)| *rank);
@@ -205,8 +209,8 @@ fn config_from_tensors(items: &[Item], spellings: &[Spelled<'_>], scale: f64) ->
                 Value::List(copies.into_iter().map(Value::text).collect())
             },
         ),
-        ("use_dora", Value::Bool(pieces.contains(&Piece::Magnitude))),
-        ("lora_bias", Value::Bool(pieces.contains(&Piece::UpBias))),
+        ("use_dora", Value::Bool(pieces.contains(&AdapterTensor::Magnitude))),
+        ("lora_bias", Value::Bool(pieces.contains(&AdapterTensor::UpBias))),
         ("inference_mode", Value::Bool(true)),
     ];
     Ok(Config::derived(Some(&object(settings))))

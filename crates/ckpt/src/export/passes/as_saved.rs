@@ -10,7 +10,7 @@ use crate::error::{Error, Note, Result};
 use crate::export::{Export, Fingerprint, Item, Pass};
 use crate::model::key;
 use crate::text::{count, some_of};
-use crate::transform::alike::{Likeness, are_alike};
+use crate::transform::alike::{Equality, are_alike};
 use crate::wording::{Setting, text};
 
 /// How many of the first parts of the names a training script's own module may have added.
@@ -152,7 +152,7 @@ fn drop_ties(
             continue;
         };
         let [a, b] = [copy, original].map(|at| &items[at].entry);
-        if copy != original && are_alike(&a.tensor, &b.tensor, Likeness::Exact, engine)? {
+        if copy != original && are_alike(&a.tensor, &b.tensor, Equality::Exact, engine)? {
             dropped.push(a.name.clone());
         } else if copy != original && tie.tying == Tying::Tied {
             let error = Error::invalid(format!(

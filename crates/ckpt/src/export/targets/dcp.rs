@@ -7,7 +7,9 @@ use super::{Content, Output, Target, folder, side_files};
 use crate::error::{Error, Result};
 use crate::export::{Export, Item};
 use crate::format::pytorch;
-use crate::format::pytorch::dcp::{self, Chunk, DATA_EXTENSION, Extent, Listed, METADATA};
+use crate::format::pytorch::dcp::{
+    self, ArchiveRange, Chunk, DATA_EXTENSION, METADATA, MetadataEntry,
+};
 use crate::model::Entry;
 
 /// A rank that needs any of a chunk loads all of it, so this bounds its memory.
@@ -41,9 +43,9 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
         }
     }
     let described = |Item { entry, .. }: &Item| {
-        (entry.name.clone(), Listed::Tensor(entry.tensor.clone(), Vec::new()))
+        (entry.name.clone(), MetadataEntry::Tensor(entry.tensor.clone(), Vec::new()))
     };
-    let mut listed: Vec<(String, Listed)> = items.iter().map(described).collect();
+    let mut listed: Vec<(String, MetadataEntry)> = items.iter().map(described).collect();
     let data_file = |number: usize| format!("__0_{number}{DATA_EXTENSION}");
     let shards = folder::cut_into_shards(chunks.iter().collect(), limit);
     let files = WeightFiles::new(target.writer, "", Default::default());
@@ -52,9 +54,10 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
         let mut offset = 0;
         for Item { entry, .. } in shard {
             let (at, origin) = places[&entry.name].clone();
-            let extent = Extent { file: data_file(number), offset, len: dcp::archive_len(entry)? };
+            let extent =
+                ArchiveRange { file: data_file(number), offset, len: dcp::archive_len(entry)? };
             offset += extent.len;
-            if let Listed::Tensor(_, chunks) = &mut listed[at].1 {
+            if let MetadataEntry::Tensor(_, chunks) = &mut listed[at].1 {
                 chunks.push(Chunk { origin, shape: entry.tensor.shape().to_vec(), extent });
             }
         }
@@ -64,8 +67,9 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
     for (name, value) in &distributed.values {
         let bytes = pytorch::save(value)?;
         let offset = pickled.len() as u64;
-        let extent = Extent { file: data_file(shards.len()), offset, len: bytes.len() as u64 };
-        listed.push((name.clone(), Listed::Value(extent)));
+        let extent =
+            ArchiveRange { file: data_file(shards.len()), offset, len: bytes.len() as u64 };
+        listed.push((name.clone(), MetadataEntry::Value(extent)));
         pickled.extend(bytes);
     }
     let mut rest = Vec::new();

@@ -17,7 +17,7 @@ pub fn outputs(target: &Target<'_>, export: &mut Export) -> Result<Vec<Output>> 
     let mut files = WeightFiles::new(target.writer, "", Metadata::new());
     let first = target.source.files().first().and_then(|file| file.bytes.as_ref());
     match (target.source.format(), first) {
-        (Format::Gguf, Some(source)) => files.typed_keys = gguf::Keys::of(source)?,
+        (Format::Gguf, Some(source)) => files.typed_keys = gguf::ModelKeys::of(source)?,
         _ if !keys.is_empty() => {}
         _ => {
             files.metadata = metadata::carried(target, target.source.files().iter(), notes);

@@ -17,12 +17,12 @@ pub struct WeightFiles<'a> {
     /// The name of their folder in a pipeline, which the names in them do not repeat.
     prefix: &'a str,
     pub metadata: Metadata,
-    pub typed_keys: gguf::Keys,
+    pub typed_keys: gguf::ModelKeys,
 }
 
 impl<'a> WeightFiles<'a> {
     pub fn new(writer: &'a Writer, prefix: &'a str, metadata: Metadata) -> Self {
-        Self { writer, prefix, metadata, typed_keys: gguf::Keys::default() }
+        Self { writer, prefix, metadata, typed_keys: gguf::ModelKeys::default() }
     }
 
     pub fn numbered(&self, stem: &str, shards: &[Vec<&Item>]) -> Result<Vec<Output>> {

@@ -8,9 +8,9 @@ use ckpt_numeric::DType;
 use foldhash::HashMap;
 
 use super::cursor::Cursor;
-use super::encoder::{Dialect, Field, kind_of};
+use super::encoder::{Dialect, TypedKey, kind_of};
 use super::types::{self, STRING};
-use super::{PADDING, Row, fits_ggml, read_row};
+use super::{PADDING, TensorRow, fits_ggml, read_row};
 use crate::error::{Error, Note, Result};
 use crate::format::writer::Image;
 use crate::format::{Body, Revision};
@@ -23,24 +23,24 @@ use crate::transform::{elementwise, fit};
 const MIN_PADDED_FILE_BYTES: u64 = 64 << 20;
 
 /// A row with its bytes, unless its size is unknown.
-type Stored = (Row, Option<Span>);
+type RowWithBytes = (TensorRow, Option<Span>);
 
 struct Header {
     dialect: Dialect,
-    fields: Table<Field>,
-    rows: Table<Stored>,
+    fields: HeaderList<TypedKey>,
+    rows: HeaderList<RowWithBytes>,
     /// Whether the data can no longer stay as it lies.
     is_rearranged: bool,
 }
 
 /// A header's fields or rows in their order, which are found by the keys that they had.
-struct Table<T> {
+struct HeaderList<T> {
     /// `None` once removed.
     items: Vec<Option<T>>,
     positions: HashMap<String, usize>,
 }
 
-impl<T> Table<T> {
+impl<T> HeaderList<T> {
     fn new(items: impl Iterator<Item = T>, key_of: impl Fn(&T) -> &Key) -> Self {
         let mut table = Self { items: Vec::new(), positions: HashMap::default() };
         for (at, item) in items.enumerate() {
@@ -64,14 +64,14 @@ pub fn revise(file: &Span, root: &Value, edits: &[Edit], in_place: bool) -> Resu
     let old_alignment = dialect.alignment(&fields)?;
     let start = cursor.position().next_multiple_of(old_alignment);
     let data = file.tail(start.min(file.len()))?;
-    let with_bytes = |row: Row| {
+    let with_bytes = |row: TensorRow| {
         let bytes = row.byte_len().and_then(|len| data.slice(row.offset, len).ok());
         (row, bytes)
     };
     let mut header = Header {
         dialect,
-        fields: Table::new(fields.into_iter(), |(key, _)| key),
-        rows: Table::new(rows.into_iter().map(with_bytes), |(row, _)| &row.name),
+        fields: HeaderList::new(fields.into_iter(), |(key, _)| key),
+        rows: HeaderList::new(rows.into_iter().map(with_bytes), |(row, _)| &row.name),
         is_rearranged: false,
     };
     let mut root = root.clone();
@@ -80,8 +80,9 @@ pub fn revise(file: &Span, root: &Value, edits: &[Edit], in_place: bool) -> Resu
     }
 
     let fields = header.fields.items.into_iter().flatten();
-    let mut fields: Vec<Field> = fields.filter(|(key, _)| key.as_key() != PADDING).collect();
-    let (mut rows, bytes): (Vec<Row>, Vec<_>) = header.rows.items.into_iter().flatten().unzip();
+    let mut fields: Vec<TypedKey> = fields.filter(|(key, _)| key.as_key() != PADDING).collect();
+    let (mut rows, bytes): (Vec<TensorRow>, Vec<_>) =
+        header.rows.items.into_iter().flatten().unzip();
     let alignment = dialect.alignment(&fields)?;
     if header.is_rearranged || alignment != old_alignment {
         let image = rearranged(dialect, &fields, &mut rows, bytes, alignment)?;
@@ -120,8 +121,8 @@ pub fn revise(file: &Span, root: &Value, edits: &[Edit], in_place: bool) -> Resu
 
 fn rearranged(
     dialect: Dialect,
-    fields: &[Field],
-    rows: &mut [Row],
+    fields: &[TypedKey],
+    rows: &mut [TensorRow],
     bytes: Vec<Option<Span>>,
     alignment: u64,
 ) -> Result<Image> {
@@ -164,7 +165,7 @@ impl Header {
                 (Action::Remove, _) | (_, None) => None,
                 (Action::Rename(name), Some((row, bytes))) => {
                     require_fit(name, &old)?;
-                    Some((Row { name: name.clone(), ..row }, bytes))
+                    Some((TensorRow { name: name.clone(), ..row }, bytes))
                 }
                 (Action::Put(Value::Tensor(tensor), _), Some((row, _))) => {
                     Some(self.row(&row.name, tensor)?)
@@ -193,7 +194,7 @@ impl Header {
         Ok(())
     }
 
-    fn field(&self, key: &Key, value: &Value, typing: Typing, old: &[u8]) -> Result<Field> {
+    fn field(&self, key: &Key, value: &Value, typing: Typing, old: &[u8]) -> Result<TypedKey> {
         let kind = match typing {
             Typing::Kept => self.dialect.item_kind(old),
             Typing::Number(dtype) => kind_of(dtype)?,
@@ -202,7 +203,7 @@ impl Header {
         Ok((key.clone(), self.dialect.value(value, kind)?))
     }
 
-    fn row(&self, name: &Key, tensor: &Tensor) -> Result<Stored> {
+    fn row(&self, name: &Key, tensor: &Tensor) -> Result<RowWithBytes> {
         require_fit(name, &Value::Tensor(tensor.clone()))?;
         let dtype = tensor.dtype();
         let type_id =
@@ -210,7 +211,7 @@ impl Header {
         let stored =
             if self.dialect.big_endian { elementwise::swap_bytes(tensor)? } else { tensor.clone() };
         Ok((
-            Row { name: name.clone(), shape: tensor.shape().to_vec(), type_id, offset: 0 },
+            TensorRow { name: name.clone(), shape: tensor.shape().to_vec(), type_id, offset: 0 },
             Some(stored.bytes()),
         ))
     }

@@ -4,7 +4,7 @@ use ckpt_numeric::DType;
 
 use super::cursor::Cursor;
 use super::types::{self, ARRAY, STRING};
-use super::{ALIGNMENT, DEFAULT_ALIGNMENT, Row};
+use super::{ALIGNMENT, DEFAULT_ALIGNMENT, TensorRow};
 use crate::error::{Error, Result};
 use crate::model::{Key, Value};
 use crate::transform::fit;
@@ -16,7 +16,7 @@ pub struct Dialect {
 }
 
 /// A key, with its type and value as a file has them.
-pub type Field = (Key, Vec<u8>);
+pub type TypedKey = (Key, Vec<u8>);
 
 pub struct Encoder {
     dialect: Dialect,
@@ -32,7 +32,7 @@ impl Dialect {
     }
 
     /// Reads `count` keys, and gives them in this dialect.
-    pub fn fields(self, cursor: &mut Cursor, count: u64) -> Result<Vec<Field>> {
+    pub fn fields(self, cursor: &mut Cursor, count: u64) -> Result<Vec<TypedKey>> {
         (0..count)
             .map(|_| Ok((cursor.string()?, self.encode(|out| cursor.copy_typed(out, 0))?)))
             .collect()
@@ -61,7 +61,7 @@ impl Dialect {
     }
 
     /// The alignment that `fields` ask for. ggml takes only a u32.
-    pub fn alignment(self, fields: &[Field]) -> Result<u64> {
+    pub fn alignment(self, fields: &[TypedKey]) -> Result<u64> {
         let Some((_, encoded)) = fields.iter().find(|(key, _)| key.as_key() == ALIGNMENT) else {
             return Ok(DEFAULT_ALIGNMENT);
         };
@@ -79,13 +79,13 @@ impl Dialect {
     }
 
     /// The key that only takes up room.
-    pub fn padding(self, spaces: usize) -> Result<Field> {
+    pub fn padding(self, spaces: usize) -> Result<TypedKey> {
         let text = Value::text(&format!("v1{}", " ".repeat(spaces)));
         Ok((Value::text(super::PADDING), self.value(&text, STRING)?))
     }
 
     /// All that comes before the padding and the data.
-    pub fn header(self, fields: &[Field], rows: &[Row]) -> Result<Vec<u8>> {
+    pub fn header(self, fields: &[TypedKey], rows: &[TensorRow]) -> Result<Vec<u8>> {
         self.encode(|out| {
             out.bytes.extend(b"GGUF");
             out.u32(self.version);

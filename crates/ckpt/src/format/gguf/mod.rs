@@ -24,7 +24,7 @@ use foldhash::HashSet;
 
 use self::cursor::Cursor;
 pub use self::review::review;
-pub use self::write::{Keys, Measure, can_hold, fits_ggml};
+pub use self::write::{Measure, ModelKeys, can_hold, fits_ggml};
 use super::writer::{Aliasing, Writer};
 use super::{Contents, Format, FormatRow, Likeness, PlainValues};
 use crate::error::{Error, Result};
@@ -65,7 +65,7 @@ const DEFAULT_ALIGNMENT: u64 = 32;
 const PADDING: &str = "ckpt.pad";
 
 /// A row of the tensor table.
-struct Row {
+struct TensorRow {
     name: Key,
     shape: Vec<u64>,
     type_id: u32,
@@ -116,13 +116,13 @@ fn warning_for_key(key: &str) -> Option<&'static str> {
     is_of_the_split.then_some("the parts of a split GGUF are found and counted by these keys")
 }
 
-fn read_row(cursor: &mut Cursor) -> Result<Row> {
+fn read_row(cursor: &mut Cursor) -> Result<TensorRow> {
     let name = cursor.string()?;
     let rank = cursor.u32()?;
     let mut shape =
         (0..cursor.claim(rank.into(), 4)?).map(|_| cursor.size()).collect::<Result<Vec<_>>>()?;
     shape.reverse();
-    Ok(Row { name, shape, type_id: cursor.u32()?, offset: cursor.u64()? })
+    Ok(TensorRow { name, shape, type_id: cursor.u32()?, offset: cursor.u64()? })
 }
 
 fn require_distinct<'a>(mut names: impl Iterator<Item = &'a Key>, what: &str) -> Result<()> {
@@ -144,7 +144,7 @@ fn alignment(entries: &[(Key, Value)]) -> Result<u64> {
         .ok_or_else(|| Error::damaged(format!("{value} is not a power of two")).at_key(ALIGNMENT))
 }
 
-impl Row {
+impl TensorRow {
     fn byte_len(&self) -> Option<u64> {
         Tensor::size_of(types::dtype(self.type_id)?, &self.shape).ok()
     }
@@ -162,7 +162,13 @@ struct Data<'a> {
 }
 
 impl<'a> Data<'a> {
-    fn new(file: &'a Span, start: u64, alignment: u64, rows: &[Row], big_endian: bool) -> Self {
+    fn new(
+        file: &'a Span,
+        start: u64,
+        alignment: u64,
+        rows: &[TensorRow],
+        big_endian: bool,
+    ) -> Self {
         let mut offsets: Vec<u64> =
             rows.iter().filter(|row| row.byte_len() != Some(0)).map(|row| row.offset).collect();
         offsets.sort_unstable();
@@ -172,7 +178,7 @@ impl<'a> Data<'a> {
         Self { file, start, alignment, big_endian, offsets, truncated }
     }
 
-    fn tensor(&self, row: &Row) -> Result<Tensor> {
+    fn tensor(&self, row: &TensorRow) -> Result<Tensor> {
         let absent = |dtype, reason: Error| {
             Tensor::absent(dtype, &row.shape, reason.in_file(self.file.file()))
         };

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use ckpt_numeric::DType;
 
 use super::cursor::Cursor;
-use super::encoder::{Dialect, Field, kind_of};
+use super::encoder::{Dialect, TypedKey, kind_of};
 use super::types::{self, STRING};
-use super::{ALIGNMENT, PADDING, Row};
+use super::{ALIGNMENT, PADDING, TensorRow};
 use crate::error::Result;
 use crate::format::writer::{Blueprint, Frame, Manifest, ShardPosition};
 use crate::model::{Entry, Value};
@@ -17,9 +17,9 @@ const DIALECT: Dialect = Dialect::CURRENT;
 
 /// The keys of a model, less those that only describe the file that they were in.
 #[derive(Clone, Default)]
-pub struct Keys(Option<Arc<Vec<Field>>>);
+pub struct ModelKeys(Option<Arc<Vec<TypedKey>>>);
 
-impl Keys {
+impl ModelKeys {
     pub fn of(file: &Span) -> Result<Self> {
         let mut cursor = Cursor::after_version(file)?;
         let (_, count) = (cursor.size()?, cursor.size()?);
@@ -72,16 +72,16 @@ pub fn plan_padded(manifest: &Manifest, bytes: u64) -> Result<Blueprint> {
     plan_with(manifest, fields)
 }
 
-fn plan_with(manifest: &Manifest, fields: Vec<Field>) -> Result<Blueprint> {
+fn plan_with(manifest: &Manifest, fields: Vec<TypedKey>) -> Result<Blueprint> {
     let alignment = DIALECT.alignment(&fields)?;
     let mut end = 0;
     let row = |Entry { name, tensor, .. }: &Entry| {
         let offset = end;
         end = (end + tensor.byte_len()).next_multiple_of(alignment);
         let type_id = types::id(tensor.dtype()).unwrap_or_default();
-        Row { name: Value::text(name), shape: tensor.shape().to_vec(), type_id, offset }
+        TensorRow { name: Value::text(name), shape: tensor.shape().to_vec(), type_id, offset }
     };
-    let rows: Vec<Row> = manifest.entries.iter().map(row).collect();
+    let rows: Vec<TensorRow> = manifest.entries.iter().map(row).collect();
     let header = DIALECT.header(&fields, &rows)?;
     let start = (header.len() as u64).next_multiple_of(alignment);
     let offsets = rows.iter().map(|row| start + row.offset).collect();
@@ -114,7 +114,7 @@ impl Measure {
     }
 }
 
-fn fields(manifest: &Manifest) -> Result<Vec<Field>> {
+fn fields(manifest: &Manifest) -> Result<Vec<TypedKey>> {
     let text = |(key, text): (&String, &String)| {
         Ok((Value::text(key), DIALECT.value(&Value::text(text), STRING)?))
     };

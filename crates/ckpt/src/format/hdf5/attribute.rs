@@ -1,17 +1,17 @@
 //! An object's attributes, as plain values.
 
 use super::btree;
-use super::file::{Fields, Hdf5, text};
+use super::file::{Hdf5, Structure, text};
 use super::heap::{FractalHeap, GlobalHeap};
-use super::object::{Kind, Object, shared};
+use super::object::{MessageKind, Object, shared};
 use super::types::{Dataspace, Datatype};
 use crate::error::Result;
 use crate::model::{Tensor, Value, element_count};
 
 /// The attributes that are text or numbers. An array of them is a flat list.
 pub fn all(file: &Hdf5, object: &Object, strings: &mut GlobalHeap) -> Result<Vec<(Value, Value)>> {
-    let mut messages = object.all(file, Kind::Attribute).collect::<Result<Vec<_>>>()?;
-    if let Some(mut info) = object.get(file, Kind::AttributeInfo)? {
+    let mut messages = object.all(file, MessageKind::Attribute).collect::<Result<Vec<_>>>()?;
+    if let Some(mut info) = object.get(file, MessageKind::AttributeInfo)? {
         let has_order = info.take(2)?[1] & 1 != 0;
         info.skip(if has_order { 2 } else { 0 })?;
         if let Some(heap) = info.address()? {
@@ -26,7 +26,7 @@ pub fn all(file: &Hdf5, object: &Object, strings: &mut GlobalHeap) -> Result<Vec
 
 fn read(
     file: &Hdf5,
-    mut message: Fields,
+    mut message: Structure,
     strings: &mut GlobalHeap,
 ) -> Result<Option<(Value, Value)>> {
     let version = message.byte()?;
@@ -35,11 +35,11 @@ fn read(
     message.skip(u64::from(version > 2))?;
     let [name, datatype, dataspace] =
         lens.map(|len| message.part(if version == 1 { len.next_multiple_of(8) } else { len }));
-    let own_or_shared = |part: Fields, flag: u8, kind: Kind| {
+    let own_or_shared = |part: Structure, flag: u8, kind: MessageKind| {
         if version > 1 && flags & flag != 0 { shared(file, part, kind) } else { Ok(part) }
     };
-    let datatype = own_or_shared(datatype?, 1, Kind::Datatype)?;
-    let dataspace = own_or_shared(dataspace?, 2, Kind::Dataspace)?;
+    let datatype = own_or_shared(datatype?, 1, MessageKind::Datatype)?;
+    let dataspace = own_or_shared(dataspace?, 2, MessageKind::Dataspace)?;
     let Some(Dataspace { shape, .. }) = Dataspace::read(dataspace, file.length_width)? else {
         return Ok(None);
     };

@@ -1,6 +1,6 @@
 //! Both versions of HDF5's B-trees. They are only ever gone through whole.
 
-use super::file::{Fields, Hdf5, malformed, width_for};
+use super::file::{Hdf5, Structure, malformed, width_for};
 use crate::error::Result;
 
 const WHAT: &str = "B-tree";
@@ -10,7 +10,7 @@ const NODE_PREFIX: u64 = 6;
 const NODE_OVERHEAD: u64 = NODE_PREFIX + 4;
 
 /// The leaves of a tree of version 1: each key, with the address that follows it.
-pub fn leaves(file: &Hdf5, root: u64, key_len: u64) -> Result<Vec<(Fields, u64)>> {
+pub fn leaves(file: &Hdf5, root: u64, key_len: u64) -> Result<Vec<(Structure, u64)>> {
     let mut nodes = vec![root];
     let mut leaves = Vec::new();
     while let Some(address) = nodes.pop() {
@@ -32,7 +32,7 @@ pub fn leaves(file: &Hdf5, root: u64, key_len: u64) -> Result<Vec<(Fields, u64)>
 }
 
 /// The records of a tree of version 2, in no order.
-pub fn records(file: &Hdf5, header: u64) -> Result<Vec<Fields>> {
+pub fn records(file: &Hdf5, header: u64) -> Result<Vec<Structure>> {
     let len = 18 + file.address_width + file.length_width;
     let mut header = file.read_summed(header, len, WHAT)?.signed(b"BTHD")?;
     header.skip(2)?;

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::btree;
-use super::file::{Fields, Hdf5, malformed};
+use super::file::{Hdf5, Structure, malformed};
 use super::types::Dataspace;
 use crate::error::{Error, Result};
 use crate::model::element_count;
@@ -30,7 +30,7 @@ pub enum IndexKind {
     Btree,
 }
 
-pub struct Index {
+pub struct ChunkIndex {
     kind: IndexKind,
     address: Option<u64>,
     pub chunk_shape: Vec<u64>,
@@ -43,7 +43,7 @@ pub struct Index {
 /// Chunks by their numbers.
 pub type Chunks = HashMap<u64, StoredChunk>;
 
-impl Index {
+impl ChunkIndex {
     pub fn new(
         kind: IndexKind,
         address: Option<u64>,
@@ -77,7 +77,7 @@ impl Index {
     }
 
     pub fn read(&self, file: &Hdf5) -> Result<Chunks> {
-        let mut reading = Reading { file, index: self, chunks: Chunks::default() };
+        let mut reading = IndexReader { file, index: self, chunks: Chunks::default() };
         let Some(address) = self.address else { return Ok(reading.chunks) };
         match self.kind {
             IndexKind::OldBtree => reading.old_btree(address)?,
@@ -94,9 +94,9 @@ impl Index {
     }
 }
 
-struct Reading<'a> {
+struct IndexReader<'a> {
     file: &'a Hdf5,
-    index: &'a Index,
+    index: &'a ChunkIndex,
     chunks: Chunks,
 }
 
@@ -121,7 +121,7 @@ impl Paging {
     }
 }
 
-impl Reading<'_> {
+impl IndexReader<'_> {
     fn add_at(&mut self, position: &[u64], chunk: Option<StoredChunk>) {
         self.chunks.extend(self.index.number(position).zip(chunk));
     }
@@ -160,7 +160,7 @@ impl Reading<'_> {
     }
 
     /// An address, and then, if there are filters, a length and a mask.
-    fn entry(&self, mut entry: Fields) -> Result<Option<StoredChunk>> {
+    fn entry(&self, mut entry: Structure) -> Result<Option<StoredChunk>> {
         let Some(address) = entry.address()? else { return Ok(None) };
         let (len, skipped_filters) = match entry.left() {
             0 => (self.index.chunk_len, 0),
@@ -172,7 +172,7 @@ impl Reading<'_> {
     fn add_entries(
         &mut self,
         paging: Paging,
-        block: &mut Fields,
+        block: &mut Structure,
         first: u64,
         count: u64,
     ) -> Result<()> {
@@ -203,7 +203,7 @@ impl Reading<'_> {
     }
 
     /// Reads a block that has `len` bytes after its signature, version, client and owner.
-    fn block(&self, address: u64, signature: &[u8; 4], len: u64) -> Result<Fields> {
+    fn block(&self, address: u64, signature: &[u8; 4], len: u64) -> Result<Structure> {
         let mut block =
             self.file.read_summed(address, len.saturating_add(self.prefix_len()), WHAT)?;
         block = block.signed(signature)?;
@@ -284,7 +284,7 @@ impl Reading<'_> {
         Ok(())
     }
 
-    fn add_level(&mut self, level: &Level, addresses: &mut Fields, bitmap: &[u8]) -> Result<()> {
+    fn add_level(&mut self, level: &Level, addresses: &mut Structure, bitmap: &[u8]) -> Result<()> {
         let Level { paging, entries, offset_width, .. } = *level;
         let pages = paging.pages(entries);
         if pages > 0 && bitmap.is_empty() {

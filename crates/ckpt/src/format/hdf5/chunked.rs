@@ -5,10 +5,10 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use super::chunk_index::{Chunks, Index, StoredChunk};
+use super::chunk_index::{ChunkIndex, Chunks, StoredChunk};
 use super::decoded::DecodedChunks;
 use super::file::Hdf5;
-use super::filter::Filter;
+use super::filter::ChunkFilter;
 use crate::error::{Error, Result};
 use crate::model::{Access, Axis, Block, Computed, Tensor, blocks, gather, row_major_strides};
 use crate::source::{Span, lock};
@@ -21,8 +21,8 @@ pub struct Chunked {
     /// Stands for the stored bytes, whose places are not known before the index is read.
     pub stored: [Tensor; 1],
     pub shape: Vec<u64>,
-    pub index: Index,
-    pub filters: Vec<Filter>,
+    pub index: ChunkIndex,
+    pub filters: Vec<ChunkFilter>,
     /// Whether chunks that reach past the dataset's edge are stored with no filters.
     pub has_plain_edges: bool,
     /// One element, which stands for all that was never written.
@@ -99,7 +99,7 @@ impl Chunked {
     }
 
     fn chunk(&self, stored: &StoredChunk, origin: &[u64]) -> Result<Tensor> {
-        let Index { chunk_shape, chunk_len, .. } = &self.index;
+        let ChunkIndex { chunk_shape, chunk_len, .. } = &self.index;
         let is_past_the_edge = |axis: usize| self.shape[axis] - origin[axis] < chunk_shape[axis];
         let is_plain = self.has_plain_edges && (0..origin.len()).any(is_past_the_edge);
         let mut bytes = self.file.span(stored.address, stored.len)?;

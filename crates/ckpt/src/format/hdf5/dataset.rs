@@ -4,12 +4,12 @@ use std::sync::{Arc, Mutex};
 
 use ckpt_numeric::DType;
 
-use super::chunk_index::{Index, IndexKind};
+use super::chunk_index::{ChunkIndex, IndexKind};
 use super::chunked::Chunked;
 use super::decoded::DecodedChunks;
-use super::file::{Fields, Hdf5, malformed, unknown};
+use super::file::{Hdf5, Structure, malformed, unknown};
 use super::filter;
-use super::object::{Kind, Object};
+use super::object::{MessageKind, Object};
 use super::types::Dataspace;
 use crate::error::{Error, Result};
 use crate::model::Tensor;
@@ -29,10 +29,10 @@ impl Dataset<'_> {
         let shape = &self.space.shape;
         let len = Tensor::size_of(dtype, shape)?;
         let elsewhere = || Error::unsupported("its values are in other files, which are not read");
-        if self.object.get(self.file, Kind::ExternalFiles)?.is_some() {
+        if self.object.get(self.file, MessageKind::ExternalFiles)?.is_some() {
             return Err(elsewhere());
         }
-        let mut layout = self.object.required(self.file, Kind::Layout)?;
+        let mut layout = self.object.required(self.file, MessageKind::Layout)?;
         let version = layout.byte()?;
         if !(3..=5).contains(&version) {
             return Err(unknown("data layout", version));
@@ -60,7 +60,7 @@ impl Dataset<'_> {
         }
     }
 
-    fn chunked_since_version_4(&self, mut layout: Fields) -> Result<Tensor> {
+    fn chunked_since_version_4(&self, mut layout: Structure) -> Result<Tensor> {
         let flags = layout.byte()?;
         let axes = layout.byte()?;
         let width = layout.number(1)?;
@@ -93,12 +93,19 @@ impl Dataset<'_> {
         let file = self.file;
         let shape = &self.space.shape;
         let stored_len = Tensor::size_of(self.dtype, shape)?.min(file.bytes.len());
-        let filters = self.object.get(file, Kind::Filters)?.map(filter::pipeline).transpose()?;
+        let filters =
+            self.object.get(file, MessageKind::Filters)?.map(filter::pipeline).transpose()?;
         let chunked = Chunked {
             file: file.clone(),
             stored: [Tensor::stored(DType::U8, &[stored_len], &file.bytes, 0)?],
             shape: shape.clone(),
-            index: Index::new(kind, address, chunk_shape, self.space, self.dtype.block_bytes())?,
+            index: ChunkIndex::new(
+                kind,
+                address,
+                chunk_shape,
+                self.space,
+                self.dtype.block_bytes(),
+            )?,
             filters: filters.unwrap_or_default(),
             has_plain_edges,
             fill: self.fill_value()?,
@@ -112,7 +119,7 @@ impl Dataset<'_> {
     fn fill_value(&self) -> Result<Tensor> {
         let width = self.dtype.block_bytes();
         let mut bytes = vec![0; width as usize];
-        if let Some(mut message) = self.object.get(self.file, Kind::FillValue)? {
+        if let Some(mut message) = self.object.get(self.file, MessageKind::FillValue)? {
             let is_defined = match message.byte()? {
                 1 | 2 => message.take(3)?[2] != 0,
                 _ => message.byte()? & 0x20 != 0,

@@ -107,7 +107,7 @@ impl Hdf5 {
     }
 
     /// Reads a structure. `what` names it in errors.
-    pub fn read(&self, address: u64, len: u64, what: &'static str) -> Result<Fields> {
+    pub fn read(&self, address: u64, len: u64, what: &'static str) -> Result<Structure> {
         if len > MAX_STRUCTURE_BYTES {
             return Err(malformed(what));
         }
@@ -117,7 +117,7 @@ impl Hdf5 {
     }
 
     /// As [`Self::read`], for one whose `len` bytes are followed by their checksum.
-    pub fn read_summed(&self, address: u64, len: u64, what: &'static str) -> Result<Fields> {
+    pub fn read_summed(&self, address: u64, len: u64, what: &'static str) -> Result<Structure> {
         let mut fields = self.read(address, len.saturating_add(4), what)?;
         let saved = fields.bytes.split_off(len as usize);
         if !<[u8; 4]>::try_from(saved).is_ok_and(|saved| is_lookup3(saved, &fields.bytes)) {
@@ -126,16 +126,16 @@ impl Hdf5 {
         Ok(fields)
     }
 
-    pub fn fields(&self, bytes: Vec<u8>, what: &'static str) -> Fields {
+    pub fn fields(&self, bytes: Vec<u8>, what: &'static str) -> Structure {
         let address_width = self.address_width;
         let length_width = self.length_width;
-        Fields { bytes, position: 0, address_width, length_width, what }
+        Structure { bytes, position: 0, address_width, length_width, what }
     }
 }
 
 /// One structure in memory, taken field by field.
 #[derive(Clone)]
-pub struct Fields {
+pub struct Structure {
     bytes: Vec<u8>,
     position: usize,
     address_width: u64,
@@ -143,7 +143,7 @@ pub struct Fields {
     what: &'static str,
 }
 
-impl Fields {
+impl Structure {
     pub fn rest(&self) -> &[u8] {
         &self.bytes[self.position..]
     }

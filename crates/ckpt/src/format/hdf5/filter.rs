@@ -1,13 +1,13 @@
 //! What is done to a chunk on its way to the file, and how that is undone.
 
 use super::checksum::is_fletcher32;
-use super::file::Fields;
+use super::file::Structure;
 use crate::error::{Error, Result};
 use crate::source::Span;
 use crate::source::compressed::Codec;
 
 #[derive(Clone, Copy)]
-pub enum Filter {
+pub enum ChunkFilter {
     Deflate,
     Shuffle,
     Fletcher32,
@@ -16,7 +16,7 @@ pub enum Filter {
 }
 
 /// The filters of a pipeline message, in the order that they were applied.
-pub fn pipeline(mut message: Fields) -> Result<Vec<Filter>> {
+pub fn pipeline(mut message: Structure) -> Result<Vec<ChunkFilter>> {
     let version = message.byte()?;
     let count = message.byte()?;
     message.skip(if version == 1 { 6 } else { 0 })?;
@@ -28,10 +28,10 @@ pub fn pipeline(mut message: Fields) -> Result<Vec<Filter>> {
         let padding = if version == 1 { settings % 2 } else { 0 };
         message.skip(name_len + 4 * (settings + padding))?;
         match id {
-            1 => Ok(Filter::Deflate),
-            2 => Ok(Filter::Shuffle),
-            3 => Ok(Filter::Fletcher32),
-            32000 => Ok(Filter::Lzf),
+            1 => Ok(ChunkFilter::Deflate),
+            2 => Ok(ChunkFilter::Shuffle),
+            3 => Ok(ChunkFilter::Fletcher32),
+            32000 => Ok(ChunkFilter::Lzf),
             _ => Err(Error::unsupported(format!("HDF5's filter {id} is not read"))
                 .with_help("`h5repack -f NONE` writes a copy with no filters")),
         }
@@ -39,7 +39,7 @@ pub fn pipeline(mut message: Fields) -> Result<Vec<Filter>> {
     (0..count.min(32)).map(filter).collect()
 }
 
-impl Filter {
+impl ChunkFilter {
     /// `width` is an element's, and `limit` is the most bytes that the result may have.
     pub fn undo(self, mut bytes: Vec<u8>, width: usize, limit: usize) -> Result<Vec<u8>> {
         let corrupt = |how: &str| Error::damaged(format!("the data is corrupt: a chunk {how}"));

@@ -1,25 +1,27 @@
 //! The members of a group, in each of the three ways that HDF5 keeps them.
 
 use super::btree;
-use super::file::{Fields, Hdf5, malformed, text};
+use super::file::{Hdf5, Structure, malformed, text};
 use super::heap::FractalHeap;
-use super::object::{Kind, Object};
+use super::object::{MessageKind, Object};
 use crate::error::Result;
 use crate::text::natural_order;
 
-pub struct Link {
+pub struct GroupMember {
     pub name: String,
     /// `None` for a link by path, or to another file.
     pub object: Option<u64>,
 }
 
-pub fn links(file: &Hdf5, group: &Object) -> Result<Vec<Link>> {
-    let mut links =
-        group.all(file, Kind::Link).map(|message| link(message?)).collect::<Result<Vec<_>>>()?;
-    if let Some(table) = group.get(file, Kind::SymbolTable)? {
+pub fn links(file: &Hdf5, group: &Object) -> Result<Vec<GroupMember>> {
+    let mut links = group
+        .all(file, MessageKind::Link)
+        .map(|message| link(message?))
+        .collect::<Result<Vec<_>>>()?;
+    if let Some(table) = group.get(file, MessageKind::SymbolTable)? {
         links.extend(symbols(file, table)?);
     }
-    if let Some(mut info) = group.get(file, Kind::LinkInfo)? {
+    if let Some(mut info) = group.get(file, MessageKind::LinkInfo)? {
         let has_order = info.take(2)?[1] & 1 != 0;
         info.skip(if has_order { 8 } else { 0 })?;
         if let Some(heap) = info.address()? {
@@ -34,18 +36,18 @@ pub fn links(file: &Hdf5, group: &Object) -> Result<Vec<Link>> {
     Ok(links)
 }
 
-fn link(mut message: Fields) -> Result<Link> {
+fn link(mut message: Structure) -> Result<GroupMember> {
     let flags = message.take(2)?[1];
     let is_hard = flags & 8 == 0 || message.byte()? == 0;
     let order_width = if flags & 4 != 0 { 8 } else { 0 };
     message.skip(order_width + u64::from(flags & 0x10 != 0))?;
     let len = message.number(1 << (flags & 3))?;
     let name = text(message.take(len)?);
-    Ok(Link { name, object: is_hard.then(|| message.required_address()).transpose()? })
+    Ok(GroupMember { name, object: is_hard.then(|| message.required_address()).transpose()? })
 }
 
 /// The original form: a B-tree of symbol nodes, with the names in a local heap.
-fn symbols(file: &Hdf5, mut table: Fields) -> Result<Vec<Link>> {
+fn symbols(file: &Hdf5, mut table: Structure) -> Result<Vec<GroupMember>> {
     const WHAT: &str = "symbol table";
     let addresses = file.address_width;
     let lengths = file.length_width;
@@ -66,7 +68,7 @@ fn symbols(file: &Hdf5, mut table: Fields) -> Result<Vec<Link>> {
             let name = names.rest().get(entries.length()? as usize..);
             let name = text(name.ok_or_else(|| malformed(WHAT))?);
             file.spend(name.len() as u64)?;
-            links.push(Link { name, object: entries.address()? });
+            links.push(GroupMember { name, object: entries.address()? });
             entries.skip(24)?;
         }
     }

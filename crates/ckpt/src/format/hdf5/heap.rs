@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::btree;
 use super::checksum::is_lookup3;
-use super::file::{Fields, Hdf5, malformed, width_for};
+use super::file::{Hdf5, Structure, malformed, width_for};
 use crate::error::{Error, Result};
 
 const WHAT: &str = "fractal heap";
@@ -64,7 +64,7 @@ impl<'a> FractalHeap<'a> {
         })
     }
 
-    pub fn object(&mut self, mut id: Fields) -> Result<Fields> {
+    pub fn object(&mut self, mut id: Structure) -> Result<Structure> {
         let first = id.byte()?;
         match first >> 4 {
             0 => self.in_block(id.number(self.offset_width)?, id.number(self.len_width)?),
@@ -74,7 +74,7 @@ impl<'a> FractalHeap<'a> {
         }
     }
 
-    fn huge_object(&self, wanted: u64) -> Result<Fields> {
+    fn huge_object(&self, wanted: u64) -> Result<Structure> {
         for mut record in btree::records(self.file, self.huge.ok_or_else(|| malformed(WHAT))?)? {
             let address = record.required_address()?;
             let len = record.length()?;
@@ -85,7 +85,7 @@ impl<'a> FractalHeap<'a> {
         Err(malformed(WHAT))
     }
 
-    fn in_block(&mut self, offset: u64, len: u64) -> Result<Fields> {
+    fn in_block(&mut self, offset: u64, len: u64) -> Result<Structure> {
         let (address, block_len, offset) = self.locate(offset)?;
         if !self.blocks.contains_key(&address) {
             self.blocks.insert(address, self.block(address, block_len)?);
@@ -141,7 +141,7 @@ pub struct GlobalHeap(HashMap<u64, HashMap<u64, Vec<u8>>>);
 
 impl GlobalHeap {
     /// The string that an element of variable length refers to.
-    pub fn string(&mut self, file: &Hdf5, element: &mut Fields) -> Result<&[u8]> {
+    pub fn string(&mut self, file: &Hdf5, element: &mut Structure) -> Result<&[u8]> {
         let len = element.number(4)?;
         let address = element.address()?;
         let number = element.number(4)?;

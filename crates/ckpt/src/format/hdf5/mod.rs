@@ -29,7 +29,7 @@ use self::dataset::Dataset;
 use self::decoded::DecodedChunks;
 use self::file::{Hdf5, MAGIC, find_superblock};
 use self::heap::GlobalHeap;
-use self::object::{Kind, Object};
+use self::object::{MessageKind, Object};
 use self::types::{Dataspace, Datatype, Number};
 use super::safetensors::METADATA;
 use super::{Contents, Format, FormatRow, Likeness, keras, require_tensor_count};
@@ -189,7 +189,7 @@ impl TreeWalk {
 
     fn member(&mut self, address: u64, path: &str, depth: usize) -> Result<Option<Tensor>> {
         let object = Object::read(&self.file, address)?;
-        if let Some(space) = object.get(&self.file, Kind::Dataspace)? {
+        if let Some(space) = object.get(&self.file, MessageKind::Dataspace)? {
             let space = Dataspace::read(space, self.file.length_width)?;
             let Some((number, space)) = self.number(&object)?.zip(space) else {
                 self.left_out.push(path.to_owned());
@@ -206,7 +206,7 @@ impl TreeWalk {
 
     /// Keras stores BF16 as an opaque type, and names it in an attribute.
     fn number(&mut self, dataset: &Object) -> Result<Option<Number>> {
-        Ok(match Datatype::read(dataset.required(&self.file, Kind::Datatype)?)? {
+        Ok(match Datatype::read(dataset.required(&self.file, MessageKind::Datatype)?)? {
             Datatype::Number(number) => Some(number),
             Datatype::Opaque(width) => {
                 let attributes =

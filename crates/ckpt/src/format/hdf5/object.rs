@@ -1,6 +1,6 @@
 //! An object's header: the messages that make it a group or a dataset.
 
-use super::file::{Fields, Hdf5, malformed};
+use super::file::{Hdf5, Structure, malformed};
 use crate::error::{Error, Result};
 
 const WHAT: &str = "object header";
@@ -9,7 +9,7 @@ const IS_SHARED: u8 = 2;
 
 /// The types of message that are read.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum MessageKind {
     Dataspace = 0x01,
     LinkInfo = 0x02,
     Datatype = 0x03,
@@ -26,7 +26,7 @@ pub enum Kind {
 struct Message {
     kind: u64,
     flags: u8,
-    body: Fields,
+    body: Structure,
 }
 
 pub struct Object {
@@ -73,7 +73,7 @@ impl Object {
     }
 
     /// The messages of a kind.
-    pub fn all(&self, file: &Hdf5, kind: Kind) -> impl Iterator<Item = Result<Fields>> {
+    pub fn all(&self, file: &Hdf5, kind: MessageKind) -> impl Iterator<Item = Result<Structure>> {
         let messages = self.messages.iter().filter(move |message| message.kind == kind as u64);
         messages.map(move |message| match message.flags & IS_SHARED {
             0 => Ok(message.body.clone()),
@@ -81,17 +81,17 @@ impl Object {
         })
     }
 
-    pub fn get(&self, file: &Hdf5, kind: Kind) -> Result<Option<Fields>> {
+    pub fn get(&self, file: &Hdf5, kind: MessageKind) -> Result<Option<Structure>> {
         self.all(file, kind).next().transpose()
     }
 
-    pub fn required(&self, file: &Hdf5, kind: Kind) -> Result<Fields> {
+    pub fn required(&self, file: &Hdf5, kind: MessageKind) -> Result<Structure> {
         self.get(file, kind)?.ok_or_else(|| malformed(WHAT))
     }
 }
 
 /// The message that `reference` stands for, which another object keeps, as a named datatype does.
-pub fn shared(file: &Hdf5, mut reference: Fields, kind: Kind) -> Result<Fields> {
+pub fn shared(file: &Hdf5, mut reference: Structure, kind: MessageKind) -> Result<Structure> {
     if !matches!(reference.take(2)?, [2, _] | [3, 2]) {
         return Err(Error::unsupported("HDF5's tables of shared messages are not read"));
     }
@@ -100,7 +100,7 @@ pub fn shared(file: &Hdf5, mut reference: Fields, kind: Kind) -> Result<Fields> 
     own.map(|message| message.body).ok_or_else(|| malformed(WHAT))
 }
 
-fn first_block(file: &Hdf5, address: u64) -> Result<(Fields, Framing)> {
+fn first_block(file: &Hdf5, address: u64) -> Result<(Structure, Framing)> {
     let mut start = file.read(address, 16, WHAT)?;
     if start.rest()[0] == 1 {
         start.skip(8)?;

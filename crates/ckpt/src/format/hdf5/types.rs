@@ -2,7 +2,7 @@
 
 use ckpt_numeric::DType;
 
-use super::file::{Fields, text, width_for};
+use super::file::{Structure, text, width_for};
 use crate::error::Result;
 use crate::model::Tensor;
 use crate::transform::elementwise;
@@ -40,7 +40,7 @@ struct Head {
 }
 
 impl Head {
-    fn read(message: &mut Fields) -> Result<Self> {
+    fn read(message: &mut Structure) -> Result<Self> {
         let first = message.byte()?;
         let bits = message.number(3)?;
         let size = message.number(4)?;
@@ -53,7 +53,7 @@ impl Head {
 }
 
 impl Datatype {
-    pub fn read(mut message: Fields) -> Result<Self> {
+    pub fn read(mut message: Structure) -> Result<Self> {
         let head = Head::read(&mut message)?;
         let number = match head.class {
             0 | 1 => plain(&head, &mut message)?,
@@ -71,7 +71,7 @@ impl Datatype {
 }
 
 /// An integer or a float that fills its bytes in the usual way.
-fn plain(head: &Head, message: &mut Fields) -> Result<Option<Number>> {
+fn plain(head: &Head, message: &mut Structure) -> Result<Option<Number>> {
     if head.class > 1 || message.number(2)? != 0 || message.number(2)? != 8 * head.size {
         return Ok(None);
     }
@@ -92,7 +92,7 @@ fn plain(head: &Head, message: &mut Fields) -> Result<Option<Number>> {
     Ok(dtype.map(|dtype| Number { dtype, is_big_endian: head.bits & 1 != 0 }))
 }
 
-fn inner(message: &mut Fields) -> Result<Option<Number>> {
+fn inner(message: &mut Structure) -> Result<Option<Number>> {
     plain(&Head::read(message)?, message)
 }
 
@@ -103,14 +103,14 @@ fn complex(part: Number) -> Option<Number> {
 }
 
 /// h5py keeps a truth value as an enumeration of `FALSE` and `TRUE`.
-fn enumeration(head: &Head, message: &mut Fields) -> Result<Option<Number>> {
+fn enumeration(head: &Head, message: &mut Structure) -> Result<Option<Number>> {
     let base = inner(message)?;
     let is_bool = head.size == 1 && head.member_count() == 2 && text(message.rest()) == "FALSE";
     Ok(base.map(|base| if is_bool { Number { dtype: DType::BOOL, ..base } } else { base }))
 }
 
 /// h5py keeps a complex number as a compound of `r` and `i`.
-fn real_and_imaginary(head: &Head, message: &mut Fields) -> Result<Option<Number>> {
+fn real_and_imaginary(head: &Head, message: &mut Structure) -> Result<Option<Number>> {
     let mut parts = Vec::new();
     for (name, offset) in [("r", 0), ("i", head.size / 2)] {
         if text(message.rest()) != name {
@@ -137,7 +137,7 @@ pub struct Dataspace {
 
 impl Dataspace {
     /// `None` for the null dataspace, which has not even a shape.
-    pub fn read(mut message: Fields, length_width: u64) -> Result<Option<Self>> {
+    pub fn read(mut message: Structure, length_width: u64) -> Result<Option<Self>> {
         let &[version, rank, flags, kind] = message.take(4)? else { return Ok(None) };
         match (version, kind) {
             (1, _) => message.skip(4)?,

@@ -14,7 +14,7 @@ use crate::model::edit::{Action, Edit};
 use crate::source::Span;
 
 /// An action, with the rest of the path to where it is to be done.
-type Pending<'a> = (&'a [usize], &'a Action);
+type PendingAction<'a> = (&'a [usize], &'a Action);
 
 pub fn revise(file: &Span, _: &Value, edits: &[Edit], _: bool) -> Result<Revision> {
     let root = super::parse(file)?;
@@ -22,7 +22,7 @@ pub fn revise(file: &Span, _: &Value, edits: &[Edit], _: bool) -> Result<Revisio
         return Err(Error::unsupported("it only lists another file").with_help("edit that file"));
     }
     let text = String::from_utf8_lossy(&file.to_vec()?).into_owned();
-    let document = Document::new(&text);
+    let document = ValidText::new(&text);
     let whole = document.value_at(document.after_blanks(0));
     let edits = Vec::from_iter(edits.iter().map(|edit| (&edit.path[..], &edit.action)));
     let new = [&text[..whole.start], &document.edited(whole.clone(), &edits)?, &text[whole.end..]];
@@ -32,7 +32,7 @@ pub fn revise(file: &Span, _: &Value, edits: &[Edit], _: bool) -> Result<Revisio
 }
 
 /// Text that has been parsed, so it is known to be valid.
-struct Document<'a> {
+struct ValidText<'a> {
     text: &'a str,
     line_end: &'static str,
     /// What one level is indented by, unless all is on one line.
@@ -40,7 +40,7 @@ struct Document<'a> {
 }
 
 /// An item of a list, or a field of an object.
-struct Member {
+struct JsonMember {
     /// Empty for an item.
     key: Range<usize>,
     value: Range<usize>,
@@ -48,7 +48,7 @@ struct Member {
     position: usize,
 }
 
-impl<'a> Document<'a> {
+impl<'a> ValidText<'a> {
     fn new(text: &'a str) -> Self {
         let indent = text.trim().lines().skip(1).map(indentation).find(|it| !it.is_empty());
         let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
@@ -108,13 +108,13 @@ impl<'a> Document<'a> {
         }
     }
 
-    fn members(&self, container: &Range<usize>) -> Vec<Member> {
+    fn members(&self, container: &Range<usize>) -> Vec<JsonMember> {
         let is_an_object = self.text[container.start..].starts_with('{');
         let mut members = Vec::new();
         let mut names = IndexSet::new();
         let mut at = self.after_blanks(container.start + 1);
         while at + 1 < container.end {
-            let mut member = Member { key: at..at, value: at..at, position: members.len() };
+            let mut member = JsonMember { key: at..at, value: at..at, position: members.len() };
             if is_an_object {
                 member.key = at..self.token_end(at);
                 let spelled = &self.text[member.key.clone()];
@@ -143,7 +143,7 @@ impl<'a> Document<'a> {
     }
 
     /// The text of the value at `range`, after `edits`.
-    fn edited(&self, range: Range<usize>, edits: &[Pending<'_>]) -> Result<String> {
+    fn edited(&self, range: Range<usize>, edits: &[PendingAction<'_>]) -> Result<String> {
         let old = &self.text[range.clone()];
         let put = edits.iter().rev().find_map(|edit| match edit {
             ([], Action::Put(value, _)) => Some(value),
@@ -151,7 +151,7 @@ impl<'a> Document<'a> {
         });
         let is_a_container = old.starts_with(['{', '[']);
         let reaches_inside =
-            |edit: &Pending<'_>| !edit.0.is_empty() || matches!(edit.1, Action::Insert(..));
+            |edit: &PendingAction<'_>| !edit.0.is_empty() || matches!(edit.1, Action::Insert(..));
         match (put, edits.iter().any(reaches_inside)) {
             (Some(_), true) => Err(Error::invalid("a value is set, and also something inside it")),
             (Some(value), false) => {
@@ -164,7 +164,7 @@ impl<'a> Document<'a> {
         }
     }
 
-    fn container(&self, range: Range<usize>, edits: &[Pending<'_>]) -> Result<String> {
+    fn container(&self, range: Range<usize>, edits: &[PendingAction<'_>]) -> Result<String> {
         let (text, members) = (self.text, self.members(&range));
         let inside = range.start + 1..range.end - 1;
         let (lead, tail) = match (members.first().zip(members.last()), self.indent) {
@@ -181,7 +181,7 @@ impl<'a> Document<'a> {
         let margin = lead.rsplit_once('\n').map(|(_, line)| indentation(line));
         let comma = margin.map_or(", ".to_owned(), |margin| [",", self.line_end, margin].concat());
 
-        let mut by_position = foldhash::HashMap::<usize, Vec<Pending<'_>>>::default();
+        let mut by_position = foldhash::HashMap::<usize, Vec<PendingAction<'_>>>::default();
         for (path, action) in edits {
             if let Some((position, rest)) = path.split_first() {
                 by_position.entry(*position).or_default().push((rest, action));
@@ -217,8 +217,8 @@ impl<'a> Document<'a> {
     /// The text of a member after `edits`, unless they remove it.
     fn member(
         &self,
-        member: &Member,
-        edits: &[Pending<'_>],
+        member: &JsonMember,
+        edits: &[PendingAction<'_>],
         counts: bool,
     ) -> Result<Option<String>> {
         let mut key = self.text[member.key.clone()].to_owned();

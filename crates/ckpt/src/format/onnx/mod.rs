@@ -18,9 +18,9 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use self::tensor::{STRING, type_name};
-use self::walk::{FoundTensor, GraphWalk, Scope, Values};
+use self::walk::{Enclosure, FoundTensor, GraphWalk, TensorValues};
 use super::data_files::DataFiles;
-use super::protobuf::{Field, Protobuf};
+use super::protobuf::{Protobuf, WireField};
 use super::safetensors::METADATA;
 use super::{Contents, Format, FormatRow, Graph, Likeness, Port};
 use crate::error::{Error, ErrorKind, Note, Result};
@@ -54,10 +54,10 @@ fn sniff(file: &Span, head: &[u8]) -> Option<Likeness> {
     let mut position = 2;
     loop {
         match start.field(&mut position).ok()? {
-            (GRAPH, Field::Bytes(_)) => {
+            (GRAPH, WireField::Bytes(_)) => {
                 return (u64::from(version) >= FIRST_WITH_OPSETS).then_some(Likeness::Faint);
             }
-            (2..=4 | 6 | 8, Field::Bytes(_)) | (5, Field::Varint(_)) => {}
+            (2..=4 | 6 | 8, WireField::Bytes(_)) | (5, WireField::Varint(_)) => {}
             _ => return None,
         }
     }
@@ -65,7 +65,7 @@ fn sniff(file: &Span, head: &[u8]) -> Option<Likeness> {
 
 /// The fields of a model that are not in its graph.
 #[derive(Default)]
-struct Model {
+struct ModelFields {
     version: u64,
     has_graph: bool,
     has_training_graphs: bool,
@@ -75,28 +75,28 @@ struct Model {
     end: u64,
 }
 
-impl Model {
+impl ModelFields {
     fn read(&mut self, walk: &mut GraphWalk<'_>) -> Result<()> {
         let proto = walk.proto;
         while self.end < proto.file.len() {
             match proto.field(&mut self.end)? {
-                (1, Field::Varint(version)) => self.version = version,
-                (GRAPH, Field::Bytes(graph)) => {
+                (1, WireField::Varint(version)) => self.version = version,
+                (GRAPH, WireField::Bytes(graph)) => {
                     self.has_graph = true;
-                    walk.graph(graph, &Scope::default())?;
+                    walk.graph(graph, &Enclosure::default())?;
                 }
-                (8, Field::Bytes(opset)) => {
+                (8, WireField::Bytes(opset)) => {
                     let domain = proto.find_text(opset.clone(), 1)?;
                     let domain = if domain.is_empty() { DEFAULT_DOMAIN.to_owned() } else { domain };
                     self.opsets.insert(domain, proto.find_integer(opset, 2)?.unwrap_or(0));
                 }
-                (14, Field::Bytes(entry)) => {
+                (14, WireField::Bytes(entry)) => {
                     let value = Value::text(&proto.find_text(entry.clone(), 2)?);
                     self.plain.insert(proto.find_text(entry, 1)?, value);
                 }
-                (20, Field::Bytes(_)) => self.has_training_graphs = true,
-                (25, Field::Bytes(function)) => walk.function(function)?,
-                (number, Field::Bytes(text)) if !text.is_empty() => {
+                (20, WireField::Bytes(_)) => self.has_training_graphs = true,
+                (25, WireField::Bytes(function)) => walk.function(function)?,
+                (number, WireField::Bytes(text)) if !text.is_empty() => {
                     if let Some((_, key)) = TEXT_FIELDS.iter().find(|row| row.0 == number) {
                         self.plain.insert((*key).to_owned(), Value::text(&proto.text(text)?));
                     }
@@ -117,7 +117,7 @@ impl Model {
 
 fn read(file: &Span, location: &Location) -> Result<Contents> {
     let proto = Protobuf::new(file);
-    let mut model = Model::default();
+    let mut model = ModelFields::default();
     let mut walk = GraphWalk::new(&proto);
     let truncation = match model.read(&mut walk) {
         Err(error) if error.kind() == ErrorKind::Truncated && model.has_graph => {
@@ -165,12 +165,14 @@ fn read(file: &Span, location: &Location) -> Result<Contents> {
 }
 
 fn dense(
-    values: &Values,
+    values: &TensorValues,
     tensor: &dyn Fn(&tensor::TensorProto) -> Result<Tensor>,
 ) -> Result<Tensor> {
     let (values, indices, shape) = match values {
-        Values::Dense(only) => return tensor(only),
-        Values::Sparse { values, indices, shape } => (tensor(values)?, tensor(indices)?, shape),
+        TensorValues::Dense(only) => return tensor(only),
+        TensorValues::Sparse { values, indices, shape } => {
+            (tensor(values)?, tensor(indices)?, shape)
+        }
     };
     match *indices.shape() {
         // Positions in the flat tensor.
@@ -244,7 +246,7 @@ fn port(proto: &Protobuf, message: Range<u64>) -> Result<Port> {
     if let Some(shape) = proto.find(tensor, 2)? {
         let axes = port.shape.insert(Vec::new());
         proto.fields(shape, &mut |_, field| {
-            let Field::Bytes(axis) = field else { return Ok(()) };
+            let WireField::Bytes(axis) = field else { return Ok(()) };
             axes.push(match (proto.find_integer(axis.clone(), 1)?, proto.find_text(axis, 2)?) {
                 (Some(size), _) => size.cast_signed().to_string(),
                 (None, symbol) if symbol.is_empty() => "?".to_owned(),

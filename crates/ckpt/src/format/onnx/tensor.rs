@@ -8,7 +8,7 @@ use ckpt_numeric::DType::{self, *};
 use super::varints;
 use crate::error::{Error, Result};
 use crate::format::data_files::{DataFiles, Extent};
-use crate::format::protobuf::{Field, Protobuf};
+use crate::format::protobuf::{Protobuf, WireField};
 use crate::model::{Tensor, element_count};
 use crate::source::Span;
 
@@ -54,11 +54,11 @@ pub struct Repeated {
 }
 
 impl Repeated {
-    pub fn push(&mut self, proto: &Protobuf, field: Field) -> Result<()> {
+    pub fn push(&mut self, proto: &Protobuf, field: WireField) -> Result<()> {
         match field {
-            Field::Bytes(range) => self.runs.push(range),
-            Field::Fixed(range) => proto.append(range, &mut self.loose)?,
-            Field::Varint(number) => prost::encoding::encode_varint(number, &mut self.loose),
+            WireField::Bytes(range) => self.runs.push(range),
+            WireField::Fixed(range) => proto.append(range, &mut self.loose)?,
+            WireField::Varint(number) => prost::encoding::encode_varint(number, &mut self.loose),
         }
         Ok(())
     }
@@ -110,16 +110,16 @@ impl TensorProto {
         proto.fields(message, &mut |number, field| {
             match (number, field) {
                 (1, field) => dims.push(proto, field)?,
-                (2, Field::Varint(data_type)) => tensor.data_type = data_type,
+                (2, WireField::Varint(data_type)) => tensor.data_type = data_type,
                 (FLOAT_DATA | INT32_DATA | INT64_DATA | DOUBLE_DATA | UINT64_DATA, field) => {
                     tensor.typed.entry(number).or_default().push(proto, field)?;
                 }
-                (8, Field::Bytes(name)) => tensor.name = proto.text(name)?,
-                (9, Field::Bytes(raw)) => tensor.raw = Some(raw),
-                (13, Field::Bytes(entry)) => {
+                (8, WireField::Bytes(name)) => tensor.name = proto.text(name)?,
+                (9, WireField::Bytes(raw)) => tensor.raw = Some(raw),
+                (13, WireField::Bytes(entry)) => {
                     settings.insert(proto.find_text(entry.clone(), 1)?, proto.find_text(entry, 2)?);
                 }
-                (14, Field::Varint(location)) => is_external = location == 1,
+                (14, WireField::Varint(location)) => is_external = location == 1,
                 _ => {}
             }
             Ok(())
@@ -168,13 +168,13 @@ impl TensorProto {
         matches!(self.data_type, UINT2 | INT2)
     }
 
-    fn storage(&self) -> Result<Storage> {
+    fn storage(&self) -> Result<BlockPacking> {
         let Some(&(_, dtype, field)) = TYPES.iter().find(|row| row.0 == self.data_type) else {
             return Err(Error::unsupported(format!("ONNX's type {} is not read", self.data_type)));
         };
         let per_block = if self.is_of_two_bits() { 4 } else { dtype.block_elements() };
         let blocks = element_count(&self.shape)?.div_ceil(per_block);
-        Ok(Storage { dtype, field, blocks, len: blocks.saturating_mul(dtype.block_bytes()) })
+        Ok(BlockPacking { dtype, field, blocks, len: blocks.saturating_mul(dtype.block_bytes()) })
     }
 
     /// `explain` gives the fault of a tensor whose values cannot be had.
@@ -197,7 +197,7 @@ impl TensorProto {
         }
     }
 
-    fn flat(&self, storage: &Storage, file: &Span, outside: &DataFiles) -> Result<Tensor> {
+    fn flat(&self, storage: &BlockPacking, file: &Span, outside: &DataFiles) -> Result<Tensor> {
         let require_len = |stated: u64| match stated == storage.len {
             true => Ok(()),
             false => Err(Error::damaged(format!(
@@ -225,14 +225,14 @@ impl TensorProto {
 }
 
 /// How a tensor's values are kept: in whole blocks, of which the last may be padded.
-struct Storage {
+struct BlockPacking {
     dtype: DType,
     field: u64,
     blocks: u64,
     len: u64,
 }
 
-impl Storage {
+impl BlockPacking {
     fn elements(&self) -> u64 {
         self.blocks * self.dtype.block_elements()
     }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::ocdbt::{self, Keys, MANIFEST, ValuePlace};
+use crate::format::ocdbt::{self, MANIFEST, ValuePlace, ValuesByKey};
 use crate::format::zarr::{self, METADATA_KEYS};
 use crate::source::{Location, Span, lock};
 use crate::text::natural_order;
 
 pub struct TreeFiles {
     folder: Location,
-    keys: Option<Keys>,
+    keys: Option<ValuesByKey>,
     opened: Mutex<BTreeMap<String, Span>>,
 }
 

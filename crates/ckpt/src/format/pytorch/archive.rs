@@ -15,16 +15,16 @@ use crate::source::zip::Records;
 
 /// The checkpoint in an archive, or `None` if the archive is not one of torch's.
 pub fn read(records: &Records) -> Result<Contents> {
-    Archive::of(records).ok_or_else(|| missing("data.pkl"))?.read()
+    TorchZip::of(records).ok_or_else(|| missing("data.pkl"))?.read()
 }
 
-pub struct Archive<'a> {
+pub struct TorchZip<'a> {
     pub records: &'a Records,
     /// With its slash.
     pub folder: &'a str,
 }
 
-impl<'a> Archive<'a> {
+impl<'a> TorchZip<'a> {
     pub fn of(records: &'a Records) -> Option<Self> {
         let folders = records.keys().filter_map(|name| name.strip_suffix("data.pkl"));
         let folder = folders

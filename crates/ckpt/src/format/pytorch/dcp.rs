@@ -33,7 +33,7 @@ pub static ROW: FormatRow = FormatRow {
 };
 
 /// Where one archive is.
-pub struct Extent {
+pub struct ArchiveRange {
     pub file: String,
     pub offset: u64,
     pub len: u64,
@@ -43,13 +43,13 @@ pub struct Extent {
 pub struct Chunk {
     pub origin: Vec<u64>,
     pub shape: Vec<u64>,
-    pub extent: Extent,
+    pub extent: ArchiveRange,
 }
 
 /// What `.metadata` says of one name.
-pub enum Listed {
+pub enum MetadataEntry {
     Tensor(Tensor, Vec<Chunk>),
-    Value(Extent),
+    Value(ArchiveRange),
 }
 
 /// The plan of `torch.save(tensor)`.
@@ -85,18 +85,18 @@ fn plan(manifest: &Manifest) -> Result<Blueprint> {
 }
 
 /// The bytes of `.metadata`. Each name is a key at the top of the state.
-pub fn metadata(items: &[(String, Listed)]) -> Result<Vec<u8>> {
+pub fn metadata(items: &[(String, MetadataEntry)]) -> Result<Vec<u8>> {
     let mut pickler = Pickler(Builder::new(Graph::new(4)));
     let (mut described, mut paths, mut places) = (Vec::new(), Vec::new(), Vec::new());
     for (name, listed) in items {
         let name = pickler.0.text(name);
         paths.push((name, pickler.push(Node::Tuple([name].into()))));
         match listed {
-            Listed::Value(extent) => {
+            MetadataEntry::Value(extent) => {
                 described.push((name, pickler.instance("metadata.BytesStorageMetadata", &[])));
                 places.push(pickler.place(name, None, extent));
             }
-            Listed::Tensor(tensor, chunks) => {
+            MetadataEntry::Tensor(tensor, chunks) => {
                 described.push((name, pickler.tensor(tensor, chunks)?));
                 for chunk in chunks {
                     places.push(pickler.place(name, Some(&chunk.origin), &chunk.extent));
@@ -148,7 +148,12 @@ impl Pickler {
     }
 
     /// A key of `storage_data`, and its value.
-    fn place(&mut self, name: NodeId, origin: Option<&[u64]>, extent: &Extent) -> (NodeId, NodeId) {
+    fn place(
+        &mut self,
+        name: NodeId,
+        origin: Option<&[u64]>,
+        extent: &ArchiveRange,
+    ) -> (NodeId, NodeId) {
         let mut index = vec![("fqn", name), ("index", self.push(Node::None))];
         index.extend(origin.map(|origin| ("offset", self.size(origin))));
         let info = [

@@ -3,7 +3,7 @@
 //! Each lists every parameter of the model. Comparing a thousand of them with the first takes a
 //! small part of the time that parsing them would.
 
-use super::archive::Archive;
+use super::archive::TorchZip;
 use crate::error::Result;
 use crate::format::{Contents, Signature, detect};
 use crate::model::Value;
@@ -26,7 +26,7 @@ impl<'a> Hollow<'a> {
             return None;
         }
         let records = zip::records(file).ok()?;
-        let archive = Archive::of(&records)?;
+        let archive = TorchZip::of(&records)?;
         let (pickle, is_big_endian) = (pickle(&archive).ok()?, archive.is_big_endian().ok()?);
         Some(Self { contents, records, pickle, is_big_endian })
     }
@@ -34,7 +34,7 @@ impl<'a> Hollow<'a> {
     /// The contents of `file`, if it has the same pickle and records of the same sizes.
     pub fn read_copy(&self, file: &Span) -> Option<Contents> {
         let records = zip::records(file).ok()?;
-        let (own, other) = (Archive::of(&self.records)?, Archive::of(&records)?);
+        let (own, other) = (TorchZip::of(&self.records)?, TorchZip::of(&records)?);
         let is_alike = detect(file) == Ok(Signature::Zip)
             && sizes(&own).eq(sizes(&other))
             && other.is_big_endian() == Ok(self.is_big_endian)
@@ -60,12 +60,12 @@ fn is_hollow(value: &Value) -> bool {
     }
 }
 
-fn pickle(archive: &Archive<'_>) -> Result<Vec<u8>> {
+fn pickle(archive: &TorchZip<'_>) -> Result<Vec<u8>> {
     archive.require("data.pkl")?.metadata()
 }
 
 /// torch names an archive's folder for its file, so names count from there.
-fn sizes<'a>(archive: &Archive<'a>) -> impl Iterator<Item = (Option<&'a str>, u64)> {
+fn sizes<'a>(archive: &TorchZip<'a>) -> impl Iterator<Item = (Option<&'a str>, u64)> {
     let folder = archive.folder;
     archive.records.iter().map(move |(path, record)| (path.strip_prefix(folder), record.len()))
 }

@@ -41,7 +41,7 @@ pub static ROW: FormatRow = FormatRow {
     sniff,
     read: read_pickle,
     zip: Some(ZipReader {
-        claims: |records| archive::Archive::of(records).is_some(),
+        claims: |records| archive::TorchZip::of(records).is_some(),
         read: |_, records| archive::read(records),
     }),
     writer: Some(Writer {

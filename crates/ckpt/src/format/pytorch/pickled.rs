@@ -4,7 +4,7 @@
 use ckpt_pickle::{Graph, NodeId};
 use foldhash::HashMap;
 
-use super::archive::Archive;
+use super::archive::TorchZip;
 use super::legacy::{self, Legacy};
 use super::storage::Storages;
 use super::{Pickle, lower};
@@ -28,17 +28,17 @@ impl Pickled {
         match detect(file)? {
             Signature::Zip => {
                 let records = zip::records(file)?;
-                Archive::of(&records).map(|archive| Self::in_archive(&archive)).transpose()
+                TorchZip::of(&records).map(|archive| Self::in_archive(&archive)).transpose()
             }
             PICKLE => Self::at_start(file).map(Some),
             _ => Ok(None),
         }
     }
 
-    fn in_archive(archive: &Archive<'_>) -> Result<Self> {
+    fn in_archive(archive: &TorchZip<'_>) -> Result<Self> {
         let find = |key: &str, len| {
             let path = format!("data/{key}");
-            Archive::sized(archive.require(&path)?, len, || path.clone())
+            TorchZip::sized(archive.require(&path)?, len, || path.clone())
         };
         let storages = Storages { find: &find, big_endian: archive.is_big_endian()? };
         Self::new(archive.pickle("data")?, &storages)

@@ -24,7 +24,7 @@ pub const NESTED_LOADERS: [&str; 2] =
 
 /// Everything that decides a tensor's values. Tensors that agree in it are tied.
 #[derive(PartialEq, Eq, Hash)]
-struct View {
+struct StorageView {
     storage: usize,
     dtype: DType,
     offset: u64,
@@ -39,7 +39,7 @@ pub struct Rebuilder<'a> {
     file: Arc<str>,
     storages: IndexMap<(&'static str, Box<str>), Tensor, RandomState>,
     /// With each view, its storage: that keeps alive the address by which the view names it.
-    views: IndexMap<View, (Tensor, Tensor), RandomState>,
+    views: IndexMap<StorageView, (Tensor, Tensor), RandomState>,
     hidden_attributes: usize,
     /// Those of the pickles inside this one.
     pub nested_dangers: Vec<String>,
@@ -98,7 +98,7 @@ impl<'a> Rebuilder<'a> {
         let Ordinary { storage: id, offset, shape, strides, .. } = call;
         let storage = if is_alone { self.open(&id) } else { self.storage(&id) };
         let (dtype, conjugated, negated) = (storage.dtype(), false, false);
-        let view = View {
+        let view = StorageView {
             storage: storage.identity(),
             dtype,
             offset,
@@ -208,7 +208,7 @@ impl<'a> Rebuilder<'a> {
         };
         let flag =
             |name| matches!(flags.and_then(|flags| flags.child(name)), Some(Value::Bool(true)));
-        let view = View {
+        let view = StorageView {
             storage: storage.identity(),
             dtype: dtype.unwrap_or(storage.dtype()),
             offset: *offset as u64,
@@ -220,7 +220,7 @@ impl<'a> Rebuilder<'a> {
         self.tied(view, storage)
     }
 
-    fn tied(&mut self, view: View, storage: &Tensor) -> Result<Tensor> {
+    fn tied(&mut self, view: StorageView, storage: &Tensor) -> Result<Tensor> {
         if let Some((tied, _)) = self.views.get(&view) {
             return Ok(tied.clone());
         }
@@ -232,13 +232,13 @@ impl<'a> Rebuilder<'a> {
         Ok(tensor)
     }
 
-    fn build(&self, view: &View, storage: &Tensor) -> Result<Tensor> {
+    fn build(&self, view: &StorageView, storage: &Tensor) -> Result<Tensor> {
         let tensor = view.build(storage, self.container.big_endian);
         tensor.or_else(|error| Tensor::absent(view.dtype, &view.shape, error.in_file(&self.file)))
     }
 }
 
-impl View {
+impl StorageView {
     fn build(&self, storage: &Tensor, big_endian: bool) -> Result<Tensor> {
         // torch's element of F4 is a byte that holds two values.
         let unit = if self.dtype == DType::F4 { DType::U8 } else { self.dtype };

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use serde_json::{Map, Value as Json, json};
 
-use super::{ALIASES, Aliases, METADATA, aliases, can_hold, read, write};
+use super::{ALIASES, METADATA, StoredAliases, aliases, can_hold, read, write};
 use crate::error::{Error, Result};
 use crate::format::Body;
 use crate::format::writer::Image;
@@ -165,6 +165,6 @@ fn keep_aliases_true(root: &Value, top: &Section, metadata: &mut Section) -> Res
         *stored =
             top.renamed.get(stored).cloned().unwrap_or(Some(stored.clone())).ok_or_else(lost)?;
     }
-    metadata.put.insert(ALIASES.to_owned(), Aliases::text(aliases).into());
+    metadata.put.insert(ALIASES.to_owned(), StoredAliases::text(aliases).into());
     Ok(())
 }

@@ -47,14 +47,14 @@ const ALIASES_VERSION: u32 = 1;
 
 /// The JSON text under [`ALIASES`].
 #[derive(serde::Serialize, serde::Deserialize)]
-struct Aliases {
+struct StoredAliases {
     version: u32,
     /// From each name that is not stored to the one that is.
     #[serde(default)]
     aliases: indexmap::IndexMap<String, String>,
 }
 
-impl Aliases {
+impl StoredAliases {
     fn text(aliases: indexmap::IndexMap<String, String>) -> String {
         serde_json::json!(Self { version: ALIASES_VERSION, aliases }).to_string()
     }

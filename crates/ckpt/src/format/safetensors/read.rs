@@ -5,7 +5,7 @@ use ckpt_numeric::DType;
 use indexmap::IndexMap;
 use serde::de::{Deserializer, MapAccess, Visitor};
 
-use super::{ALIASES, ALIASES_VERSION, Aliases, METADATA, can_hold};
+use super::{ALIASES, ALIASES_VERSION, METADATA, StoredAliases, can_hold};
 use crate::error::{Error, Note, Result};
 use crate::format::{Contents, Format, require_tensor_count};
 use crate::model::{Tensor, Value};
@@ -62,7 +62,7 @@ pub fn aliases(root: &Value) -> Result<IndexMap<String, String>> {
     else {
         return Ok(IndexMap::new());
     };
-    let record: Aliases = serde_json::from_str(text)
+    let record: StoredAliases = serde_json::from_str(text)
         .map_err(|error| Error::damaged(error.to_string()).at_key(ALIASES))?;
     if record.version != ALIASES_VERSION {
         let error = Error::unsupported(format!("version {} is from a later ckpt", record.version));

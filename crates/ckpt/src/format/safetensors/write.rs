@@ -3,7 +3,7 @@ use std::cmp::Reverse;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{ALIASES, Aliases, METADATA};
+use super::{ALIASES, METADATA, StoredAliases};
 use crate::error::{Error, Result};
 use crate::format::writer::{Blueprint, Frame, Manifest, Metadata};
 use crate::model::Entry;
@@ -14,7 +14,7 @@ const MAX_HEADER_BYTES: usize = 100_000_000;
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Field<'a> {
+enum HeaderField<'a> {
     Metadata(Metadata),
     Tensor { dtype: &'static str, shape: &'a [u64], data_offsets: [u64; 2] },
 }
@@ -31,12 +31,12 @@ pub fn plan_padded(manifest: &Manifest, spaces: u64) -> Result<Blueprint> {
     let mut order: Vec<usize> = (0..entries.len()).collect();
     order.sort_by_key(|&at| Reverse(entries[at].tensor.dtype().block_bytes().trailing_zeros()));
 
-    let mut fields = IndexMap::from([(METADATA, Field::Metadata(metadata(manifest)))]);
+    let mut fields = IndexMap::from([(METADATA, HeaderField::Metadata(metadata(manifest)))]);
     let (mut offsets, mut end) = (vec![0; entries.len()], 0);
     for at in order {
         let Entry { name, tensor, .. } = &entries[at];
         (offsets[at], end) = (end, end + tensor.byte_len());
-        let field = Field::Tensor {
+        let field = HeaderField::Tensor {
             dtype: tensor.dtype().name(),
             shape: tensor.shape(),
             data_offsets: [offsets[at], end],
@@ -81,7 +81,7 @@ fn metadata(manifest: &Manifest) -> Metadata {
             .aliases
             .iter()
             .map(|(alias, at)| (alias.clone(), manifest.entries[*at].name.clone()));
-        metadata.insert(ALIASES.to_owned(), Aliases::text(aliases.collect()));
+        metadata.insert(ALIASES.to_owned(), StoredAliases::text(aliases.collect()));
     }
     metadata
 }

@@ -7,7 +7,7 @@ use crate::format::ml_dtypes::Element;
 use crate::model::{Tensor, Value, element_count};
 use crate::source::compressed::Codec;
 
-pub struct Metadata {
+pub struct ArrayMetadata {
     pub shape: Vec<u64>,
     pub element: Element,
     /// The shape of what one key holds.
@@ -37,7 +37,7 @@ pub struct ShardIndex {
     pub has_checksum: bool,
 }
 
-impl Metadata {
+impl ArrayMetadata {
     pub fn parse(json: &Value) -> Result<Self> {
         let metadata = match json.child("zarr_format").and_then(Value::as_u64) {
             Some(2) => Self::version_2(json),

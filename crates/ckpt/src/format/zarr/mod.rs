@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use self::chunk::{Chunk, Holder, Shard};
-use self::metadata::Metadata;
+use self::metadata::ArrayMetadata;
 use super::json;
 use crate::error::{Error, Result};
 use crate::model::{Tensor, Value, element_count, row_major_strides};
@@ -74,14 +74,14 @@ impl<'a> Arrays<'a> {
         Ok(Array { tensor: metadata.element.decode(stored?)?, has_unexplained_gap })
     }
 
-    fn metadata(&self, path: &str) -> Result<(Metadata, Arc<str>)> {
+    fn metadata(&self, path: &str) -> Result<(ArrayMetadata, Arc<str>)> {
         let keys = METADATA_KEYS.map(|key| format!("{path}/{key}"));
         let document = keys.iter().find_map(|key| self.store.get(key).transpose());
         let document = document.unwrap_or_else(|| {
             let error = Error::missing_file("the array is missing: it has no .zarray or zarr.json");
             Err(error.in_file(self.store.file_of(path)))
         })?;
-        let metadata = Metadata::parse(&json::parse(&document)?);
+        let metadata = ArrayMetadata::parse(&json::parse(&document)?);
         Ok((metadata.map_err(|error| error.in_file(document.file()))?, document.file().into()))
     }
 }
@@ -90,7 +90,7 @@ impl<'a> Arrays<'a> {
 struct Tiling<'a> {
     arrays: &'a Arrays<'a>,
     path: &'a str,
-    metadata: &'a Metadata,
+    metadata: &'a ArrayMetadata,
     /// The file that has the metadata.
     file: Arc<str>,
     has_gap: bool,
@@ -105,7 +105,7 @@ struct Cell {
 
 impl Tiling<'_> {
     fn tensor(&mut self) -> Result<Tensor> {
-        let Metadata { shape, outer_shape, chunk_shape, element, .. } = self.metadata;
+        let ArrayMetadata { shape, outer_shape, chunk_shape, element, .. } = self.metadata;
         if shape.contains(&0) {
             return Tensor::from_bytes(element.stored, shape, Vec::new());
         }
@@ -159,7 +159,7 @@ impl Tiling<'_> {
 
     /// The part of a chunk that is within the array, and has `shape`.
     fn chunk(&self, stored: Holder, shape: &[u64]) -> Result<Tensor> {
-        let Metadata { chunk_shape, order, encoding, element, .. } = self.metadata;
+        let ArrayMetadata { chunk_shape, order, encoding, element, .. } = self.metadata;
         let whole_len = Tensor::size_of(element.stored, chunk_shape)?;
         let mut strides = vec![0; shape.len()];
         let mut stride = 1;

@@ -22,7 +22,7 @@ pub struct DataFile {
     /// Where the last of its chunks ends.
     needed: AtomicU64,
     /// In the safetensors serialization, the tensors with their origins.
-    tensors: OnceLock<Result<HashMap<String, hugging_face::Placed>>>,
+    tensors: OnceLock<Result<HashMap<String, hugging_face::PlacedPiece>>>,
 }
 
 impl DataFile {
@@ -55,7 +55,7 @@ impl DataFile {
 
 /// Where one chunk is.
 #[derive(Clone)]
-pub struct Extent {
+pub struct ChunkRange {
     file: Arc<DataFile>,
     offset: u64,
     len: u64,
@@ -63,7 +63,7 @@ pub struct Extent {
     transform: Option<Value>,
 }
 
-impl Extent {
+impl ChunkRange {
     /// `info` is a `_StorageInfo`.
     pub fn new(file: &Arc<DataFile>, info: &Value) -> Option<Self> {
         let (offset, len) = (info.child("offset")?.as_u64()?, info.child("length")?.as_u64()?);
@@ -132,7 +132,7 @@ impl Extent {
 }
 
 struct Chunk {
-    place: Extent,
+    place: ChunkRange,
     /// The tensor's name, and this chunk's origin in it.
     identity: (String, Vec<u64>),
     /// As many bytes of the same file as the values take. It stands for them until they are found.
@@ -153,7 +153,7 @@ impl Chunk {
     }
 
     fn open(&self) -> Result<Tensor> {
-        let (Extent { file, offset, .. }, [about]) = (&self.place, &self.about);
+        let (ChunkRange { file, offset, .. }, [about]) = (&self.place, &self.about);
         let rest = file.bytes.clone()?.tail(*offset)?;
         let found = if format::detect(&rest) == Ok(Signature::Bare(Format::Safetensors)) {
             let tensors = file.tensors.get_or_init(|| {

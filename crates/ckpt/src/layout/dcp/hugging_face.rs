@@ -19,17 +19,17 @@ use crate::transform::replicas;
 const ORIGINS: &str = "DCP_SHARDING_INFO";
 
 /// A piece of a tensor, with its origin.
-pub type Placed = (Vec<u64>, Tensor);
+pub type PlacedPiece = (Vec<u64>, Tensor);
 
 /// The tensors of one file, each with its origin.
-pub fn placed_tensors(root: &Value) -> Result<Vec<(String, Placed)>> {
+pub fn placed_tensors(root: &Value) -> Result<Vec<(String, PlacedPiece)>> {
     #[derive(serde::Deserialize)]
-    struct Origin {
+    struct SavedOffsets {
         saved_offsets: Vec<u64>,
     }
     let text =
         root.child(METADATA).and_then(|metadata| metadata.child(ORIGINS)?.as_str()).unwrap_or("{}");
-    let mut origins: IndexMap<String, Origin> = serde_json::from_str(text)
+    let mut origins: IndexMap<String, SavedOffsets> = serde_json::from_str(text)
         .map_err(|error| Error::damaged(error.to_string()).at_key(ORIGINS))?;
     let placed = |entry: Entry| {
         let origin = origins.swap_remove(&entry.name).ok_or_else(|| {
@@ -74,7 +74,7 @@ pub fn open(
 }
 
 fn joined(files: &[File]) -> Result<Vec<Entry>> {
-    let mut by_name = IndexMap::<String, Vec<Placed>>::new();
+    let mut by_name = IndexMap::<String, Vec<PlacedPiece>>::new();
     for file in files {
         for (name, piece) in
             placed_tensors(file.root()).map_err(|error| error.in_file(&file.location))?
@@ -82,7 +82,7 @@ fn joined(files: &[File]) -> Result<Vec<Entry>> {
             by_name.entry(name).or_default().push(piece);
         }
     }
-    let join = |(name, pieces): (String, Vec<Placed>)| {
+    let join = |(name, pieces): (String, Vec<PlacedPiece>)| {
         let end = |axis: usize| {
             pieces
                 .iter()

@@ -14,9 +14,9 @@ use ckpt_numeric::DType;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use self::chunk::{DataFile, Extent};
+use self::chunk::{ChunkRange, DataFile};
 use super::assembly::Assembly;
-use super::newest::Run;
+use super::newest::RunLayout;
 use super::revise::Draft;
 use super::{
     Checkpoint, File, FileRole, Layout, LayoutRow, OpenOptions, Revised, Tensors, shards, weights,
@@ -42,7 +42,7 @@ pub static ROW: LayoutRow = LayoutRow {
 };
 
 /// torchtitan resumes from the newest step that has its metadata.
-const TORCHTITAN: Run = Run {
+const TORCHTITAN: RunLayout = RunLayout {
     prefix: "step-",
     tracker: None,
     is_finished: |listing| listing.has_file(METADATA),
@@ -141,7 +141,7 @@ fn assemble(folder: &Location, mut files: Vec<File>, options: &OpenOptions) -> R
     let values = options
         .engine
         .map(&items, |(name, item)| Ok(item.value(name).map_err(|error| error.at_key(name))))?;
-    let mut tree = Tree::default();
+    let mut tree = NestedState::default();
     let mut problems = Vec::new();
     problems.extend(catalogue.data.values().filter_map(|data| data.problem()));
     for ((_, item), value) in items.iter().zip(values) {
@@ -198,15 +198,15 @@ fn model(root: &Value) -> Tensors {
 
 #[derive(Default)]
 struct Catalogue {
-    items: IndexMap<String, Item>,
+    items: IndexMap<String, SavedItem>,
     data: IndexMap<String, Arc<DataFile>>,
 }
 
-struct Item {
+struct SavedItem {
     path: Vec<Value>,
     tensor: Description,
     /// Each chunk by its origin: its shape and its copies.
-    chunks: IndexMap<Vec<u64>, (Vec<u64>, Vec<Extent>)>,
+    chunks: IndexMap<Vec<u64>, (Vec<u64>, Vec<ChunkRange>)>,
 }
 
 impl Catalogue {
@@ -226,7 +226,7 @@ impl Catalogue {
                     Arc::new(DataFile::open(folder.join_untrusted(file)?)),
                 );
             }
-            let place = Extent::new(&self.data[file], info).ok_or_else(|| malformed(&name))?;
+            let place = ChunkRange::new(&self.data[file], info).ok_or_else(|| malformed(&name))?;
             places.insert(
                 (name, index.child("offset").and_then(Value::as_sizes).unwrap_or_default()),
                 place,
@@ -244,7 +244,7 @@ impl Catalogue {
                 .filter(|path| (1..MAX_DEPTH / 4).contains(&path.len()))
                 .map_or_else(|| vec![key.clone()], |path| path.to_vec());
             let (tensor, boxes) = describe(entry).ok_or_else(|| malformed(&name))?;
-            let item = self.items.entry(name.to_string()).or_insert(Item {
+            let item = self.items.entry(name.to_string()).or_insert(SavedItem {
                 path,
                 tensor,
                 chunks: IndexMap::new(),
@@ -277,7 +277,7 @@ fn describe(entry: &Value) -> Option<(Description, Boxes)> {
     Some((Some((dtype, entry.child("size")?.as_sizes()?)), boxes))
 }
 
-impl Item {
+impl SavedItem {
     fn value(&self, name: &str) -> Result<Value> {
         let nowhere = || Error::damaged("nothing says where it is stored");
         let Some((dtype, shape)) = &self.tensor else {
@@ -289,7 +289,7 @@ impl Item {
                 .ok_or_else(nowhere)?
                 .value();
         };
-        let piece = |(origin, (sizes, copies)): (&Vec<u64>, &(Vec<u64>, Vec<Extent>))| {
+        let piece = |(origin, (sizes, copies)): (&Vec<u64>, &(Vec<u64>, Vec<ChunkRange>))| {
             let copies = copies
                 .iter()
                 .map(|place| place.tensor(name, origin, *dtype, sizes))
@@ -303,12 +303,12 @@ impl Item {
 
 /// The nested state that was saved, put back together from its paths.
 #[derive(Default)]
-struct Tree {
+struct NestedState {
     leaf: Option<Value>,
-    children: IndexMap<String, (Value, Tree)>,
+    children: IndexMap<String, (Value, NestedState)>,
 }
 
-impl Tree {
+impl NestedState {
     fn insert(&mut self, path: &[Value], value: Value) {
         let mut tree = self;
         for key in path {

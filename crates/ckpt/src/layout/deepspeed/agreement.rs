@@ -8,9 +8,9 @@ use std::cmp::Reverse;
 use ckpt_numeric::Scalar;
 use indexmap::IndexMap;
 
-use super::Files;
+use super::RankFiles;
 use super::model::{Masters, ModelState};
-use super::names::Kind;
+use super::names::FileKind;
 use super::partitions::{Partitions, Start};
 use super::ranks::Rank;
 use crate::error::{Error, Note, Result};
@@ -23,14 +23,14 @@ use crate::wording::{Setting, text};
 const SAMPLE: u64 = 256;
 
 /// A file's step, and in words, all that moves on with each step and is the same on every rank.
-type Moment = (Option<u64>, String);
+type StepMarks = (Option<u64>, String);
 
-fn moment_of_model(file: &File) -> Moment {
+fn moment_of_model(file: &File) -> StepMarks {
     let step = file.root().child("global_steps").and_then(Value::counter);
     (step, some_of(step.map(|step| format!("global_steps {step}")), 1))
 }
 
-fn moment_of_optimizer(rank: &Rank<'_>) -> Moment {
+fn moment_of_optimizer(rank: &Rank<'_>) -> StepMarks {
     let others = [
         ("loss-scaler step", rank.fields.at("loss_scaler.cur_iter")),
         ("learning rate", rank.learning_rate()),
@@ -44,19 +44,19 @@ fn moment_of_optimizer(rank: &Rank<'_>) -> Moment {
 }
 
 /// The model files of all ranks, stages and slices must be of one step.
-pub fn require_one_model_step(files: &Files<'_>) -> Result<()> {
-    let models = files.picked(|kind| matches!(kind, Kind::Model { .. }).then_some(()))?;
+pub fn require_one_model_step(files: &RankFiles<'_>) -> Result<()> {
+    let models = files.picked(|kind| matches!(kind, FileKind::Model { .. }).then_some(()))?;
     require_one_moment(models.into_iter().map(|((), file)| (file, moment_of_model(file))), None)
 }
 
 /// So must the optimizer files. A pipeline's stage with no parameters has no step to compare.
-pub fn require_one_optimizer_step(files: &Files<'_>, global_steps: Option<u64>) -> Result<()> {
+pub fn require_one_optimizer_step(files: &RankFiles<'_>, global_steps: Option<u64>) -> Result<()> {
     let opened = files
         .names
         .files
         .iter()
         .zip(&files.opened)
-        .filter(|((kind, _), _)| matches!(kind, Kind::Optimizer { .. }));
+        .filter(|((kind, _), _)| matches!(kind, FileKind::Optimizer { .. }));
     let ranks = opened.filter_map(|(_, file)| Rank::of(file.as_ref().ok()?).ok());
     let (counted, uncounted): (Vec<_>, Vec<_>) = ranks
         .map(|rank| (rank.file, moment_of_optimizer(&rank)))
@@ -66,10 +66,10 @@ pub fn require_one_optimizer_step(files: &Files<'_>, global_steps: Option<u64>) 
 }
 
 fn require_one_moment<'a>(
-    files: impl Iterator<Item = (&'a File, Moment)>,
+    files: impl Iterator<Item = (&'a File, StepMarks)>,
     global_steps: Option<u64>,
 ) -> Result<()> {
-    let mut by_moment = IndexMap::<Moment, Vec<&File>>::new();
+    let mut by_moment = IndexMap::<StepMarks, Vec<&File>>::new();
     files.for_each(|(file, moment)| by_moment.entry(moment).or_default().push(file));
     // Most ranks are right; in a tie, those that are nearest to the model file.
     let distance =
@@ -85,18 +85,18 @@ fn require_one_moment<'a>(
 
 /// How a sample of master weights compares with the same 16-bit weights.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Likeness {
+enum SampleMatch {
     Same,
     /// The same weights at another time.
     Near,
     Unrelated,
 }
 
-fn compare(master: &Tensor, half: &Tensor, start: u64, len: u64) -> Option<Likeness> {
+fn compare(master: &Tensor, half: &Tensor, start: u64, len: u64) -> Option<SampleMatch> {
     let range = Some(start..half.element_count().min(start + len.min(SAMPLE)))
         .filter(|range| !range.is_empty())?;
     if master.shape() != half.shape() {
-        return Some(Likeness::Unrelated);
+        return Some(SampleMatch::Unrelated);
     }
     let (stored, rounded) = (
         half.values(range.clone()).ok()?,
@@ -110,15 +110,15 @@ fn compare(master: &Tensor, half: &Tensor, start: u64, len: u64) -> Option<Liken
         .clone()
         .fold((0.0, 0.0), |(size, distance), (a, b)| (size + a * a, distance + (a - b) * (a - b)));
     Some(match pairs.filter(|(a, b)| a != b).count() {
-        differing if differing <= stored.len() / 8 => Likeness::Same,
-        _ if distance < size / 2.0 => Likeness::Near,
-        _ => Likeness::Unrelated,
+        differing if differing <= stored.len() / 8 => SampleMatch::Same,
+        _ if distance < size / 2.0 => SampleMatch::Near,
+        _ => SampleMatch::Unrelated,
     })
 }
 
 /// Whether the first values of `half` are those of `master`, rounded, if that can be told.
 pub fn rounds_to(master: &Tensor, half: &Tensor) -> Option<bool> {
-    compare(master, half, 0, SAMPLE).map(|likeness| likeness == Likeness::Same)
+    compare(master, half, 0, SAMPLE).map(|likeness| likeness == SampleMatch::Same)
 }
 
 /// Samples each rank's masters. A mismatch is an error if something else shows how it came about,
@@ -136,13 +136,13 @@ pub fn check_weights<'a>(
     };
     let samples: Vec<_> = partitions.starts().into_iter().filter_map(sample).collect();
     let wrong: Vec<_> =
-        samples.iter().filter(|(_, likeness)| *likeness != Likeness::Same).collect();
+        samples.iter().filter(|(_, likeness)| *likeness != SampleMatch::Same).collect();
     let steps_taken = model
         .counter("global_steps")
         .map(|steps| steps.saturating_sub(model.counter("skipped_steps").unwrap_or(0)));
     let steps = partitions.step().zip(steps_taken);
     let telling =
-        wrong.iter().find(|(start, likeness)| !start.is_listed || *likeness == Likeness::Near);
+        wrong.iter().find(|(start, likeness)| !start.is_listed || *likeness == SampleMatch::Near);
     let Some((start, _)) = telling.or(wrong.first()) else {
         // Some optimizers take a step of their own at the start, and none takes two.
         let ahead = steps.filter(|(own, taken)| *own > taken + 1);

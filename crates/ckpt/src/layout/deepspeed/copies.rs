@@ -1,14 +1,14 @@
 //! The places, beyond the model view and its other precision, where a save repeats a weight.
 
-use super::Files;
-use super::names::Kind;
+use super::RankFiles;
+use super::names::FileKind;
 use super::ranks::Rank;
 use crate::error::{Error, Result};
 use crate::layout::File;
 use crate::model::Tensor;
 
 /// Whether an optimizer without ZeRO has fp32 weights of its own.
-pub(super) fn keeps_masters(files: &Files<'_>) -> bool {
+pub(super) fn keeps_masters(files: &RankFiles<'_>) -> bool {
     let has_them =
         |file: &File| Rank::of(file).is_ok() || file.root().at("optimizer.fp32_groups").is_some();
     files.opened.iter().flatten().any(has_them)
@@ -18,7 +18,8 @@ pub(super) fn keeps_masters(files: &Files<'_>) -> bool {
 pub fn of(files: &[File], name: &str, whole: &Tensor) -> Result<Vec<Tensor>> {
     let mut copies = Vec::new();
     for file in files {
-        let is_stage_3 = matches!(Kind::of(file.name()), Some(Kind::Model { dp: Some(_), .. }));
+        let is_stage_3 =
+            matches!(FileKind::of(file.name()), Some(FileKind::Model { dp: Some(_), .. }));
         let stored = |section: &str| file.root().child(section)?.child(name)?.as_tensor().cloned();
         copies.extend(stored("module").filter(|copy| copy.shape() == whole.shape()));
         match stored("frozen_param_fragments").filter(|_| !is_stage_3) {

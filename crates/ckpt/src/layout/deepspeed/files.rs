@@ -1,20 +1,20 @@
 //! The opened files of a save.
 
-use super::names::{Kind, Names};
+use super::names::{FileKind, Names};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::pytorch::Hollow;
 use crate::layout::{File, OpenOptions, shards};
 
 /// In the order of [`Names::files`]. Only an optimizer file can have failed to open, since the
 /// 16-bit weights can still be had without it.
-pub struct Files<'a> {
+pub struct RankFiles<'a> {
     pub names: &'a Names,
     pub opened: Vec<Result<File>>,
 }
 
-impl<'a> Files<'a> {
+impl<'a> RankFiles<'a> {
     pub fn open(names: &'a Names, options: &OpenOptions) -> Result<Self> {
-        let open = |(kind, name): &(Kind, String)| {
+        let open = |(kind, name): &(FileKind, String)| {
             let file = File::open_in(&names.folder, name).and_then(shards::require_whole);
             let file = file.map_err(beyond_salvage);
             if kind.is_optimizer() { Ok(file) } else { file.map(Ok) }
@@ -32,14 +32,15 @@ impl<'a> Files<'a> {
             let contents = hollow.read_copy(&bytes)?;
             Some(File::new(location, name, Some(bytes), contents))
         };
-        let open_sharing = |entry: &(Kind, String)| {
-            if let Kind::Model { .. } = entry.0
+        let open_sharing = |entry: &(FileKind, String)| {
+            if let FileKind::Model { .. } = entry.0
                 && let Some(copy) = open_copy(&entry.1)
             {
                 return Ok(Ok(copy));
             }
             let mut file = open(entry)?;
-            if let (Kind::Model { .. }, Ok(file), Ok(first)) = (entry.0, &mut file, &opened[0]) {
+            if let (FileKind::Model { .. }, Ok(file), Ok(first)) = (entry.0, &mut file, &opened[0])
+            {
                 file.contents.root.share_with(first.root());
             }
             Ok(file)
@@ -50,14 +51,14 @@ impl<'a> Files<'a> {
     }
 
     /// The files that `pick` has something to say about, with what it says.
-    pub fn picked<T>(&self, pick: impl Fn(Kind) -> Option<T>) -> Result<Vec<(T, &File)>> {
+    pub fn picked<T>(&self, pick: impl Fn(FileKind) -> Option<T>) -> Result<Vec<(T, &File)>> {
         self.tried(pick).map(|(said, file)| Ok((said, file?))).collect()
     }
 
     /// As [`Self::picked`], with those that did not open.
     pub fn tried<T>(
         &self,
-        pick: impl Fn(Kind) -> Option<T>,
+        pick: impl Fn(FileKind) -> Option<T>,
     ) -> impl Iterator<Item = (T, Result<&File>)> {
         let all = self.names.files.iter().zip(&self.opened);
         all.filter_map(move |((kind, _), file)| {

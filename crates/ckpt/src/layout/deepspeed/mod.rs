@@ -25,9 +25,9 @@ mod universal;
 
 use indexmap::IndexMap;
 
-use self::files::Files;
+use self::files::RankFiles;
 use self::model::ModelState;
-use self::names::{Kind, Names, is_deepspeed_rank};
+use self::names::{FileKind, Names, is_deepspeed_rank};
 use self::partitions::Partitions;
 use super::assembly::Assembly;
 use super::merge;
@@ -39,7 +39,7 @@ use crate::error::{Error, ErrorKind, Note, Result};
 use crate::model::{Entry, Tensor};
 use crate::source::{Listing, Location};
 use crate::text::count;
-use crate::transform::merge::Merge;
+use crate::transform::merge::MergeRule;
 use crate::transform::replicas;
 use crate::wording::text;
 
@@ -70,7 +70,7 @@ fn file_role(name: &str) -> Option<FileRole> {
 
 /// A warning for one of a save's files that was opened by itself.
 pub fn note_if_alone(file: &File) -> Option<Note> {
-    Kind::of(file.name())?;
+    FileKind::of(file.name())?;
     Some(Note::warning(
         "this is one file of a DeepSpeed save; open its folder for the whole model and its fp32 weights",
     ))
@@ -104,7 +104,7 @@ struct ModelRank {
 }
 
 fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
-    let files = Files::open(names, options)?;
+    let files = RankFiles::open(names, options)?;
     let first = ModelState::of(&files, 0)?;
     // Settings that cannot be read only cost the rules that they would have given.
     let (settings, unreadable) = match neox::settings(files.opened.iter().flatten()) {
@@ -177,7 +177,7 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
 
 /// `in_step` is whether the optimizer files of all parts are from one step.
 fn part<'a>(
-    files: &'a Files<'_>,
+    files: &'a RankFiles<'_>,
     rank: u64,
     state: &ModelState<'a>,
     in_step: &Result<()>,
@@ -236,10 +236,10 @@ fn part<'a>(
 }
 
 /// Without ZeRO, the optimizer is torch's own, inside the model files or the `expp_rank` files.
-fn plain_optimizer(files: &Files<'_>, model: Option<&Tensors>) -> Option<Result<Tensors>> {
-    let holders = match files
-        .picked(|kind| matches!(kind, Kind::Model { .. } | Kind::ExpertOptimizer).then_some(()))
-    {
+fn plain_optimizer(files: &RankFiles<'_>, model: Option<&Tensors>) -> Option<Result<Tensors>> {
+    let holders = match files.picked(|kind| {
+        matches!(kind, FileKind::Model { .. } | FileKind::ExpertOptimizer).then_some(())
+    }) {
         Ok(holders) => holders,
         Err(error) => return Some(Err(error)),
     };
@@ -278,8 +278,8 @@ fn combine(
         .find(name)
         .or_else(|| settings?.rule(name, tensor.shape()))
     {
-        _ if slices == 1 => Some(Merge::First),
-        Some(Merge::Summed) if are_moments => Some(Merge::Replicated),
+        _ if slices == 1 => Some(MergeRule::First),
+        Some(MergeRule::Summed) if are_moments => Some(MergeRule::Replicated),
         rule => rule,
     };
     let (mut splits, mut by_first_copy) = (Vec::new(), foldhash::HashMap::default());

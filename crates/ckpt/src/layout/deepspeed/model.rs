@@ -5,8 +5,8 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::agreement::rounds_to;
-use super::names::Kind;
-use super::{Files, module};
+use super::names::FileKind;
+use super::{RankFiles, module};
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::layout::{File, Tensors};
 use crate::model::{Entry, Role, Tensor, Value, key};
@@ -29,13 +29,13 @@ pub struct ModelState<'a> {
 }
 
 impl<'a> ModelState<'a> {
-    pub fn of(files: &'a Files<'_>, rank: u64) -> Result<Self> {
+    pub fn of(files: &'a RankFiles<'_>, rank: u64) -> Result<Self> {
         let found = files.picked(|kind| {
-            if let Kind::Model { mp, dp } = kind { (mp == rank).then_some(dp) } else { None }
+            if let FileKind::Model { mp, dp } = kind { (mp == rank).then_some(dp) } else { None }
         })?;
         let is_partitioned = files.names.has_model_file_for_each_rank();
         let Some(&(None | Some(0), file)) = found.first() else {
-            let kind = Kind::Model { mp: rank, dp: is_partitioned.then_some(0) };
+            let kind = FileKind::Model { mp: rank, dp: is_partitioned.then_some(0) };
             return Err(files
                 .names
                 .missing(kind, "the model file, which has the parameters' names and shapes,"));
@@ -59,7 +59,7 @@ impl<'a> ModelState<'a> {
             let world_size = state.counter("dp_world_size").unwrap_or(0).max(ranks.len() as u64);
             let complete = files
                 .names
-                .require_ranks(&ranks, world_size, |dp| Kind::Model { mp: rank, dp: Some(dp) });
+                .require_ranks(&ranks, world_size, |dp| FileKind::Model { mp: rank, dp: Some(dp) });
             state.each_rank = Some(complete.map(|()| each));
         }
         state.module.extend(module::layers(files, rank)?);

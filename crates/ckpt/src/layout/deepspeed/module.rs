@@ -2,8 +2,8 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::Files;
-use super::names::Kind;
+use super::RankFiles;
+use super::names::FileKind;
 use crate::error::Result;
 use crate::layout::File;
 use crate::model::{Entry, Value};
@@ -15,15 +15,15 @@ pub fn buffer_names(model: &File) -> &[Value] {
 /// The layers of a pipeline that model-parallel rank `rank` answers for.
 ///
 /// A layer is on the stage that lists its parameters or buffers. The first stage takes the rest.
-pub fn layers(files: &Files<'_>, rank: u64) -> Result<Vec<Entry>> {
+pub fn layers(files: &RankFiles<'_>, rank: u64) -> Result<Vec<Entry>> {
     let Some(slices) = files.names.tensor_parallel_ranks() else { return Ok(Vec::new()) };
     let own_slice = rank % slices;
     let stages = files.picked(|kind| match kind {
-        Kind::Model { mp, .. } if mp % slices == own_slice => Some(mp),
+        FileKind::Model { mp, .. } if mp % slices == own_slice => Some(mp),
         _ => None,
     })?;
     let layers = files.picked(|kind| match kind {
-        Kind::Layer { slice, layer } if slice == own_slice => Some(layer),
+        FileKind::Layer { slice, layer } if slice == own_slice => Some(layer),
         _ => None,
     })?;
 
@@ -37,7 +37,7 @@ pub fn layers(files: &Files<'_>, rank: u64) -> Result<Vec<Entry>> {
     }
     let is_missing = |listed: &&u64| !layers.iter().any(|(layer, _)| layer == *listed);
     if let Some(&layer) = owners.keys().filter(is_missing).min() {
-        let kind = Kind::Layer { slice: own_slice, layer };
+        let kind = FileKind::Layer { slice: own_slice, layer };
         return Err(files.names.missing(kind, &format!("the file of layer {layer}")));
     }
 
@@ -50,9 +50,9 @@ pub fn layers(files: &Files<'_>, rank: u64) -> Result<Vec<Entry>> {
 }
 
 /// The experts, each of which is saved under its number among all of them.
-pub fn experts(files: &Files<'_>, rank: u64, model: &File) -> Result<Vec<Entry>> {
+pub fn experts(files: &RankFiles<'_>, rank: u64, model: &File) -> Result<Vec<Entry>> {
     let experts = files.picked(|kind| match kind {
-        Kind::Expert { mp, layer, expert } if mp == rank => Some((layer, expert)),
+        FileKind::Expert { mp, layer, expert } if mp == rank => Some((layer, expert)),
         _ => None,
     })?;
     let found: HashSet<_> = experts.iter().map(|(place, _)| *place).collect();
@@ -63,7 +63,7 @@ pub fn experts(files: &Files<'_>, rank: u64, model: &File) -> Result<Vec<Entry>>
         !found.contains(&(Some(layer), expert)) && !found.contains(&(None, expert))
     };
     if let Some((layer, expert)) = expected.find(is_missing) {
-        let kind = Kind::Expert { mp: rank, layer: Some(layer), expert };
+        let kind = FileKind::Expert { mp: rank, layer: Some(layer), expert };
         return Err(files.names.missing(kind, &format!("the file of expert {expert}")));
     }
     Ok(experts.iter().flat_map(|(_, file)| file.stored()).collect())

@@ -9,7 +9,7 @@ const MAX_COUNTED: usize = 1 << 20;
 
 /// What a file is. `mp` is a model-parallel rank, and `dp` a data-parallel one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum FileKind {
     /// Only stage 3 has one for each data-parallel rank.
     Model {
         mp: u64,
@@ -34,7 +34,7 @@ pub enum Kind {
     ExpertOptimizer,
 }
 
-impl Kind {
+impl FileKind {
     pub fn of(name: &str) -> Option<Self> {
         let (shape, numbers) =
             skeleton(name.strip_suffix("_states.pt")?.trim_start_matches("bf16_"));
@@ -66,22 +66,25 @@ impl Kind {
 
 /// Whether `name` is that of a rank's model or optimizer file, of which resharding writes new ones.
 pub fn is_deepspeed_rank(name: &str) -> bool {
-    matches!(Kind::of(name), Some(Kind::Model { .. } | Kind::Optimizer { .. }))
+    matches!(FileKind::of(name), Some(FileKind::Model { .. } | FileKind::Optimizer { .. }))
 }
 
 pub struct Names {
     pub folder: Location,
     /// Sorted by kind, and so by the numbers of ranks, never as text.
-    pub files: Vec<(Kind, String)>,
+    pub files: Vec<(FileKind, String)>,
 }
 
 impl Names {
     pub fn of(folder: &Location, listing: &Listing) -> Result<Self> {
-        let mut files: Vec<_> =
-            listing.files.iter().filter_map(|name| Some((Kind::of(name)?, name.clone()))).collect();
+        let mut files: Vec<_> = listing
+            .files
+            .iter()
+            .filter_map(|name| Some((FileKind::of(name)?, name.clone())))
+            .collect();
         files.sort_by_key(|(kind, _)| *kind);
         if let Some([(_, a), (_, b)]) =
-            files.array_windows().find(|[a, b]| a.0 == b.0 && a.0 != Kind::ExpertOptimizer)
+            files.array_windows().find(|[a, b]| a.0 == b.0 && a.0 != FileKind::ExpertOptimizer)
         {
             return Err(Error::damaged(format!("{a} and {b} are of the same rank"))
                 .with_help("move the older one away"));
@@ -89,13 +92,17 @@ impl Names {
         Ok(Self { folder: folder.clone(), files })
     }
 
-    fn kinds(&self) -> impl Iterator<Item = Kind> {
+    fn kinds(&self) -> impl Iterator<Item = FileKind> {
         self.files.iter().map(|(kind, _)| *kind)
     }
 
     pub fn model_parallel_ranks(&self) -> u64 {
         let rank = |kind| {
-            if let Kind::Model { mp, .. } | Kind::Optimizer { mp, .. } = kind { mp } else { 0 }
+            if let FileKind::Model { mp, .. } | FileKind::Optimizer { mp, .. } = kind {
+                mp
+            } else {
+                0
+            }
         };
         self.kinds().map(rank).max().unwrap_or(0) + 1
     }
@@ -103,22 +110,22 @@ impl Names {
     /// In a pipeline, how many slices each layer is in.
     pub fn tensor_parallel_ranks(&self) -> Option<u64> {
         self.kinds()
-            .filter_map(
-                |kind| if let Kind::Layer { slice, .. } = kind { Some(slice + 1) } else { None },
-            )
+            .filter_map(|kind| {
+                if let FileKind::Layer { slice, .. } = kind { Some(slice + 1) } else { None }
+            })
             .max()
     }
 
     pub fn has_experts(&self) -> bool {
-        self.kinds().any(|kind| matches!(kind, Kind::Expert { .. }))
+        self.kinds().any(|kind| matches!(kind, FileKind::Expert { .. }))
     }
 
     pub fn has_optimizer_files(&self) -> bool {
-        self.kinds().any(|kind| matches!(kind, Kind::Optimizer { .. }))
+        self.kinds().any(|kind| matches!(kind, FileKind::Optimizer { .. }))
     }
 
     pub fn has_model_file_for_each_rank(&self) -> bool {
-        self.kinds().any(|kind| matches!(kind, Kind::Model { dp: Some(_), .. }))
+        self.kinds().any(|kind| matches!(kind, FileKind::Model { dp: Some(_), .. }))
     }
 
     /// Fails unless `found`, which is sorted, is the ranks 0 to `world_size` - 1 of `kind`.
@@ -126,7 +133,7 @@ impl Names {
         &self,
         found: &[u64],
         world_size: u64,
-        kind: impl Fn(u64) -> Kind,
+        kind: impl Fn(u64) -> FileKind,
     ) -> Result<()> {
         // The world size is from a file, and so may be anything.
         let mut absent =
@@ -148,28 +155,30 @@ impl Names {
         }
     }
 
-    pub fn missing(&self, kind: Kind, what: &str) -> Error {
+    pub fn missing(&self, kind: FileKind, what: &str) -> Error {
         let error = Error::missing_file(format!("{what} is missing")).in_file(self.path(kind));
         error.with_help("each node writes its own ranks' files, so gather them in one folder")
     }
 
-    fn path(&self, kind: Kind) -> Location {
+    fn path(&self, kind: FileKind) -> Location {
         let prefix =
             if self.files.iter().any(|(_, name)| name.starts_with("bf16_")) { "bf16_" } else { "" };
         let name = match kind {
-            Kind::Model { mp, dp: None } => format!("mp_rank_{mp:02}_model"),
-            Kind::Model { mp, dp: Some(dp) } => format!("zero_pp_rank_{dp}_mp_rank_{mp:02}_model"),
-            Kind::Layer { layer, .. } => format!("layer_{layer:02}-*model"),
-            Kind::Expert { mp, layer, expert } => {
+            FileKind::Model { mp, dp: None } => format!("mp_rank_{mp:02}_model"),
+            FileKind::Model { mp, dp: Some(dp) } => {
+                format!("zero_pp_rank_{dp}_mp_rank_{mp:02}_model")
+            }
+            FileKind::Layer { layer, .. } => format!("layer_{layer:02}-*model"),
+            FileKind::Expert { mp, layer, expert } => {
                 format!(
                     "{}expert_{expert}_mp_rank_{mp:02}_model",
                     layer.map(|layer| format!("layer_{layer}_")).unwrap_or_default()
                 )
             }
-            Kind::Optimizer { mp, dp } => {
+            FileKind::Optimizer { mp, dp } => {
                 format!("{prefix}zero_pp_rank_{dp}_mp_rank_{mp:02}_optim")
             }
-            Kind::ExpertOptimizer => "expp_rank_*_optim".to_owned(),
+            FileKind::ExpertOptimizer => "expp_rank_*_optim".to_owned(),
         };
         self.folder.join(&format!("{name}_states.pt"))
     }

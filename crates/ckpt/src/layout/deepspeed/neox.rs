@@ -1,6 +1,6 @@
 //! GPT-NeoX, which saves through DeepSpeed and copies its settings into `configs/`.
 
-use super::names::{Kind, Names};
+use super::names::{FileKind, Names};
 use crate::arch::framework::choose_config;
 use crate::arch::neox::{self, Settings};
 use crate::error::{Error, Result};
@@ -13,7 +13,8 @@ const SETTINGS_FOLDER: &str = "configs";
 
 /// The run's settings, if GPT-NeoX saved `files`.
 pub(super) fn settings<'a>(mut files: impl Iterator<Item = &'a File>) -> Result<Option<Settings>> {
-    let is_a_rank = |file: &&File| matches!(Kind::of(file.name()), Some(Kind::Model { .. }));
+    let is_a_rank =
+        |file: &&File| matches!(FileKind::of(file.name()), Some(FileKind::Model { .. }));
     let Some(first) = files.find(is_a_rank) else { return Ok(None) };
     // Megatron-DeepSpeed has `args` too, as an object.
     let sizes = first.root().child("args").filter(|args| args.class().is_none());
@@ -59,7 +60,7 @@ pub(super) fn require_all_layers(settings: &Settings, names: &Names) -> Result<(
     let slices = settings.count("model_parallel_size").unwrap_or(1).max(1);
     for layer in settings.modules() {
         for slice in 0..slices {
-            let kind = Kind::Layer { slice, layer };
+            let kind = FileKind::Layer { slice, layer };
             if names.files.binary_search_by_key(&kind, |(kind, _)| *kind).is_err() {
                 let what = format!("the file of layer {layer} on rank {slice}, of {slices},");
                 return Err(names.missing(kind, &what));

@@ -9,9 +9,9 @@ use indexmap::IndexMap;
 use super::agreement::rounds_to;
 use super::experts::EXPERTS;
 use super::model::{Group, Masters, ModelState};
-use super::names::Kind;
+use super::names::FileKind;
 use super::ranks::Rank;
-use super::{Files, nvme};
+use super::{RankFiles, nvme};
 use crate::error::{Error, Note, Result};
 use crate::layout::{File, Tensors};
 use crate::model::{Entry, Tensor, Value, element_count, key};
@@ -50,12 +50,12 @@ struct Places {
 }
 
 impl<'a> Partitions<'a> {
-    pub fn of(files: &'a Files<'_>, mp: u64, model: &ModelState<'a>) -> Result<Self> {
+    pub fn of(files: &'a RankFiles<'_>, mp: u64, model: &ModelState<'a>) -> Result<Self> {
         if !model.is_zero() && !files.names.has_optimizer_files() {
             return Self::without_zero(model);
         }
         let own = |kind| match kind {
-            Kind::Optimizer { mp: its, dp } if its == mp => Some(dp),
+            FileKind::Optimizer { mp: its, dp } if its == mp => Some(dp),
             _ => None,
         };
         let (numbers, found): (Vec<u64>, Vec<_>) = files.tried(own).unzip();
@@ -64,7 +64,7 @@ impl<'a> Partitions<'a> {
         let counts = ranks.first().map(Rank::partition_counts).unwrap_or_default();
         let world_size =
             counts.iter().copied().max().or(model.counter("dp_world_size")).unwrap_or(1).max(1);
-        files.names.require_ranks(&numbers, world_size, |dp| Kind::Optimizer { mp, dp })?;
+        files.names.require_ranks(&numbers, world_size, |dp| FileKind::Optimizer { mp, dp })?;
         // A file that did not open is known from the assembly, and a missing one only from here.
         let found = found.into_iter().collect::<Result<Vec<_>>>()?;
         model.require_each_rank()?;

@@ -1,13 +1,13 @@
 //! Finding the save to open in a run's folder.
 
-use super::names::Kind;
+use super::names::FileKind;
 use crate::error::{Error, Note, Result};
 use crate::layout::ShardName;
 use crate::source::{Listing, Location};
 use crate::text::{skeleton, some_of};
 use crate::wording::{Setting, text};
 
-pub struct Save {
+pub struct TaggedSave {
     /// The folder with the rank files.
     pub folder: Location,
     /// The run's folder, where a Trainer puts the config and the tokenizer.
@@ -18,11 +18,15 @@ pub struct Save {
 }
 
 fn has_state_files(listing: &Listing) -> bool {
-    listing.files.iter().any(|name| Kind::of(name).is_some())
+    listing.files.iter().any(|name| FileKind::of(name).is_some())
 }
 
 /// The save that `folder` is or points to, or `None` if DeepSpeed did not write it.
-pub fn find(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Result<Option<Save>> {
+pub fn find(
+    folder: &Location,
+    listing: &Listing,
+    wanted: Option<&str>,
+) -> Result<Option<TaggedSave>> {
     if has_state_files(listing) {
         return this_save(folder, listing, wanted).map(Some);
     }
@@ -83,10 +87,16 @@ pub fn find(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Resul
         ))
     });
     let notes = other_saves.into_iter().chain(exports).map(Note::choice).chain(stale).collect();
-    Ok(Some(Save { folder: folder.join(&tag), home: folder.clone(), tag: Some(tag), notes, tags }))
+    Ok(Some(TaggedSave {
+        folder: folder.join(&tag),
+        home: folder.clone(),
+        tag: Some(tag),
+        notes,
+        tags,
+    }))
 }
 
-fn this_save(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Result<Save> {
+fn this_save(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Result<TaggedSave> {
     let tag = Some(folder.name()).filter(|name| !name.is_empty());
     if wanted.is_some() && wanted != tag.as_deref() {
         return Err(Error::invalid("this is one save already")
@@ -97,7 +107,7 @@ fn this_save(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Resu
         .iter()
         .any(|name| parent.join(name).is_file());
     let home = if in_a_run && !listing.has_file("config.json") { parent } else { folder.clone() };
-    Ok(Save { folder: folder.clone(), home, tag, tags: Vec::new(), notes: Vec::new() })
+    Ok(TaggedSave { folder: folder.clone(), home, tag, tags: Vec::new(), notes: Vec::new() })
 }
 
 fn is_model_file(name: &str) -> bool {

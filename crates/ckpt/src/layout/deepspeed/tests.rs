@@ -52,7 +52,7 @@ proptest! {
         keeps_padding: bool,
     ) {
         let shapes = parameters.iter().enumerate().map(|(number, (shape, _))| (Value::text(&format!("p{number}")), sizes(shape)));
-        let mut roots = vec![(Kind::Model { mp: 0, dp: None }, dict([("module", dict([])), ("param_shapes", list([Value::map(shapes)]))]))];
+        let mut roots = vec![(FileKind::Model { mp: 0, dp: None }, dict([("module", dict([])), ("param_shapes", list([Value::map(shapes)]))]))];
         let gaps: Vec<u64> = parameters.iter().map(|(_, gap)| if stage == 3 { 0 } else { *gap }).collect();
         for (dp, part) in (0..).zip(flat_parts(&parameters, ranks, stage, keeps_padding)) {
             let masters = if stage == 3 { "fp32_flat_groups" } else { "single_partition_of_fp32_groups" };
@@ -62,10 +62,10 @@ proptest! {
                 ("param_alignment_paddings", list([sizes(&gaps)])),
                 (masters, list([Value::Tensor(tensor(&[part.len() as u64], &part))])),
             ]);
-            roots.push((Kind::Optimizer { mp: 0, dp }, dict([("optimizer_state_dict", fields)])));
+            roots.push((FileKind::Optimizer { mp: 0, dp }, dict([("optimizer_state_dict", fields)])));
         }
         let names = Names { folder: Location::local("run".as_ref()), files: roots.iter().map(|(kind, _)| (*kind, String::new())).collect() };
-        let files = Files { names: &names, opened: roots.into_iter().map(|(_, root)| Ok(testing::file("rank", root))).collect() };
+        let files = RankFiles { names: &names, opened: roots.into_iter().map(|(_, root)| Ok(testing::file("rank", root))).collect() };
 
         let state = ModelState::of(&files, 0).unwrap();
         let entries = part(&files, 0, &state, &Ok(()), None).unwrap().model.unwrap().entries;

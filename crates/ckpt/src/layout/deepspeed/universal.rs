@@ -4,7 +4,7 @@
 
 use foldhash::HashMap;
 
-use super::Files;
+use super::RankFiles;
 use super::model::{Masters, ModelState};
 use super::names::Names;
 use crate::error::{Error, Note, Result};
@@ -16,7 +16,7 @@ pub const FOLDER: &str = "zero";
 const MASTER: &str = "fp32";
 
 pub fn open(names: &Names, options: &OpenOptions) -> Result<Assembly> {
-    let model_files = Files::open(names, options)?;
+    let model_files = RankFiles::open(names, options)?;
     let state = ModelState::of(&model_files, 0)?;
     let shapes: indexmap::IndexMap<String, Vec<u64>> =
         state.groups()?.into_iter().flatten().collect();

@@ -13,15 +13,15 @@ use crate::layout::{File, OpenOptions, ShardName, shards, split_gguf};
 use crate::source::{Listing, Location};
 use crate::text::skeleton;
 
-pub struct Candidate {
+pub struct Openable {
     /// The index, or the first file.
     pub name: String,
     parsed: ShardName,
     format: Format,
-    members: Members,
+    members: FileSet,
 }
 
-enum Members {
+enum FileSet {
     One,
     Indexed {
         index: Index,
@@ -35,7 +35,7 @@ enum Members {
 }
 
 /// What a file turned out to be.
-enum Sighting {
+enum Recognition {
     Weights(Format),
     Index(Index),
 }
@@ -44,7 +44,7 @@ pub fn candidates(
     folder: &Location,
     listing: &Listing,
     options: &OpenOptions,
-) -> Result<Vec<Candidate>> {
+) -> Result<Vec<Openable>> {
     let names: Vec<&String> = listing.files.iter().filter(|name| !name.starts_with('.')).collect();
     let sightings = options.engine.map(&names, |name| sight(folder, name))?;
     let mut candidates = Vec::new();
@@ -52,18 +52,18 @@ pub fn candidates(
     let mut indexed = HashSet::default();
     for (name, sighting) in names.into_iter().zip(sightings) {
         match sighting {
-            Some(Sighting::Weights(format)) => loose.push((name, format)),
-            Some(Sighting::Index(index)) => {
+            Some(Recognition::Weights(format)) => loose.push((name, format)),
+            Some(Recognition::Index(index)) => {
                 indexed.extend(
                     index.shards.keys().map(|shard| shard.trim_start_matches("./").to_owned()),
                 );
                 let is_there =
                     |shard: &str| folder.join_untrusted(shard).is_ok_and(|shard| shard.is_file());
                 let has_shards = index.shards.keys().any(|shard| is_there(shard));
-                candidates.push(Candidate::new(
+                candidates.push(Openable::new(
                     name,
                     index.format(),
-                    Members::Indexed { index, has_shards },
+                    FileSet::Indexed { index, has_shards },
                 ));
             }
             None => {}
@@ -89,13 +89,13 @@ pub fn candidates(
     for ((_, format), names) in sets {
         match (ShardName::parse(names[0]).position, Series::of(&names)) {
             (Some((_, total)), _) => {
-                candidates.push(Candidate::new(names[0], format, Members::Numbered { total }))
+                candidates.push(Openable::new(names[0], format, FileSet::Numbered { total }))
             }
             (None, Some(series)) => {
-                candidates.push(Candidate::new(names[0], format, Members::Series(series)))
+                candidates.push(Openable::new(names[0], format, FileSet::Series(series)))
             }
             (None, None) => candidates
-                .extend(names.iter().map(|name| Candidate::new(name, format, Members::One))),
+                .extend(names.iter().map(|name| Openable::new(name, format, FileSet::One))),
         }
     }
     Ok(candidates)
@@ -113,13 +113,13 @@ fn data_files(folder: &Location, found: &[(&String, Format)]) -> Vec<String> {
 pub fn indexes(folder: &Location) -> Result<Vec<Index>> {
     let names = folder.list()?.files;
     let index = |name: &String| match sight(folder, name) {
-        Ok(Some(Sighting::Index(index))) => Some(Ok(index)),
+        Ok(Some(Recognition::Index(index))) => Some(Ok(index)),
         other => other.err().map(Err),
     };
     names.iter().filter(|name| !name.starts_with('.')).filter_map(index).collect()
 }
 
-fn sight(folder: &Location, name: &str) -> Result<Option<Sighting>> {
+fn sight(folder: &Location, name: &str) -> Result<Option<Recognition>> {
     let suggested = if name.ends_with(".json") { None } else { ShardName::parse(name).format };
     let location = folder.join(name);
     let bytes = location.open();
@@ -131,7 +131,7 @@ fn sight(folder: &Location, name: &str) -> Result<Option<Sighting>> {
             }
             return match File::open(&location, name) {
                 Err(error) if claims_to_be_one => Err(error),
-                file => Ok(file.ok().as_ref().and_then(Index::recognise).map(Sighting::Index)),
+                file => Ok(file.ok().as_ref().and_then(Index::recognise).map(Recognition::Index)),
             };
         }
         Ok(Signature::Zip | PICKLE) if !name.contains('.') => Some(Format::PyTorch),
@@ -142,7 +142,7 @@ fn sight(folder: &Location, name: &str) -> Result<Option<Sighting>> {
         // A file that is named as weights and is not must be reported, and opening it does that.
         _ => suggested,
     };
-    Ok(format.map(Sighting::Weights))
+    Ok(format.map(Recognition::Weights))
 }
 
 /// Spares the parsing of a tokenizer, which can be tens of megabytes of JSON.
@@ -154,8 +154,8 @@ fn starts_like_an_index(head: &[u8]) -> bool {
         || first_value.is_some_and(|value| value.contains(char::is_alphabetic))
 }
 
-impl Candidate {
-    fn new(name: &str, format: Format, members: Members) -> Self {
+impl Openable {
+    fn new(name: &str, format: Format, members: FileSet) -> Self {
         Self { name: name.to_owned(), parsed: ShardName::parse(name), format, members }
     }
 
@@ -169,13 +169,13 @@ impl Candidate {
 
     /// Whether only a number in their names says that its files belong together.
     pub fn is_a_series(&self) -> bool {
-        matches!(self.members, Members::Series(_))
+        matches!(self.members, FileSet::Series(_))
     }
 
     /// The files that its index names, if it has one.
     pub fn shards(&self) -> impl Iterator<Item = &str> {
         let index =
-            if let Members::Indexed { index, .. } = &self.members { Some(index) } else { None };
+            if let FileSet::Indexed { index, .. } = &self.members { Some(index) } else { None };
         index.into_iter().flat_map(|index| index.shards.keys()).map(|shard| &**shard)
     }
 
@@ -201,12 +201,12 @@ impl Candidate {
     /// Lower is better. Between a file and an index of one name, transformers takes the file.
     pub fn rank(&self) -> impl Ord + use<> {
         let (lacks_shards, is_indexed) = match self.members {
-            Members::Indexed { has_shards, .. } => (!has_shards, true),
+            FileSet::Indexed { has_shards, .. } => (!has_shards, true),
             _ => (false, false),
         };
         let conventional = self.parsed.is_conventional();
         let form = match self.members {
-            Members::One if conventional => 0,
+            FileSet::One if conventional => 0,
             _ if is_indexed => 1,
             _ => 2,
         };
@@ -222,18 +222,18 @@ impl Candidate {
 
     pub fn open(&self, folder: &Location, options: &OpenOptions) -> Result<Assembly> {
         let assembly = match &self.members {
-            Members::Indexed { index, .. } => index.open(folder, options)?,
-            Members::Numbered { total }
+            FileSet::Indexed { index, .. } => index.open(folder, options)?,
+            FileSet::Numbered { total }
                 if !self.format.row().has_own_split
                     || self.parsed.position != Some((1, *total)) =>
             {
                 shards::join(shards::open_numbered(folder, &self.parsed, *total, options)?)?
             }
-            Members::One | Members::Numbered { .. } => match options.open_in(folder, &self.name)? {
+            FileSet::One | FileSet::Numbered { .. } => match options.open_in(folder, &self.name)? {
                 part if split_gguf::is_part(&part) => split_gguf::open(part, options)?,
                 file => Assembly::single(file),
             },
-            Members::Series(series) => series.open(folder, options)?,
+            FileSet::Series(series) => series.open(folder, options)?,
         };
         Ok(assembly.at_home(folder, &self.name))
     }

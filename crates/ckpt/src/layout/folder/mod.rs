@@ -4,7 +4,7 @@ mod candidate;
 mod nested_save;
 mod series;
 
-pub use self::candidate::{Candidate, candidates, indexes};
+pub use self::candidate::{Openable, candidates, indexes};
 use super::OpenOptions;
 use super::assembly::Assembly;
 use crate::error::{Error, ErrorKind, Note, Result};
@@ -38,7 +38,7 @@ pub fn hub_snapshot(folder: &Location, listing: &Listing) -> Result<Option<Locat
 
 pub fn open(folder: &Location, listing: &Listing, options: &OpenOptions) -> Result<Assembly> {
     let candidates = candidates(folder, listing, options)?;
-    let has_no_weights = candidates.iter().all(Candidate::is_training_state);
+    let has_no_weights = candidates.iter().all(Openable::is_training_state);
     if has_no_weights && listing.has_folder(FSDP_WEIGHTS) {
         let inner = folder.join(FSDP_WEIGHTS);
         if let Some(assembly) = super::dcp::open(&inner, &inner.list()?, options)? {
@@ -69,13 +69,13 @@ pub fn open(folder: &Location, listing: &Listing, options: &OpenOptions) -> Resu
 /// Opens the candidate that a library would load, and says what that passes over.
 pub fn open_best(
     folder: &Location,
-    candidates: Vec<Candidate>,
+    candidates: Vec<Openable>,
     options: &OpenOptions,
 ) -> Result<Assembly> {
-    let names = |candidates: &[&Candidate]| {
+    let names = |candidates: &[&Openable]| {
         some_of(candidates.iter().map(|candidate| &candidate.name), MAX_CHOICES)
     };
-    let all: Vec<&Candidate> = candidates.iter().collect();
+    let all: Vec<&Openable> = candidates.iter().collect();
     let mut eligible = all.clone();
     if let Some(variant) = &options.variant {
         eligible.retain(|candidate| {
@@ -108,7 +108,7 @@ pub fn open_best(
         }
     };
 
-    let others: Vec<&Candidate> = all.into_iter().filter(|other| other.name != best.name).collect();
+    let others: Vec<&Openable> = all.into_iter().filter(|other| other.name != best.name).collect();
     let has_variants = others.iter().any(|other| !other.is_variant(None));
     let mut others: Vec<String> = others.iter().map(|other| other.name.clone()).collect();
     // A repository may keep its quantizations in folders, and only a projector beside them.
@@ -132,7 +132,7 @@ pub fn open_best(
 }
 
 /// All that could be opened in a folder. The largest quantizations are often in subfolders.
-fn choices(folder: &Location, candidates: &[&Candidate]) -> Result<Error> {
+fn choices(folder: &Location, candidates: &[&Openable]) -> Result<Error> {
     let listing = folder.list()?;
     let files = candidates.iter().map(|candidate| candidate.name.clone());
     let all =

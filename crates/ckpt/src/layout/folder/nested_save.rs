@@ -5,7 +5,7 @@
 
 use foldhash::HashSet;
 
-use super::{Candidate, candidates, open_best, subfolders};
+use super::{Openable, candidates, open_best, subfolders};
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::layout::assembly::Assembly;
 use crate::layout::{Layout, OpenOptions, Tensors, step_number};
@@ -19,7 +19,7 @@ const DIFFUSERS_STEM: &str = "diffusion_pytorch_model";
 pub fn open(
     folder: &Location,
     listing: &Listing,
-    state: &[Candidate],
+    state: &[Openable],
     options: &OpenOptions,
 ) -> Result<Option<Assembly>> {
     // A folder of `optimizer_100.pt` and `optimizer_200.pt` is no one save.
@@ -55,7 +55,7 @@ fn open_several(
         let home = folder.join(name);
         let listing = home.list()?;
         let weights = candidates(&home, &listing, options)?;
-        if !weights.iter().all(Candidate::is_training_state) {
+        if !weights.iter().all(Openable::is_training_state) {
             models.push((name.as_str(), weights));
         } else if listing.has_file(CONFIG) {
             let error = Error::missing_file("it has a config, and no weights").in_file(&home);

@@ -3,7 +3,7 @@
 //! Up to 0.18 that is `common.pt`. Later it is an item of the DCP, a list of one dict, whose keys
 //! are lifted to the top so that `args.lr` means the same in both.
 
-use crate::arch::megatron::{Dialect, Settings};
+use crate::arch::megatron::{MegatronSettings, SettingsSource};
 use crate::error::{Error, Result};
 use crate::format::{Contents, Format, yaml};
 use crate::layout::assembly::Assembly;
@@ -49,17 +49,17 @@ fn open(folder: &Location, name: &str) -> Result<File> {
 }
 
 /// `args` comes first, since Megatron's own `run_config.yaml` has the vocabulary padded.
-pub fn settings(files: &[File]) -> Option<Settings<'_>> {
+pub fn settings(files: &[File]) -> Option<MegatronSettings<'_>> {
     let args = files
         .iter()
         .find_map(|file| file.root().child("args").filter(|it| it.child("hidden_size").is_some()));
     let root_of = |name| files.iter().find(|file| file.name() == name).map(File::root);
     let stated = [
-        (Dialect::Arguments, args),
-        (Dialect::RunConfig, root_of(RUN_CONFIG)),
-        (Dialect::Nemo, root_of(NEMO_CONFIG)),
+        (SettingsSource::Arguments, args),
+        (SettingsSource::RunConfig, root_of(RUN_CONFIG)),
+        (SettingsSource::Nemo, root_of(NEMO_CONFIG)),
     ];
-    stated.into_iter().find_map(|(dialect, root)| Some(Settings::new(dialect, root?)))
+    stated.into_iter().find_map(|(dialect, root)| Some(MegatronSettings::new(dialect, root?)))
 }
 
 /// Whether an entry at the top is one of the DCP's items, and not lifted out of one.

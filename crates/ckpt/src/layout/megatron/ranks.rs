@@ -9,7 +9,7 @@ use foldhash::HashSet;
 use indexmap::IndexMap;
 
 use super::common;
-use crate::arch::megatron::{self, EMBEDDING, HEAD, Local, Settings};
+use crate::arch::megatron::{self, EMBEDDING, HEAD, Local, MegatronSettings};
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::layout::assembly::Assembly;
 use crate::layout::merge::{self, Rules, Split};
@@ -17,14 +17,14 @@ use crate::layout::{File, Layout, OpenOptions, Tensors, shards};
 use crate::model::{Entry, Tensor, Value, key};
 use crate::source::{Listing, Location};
 use crate::text::count;
-use crate::transform::merge::Merge;
+use crate::transform::merge::MergeRule;
 use crate::transform::replicas;
 
 pub const WEIGHTS: &str = "model_optim_rng.pt";
 pub const OPTIMIZER: &str = "distrib_optim.pt";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Rank {
+struct Coordinates {
     tensor: u64,
     stage: u64,
     expert: u64,
@@ -40,7 +40,7 @@ struct Degrees {
 }
 
 /// For each name, the copies of each of its pieces.
-type Pieces = IndexMap<String, BTreeMap<u64, Vec<Tensor>>>;
+type PiecesByName = IndexMap<String, BTreeMap<u64, Vec<Tensor>>>;
 
 /// The numbers in the name of a rank's folder or file.
 fn numbers(name: &str) -> Option<Vec<u64>> {
@@ -100,10 +100,11 @@ fn model(folder: &Location, files: &[File], rules: &Rules) -> Result<Vec<Entry>>
         files[0].damaged("it has no args, and only those say how the ranks fit together")
     })?;
     let degrees = Degrees::stated(&settings);
-    let ranks: Vec<Rank> = files.iter().map(|file| degrees.rank_of(file)).collect::<Result<_>>()?;
+    let ranks: Vec<Coordinates> =
+        files.iter().map(|file| degrees.rank_of(file)).collect::<Result<_>>()?;
     degrees.require_all(&ranks, folder)?;
 
-    let mut pieces = Pieces::new();
+    let mut pieces = PiecesByName::new();
     let mut layers = 0;
     // With virtual stages, the layers go through each stage's first chunk, then each one's second.
     for chunk in chunks(&files[0])? {
@@ -134,8 +135,11 @@ fn model(folder: &Location, files: &[File], rules: &Rules) -> Result<Vec<Entry>>
         }
         let pieces = pieces.values().map(|copies| replicas::agreed(copies));
         let pieces = pieces.collect::<Result<Vec<_>>>().map_err(|error| error.at_key(&name))?;
-        let usual =
-            if whole == 1 { Some(Merge::First) } else { megatron::cut(&name, settings.is_gated()) };
+        let usual = if whole == 1 {
+            Some(MergeRule::First)
+        } else {
+            megatron::cut(&name, settings.is_gated())
+        };
         Ok(Split {
             rule: rules.find(&name).or(usual),
             entry: Entry::new(name, pieces[0].clone()),
@@ -157,11 +161,11 @@ fn chunks(file: &File) -> Result<Vec<String>> {
 /// Adds one state dict to `pieces`, and says how many layers it has.
 fn gather(
     state: &Value,
-    rank: Rank,
+    rank: Coordinates,
     first_layer: u64,
     degrees: &Degrees,
-    settings: &Settings<'_>,
-    pieces: &mut Pieces,
+    settings: &MegatronSettings<'_>,
+    pieces: &mut PiecesByName,
 ) -> Result<u64> {
     let experts = settings.size("num_experts").unwrap_or(0) / degrees.expert;
     let mut layers = 0;
@@ -201,7 +205,7 @@ fn require_one_iteration(files: &[File]) -> Result<()> {
 }
 
 impl Degrees {
-    fn stated(settings: &Settings<'_>) -> Self {
+    fn stated(settings: &MegatronSettings<'_>) -> Self {
         let tensor = settings.size("tensor_model_parallel_size").unwrap_or(1);
         Self {
             tensor,
@@ -211,11 +215,11 @@ impl Degrees {
         }
     }
 
-    fn rank_of(&self, file: &File) -> Result<Rank> {
+    fn rank_of(&self, file: &File) -> Result<Coordinates> {
         let mut numbers = numbers(file.name()).unwrap_or_default().into_iter();
         let mut next =
             |is_named: bool| if is_named { numbers.next().unwrap_or(u64::MAX) } else { 0 };
-        let rank = Rank {
+        let rank = Coordinates {
             tensor: next(true),
             stage: next(self.stages > 1),
             expert: next(self.expert > 1),
@@ -232,7 +236,7 @@ impl Degrees {
         Err(file.damaged(message).with_help("it may be left from another save; move it away"))
     }
 
-    fn file_of(&self, rank: Rank) -> String {
+    fn file_of(&self, rank: Coordinates) -> String {
         let part = |degree: u64, number: u64| {
             if degree > 1 { format!("_{number:03}") } else { String::new() }
         };
@@ -243,24 +247,24 @@ impl Degrees {
 
     /// Each stage needs every piece of its experts, and every piece of the rest. Where experts are
     /// cut less finely than the rest, that takes fewer files than there are pairs of ranks.
-    fn require_all(&self, ranks: &[Rank], folder: &Location) -> Result<()> {
+    fn require_all(&self, ranks: &[Coordinates], folder: &Location) -> Result<()> {
         if !self.tensor.is_multiple_of(self.expert_tensor) {
             return Err(Error::unsupported(format!(
                 "its experts are cut into {} pieces, which the files of {} tensor ranks cannot all hold",
                 self.expert_tensor, self.tensor
             )));
         }
-        let of_experts: HashSet<Rank> = ranks
+        let of_experts: HashSet<Coordinates> = ranks
             .iter()
-            .map(|rank| Rank { tensor: rank.tensor % self.expert_tensor, ..*rank })
+            .map(|rank| Coordinates { tensor: rank.tensor % self.expert_tensor, ..*rank })
             .collect();
-        let of_the_rest: HashSet<Rank> =
-            ranks.iter().map(|rank| Rank { expert: 0, ..*rank }).collect();
-        let absent = |held: &HashSet<Rank>, tensors: u64, experts: u64| {
+        let of_the_rest: HashSet<Coordinates> =
+            ranks.iter().map(|rank| Coordinates { expert: 0, ..*rank }).collect();
+        let absent = |held: &HashSet<Coordinates>, tensors: u64, experts: u64| {
             let all =
                 (0..self.stages).flat_map(|stage| (0..experts).map(move |expert| (stage, expert)));
             let mut all = all.flat_map(|(stage, expert)| {
-                (0..tensors).map(move |tensor| Rank { tensor, stage, expert })
+                (0..tensors).map(move |tensor| Coordinates { tensor, stage, expert })
             });
             all.find(|rank| !held.contains(rank))
         };

@@ -13,7 +13,7 @@ pub const NEWER_TRACKER: &str = "latest_train_state.pt";
 /// The save that has weights alone, from which training starts at iteration 0.
 pub const RELEASE: &str = "release";
 
-pub struct Run {
+pub struct ChosenSave {
     pub tag: String,
     pub tags: Vec<String>,
     pub notes: Vec<Note>,
@@ -38,7 +38,11 @@ pub fn pointers(tag: &str) -> Vec<(&'static str, Option<String>)> {
 }
 
 /// `None` if `folder` is not a run of Megatron's.
-pub fn find(folder: &Location, listing: &Listing, options: &OpenOptions) -> Result<Option<Run>> {
+pub fn find(
+    folder: &Location,
+    listing: &Listing,
+    options: &OpenOptions,
+) -> Result<Option<ChosenSave>> {
     let mut tags: Vec<String> =
         listing.folders.iter().filter(|name| is_a_tag(name)).cloned().collect();
     let trackers = [NEWER_TRACKER, TRACKER].into_iter().filter(|name| listing.has_file(name));
@@ -57,7 +61,7 @@ pub fn find(folder: &Location, listing: &Listing, options: &OpenOptions) -> Resu
         if !tags.contains(&tag) {
             return Err(newest::no_such_save(&tag, &tags, None));
         }
-        return Ok(Some(Run { tag, tags, notes: Vec::new() }));
+        return Ok(Some(ChosenSave { tag, tags, notes: Vec::new() }));
     }
     let tag = named_by(folder, trackers[0])
         .map_err(|error| error.with_help(text!("choose a save with {}", Setting::Tag)))?;
@@ -72,7 +76,7 @@ pub fn find(folder: &Location, listing: &Listing, options: &OpenOptions) -> Resu
             "{NEWER_TRACKER} names {tag}, and Megatron goes by it, but {TRACKER} names {other}"
         )));
     }
-    Ok(Some(Run { tag, tags, notes }))
+    Ok(Some(ChosenSave { tag, tags, notes }))
 }
 
 /// The save that `tracker` names. See `read_metadata` and `_load_base_checkpoint` in

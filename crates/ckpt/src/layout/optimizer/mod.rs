@@ -9,7 +9,7 @@ mod state;
 use foldhash::{HashMap, HashSet};
 
 pub use self::numbers::parameters;
-pub use self::state::State;
+pub use self::state::OptimizerState;
 use super::{Checkpoint, File, Tensors};
 use crate::arch::transformers::parameter_orders;
 use crate::arch::{Anatomy, Config};
@@ -75,10 +75,10 @@ impl Checkpoint {
 }
 
 /// Each optimizer under `root`.
-pub fn states(root: &Value) -> Vec<State<'_>> {
+pub fn states(root: &Value) -> Vec<OptimizerState<'_>> {
     let mut found = Vec::new();
     find(root, "", 0, &mut found);
-    found.into_iter().filter_map(|(_, whole, _)| State::of(whole)).collect()
+    found.into_iter().filter_map(|(_, whole, _)| OptimizerState::of(whole)).collect()
 }
 
 /// The state of every optimizer in `roots`, or `None` if there is none.
@@ -103,10 +103,10 @@ pub fn view<'a>(
         // `0.weight.exp_avg` is a name, and `0.exp_avg` a number.
         let is_by_name =
             !numbered || entries.iter().any(|entry| entry.name.matches('.').count() > 1);
-        let state = State::of(optimizer);
+        let state = OptimizerState::of(optimizer);
         let mut names = match is_by_name {
             true => Some(HashMap::default()),
-            false => state.and_then(State::stated_names),
+            false => state.and_then(OptimizerState::stated_names),
         };
         if names.is_none() && is_alone {
             names = state.and_then(|state| numbers::names(state, orders));

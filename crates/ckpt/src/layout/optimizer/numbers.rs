@@ -6,14 +6,14 @@
 use ckpt_numeric::Class;
 use foldhash::{HashMap, HashSet};
 
-use super::state::{Member, State};
+use super::state::{OptimizerState, Parameter};
 use crate::arch::names;
 use crate::model::{Entry, Role};
 
-pub type Names = HashMap<String, String>;
+pub type NamesByNumber = HashMap<String, String>;
 
 /// The names that every one of `orders` which fits agrees on.
-pub fn names(state: State<'_>, orders: &[Vec<Entry>]) -> Option<Names> {
+pub fn names(state: OptimizerState<'_>, orders: &[Vec<Entry>]) -> Option<NamesByNumber> {
     let groups = state.members();
     let mut fitting = orders.iter().filter_map(|order| in_order(&groups, &parameters(order)));
     let first = fitting.next()?;
@@ -32,8 +32,8 @@ pub fn parameters(entries: &[Entry]) -> Vec<&Entry> {
     entries.iter().filter(is_parameter).collect()
 }
 
-fn in_order(groups: &[Vec<Member>], parameters: &[&Entry]) -> Option<Names> {
-    let groups: Vec<&[Member]> =
+fn in_order(groups: &[Vec<Parameter>], parameters: &[&Entry]) -> Option<NamesByNumber> {
+    let groups: Vec<&[Parameter]> =
         groups.iter().map(Vec::as_slice).filter(|group| !group.is_empty()).collect();
     let grouped_by = |rule: &dyn Fn(&Entry) -> Option<usize>| paired(&groups, parameters, rule);
     if groups.len() == 1 {
@@ -60,12 +60,12 @@ fn is_spared_decay(name: &str) -> bool {
 }
 
 fn paired(
-    groups: &[&[Member]],
+    groups: &[&[Parameter]],
     parameters: &[&Entry],
     group_of: &dyn Fn(&Entry) -> Option<usize>,
-) -> Option<Names> {
+) -> Option<NamesByNumber> {
     let mut waiting: Vec<_> = groups.iter().map(|group| group.iter()).collect();
-    let mut names = Names::default();
+    let mut names = NamesByNumber::default();
     for parameter in parameters {
         let member = waiting.get_mut(group_of(parameter)?)?.next()?;
         if member.shape.as_ref().is_some_and(|shape| shape != parameter.tensor.shape()) {

@@ -11,17 +11,17 @@ const WHOLE_FIELDS: [&str; 6] =
 const STEPS_SAMPLED: usize = 4;
 
 #[derive(Clone, Copy)]
-pub struct State<'a>(&'a Value);
+pub struct OptimizerState<'a>(&'a Value);
 
 /// One parameter of a group.
-pub struct Member {
+pub struct Parameter {
     /// Its key in the state.
     pub number: String,
     /// Unless it has had no gradient, or the optimizer keeps nothing that shows it.
     pub shape: Option<Vec<u64>>,
 }
 
-impl<'a> State<'a> {
+impl<'a> OptimizerState<'a> {
     pub fn of(value: &'a Value) -> Option<Self> {
         super::is_one(value).then_some(Self(value))
     }
@@ -64,7 +64,7 @@ impl<'a> State<'a> {
     }
 
     /// The parameters of each group.
-    pub fn members(self) -> Vec<Vec<Member>> {
+    pub fn members(self) -> Vec<Vec<Parameter>> {
         let states: HashMap<_, &Value> =
             self.states().iter().map(|(number, state)| (number.as_key(), state)).collect();
         let members = |group: &Value| {
@@ -73,7 +73,7 @@ impl<'a> State<'a> {
             let member = |number: &Value| {
                 let state = if is_projected { None } else { states.get(&number.as_key()) };
                 let shape = state.and_then(|state| shape_of(state));
-                Member { number: number.as_key().into_owned(), shape }
+                Parameter { number: number.as_key().into_owned(), shape }
             };
             let numbers = group.child("params").and_then(Value::as_list).unwrap_or_default();
             numbers.iter().map(member).collect()

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::assembly::Assembly;
-use super::newest::Run;
+use super::newest::RunLayout;
 use super::{File, Layout, LayoutRow, OpenOptions, ShardName, optimizer, shards, weights};
 use crate::arch::names;
 use crate::error::{ErrorKind, Note, Result};
@@ -30,7 +30,7 @@ pub static ROW: LayoutRow = LayoutRow {
 
 /// verl has a folder for each model of a step. The actor is the one that is being trained.
 const ACTOR: &str = "actor";
-const VERL: Run = Run {
+const VERL: RunLayout = RunLayout {
     prefix: "global_step_",
     tracker: Some("latest_checkpointed_iteration.txt"),
     is_finished: |listing| listing.has_folder(ACTOR) || listing.has_file("fsdp_config.json"),
@@ -60,13 +60,13 @@ pub fn note_if_alone(file: &File) -> Option<Note> {
 }
 
 /// Files whose names differ only in the rank.
-struct Series {
+struct RankSeries {
     around: (String, String),
     digits: usize,
     ranks: Vec<u64>,
 }
 
-impl Series {
+impl RankSeries {
     fn of(names: &[&String]) -> Option<Self> {
         let numbers: Vec<Vec<&str>> = names.iter().map(|name| skeleton(name).1).collect();
         let last = if names.len() == 1 { numbers[0].len().checked_sub(1) } else { None };
@@ -137,12 +137,12 @@ pub fn open(
     }) {
         by_skeleton.entry(skeleton(name).0).or_default().push(name);
     }
-    let mut all: Vec<Series> =
-        by_skeleton.values().filter_map(|names| Series::of(names)).take(MAX_SERIES).collect();
+    let mut all: Vec<RankSeries> =
+        by_skeleton.values().filter_map(|names| RankSeries::of(names)).take(MAX_SERIES).collect();
     all.sort_by_key(|series| {
         (series.around.0.contains("optim"), !series.around.0.contains("model"))
     });
-    let ranks_of = |series: &Series| {
+    let ranks_of = |series: &RankSeries| {
         let mut readable = series
             .ranks
             .iter()
@@ -198,19 +198,19 @@ pub fn open(
 }
 
 fn merge_files(files: &[File]) -> Result<Value> {
-    Merger::default().merge("", &files.iter().map(|file| (file, file.root())).collect::<Vec<_>>())
+    Joiner::default().merge("", &files.iter().map(|file| (file, file.root())).collect::<Vec<_>>())
 }
 
 /// What the ranks have at one key.
 type Held<'a> = [(&'a File, &'a Value)];
 
 #[derive(Default)]
-struct Merger {
+struct Joiner {
     /// Whole tensors by their pieces, so that tied ones stay tied.
     known: HashMap<Vec<usize>, Tensor>,
 }
 
-impl Merger {
+impl Joiner {
     fn merge(&mut self, key: &str, held: &Held<'_>) -> Result<Value> {
         let (first_file, first) = held[0];
         if is_a_counter(key)

@@ -14,7 +14,7 @@ use crate::model::{Tensor, Value, key};
 use crate::transform::replicas;
 
 /// A whole tensor, and the identities of its pieces.
-type Joined = (Tensor, Vec<usize>);
+type JoinedTensor = (Tensor, Vec<usize>);
 
 fn is_a(value: &Value, class: &str) -> bool {
     value
@@ -43,7 +43,7 @@ pub fn world_size(root: &Value) -> Option<u64> {
 }
 
 /// Joins what the ranks hold, or returns `None` if that is not a distributed tensor.
-pub fn join(held: &Held<'_>) -> Option<Result<Joined>> {
+pub fn join(held: &Held<'_>) -> Option<Result<JoinedTensor>> {
     let (file, first) = held[0];
     let join = if is_a(first, "DTensor") {
         join_dtensor
@@ -68,7 +68,7 @@ fn unknown_fields(file: &File) -> Error {
     error.in_file(&file.location).with_help("`ckpt tree` of the file shows them")
 }
 
-fn join_sharded(held: &Held<'_>, dtype: DType, shape: &[u64]) -> Result<Joined> {
+fn join_sharded(held: &Held<'_>, dtype: DType, shape: &[u64]) -> Result<JoinedTensor> {
     let mut boxes = Vec::new();
     for (file, value) in held {
         for shard in
@@ -86,7 +86,7 @@ fn join_sharded(held: &Held<'_>, dtype: DType, shape: &[u64]) -> Result<Joined> 
 }
 
 /// One rank's piece of a DTensor.
-struct Local<'a> {
+struct LocalPiece<'a> {
     file: &'a File,
     coordinate: Vec<u64>,
     tensor: &'a Tensor,
@@ -101,7 +101,7 @@ struct Cut {
     split_factor: Option<u64>,
 }
 
-fn join_dtensor(held: &Held<'_>, dtype: DType, shape: &[u64]) -> Result<Joined> {
+fn join_dtensor(held: &Held<'_>, dtype: DType, shape: &[u64]) -> Result<JoinedTensor> {
     let placements = held[0]
         .1
         .at("_spec.placements")
@@ -120,7 +120,7 @@ fn join_dtensor(held: &Held<'_>, dtype: DType, shape: &[u64]) -> Result<Joined> 
             // This rank is not in the mesh.
             Some((Value::None, _)) => {}
             Some((_, Some(coordinate))) if coordinate.len() == placements.len() => {
-                locals.push(Local { file, coordinate, tensor })
+                locals.push(LocalPiece { file, coordinate, tensor })
             }
             _ => return Err(unknown_fields(file)),
         }
@@ -154,7 +154,7 @@ fn join_dtensor(held: &Held<'_>, dtype: DType, shape: &[u64]) -> Result<Joined> 
 
 /// The cuts in the order that they were made. A `_StridedShard`, as FSDP puts on top of tensor
 /// parallelism, is listed before the cuts that it came after.
-fn cuts(placements: &[Value], rank: usize, locals: &[Local<'_>]) -> Result<Vec<Cut>> {
+fn cuts(placements: &[Value], rank: usize, locals: &[LocalPiece<'_>]) -> Result<Vec<Cut>> {
     let mut cuts = Vec::new();
     for (mesh_axis, placement) in
         placements.iter().enumerate().filter(|(_, placement)| !is_a(placement, "Replicate"))
@@ -199,7 +199,7 @@ fn cuts(placements: &[Value], rank: usize, locals: &[Local<'_>]) -> Result<Vec<C
 }
 
 /// `None` if these ranks have no elements, in which case their shapes mean nothing.
-fn join_locals(locals: &[&Local<'_>], cuts: &[Cut]) -> Result<Option<Tensor>> {
+fn join_locals(locals: &[&LocalPiece<'_>], cuts: &[Cut]) -> Result<Option<Tensor>> {
     let Some((cut, inner)) = cuts.split_first() else {
         let copies: Vec<Tensor> = locals
             .iter()
@@ -208,7 +208,7 @@ fn join_locals(locals: &[&Local<'_>], cuts: &[Cut]) -> Result<Option<Tensor>> {
             .collect();
         return (!copies.is_empty()).then(|| replicas::agreed(&copies)).transpose();
     };
-    let mut along = BTreeMap::<u64, Vec<&Local<'_>>>::new();
+    let mut along = BTreeMap::<u64, Vec<&LocalPiece<'_>>>::new();
     locals
         .iter()
         .for_each(|local| along.entry(local.coordinate[cut.mesh_axis]).or_default().push(local));

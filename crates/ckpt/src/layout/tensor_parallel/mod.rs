@@ -15,7 +15,7 @@ use crate::arch::{Anatomy, Config, Family, Sharding};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor, Value};
 use crate::text::count;
-use crate::transform::merge::Merge;
+use crate::transform::merge::MergeRule;
 use crate::wording::{Setting, text};
 
 /// Meta's files are of this layout too.
@@ -157,7 +157,7 @@ impl Pieces {
         let is_split_unwrapped = |family: &Sharding| {
             self.by_name
                 .iter()
-                .any(|(name, stored)| !stored.wrapped && family.rule(name) != Merge::Replicated)
+                .any(|(name, stored)| !stored.wrapped && family.rule(name) != MergeRule::Replicated)
         };
         let by_rules = !self.layer_by_layer
             || family.is_some_and(|family| family.wraps_only_layers && is_split_unwrapped(family));
@@ -201,7 +201,7 @@ struct Cutter<'a> {
 }
 
 impl Cutter<'_> {
-    fn rule(&self, name: &str) -> Option<Merge> {
+    fn rule(&self, name: &str) -> Option<MergeRule> {
         let is_tied_bias = || {
             name.strip_suffix(".bias")
                 .is_some_and(|layer| self.is_tied_to_the_embedding(&format!("{layer}.weight")))
@@ -213,20 +213,22 @@ impl Cutter<'_> {
         };
         match self.family {
             Some(family) if family.is_embedding(name) || self.is_tied_to_the_embedding(name) => {
-                Some(Merge::Axis(1))
+                Some(MergeRule::Axis(1))
             }
             Some(family) if self.by_rules => match family.rule(name) {
-                Merge::GroupedHeads { .. } => {
-                    self.head_size.map(|head_size| Merge::GroupedHeads { head_size })
+                MergeRule::GroupedHeads { .. } => {
+                    self.head_size.map(|head_size| MergeRule::GroupedHeads { head_size })
                 }
                 rule => Some(rule),
             },
-            _ if !self.by_rules && !self.pieces.by_name[name].wrapped => Some(Merge::Replicated),
+            _ if !self.by_rules && !self.pieces.by_name[name].wrapped => {
+                Some(MergeRule::Replicated)
+            }
             // A tensor is cut by the rule of its first name, and a head may have its bias twice.
-            Some(_) if is_also_unwrapped() => Some(Merge::Replicated),
-            Some(_) if is_tied_bias() => Some(Merge::Summed),
+            Some(_) if is_also_unwrapped() => Some(MergeRule::Replicated),
+            Some(_) if is_tied_bias() => Some(MergeRule::Summed),
             // Only a name tells a Linear, which is cut along axis 0, from an Embedding.
-            Some(_) if !name.contains("emb") => Some(Merge::Axis(0)),
+            Some(_) if !name.contains("emb") => Some(MergeRule::Axis(0)),
             _ => None,
         }
     }

@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use indexmap::IndexMap;
 
 use super::finding::{FindingKind, Findings};
-use super::{Regard, Views};
+use super::{CheckedViews, Regard};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::format::Flaw;
@@ -84,7 +84,11 @@ pub fn examine_other(
     Ok(file.filter(|file| ShardName::parse(file.name()).is_training_state()))
 }
 
-pub fn examine(checkpoint: &Checkpoint, views: &Views, findings: &mut Findings) -> Result<()> {
+pub fn examine(
+    checkpoint: &Checkpoint,
+    views: &CheckedViews,
+    findings: &mut Findings,
+) -> Result<()> {
     faults(checkpoint, views, findings);
     for flaw in checkpoint.audit(&views.stored)? {
         match flaw {
@@ -103,7 +107,7 @@ pub fn examine(checkpoint: &Checkpoint, views: &Views, findings: &mut Findings) 
 }
 
 /// One finding for each cause, with the tensors that it costs.
-fn faults(checkpoint: &Checkpoint, views: &Views, findings: &mut Findings) {
+fn faults(checkpoint: &Checkpoint, views: &CheckedViews, findings: &mut Findings) {
     let entries = views.model.iter().flatten().chain(&views.optimizer).chain(&views.stored);
     let mut by_cause = IndexMap::<String, Vec<&Entry>>::new();
     for entry in untied(entries) {

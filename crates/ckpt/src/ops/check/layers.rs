@@ -17,7 +17,7 @@ use crate::text::{count, some_of};
 const MAX_COUNTED: usize = 1000;
 
 /// What a config or a GGUF says of the layers.
-pub struct Stated<'a> {
+pub struct StatedLayers<'a> {
     pub layers: Option<u64>,
     pub config: Option<&'a Value>,
     /// Whether the model's family has the same weights in every layer.
@@ -48,7 +48,7 @@ pub fn source(
 }
 
 /// The names within each layer, by the layer's number.
-type Stack = BTreeMap<u64, BTreeSet<String>>;
+type NamesByLayer = BTreeMap<u64, BTreeSet<String>>;
 
 const LEFT_OUT: &str = "a shard or a pipeline stage may have been left out";
 
@@ -56,7 +56,7 @@ const LEFT_OUT: &str = "a shard or a pipeline stage may have been left out";
 pub fn absent(
     at: &Location,
     entries: &[Entry],
-    stated: &Stated<'_>,
+    stated: &StatedLayers<'_>,
     findings: &mut Findings,
 ) -> bool {
     let mut is_an_error = false;
@@ -119,7 +119,12 @@ pub fn absent(
 }
 
 /// Reports the layers that alone lack a weight, unless a missing weight has been reported.
-pub fn uneven(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: &mut Findings) {
+pub fn uneven(
+    at: &Location,
+    entries: &[Entry],
+    stated: &StatedLayers<'_>,
+    findings: &mut Findings,
+) {
     if !stated.is_uniform
         || findings
             .all
@@ -138,7 +143,12 @@ pub fn uneven(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: &
 }
 
 /// Reports layers after the last that is stated. Those that draft further tokens are counted apart.
-pub fn surplus(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: &mut Findings) {
+pub fn surplus(
+    at: &Location,
+    entries: &[Entry],
+    stated: &StatedLayers<'_>,
+    findings: &mut Findings,
+) {
     let drafts =
         stated.config.and_then(|config| config.child("num_nextn_predict_layers")?.as_u64());
     let stacks = stacks(entries);
@@ -155,7 +165,7 @@ pub fn surplus(at: &Location, entries: &[Entry], stated: &Stated<'_>, findings: 
     }
 }
 
-impl Stated<'_> {
+impl StatedLayers<'_> {
     /// The command that states another number of layers.
     fn restatement(&self, layers: u64) -> Option<String> {
         self.source.as_ref().map(|(file, key)| Editable(file).set(key, layers, false))
@@ -175,8 +185,8 @@ impl Stated<'_> {
     }
 }
 
-fn stacks(entries: &[Entry]) -> IndexMap<String, Stack> {
-    let mut stacks = IndexMap::<String, Stack>::new();
+fn stacks(entries: &[Entry]) -> IndexMap<String, NamesByLayer> {
+    let mut stacks = IndexMap::<String, NamesByLayer>::new();
     for (stack, layer, rest) in entries.iter().filter_map(|entry| Place::in_a_layer(&entry.name)) {
         stacks
             .entry(stack.to_owned())
@@ -189,7 +199,7 @@ fn stacks(entries: &[Entry]) -> IndexMap<String, Stack> {
 }
 
 /// The layers that alone lack a weight.
-fn incomplete(stack: &Stack) -> Vec<(u64, Vec<&str>)> {
+fn incomplete(stack: &NamesByLayer) -> Vec<(u64, Vec<&str>)> {
     let mut holders = BTreeMap::<&str, usize>::new();
     stack.values().flatten().for_each(|name| *holders.entry(name).or_default() += 1);
     holders.retain(|name, holders| *holders + 1 == stack.len() && name.ends_with(".weight"));

@@ -23,7 +23,7 @@ pub use self::loading::{LoadVerdict, Loads};
 use self::rest::Rest;
 pub use self::resume::Resumes;
 pub use self::safety::Pickles;
-use super::saves::{self, Save};
+use super::saves::{self, ListedSave};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::layout::{Checkpoint, File, OpenOptions, ShardName, Tensors, View, archive};
@@ -139,7 +139,7 @@ fn newest_sound(
 
 /// `saves` are all that are being checked, each in its own turn.
 fn check_save(
-    save: Save,
+    save: ListedSave,
     saves: &[Location],
     options: &CheckOptions,
     engine: &Engine,
@@ -262,7 +262,7 @@ fn conclude(
 }
 
 /// The views of a checkpoint that could be put together.
-struct Views {
+struct CheckedViews {
     model: Option<Vec<Entry>>,
     optimizer: Vec<Entry>,
     stored: Vec<Entry>,
@@ -314,7 +314,7 @@ fn examine(
     let stored = view(View::Stored).unwrap_or_default();
     // A plain optimizer's state is among what is stored, or in a file that is checked by itself.
     let optimizer = checkpoint.assembly.optimizer().and_then(|_| view(View::Optimizer));
-    let views = Views { model, optimizer: optimizer.unwrap_or_default(), stored };
+    let views = CheckedViews { model, optimizer: optimizer.unwrap_or_default(), stored };
     // A view's error comes first, since it has more advice.
     checkpoint.assembly.unread().iter().for_each(|error| findings.error(error.clone()));
 

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 
 use super::CheckOptions;
 use super::finding::{FindingKind, Findings};
-use super::layers::{self, Stated};
+use super::layers::{self, StatedLayers};
 use super::loading::{GivenConfig, Subject};
 use crate::arch::review::{MIXED, Review};
 use crate::arch::{Anatomy, Architecture, Config, Family, Fit, Misfit, llama_cpp, loose, names};
@@ -69,7 +69,7 @@ pub fn examine(
         false => sizes.family.as_deref().and_then(Family::named),
     };
     let family = family.filter(|family| is_declared && family.has_slots());
-    let stated = Stated {
+    let stated = StatedLayers {
         layers: if is_declared { sizes.layers } else { None },
         config,
         is_uniform: family.is_some_and(Family::is_uniform),

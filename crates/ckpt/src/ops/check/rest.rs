@@ -41,7 +41,7 @@ pub fn examine(
 ) -> Result<Rest> {
     let seen = known.into_iter().filter_map(|location| location.canonical()).collect();
     let mut search =
-        Search { root, seen, findings, passed_over: IndexMap::new(), rest: Rest::default() };
+        FolderSearch { root, seen, findings, passed_over: IndexMap::new(), rest: Rest::default() };
     let files = search.files(engine)?;
     let looks = engine.map(&files, |file| Ok(look_at(file)))?;
     for (file, look) in files.iter().zip(looks) {
@@ -78,7 +78,7 @@ fn look_at(file: &Location) -> Result<Look> {
     Ok(Look { vetted, code })
 }
 
-struct Search<'a> {
+struct FolderSearch<'a> {
     root: &'a Location,
     /// Paths with their links resolved, so that nothing is gone through twice.
     seen: HashSet<PathBuf>,
@@ -88,7 +88,7 @@ struct Search<'a> {
     rest: Rest,
 }
 
-impl Search<'_> {
+impl FolderSearch<'_> {
     /// The files to look at, the shallowest first.
     fn files(&mut self, engine: &Engine) -> Result<Vec<Location>> {
         let limit = if self.root.is_remote() { MAX_REMOTE_ENTRIES } else { MAX_LOCAL_ENTRIES };

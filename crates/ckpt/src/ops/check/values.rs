@@ -7,7 +7,7 @@ use ckpt_numeric::{Class, DType, Difference, Moments};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use super::Views;
+use super::CheckedViews;
 use super::finding::{FindingKind, Findings};
 use crate::arch::names;
 use crate::engine::Engine;
@@ -18,14 +18,14 @@ use crate::text::{count, some_of};
 
 /// How much a tensor's values matter.
 #[derive(Clone, Copy, PartialEq)]
-enum Rank {
+enum Importance {
     Trained,
     Incidental,
 }
 
 pub fn examine(
     checkpoint: &Checkpoint,
-    views: &Views,
+    views: &CheckedViews,
     findings: &mut Findings,
     engine: &Engine,
 ) -> Result<()> {
@@ -40,10 +40,10 @@ pub fn examine(
     let stored = if has_stored { &views.stored[..] } else { &[] };
     let stored = stored.iter().map(|entry| {
         let is_a_moment = entry.name.contains("exp_avg") || entry.name.ends_with("momentum_buffer");
-        (entry, if is_a_moment { Rank::Trained } else { Rank::Incidental })
+        (entry, if is_a_moment { Importance::Trained } else { Importance::Incidental })
     });
-    let (entries, ranks): (Vec<Entry>, Vec<Rank>) = (model.iter().chain(&views.optimizer))
-        .map(|entry| (entry, Rank::Trained))
+    let (entries, ranks): (Vec<Entry>, Vec<Importance>) = (model.iter().chain(&views.optimizer))
+        .map(|entry| (entry, Importance::Trained))
         .chain(stored)
         .filter(|(entry, _)| entry.tensor.fault().is_none() && seen.insert(entry.tensor.identity()))
         .map(|(entry, rank)| (entry.clone(), rank))
@@ -130,7 +130,7 @@ fn untrained(
     }
 }
 
-fn judge(entry: &Entry, rank: Rank, moments: &Moments, findings: &mut Findings) {
+fn judge(entry: &Entry, rank: Importance, moments: &Moments, findings: &mut Findings) {
     let error =
         |message: String| Error::invalid(message).in_file(entry.tensor.file()).at_key(&entry.name);
     let nan = moments.nan();
@@ -160,12 +160,12 @@ fn judge(entry: &Entry, rank: Rank, moments: &Moments, findings: &mut Findings) 
                 error.with_help("a mask has these by design"),
             ),
             _ if is_a_bound => findings.add(Severity::Note, FindingKind::NonFinite, error),
-            Rank::Trained => findings.add(
+            Importance::Trained => findings.add(
                 Severity::Error,
                 FindingKind::NonFinite,
                 error.with_help("training diverged or a cast overflowed; use an earlier save"),
             ),
-            Rank::Incidental => findings.warning(FindingKind::NonFinite, error),
+            Importance::Incidental => findings.warning(FindingKind::NonFinite, error),
         }
     }
     let is_a_square =
@@ -224,9 +224,9 @@ fn compare_precisions(
     for (pair, sums) in pairs.iter().zip(engine.fold("reading", pairs, add, merge)?) {
         match sums {
             Ok((moments, difference)) => {
-                pair.iter()
-                    .zip(&moments)
-                    .for_each(|(entry, moments)| judge(entry, Rank::Trained, moments, findings));
+                pair.iter().zip(&moments).for_each(|(entry, moments)| {
+                    judge(entry, Importance::Trained, moments, findings)
+                });
                 let (changed, all) = (difference.changed(), difference.count());
                 apart.extend(
                     (changed > 0).then(|| format!("{} ({changed} of {all} values)", pair[0].name)),

@@ -30,7 +30,7 @@ const MAX_ATTEMPTS: usize = 16;
 
 /// What the writer of a file has learnt, and the process that finishes must know.
 #[derive(Serialize, Deserialize)]
-struct Remarks {
+struct Learnt {
     overflows: BTreeMap<String, u64>,
     coverage: Coverage,
 }
@@ -140,7 +140,7 @@ impl Job<'_> {
         })?;
 
         let finished = all.iter().map(|&at| self.finished(ledger, at).transpose());
-        let finished: Vec<Remarks> = finished.flatten().collect::<Result<_>>()?;
+        let finished: Vec<Learnt> = finished.flatten().collect::<Result<_>>()?;
         if finished.len() < all.len() || !ledger.claim_finish()? {
             let note = "the part that ends last writes the index";
             export.notes.push(Note::new(note));
@@ -263,7 +263,7 @@ impl Job<'_> {
         Ok(ledger)
     }
 
-    fn finished(&self, ledger: &Ledger, at: usize) -> Result<Option<Remarks>> {
+    fn finished(&self, ledger: &Ledger, at: usize) -> Result<Option<Learnt>> {
         ledger.finished(at, &self.outputs[at].name)
     }
 
@@ -288,7 +288,7 @@ impl Job<'_> {
                 output.write(sink, engine, &meter)?;
                 self.require_unchanged_inputs()?;
                 let coverage = Coverage::of(output.entries());
-                Ok(Remarks { overflows: export.overflows(), coverage })
+                Ok(Learnt { overflows: export.overflows(), coverage })
             })
         })
     }

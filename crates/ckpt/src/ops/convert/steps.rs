@@ -9,12 +9,12 @@ use crate::export::passes::{
     Agree, AsAdapter, AsLlamaCpp, AsMegatron, AsSaved, AsTorchtitan, Compress, Filter, Layers,
     Quantize, Renames, SavedTextModel, TakeTokenizer, VocabSize,
 };
-use crate::export::{Export, Fingerprint, MergeAdapters, Origin, Pass, Source, Target};
+use crate::export::{Export, ExportSource, Fingerprint, MergeAdapters, Origin, Pass, Target};
 use crate::wording::{Setting, text};
 
 pub struct Steps<'a> {
     origin: &'a dyn Origin,
-    source: Source<'a>,
+    source: ExportSource<'a>,
     passes: Vec<Box<dyn Pass + 'a>>,
     pub target: Target<'a>,
 }
@@ -49,7 +49,7 @@ impl<'a> Steps<'a> {
         let is_converted = export_as == Some(ExportAs::LlamaCpp);
         let has_adapters = !options.merge_lora.is_empty();
         let is_reshaped = options.layers.is_some() || options.vocab_size.is_some();
-        let source = Source {
+        let source = ExportSource {
             checkpoint,
             scope: &options.scope,
             config: options.config.as_deref(),

@@ -98,12 +98,12 @@ impl<'a> Pairs<'a> {
     }
 }
 
-type Names = [Vec<String>; 2];
+type NamesOfBoth = [Vec<String>; 2];
 
 /// The user need not say which side a rule is for. It goes where it makes the most new pairs.
-fn apply(rule: &Rename, names: Names, originals: &Names) -> (Names, Note) {
+fn apply(rule: &Rename, names: NamesOfBoth, originals: &NamesOfBoth) -> (NamesOfBoth, Note) {
     let new = |name: &String| rule.apply(name).unwrap_or_else(|| name.clone());
-    let renamed: Names = names.each_ref().map(|side| side.iter().map(new).collect());
+    let renamed: NamesOfBoth = names.each_ref().map(|side| side.iter().map(new).collect());
     let after =
         |sides: [bool; 2]| [0, 1].map(|at| if sides[at] { &renamed[at] } else { &names[at] });
     let gains = |(sides, _): &([bool; 2], &str)| {

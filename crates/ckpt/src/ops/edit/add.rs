@@ -2,9 +2,9 @@
 
 use super::ChangeKind;
 use super::assignment::Type;
-use super::find::{Finder, Spot, Target};
+use super::find::{Finder, Referent, Spot};
 use super::plan::{Plan, key_in};
-use super::request::Request;
+use super::request::SetRequest;
 use super::set::set_stored;
 use crate::error::{Error, Result};
 use crate::format::{KeyType, NeededType};
@@ -12,7 +12,7 @@ use crate::model::edit::{Action, Typing};
 use crate::model::{Value, key};
 
 /// Creates `text` in the deepest map that a start of it leads to, in every file that has that map.
-pub fn add(plan: &mut Plan<'_>, text: &str, mut request: Request<'_>) -> Result<()> {
+pub fn add(plan: &mut Plan<'_>, text: &str, mut request: SetRequest<'_>) -> Result<()> {
     let finder = plan.finder;
     let is_a_word = |end: &&str| !end.is_empty() && end.chars().all(char::is_alphabetic);
     if let Some(word) = text.rsplit_once(':').map(|(_, end)| end).filter(is_a_word) {
@@ -101,7 +101,7 @@ fn deepest_maps(finder: &Finder<'_>, text: &str) -> Result<(Vec<Spot>, String)> 
 /// The map that the last weight of the view has its name in.
 fn home_of_weights(finder: &Finder<'_>) -> Result<Option<Spot>> {
     match finder.view().last().map(|entry| finder.target(entry)) {
-        Some(Target::Stored(last)) => {
+        Some(Referent::Stored(last)) => {
             let home = |depth: usize| {
                 let (path, rest) = last.path.split_at(depth);
                 let value = finder.files[last.file].root().follow(path)?.clone();

@@ -9,7 +9,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::format::Body;
 use crate::layout::{Checkpoint, File, Revised, ShardName};
-use crate::ops::mirror::{Mirror, require_free};
+use crate::ops::mirror::{FolderCopy, require_free};
 use crate::ops::replace::{self, Replacement, path_in};
 use crate::source::journal::{self, Site};
 use crate::source::output::{self, Staging};
@@ -113,7 +113,7 @@ pub fn to_copy(
             return Err(error.in_file(to.display()).with_help("name a folder"));
         }
         _ => {
-            let Mirror { folder, files, notes: skipped } = Mirror::of(checkpoint, to)?;
+            let FolderCopy { folder, files, notes: skipped } = FolderCopy::of(checkpoint, to)?;
             notes.extend(skipped);
             (
                 to,

@@ -5,30 +5,30 @@ use foldhash::HashSet;
 use super::add;
 use super::arithmetic::{self, Operator};
 use super::assignment::{Arithmetic, Assignment, Type};
-use super::find::{Finder, Target};
-use super::literal::Given;
+use super::find::{Finder, Referent};
+use super::literal::Literal;
 use super::plan::Plan;
-use super::request::Request;
+use super::request::SetRequest;
 use super::set::set;
 use crate::error::{Error, Note, Result};
 use crate::model::{Matching, Pattern, Slice, Value, key};
 use crate::ops::get::is_glob;
 
 /// What a key stands for.
-struct Found<'a> {
-    targets: Vec<Target>,
+struct Matches<'a> {
+    targets: Vec<Referent>,
     slice: Option<(Slice, &'a str)>,
     notes: Vec<Note>,
 }
 
-impl<'a> Found<'a> {
+impl<'a> Matches<'a> {
     fn of(finder: &Finder<'_>, text: &'a str) -> Result<Self> {
         // An exact name wins over the syntax of slices.
         if let Some((base, slice)) = key::split_slice(text)
             && finder.exactly(text).is_empty()
         {
             let mut found = Self::whole(finder, base)?;
-            let is_a_tensor = |target: &Target| target.value().as_tensor().is_some();
+            let is_a_tensor = |target: &Referent| target.value().as_tensor().is_some();
             if found.targets.iter().any(is_a_tensor) {
                 found.targets.retain(is_a_tensor);
             }
@@ -52,30 +52,30 @@ impl<'a> Found<'a> {
     fn into_request(
         self,
         plan: &mut Plan<'_>,
-        given: Given,
+        given: Literal,
         kind: Option<Type>,
-    ) -> (Vec<Target>, Request<'a>) {
+    ) -> (Vec<Referent>, SetRequest<'a>) {
         plan.notes.extend(self.notes);
-        let stored = |target: &Target| match target {
-            Target::Stored(spot) => Some((spot.file, spot.path.clone())),
-            Target::Assembled(_) => None,
+        let stored = |target: &Referent| match target {
+            Referent::Stored(spot) => Some((spot.file, spot.path.clone())),
+            Referent::Assembled(_) => None,
         };
         let spots = self.targets.iter().filter_map(stored).collect();
-        (self.targets, Request { given, kind, slice: self.slice, spots })
+        (self.targets, SetRequest { given, kind, slice: self.slice, spots })
     }
 }
 
 pub fn assign(plan: &mut Plan<'_>, assignment: &Assignment, may_add: bool) -> Result<()> {
     let finder = plan.finder;
     let text = &*assignment.key;
-    let given = Given::read(&assignment.source)?;
+    let given = Literal::read(&assignment.source)?;
     if let Some(arithmetic) = &assignment.arithmetic
         && finder.exactly(text).is_empty()
         && let Some(found) = operands(plan, text, arithmetic, &given)?
     {
         return compute(plan, found, arithmetic, given);
     }
-    let (targets, request) = Found::of(finder, text)?.into_request(plan, given, assignment.kind);
+    let (targets, request) = Matches::of(finder, text)?.into_request(plan, given, assignment.kind);
     if !targets.is_empty() {
         return targets.iter().try_for_each(|target| set(plan, target, &request));
     }
@@ -94,8 +94,8 @@ fn operands<'a>(
     plan: &mut Plan<'_>,
     glob: &str,
     arithmetic: &'a Arithmetic,
-    given: &Given,
-) -> Result<Option<Found<'a>>> {
+    given: &Literal,
+) -> Result<Option<Matches<'a>>> {
     let Arithmetic { key, operator, is_certain, kind } = arithmetic;
     let finder = plan.finder;
     let operand = given.literal().ok();
@@ -105,11 +105,11 @@ fn operands<'a>(
         let error = Error::invalid(format!("{operator} must be followed by a number")).at_key(key);
         return if may_be_a_glob { Ok(None) } else { Err(error) };
     }
-    let found = Found::of(finder, key)?;
+    let found = Matches::of(finder, key)?;
     if may_be_a_glob && found.slice.is_none() {
-        let own: HashSet<&str> = found.targets.iter().map(Target::key).collect();
-        let matched = Found::whole(finder, glob)?.targets;
-        let other = matched.iter().map(Target::key).find(|name| !own.contains(name));
+        let own: HashSet<&str> = found.targets.iter().map(Referent::key).collect();
+        let matched = Matches::whole(finder, glob)?.targets;
+        let other = matched.iter().map(Referent::key).find(|name| !own.contains(name));
         match (other, own.is_empty()) {
             (Some(_), true) => {
                 plan.notes.push(Note::warning(format!(
@@ -131,9 +131,9 @@ fn operands<'a>(
 
 fn compute(
     plan: &mut Plan<'_>,
-    found: Found<'_>,
+    found: Matches<'_>,
     arithmetic: &Arithmetic,
-    given: Given,
+    given: Literal,
 ) -> Result<()> {
     let operand = given.literal()?;
     let (targets, mut request) = found.into_request(plan, given, arithmetic.kind);
@@ -143,7 +143,7 @@ fn compute(
             plain => Ok(plain),
         };
         let new = old.and_then(|old| arithmetic.operator.apply(&old, &operand));
-        request.given = Given::Value(new.map_err(|error| error.at_key(target.key()))?);
+        request.given = Literal::Value(new.map_err(|error| error.at_key(target.key()))?);
         set(plan, target, &request)?;
     }
     Ok(())

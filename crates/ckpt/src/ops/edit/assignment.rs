@@ -18,7 +18,7 @@ use crate::model::{Value, key};
 pub struct Assignment {
     pub(super) key: String,
     pub(super) kind: Option<Type>,
-    pub(super) source: Source,
+    pub(super) source: Operand,
     /// The other way to read it, if `key` ends in what may be an operator.
     pub(super) arithmetic: Option<Arithmetic>,
 }
@@ -34,7 +34,7 @@ pub struct Arithmetic {
 }
 
 #[derive(Clone, Debug)]
-pub enum Source {
+pub enum Operand {
     Text(String),
     File(PathBuf),
     Value(Value),
@@ -83,10 +83,10 @@ impl fmt::Display for Type {
 impl Assignment {
     /// Gives `key`, which may end in `:TYPE`, a value that needs no parsing.
     pub fn new(key: &str, value: Value) -> Self {
-        Self::of(key, Source::Value(value))
+        Self::of(key, Operand::Value(value))
     }
 
-    fn of(left: &str, source: Source) -> Self {
+    fn of(left: &str, source: Operand) -> Self {
         let (key, kind) = split_type(left);
         Self { key: key.to_owned(), kind, source, arithmetic: None }
     }
@@ -106,9 +106,9 @@ impl FromStr for Assignment {
             Error::invalid("a value is set with KEY=VALUE, with no spaces around the =")
         })?;
         let source = match value.strip_prefix('@') {
-            Some(rest) if rest.starts_with('@') => Source::Text(rest.to_owned()),
-            Some(path) => Source::File(path.into()),
-            None => Source::Text(value.to_owned()),
+            Some(rest) if rest.starts_with('@') => Operand::Text(rest.to_owned()),
+            Some(path) => Operand::File(path.into()),
+            None => Operand::Text(value.to_owned()),
         };
         let arithmetic = Operator::split(left).map(|(before, operator)| {
             let (key, kind) = split_type(before.trim_end());

@@ -27,12 +27,12 @@ pub struct Spot {
     pub value: Value,
 }
 
-pub enum Target {
+pub enum Referent {
     Stored(Spot),
     Assembled(Entry),
 }
 
-impl Target {
+impl Referent {
     pub fn key(&self) -> &str {
         match self {
             Self::Stored(spot) => &spot.key,
@@ -200,20 +200,23 @@ impl<'a> Finder<'a> {
 
     /// What a pattern matches in the view, or else in what is stored. The note names the stored
     /// tensors that it also matches, which are left alone.
-    pub fn matching(&self, matches: impl Fn(&str) -> bool) -> (Vec<Target>, Option<Note>) {
-        let in_view: Vec<Target> = self
+    pub fn matching(&self, matches: impl Fn(&str) -> bool) -> (Vec<Referent>, Option<Note>) {
+        let in_view: Vec<Referent> = self
             .view()
             .iter()
             .filter(|entry| matches(&entry.name))
             .map(|entry| self.target(entry))
             .collect();
         // A view that unwraps nothing is only a part of what is stored under the same keys.
-        let is_as_stored = |target: &Target| match target {
-            Target::Stored(spot) => self.stored_key(spot) == key::join(self.root(), &spot.key),
-            Target::Assembled(_) => false,
+        let is_as_stored = |target: &Referent| match target {
+            Referent::Stored(spot) => self.stored_key(spot) == key::join(self.root(), &spot.key),
+            Referent::Assembled(_) => false,
         };
         if in_view.iter().all(is_as_stored) {
-            return (self.stored_matching(matches).into_iter().map(Target::Stored).collect(), None);
+            return (
+                self.stored_matching(matches).into_iter().map(Referent::Stored).collect(),
+                None,
+            );
         }
         let mut left = Vec::new();
         if self.checkpoint.stores_tensors_whole() {
@@ -233,20 +236,20 @@ impl<'a> Finder<'a> {
         (in_view, note)
     }
 
-    pub fn exactly(&self, key: &str) -> Vec<Target> {
+    pub fn exactly(&self, key: &str) -> Vec<Referent> {
         let key = self.checkpoint.lifted_key(key);
         match self.view().iter().find(|entry| entry.name == key) {
             Some(entry) => vec![self.target(entry)],
             None => {
                 let same = self.checkpoint.layout_row().same_value;
                 let keys = if same.contains(&key) { same } else { &[key] };
-                keys.iter().flat_map(|key| self.stored_at(key)).map(Target::Stored).collect()
+                keys.iter().flat_map(|key| self.stored_at(key)).map(Referent::Stored).collect()
             }
         }
     }
 
-    pub fn target(&self, entry: &Entry) -> Target {
-        self.spot_of(entry).map_or_else(|| Target::Assembled(entry.clone()), Target::Stored)
+    pub fn target(&self, entry: &Entry) -> Referent {
+        self.spot_of(entry).map_or_else(|| Referent::Assembled(entry.clone()), Referent::Stored)
     }
 
     fn spot_of(&self, entry: &Entry) -> Option<Spot> {

@@ -2,7 +2,7 @@
 
 use ckpt_numeric::DType;
 
-use super::assignment::{Source, Type};
+use super::assignment::{Operand, Type};
 use crate::error::{Error, Note, Result};
 use crate::format::{self, Signature, json};
 use crate::model::edit::Typing;
@@ -13,22 +13,22 @@ use crate::transform::fit;
 /// An array becomes a list only if it is no longer than the longest vocabulary.
 const MAX_LIST_ITEMS: u64 = 1 << 22;
 
-pub enum Given {
+pub enum Literal {
     Text(Span),
     Array(Tensor),
     /// From a program, so its type is no guess.
     Value(Value),
 }
 
-impl Given {
-    pub fn read(source: &Source) -> Result<Self> {
+impl Literal {
+    pub fn read(source: &Operand) -> Result<Self> {
         let file = match source {
-            Source::Text(text) => return Ok(Self::Text(Span::new_bytes(text.as_bytes()))),
-            Source::Value(Value::Tensor(array)) => {
+            Operand::Text(text) => return Ok(Self::Text(Span::new_bytes(text.as_bytes()))),
+            Operand::Value(Value::Tensor(array)) => {
                 return array.require_data().map(|()| Self::Array(array.clone()));
             }
-            Source::Value(value) => return Ok(Self::Value(value.clone())),
-            Source::File(path) => Location::local(path).open().map_err(|error| {
+            Operand::Value(value) => return Ok(Self::Value(value.clone())),
+            Operand::File(path) => Location::local(path).open().map_err(|error| {
                 error.with_help("@ names a file to read; for text that starts with @, write @@")
             })?,
         };

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::ChangeKind;
-use super::find::{Spot, Target};
+use super::find::{Referent, Spot};
 use super::plan::{Plan, key_in};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::edit::Action;
@@ -42,10 +42,10 @@ pub fn delete(plan: &mut Plan<'_>, patterns: &Patterns) -> Result<()> {
     Ok(())
 }
 
-fn stored(target: Target, done: &str) -> Result<Spot> {
+fn stored(target: Referent, done: &str) -> Result<Spot> {
     match target {
-        Target::Stored(spot) => Ok(spot),
-        Target::Assembled(entry) => Err(Error::unsupported(format!(
+        Referent::Stored(spot) => Ok(spot),
+        Referent::Assembled(entry) => Err(Error::unsupported(format!(
             "no file stores it under this name, so it cannot be {done}"
         ))
         .at_key(&entry.name)

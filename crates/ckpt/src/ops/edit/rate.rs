@@ -7,7 +7,7 @@ use foldhash::HashSet;
 
 use super::find::Spot;
 use super::plan::Plan;
-use super::request::Request;
+use super::request::SetRequest;
 use super::set;
 use crate::error::{Error, Note, Result};
 use crate::model::{Value, key};
@@ -108,7 +108,7 @@ pub fn assign(plan: &mut Plan<'_>, new: f64) -> Result<()> {
     for spot in rates.of_groups.iter().chain(&rates.of_schedulers).chain(records) {
         for spot in numbers_at(spot) {
             let Some(rate) = spot.value.number().filter(|rate| *rate != 0.0) else { continue };
-            let request = Request::for_number(scaled(rate), &spot);
+            let request = SetRequest::for_number(scaled(rate), &spot);
             set::set_stored(plan, &spot, &request).map_err(|error| error.at_key(&spot.key))?;
         }
     }

@@ -4,14 +4,14 @@ use foldhash::HashSet;
 
 use super::assignment::Type;
 use super::find::Spot;
-use super::literal::Given;
+use super::literal::Literal;
 use crate::error::{Error, Result};
 use crate::format::{Format, PlainValues};
 use crate::model::edit::Typing;
 use crate::model::{Slice, Tensor, Value};
 
-pub struct Request<'a> {
-    pub given: Given,
+pub struct SetRequest<'a> {
+    pub given: Literal,
     pub kind: Option<Type>,
     /// With its text.
     pub slice: Option<(Slice, &'a str)>,
@@ -19,11 +19,11 @@ pub struct Request<'a> {
     pub spots: HashSet<(usize, Vec<usize>)>,
 }
 
-impl Request<'_> {
+impl SetRequest<'_> {
     /// Sets the one number at `spot`, which may be a tensor. An integer becomes a float.
     pub fn for_number(number: f64, spot: &Spot) -> Self {
         Self {
-            given: Given::Value(Value::Float(number)),
+            given: Literal::Value(Value::Float(number)),
             kind: matches!(spot.value, Value::Int(_)).then_some(Type::Float),
             slice: None,
             spots: HashSet::default(),
@@ -71,8 +71,8 @@ impl Request<'_> {
     pub fn new_tensor(&self, format: Format) -> Result<Option<Tensor>> {
         let has_typed_lists = format.row().plain_values == PlainValues::Typed;
         let dtype = match (self.kind, &self.given) {
-            (None, Given::Array(array)) => array.dtype(),
-            (Some(Type::Number(dtype)), Given::Array(_)) => dtype,
+            (None, Literal::Array(array)) => array.dtype(),
+            (Some(Type::Number(dtype)), Literal::Array(_)) => dtype,
             (Some(Type::Number(dtype)), given) if !has_typed_lists && given.is_a_list() => dtype,
             _ => return Ok(None),
         };
@@ -82,7 +82,7 @@ impl Request<'_> {
     /// A value for a file that may be able to hold only text.
     pub fn value(&self, format: Format, old: Option<&Value>) -> Result<(Value, Typing)> {
         if format.row().plain_values != PlainValues::OnlyText
-            || matches!(self.given, Given::Array(_))
+            || matches!(self.given, Literal::Array(_))
         {
             return self.given.value(old, self.kind);
         }

@@ -1,9 +1,9 @@
 //! Giving one stored value, or one tensor of a view, its new value.
 
 use super::assignment::Type;
-use super::find::{Finder, Spot, Target};
+use super::find::{Finder, Referent, Spot};
 use super::plan::Plan;
-use super::request::Request;
+use super::request::SetRequest;
 use super::{ChangeKind, sharing};
 use crate::error::{Error, Note, Result};
 use crate::layout::View;
@@ -14,15 +14,15 @@ use crate::source::Overlay;
 use crate::text::some_of;
 use crate::transform::fit;
 
-pub fn set(plan: &mut Plan<'_>, target: &Target, request: &Request<'_>) -> Result<()> {
+pub fn set(plan: &mut Plan<'_>, target: &Referent, request: &SetRequest<'_>) -> Result<()> {
     let done = match target {
-        Target::Stored(spot) => set_stored(plan, spot, request),
-        Target::Assembled(entry) => set_assembled(plan, entry, request),
+        Referent::Stored(spot) => set_stored(plan, spot, request),
+        Referent::Assembled(entry) => set_assembled(plan, entry, request),
     };
     done.map_err(|error| error.at_key(target.key()))
 }
 
-pub fn set_stored(plan: &mut Plan<'_>, spot: &Spot, request: &Request<'_>) -> Result<()> {
+pub fn set_stored(plan: &mut Plan<'_>, spot: &Spot, request: &SetRequest<'_>) -> Result<()> {
     let (new, typing) = match (spot.value.as_tensor(), request.kind, &request.slice) {
         (Some(tensor), None, _) => return set_stored_tensor(plan, spot, tensor, request),
         (_, _, Some(_)) => {
@@ -60,7 +60,7 @@ fn set_stored_tensor(
     plan: &mut Plan<'_>,
     spot: &Spot,
     tensor: &Tensor,
-    request: &Request<'_>,
+    request: &SetRequest<'_>,
 ) -> Result<()> {
     let dtype = tensor.dtype();
     plan.admit(Some(spot.file), tensor).map_err(|error| {
@@ -114,7 +114,7 @@ fn needs_own_storage(
     plan: &mut Plan<'_>,
     spot: &Spot,
     tensor: &Tensor,
-    request: &Request<'_>,
+    request: &SetRequest<'_>,
 ) -> Result<bool> {
     let finder = plan.finder;
     let file = plan.finder.files[spot.file];
@@ -136,14 +136,14 @@ fn other_ties<'a>(
     finder: &'a Finder<'_>,
     spot: &Spot,
     tensor: &Tensor,
-    request: &Request<'_>,
+    request: &SetRequest<'_>,
 ) -> Vec<&'a Spot> {
     let ties = finder.tensors_in(spot.file).get(&tensor.identity()).into_iter().flatten();
     ties.filter(|tie| !request.spots.contains(&(tie.file, tie.path.clone()))).collect()
 }
 
 /// Sets a tensor in all its pieces, and in every other copy that training keeps of it.
-fn set_assembled(plan: &mut Plan<'_>, entry: &Entry, request: &Request<'_>) -> Result<()> {
+fn set_assembled(plan: &mut Plan<'_>, entry: &Entry, request: &SetRequest<'_>) -> Result<()> {
     if request.kind.is_some_and(|kind| kind != Type::Number(entry.tensor.dtype())) {
         return Err(Error::unsupported(format!(
             "it is put together from what is stored, so it must stay {}",

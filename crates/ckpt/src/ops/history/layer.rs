@@ -5,8 +5,8 @@ use foldhash::HashMap;
 use super::LayerHistory;
 use super::alarm::AlarmKind;
 use super::pace::{LONG_MEMORY, Pace, Past};
-use super::read::{Condition, Reading};
-use super::tensor::{Move, TensorTrack};
+use super::read::{Condition, Figures};
+use super::tensor::{Shift, TensorTrack};
 use crate::error::{ErrorKind, Result};
 use crate::model::Entry;
 
@@ -17,10 +17,10 @@ const MIN_UPDATE: f64 = 0.01;
 pub type TensorId = (String, usize);
 
 /// A tensor of the save that is being taken in.
-pub struct Weight<'a> {
+pub struct TrackedWeight<'a> {
     pub id: TensorId,
     pub entry: &'a Entry,
-    pub reading: Result<Reading>,
+    pub reading: Result<Figures>,
 }
 
 /// Which save is being taken in.
@@ -56,7 +56,7 @@ struct Sample {
 }
 
 /// What a save has of a layer.
-pub enum State<'a> {
+pub enum LayerState<'a> {
     /// This tensor is the first with NaN or Inf.
     Diverged(&'a Entry),
     /// A part of a layer moves at a pace of its own, so it is no measure of the whole.
@@ -68,7 +68,7 @@ pub struct Measured<'a> {
     id: TensorId,
     entry: &'a Entry,
     norm: f64,
-    pub moved: Option<Move>,
+    pub moved: Option<Shift>,
 }
 
 /// The norms of a layer, or of all of them, and of the change since the baseline.
@@ -118,28 +118,28 @@ impl LayerTrack {
 
     pub fn state<'a>(
         &self,
-        mut weights: Vec<Weight<'a>>,
+        mut weights: Vec<TrackedWeight<'a>>,
         now: Moment,
         condition: &Condition<'_>,
-    ) -> State<'a> {
+    ) -> LayerState<'a> {
         // What this version cannot read is no loss, and is left out of every save alike.
         weights
             .retain(|it| !it.reading.as_ref().is_err_and(|e| e.kind() == ErrorKind::Unsupported));
-        let has_diverged = |weight: &&Weight<'_>| {
+        let has_diverged = |weight: &&TrackedWeight<'_>| {
             let reading = weight.reading.as_ref();
             reading.is_ok_and(|reading| condition.has_diverged(weight.entry, &reading.moments))
         };
         if let Some(weight) = weights.iter().find(has_diverged) {
-            return State::Diverged(weight.entry);
+            return LayerState::Diverged(weight.entry);
         }
         // A baseline that had lost tensors is no measure of the whole either.
         let baseline = self.baseline.as_ref();
         let baseline = baseline.filter(|it| !it.is_doubtful || it.tensors.len() >= weights.len());
-        let measure = |Weight { id, entry, reading }| {
-            let Reading { moments, update } = reading.ok()?;
+        let measure = |TrackedWeight { id, entry, reading }| {
+            let Figures { moments, update } = reading.ok()?;
             let norm = moments.l2();
             let base = baseline.and_then(|it| it.tensors.get(&id)).map(|(_, base)| *base);
-            let moved = base.zip(update).map(|(base, update)| Move {
+            let moved = base.zip(update).map(|(base, update)| Shift {
                 distance: if base == 0.0 { norm } else { update * base },
                 base,
                 count: entry.tensor.element_count(),
@@ -148,9 +148,9 @@ impl LayerTrack {
         };
         match weights.into_iter().map(measure).collect::<Option<Vec<_>>>() {
             Some(measured) if !self.has_lost_tensors(&measured, now, condition) => {
-                State::Whole(measured)
+                LayerState::Whole(measured)
             }
-            _ => State::Partial,
+            _ => LayerState::Partial,
         }
     }
 

@@ -18,7 +18,7 @@ use serde::Serialize;
 pub use self::alarm::{Alarm, AlarmKind};
 use self::layer::Moment;
 use self::read::Condition;
-use self::tracks::{Outcome, Tracks};
+use self::tracks::{SaveFigures, Tracks};
 use super::check::{CheckOptions, Checked, check};
 use super::steps::Step;
 use crate::engine::Engine;
@@ -160,9 +160,9 @@ pub fn history(
             let condition = Condition::of(&checkpoint, &checked);
             Ok((read::weights(&checkpoint, &options.scope)?, condition))
         });
-        let Outcome { complete, norm, update, alarms } = match weights {
+        let SaveFigures { complete, norm, update, alarms } = match weights {
             Ok((_, condition)) if options.quick => {
-                Outcome { complete: !condition.has_problems, ..Outcome::default() }
+                SaveFigures { complete: !condition.has_problems, ..SaveFigures::default() }
             }
             Ok((weights, condition)) => {
                 tracks.follow(Moment { save: at, step }, &weights, &condition, engine)?
@@ -170,7 +170,7 @@ pub fn history(
             Err(error) if error.is_remote() => return Err(error),
             Err(error) => {
                 failures.push(error);
-                Outcome::default()
+                SaveFigures::default()
             }
         };
         saves.push(Save { step, checked, complete, norm, update, alarms, source: path.clone() });

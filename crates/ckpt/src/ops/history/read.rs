@@ -16,7 +16,7 @@ pub struct Condition<'a> {
     checked: &'a Checked,
 }
 
-pub struct Reading {
+pub struct Figures {
     pub moments: Moments,
     /// `‖w - w_before‖ / ‖w_before‖`, if it has a baseline of the same shape.
     pub update: Option<f64>,
@@ -65,7 +65,7 @@ pub fn weights(checkpoint: &Checkpoint, scope: &Scope) -> Result<Vec<Entry>> {
 }
 
 /// Reads each weight, beside its baseline if it has one. The results are in the same order.
-pub fn read(weights: &[(&Entry, Option<&Entry>)], engine: &Engine) -> Result<Vec<Result<Reading>>> {
+pub fn read(weights: &[(&Entry, Option<&Entry>)], engine: &Engine) -> Result<Vec<Result<Figures>>> {
     let mut paired = Vec::new();
     let mut single = Vec::new();
     let mut is_paired = Vec::new();
@@ -88,10 +88,10 @@ pub fn read(weights: &[(&Entry, Option<&Entry>)], engine: &Engine) -> Result<Vec
         sums.1.merge(&other.1);
     };
     let mut paired = engine.fold("comparing", &paired, add, merge)?.into_iter().map(|sums| {
-        sums.map(|(moments, difference)| Reading { moments, update: Some(difference.rel_l2()) })
+        sums.map(|(moments, difference)| Figures { moments, update: Some(difference.rel_l2()) })
     });
     let single = engine.moments(&single)?.into_iter();
-    let mut single = single.map(|sums| sums.map(|moments| Reading { moments, update: None }));
+    let mut single = single.map(|sums| sums.map(|moments| Figures { moments, update: None }));
     let next = |is_paired| if is_paired { paired.next() } else { single.next() };
     Ok(is_paired.into_iter().filter_map(next).collect())
 }

@@ -18,7 +18,7 @@ pub struct TensorTrack {
 
 /// How a tensor differs from its baseline.
 #[derive(Clone, Copy)]
-pub struct Move {
+pub struct Shift {
     /// The norm of the change.
     pub distance: f64,
     /// The norm of the baseline.
@@ -27,7 +27,7 @@ pub struct Move {
     pub count: u64,
 }
 
-impl Move {
+impl Shift {
     /// The root mean square of the change.
     pub fn stride(self) -> f64 {
         self.distance / (self.count as f64).sqrt()
@@ -40,7 +40,7 @@ impl TensorTrack {
     }
 
     /// Takes in a move, and returns how many times its usual update that is, if it is a jump.
-    pub fn follow(&mut self, own: Move, span: f64, usual_stride: f64) -> Option<f64> {
+    pub fn follow(&mut self, own: Shift, span: f64, usual_stride: f64) -> Option<f64> {
         let pace = Pace { update: own.distance / own.base, span };
         if !pace.update.is_normal() {
             return None;

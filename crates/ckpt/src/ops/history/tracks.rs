@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 
 use super::LayerHistory;
 use super::alarm::{Alarm, AlarmKind};
-use super::layer::{LayerTrack, Moment, Movement, State, Sums, Weight};
+use super::layer::{LayerState, LayerTrack, Moment, Movement, Sums, TrackedWeight};
 use super::pace::Pace;
 use super::read::{Condition, read};
 use crate::Place;
@@ -29,7 +29,7 @@ pub struct Tracks {
 
 /// The figures of one save. The default is that of a save that does not open.
 #[derive(Default)]
-pub struct Outcome {
+pub struct SaveFigures {
     pub complete: bool,
     pub norm: Option<f64>,
     pub update: Option<f64>,
@@ -44,12 +44,12 @@ impl Tracks {
         entries: &[Entry],
         condition: &Condition<'_>,
         engine: &Engine,
-    ) -> Result<Outcome> {
+    ) -> Result<SaveFigures> {
         let by_layer = self.read(entries, engine)?;
         let state = |(layer, weights): (usize, _)| {
             (layer, self.layers[layer].state(weights, now, condition))
         };
-        let states: BTreeMap<usize, State<'_>> = by_layer.into_iter().map(state).collect();
+        let states: BTreeMap<usize, LayerState<'_>> = by_layer.into_iter().map(state).collect();
         for (layer, track) in self.layers.values_mut().enumerate() {
             if !states.contains_key(&layer) && !condition.is_damaged() {
                 track.note_absence(now);
@@ -57,15 +57,16 @@ impl Tracks {
         }
 
         let usual_stride = usual_stride(states.values());
-        let mut outcome = Outcome { complete: !condition.has_problems, ..Outcome::default() };
+        let mut outcome =
+            SaveFigures { complete: !condition.has_problems, ..SaveFigures::default() };
         let mut movements = Vec::new();
         for (layer, state) in states {
             match state {
-                State::Diverged(tensor) => {
+                LayerState::Diverged(tensor) => {
                     outcome.alarms.push(self.alarm(now, layer, tensor, AlarmKind::NonFinite, None));
                 }
-                State::Partial => outcome.complete = false,
-                State::Whole(measured) => {
+                LayerState::Partial => outcome.complete = false,
+                LayerState::Whole(measured) => {
                     let track = &mut self.layers[layer];
                     movements.push((layer, track.advance(measured, now, usual_stride, condition)));
                 }
@@ -91,7 +92,7 @@ impl Tracks {
         &mut self,
         entries: &'a [Entry],
         engine: &Engine,
-    ) -> Result<BTreeMap<usize, Vec<Weight<'a>>>> {
+    ) -> Result<BTreeMap<usize, Vec<TrackedWeight<'a>>>> {
         let mut seen = HashMap::<&str, usize>::default();
         let mut placed = Vec::new();
         for entry in entries {
@@ -104,9 +105,9 @@ impl Tracks {
             .map(|(layer, id, entry)| (*entry, self.layers[*layer].baseline_of(id)))
             .collect();
         let readings = read(&pairs, engine)?;
-        let mut by_layer = BTreeMap::<usize, Vec<Weight<'a>>>::new();
+        let mut by_layer = BTreeMap::<usize, Vec<TrackedWeight<'a>>>::new();
         for ((layer, id, entry), reading) in placed.into_iter().zip(readings) {
-            by_layer.entry(layer).or_default().push(Weight { id, entry, reading });
+            by_layer.entry(layer).or_default().push(TrackedWeight { id, entry, reading });
         }
         Ok(by_layer)
     }
@@ -160,9 +161,9 @@ impl Tracks {
 }
 
 /// How far the values of the median tensor moved, among those that did.
-fn usual_stride<'a>(states: impl Iterator<Item = &'a State<'a>>) -> f64 {
+fn usual_stride<'a>(states: impl Iterator<Item = &'a LayerState<'a>>) -> f64 {
     let measured = states.flat_map(|state| match state {
-        State::Whole(measured) => &measured[..],
+        LayerState::Whole(measured) => &measured[..],
         _ => &[],
     });
     let strides = measured.filter_map(|own| Some(own.moved?.stride()));

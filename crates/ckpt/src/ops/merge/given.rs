@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use super::{MergeMethod, MergeOptions, Order};
+use super::{MergeMethod, MergeOptions, MergeRequest};
 use crate::error::{Error, Note, Result};
-use crate::export::{BaseUse, Recipe};
+use crate::export::{BaseUse, MergeRecipe};
 use crate::model::Value;
 use crate::source::url::display_path;
 use crate::text::{count, some_of};
 use crate::wording::{Setting, text};
 
-pub fn order(given: Vec<PathBuf>, options: &MergeOptions) -> Result<Order> {
+pub fn order(given: Vec<PathBuf>, options: &MergeOptions) -> Result<MergeRequest> {
     let method = options.method.unwrap_or_default();
     require_used(method, options)?;
     let mut notes = Vec::new();
@@ -63,8 +63,8 @@ pub fn order(given: Vec<PathBuf>, options: &MergeOptions) -> Result<Order> {
         fields.extend((!shared.is_empty()).then(|| ("parameters", mapping(shared.clone()))));
         mapping(fields)
     };
-    Ok(Order {
-        recipe: Recipe::parse(&spelled(&|at| at.to_string()))?,
+    Ok(MergeRequest {
+        recipe: MergeRecipe::parse(&spelled(&|at| at.to_string()))?,
         written: spelled(&|at| display_path(&paths[at])),
         main: if is_a_series && options.base.is_none() { paths.len() - 1 } else { 0 },
         paths: paths.iter().map(|path| (path.clone(), None)).collect(),

@@ -11,7 +11,7 @@ use super::convert::{self, Conversion, ConvertOptions};
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 pub use crate::export::MergeMethod;
-use crate::export::{Member, Members, Merge, Recipe};
+use crate::export::{Member, Members, Merge, MergeRecipe};
 use crate::format::yaml;
 use crate::layout::OpenOptions;
 use crate::model::Value;
@@ -46,8 +46,8 @@ pub struct MergeOptions {
 }
 
 /// What options or a file ask for.
-struct Order {
-    recipe: Recipe,
+struct MergeRequest {
+    recipe: MergeRecipe,
     /// The recipe as it was written.
     written: Value,
     /// Each of the recipe's models, with its adapter.
@@ -68,7 +68,7 @@ pub fn merge(
     engine: &Engine,
 ) -> Result<Conversion> {
     let models = Vec::from_iter(models.iter().map(|path| path.as_ref().to_owned()));
-    let Order { recipe, written, paths, main, notes } = match &options.recipe {
+    let MergeRequest { recipe, written, paths, main, notes } = match &options.recipe {
         Some(file) => from_file(file, &models, options)?,
         None => given::order(models, options)?,
     };
@@ -106,7 +106,7 @@ fn open(
     Ok(Members { all, main, is_cast_later: output.dtype.is_some() })
 }
 
-fn from_file(file: &Path, models: &[PathBuf], options: &MergeOptions) -> Result<Order> {
+fn from_file(file: &Path, models: &[PathBuf], options: &MergeOptions) -> Result<MergeRequest> {
     let stated = [
         (Setting::Method, options.method.is_some()),
         (Setting::Ratio, !options.ratios.is_empty()),
@@ -125,10 +125,10 @@ fn from_file(file: &Path, models: &[PathBuf], options: &MergeOptions) -> Result<
     }
     let location = Location::parse(file)?;
     let written = yaml::parse(&location.open()?)?;
-    let recipe = Recipe::parse(&written).map_err(|error| error.in_file(&location))?;
+    let recipe = MergeRecipe::parse(&written).map_err(|error| error.in_file(&location))?;
     let paths =
         recipe.models.iter().map(|it| (path_of(&it.model), it.adapter.as_deref().map(path_of)));
-    Ok(Order {
+    Ok(MergeRequest {
         paths: paths.collect(),
         main: recipe.base.unwrap_or(0),
         recipe,

@@ -44,7 +44,7 @@ struct Line<'a> {
 pub fn outline(trie: &Trie, options: &OutlineOptions) -> Outline {
     let root = Line::new(String::new(), vec![Instance { trie, numbers: Rc::default() }]);
     let abridge = options.fold && !trie.is_indexed;
-    let mut outline = Folder { fold: options.fold, abridge, axes: Vec::new() }.line(&root, 1);
+    let mut outline = Folding { fold: options.fold, abridge, axes: Vec::new() }.line(&root, 1);
     for child in &mut outline.children {
         // A file's name is no part of a key.
         if trie.holds_files {
@@ -59,7 +59,7 @@ pub fn outline(trie: &Trie, options: &OutlineOptions) -> Outline {
     outline
 }
 
-struct Folder {
+struct Folding {
     fold: bool,
     /// Whether to drop copies, empty containers and the tails of long lists too.
     abridge: bool,
@@ -67,7 +67,7 @@ struct Folder {
     axes: Vec<String>,
 }
 
-impl Folder {
+impl Folding {
     fn line(&mut self, line: &Line<'_>, copies: u64) -> Outline {
         let Line { name, instances, .. } = line;
         let class = instances.iter().find_map(|instance| instance.trie.class.clone());

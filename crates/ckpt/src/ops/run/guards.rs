@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use foldhash::HashSet;
 use indexmap::IndexMap;
 
-use super::Row;
+use super::SaveRow;
 use crate::error::{Error, Result};
 use crate::layout::{Tracker, step_word_at};
 use crate::source::removal::{Tree, Writers};
@@ -21,7 +21,7 @@ const CLEARLY_LATER: Duration = Duration::from_secs(60);
 /// The rows that are the run's numbered saves, and so may be pruned: the most that are named alike.
 ///
 /// `checkpoint-500-merged` and `eval_step_500` have a step in their names too.
-pub fn series(rows: &[Row]) -> Result<Vec<usize>> {
+pub fn series(rows: &[SaveRow]) -> Result<Vec<usize>> {
     let mut by_naming = IndexMap::<String, Vec<usize>>::new();
     for (at, row) in rows.iter().enumerate().filter(|(_, row)| row.number.is_some()) {
         by_naming.entry(naming(&row.location.name())).or_default().push(at);
@@ -77,7 +77,7 @@ impl<'a> Guards<'a> {
     }
 
     /// Why a save of the series, which is `trees` on the disk, must be left as it is.
-    pub fn objection(&self, row: &Row, trees: &[Tree]) -> Option<String> {
+    pub fn objection(&self, row: &SaveRow, trees: &[Tree]) -> Option<String> {
         if let Some(tracker) = self.trackers.iter().find(|it| it.names(&row.location, row.number)) {
             return Some(format!("{} names it", tracker.name));
         }
@@ -101,7 +101,7 @@ impl<'a> Guards<'a> {
     }
 
     /// A job that was resumed from an earlier step writes its saves before the newest one.
-    fn may_be_written(&self, row: &Row, trees: &[Tree]) -> bool {
+    fn may_be_written(&self, row: &SaveRow, trees: &[Tree]) -> bool {
         let is_finished =
             row.save.resumes || row.save.loads && !row.has_state && row.trainer.is_some();
         let is_fresh = |written: SystemTime| {
@@ -112,7 +112,7 @@ impl<'a> Guards<'a> {
 
     /// Of the saves that resume, the one that was written last, if that was after the anchor. A job
     /// that was started again goes on from it, and the higher steps are left from before.
-    pub fn written_since(&self, rows: &[Row], trees: &[Vec<Tree>]) -> Option<usize> {
+    pub fn written_since(&self, rows: &[SaveRow], trees: &[Vec<Tree>]) -> Option<usize> {
         let written =
             |at: usize| Some((trees[at].iter().filter_map(Tree::last_written).max()?, at));
         let resumable =
@@ -122,10 +122,10 @@ impl<'a> Guards<'a> {
     }
 
     /// All else that the folder holds, which may have links to the saves, such as `best`.
-    pub fn surroundings(&self, rows: &[Row]) -> Result<Vec<Tree>> {
+    pub fn surroundings(&self, rows: &[SaveRow]) -> Result<Vec<Tree>> {
         let listing = self.folder.list()?;
         let saves: HashSet<String> =
-            rows.iter().flat_map(Row::places).map(Location::name).collect();
+            rows.iter().flat_map(SaveRow::places).map(Location::name).collect();
         let others =
             listing.files.iter().chain(&listing.folders).filter(|name| !saves.contains(*name));
         // A log that comes or goes as it is looked at must not stop the plan.

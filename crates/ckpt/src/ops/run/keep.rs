@@ -4,7 +4,7 @@ use std::fmt;
 use std::num::NonZero;
 use std::str::FromStr;
 
-use super::Row;
+use super::SaveRow;
 use crate::error::{Error, Result};
 use crate::wording::{Setting, text};
 
@@ -57,7 +57,7 @@ impl fmt::Display for Keep {
 impl Keep {
     /// The rows that it keeps. `series` are those that may be pruned. A rule that keeps nothing
     /// was misunderstood, and would cost the saves that it was meant to keep.
-    pub(super) fn picks(self, rows: &[Row], series: &[usize]) -> Result<Vec<usize>> {
+    pub(super) fn picks(self, rows: &[SaveRow], series: &[usize]) -> Result<Vec<usize>> {
         let series = series.iter().copied();
         let picked: Vec<usize> = match self {
             Self::Best => Vec::from_iter(super::best(rows)),

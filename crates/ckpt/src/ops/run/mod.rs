@@ -12,7 +12,7 @@ use serde::Serialize;
 
 pub use self::keep::Keep;
 pub use self::prune::{Fate, PruneOptions, Pruned, Pruning, prune};
-use self::row::Row;
+use self::row::SaveRow;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::layout::{OpenOptions, Tracker};
@@ -68,12 +68,13 @@ pub struct RunSave {
 /// are what a quick [`check`](crate::check) finds.
 pub fn saves(path: impl AsRef<Path>, options: &OpenOptions, engine: &Engine) -> Result<Run> {
     let folder = Location::parse(path.as_ref())?;
-    let mut rows = folder.unless_cut_off(|| Row::all(&folder, options, engine))?;
+    let mut rows = folder.unless_cut_off(|| SaveRow::all(&folder, options, engine))?;
     let tracker = folder.unless_cut_off(|| Tracker::in_force(&folder))?;
     let resume_from = resume_from(&mut rows, tracker);
     let best = best(&rows);
     let path_of = |at: Option<usize>| at.map(|at| rows[at].save.path.clone());
-    let shown = |(at, row): (usize, &Row)| RunSave { best: best == Some(at), ..row.save.clone() };
+    let shown =
+        |(at, row): (usize, &SaveRow)| RunSave { best: best == Some(at), ..row.save.clone() };
     Ok(Run {
         path: folder.to_string(),
         trainer: rows.iter().rev().find_map(|row| row.trainer.clone()),
@@ -86,10 +87,10 @@ pub fn saves(path: impl AsRef<Path>, options: &OpenOptions, engine: &Engine) -> 
 
 /// The save that the run's tracker names, if that resumes, and else the newest that does. A trainer
 /// goes by its tracker, so any other save from that one on resumes only once the tracker names it.
-fn resume_from(rows: &mut [Row], tracker: Option<Tracker>) -> Option<usize> {
+fn resume_from(rows: &mut [SaveRow], tracker: Option<Tracker>) -> Option<usize> {
     let newest = rows.iter().rposition(|row| row.save.resumes)?;
     let Some(tracker) = tracker else { return Some(newest) };
-    let is_named = |row: &Row| tracker.names(&row.location, row.number);
+    let is_named = |row: &SaveRow| tracker.names(&row.location, row.number);
     let chosen = rows.iter().position(|row| row.save.resumes && is_named(row)).unwrap_or(newest);
     for row in rows[chosen..].iter_mut().filter(|row| row.save.resumes && !is_named(row)) {
         row.save.condition.get_or_insert_with(|| format!("{} is changed to name it", tracker.name));
@@ -99,14 +100,14 @@ fn resume_from(rows: &mut [Row], tracker: Option<Tracker>) -> Option<usize> {
 
 /// The trainer's own choice, as its newest save has it. If that one is gone or damaged, it is the
 /// best by the metric of those that load.
-fn best(rows: &[Row]) -> Option<usize> {
+fn best(rows: &[SaveRow]) -> Option<usize> {
     let candidates = || rows.iter().enumerate().filter(|(_, row)| row.save.loads);
     let chosen = rows.iter().rev().find_map(|row| row.progress.best.as_ref());
     if let Some((at, _)) = candidates().find(|(_, row)| Some(&row.location.name()) == chosen) {
         return Some(at);
     }
     let metric = rows.iter().rev().find_map(|row| row.progress.metric.as_ref())?;
-    let badness = |(at, row): (usize, &Row)| {
+    let badness = |(at, row): (usize, &SaveRow)| {
         let own = row.progress.metric.as_ref().filter(|own| own.name == metric.name)?;
         let value = own.value.filter(|value| !value.is_nan())?;
         Some((if metric.is_higher_better { -value } else { value }, at))

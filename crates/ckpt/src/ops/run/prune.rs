@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::guards::{self, Guards};
 use super::strip::{self, Stripping};
-use super::{Keep, Row};
+use super::{Keep, SaveRow};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::layout::OpenOptions;
@@ -47,7 +47,7 @@ pub struct Pruning {
     #[serde(skip)]
     anchor: Vec<Tree>,
     #[serde(skip)]
-    jobs: Vec<Job>,
+    jobs: Vec<Removal>,
 }
 
 /// One save of a [`Pruning`].
@@ -82,7 +82,7 @@ pub enum Fate {
 }
 
 /// What is done to one save.
-struct Job {
+struct Removal {
     row: usize,
     save: Location,
     /// All of the save, as the plan saw it.
@@ -116,10 +116,11 @@ fn plan(folder: &Location, options: &PruneOptions, engine: &Engine) -> Result<Pr
         (rules, _) => rules,
     };
     let opening = OpenOptions { engine: engine.clone(), ..OpenOptions::default() };
-    let mut rows = Row::all(folder, &opening, engine)?;
+    let mut rows = SaveRow::all(folder, &opening, engine)?;
     let series = guards::series(&rows)?;
     // These are seen before the long read, so that a change during it shows.
-    let seen = |row: &Row| row.places().map(|place| Tree::at(place.path())).collect::<Result<_>>();
+    let seen =
+        |row: &SaveRow| row.places().map(|place| Tree::at(place.path())).collect::<Result<_>>();
     let trees: Vec<Vec<Tree>> = rows.iter().map(|row| seen(row).unwrap_or_default()).collect();
     let anchor = find_anchor(&mut rows, &series, &trees, rules, &opening, engine)?;
 
@@ -148,7 +149,7 @@ fn plan(folder: &Location, options: &PruneOptions, engine: &Engine) -> Result<Pr
                 continue;
             }
         };
-        jobs.push(Job {
+        jobs.push(Removal {
             row: at,
             save: row.location.clone(),
             seen: trees[at].clone(),
@@ -164,7 +165,7 @@ fn plan(folder: &Location, options: &PruneOptions, engine: &Engine) -> Result<Pr
         options.strip_optimizer,
     );
 
-    let kept = |(row, reason): (&Row, Option<String>)| Pruned {
+    let kept = |(row, reason): (&SaveRow, Option<String>)| Pruned {
         path: row.save.path.clone(),
         step: row.save.step,
         bytes: row.save.bytes,
@@ -194,7 +195,7 @@ fn plan(folder: &Location, options: &PruneOptions, engine: &Engine) -> Result<Pr
 /// place. Where no save resumes, the anchor is the newest that is sound, or else that loads. It is
 /// never a link.
 fn find_anchor(
-    rows: &mut [Row],
+    rows: &mut [SaveRow],
     series: &[usize],
     trees: &[Vec<Tree>],
     rules: &[Keep],
@@ -223,7 +224,7 @@ fn find_anchor(
 
 /// For each row, why the rules and its place in the run keep it, if they do.
 fn reasons_to_keep(
-    rows: &[Row],
+    rows: &[SaveRow],
     series: &[usize],
     anchor: usize,
     rules: &[Keep],
@@ -250,7 +251,7 @@ fn reasons_to_keep(
 
 /// Drops each job that would break a link which stays. The links in its save then stay too.
 fn spare_linked(
-    jobs: &mut Vec<Job>,
+    jobs: &mut Vec<Removal>,
     reasons: &mut [Option<String>],
     trees: &[Vec<Tree>],
     loose: &[Tree],
@@ -299,7 +300,7 @@ impl Pruning {
         Ok(())
     }
 
-    fn require_as_planned(&self, jobs: &[Job]) -> Result<()> {
+    fn require_as_planned(&self, jobs: &[Removal]) -> Result<()> {
         let changed =
             |what: &str| Error::new(ErrorKind::Io, format!("{what} since the plan was made"));
         if !self.anchor.iter().all(Tree::is_current) {

@@ -4,14 +4,14 @@ use super::RunSave;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::layout::{OpenOptions, ShardName, TRAINER_STATE, step_word_at};
-use crate::ops::check::resume::{Progress, within};
+use crate::ops::check::resume::{Scores, within};
 use crate::ops::check::{self, Finding, FindingKind};
 use crate::ops::saves;
 use crate::source::Location;
 use crate::source::removal::Tree;
 
 /// A save, with all that is known of it.
-pub struct Row {
+pub struct SaveRow {
     pub save: RunSave,
     pub location: Location,
     /// The files of the same step that lie beside it, such as `optimizer_200.pt`.
@@ -19,7 +19,7 @@ pub struct Row {
     /// The number in its name. `last.ckpt` has none.
     pub number: Option<u64>,
     pub trainer: Option<String>,
-    pub progress: Progress,
+    pub progress: Scores,
     /// Whether it has, or should have, more than the weights.
     pub has_state: bool,
     /// Whether something kept it from being read that says nothing of the save.
@@ -28,7 +28,7 @@ pub struct Row {
     pub is_sound: bool,
 }
 
-impl Row {
+impl SaveRow {
     pub fn all(folder: &Location, options: &OpenOptions, engine: &Engine) -> Result<Vec<Self>> {
         let (states, models): (Vec<_>, Vec<_>) = saves::in_run(folder, options)?
             .into_iter()
@@ -82,7 +82,7 @@ impl Row {
             companions,
             number,
             trainer: None,
-            progress: Progress::default(),
+            progress: Scores::default(),
             has_state: false,
             is_unread: true,
             is_sound: false,

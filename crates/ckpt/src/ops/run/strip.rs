@@ -1,6 +1,6 @@
 //! Taking the training state out of a save, and leaving its weights.
 
-use super::Row;
+use super::SaveRow;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::layout::{Checkpoint, OpenOptions, ShardName, View, is_data_file, optimizer};
@@ -23,7 +23,7 @@ const HAS_NONE: Stripping = Stripping::Not("it has no optimizer state");
 /// How many dicts deep an optimizer is looked for.
 const MAX_DEPTH: usize = 3;
 
-pub fn plan(row: &Row, options: &OpenOptions, engine: &Engine) -> Result<Stripping> {
+pub fn plan(row: &SaveRow, options: &OpenOptions, engine: &Engine) -> Result<Stripping> {
     if !row.save.loads {
         return Ok(Stripping::Not("its weights are damaged, so its state may be all that is left"));
     }

@@ -14,7 +14,7 @@ use crate::arch::Place;
 use crate::arch::names::{self, Wrappers};
 use crate::engine::Engine;
 use crate::error::{ErrorKind, Note, Result};
-use crate::layout::{Foreign, Inventory, OpenOptions, Site, View};
+use crate::layout::{Discovery, Foreign, Inventory, OpenOptions, View};
 use crate::model::{Budget, Entry, Tensor};
 use crate::transform::elementwise::cast;
 
@@ -23,14 +23,14 @@ const SAMPLE_ELEMENTS: u64 = 1024;
 
 /// What equal models have in common in any naming.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Outline {
+pub struct Sketch {
     /// That of most of the weights.
     dtype: DType,
     /// The elements of the matrices, but for those that may be stored twice.
     elements: u64,
 }
 
-impl Outline {
+impl Sketch {
     pub fn of(entries: &[Entry]) -> Option<Self> {
         let mut by_dtype = BTreeMap::<DType, u64>::new();
         let mut elements = 0u64;
@@ -53,14 +53,14 @@ fn may_be_tied(name: &str) -> bool {
 
 /// The paths of each set of equal models.
 pub fn among(
-    sites: Vec<(&Site, Outline)>,
+    sites: Vec<(&Discovery, Sketch)>,
     engine: &Engine,
     notes: &mut Vec<Note>,
 ) -> Result<Vec<Vec<String>>> {
     let opening = Inventory::options(engine);
     let mut sets = alike(sites);
     for is_whole in [false, true] {
-        let digest_of = |site: &Site, engine: &Engine| {
+        let digest_of = |site: &Discovery, engine: &Engine| {
             let entries = weights(site, &opening)?;
             digest(&if is_whole { entries } else { samples(&entries)? }, engine)
         };
@@ -88,8 +88,8 @@ pub fn among(
 }
 
 /// The sets of two or more that have one key.
-fn alike<Key: Eq + Hash>(keyed: Vec<(&Site, Key)>) -> Vec<Vec<&Site>> {
-    let mut sets = IndexMap::<Key, Vec<&Site>>::new();
+fn alike<Key: Eq + Hash>(keyed: Vec<(&Discovery, Key)>) -> Vec<Vec<&Discovery>> {
+    let mut sets = IndexMap::<Key, Vec<&Discovery>>::new();
     for (site, key) in keyed {
         sets.entry(key).or_default().push(site);
     }
@@ -98,7 +98,7 @@ fn alike<Key: Eq + Hash>(keyed: Vec<(&Site, Key)>) -> Vec<Vec<&Site>> {
 
 /// The model's tensors under transformers' names, where it has others that are known. Narrow floats
 /// are widened, since llama.cpp keeps some tensors of a 16-bit model as F32.
-fn weights(site: &Site, opening: &OpenOptions) -> Result<Vec<Entry>> {
+fn weights(site: &Discovery, opening: &OpenOptions) -> Result<Vec<Entry>> {
     let checkpoint = site.open(opening)?;
     let entries = checkpoint.tensors(View::Model)?.entries;
     let config = checkpoint.transformers_config();

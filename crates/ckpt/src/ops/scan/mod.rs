@@ -7,13 +7,15 @@ use std::path::{Path, PathBuf};
 use foldhash::HashMap;
 use serde::Serialize;
 
-use self::duplicates::Outline;
+use self::duplicates::Sketch;
 use super::summary::{Identity, ModelKind};
 use crate::arch::Architecture;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::format::{Format, Safety, Scan, Vetted, vet};
-use crate::layout::{Checkpoint, File, Inventory, OpenOptions, ShardName, Site, Tensors, View};
+use crate::layout::{
+    Checkpoint, Discovery, File, Inventory, OpenOptions, ShardName, Tensors, View,
+};
 use crate::model::Entry;
 use crate::source::{Location, Span};
 use crate::text::{count, natural_order, some_of};
@@ -66,7 +68,7 @@ struct Examined {
     model: ScannedModel,
     /// Its files, with links resolved.
     files: Vec<PathBuf>,
-    outline: Option<Outline>,
+    outline: Option<Sketch>,
 }
 
 /// Lists every model under `path`, also in the Hugging Face cache and in Ollama's store.
@@ -106,7 +108,7 @@ pub fn scan(path: impl AsRef<Path>, options: &ScanOptions, engine: &Engine) -> R
 }
 
 /// `None` for what turns out to be no model, and no danger.
-fn examine(site: &Site, opening: &OpenOptions) -> Result<Option<Examined>> {
+fn examine(site: &Discovery, opening: &OpenOptions) -> Result<Option<Examined>> {
     let training = Vec::from_iter(site.training_files.iter().filter_map(|file| file.open().ok()));
     let mut model = ScannedModel {
         path: site.location.to_string(),
@@ -137,7 +139,7 @@ fn examine(site: &Site, opening: &OpenOptions) -> Result<Option<Examined>> {
     model.problem = problem.as_ref().map(|error| error.message().with_flags().to_owned());
 
     let is_whole = problem.is_none() && entries.iter().all(|entry| entry.tensor.fault().is_none());
-    let outline = if is_whole { Outline::of(&entries) } else { None };
+    let outline = if is_whole { Sketch::of(&entries) } else { None };
     let files = checkpoint.files().iter().filter_map(|file| file.location.canonical()).collect();
     let is_listed =
         model.kind != ModelKind::Other || problem.is_some() || model.safety == Safety::Unsafe;
@@ -145,7 +147,7 @@ fn examine(site: &Site, opening: &OpenOptions) -> Result<Option<Examined>> {
 }
 
 /// Many a `.bin` or `.pth` was never meant as a checkpoint, and is listed only if it is a danger.
-fn unopened(site: &Site, mut model: ScannedModel, error: &Error) -> Option<Examined> {
+fn unopened(site: &Discovery, mut model: ScannedModel, error: &Error) -> Option<Examined> {
     let file = site.first_file();
     let bytes = file.open().ok();
     model.bytes = bytes.as_ref().map_or(0, Span::len);

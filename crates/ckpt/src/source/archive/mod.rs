@@ -43,7 +43,7 @@ struct Folder {
     folders: BTreeMap<String, Folder>,
 }
 
-enum Found<'a> {
+enum AtPath<'a> {
     File(&'a Content),
     Folder(&'a Folder),
     Nothing,
@@ -74,12 +74,12 @@ impl Archive {
         Ok(Some(Self { outer: outer.clone(), path: path.to_owned(), root }))
     }
 
-    fn find(&self, path: &Path) -> Found<'_> {
-        let Ok(inside) = path.strip_prefix(&self.path) else { return Found::Outside };
-        inside.iter().map(name::to_text).fold(Found::Folder(&self.root), |found, name| {
-            let Found::Folder(folder) = found else { return Found::Nothing };
-            let file = || folder.files.get(&name).map(Found::File);
-            folder.folders.get(&name).map(Found::Folder).or_else(file).unwrap_or(Found::Nothing)
+    fn find(&self, path: &Path) -> AtPath<'_> {
+        let Ok(inside) = path.strip_prefix(&self.path) else { return AtPath::Outside };
+        inside.iter().map(name::to_text).fold(AtPath::Folder(&self.root), |found, name| {
+            let AtPath::Folder(folder) = found else { return AtPath::Nothing };
+            let file = || folder.files.get(&name).map(AtPath::File);
+            folder.folders.get(&name).map(AtPath::Folder).or_else(file).unwrap_or(AtPath::Nothing)
         })
     }
 
@@ -99,7 +99,7 @@ impl Archive {
                     part => path.push(part),
                 }
             }
-            let Found::File(linked) = self.find(&path) else {
+            let AtPath::File(linked) = self.find(&path) else {
                 let message = format!("it links to {target:?}, which is no file of the archive");
                 return Err(Error::missing_file(message).with_help("pack it again with `tar -h`"));
             };
@@ -134,39 +134,39 @@ fn names_along(member: &Path) -> Result<Vec<String>> {
 impl Store for Archive {
     fn kind(&self, path: &Path) -> Result<Option<Kind>> {
         match self.find(path) {
-            Found::File(_) => Ok(Some(Kind::File)),
-            Found::Folder(_) => Ok(Some(Kind::Folder)),
-            Found::Nothing => Ok(None),
-            Found::Outside => self.outer.kind(path),
+            AtPath::File(_) => Ok(Some(Kind::File)),
+            AtPath::Folder(_) => Ok(Some(Kind::Folder)),
+            AtPath::Nothing => Ok(None),
+            AtPath::Outside => self.outer.kind(path),
         }
     }
 
     fn list(&self, path: &Path) -> Result<Vec<(String, Kind)>> {
         match self.find(path) {
-            Found::Folder(Folder { files, folders }) => {
+            AtPath::Folder(Folder { files, folders }) => {
                 let files = files.keys().map(|name| (name.clone(), Kind::File));
                 Ok(files.chain(folders.keys().map(|name| (name.clone(), Kind::Folder))).collect())
             }
-            Found::Outside => self.outer.list(path),
+            AtPath::Outside => self.outer.list(path),
             _ => Err(Error::missing_file("the archive has no such folder")),
         }
     }
 
     fn open(&self, path: &Path) -> Result<Arc<dyn Source>> {
         match self.find(path) {
-            Found::File(content) => {
+            AtPath::File(content) => {
                 let bytes = self.follow(path, content)?.clone();
-                Ok(Arc::new(Member { name: path.display().to_string(), bytes }))
+                Ok(Arc::new(ArchivedFile { name: path.display().to_string(), bytes }))
             }
-            Found::Outside => self.outer.open(path),
+            AtPath::Outside => self.outer.open(path),
             _ => Err(Error::missing_file("the archive has no such file")),
         }
     }
 
     fn canonical(&self, path: &Path) -> Option<PathBuf> {
         match self.find(path) {
-            Found::Nothing => None,
-            Found::Outside => self.outer.canonical(path),
+            AtPath::Nothing => None,
+            AtPath::Outside => self.outer.canonical(path),
             _ => Some(self.outer.canonical(&self.path)?.join(path.strip_prefix(&self.path).ok()?)),
         }
     }
@@ -184,12 +184,12 @@ impl Store for Archive {
     }
 }
 
-struct Member {
+struct ArchivedFile {
     name: String,
     bytes: Span,
 }
 
-impl Source for Member {
+impl Source for ArchivedFile {
     fn file(&self) -> &str {
         &self.name
     }

@@ -64,14 +64,14 @@ struct Decompressed {
     codec: Codec,
     len: u64,
     head: Vec<u8>,
-    progress: Mutex<Progress>,
+    progress: Mutex<Decompression>,
     copy: OnceLock<File>,
     /// How much of the copy is written.
     copied: AtomicU64,
 }
 
 #[derive(Default)]
-struct Progress {
+struct Decompression {
     stream: Option<Stream>,
     /// Known once a stream has come to the end, or to damage.
     outcome: Option<Result<()>>,
@@ -126,7 +126,7 @@ impl Decompressed {
     }
 
     /// As [`Self::advance`], with the one stream, or a new one if there is none.
-    fn decode(&self, progress: &mut Progress, offset: u64, buffer: &mut [u8]) -> Result<()> {
+    fn decode(&self, progress: &mut Decompression, offset: u64, buffer: &mut [u8]) -> Result<()> {
         if let Some(Err(damage)) = &progress.outcome {
             return Err(damage.clone());
         }

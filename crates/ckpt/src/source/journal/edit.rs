@@ -15,8 +15,8 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use super::manifest::Manifest;
-use super::record::{Journal, Stage};
+use super::manifest::JournalManifest;
+use super::record::{Journal, Phase};
 use super::{NAME, Outcome, Site, find, spool, sync_folder_of, verdict};
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::output::{rename, write_error};
@@ -25,13 +25,13 @@ use crate::source::{Overlay, Sink, Span, Tick};
 
 /// How far the edit has come with one file, and how it last saw it.
 #[derive(Clone, Copy)]
-enum Progress {
+enum FileProgress {
     Untouched(Identity),
     Patching,
     Patched(Identity),
 }
 
-impl Progress {
+impl FileProgress {
     /// Fails if the file at `path`, whose state is `now`, has been written by another program.
     fn require_ours(self, now: io::Result<Stat>, path: &Path) -> Result<()> {
         let (Self::Untouched(seen) | Self::Patched(seen)) = self else { return Ok(()) };
@@ -53,14 +53,15 @@ pub fn transact(
     fill: impl Fn(usize, &Sink) -> Result<()>,
     tick: Tick<'_>,
 ) -> Result<()> {
-    let (folder, manifest) = Manifest::of(changes)?;
+    let (folder, manifest) = JournalManifest::of(changes)?;
     let sources = Vec::from_iter(changes.iter().map(|(site, _)| &site.stat.metadata));
     let journal = Journal::create(&folder.join(NAME), manifest, &sources)?;
     let path = |at: usize| &*changes[at].0.path;
-    let untouched = |(site, _): &(Site, _)| Progress::Untouched(site.stat.identity());
-    let mut progress: Vec<Progress> = changes.iter().map(untouched).collect();
-    let require_ours =
-        |progress: &[Progress], at: usize| progress[at].require_ours(Stat::at(path(at)), path(at));
+    let untouched = |(site, _): &(Site, _)| FileProgress::Untouched(site.stat.identity());
+    let mut progress: Vec<FileProgress> = changes.iter().map(untouched).collect();
+    let require_ours = |progress: &[FileProgress], at: usize| {
+        progress[at].require_ours(Stat::at(path(at)), path(at))
+    };
     let require_current = || inputs.iter().try_for_each(|input| input.require_current());
 
     let mut steps = || {
@@ -91,26 +92,26 @@ pub fn transact(
         for (at, overlay) in patched.into_iter().zip(&overlays) {
             let sink = open_to_patch(path(at))?;
             progress[at].require_ours(Stat::of(&sink.file), path(at))?;
-            progress[at] = Progress::Patching;
+            progress[at] = FileProgress::Patching;
             sink.patch(overlay, tick)?;
             // The kernel's clock is too coarse to tell a reader that the file has changed.
             let _ = sink.file.set_modified(std::time::SystemTime::now());
             let written = Stat::of(&sink.file).map_err(|error| sink.fail(error))?;
             // Its time cannot tell our writes from those that came between them.
             journal.manifest.files[at].require_same(path(at))?;
-            progress[at] = Progress::Patched(written.identity());
+            progress[at] = FileProgress::Patched(written.identity());
             sink.sync()?;
         }
         let committed = journal.commit();
         let conflict = (0..changes.len()).find_map(|at| require_ours(&progress, at).err());
         match conflict {
-            Some(conflict) => journal.rewind(Stage::Sealed).and(Err(conflict)),
+            Some(conflict) => journal.rewind(Phase::Sealed).and(Err(conflict)),
             None => committed,
         }
     };
     let steps = steps();
     let needs_restoring = |at: usize| {
-        !matches!(progress[at], Progress::Untouched(_)) && require_ours(&progress, at).is_ok()
+        !matches!(progress[at], FileProgress::Untouched(_)) && require_ours(&progress, at).is_ok()
     };
     verdict(steps, settle(&journal, needs_restoring), &journal.path)
 }
@@ -126,18 +127,18 @@ pub fn settle(journal: &Journal, needs_restoring: impl Fn(usize) -> bool) -> Res
     replaced.retain(|&at| journal.staged(at).exists());
     patched.retain(|&at| needs_restoring(at));
 
-    if stage == Stage::Sealed {
+    if stage == Phase::Sealed {
         patched.iter().try_for_each(require_same)?;
         let open = |at| patched.binary_search(&at).is_ok().then(|| open_to_patch(&target(at)?));
         journal.restore(|at| open(at).transpose())?;
     }
-    if stage == Stage::Committed {
+    if stage == Phase::Committed {
         replaced.iter().try_for_each(require_same)?;
     }
     for at in replaced {
         let (staged, place) = (journal.staged(at), journal.place(&files[at].path)?);
         let done = match stage {
-            Stage::Committed => rename(&staged, &place),
+            Phase::Committed => rename(&staged, &place),
             _ => fs::remove_file(&staged),
         };
         done.map_err(|error| write_error(error, &place))?;

@@ -21,11 +21,11 @@ const SAMPLES: u64 = 16;
 const SAMPLE_BYTES: u64 = 4 << 10;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Manifest {
+pub struct JournalManifest {
     pub version: u32,
     /// Sets this edit's replacement files apart from those of any other.
     pub id: u64,
-    pub files: Vec<Listed>,
+    pub files: Vec<JournaledFile>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub swap: Option<Swapping>,
 }
@@ -43,16 +43,16 @@ pub struct Swapping {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Listed {
+pub struct JournaledFile {
     /// From the journal's folder.
     #[serde(with = "name::as_text")]
     pub path: PathBuf,
-    pub change: Change,
+    pub change: FileChange,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Change {
+pub enum FileChange {
     Replaced {
         old_len: u64,
         /// A CRC of samples of the old file.
@@ -78,7 +78,7 @@ pub enum Change {
     Leaving,
 }
 
-impl Manifest {
+impl JournalManifest {
     /// The manifest, and the folder that it belongs in: the deepest that has all the files under it.
     pub fn of(changes: &[(Site, Option<&Overlay>)]) -> Result<(PathBuf, Self)> {
         let paths = || changes.iter().map(|(site, _)| &*site.path);
@@ -94,9 +94,9 @@ impl Manifest {
         }
         let listed = |(site, overlay): &(Site, Option<&Overlay>)| {
             let path = site.path.strip_prefix(folder).unwrap_or(&site.path).to_owned();
-            Ok(Listed {
+            Ok(JournaledFile {
                 path,
-                change: overlay.map_or_else(|| Change::replaced(site), Change::patched)?,
+                change: overlay.map_or_else(|| FileChange::replaced(site), FileChange::patched)?,
             })
         };
         let files = changes.iter().map(listed).collect::<Result<_>>()?;
@@ -122,11 +122,11 @@ impl Manifest {
                     let from = room.join(new);
                     let file = Location::local(&from).open()?;
                     let fingerprint = fingerprint(&file, file.len(), &[])?;
-                    Change::Arriving { from: from_home(&from), len: file.len(), fingerprint }
+                    FileChange::Arriving { from: from_home(&from), len: file.len(), fingerprint }
                 }
-                None => Change::Leaving,
+                None => FileChange::Leaving,
             };
-            files.push(Listed { path: from_home(place), change });
+            files.push(JournaledFile { path: from_home(place), change });
             let missing = place.ancestors().skip(1).take_while(|folder| !folder.exists());
             new_folders.extend(missing.map(|folder| name::to_text(from_home(folder))));
         }
@@ -148,7 +148,7 @@ pub fn place_of(path: &Path) -> PathBuf {
     path.ancestors().skip(1).find_map(resolved).unwrap_or_else(|| path.to_owned())
 }
 
-impl Change {
+impl FileChange {
     fn replaced(site: &Site) -> Result<Self> {
         let old = Location::local(&site.path).open()?;
         Ok(Self::Replaced { old_len: old.len(), fingerprint: fingerprint(&old, old.len(), &[])? })
@@ -174,16 +174,16 @@ impl Change {
     }
 }
 
-impl Listed {
+impl JournaledFile {
     /// Old bytes, or a replacement, would spoil a file that has been saved anew since the edit died.
     pub fn require_same(&self, path: &Path) -> Result<()> {
         let (old_len, new_len, expected) = match self.change {
-            Change::Replaced { old_len, fingerprint } => (old_len, old_len, fingerprint),
-            Change::Patched { old_len, new_len, fingerprint, .. } => {
+            FileChange::Replaced { old_len, fingerprint } => (old_len, old_len, fingerprint),
+            FileChange::Patched { old_len, new_len, fingerprint, .. } => {
                 (old_len, new_len, fingerprint)
             }
-            Change::Arriving { len, fingerprint, .. } => (len, len, fingerprint),
-            Change::Leaving => return Err(saved_anew(path)),
+            FileChange::Arriving { len, fingerprint, .. } => (len, len, fingerprint),
+            FileChange::Leaving => return Err(saved_anew(path)),
         };
         let file = Location::local(path).open()?;
         let shorter = old_len.min(new_len);

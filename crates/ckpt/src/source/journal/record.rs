@@ -9,7 +9,9 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Component, Path, PathBuf};
 
-use super::manifest::{Change, EDIT_VERSION, Listed, Manifest, SWAP_VERSION, place_of};
+use super::manifest::{
+    EDIT_VERSION, FileChange, JournalManifest, JournaledFile, SWAP_VERSION, place_of,
+};
 use super::{Outcome, Pending};
 use crate::error::{Error, Result};
 use crate::source::output::write_error;
@@ -20,13 +22,13 @@ const COMMITTED: &str = "committed\n";
 const SEAL_BYTES: u64 = "sealed 01234567\n".len() as u64;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
+pub enum Phase {
     Begun,
     Sealed,
     Committed,
 }
 
-impl Stage {
+impl Phase {
     /// What settling a journal at this stage leaves.
     pub fn outcome(self) -> Outcome {
         if self == Self::Committed { Outcome::Completed } else { Outcome::RolledBack }
@@ -36,7 +38,7 @@ impl Stage {
 /// A journal that this process has locked. The lock tells others that its edit is alive.
 pub struct Journal {
     pub path: PathBuf,
-    pub manifest: Manifest,
+    pub manifest: JournalManifest,
     /// Whether each step is synced. Only a swap that takes no file's place goes without.
     pub is_durable: bool,
     /// Whether the process that wrote it has died.
@@ -47,7 +49,7 @@ pub struct Journal {
 
 impl Journal {
     /// It is as private as `sources`, the files whose bytes it will save.
-    pub fn create(path: &Path, manifest: Manifest, sources: &[&Metadata]) -> Result<Self> {
+    pub fn create(path: &Path, manifest: JournalManifest, sources: &[&Metadata]) -> Result<Self> {
         let mut line =
             serde_json::to_vec(&manifest).map_err(|error| write_error(error.into(), path))?;
         line.push(b'\n');
@@ -69,7 +71,7 @@ impl Journal {
         Ok(Self { is_taken_over: true, ..Self::locked(path, manifest, line, file)? })
     }
 
-    fn locked(path: &Path, manifest: Manifest, line: Vec<u8>, file: File) -> Result<Self> {
+    fn locked(path: &Path, manifest: JournalManifest, line: Vec<u8>, file: File) -> Result<Self> {
         // Whoever held the lock before may have removed the file.
         if Stat::of(&file).map_err(Error::io)?.links == 0 {
             return Err(Pending { is_running: true, ..Pending::at(path) }.error());
@@ -99,7 +101,7 @@ impl Journal {
     }
 
     /// As [`Self::place`], for a file that is written to, and so must be there and be no link.
-    pub fn target(&self, file: &Listed) -> Result<PathBuf> {
+    pub fn target(&self, file: &JournaledFile) -> Result<PathBuf> {
         let path = self.place(&file.path)?;
         let found = fs::symlink_metadata(&path);
         match found.map_err(|error| Error::io(error).in_file(path.display()))?.is_symlink() {
@@ -154,18 +156,18 @@ impl Journal {
     }
 
     /// Takes back the marks that follow `stage`.
-    pub fn rewind(&self, stage: Stage) -> Result<()> {
+    pub fn rewind(&self, stage: Phase) -> Result<()> {
         let marks = match stage {
-            Stage::Begun => 0,
-            Stage::Sealed => SEAL_BYTES,
-            Stage::Committed => return Ok(()),
+            Phase::Begun => 0,
+            Phase::Sealed => SEAL_BYTES,
+            Phase::Committed => return Ok(()),
         };
         self.sink.set_len(self.seal_offset() + marks)?;
         self.sync()
     }
 
     /// Removes it, once the files are all in the state that `stage` calls for.
-    pub fn remove(&self, stage: Stage) -> Result<Outcome> {
+    pub fn remove(&self, stage: Phase) -> Result<Outcome> {
         fs::remove_file(&self.path).map_err(|error| write_error(error, &self.path))?;
         // If this is lost, the journal comes back, and settling it again changes nothing.
         let _ = self.sync_folder();
@@ -173,13 +175,13 @@ impl Journal {
     }
 
     /// How far the edit came, by what the file holds.
-    pub fn stage(&self) -> Result<Stage> {
+    pub fn stage(&self) -> Result<Phase> {
         let file = Location::local(&self.path).open()?;
-        let Ok(marks) = file.tail(self.seal_offset()) else { return Ok(Stage::Begun) };
+        let Ok(marks) = file.tail(self.seal_offset()) else { return Ok(Phase::Begun) };
         Ok(match marks.head(64)?.split_at_checked(SEAL_BYTES as usize) {
-            Some((_, rest)) if rest == COMMITTED.as_bytes() => Stage::Committed,
-            Some((seal, _)) if seal.starts_with(b"sealed ") => Stage::Sealed,
-            _ => Stage::Begun,
+            Some((_, rest)) if rest == COMMITTED.as_bytes() => Phase::Committed,
+            Some((seal, _)) if seal.starts_with(b"sealed ") => Phase::Sealed,
+            _ => Phase::Begun,
         })
     }
 
@@ -192,7 +194,7 @@ impl Journal {
             return Err(self.damaged("the saved bytes are corrupt"));
         }
         for (index, file) in self.manifest.files.iter().enumerate() {
-            let Change::Patched { old_len, ref saved, .. } = file.change else { continue };
+            let FileChange::Patched { old_len, ref saved, .. } = file.change else { continue };
             let mut old = Overlay::new(Span::zeros(old_len));
             for range in saved {
                 old.write(range.start, journal.slice(position, len_of(range))?);
@@ -226,7 +228,7 @@ impl Journal {
 }
 
 /// The manifest and its line. An edit that died before that was written lists no files.
-pub fn read_manifest(path: &Path) -> Result<(Manifest, Vec<u8>)> {
+pub fn read_manifest(path: &Path) -> Result<(JournalManifest, Vec<u8>)> {
     #[derive(serde::Deserialize)]
     struct Versioned {
         version: u32,
@@ -235,7 +237,7 @@ pub fn read_manifest(path: &Path) -> Result<(Manifest, Vec<u8>)> {
     let read = File::open(path).and_then(|file| BufReader::new(file).read_until(b'\n', &mut line));
     read.map_err(|error| Error::io(error).in_file(path.display()))?;
     if !line.ends_with(b"\n") {
-        return Ok((Manifest::default(), line));
+        return Ok((JournalManifest::default(), line));
     }
     if let Ok(Versioned { version }) = serde_json::from_slice(&line)
         && !matches!(version, EDIT_VERSION | SWAP_VERSION)

@@ -16,8 +16,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::manifest::{Change, Manifest};
-use super::record::{Journal, Stage};
+use super::manifest::{FileChange, JournalManifest};
+use super::record::{Journal, Phase};
 use super::{NAME, Outcome, Pending, find, verdict};
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::Tick;
@@ -71,7 +71,7 @@ impl Swap<'_> {
     /// It fails with `UnfinishedEdit` if another process has got in its way.
     fn attempt(&self, survey: &dyn Fn() -> Result<Vec<Move>>) -> Result<()> {
         let moves = survey()?;
-        let (folder, manifest) = Manifest::of_swap(self.folder, self.room, &moves)?;
+        let (folder, manifest) = JournalManifest::of_swap(self.folder, self.room, &moves)?;
         let mut journal = Journal::create(&folder.join(NAME), manifest, &[])?;
         journal.is_durable =
             self.sync || moves.iter().any(|entry| exists(&self.folder.join(&entry.name)));
@@ -140,7 +140,7 @@ fn seats(journal: &Journal) -> Result<Vec<Seat>> {
         let place = journal.place(&file.path)?;
         let aside = place.with_file_name(format!(".ckpt-old-{:016x}-{at}", journal.manifest.id));
         let waiting = match &file.change {
-            Change::Arriving { from, .. } => Some(journal.place(from)?),
+            FileChange::Arriving { from, .. } => Some(journal.place(from)?),
             _ => None,
         };
         seats.push(Seat { place, aside, waiting });
@@ -188,19 +188,19 @@ fn exchange(journal: &Journal) -> Result<()> {
 pub fn settle(journal: &Journal) -> Result<Outcome> {
     let stage = journal.stage()?;
     let seats = seats(journal)?;
-    if stage == Stage::Sealed {
+    if stage == Phase::Sealed {
         withdraw_new(journal, &seats)?;
         sync_folders(journal, &seats)?;
-        journal.rewind(Stage::Begun)?;
+        journal.rewind(Phase::Begun)?;
     }
-    if stage != Stage::Committed {
+    if stage != Phase::Committed {
         restore_old(&seats)?;
         sync_folders(journal, &seats)?;
     }
     for Seat { aside, .. } in seats.iter().filter(|seat| exists(&seat.aside)) {
         unless_gone(fs::remove_file(aside)).map_err(|error| write_error(error, aside))?;
     }
-    if stage != Stage::Committed {
+    if stage != Phase::Committed {
         // One that somebody has put a file in stays.
         new_folders(journal)?.iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));
     }
@@ -209,7 +209,7 @@ pub fn settle(journal: &Journal) -> Result<Outcome> {
         let name = room.file_name().unwrap_or_default().to_string_lossy();
         // After a rollback, a ledger is kept for the next run, and so is a live process's staging.
         let is_spent = match stage {
-            Stage::Committed => name.starts_with(".ckpt-"),
+            Phase::Committed => name.starts_with(".ckpt-"),
             _ => name.starts_with(PARTIAL) && journal.is_taken_over,
         };
         if is_spent {

@@ -24,12 +24,12 @@ pub struct RemoteFile {
     name: String,
     /// Tells its pieces from other files' in the cache.
     number: usize,
-    object: Arc<Object>,
+    object: Arc<RemoteObject>,
     connection: Arc<Connection>,
 }
 
 /// What requests need, which may outlive the read that started them.
-struct Object {
+struct RemoteObject {
     key: String,
     len: u64,
     /// That of the first reply.
@@ -43,7 +43,7 @@ impl RemoteFile {
         Self {
             name,
             number: COUNT.fetch_add(1, Ordering::Relaxed),
-            object: Arc::new(Object { key: key.to_owned(), len, version: OnceLock::new() }),
+            object: Arc::new(RemoteObject { key: key.to_owned(), len, version: OnceLock::new() }),
             connection: connection.clone(),
         }
     }
@@ -89,7 +89,7 @@ impl RemoteFile {
     }
 }
 
-impl Object {
+impl RemoteObject {
     async fn download(
         self: Arc<Self>,
         service: Arc<dyn Service>,

@@ -96,11 +96,11 @@ struct Address {
 pub fn locate(scheme: &str, rest: &str) -> Result<(Arc<dyn Store>, PathBuf)> {
     let scheme = scheme.to_ascii_lowercase();
     let (address, names_a_folder) = match &*scheme {
-        "hf" => return hub::open(hub::Link::parse(rest)?),
+        "hf" => return hub::open(hub::HubUrl::parse(rest)?),
         "http" | "https" => {
             let url = Url::parse(&format!("{scheme}://{rest}"))
                 .map_err(|error| Error::invalid(format!("this URL is malformed: {error}")))?;
-            if let Some(link) = hub::Link::of_page(&url) {
+            if let Some(link) = hub::HubUrl::of_page(&url) {
                 return hub::open(link);
             }
             (web::address(&url), url.path().ends_with('/'))

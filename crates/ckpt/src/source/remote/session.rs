@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
-use super::cache::Cache;
+use super::cache::RangeCache;
 use super::file::Download;
 use super::{Connect, Service, network};
 use crate::error::{Error, ErrorKind, Result};
@@ -76,7 +76,7 @@ fn forget_if_inherited(slot: &mut Option<(u32, Arc<Session>)>) {
 
 pub struct Session {
     pub service: Arc<dyn Service>,
-    pub cache: Mutex<Cache<Download>>,
+    pub cache: Mutex<RangeCache<Download>>,
     pub workers: Workers,
 }
 

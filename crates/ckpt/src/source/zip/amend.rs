@@ -42,7 +42,7 @@ impl Record {
 }
 
 /// An entry of the central directory.
-struct Listed {
+struct DirectoryEntry {
     name: Vec<u8>,
     bytes: Vec<u8>,
     header_offset: u64,
@@ -65,7 +65,7 @@ pub fn amend(file: &Span, records: &[(String, Span)], unlisted: Option<&str>) ->
         let lengths = directory.slice(start + 28, 6)?.to_vec()?;
         let tail: u64 =
             lengths.as_chunks().0.iter().map(|&len| u64::from(u16::from_le_bytes(len))).sum();
-        listed.push(Listed {
+        listed.push(DirectoryEntry {
             name: name.as_ref().to_vec(),
             bytes: directory.slice(start, ENTRY_BYTES + tail)?.to_vec()?,
             header_offset: entry.local_header_offset(),
@@ -90,7 +90,7 @@ pub fn amend(file: &Span, records: &[(String, Span)], unlisted: Option<&str>) ->
         listed.into_iter().map(|entry| (entry.name, entry.bytes)).unzip();
     for (name, data) in records {
         let (record, crc) =
-            (write::Record::new(name.clone(), data.len(), position, ALIGNMENT), data.crc()?);
+            (write::NewRecord::new(name.clone(), data.len(), position, ALIGNMENT), data.crc()?);
         overlay.write(record.data_offset, data.clone());
         for (offset, bytes) in record.frame(crc) {
             overlay.write(offset, Span::new_bytes(bytes));

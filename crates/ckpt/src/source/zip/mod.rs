@@ -52,7 +52,7 @@ pub fn records(file: &Span) -> Result<Records> {
     if count > MAX_RECORDS {
         return Err(Error::unsupported("it has more records than the limit of 10 million"));
     }
-    let archive = Arc::new(Archive { file: file.clone(), zip, spill: Spill::default() });
+    let archive = Arc::new(ZipFile { file: file.clone(), zip, spill: Spill::default() });
 
     let mut records = Records::with_capacity_and_hasher(count as usize, Default::default());
     let mut entries = archive.zip.entries(&mut buffer);
@@ -82,14 +82,14 @@ fn locate_in<R: rawzip::ReaderAt>(file: R, len: u64, buffer: &mut [u8]) -> Resul
         .map_err(|(_, error)| zip_error(error))
 }
 
-struct Archive {
+struct ZipFile {
     file: Span,
     zip: ZipArchive<Span>,
     spill: Spill,
 }
 
 struct Record {
-    archive: Arc<Archive>,
+    archive: Arc<ZipFile>,
     name: String,
     len: u64,
     wayfinder: ZipArchiveEntryWayfinder,
@@ -103,7 +103,7 @@ struct Record {
 }
 
 impl Record {
-    fn new(archive: &Arc<Archive>, entry: &ZipFileHeaderRecord<'_>) -> Result<Self> {
+    fn new(archive: &Arc<ZipFile>, entry: &ZipFileHeaderRecord<'_>) -> Result<Self> {
         let name = String::from_utf8_lossy(entry.file_path().as_ref()).into_owned();
         let (len, stored_len) = (entry.uncompressed_size_hint(), entry.compressed_size_hint());
         archive.file.require(entry.local_header_offset(), stored_len)?;

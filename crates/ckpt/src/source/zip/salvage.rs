@@ -1,7 +1,7 @@
 //! A directory for an archive that has lost its own, made from the records that are whole.
 
 use super::audit::number;
-use super::write::{Record, directory};
+use super::write::{NewRecord, directory};
 use crate::error::Result;
 use crate::source::Span;
 
@@ -45,7 +45,7 @@ fn record_at(file: &Span, at: u64) -> Result<Option<(Vec<u8>, u64)>> {
         return Ok(None);
     };
     let name = String::from_utf8_lossy(&file.slice(at + 30, name_len)?.to_vec()?).into_owned();
-    Ok(Some((Record::new(name, len, at, 1).directory_entry(crc as u32), end)))
+    Ok(Some((NewRecord::new(name, len, at, 1).directory_entry(crc as u32), end)))
 }
 
 /// torch states a record's size only after its data. The true mark is the one that states its own

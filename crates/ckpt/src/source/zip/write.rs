@@ -15,11 +15,11 @@ const DATE: u16 = 33;
 pub const ALIGNMENT: u64 = 64;
 
 pub struct ZipLayout {
-    records: Vec<Record>,
+    records: Vec<NewRecord>,
     directory_offset: u64,
 }
 
-pub(super) struct Record {
+pub(super) struct NewRecord {
     name: String,
     len: u64,
     header_offset: u64,
@@ -36,7 +36,7 @@ impl ZipLayout {
     pub fn new(records: impl IntoIterator<Item = (String, u64)>, alignment: u64) -> Self {
         let mut position = 0;
         let place = |(name, len): (String, u64)| {
-            let record = Record::new(name, len, position, alignment);
+            let record = NewRecord::new(name, len, position, alignment);
             position = record.end();
             record
         };
@@ -80,7 +80,7 @@ pub(super) fn directory(entries: Vec<Vec<u8>>, offset: u64, comment: &[u8]) -> V
     [&bytes, comment].concat()
 }
 
-impl Record {
+impl NewRecord {
     pub fn new(name: String, len: u64, header_offset: u64, alignment: u64) -> Self {
         let record = Self { name, len, header_offset, data_offset: 0 };
         // The padding is an extra field, with four bytes of its own.

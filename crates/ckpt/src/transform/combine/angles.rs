@@ -23,7 +23,7 @@ pub enum Angular {
 
 /// What is taken as one vector.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Extent {
+pub enum VectorKind {
     Whole,
     /// Along the last axis.
     Rows,
@@ -31,7 +31,7 @@ pub enum Extent {
     Columns,
 }
 
-impl Extent {
+impl VectorKind {
     pub(super) fn on(self, shape: &[u64]) -> Self {
         if shape.len() < 2 { Self::Whole } else { self }
     }
@@ -54,17 +54,19 @@ fn total(parts: Vec<Vec<f64>>) -> Vec<f64> {
 }
 
 impl Angular {
-    pub(super) fn surveyed(self, extent: Extent, inputs: &Inputs) -> Result<Box<dyn Blend>> {
+    pub(super) fn surveyed(self, extent: VectorKind, inputs: &Inputs) -> Result<Box<dyn Blend>> {
         let shape = inputs.tensors[0].shape();
         let runs = inputs.runs();
         match extent.on(shape) {
-            Extent::Whole => {
+            VectorKind::Whole => {
                 let zeros = || vec![0.0; pairs(runs).count()];
                 let parts = inputs.survey(zeros, |sums, tile| add_products(sums, tile))?;
                 Ok(Box::new(Sum(self.factors(runs, &total(parts)))))
             }
-            Extent::Rows => Ok(Box::new(ByRow(self))),
-            Extent::Columns => Ok(Box::new(ByColumn::of(self, inputs, inputs.len() / shape[0])?)),
+            VectorKind::Rows => Ok(Box::new(ByRow(self))),
+            VectorKind::Columns => {
+                Ok(Box::new(ByColumn::of(self, inputs, inputs.len() / shape[0])?))
+            }
         }
     }
 

@@ -31,12 +31,12 @@ pub struct Changes {
 #[derive(Clone, Copy)]
 pub struct Term {
     pub weight: f32,
-    pub pruning: Pruning,
+    pub pruning: Sparsifier,
 }
 
 /// Which values of a change are kept. `density` is their share.
 #[derive(Clone, Copy)]
-pub enum Pruning {
+pub enum Sparsifier {
     None,
     /// The largest, after the share `outliers` of the very largest.
     Magnitude {
@@ -73,7 +73,7 @@ struct Search {
 
 impl Changes {
     pub(super) fn needs_rows(&self) -> bool {
-        self.terms.iter().any(|term| matches!(term.pruning, Pruning::Ranked { .. }))
+        self.terms.iter().any(|term| matches!(term.pruning, Sparsifier::Ranked { .. }))
     }
 
     pub(super) fn surveyed(&self, inputs: &Inputs) -> Result<Box<dyn Blend>> {
@@ -83,7 +83,8 @@ impl Changes {
             cuts: cuts(&self.searches(inputs.len()), inputs)?,
             gains: Vec::new(),
         };
-        if self.rescales && self.terms.iter().any(|term| !matches!(term.pruning, Pruning::None)) {
+        if self.rescales && self.terms.iter().any(|term| !matches!(term.pruning, Sparsifier::None))
+        {
             surveyed.gains = surveyed.gains(inputs)?;
         }
         let sum: f32 = surveyed.weights.iter().sum();
@@ -96,7 +97,7 @@ impl Changes {
     fn searches(&self, len: u64) -> Vec<Search> {
         let mut searches = Vec::new();
         for (run, term) in self.terms.iter().enumerate() {
-            let Pruning::Magnitude { density, outliers } = term.pruning else { continue };
+            let Sparsifier::Magnitude { density, outliers } = term.pruning else { continue };
             let kept = ((density * len as f64) as u64).clamp(1, len);
             let outliers = ((outliers * len as f64) as u64).min(len - kept);
             if outliers + kept < len {
@@ -192,9 +193,11 @@ impl Surveyed {
         }
         for (run, term) in self.changes.terms.iter().enumerate() {
             match term.pruning {
-                Pruning::None | Pruning::Magnitude { .. } => {}
-                Pruning::Random { density, dice } => dice.keep(tile.run_mut(run), first, density),
-                Pruning::Ranked { density, spread, dice } => {
+                Sparsifier::None | Sparsifier::Magnitude { .. } => {}
+                Sparsifier::Random { density, dice } => {
+                    dice.keep(tile.run_mut(run), first, density)
+                }
+                Sparsifier::Ranked { density, spread, dice } => {
                     dice.keep_by_rank(tile.run_mut(run), first, density, spread)
                 }
             }

@@ -13,20 +13,20 @@ use std::sync::{Arc, OnceLock};
 
 use ckpt_numeric::{DType, add_scaled, combine};
 
-pub use self::angles::{Angular, Extent};
-pub use self::changes::{Changes, Pruning, Term};
+pub use self::angles::{Angular, VectorKind};
+pub use self::changes::{Changes, Sparsifier, Term};
 pub use self::tiles::Crew;
 use self::tiles::{Inputs, Tile};
 use crate::error::Result;
 use crate::model::{Computed, Tensor};
 
 /// Where a formula has a base, that is its first input.
-pub enum Formula {
+pub enum Combination {
     /// Each input times its factor.
     Sum(Vec<f32>),
     Angular {
         rule: Angular,
-        extent: Extent,
+        extent: VectorKind,
         has_base: bool,
     },
     Changes(Changes),
@@ -36,16 +36,18 @@ pub enum Formula {
 /// `overflows` counts those that this makes infinite.
 pub fn combined(
     inputs: Vec<Tensor>,
-    formula: Formula,
+    formula: Combination,
     dtype: DType,
     overflows: Arc<AtomicU64>,
     crew: &Arc<Crew>,
 ) -> Result<Tensor> {
     let shape = inputs[0].shape().to_vec();
     let (has_base, needs_rows) = match &formula {
-        Formula::Sum(_) => (false, false),
-        Formula::Angular { extent, has_base, .. } => (*has_base, extent.on(&shape) == Extent::Rows),
-        Formula::Changes(changes) => (true, changes.needs_rows()),
+        Combination::Sum(_) => (false, false),
+        Combination::Angular { extent, has_base, .. } => {
+            (*has_base, extent.on(&shape) == VectorKind::Rows)
+        }
+        Combination::Changes(changes) => (true, changes.needs_rows()),
     };
     let inputs = Inputs::new(inputs, has_base, needs_rows, crew)?;
     let survey = OnceLock::new();
@@ -54,7 +56,7 @@ pub fn combined(
 
 struct Combined {
     inputs: Inputs,
-    formula: Formula,
+    formula: Combination,
     dtype: DType,
     overflows: Arc<AtomicU64>,
     survey: OnceLock<Result<Box<dyn Blend>>>,
@@ -94,9 +96,9 @@ impl Tile<'_> {
 impl Combined {
     fn surveyed(&self) -> Result<Box<dyn Blend>> {
         match &self.formula {
-            Formula::Sum(factors) => Ok(Box::new(Sum(factors.clone()))),
-            Formula::Angular { rule, extent, .. } => rule.surveyed(*extent, &self.inputs),
-            Formula::Changes(changes) => changes.surveyed(&self.inputs),
+            Combination::Sum(factors) => Ok(Box::new(Sum(factors.clone()))),
+            Combination::Angular { rule, extent, .. } => rule.surveyed(*extent, &self.inputs),
+            Combination::Changes(changes) => changes.surveyed(&self.inputs),
         }
     }
 }

@@ -3,8 +3,8 @@
 use ckpt_numeric::DType;
 
 use super::field::Field;
-use super::scaled::{self, Grid};
-use super::{Module, Weight, misshapen};
+use super::scaled::{self, ScaleGrid};
+use super::{ModuleTensors, Weight, misshapen};
 use crate::error::{Error, Result};
 use crate::model::{Tensor, element_count};
 use crate::source::Span;
@@ -12,7 +12,7 @@ use crate::source::Span;
 const MAX_STATE_BYTES: usize = 64 << 10;
 
 #[derive(serde::Deserialize)]
-struct State {
+struct QuantState {
     shape: Vec<u64>,
     blocksize: u64,
     nested_blocksize: Option<u64>,
@@ -23,7 +23,7 @@ pub(super) fn is_state(name: &str) -> bool {
     name.rsplit('.').next().is_some_and(|leaf| leaf.starts_with("bitsandbytes__"))
 }
 
-pub(super) fn weight(module: &Module<'_>) -> Option<Weight> {
+pub(super) fn weight(module: &ModuleTensors<'_>) -> Option<Weight> {
     if (module.leaf, module.codes.dtype()) == ("weight", DType::I8)
         && let Some(scales) = module.get("SCB")
     {
@@ -57,7 +57,7 @@ pub(super) fn weight(module: &Module<'_>) -> Option<Weight> {
     ))
 }
 
-fn int8(module: &Module<'_>, scales: &Tensor) -> Result<Tensor> {
+fn int8(module: &ModuleTensors<'_>, scales: &Tensor) -> Result<Tensor> {
     if module
         .get("weight_format")
         .map(scaled::only)
@@ -70,15 +70,15 @@ fn int8(module: &Module<'_>, scales: &Tensor) -> Result<Tensor> {
     }
     let scales =
         Field::mapped(scales, |scales| scales.iter_mut().for_each(|scale| *scale /= 127.0))?;
-    Grid::from(scales).apply(Field::plain(module.codes)?, &Default::default())
+    ScaleGrid::from(scales).apply(Field::plain(module.codes)?, &Default::default())
 }
 
 fn four_bits(
-    module: &Module<'_>,
+    module: &ModuleTensors<'_>,
     state: &str,
     [absmax, map, nested_absmax, nested_map]: &[String; 4],
 ) -> Result<Tensor> {
-    let state: State =
+    let state: QuantState =
         serde_json::from_slice(&module.require(state)?.bytes().head(MAX_STATE_BYTES)?)
             .map_err(|error| misshapen(format!("its quant_state is malformed: {error}")))?;
     let levels = |leaf: &str, count: u64| match module.require(leaf)? {
@@ -91,13 +91,13 @@ fn four_bits(
         let offset = Tensor::stored(DType::F32, &[1], &Span::new_bytes(offset.to_le_bytes()), 0)?;
         let offsets = offset.strided(&[outer.element_count()], 0, &[0])?;
         let codes = Field::stream(&scales, &[scales.element_count()], levels(nested_map, 256)?)?;
-        scales = Grid { biases: Some(Field::plain(&offsets)?), ..Field::plain(outer)?.into() }
+        scales = ScaleGrid { biases: Some(Field::plain(&offsets)?), ..Field::plain(outer)?.into() }
             .apply(codes, &[vec![], vec![block]])?;
     }
     // Blocks run on across the ends of rows.
     let codes = Field::stream(module.codes, &[element_count(&state.shape)?], levels(map, 16)?)?
         .high_first();
-    Grid::from(Field::plain(&scales)?)
+    ScaleGrid::from(Field::plain(&scales)?)
         .apply(codes, &[vec![], vec![state.blocksize]])?
         .cut(0, &state.shape)
 }

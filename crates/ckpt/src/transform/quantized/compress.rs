@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ckpt_numeric::{Codes, DType, Loss};
 
-use super::scheme::{Scale, Scheme, Sharing};
+use super::scheme::{Scale, ScaleSharing, Scheme};
 use crate::error::{Error, Result};
 use crate::model::{Access, Computed, Tensor};
 use crate::transform::encode::{FLOATS_AT_ONCE, not_finite};
@@ -119,7 +119,7 @@ impl Matrix {
     }
 
     fn access(&self) -> Access {
-        if self.scheme.sharing == Sharing::Block { Access::Scattered } else { Access::Direct }
+        if self.scheme.sharing == ScaleSharing::Block { Access::Scattered } else { Access::Direct }
     }
 
     /// Calls `work` with each of `rows`, its number, and the scales of its tiles.
@@ -221,13 +221,13 @@ fn each_row(
 }
 
 /// A read of a tensor whose rows are worked out whole.
-struct Wanted<'a> {
+struct RowRead<'a> {
     offset: u64,
     out: &'a mut [u8],
     row_bytes: u64,
 }
 
-impl Wanted<'_> {
+impl RowRead<'_> {
     fn rows(&self) -> Range<u64> {
         self.offset / self.row_bytes..(self.offset + self.out.len() as u64).div_ceil(self.row_bytes)
     }
@@ -259,7 +259,7 @@ impl Computed for CodesOf {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         let (codes, [_, group]) = (self.matrix.scheme.codes, self.matrix.tile());
         let row_bytes = self.matrix.shape()[1] * codes.bits() / 8;
-        let mut wanted = Wanted { offset, out, row_bytes };
+        let mut wanted = RowRead { offset, out, row_bytes };
         let (mut packed, mut loss) = (vec![0; row_bytes as usize], Loss::default());
         self.matrix.each_scaled_row(wanted.rows(), |at, row, scales| {
             let lost = codes.round(row, group as usize, &scales.values, &mut packed);
@@ -284,7 +284,7 @@ impl Computed for ScalesOf {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         let Self(matrix) = self;
         let row_bytes = matrix.tiles_across() as u64 * matrix.scale_dtype.block_bytes();
-        let mut wanted = Wanted { offset, out, row_bytes };
+        let mut wanted = RowRead { offset, out, row_bytes };
         if matrix.tile()[0] == 1 {
             return matrix
                 .each_scaled_row(wanted.rows(), |at, _, scales| wanted.take(at, &scales.stored));

@@ -3,14 +3,14 @@
 //! GPTQ packs `qweight` down its columns and AWQ along its rows, so the shapes tell them apart.
 
 use super::field::Field;
-use super::scaled::Grid;
-use super::{Module, Settings, Weight, misshapen};
+use super::scaled::ScaleGrid;
+use super::{ModuleTensors, QuantizationSettings, Weight, misshapen};
 use crate::error::{Error, Note, Result};
 use crate::model::{Tensor, Value};
 
 const COMPANIONS: &[&str] = &["qzeros", "scales", "g_idx"];
 
-pub(super) fn weight(module: &Module<'_>) -> Option<Weight> {
+pub(super) fn weight(module: &ModuleTensors<'_>) -> Option<Weight> {
     if module.leaf != "qweight" {
         return None;
     }
@@ -31,14 +31,14 @@ pub(super) fn weight(module: &Module<'_>) -> Option<Weight> {
     Some(module.weight(scheme, "weight", COMPANIONS, gptq(module, bits.unwrap_or(0))))
 }
 
-fn transposed(module: &Module<'_>, leaf: &str) -> Result<Tensor> {
+fn transposed(module: &ModuleTensors<'_>, leaf: &str) -> Result<Tensor> {
     match module.require(leaf)? {
         matrix if matrix.shape().len() == 2 => matrix.permuted(&[1, 0]),
         other => Err(misshapen(format!("its {leaf} is {other}"))),
     }
 }
 
-fn gptq(module: &Module<'_>, bits: u64) -> Result<Tensor> {
+fn gptq(module: &ModuleTensors<'_>, bits: u64) -> Result<Tensor> {
     let format = module.settings.word("checkpoint_format").or(module.settings.word("format"));
     // The original format stores each zero point less one.
     let offset = match (format.as_deref(), module.settings.get("is_marlin_format")) {
@@ -65,14 +65,15 @@ fn gptq(module: &Module<'_>, bits: u64) -> Result<Tensor> {
     let zeros = Field::stream(zeros, &[groups, outputs], Field::integers(bits, offset))?
         .into_tensor()?
         .permuted(&[1, 0])?;
-    let grid = Grid { zeros: Some(Field::plain(&zeros)?), order, ..Field::plain(&scales)?.into() };
+    let grid =
+        ScaleGrid { zeros: Some(Field::plain(&zeros)?), order, ..Field::plain(&scales)?.into() };
     grid.apply(
         Field::stream(&words, &[outputs, inputs], Field::integers(bits, 0))?,
         &module.settings.blocks(),
     )
 }
 
-fn awq(module: &Module<'_>) -> Result<Tensor> {
+fn awq(module: &ModuleTensors<'_>) -> Result<Tensor> {
     let layout = module
         .settings
         .word("version")
@@ -89,7 +90,7 @@ fn awq(module: &Module<'_>) -> Result<Tensor> {
             "AWQ is decoded in the layout gemm with 4 bits, and this is {layout} with {bits}"
         )));
     }
-    let grid = Grid {
+    let grid = ScaleGrid {
         zeros: Some(Field::awq(module.require("qzeros")?)?),
         ..Field::plain(&transposed(module, "scales")?)?.into()
     };
@@ -103,7 +104,7 @@ fn awq(module: &Module<'_>) -> Result<Tensor> {
     grid.apply(codes, &module.settings.blocks())
 }
 
-pub(super) fn note(weights: &[Weight], settings: &Settings<'_>) -> Option<Note> {
+pub(super) fn note(weights: &[Weight], settings: &QuantizationSettings<'_>) -> Option<Note> {
     (!settings.is_declared() && weights.iter().any(|weight| weight.scheme.starts_with("GPTQ"))).then(|| {
         Note::warning("with no config beside it, GPTQ is taken to be in its original format; as gptq_v2, each value would be one step off")
     })

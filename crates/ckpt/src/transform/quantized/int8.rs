@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use super::{Module, Settings};
+use super::{ModuleTensors, QuantizationSettings};
 use crate::error::{Error, Note, Result};
 use crate::model::{Tensor, Value};
 use crate::text::count;
@@ -35,7 +35,7 @@ pub enum Int8 {
 
 /// For each sign, how many bytes have each of 16 magnitudes.
 #[derive(Clone, Copy, Default)]
-struct Evidence {
+struct Magnitudes {
     bins: [[u64; 16]; 2],
     /// 0x7F and 0xFF, which are NaN as FP8.
     nans: u64,
@@ -47,7 +47,7 @@ fn samples(weight: &Tensor) -> impl Iterator<Item = Range<u64>> {
     starts.map(move |start| start..len.min(start + SAMPLE_BYTES))
 }
 
-impl Evidence {
+impl Magnitudes {
     fn of_each(weights: &[&Tensor]) -> Vec<Self> {
         let batches = weights.chunks(WEIGHTS_AT_ONCE).inspect(|batch| {
             batch.iter().for_each(|weight| samples(weight).for_each(|range| weight.expect(range)));
@@ -100,15 +100,18 @@ impl Evidence {
     }
 }
 
-pub struct Readings {
+pub struct Int8Readings {
     /// By the tensor's identity, where its own bytes settle it.
     own: HashMap<usize, Int8>,
     others: Result<Int8>,
 }
 
-impl Readings {
-    pub(super) fn of(modules: &[Module<'_>], settings: &Settings<'_>) -> (Self, Vec<Note>) {
-        let is_open = |module: &&Module<'_>| {
+impl Int8Readings {
+    pub(super) fn of(
+        modules: &[ModuleTensors<'_>],
+        settings: &QuantizationSettings<'_>,
+    ) -> (Self, Vec<Note>) {
+        let is_open = |module: &&ModuleTensors<'_>| {
             module.codes.dtype() == ckpt_numeric::DType::I8 && module.scale_leaf().is_some()
         };
         let weights: Vec<&Tensor> =
@@ -137,13 +140,13 @@ impl Readings {
             );
         }
 
-        let each = Evidence::of_each(&weights);
+        let each = Magnitudes::of_each(&weights);
         let own: HashMap<usize, Int8> = weights
             .iter()
             .zip(&each)
             .filter_map(|(weight, own)| Some((weight.identity(), own.verdict()?)))
             .collect();
-        let pooled = each.iter().fold(Evidence::default(), Evidence::add);
+        let pooled = each.iter().fold(Magnitudes::default(), Magnitudes::add);
         let measure = pooled.distances().map_or(
             "there are too few values of each sign".to_owned(),
             |[integer, fp8]| {
@@ -170,7 +173,7 @@ impl Readings {
         self.own.get(&weight.identity()).map_or_else(|| self.others.clone(), |&own| Ok(own))
     }
 
-    pub(super) fn of_weight(&self, module: &Module<'_>) -> Result<Int8> {
+    pub(super) fn of_weight(&self, module: &ModuleTensors<'_>) -> Result<Int8> {
         self.of_tensor(module.codes)
     }
 }

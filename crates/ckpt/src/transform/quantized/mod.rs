@@ -26,7 +26,7 @@ pub use self::detect::Detection;
 pub use self::int8::Int8;
 pub use self::plain::FP8_AS_I8;
 pub use self::scheme::{EXPERTS, Scheme};
-pub use self::settings::{CONFIG_FILES, CONFIG_KEYS, Settings};
+pub use self::settings::{CONFIG_FILES, CONFIG_KEYS, QuantizationSettings};
 use super::elementwise;
 use super::field::{self, misshapen};
 use crate::error::{Error, Note, Result};
@@ -63,18 +63,18 @@ pub struct Weight {
 }
 
 /// The tensors of a model by name, as a scheme sees them from one of them.
-struct Module<'a> {
+struct ModuleTensors<'a> {
     all: &'a HashMap<&'a str, &'a Tensor>,
     /// The name up to its last dot.
     prefix: &'a str,
     leaf: &'a str,
     codes: &'a Tensor,
-    settings: &'a Settings<'a>,
+    settings: &'a QuantizationSettings<'a>,
     /// Whether the model has a bitsandbytes state anywhere. Looking for one by each tensor is slow.
     any_has_state: bool,
 }
 
-impl Module<'_> {
+impl ModuleTensors<'_> {
     fn get(&self, leaf: &str) -> Option<&Tensor> {
         self.all.get(&*key::join(self.prefix, leaf)).copied()
     }
@@ -118,14 +118,14 @@ fn lacks(leaf: &str) -> Error {
 }
 
 /// The quantized weights among `entries`, and what had to be inferred about them.
-pub fn weights(entries: &[Entry], settings: &Settings<'_>) -> (Vec<Weight>, Vec<Note>) {
+pub fn weights(entries: &[Entry], settings: &QuantizationSettings<'_>) -> (Vec<Weight>, Vec<Note>) {
     let all: HashMap<&str, &Tensor> =
         entries.iter().map(|entry| (&*entry.name, &entry.tensor)).collect();
     let detection = Detection::of(entries);
     let module = |entry: &'_ Entry| {
         let (name, codes) = all.get_key_value(&*entry.name)?;
         let (prefix, leaf) = name.rsplit_once('.').unwrap_or(("", name));
-        codes.has_shape().then_some(Module {
+        codes.has_shape().then_some(ModuleTensors {
             all: &all,
             prefix,
             leaf,
@@ -134,10 +134,10 @@ pub fn weights(entries: &[Entry], settings: &Settings<'_>) -> (Vec<Weight>, Vec<
             any_has_state: detection.has_state,
         })
     };
-    let modules: Vec<Module<'_>> = entries.iter().filter_map(module).collect();
-    let (readings, mut notes) = int8::Readings::of(&modules, settings);
+    let modules: Vec<ModuleTensors<'_>> = entries.iter().filter_map(module).collect();
+    let (readings, mut notes) = int8::Int8Readings::of(&modules, settings);
     let schemes = [torch::weight, bitsandbytes::weight, gptq::weight, packed::weight];
-    let recognise = |module: &Module<'_>| {
+    let recognise = |module: &ModuleTensors<'_>| {
         schemes
             .iter()
             .find_map(|scheme| scheme(module))
@@ -167,20 +167,24 @@ pub fn weights(entries: &[Entry], settings: &Settings<'_>) -> (Vec<Weight>, Vec<
 
 /// The narrow weights that no scheme explains. One is a plain weight only if nothing suggests that
 /// it had a scale.
-fn unscaled(modules: &[Module<'_>], known: &[Weight], settings: &Settings<'_>) -> Vec<Weight> {
+fn unscaled(
+    modules: &[ModuleTensors<'_>],
+    known: &[Weight],
+    settings: &QuantizationSettings<'_>,
+) -> Vec<Weight> {
     let claimed: HashSet<&str> =
         known.iter().flat_map(|weight| &weight.members).map(String::as_str).collect();
     let with_scales = modules.iter().filter(|module| module.leaf.contains("scale"));
     let with_scales: HashSet<&str> = with_scales.map(|module| module.prefix).collect();
     let is_evident = settings.is_declared() || !claimed.is_empty() || settings.is_a_part;
-    let is_bare = |module: &&Module<'_>| {
+    let is_bare = |module: &&ModuleTensors<'_>| {
         let codes = module.codes;
         let is_a_matrix = codes.dtype().class() == Class::Minifloat && codes.shape().len() > 1;
         (is_a_matrix || detect::is_narrow_weight(module.leaf, codes))
             && (is_evident || with_scales.contains(module.prefix))
             && !claimed.contains(&*key::join(module.prefix, module.leaf))
     };
-    let weight = |module: &Module<'_>| {
+    let weight = |module: &ModuleTensors<'_>| {
         let reason = match is_evident {
             true => lacks("scale"),
             false => Error::unsupported("it has a scale beside it, in no scheme that is known"),

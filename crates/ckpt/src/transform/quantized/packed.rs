@@ -3,13 +3,13 @@
 use ckpt_numeric::DType;
 
 use super::field::{E2M1, Field};
-use super::scaled::{self, Grid};
-use super::{Module, Weight, misshapen};
+use super::scaled::{self, ScaleGrid};
+use super::{ModuleTensors, Weight, misshapen};
 use crate::error::{Error, Result};
 use crate::model::{Tensor, Value};
 use crate::transform::elementwise;
 
-pub(super) fn weight(module: &Module<'_>) -> Option<Weight> {
+pub(super) fn weight(module: &ModuleTensors<'_>) -> Option<Weight> {
     const FP4: &[&str] = &["weight_scale", "weight_global_scale", "weight_scale_2", "weight_shape"];
     const INTEGERS: &[&str] =
         &["weight_scale", "weight_shape", "weight_zero_point", "weight_g_idx"];
@@ -70,7 +70,7 @@ fn with_rows_of(codes: &Tensor, len: u64) -> Vec<u64> {
 }
 
 /// The fields are offset by half their range. The zero points are packed down the columns.
-fn integers(module: &Module<'_>) -> Result<(u64, Tensor)> {
+fn integers(module: &ModuleTensors<'_>) -> Result<(u64, Tensor)> {
     let shape = module.require("weight_shape")?;
     let shape: Option<Vec<u64>> = shape
         .values(0..shape.element_count().min(8))?
@@ -118,12 +118,12 @@ fn integers(module: &Module<'_>) -> Result<(u64, Tensor)> {
             .map(Field::plain)
             .transpose()?,
     );
-    let grid = Grid { zeros, order, ..Field::plain(scales)?.into() };
+    let grid = ScaleGrid { zeros, order, ..Field::plain(scales)?.into() };
     Ok((bits, grid.apply(Field::stream(module.codes, &shape, levels)?, &module.settings.blocks())?))
 }
 
 /// compressed-tensors divides the scales by one for the whole weight, and ModelOpt multiplies them.
-fn fp4(module: &Module<'_>) -> Result<Tensor> {
+fn fp4(module: &ModuleTensors<'_>) -> Result<Tensor> {
     let overall = |leaf| module.get(leaf).map_or(Ok(1.0), scaled::only);
     let (divisor, factor) = (overall("weight_global_scale")?, overall("weight_scale_2")?);
     let scales = scaled::scales(module.require("weight_scale")?)?;
@@ -135,11 +135,11 @@ fn fp4(module: &Module<'_>) -> Result<Tensor> {
         scales.iter_mut().for_each(|scale| *scale = *scale / divisor * factor)
     })?;
     let shape = with_rows_of(module.codes, 2 * module.codes.shape().last().unwrap_or(&0));
-    Grid::from(scales)
+    ScaleGrid::from(scales)
         .apply(Field::stream(module.codes, &shape, E2M1.into())?, &[Vec::new(), vec![width]])
 }
 
-fn mlx(module: &Module<'_>, mode: &str, sizes: Option<(u64, u64)>) -> Result<Tensor> {
+fn mlx(module: &ModuleTensors<'_>, mode: &str, sizes: Option<(u64, u64)>) -> Result<Tensor> {
     let (bits, group) = sizes.ok_or_else(|| {
         Error::unsupported("its shapes cannot tell MLX's bits from its group size")
             .with_help("put its config.json beside it, and open the folder")
@@ -160,13 +160,13 @@ fn mlx(module: &Module<'_>, mode: &str, sizes: Option<(u64, u64)>) -> Result<Ten
         }
         other => return Err(Error::unsupported(format!("MLX's mode {other} cannot be decoded"))),
     };
-    Grid { biases, ..Field::plain(&scales)?.into() }
+    ScaleGrid { biases, ..Field::plain(&scales)?.into() }
         .apply(Field::stream(module.codes, &shape, levels)?, &[vec![], vec![group]])
 }
 
 /// They are E4M3 in a `U8` tensor. A `global_scale` is the largest magnitude of the weight, or of each
 /// expert, which the largest code and scale stand for. See `mlx_lm/models/switch_layers.py`.
-fn mlx_nvfp4_scales(module: &Module<'_>) -> Result<Tensor> {
+fn mlx_nvfp4_scales(module: &ModuleTensors<'_>) -> Result<Tensor> {
     const LARGEST: f32 = 6.0 * 448.0;
     let stored = module.require("scales")?;
     let scales = match stored.dtype() {
@@ -187,11 +187,11 @@ fn mlx_nvfp4_scales(module: &Module<'_>) -> Result<Tensor> {
 }
 
 /// gpt-oss stores [experts, out, blocks, 16], and transformers wants [experts, in, out].
-fn experts(module: &Module<'_>, scales: &str) -> Result<Tensor> {
+fn experts(module: &ModuleTensors<'_>, scales: &str) -> Result<Tensor> {
     let &[experts, outputs, blocks, bytes] = module.codes.shape() else {
         return Err(misshapen(format!("its blocks are {}", module.codes)));
     };
     let codes = Field::stream(module.codes, &[experts, outputs, blocks * bytes * 2], E2M1.into())?;
     let scales = Field::plain(&scaled::scales(module.require(scales)?)?)?;
-    Grid::from(scales).apply(codes, &[vec![], vec![bytes * 2]])?.permuted(&[0, 2, 1])
+    ScaleGrid::from(scales).apply(codes, &[vec![], vec![bytes * 2]])?.permuted(&[0, 2, 1])
 }

@@ -3,9 +3,9 @@
 use ckpt_numeric::{Class, DType};
 
 use super::field::Field;
-use super::int8::{Int8, Readings};
-use super::scaled::{self, Grid};
-use super::{Module, Weight};
+use super::int8::{Int8, Int8Readings};
+use super::scaled::{self, ScaleGrid};
+use super::{ModuleTensors, Weight};
 use crate::error::Result;
 use crate::model::Tensor;
 
@@ -14,7 +14,7 @@ pub const FP8_AS_I8: &str = "FP8 stored as I8";
 /// What DeepSeek's `weight_scale_inv` is for, where no config says.
 const USUAL_BLOCK: u64 = 128;
 
-impl Module<'_> {
+impl ModuleTensors<'_> {
     /// The leaf with its scales. Despite its name, `_scale_inv` is multiplied by too.
     pub(super) fn scale_leaf(&self) -> Option<String> {
         let dtype = self.codes.dtype();
@@ -31,7 +31,7 @@ impl Module<'_> {
     }
 }
 
-pub(super) fn weight(module: &Module<'_>, readings: &Readings) -> Option<Weight> {
+pub(super) fn weight(module: &ModuleTensors<'_>, readings: &Int8Readings) -> Option<Weight> {
     let leaf = module.scale_leaf()?;
     let (scales, zeros) = (module.get(&leaf)?, format!("{}_zero_point", module.leaf));
     let reading = (module.codes.dtype() == DType::I8).then(|| readings.of_weight(module));
@@ -58,7 +58,7 @@ pub(super) fn weight(module: &Module<'_>, readings: &Readings) -> Option<Weight>
             blocks = [vec![USUAL_BLOCK], vec![USUAL_BLOCK]];
         }
         let zeros = module.zero_points(&zeros)?.map(Field::plain).transpose()?;
-        Grid { zeros, ..Field::plain(&scaled::scales(scales)?)?.into() }
+        ScaleGrid { zeros, ..Field::plain(&scaled::scales(scales)?)?.into() }
             .apply(Field::plain(&codes)?, &blocks)
     };
     let mut weight = module.weight(

@@ -13,7 +13,7 @@ use crate::model::{Computed, PIECE_BYTES, Take, Tensor, element_count, with_scra
 const PIECE_VALUES: u64 = PIECE_BYTES as u64 / 4;
 
 /// A grid of numbers, one for each block. An axis that a weight has and the grid lacks is one block.
-pub struct Grid {
+pub struct ScaleGrid {
     pub scales: Field,
     pub zeros: Option<Field>,
     pub biases: Option<Field>,
@@ -21,13 +21,13 @@ pub struct Grid {
     pub order: Option<Field>,
 }
 
-impl From<Field> for Grid {
+impl From<Field> for ScaleGrid {
     fn from(scales: Field) -> Self {
         Self { scales, zeros: None, biases: None, order: None }
     }
 }
 
-impl Grid {
+impl ScaleGrid {
     /// The weight of `codes`. `stated` are the sizes that a block may have along its last two axes.
     ///
     /// They come first, since the last block may be short, and then the shapes alone would mislead.
@@ -95,7 +95,7 @@ impl Grid {
 /// Matrices of one size, one after another.
 struct Scaled {
     codes: Field,
-    numbers: Grid,
+    numbers: ScaleGrid,
     matrix: [u64; 2],
     grid: [u64; 2],
     block: [u64; 2],
@@ -290,7 +290,7 @@ mod tests {
             let codes = words.permuted(&[1, 0]).unwrap();
             let codes = Field::stream(&codes, &[rows, columns], Field::integers(4, 0)).unwrap();
             let zeros = Some(numbers(&[rows, 10], 16));
-            let grid = Grid { zeros, order, ..numbers(&[rows, 10], 97).into() };
+            let grid = ScaleGrid { zeros, order, ..numbers(&[rows, 10], 97).into() };
             let weight = grid.apply(codes, &Default::default()).unwrap();
             let mut whole = vec![0; weight.byte_len() as usize];
             weight.read(0, &mut whole).unwrap();
@@ -324,7 +324,7 @@ mod tests {
             let row_bytes = (columns * bits).div_ceil(32) * 4;
             let words = Tensor::stored(DType::U8, &[count * rows * row_bytes], &Span::new_bytes(bytes.clone()), 0).unwrap();
             let numbers = |first: u32| Field::plain(&tensor(&cells, &Vec::from_iter(first..first + 500))).unwrap();
-            let grid = Grid { zeros: Some(numbers(3)), ..numbers(1).into() };
+            let grid = ScaleGrid { zeros: Some(numbers(3)), ..numbers(1).into() };
             let weight = grid.apply(Field::stream(&words, &shape, Field::integers(bits, 0)).unwrap(), &[vec![high], vec![wide]]).unwrap();
 
             let value = |at: u64| {

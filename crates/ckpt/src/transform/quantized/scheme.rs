@@ -14,7 +14,7 @@ pub const EXPERTS: &str = r"re:.*\.experts(\..*)?$";
 pub struct Scheme {
     pub name: &'static str,
     pub(super) codes: Codes,
-    pub(super) sharing: Sharing,
+    pub(super) sharing: ScaleSharing,
     pub(super) scale: Scale,
     /// What the config calls the way that it is stored.
     format: &'static str,
@@ -22,7 +22,7 @@ pub struct Scheme {
 
 /// The weights that have one scale.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Sharing {
+pub(super) enum ScaleSharing {
     Row,
     Block,
     /// So many in a row.
@@ -41,18 +41,30 @@ pub(super) enum Scale {
 
 impl Scheme {
     pub const ALL: [Self; 6] = [
-        Self::new("fp8", Codes::E4M3, Sharing::Row, Scale::Float, "float-quantized"),
-        Self::new("fp8-block", Codes::E4M3, Sharing::Block, Scale::Float, "float-quantized"),
-        Self::new("int8", Codes::Int8, Sharing::Row, Scale::Float, "pack-quantized"),
-        Self::new("int4", Codes::Int4, Sharing::Group(128), Scale::Float, "pack-quantized"),
-        Self::new("nvfp4", Codes::E2M1, Sharing::Group(16), Scale::E4M3, "nvfp4-pack-quantized"),
-        Self::new("mxfp4", Codes::E2M1, Sharing::Group(32), Scale::E8M0, "mxfp4-pack-quantized"),
+        Self::new("fp8", Codes::E4M3, ScaleSharing::Row, Scale::Float, "float-quantized"),
+        Self::new("fp8-block", Codes::E4M3, ScaleSharing::Block, Scale::Float, "float-quantized"),
+        Self::new("int8", Codes::Int8, ScaleSharing::Row, Scale::Float, "pack-quantized"),
+        Self::new("int4", Codes::Int4, ScaleSharing::Group(128), Scale::Float, "pack-quantized"),
+        Self::new(
+            "nvfp4",
+            Codes::E2M1,
+            ScaleSharing::Group(16),
+            Scale::E4M3,
+            "nvfp4-pack-quantized",
+        ),
+        Self::new(
+            "mxfp4",
+            Codes::E2M1,
+            ScaleSharing::Group(32),
+            Scale::E8M0,
+            "mxfp4-pack-quantized",
+        ),
     ];
 
     const fn new(
         name: &'static str,
         codes: Codes,
-        sharing: Sharing,
+        sharing: ScaleSharing,
         scale: Scale,
         format: &'static str,
     ) -> Self {
@@ -70,7 +82,8 @@ impl Scheme {
             return self;
         }
         // The sizes that vLLM has kernels for.
-        let candidates = [32, 64, 128].map(|size| Self { sharing: Sharing::Group(size), ..self });
+        let candidates =
+            [32, 64, 128].map(|size| Self { sharing: ScaleSharing::Group(size), ..self });
         let taken = |scheme: &Self| widths.iter().filter(|width| scheme.takes(**width)).count();
         candidates.into_iter().max_by_key(taken).unwrap_or(self)
     }
@@ -78,10 +91,10 @@ impl Scheme {
     /// What the length of a matrix's rows must be a multiple of.
     pub fn step(self) -> u64 {
         match (self.sharing, self.codes) {
-            (Sharing::Row, Codes::E4M3) => 1,
-            (Sharing::Row, packed) => 32 / packed.bits(),
-            (Sharing::Block, _) => BLOCK,
-            (Sharing::Group(size), _) => size,
+            (ScaleSharing::Row, Codes::E4M3) => 1,
+            (ScaleSharing::Row, packed) => 32 / packed.bits(),
+            (ScaleSharing::Block, _) => BLOCK,
+            (ScaleSharing::Group(size), _) => size,
         }
     }
 
@@ -92,9 +105,9 @@ impl Scheme {
     /// The rows and columns that share a scale, in a matrix of this width.
     pub(super) fn tile(self, width: u64) -> [u64; 2] {
         match self.sharing {
-            Sharing::Row => [1, width],
-            Sharing::Block => [BLOCK, BLOCK],
-            Sharing::Group(size) => [1, size],
+            ScaleSharing::Row => [1, width],
+            ScaleSharing::Block => [BLOCK, BLOCK],
+            ScaleSharing::Group(size) => [1, size],
         }
     }
 
@@ -105,7 +118,7 @@ impl Scheme {
 
     /// What experts get. transformers takes their FP8 scales only by row.
     pub fn for_experts(self) -> Self {
-        if self.sharing == Sharing::Block { Self::ALL[0] } else { self }
+        if self.sharing == ScaleSharing::Block { Self::ALL[0] } else { self }
     }
 
     /// The `quantization_config` of a model whose linear layers have it, but for the `ignored`.
@@ -143,23 +156,23 @@ impl Scheme {
             with(arguments(strategy, is_dynamic), "group_size", size.into())
         };
         let weights = match (self.sharing, self.scale) {
-            (Sharing::Row, _) => arguments("channel", false),
-            (Sharing::Block, _) => {
+            (ScaleSharing::Row, _) => arguments("channel", false),
+            (ScaleSharing::Block, _) => {
                 with(arguments("block", false), "block_structure", json!([BLOCK, BLOCK]))
             }
-            (Sharing::Group(size), Scale::Float) => in_groups("group", false, size),
-            (Sharing::Group(size), Scale::E4M3) => with(
+            (ScaleSharing::Group(size), Scale::Float) => in_groups("group", false, size),
+            (ScaleSharing::Group(size), Scale::E4M3) => with(
                 in_groups("tensor_group", false, size),
                 "scale_dtype",
                 "torch.float8_e4m3fn".into(),
             ),
-            (Sharing::Group(size), Scale::E8M0) => {
+            (ScaleSharing::Group(size), Scale::E8M0) => {
                 with(in_groups("group", false, size), "scale_dtype", "torch.uint8".into())
             }
         };
         // FP8's range has room for outliers, so inputs are scaled as they come. Other types would need data.
         let inputs = match (self.codes, self.sharing) {
-            (Codes::E4M3, Sharing::Block) => Some(in_groups("group", true, BLOCK)),
+            (Codes::E4M3, ScaleSharing::Block) => Some(in_groups("group", true, BLOCK)),
             (Codes::E4M3, _) => Some(arguments("token", true)),
             _ => None,
         };

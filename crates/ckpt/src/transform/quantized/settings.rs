@@ -23,7 +23,7 @@ const METHODS: &[&str] = &[
 ];
 
 #[derive(Default)]
-pub struct Settings<'a> {
+pub struct QuantizationSettings<'a> {
     pub config: Option<&'a Value>,
     /// The contents of one of [`CONFIG_FILES`].
     pub file: Option<&'a Value>,
@@ -33,7 +33,7 @@ pub struct Settings<'a> {
     pub is_a_part: bool,
 }
 
-impl Settings<'_> {
+impl QuantizationSettings<'_> {
     fn sections(&self) -> impl Iterator<Item = &Value> {
         let configs = self
             .config

@@ -3,7 +3,7 @@
 use ckpt_numeric::DType;
 
 use super::field::{Field, read_floats};
-use super::{Module, Weight, misshapen};
+use super::{ModuleTensors, Weight, misshapen};
 use crate::error::Result;
 use crate::model::{Computed, Tensor, Value, element_count, key};
 use crate::source::Span;
@@ -21,7 +21,7 @@ pub(super) fn plain_name(name: &str) -> Option<String> {
     Some(format!("{}{plain}", &name[..name.len() - packed.len()]))
 }
 
-pub(super) fn weight(module: &Module<'_>) -> Option<Weight> {
+pub(super) fn weight(module: &ModuleTensors<'_>) -> Option<Weight> {
     let values = module.codes.dequantized()?.clone();
     let stored = key::join(module.prefix, module.leaf);
     let name = plain_name(&stored).unwrap_or_else(|| stored.clone());

@@ -23,7 +23,7 @@ pub struct Band {
 
 /// One pair of a head's values.
 #[derive(Clone, Copy)]
-struct Pair {
+struct RotaryPair {
     turns_for_each_token: f64,
     divisor: f64,
 }
@@ -32,7 +32,7 @@ impl Band {
     /// A band that gives `divisors`. Many do, since only the edges' ratios to the context count, so
     /// Meta's edges of 1 and 4 are tried first.
     pub fn that_gives(divisors: &[f64], base: f64) -> Option<Self> {
-        let pair = |(at, &divisor): (usize, &f64)| Pair {
+        let pair = |(at, &divisor): (usize, &f64)| RotaryPair {
             turns_for_each_token: base.powf(-(at as f64) / divisors.len() as f64) / TAU,
             divisor,
         };
@@ -46,7 +46,7 @@ impl Band {
         usual.chain(Self::fitted(last, &pairs)).filter(Self::is_valid).find(gives)
     }
 
-    fn with_usual_edges(factor: f64, pairs: &[Pair]) -> impl Iterator<Item = Self> {
+    fn with_usual_edges(factor: f64, pairs: &[RotaryPair]) -> impl Iterator<Item = Self> {
         let inside = pairs.iter().find(|pair| pair.is_inside(factor));
         let implied =
             inside.map(|pair| (1.0 + 3.0 * pair.kept(factor)) / pair.turns_for_each_token);
@@ -55,7 +55,7 @@ impl Band {
         contexts.map(move |original_context| Self { factor, original_context, low: 1.0, high: 4.0 })
     }
 
-    fn fitted(factor: f64, pairs: &[Pair]) -> Option<Self> {
+    fn fitted(factor: f64, pairs: &[RotaryPair]) -> Option<Self> {
         let start = pairs.iter().position(|pair| pair.divisor > 1.0)?;
         let end = pairs.iter().position(|pair| pair.divisor >= factor)?;
         let below = pairs[end].turns_for_each_token;
@@ -81,14 +81,14 @@ impl Band {
         self.factor >= 1.0 && 0.0 < self.low && self.low < self.high && self.high.is_finite()
     }
 
-    fn divisor(&self, pair: &Pair) -> f64 {
+    fn divisor(&self, pair: &RotaryPair) -> f64 {
         let turns = self.original_context * pair.turns_for_each_token;
         let kept = ((turns - self.low) / (self.high - self.low)).clamp(0.0, 1.0);
         1.0 / ((1.0 - kept) / self.factor + kept)
     }
 }
 
-impl Pair {
+impl RotaryPair {
     /// From 0 below the band to 1 above it.
     fn kept(&self, factor: f64) -> f64 {
         (factor / self.divisor - 1.0) / (factor - 1.0)

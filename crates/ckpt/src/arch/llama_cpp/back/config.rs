@@ -8,9 +8,9 @@ use minijinja::{Environment, Value as Term};
 use serde::Deserialize;
 
 use super::purpose::TOKEN_IDS;
-use super::rotary::Rotary;
+use super::rotary::StoredRotary;
 use super::stated::{Stated, as_in_a_config};
-use super::vocabulary::Vocabulary;
+use super::vocabulary::StoredVocabulary;
 use super::{Stored, joined, settings_compared};
 use crate::arch::config::TIE_SETTING;
 use crate::arch::family::Formula;
@@ -104,12 +104,12 @@ pub fn of_sizes(gguf: Stored<'_>) -> Result<Config> {
 pub fn completed(
     mut config: Config,
     gguf: Stored<'_>,
-    vocabulary: Option<&Vocabulary<'_>>,
+    vocabulary: Option<&StoredVocabulary<'_>>,
 ) -> Result<Config> {
     let Convertible { counterpart, mut settings, .. } = Convertible::of(&Anatomy::of(&config))?;
     let stated = Stated::of(gguf.keys);
     let rotary =
-        counterpart.rotary.is_some().then_some(Rotary { gguf, stated: &stated, counterpart });
+        counterpart.rotary.is_some().then_some(StoredRotary { gguf, stated: &stated, counterpart });
     if let Some(rotary) = &rotary {
         config.set("rope_parameters", rotary.parameters()?);
     }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use crate::arch::Place;
 use crate::arch::llama_cpp::changes::unblocked;
-use crate::arch::llama_cpp::tensors::{Link, Links};
+use crate::arch::llama_cpp::tensors::{GgufLink, Links};
 use crate::error::Result;
 use crate::model::{Entry, Tensor};
 
@@ -25,7 +25,7 @@ pub fn holders_of(module: &str) -> impl Iterator<Item = &str> {
 /// `entries`, with each joined weight as its parts where the model has those.
 pub fn parted(entries: &[Entry], links: &Links) -> Result<Vec<Entry>> {
     let whole = links.all.iter().filter(|link| link.names.len() == 1);
-    let by_name: HashMap<&str, &Link> = whole.map(|link| (&*link.names[0], link)).collect();
+    let by_name: HashMap<&str, &GgufLink> = whole.map(|link| (&*link.names[0], link)).collect();
     let mut parted = Vec::new();
     for entry in entries {
         let parts = links_in(&entry.name, &by_name);
@@ -37,7 +37,7 @@ pub fn parted(entries: &[Entry], links: &Links) -> Result<Vec<Entry>> {
     Ok(parted)
 }
 
-fn links_in<'a>(name: &str, by_name: &HashMap<&str, &'a Link>) -> Option<Vec<&'a Link>> {
+fn links_in<'a>(name: &str, by_name: &HashMap<&str, &'a GgufLink>) -> Option<Vec<&'a GgufLink>> {
     let (stack, layer, rest) = Place::split(name)?;
     let (module, leaf) = rest.split_once('.')?;
     let (_, parts) = JOINED.iter().find(|(holder, _)| *holder == module)?;
@@ -48,9 +48,9 @@ fn links_in<'a>(name: &str, by_name: &HashMap<&str, &'a Link>) -> Option<Vec<&'a
 }
 
 /// `None` unless `joined` has just the rows of `parts`.
-fn part(joined: &Tensor, parts: &[&Link]) -> Result<Option<Vec<Entry>>> {
+fn part(joined: &Tensor, parts: &[&GgufLink]) -> Result<Option<Vec<Entry>>> {
     let axis = usize::from(parts[0].is_stacked());
-    let rows_of = |link: &Link| link.slots[0].shape[0];
+    let rows_of = |link: &GgufLink| link.slots[0].shape[0];
     let rows = parts.iter().map(|link| rows_of(link)).fold(0, u64::saturating_add);
     if joined.shape().get(axis) != Some(&rows) {
         return Ok(None);

@@ -20,7 +20,7 @@ use std::fmt;
 pub use self::config::WayBack;
 use self::stated::Stated;
 pub use self::tensors::unneeded;
-use self::vocabulary::Vocabulary;
+use self::vocabulary::StoredVocabulary;
 use crate::arch::Config;
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Value};
@@ -69,7 +69,7 @@ impl Stored<'_> {
     pub fn recover(self, given: Option<&Config>) -> Result<Recovered> {
         let Recovered { config: own, entries, mut notes, .. } = self.only_tensors()?;
         let mut entries = tensors::decoded(entries, self, &mut notes)?;
-        let vocabulary = Vocabulary::of(self.keys);
+        let vocabulary = StoredVocabulary::of(self.keys);
         let readable = vocabulary.as_ref().ok().and_then(Option::as_ref);
         let config = match given {
             Some(given) => {
@@ -92,7 +92,7 @@ impl Stored<'_> {
             files.push(purpose::generation(self.keys, readable));
         }
         let of_tokenizer =
-            |it: Vocabulary<'_>| tokenizer::files(&it, stated.count("context_length"));
+            |it: StoredVocabulary<'_>| tokenizer::files(&it, stated.count("context_length"));
         match vocabulary.and_then(|it| it.map(of_tokenizer).transpose()) {
             Ok(Some(own)) => files.extend(own),
             Ok(None) => notes.push(Note::warning("the GGUF has no tokenizer")),

@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::stated::{Stated, as_in_a_config};
-use super::vocabulary::Vocabulary;
+use super::vocabulary::StoredVocabulary;
 use crate::arch::file_names::{GENERATION, STAGES};
 use crate::arch::llama_cpp::purpose::{POOLINGS, SAMPLING};
 use crate::model::Value;
@@ -13,7 +13,10 @@ pub const TOKEN_IDS: [(&str, &str); 3] =
     [("bos_token_id", "bos"), ("eos_token_id", "eos"), ("pad_token_id", "padding")];
 
 /// `generation_config.json`. It stops at each token that llama.cpp stops at.
-pub fn generation(keys: &Value, vocabulary: Option<&Vocabulary<'_>>) -> (&'static str, String) {
+pub fn generation(
+    keys: &Value,
+    vocabulary: Option<&StoredVocabulary<'_>>,
+) -> (&'static str, String) {
     let mut settings = json!({});
     if let Some(vocabulary) = vocabulary {
         for (setting, role) in TOKEN_IDS {

@@ -29,13 +29,13 @@ pub const ONLY_RECORDED: [(&str, &str); 4] = [
 /// Only families that came after transformers 4 have these.
 const NEWER: [Ability; 3] = [Ability::Proportional, Ability::Sections, Ability::Temperature];
 
-pub struct Rotary<'a> {
+pub struct StoredRotary<'a> {
     pub gguf: Stored<'a>,
     pub stated: &'a Stated<'a>,
     pub counterpart: &'a Counterpart,
 }
 
-impl Rotary<'_> {
+impl StoredRotary<'_> {
     pub fn parameters(&self) -> Result<Value> {
         let mut section = Config::derived(None);
         section.set("rope_type", Value::text("default"));

@@ -9,7 +9,7 @@ use super::{Stored, joined};
 use crate::arch::draft::Drafts;
 use crate::arch::llama_cpp::changes::{Direction, unblocked};
 use crate::arch::llama_cpp::names::{FROM_THE_CONFIG, STACKED};
-use crate::arch::llama_cpp::tensors::{Link, Links};
+use crate::arch::llama_cpp::tensors::{GgufLink, Links};
 use crate::arch::{Anatomy, Config, Place};
 use crate::error::{Error, Note, Result};
 use crate::model::{Entry, Tensor};
@@ -70,11 +70,11 @@ fn take(unplaced: &mut Unplaced<'_>, names: &[String]) -> Option<Vec<Tensor>> {
 }
 
 /// Early GGUFs have a tensor for each expert, as in `blk.0.ffn_up.3.weight`.
-fn each_expert(link: &Link) -> Vec<String> {
+fn each_expert(link: &GgufLink) -> Vec<String> {
     (0..link.slots.len()).map(|at| link.names[0].replace(STACKED, &format!(".{at}"))).collect()
 }
 
-fn require_its_experts(link: &Link, stored: &Tensor) -> Result<()> {
+fn require_its_experts(link: &GgufLink, stored: &Tensor) -> Result<()> {
     let experts = link.slots.len();
     if link.is_stacked() && stored.shape().first() != Some(&(experts as u64)) {
         let error =

@@ -7,10 +7,12 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use super::vocabulary::{SECTION, Token, Vocabulary};
+use super::vocabulary::{SECTION, StoredToken, StoredVocabulary};
 use crate::arch::llama_cpp::pre_tokenizer::{self as cuts, SPACE_MARK};
 use crate::arch::llama_cpp::special_tokens::ROLES;
-use crate::arch::llama_cpp::vocabulary::{CONTINUATION, CONTROL, NORMAL, Scheme, USER_DEFINED};
+use crate::arch::llama_cpp::vocabulary::{
+    CONTINUATION, CONTROL, NORMAL, USER_DEFINED, VocabularyKind,
+};
 use crate::arch::tokenizer::{SETTINGS, TEMPLATE, WHOLE};
 use crate::error::{Error, Result};
 use crate::model::{Value, key};
@@ -25,11 +27,11 @@ type Ids<'a> = IndexMap<&'a str, usize>;
 struct Whole<'a> {
     #[serde(flatten)]
     stages: Json,
-    model: Model<'a>,
+    model: TokenizerModel<'a>,
 }
 
 #[derive(Serialize)]
-struct Model<'a> {
+struct TokenizerModel<'a> {
     #[serde(flatten)]
     settings: Json,
     vocab: &'a Ids<'a>,
@@ -37,7 +39,7 @@ struct Model<'a> {
     merges: Option<Vec<[&'a str; 2]>>,
 }
 
-struct Steps<'a> {
+struct Processing<'a> {
     normalizer: Json,
     pre_tokenizer: Json,
     decoder: Json,
@@ -45,18 +47,18 @@ struct Steps<'a> {
     merges: Option<Vec<[&'a str; 2]>>,
 }
 
-struct Tokenizer<'a> {
-    vocabulary: &'a Vocabulary<'a>,
+struct RecoveredTokenizer<'a> {
+    vocabulary: &'a StoredVocabulary<'a>,
     /// Each token as Hugging Face spells it.
     texts: Vec<Cow<'a, str>>,
 }
 
 /// The names and the texts of the files. `context` is the longest text that the model takes.
 pub fn files(
-    vocabulary: &Vocabulary<'_>,
+    vocabulary: &StoredVocabulary<'_>,
     context: Option<u64>,
 ) -> Result<Vec<(&'static str, String)>> {
-    let tokenizer = Tokenizer::of(vocabulary);
+    let tokenizer = RecoveredTokenizer::of(vocabulary);
     let mut settings = tokenizer.settings(context);
     let mut files = vec![(WHOLE, tokenizer.whole()?)];
     match &Vec::from_iter(vocabulary.templates())[..] {
@@ -75,15 +77,15 @@ fn fault(name: &str, message: String) -> Error {
     Error::unsupported(message).at_key(&key::join(SECTION, name))
 }
 
-impl<'a> Tokenizer<'a> {
-    fn of(vocabulary: &'a Vocabulary<'a>) -> Self {
+impl<'a> RecoveredTokenizer<'a> {
+    fn of(vocabulary: &'a StoredVocabulary<'a>) -> Self {
         let all: HashSet<&str> = vocabulary.tokens.iter().map(|token| token.text).collect();
-        let spelled = |&Token { text, kind, .. }: &Token<'a>| match vocabulary.scheme {
-            Scheme::WordPiece if kind != CONTROL => match text.strip_prefix(SPACE_MARK) {
+        let spelled = |&StoredToken { text, kind, .. }: &StoredToken<'a>| match vocabulary.scheme {
+            VocabularyKind::WordPiece if kind != CONTROL => match text.strip_prefix(SPACE_MARK) {
                 Some(start) => start.into(),
                 None => format!("{CONTINUATION}{text}").into(),
             },
-            Scheme::SentencePiece if kind == USER_DEFINED => {
+            VocabularyKind::SentencePiece if kind == USER_DEFINED => {
                 let marked = text.replace(' ', SPACE_MARK);
                 if all.contains(&*marked) { text.into() } else { marked.into() }
             }
@@ -100,12 +102,12 @@ impl<'a> Tokenizer<'a> {
                 return Err(fault("tokens", format!("it has {:?} twice", token.text)));
             }
         }
-        let Steps { normalizer, pre_tokenizer, decoder, model, merges } =
+        let Processing { normalizer, pre_tokenizer, decoder, model, merges } =
             match self.vocabulary.scheme {
-                Scheme::ByteLevel => self.byte_level(&ids)?,
-                Scheme::SentencePiece => self.sentencepiece(self.merges_by_score(&ids)?),
-                Scheme::Gemma4 => self.sentencepiece(self.listed_merges(&ids)?),
-                Scheme::WordPiece => self.word_piece()?,
+                VocabularyKind::ByteLevel => self.byte_level(&ids)?,
+                VocabularyKind::SentencePiece => self.sentencepiece(self.merges_by_score(&ids)?),
+                VocabularyKind::Gemma4 => self.sentencepiece(self.listed_merges(&ids)?),
+                VocabularyKind::WordPiece => self.word_piece()?,
             };
         let stages = json!({
             "version": "1.0",
@@ -117,11 +119,12 @@ impl<'a> Tokenizer<'a> {
             "post_processor": self.post_processor()?,
             "decoder": decoder,
         });
-        let whole = Whole { stages, model: Model { settings: model, vocab: &ids, merges } };
+        let whole =
+            Whole { stages, model: TokenizerModel { settings: model, vocab: &ids, merges } };
         serde_json::to_string(&whole).map_err(|error| fault("tokens", error.to_string()))
     }
 
-    fn byte_level(&self, ids: &Ids<'_>) -> Result<Steps<'a>> {
+    fn byte_level(&self, ids: &Ids<'_>) -> Result<Processing<'a>> {
         let name = self.vocabulary.pre_tokenizer_name();
         let known = self.vocabulary.pre_tokenizer().ok_or_else(|| {
             fault("pre", format!("the rules of the pre-tokenizer {name:?} are not known"))
@@ -144,7 +147,7 @@ impl<'a> Tokenizer<'a> {
         let usually_composes = known.composes || name.starts_with("qwen");
         let composes = self.vocabulary.stated_flag("normalizer.nfc").unwrap_or(usually_composes);
 
-        Ok(Steps {
+        Ok(Processing {
             normalizer: if composes { json!({ "type": "NFC" }) } else { Json::Null },
             pre_tokenizer: json!({ "type": "Sequence", "pretokenizers": steps }),
             decoder: bytes(true),
@@ -168,7 +171,7 @@ impl<'a> Tokenizer<'a> {
         self.vocabulary.merges().iter().map(pair).collect()
     }
 
-    fn sentencepiece(&self, merges: Vec<[&'a str; 2]>) -> Steps<'a> {
+    fn sentencepiece(&self, merges: Vec<[&'a str; 2]>) -> Processing<'a> {
         let replace = |from: &str, to: &str| json!({ "type": "Replace", "pattern": { "String": from }, "content": to });
         let mut decoders = vec![
             replace(SPACE_MARK, " "),
@@ -183,7 +186,7 @@ impl<'a> Tokenizer<'a> {
             decoders.push(json!({ "type": "Strip", "content": " ", "start": 1, "stop": 0 }));
         }
         let unknown = self.special("unknown").map(|id| &self.texts[id]);
-        Steps {
+        Processing {
             normalizer: replace(" ", SPACE_MARK),
             pre_tokenizer,
             decoder: json!({ "type": "Sequence", "decoders": decoders }),
@@ -199,7 +202,7 @@ impl<'a> Tokenizer<'a> {
         // Adding 0 makes the two zeros one.
         pieces.sort_by(|a, b| (b.score + 0.0).total_cmp(&(a.score + 0.0)));
         let mut merges = Vec::new();
-        for &Token { text, .. } in pieces {
+        for &StoredToken { text, .. } in pieces {
             if text.len() > MAX_PIECE_BYTES {
                 return Err(fault("tokens", format!("it has a token of {} bytes", text.len())));
             }
@@ -212,16 +215,16 @@ impl<'a> Tokenizer<'a> {
         Ok(merges)
     }
 
-    fn word_piece(&self) -> Result<Steps<'a>> {
+    fn word_piece(&self) -> Result<Processing<'a>> {
         let unknown = self.required("unknown")?;
         // llama.cpp's converter does not say whether capitals are kept, but only then do pieces have any.
-        let has_capitals = |token: &Token<'_>| {
+        let has_capitals = |token: &StoredToken<'_>| {
             token.kind == NORMAL
                 && !token.text.contains('[')
                 && token.text.contains(|it: char| it.is_ascii_uppercase())
         };
         let stated = self.vocabulary.stated_flag("normalizer.lowercase");
-        Ok(Steps {
+        Ok(Processing {
             normalizer: json!({
                 "type": "BertNormalizer",
                 "clean_text": true,
@@ -246,12 +249,14 @@ impl<'a> Tokenizer<'a> {
         let tokens = self.vocabulary.tokens.iter().enumerate();
         let added = tokens
             .filter(|(id, token)| token.is_added() && !token.is_padding() || named.contains(id));
-        let described = |(id, token): (usize, &Token<'_>)| {
+        let described = |(id, token): (usize, &StoredToken<'_>)| {
             let is_special = token.kind != USER_DEFINED || named.contains(&id);
             // One with a space in it is found once the text's spaces are marked too.
             let is_normalized = match self.vocabulary.scheme {
-                Scheme::SentencePiece => self.texts[id] != token.text,
-                Scheme::ByteLevel | Scheme::Gemma4 | Scheme::WordPiece => !is_special,
+                VocabularyKind::SentencePiece => self.texts[id] != token.text,
+                VocabularyKind::ByteLevel | VocabularyKind::Gemma4 | VocabularyKind::WordPiece => {
+                    !is_special
+                }
             };
             json!({
                 "id": id,
@@ -267,7 +272,7 @@ impl<'a> Tokenizer<'a> {
     }
 
     fn post_processor(&self) -> Result<Json> {
-        let is_word_piece = self.vocabulary.scheme == Scheme::WordPiece;
+        let is_word_piece = self.vocabulary.scheme == VocabularyKind::WordPiece;
         let added = |flag, role| {
             (is_word_piece || self.vocabulary.flag(flag)).then(|| self.required(role)).transpose()
         };
@@ -293,7 +298,7 @@ impl<'a> Tokenizer<'a> {
     }
 
     fn settings(&self, context: Option<u64>) -> Json {
-        let is_word_piece = self.vocabulary.scheme == Scheme::WordPiece;
+        let is_word_piece = self.vocabulary.scheme == VocabularyKind::WordPiece;
         let inputs: &[&str] = match is_word_piece {
             true => &["input_ids", "token_type_ids", "attention_mask"],
             false => &["input_ids", "attention_mask"],

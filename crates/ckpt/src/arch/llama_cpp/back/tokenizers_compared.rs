@@ -5,13 +5,13 @@
 
 use indexmap::IndexSet;
 
-use super::vocabulary::{SECTION, Token, Vocabulary};
+use super::vocabulary::{SECTION, StoredToken, StoredVocabulary};
 use super::{Comparison, Stored};
 use crate::arch::llama_cpp::Keys;
 use crate::arch::llama_cpp::pre_tokenizer::SPACE_MARK;
 use crate::arch::llama_cpp::special_tokens::{ROLES, STOPPING_ROLES};
 use crate::arch::llama_cpp::tokenizer_keys::{TEMPLATE, TOKENS};
-use crate::arch::llama_cpp::vocabulary::{NORMAL, Scheme};
+use crate::arch::llama_cpp::vocabulary::{NORMAL, VocabularyKind};
 use crate::error::{Note, Result};
 use crate::model::{Value, key};
 use crate::text::some_of;
@@ -20,8 +20,8 @@ use crate::text::some_of;
 const MAX_ITEMS: usize = 3;
 
 struct Tokenizers<'a> {
-    implied: Vocabulary<'a>,
-    found: Vocabulary<'a>,
+    implied: StoredVocabulary<'a>,
+    found: StoredVocabulary<'a>,
     comparison: Comparison,
 }
 
@@ -35,7 +35,7 @@ impl Stored<'_> {
     pub fn compare_tokenizer(self, implied: &Keys) -> Result<Comparison> {
         let implied = implied.to_value();
         let mut comparison = Comparison::default();
-        match (Vocabulary::of(&implied)?, Vocabulary::of(self.keys)?) {
+        match (StoredVocabulary::of(&implied)?, StoredVocabulary::of(self.keys)?) {
             (Some(implied), Some(found)) if implied.scheme == found.scheme => {
                 return Ok(Tokenizers { implied, found, comparison }.compare());
             }
@@ -68,9 +68,9 @@ impl Tokenizers<'_> {
         self.compare_templates();
         self.compare_tokens();
         match self.implied.scheme {
-            Scheme::ByteLevel | Scheme::Gemma4 => self.compare_merges(),
-            Scheme::SentencePiece => self.compare_order_of_scores(),
-            Scheme::WordPiece => {}
+            VocabularyKind::ByteLevel | VocabularyKind::Gemma4 => self.compare_merges(),
+            VocabularyKind::SentencePiece => self.compare_order_of_scores(),
+            VocabularyKind::WordPiece => {}
         }
         self.comparison
     }
@@ -79,7 +79,7 @@ impl Tokenizers<'_> {
         self.comparison.add(key::join(SECTION, name), implied, found);
     }
 
-    fn both<T>(&self, of: impl Fn(&Vocabulary<'_>) -> T) -> [T; 2] {
+    fn both<T>(&self, of: impl Fn(&StoredVocabulary<'_>) -> T) -> [T; 2] {
         [of(&self.implied), of(&self.found)]
     }
 
@@ -88,7 +88,7 @@ impl Tokenizers<'_> {
             let name = format!("{role}_token_id");
             let [implied, found] = self.both(|side| side.id(role));
             let is_needed = match role {
-                "eos" => self.implied.scheme != Scheme::WordPiece,
+                "eos" => self.implied.scheme != VocabularyKind::WordPiece,
                 "bos" => self.implied.flag("add_bos_token"),
                 _ => false,
             };
@@ -109,9 +109,13 @@ impl Tokenizers<'_> {
 
     fn compare_rules(&mut self) {
         let flags: &[&str] = match self.implied.scheme {
-            Scheme::ByteLevel | Scheme::Gemma4 => &["add_bos_token", "add_eos_token"],
-            Scheme::SentencePiece => &["add_bos_token", "add_eos_token", "add_space_prefix"],
-            Scheme::WordPiece => &["normalizer.lowercase"],
+            VocabularyKind::ByteLevel | VocabularyKind::Gemma4 => {
+                &["add_bos_token", "add_eos_token"]
+            }
+            VocabularyKind::SentencePiece => {
+                &["add_bos_token", "add_eos_token", "add_space_prefix"]
+            }
+            VocabularyKind::WordPiece => &["normalizer.lowercase"],
         };
         for name in flags {
             let [implied, found] = self.both(|side| side.flag(name));
@@ -121,13 +125,13 @@ impl Tokenizers<'_> {
             }
         }
         let [implied, found] = self.both(|side| side.pre_tokenizer().map(|known| known.cuts));
-        if self.implied.scheme == Scheme::ByteLevel && implied != found {
+        if self.implied.scheme == VocabularyKind::ByteLevel && implied != found {
             self.add("pre", self.both(|side| side.get("pre").cloned()));
         }
     }
 
     fn compare_templates(&mut self) {
-        let [implied, found] = [&self.implied, &self.found].map(Vocabulary::templates);
+        let [implied, found] = [&self.implied, &self.found].map(StoredVocabulary::templates);
         for name in IndexSet::<&&str>::from_iter(implied.keys().chain(found.keys())) {
             let [a, b] = [&implied, &found].map(|side| side.get(name).copied());
             if a != b {
@@ -141,8 +145,9 @@ impl Tokenizers<'_> {
     }
 
     fn compare_tokens(&mut self) {
-        let spelled =
-            |token: &Token<'_>| (!token.is_padding()).then(|| token.text.replace(' ', SPACE_MARK));
+        let spelled = |token: &StoredToken<'_>| {
+            (!token.is_padding()).then(|| token.text.replace(' ', SPACE_MARK))
+        };
         let ids = || 0..self.implied.tokens.len().max(self.found.tokens.len());
         let text = |id: usize| self.both(|side| side.tokens.get(id).and_then(spelled));
         let (alike, unlike): (Vec<usize>, Vec<usize>) =
@@ -161,7 +166,7 @@ impl Tokenizers<'_> {
     }
 
     fn compare_merges(&mut self) {
-        let [implied, found] = [&self.implied, &self.found].map(Vocabulary::merges);
+        let [implied, found] = [&self.implied, &self.found].map(StoredVocabulary::merges);
         let differs =
             |&at: &usize| implied.get(at).map(Value::as_str) != found.get(at).map(Value::as_str);
         self.add_items(
@@ -173,7 +178,7 @@ impl Tokenizers<'_> {
     /// Scores that are made from a list of merges are other numbers in the same order.
     fn compare_order_of_scores(&mut self) {
         let pairs = self.implied.tokens.iter().zip(&self.found.tokens).enumerate();
-        let is_merged = |token: &Token<'_>| {
+        let is_merged = |token: &StoredToken<'_>| {
             token.kind == NORMAL && token.text.chars().nth(1).is_some() && token.score > -1e9
         };
         let merged = pairs.filter(|(_, (a, b))| is_merged(a) && is_merged(b) && a.text == b.text);

@@ -6,7 +6,7 @@ use crate::arch::llama_cpp::pre_tokenizer::Known;
 use crate::arch::llama_cpp::special_tokens::{KNOWN_STOPS, STOPPING_ROLES};
 use crate::arch::llama_cpp::tokenizer_keys::{MODEL, TEMPLATE, TOKENS};
 use crate::arch::llama_cpp::vocabulary::{
-    CONTROL, NORMAL, PHI_3_KEEPS_SPACES_AFTER, Scheme, UNKNOWN, UNUSED, USER_DEFINED,
+    CONTROL, NORMAL, PHI_3_KEEPS_SPACES_AFTER, UNKNOWN, UNUSED, USER_DEFINED, VocabularyKind,
 };
 use crate::error::{Error, Result};
 use crate::model::{Value, key};
@@ -42,20 +42,20 @@ const ALIASES: &[(&str, &[&str])] = &[
     ("deepseek-v3", &["hunyuan-dense", "joyai-llm"]),
 ];
 
-pub struct Vocabulary<'a> {
+pub struct StoredVocabulary<'a> {
     keys: &'a Value,
-    pub scheme: Scheme,
+    pub scheme: VocabularyKind,
     /// By their ids.
-    pub tokens: Vec<Token<'a>>,
+    pub tokens: Vec<StoredToken<'a>>,
 }
 
-pub struct Token<'a> {
+pub struct StoredToken<'a> {
     pub text: &'a str,
     pub score: f64,
     pub kind: u64,
 }
 
-impl Token<'_> {
+impl StoredToken<'_> {
     /// Whether it is looked for in a text before that is cut into words.
     pub fn is_added(&self) -> bool {
         matches!(self.kind, UNKNOWN | CONTROL | USER_DEFINED)
@@ -67,16 +67,16 @@ impl Token<'_> {
     }
 }
 
-impl<'a> Vocabulary<'a> {
+impl<'a> StoredVocabulary<'a> {
     /// `None` if the GGUF with these keys has no tokenizer.
     pub fn of(keys: &'a Value) -> Result<Option<Self>> {
         let get = |name| keys.child(&key::join(SECTION, name));
         let scheme = match get("model").and_then(Value::as_str) {
             None | Some("none" | "no_vocab") => return Ok(None),
-            Some("gpt2") => Scheme::ByteLevel,
-            Some("llama") => Scheme::SentencePiece,
-            Some("gemma4") => Scheme::Gemma4,
-            Some("bert") => Scheme::WordPiece,
+            Some("gpt2") => VocabularyKind::ByteLevel,
+            Some("llama") => VocabularyKind::SentencePiece,
+            Some("gemma4") => VocabularyKind::Gemma4,
+            Some("bert") => VocabularyKind::WordPiece,
             Some(other) => {
                 let error =
                     Error::unsupported(format!("this version cannot read a {other:?} tokenizer"));
@@ -93,7 +93,7 @@ impl<'a> Vocabulary<'a> {
             ));
         }
         let token = |(id, text): (usize, &'a Value)| {
-            Ok(Token {
+            Ok(StoredToken {
                 text: text.as_str().ok_or_else(|| fault(format!("token {id} is not UTF-8")))?,
                 score: scores.get(id).and_then(Value::number).unwrap_or(0.0),
                 kind: kinds.get(id).and_then(Value::as_u64).unwrap_or(NORMAL),
@@ -114,13 +114,13 @@ impl<'a> Vocabulary<'a> {
     /// `add_bos_token` or the like, as it is stated or by default.
     pub fn flag(&self, name: &str) -> bool {
         self.stated_flag(name).unwrap_or_else(|| match (name, self.scheme) {
-            ("add_bos_token", Scheme::ByteLevel) => {
+            ("add_bos_token", VocabularyKind::ByteLevel) => {
                 let is_glm = self.pre_tokenizer_name().starts_with("glm");
                 self.pre_tokenizer().is_some_and(|known| known.takes_whole_words) && !is_glm
             }
             ("add_bos_token", _)
-            | ("add_space_prefix", Scheme::SentencePiece)
-            | ("add_eos_token" | "normalizer.lowercase", Scheme::WordPiece) => true,
+            | ("add_space_prefix", VocabularyKind::SentencePiece)
+            | ("add_eos_token" | "normalizer.lowercase", VocabularyKind::WordPiece) => true,
             _ => false,
         })
     }
@@ -129,13 +129,15 @@ impl<'a> Vocabulary<'a> {
     pub fn id(&self, role: &str) -> Option<usize> {
         let stated = self.get(&format!("{role}_token_id")).and_then(Value::as_u64);
         let usual = match (self.scheme, role) {
-            (Scheme::SentencePiece, "unknown") | (Scheme::WordPiece, "padding") => Some(0),
-            (Scheme::SentencePiece, "bos") => Some(1),
-            (Scheme::SentencePiece, "eos") => Some(2),
-            (Scheme::WordPiece, "unknown") => Some(100),
-            (Scheme::WordPiece, "bos") => self.id("cls").or(Some(101)),
-            (Scheme::WordPiece, "seperator") => Some(102),
-            (Scheme::WordPiece, "mask") => Some(103),
+            (VocabularyKind::SentencePiece, "unknown") | (VocabularyKind::WordPiece, "padding") => {
+                Some(0)
+            }
+            (VocabularyKind::SentencePiece, "bos") => Some(1),
+            (VocabularyKind::SentencePiece, "eos") => Some(2),
+            (VocabularyKind::WordPiece, "unknown") => Some(100),
+            (VocabularyKind::WordPiece, "bos") => self.id("cls").or(Some(101)),
+            (VocabularyKind::WordPiece, "seperator") => Some(102),
+            (VocabularyKind::WordPiece, "mask") => Some(103),
             _ => None,
         };
         let stated = stated.and_then(|id| usize::try_from(id).ok());
@@ -145,7 +147,8 @@ impl<'a> Vocabulary<'a> {
     /// The tokens that end generation, the EOS first.
     pub fn stops(&self) -> IndexSet<usize> {
         let roles = ["eos"].into_iter().chain(STOPPING_ROLES);
-        let is_known = |token: &Token<'_>| token.is_added() && KNOWN_STOPS.contains(&token.text);
+        let is_known =
+            |token: &StoredToken<'_>| token.is_added() && KNOWN_STOPS.contains(&token.text);
         let known = self.tokens.iter().enumerate().filter(|(_, token)| is_known(token));
         let known: IndexMap<&str, usize> = known.map(|(id, token)| (token.text, id)).collect();
         // In gpt-oss's chats, that token ends only one message of an answer.
@@ -155,11 +158,11 @@ impl<'a> Vocabulary<'a> {
     }
 
     /// llama.cpp knows by a model's name that its added tokens take the spaces after them along.
-    pub fn drops_spaces_after(&self, token: &Token<'_>) -> bool {
+    pub fn drops_spaces_after(&self, token: &StoredToken<'_>) -> bool {
         let name = self.keys.child("general.name").and_then(Value::as_str).unwrap_or_default();
         let name = name.to_lowercase();
         ["phi-3", "phi3"].iter().any(|sign| name.contains(sign))
-            && self.scheme == Scheme::SentencePiece
+            && self.scheme == VocabularyKind::SentencePiece
             && !PHI_3_KEEPS_SPACES_AFTER.contains(&token.text)
     }
 

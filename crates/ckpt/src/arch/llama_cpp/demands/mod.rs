@@ -56,12 +56,12 @@ const REFUSALS: [&str; 4] = [
 /// A `*` in a key stands for the architecture, and in a tensor's name for a layer's number.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Row {
+struct ArchitectureRow {
     /// The keys that it reads, each with whether that may be a list.
     reads: IndexMap<String, bool>,
     keys: Vec<NeededKey>,
     /// The further sizes that its formulas name.
-    fields: IndexMap<String, Field>,
+    fields: IndexMap<String, DemandedKey>,
     /// It raises an error if all the conditions of one hold.
     refusals: Vec<Vec<String>>,
     tensors: Vec<tensors::Wanted>,
@@ -78,7 +78,7 @@ struct NeededKey {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Field {
+struct DemandedKey {
     key: String,
     is_zero_by_default: bool,
 }
@@ -100,7 +100,7 @@ pub struct Demands<'a> {
     file: Editable<'a>,
     architecture: &'a str,
     common: Common,
-    own: Option<Row>,
+    own: Option<ArchitectureRow>,
 }
 
 /// By their names in the formulas, those that are known and the same in every layer.
@@ -268,7 +268,12 @@ impl<'a> Demands<'a> {
         sizes.into_iter().filter_map(|(name, size)| Some((name, size?))).collect()
     }
 
-    fn has_needed_keys(&self, row: &Row, sizes: &Sizes<'_>, review: &mut Review) -> bool {
+    fn has_needed_keys(
+        &self,
+        row: &ArchitectureRow,
+        sizes: &Sizes<'_>,
+        review: &mut Review,
+    ) -> bool {
         let own = row.keys.iter().filter(|it| all_hold(&it.when, sizes, 0) == Some(true));
         let needed = REQUIRED.into_iter().chain(own.map(|it| &*it.key));
         let missing: indexmap::IndexSet<&str> =
@@ -326,7 +331,7 @@ impl<'a> Demands<'a> {
         are_usable
     }
 
-    fn refusals(&self, row: &Row, sizes: &Sizes<'_>, review: &mut Review) {
+    fn refusals(&self, row: &ArchitectureRow, sizes: &Sizes<'_>, review: &mut Review) {
         let shared = REFUSALS.map(|condition| vec![condition.to_owned()]);
         let layers = sizes.get("n_layer_all").map_or(1, |all| (*all).clamp(1, MAX_LAYERS));
         let is_met = |when: &&Vec<String>| {

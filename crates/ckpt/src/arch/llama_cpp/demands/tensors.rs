@@ -4,7 +4,7 @@ use ckpt_numeric::DType;
 use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 
-use super::{CONVERT_AGAIN, Demands, Row, SIZES, Sizes, all_hold, lookup};
+use super::{ArchitectureRow, CONVERT_AGAIN, Demands, SIZES, Sizes, all_hold, lookup};
 use crate::arch::fit::reason;
 use crate::arch::formula::Formula;
 use crate::arch::review::{Review, Topic, mending};
@@ -30,7 +30,7 @@ pub struct Wanted {
 }
 
 #[derive(Default)]
-struct Fit {
+struct Shortcomings {
     missing: Vec<String>,
     misshapen: Vec<Misfit>,
     /// The names that llama.cpp may ask for.
@@ -40,9 +40,14 @@ struct Fit {
 }
 
 impl Demands<'_> {
-    pub(super) fn review_tensors(&self, row: &Row, entries: &[Entry], review: &mut Review) {
+    pub(super) fn review_tensors(
+        &self,
+        row: &ArchitectureRow,
+        entries: &[Entry],
+        review: &mut Review,
+    ) {
         let sizes = self.sizes(None);
-        let mut fit = Fit::of(row, &sizes, entries);
+        let mut fit = Shortcomings::of(row, &sizes, entries);
         let unsure = entries
             .iter()
             .filter(|it| fit.taken.contains(&it.name) && !fit.certain.contains(&it.name));
@@ -76,7 +81,7 @@ impl Demands<'_> {
 
         let fits = |size: &&str, value| {
             let sizes = self.sizes(Some((size, value)));
-            let other = Fit::of(row, &sizes, entries);
+            let other = Shortcomings::of(row, &sizes, entries);
             let mut trial = Review::default();
             self.refusals(row, &sizes, &mut trial);
             other.misshapen.is_empty() && other.taken == fit.taken && trial.objections.is_empty()
@@ -95,7 +100,7 @@ impl Demands<'_> {
         self.narrow_vectors(entries, review);
     }
 
-    fn extra(&self, fit: &Fit, layers: u64, entries: &[Entry], review: &mut Review) {
+    fn extra(&self, fit: &Shortcomings, layers: u64, entries: &[Entry], review: &mut Review) {
         let is_a_scale = |name: &str| SCALES.iter().any(|end| key::ends_with(name, end));
         let names = entries.iter().map(|entry| &*entry.name);
         let extra = names.filter(|name| !fit.taken.contains(*name) && !is_a_scale(name));
@@ -159,8 +164,8 @@ impl Demands<'_> {
     }
 }
 
-impl Fit {
-    fn of(row: &Row, sizes: &Sizes<'_>, entries: &[Entry]) -> Self {
+impl Shortcomings {
+    fn of(row: &ArchitectureRow, sizes: &Sizes<'_>, entries: &[Entry]) -> Self {
         let index: HashMap<&str, usize> =
             entries.iter().enumerate().map(|(at, entry)| (&*entry.name, at)).collect();
         let layers = sizes.get("n_layer_all").map_or(0, |all| (*all).min(super::MAX_LAYERS));

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use crate::arch::Config;
 use crate::arch::file_names::CONFIG;
-use crate::arch::llama_cpp::{self, Adapter};
-use crate::arch::peft::{self, Settings};
+use crate::arch::llama_cpp::{self, GgufAdapter};
+use crate::arch::peft::{self, PeftSettings};
 use crate::error::{Error, Note, Result};
 use crate::export::Export;
 use crate::format::json;
@@ -27,8 +27,8 @@ pub fn convert(export: &mut Export) -> Result<()> {
             config
         }
     };
-    let Adapter { keys, entries, notes } =
-        llama_cpp::from_peft(&base, &Settings::of(root)?, &export.entries())?;
+    let GgufAdapter { keys, entries, notes } =
+        llama_cpp::from_peft(&base, &PeftSettings::of(root)?, &export.entries())?;
     export.keys = keys;
     export.set_entries(entries);
     export.notes.extend(notes);

@@ -3,10 +3,10 @@
 use ckpt_pickle::{Graph, Node};
 use foldhash::HashMap;
 
-use super::{Edited, emit};
+use super::{EditedPickle, emit};
 use crate::error::{Error, Result};
 use crate::format::Body;
-use crate::format::pytorch::archive::Archive;
+use crate::format::pytorch::archive::TorchZip;
 use crate::format::pytorch::build::Builder;
 use crate::format::pytorch::legacy::Legacy;
 use crate::format::pytorch::storage::{storage_ids, storage_keys};
@@ -17,7 +17,12 @@ use crate::transform::elementwise;
 
 const FREES_ROOM: &str = "the room of its old tensors is given back";
 
-pub fn zip(file: &Span, archive: &Archive<'_>, old: &Pickle, edited: &Edited) -> Result<Body> {
+pub fn zip(
+    file: &Span,
+    archive: &TorchZip<'_>,
+    old: &Pickle,
+    edited: &EditedPickle,
+) -> Result<Body> {
     let (before, after) = (storage_keys(&old.graph), storage_keys(&edited.pickle.graph));
     let (big_endian, mut added) = (archive.is_big_endian()?, Vec::new());
     for (key, tensor) in edited.storages.iter().filter(|(key, _)| after.contains(&**key)) {
@@ -43,7 +48,7 @@ pub fn zip(file: &Span, archive: &Archive<'_>, old: &Pickle, edited: &Edited) ->
 
 /// The archive as torch would write it, with the storages numbered in the order of their first use.
 fn renumbered(
-    archive: &Archive<'_>,
+    archive: &TorchZip<'_>,
     old: &Pickle,
     new: &Pickle,
     added: Vec<(String, Span)>,
@@ -89,7 +94,7 @@ fn renumbered(
     Image::zip(&[records, storages].concat(), alignment)
 }
 
-pub fn legacy(file: &Span, legacy: &Legacy, edited: &Edited) -> Result<Body> {
+pub fn legacy(file: &Span, legacy: &Legacy, edited: &EditedPickle) -> Result<Body> {
     let (start, used) = (legacy.preamble.len(), storage_keys(&edited.pickle.graph));
     if used.len() == legacy.storages.len() && edited.storages.is_empty() {
         return in_a_row(file, start, &legacy.object, edited);
@@ -117,7 +122,7 @@ pub fn legacy(file: &Span, legacy: &Legacy, edited: &Edited) -> Result<Body> {
 }
 
 /// For a pickle at `start` that whatever follows it must follow directly.
-pub fn in_a_row(file: &Span, start: u64, old: &Pickle, edited: &Edited) -> Result<Body> {
+pub fn in_a_row(file: &Span, start: u64, old: &Pickle, edited: &EditedPickle) -> Result<Body> {
     let (old, new) = (&old.bytes, &edited.pickle.bytes);
     if old.len() == new.len() {
         return Ok(Body::Patched(Overlay::after(file, Overlay::difference(old, new)?)?));

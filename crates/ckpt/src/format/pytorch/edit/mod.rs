@@ -12,7 +12,7 @@ use foldhash::HashSet;
 
 use self::route::Router;
 use self::values::{Container, Maker};
-use super::archive::Archive;
+use super::archive::TorchZip;
 use super::legacy::{self, Legacy};
 use super::storage::Storages;
 use super::{Pickle, lower};
@@ -24,7 +24,7 @@ use crate::model::{Tensor, Value};
 use crate::source::{Span, zip};
 
 /// A pickle after its edits.
-struct Edited {
+struct EditedPickle {
     pickle: Pickle,
     /// The storages that are new, by key.
     storages: Vec<(String, Tensor)>,
@@ -32,13 +32,13 @@ struct Edited {
 }
 
 pub fn revise(file: &Span, root: &Value, edits: &[Edit]) -> Result<Revision> {
-    let finish = |edited: Edited, body: Body| {
+    let finish = |edited: EditedPickle, body: Body| {
         let dangers = lower::contents(&edited.pickle, &Storages::none(), 0)?.dangers;
         Ok(Revision { body, notes: edited.notes, dangers: Some(dangers) })
     };
     if detect(file)? == Signature::Zip {
         let records = zip::records(file)?;
-        let archive = Archive::of(&records).ok_or_else(only_overwritten)?;
+        let archive = TorchZip::of(&records).ok_or_else(only_overwritten)?;
         let (old, folder) = (archive.pickle("data")?, archive.path("data/"));
         let taken = records.keys().filter_map(|name| name.strip_prefix(&folder));
         let edited = edit(&old, root, edits, Container::Zip, taken)?;
@@ -72,7 +72,7 @@ pub fn shared_objects(file: &Span, paths: &[&[usize]]) -> Result<HashSet<Vec<usi
     }
     let pickle = match detect(file)? {
         Signature::Zip => {
-            Archive::of(&zip::records(file)?).ok_or_else(only_overwritten)?.pickle("data")?
+            TorchZip::of(&zip::records(file)?).ok_or_else(only_overwritten)?.pickle("data")?
         }
         _ => match Pickle::parse(file)? {
             first if legacy::is_magic(&first.graph) => Legacy::parse(file, &first)?.object,
@@ -96,7 +96,7 @@ fn edit<'a>(
     edits: &[Edit],
     container: Container,
     taken_keys: impl Iterator<Item = &'a str>,
-) -> Result<Edited> {
+) -> Result<EditedPickle> {
     let (mut maker, mut changes) = (
         Maker::new(Router::new(old)?, container, taken_keys.map(str::to_owned).collect()),
         Vec::new(),
@@ -108,7 +108,7 @@ fn edit<'a>(
     let parted = splice::apply(&mut maker.builder.graph, &changes).then(|| {
         Note::warning("an object that was edited is under other keys too; those keep it as it was, and no longer share it")
     });
-    Ok(Edited {
+    Ok(EditedPickle {
         pickle: emit(&maker.builder.graph, &old.bytes)?,
         storages: maker.storages,
         notes: Vec::from_iter(parted),

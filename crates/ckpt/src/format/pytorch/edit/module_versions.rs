@@ -4,7 +4,7 @@
 use ckpt_pickle::Node;
 use indexmap::IndexMap;
 
-use super::route::{Route, Slot};
+use super::route::{Edge, Route};
 use super::splice::Splice;
 use super::values::Maker;
 use crate::error::Result;
@@ -44,7 +44,7 @@ pub fn follow(maker: &mut Maker<'_>, root: &Value, edits: &[Edit]) -> Result<Vec
         let route = [member.value, route].concat();
         for (at, (module, names)) in modules.zip(&new_names).enumerate() {
             if names.is_some() || taken.contains(module) {
-                changes.push(([&route[..], &[Slot::Value(at)]].concat(), Splice::Remove));
+                changes.push(([&route[..], &[Edge::Value(at)]].concat(), Splice::Remove));
             }
             for name in names.iter().flatten() {
                 let insert = Splice::Insert(maker.plain(&Value::text(name))?, pairs[at].1);

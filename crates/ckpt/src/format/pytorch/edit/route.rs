@@ -13,7 +13,7 @@ use crate::model::{Key, Value};
 
 /// One edge out of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Slot {
+pub enum Edge {
     /// Of a sequence, or of what is appended to an object.
     Item(usize),
     /// Of a dict, or of what is set in an object.
@@ -26,9 +26,9 @@ pub enum Slot {
     Id,
 }
 
-pub type Route = Vec<Slot>;
+pub type Route = Vec<Edge>;
 
-impl Slot {
+impl Edge {
     pub fn get(self, node: &Node) -> Option<NodeId> {
         match (self, node) {
             (Self::Item(at), Node::List(items) | Node::Set(items)) => items.get(at).copied(),
@@ -58,7 +58,7 @@ fn pairs(node: &Node) -> &[(NodeId, NodeId)] {
 
 /// A child of a value, with the routes from its parent's node.
 #[derive(Clone)]
-pub struct Member {
+pub struct RoutedChild {
     name: Key,
     pub value: Route,
     pub key: Option<Route>,
@@ -66,8 +66,8 @@ pub struct Member {
     pub entry: Option<Route>,
 }
 
-impl Member {
-    fn under(self, base: &[Slot]) -> Self {
+impl RoutedChild {
+    fn under(self, base: &[Edge]) -> Self {
         let join = |route: Route| [base, &route].concat();
         Self {
             name: self.name,
@@ -81,7 +81,7 @@ impl Member {
 pub struct Router<'a> {
     pub graph: &'a Graph,
     values: HashMap<NodeId, Value>,
-    members: HashMap<NodeId, Vec<Member>>,
+    members: HashMap<NodeId, Vec<RoutedChild>>,
 }
 
 impl<'a> Router<'a> {
@@ -97,7 +97,7 @@ impl<'a> Router<'a> {
         self.values.get(&id).unwrap_or(&Value::None)
     }
 
-    pub fn follow(&self, from: NodeId, route: &[Slot]) -> Option<NodeId> {
+    pub fn follow(&self, from: NodeId, route: &[Edge]) -> Option<NodeId> {
         route.iter().try_fold(from, |id, slot| slot.get(&self.graph[id]))
     }
 
@@ -113,9 +113,9 @@ impl<'a> Router<'a> {
     }
 
     /// The node at `path` from `from`, with the routes from there.
-    pub fn find(&mut self, from: NodeId, path: &[usize]) -> Result<(NodeId, Member)> {
+    pub fn find(&mut self, from: NodeId, path: &[usize]) -> Result<(NodeId, RoutedChild)> {
         let (mut id, mut found) =
-            (from, Member { name: Value::None, value: Vec::new(), key: None, entry: None });
+            (from, RoutedChild { name: Value::None, value: Vec::new(), key: None, entry: None });
         for &position in path {
             if !self.members.contains_key(&id) {
                 self.members.insert(id, self.checked_members(id).unwrap_or_default());
@@ -133,7 +133,7 @@ impl<'a> Router<'a> {
         Ok((id, found))
     }
 
-    fn checked_members(&self, id: NodeId) -> Option<Vec<Member>> {
+    fn checked_members(&self, id: NodeId) -> Option<Vec<RoutedChild>> {
         let (all, value) = (self.members_of(id), self.value(id));
         if let Some(items) = value.as_list() {
             return Some(all).filter(|all| all.len() == items.len());
@@ -151,25 +151,25 @@ impl<'a> Router<'a> {
             .filter(|_| distinct.entries().len() == value.entries().len())
     }
 
-    fn members_of(&self, id: NodeId) -> Vec<Member> {
+    fn members_of(&self, id: NodeId) -> Vec<RoutedChild> {
         let node = &self.graph[id];
-        let items = (0..).map_while(|at| Slot::Item(at).get(node).map(|_| vec![Slot::Item(at)]));
-        let items = items.map(|route| Member {
+        let items = (0..).map_while(|at| Edge::Item(at).get(node).map(|_| vec![Edge::Item(at)]));
+        let items = items.map(|route| RoutedChild {
             name: Value::None,
             value: route.clone(),
             key: None,
             entry: Some(route),
         });
-        let pair = |(at, &(key, _)): (usize, &(NodeId, NodeId))| Member {
+        let pair = |(at, &(key, _)): (usize, &(NodeId, NodeId))| RoutedChild {
             name: self.value(key).clone(),
-            value: vec![Slot::Value(at)],
-            key: Some(vec![Slot::Key(at)]),
-            entry: Some(vec![Slot::Value(at)]),
+            value: vec![Edge::Value(at)],
+            key: Some(vec![Edge::Key(at)]),
+            entry: Some(vec![Edge::Value(at)]),
         };
         let pairs = pairs(node).iter().enumerate().map(pair);
         let Node::Object(object) = node else { return items.chain(pairs).collect() };
 
-        let first_argument = [Slot::Args, Slot::Item(0)];
+        let first_argument = [Edge::Args, Edge::Item(0)];
         if self.callee(id).starts_with("torch.jit._pickle.") {
             return self.inside(id, &first_argument);
         }
@@ -192,22 +192,22 @@ impl<'a> Router<'a> {
                 let arguments = if self.callee(id).starts_with("copyreg.") {
                     Vec::new()
                 } else {
-                    self.inside(id, &[Slot::Args])
+                    self.inside(id, &[Edge::Args])
                 };
                 let positional = arguments
                     .into_iter()
-                    .map(|member| Member { entry: None, ..member })
+                    .map(|member| RoutedChild { entry: None, ..member })
                     .chain(items);
                 let positional = positional
                     .zip(0..)
-                    .map(|(member, at)| Member { name: Value::Int(at), ..member });
+                    .map(|(member, at)| RoutedChild { name: Value::Int(at), ..member });
                 positional.chain(pairs).chain(self.attributes(id, object)).collect()
             }
         }
     }
 
     /// The members of the plain container at `route`.
-    fn inside(&self, id: NodeId, route: &[Slot]) -> Vec<Member> {
+    fn inside(&self, id: NodeId, route: &[Edge]) -> Vec<RoutedChild> {
         let inner = self.follow(id, route).filter(|&inner| {
             matches!(self.value(inner), Value::List(_) | Value::Map(_)) && inner != id
         });
@@ -220,12 +220,12 @@ impl<'a> Router<'a> {
     }
 
     /// Python 2 passes a dict's items as a list of pairs.
-    fn as_pair(&self, id: NodeId, member: Member) -> Option<Member> {
+    fn as_pair(&self, id: NodeId, member: RoutedChild) -> Option<RoutedChild> {
         if member.key.is_some() {
             return Some(member);
         }
-        let [key, value] = [0, 1].map(|at| [&member.value[..], &[Slot::Item(at)]].concat());
-        Some(Member {
+        let [key, value] = [0, 1].map(|at| [&member.value[..], &[Edge::Item(at)]].concat());
+        Some(RoutedChild {
             name: self.value(self.follow(id, &key)?).clone(),
             value,
             key: Some(key),
@@ -233,16 +233,21 @@ impl<'a> Router<'a> {
         })
     }
 
-    fn attributes(&self, id: NodeId, object: &Object) -> Vec<Member> {
-        let states = [Slot::Keywords].into_iter().chain((0..object.states.len()).map(Slot::State));
-        let of_state = |slot: Slot| {
+    fn attributes(&self, id: NodeId, object: &Object) -> Vec<RoutedChild> {
+        let states = [Edge::Keywords].into_iter().chain((0..object.states.len()).map(Edge::State));
+        let of_state = |slot: Edge| {
             let state = self.follow(id, &[slot]).map_or(&Value::None, |state| self.value(state));
             match &builtins::fields(state)[..] {
                 [(name, _)] if name.as_str() == Some("__state__") => {
-                    vec![Member { name: name.clone(), value: vec![slot], key: None, entry: None }]
+                    vec![RoutedChild {
+                        name: name.clone(),
+                        value: vec![slot],
+                        key: None,
+                        entry: None,
+                    }]
                 }
                 _ if state.as_list().is_some() => {
-                    [0, 1].iter().flat_map(|&at| self.inside(id, &[slot, Slot::Item(at)])).collect()
+                    [0, 1].iter().flat_map(|&at| self.inside(id, &[slot, Edge::Item(at)])).collect()
                 }
                 _ => self.inside(id, &[slot]),
             }
@@ -270,7 +275,7 @@ impl<'a> Router<'a> {
             {
                 Some(Vec::new())
             }
-            _ => [vec![Slot::State(0)], vec![Slot::State(0), Slot::Item(0)]]
+            _ => [vec![Edge::State(0)], vec![Edge::State(0), Edge::Item(0)]]
                 .into_iter()
                 .find(is_dict),
         }

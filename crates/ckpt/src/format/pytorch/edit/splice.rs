@@ -7,7 +7,7 @@ use ckpt_pickle::{Construction, Graph, Node, NodeId};
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::route::{Route, Slot};
+use super::route::{Edge, Route};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Splice {
@@ -17,7 +17,7 @@ pub enum Splice {
     Insert(NodeId, NodeId),
 }
 
-type Changes<'a> = Vec<(&'a [Slot], Splice)>;
+type SlotSplices<'a> = Vec<(&'a [Edge], Splice)>;
 
 /// Makes the changes, and returns whether that parted keys which shared something mutable.
 pub fn apply(graph: &mut Graph, changes: &[(Route, Splice)]) -> bool {
@@ -58,12 +58,17 @@ pub fn references(graph: &Graph) -> Vec<u8> {
 struct Splicer<'a> {
     graph: &'a mut Graph,
     references: Vec<u8>,
-    copies: HashMap<(NodeId, Changes<'a>), NodeId>,
+    copies: HashMap<(NodeId, SlotSplices<'a>), NodeId>,
 }
 
 impl<'a> Splicer<'a> {
     /// The node that is to stand in the place of `id`.
-    fn change(&mut self, mut id: NodeId, changes: Changes<'a>, is_under_shared: bool) -> NodeId {
+    fn change(
+        &mut self,
+        mut id: NodeId,
+        changes: SlotSplices<'a>,
+        is_under_shared: bool,
+    ) -> NodeId {
         let whole = changes.iter().rev().find_map(|change| match change {
             ([], Splice::Replace(new)) => Some(*new),
             _ => None,
@@ -82,7 +87,7 @@ impl<'a> Splicer<'a> {
         }
 
         let (mut by_slot, mut removed) =
-            (IndexMap::<Slot, Changes<'a>>::new(), foldhash::HashSet::default());
+            (IndexMap::<Edge, SlotSplices<'a>>::new(), foldhash::HashSet::default());
         for (route, splice) in changes {
             match (route, splice, &mut self.graph[id]) {
                 ([slot], Splice::Remove, _) => drop(removed.insert(*slot)),
@@ -108,30 +113,30 @@ impl<'a> Splicer<'a> {
 }
 
 /// `slot` is one that the node has.
-fn set(node: &mut Node, slot: Slot, child: NodeId) {
+fn set(node: &mut Node, slot: Edge, child: NodeId) {
     match (node, slot) {
-        (Node::List(items) | Node::Set(items), Slot::Item(at)) => items[at] = child,
-        (Node::Tuple(items) | Node::FrozenSet(items), Slot::Item(at)) => items[at] = child,
-        (Node::Dict(items), Slot::Key(at)) => items[at].0 = child,
-        (Node::Dict(items), Slot::Value(at)) => items[at].1 = child,
+        (Node::List(items) | Node::Set(items), Edge::Item(at)) => items[at] = child,
+        (Node::Tuple(items) | Node::FrozenSet(items), Edge::Item(at)) => items[at] = child,
+        (Node::Dict(items), Edge::Key(at)) => items[at].0 = child,
+        (Node::Dict(items), Edge::Value(at)) => items[at].1 = child,
         (Node::Persistent(id), _) => *id = child,
         (Node::Object(object), _) => match slot {
-            Slot::Item(at) => object.appended[at] = child,
-            Slot::Key(at) => object.items[at].0 = child,
-            Slot::Value(at) => object.items[at].1 = child,
-            Slot::State(at) => object.states[at] = child,
-            Slot::Keywords => object.construction = Construction::NewWithKeywords(child),
-            Slot::Args | Slot::Id => object.args = child,
+            Edge::Item(at) => object.appended[at] = child,
+            Edge::Key(at) => object.items[at].0 = child,
+            Edge::Value(at) => object.items[at].1 = child,
+            Edge::State(at) => object.states[at] = child,
+            Edge::Keywords => object.construction = Construction::NewWithKeywords(child),
+            Edge::Args | Edge::Id => object.args = child,
         },
         _ => {}
     }
 }
 
-fn remove(node: &mut Node, is_removed: impl Fn(Slot) -> bool) {
+fn remove(node: &mut Node, is_removed: impl Fn(Edge) -> bool) {
     fn kept<T: Copy, C: FromIterator<T>>(all: &[T], is_removed: impl Fn(usize) -> bool) -> C {
         all.iter().enumerate().filter(|(at, _)| !is_removed(*at)).map(|(_, item)| *item).collect()
     }
-    let (item, pair) = (|at| is_removed(Slot::Item(at)), |at| is_removed(Slot::Value(at)));
+    let (item, pair) = (|at| is_removed(Edge::Item(at)), |at| is_removed(Edge::Value(at)));
     match node {
         Node::List(items) | Node::Set(items) => *items = kept(items, item),
         Node::Tuple(items) | Node::FrozenSet(items) => *items = kept(items, item),

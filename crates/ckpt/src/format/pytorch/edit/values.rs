@@ -3,7 +3,7 @@
 use ckpt_pickle::{Construction, Node, NodeId, Payload};
 use foldhash::{HashMap, HashSet};
 
-use super::route::{Route, Router, Slot};
+use super::route::{Edge, Route, Router};
 use super::splice::Splice;
 use crate::error::{Error, Result};
 use crate::format::pytorch::build::{Builder, Storage};
@@ -13,7 +13,7 @@ use crate::model::{Key, Map, Tensor, Value};
 use crate::source::{Overlay, Span};
 use crate::transform::fit;
 
-const FIRST_ARGUMENT: [Slot; 2] = [Slot::Args, Slot::Item(0)];
+const FIRST_ARGUMENT: [Edge; 2] = [Edge::Args, Edge::Item(0)];
 
 /// Where a pickle's tensors keep their data.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +23,7 @@ pub enum Container {
     Bare,
 }
 
-type Changes = Vec<(Route, Splice)>;
+type RoutedSplices = Vec<(Route, Splice)>;
 
 pub struct Maker<'a> {
     pub router: Router<'a>,
@@ -33,7 +33,7 @@ pub struct Maker<'a> {
     /// The new storages, by key.
     pub storages: Vec<(String, Tensor)>,
     /// What has been done to a node, so that keys which share it can go on sharing.
-    done: HashMap<(NodeId, String), Changes>,
+    done: HashMap<(NodeId, String), RoutedSplices>,
 }
 
 impl<'a> Maker<'a> {
@@ -50,7 +50,7 @@ impl<'a> Maker<'a> {
     }
 
     /// The changes that make `edit`, by their routes from the root.
-    pub fn changes(&mut self, edit: &Edit) -> Result<Changes> {
+    pub fn changes(&mut self, edit: &Edit) -> Result<RoutedSplices> {
         let (id, member) = self.router.find(self.router.graph.root(), &edit.path)?;
         let fixed = |what: &str| {
             Error::invalid(format!(
@@ -85,14 +85,14 @@ impl<'a> Maker<'a> {
         Ok(under(&member.value, changes))
     }
 
-    fn insert(&mut self, id: NodeId, key: &Key, value: &Value) -> Result<Changes> {
+    fn insert(&mut self, id: NodeId, key: &Key, value: &Value) -> Result<RoutedSplices> {
         let route = self.router.entries_of(id);
         let route =
             route.ok_or_else(|| Error::unsupported("its object keeps no fields to add to"))?;
         Ok(vec![(route, Splice::Insert(self.plain(key)?, self.plain(value)?))])
     }
 
-    fn put(&mut self, id: NodeId, value: &Value, typing: Typing) -> Result<Changes> {
+    fn put(&mut self, id: NodeId, value: &Value, typing: Typing) -> Result<RoutedSplices> {
         let (old, callee) = (self.router.value(id).clone(), self.router.callee(id).to_owned());
         let new = match (&self.router.graph[id], value) {
             (_, Value::Tensor(tensor)) if old.as_tensor().is_some() => {
@@ -149,8 +149,8 @@ impl<'a> Maker<'a> {
         Ok(vec![(Vec::new(), Splice::Replace(new))])
     }
 
-    fn put_numpy_scalar(&mut self, id: NodeId, value: &Value) -> Result<Changes> {
-        let argument = |at| self.router.follow(id, &[Slot::Args, Slot::Item(at)]);
+    fn put_numpy_scalar(&mut self, id: NodeId, value: &Value) -> Result<RoutedSplices> {
+        let argument = |at| self.router.follow(id, &[Edge::Args, Edge::Item(at)]);
         let descr = argument(0).and_then(|dtype| numpy::descr(self.router.value(dtype)));
         let (Some(crate::format::numpy::Descr::Number { dtype, big_endian }), Some(data)) =
             (descr, argument(1))
@@ -161,14 +161,14 @@ impl<'a> Maker<'a> {
         if big_endian {
             ckpt_numeric::swap_bytes(dtype, &mut bytes);
         }
-        Ok(under(&[Slot::Args, Slot::Item(1)], self.put_bytes(data, bytes)?))
+        Ok(under(&[Edge::Args, Edge::Item(1)], self.put_bytes(data, bytes)?))
     }
 
-    fn put_bytes(&mut self, id: NodeId, bytes: Vec<u8>) -> Result<Changes> {
+    fn put_bytes(&mut self, id: NodeId, bytes: Vec<u8>) -> Result<RoutedSplices> {
         self.put(id, &Value::Bytes(crate::model::Bytes(Span::new_bytes(bytes))), Typing::Kept)
     }
 
-    fn put_tensor(&mut self, id: NodeId, tensor: &Tensor) -> Result<Changes> {
+    fn put_tensor(&mut self, id: NodeId, tensor: &Tensor) -> Result<RoutedSplices> {
         if let Some((route, data, old)) = self.embedded_data(id, 0) {
             let target = self
                 .router
@@ -189,11 +189,11 @@ impl<'a> Maker<'a> {
         {
             return Ok(under(&FIRST_ARGUMENT, self.put_tensor(data, tensor)?));
         }
-        let at = |route: &[Slot]| {
+        let at = |route: &[Edge]| {
             self.router.follow(id, route).map(|node| self.router.value(node).clone())
         };
-        let device = at(&[Slot::Args, Slot::Item(0), Slot::Id, Slot::Item(3)]);
-        let requires_grad = matches!(at(&[Slot::Args, Slot::Item(4)]), Some(Value::Bool(true)));
+        let device = at(&[Edge::Args, Edge::Item(0), Edge::Id, Edge::Item(3)]);
+        let requires_grad = matches!(at(&[Edge::Args, Edge::Item(4)]), Some(Value::Bool(true)));
         let new = self.tensor(
             tensor,
             device.as_ref().and_then(Value::as_str).unwrap_or("cpu"),
@@ -204,10 +204,10 @@ impl<'a> Maker<'a> {
 
     /// For a NumPy array, or a tensor in a bare pickle, the byte string that has its values.
     fn embedded_data(&self, id: NodeId, depth: usize) -> Option<(Route, NodeId, Span)> {
-        const PLACES: [&[Slot]; 3] = [
+        const PLACES: [&[Edge]; 3] = [
             &FIRST_ARGUMENT,
-            &[Slot::State(0), Slot::Item(4)],
-            &[Slot::Args, Slot::Item(2), Slot::Item(0)],
+            &[Edge::State(0), Edge::Item(4)],
+            &[Edge::Args, Edge::Item(2), Edge::Item(0)],
         ];
         PLACES.into_iter().rev().find_map(|place| {
             let inner = self.router.follow(id, place)?;
@@ -281,7 +281,7 @@ impl<'a> Maker<'a> {
     }
 }
 
-fn under(base: &[Slot], changes: Changes) -> Changes {
+fn under(base: &[Edge], changes: RoutedSplices) -> RoutedSplices {
     changes.into_iter().map(|(route, splice)| ([base, &route].concat(), splice)).collect()
 }
 

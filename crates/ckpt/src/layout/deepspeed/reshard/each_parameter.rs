@@ -3,24 +3,29 @@
 //! A flat group ends once a rank's pieces in it reach `sub_group_size`. So with another number of
 //! ranks the groups end elsewhere, and the optimizer's state has to be numbered anew.
 
-use super::{Emit, Job, padded, renumbered, revised};
+use super::{Emit, ShardState, padded, renumbered, revised};
 use crate::error::{Error, Note, Result};
 use crate::layout::File;
-use crate::layout::deepspeed::Files;
-use crate::layout::deepspeed::names::Kind;
+use crate::layout::deepspeed::RankFiles;
+use crate::layout::deepspeed::names::FileKind;
 use crate::model::{Tensor, Value, key};
 
 const DEFAULT_SUB_GROUP_SIZE: f64 = 1e9;
 const FROZEN: &str = "frozen_param_fragments";
 
 /// The parameters of one optimizer group and one dtype, which only their size cuts into flat groups.
-struct Run<'a> {
+struct Subgroup<'a> {
     optimizer_group: usize,
     first_flat: usize,
     names: Vec<&'a str>,
 }
 
-pub fn reshard(job: &Job<'_>, files: &Files<'_>, mp: u64, emit: Emit<'_>) -> Result<Option<Note>> {
+pub fn reshard(
+    job: &ShardState<'_>,
+    files: &RankFiles<'_>,
+    mp: u64,
+    emit: Emit<'_>,
+) -> Result<Option<Note>> {
     let limit =
         job.setting("sub_group_size").and_then(Value::number).unwrap_or(DEFAULT_SUB_GROUP_SIZE);
     let runs = runs(job)?;
@@ -36,11 +41,12 @@ pub fn reshard(job: &Job<'_>, files: &Files<'_>, mp: u64, emit: Emit<'_>) -> Res
         );
         return Err(Error::unsupported(message).in_file(&job.model.file.location));
     }
-    let (owners, flats): (Vec<&Run<'_>>, Vec<Vec<&str>>) =
+    let (owners, flats): (Vec<&Subgroup<'_>>, Vec<Vec<&str>>) =
         flats(job.world_size).into_iter().unzip();
 
-    let models = files
-        .picked(|kind| matches!(kind, Kind::Model { mp: its, .. } if its == mp).then_some(()))?;
+    let models = files.picked(|kind| {
+        matches!(kind, FileKind::Model { mp: its, .. } if its == mp).then_some(())
+    })?;
     let models: Vec<&File> = models.into_iter().map(|((), file)| file).collect();
     let frozen = frozen(&models)?;
     let mut members = vec![Vec::new(); owners.last().map_or(0, |run| run.optimizer_group + 1)];
@@ -54,7 +60,7 @@ pub fn reshard(job: &Job<'_>, files: &Files<'_>, mp: u64, emit: Emit<'_>) -> Res
         }
         emit(renumbered(model, rank), model, revised(model, values)?)?;
 
-        let group = |(run, names): (&&Run<'_>, &Vec<&str>)| {
+        let group = |(run, names): (&&Subgroup<'_>, &Vec<&str>)| {
             let cut = |field: Option<&str>| {
                 padded(
                     names
@@ -78,7 +84,7 @@ pub fn reshard(job: &Job<'_>, files: &Files<'_>, mp: u64, emit: Emit<'_>) -> Res
     }))
 }
 
-fn runs<'a>(job: &'a Job<'_>) -> Result<Vec<Run<'a>>> {
+fn runs<'a>(job: &'a ShardState<'_>) -> Result<Vec<Subgroup<'a>>> {
     let groups = job
         .template
         .file
@@ -93,7 +99,7 @@ fn runs<'a>(job: &'a Job<'_>) -> Result<Vec<Run<'a>>> {
     };
     let dtype =
         |names: &[&str]| names.first().and_then(|name| job.model.half_of(name)).map(Tensor::dtype);
-    let mut runs = Vec::<Run<'_>>::new();
+    let mut runs = Vec::<Subgroup<'_>>::new();
     for flat in &job.partitions.flats {
         let optimizer_group = groups.map_or(Some(flat.index), |groups| {
             groups.iter().position(|group| lists(group, flat.index))
@@ -110,14 +116,14 @@ fn runs<'a>(job: &'a Job<'_>) -> Result<Vec<Run<'a>>> {
             run.optimizer_group == optimizer_group && dtype(&run.names) == dtype(&names)
         }) {
             Some(run) => run.names.extend(names),
-            None => runs.push(Run { optimizer_group, first_flat: flat.index, names }),
+            None => runs.push(Subgroup { optimizer_group, first_flat: flat.index, names }),
         }
     }
     Ok(runs)
 }
 
-impl<'a> Run<'a> {
-    fn flats(&self, job: &Job<'_>, limit: f64, ranks: u64) -> Vec<Vec<&'a str>> {
+impl<'a> Subgroup<'a> {
+    fn flats(&self, job: &ShardState<'_>, limit: f64, ranks: u64) -> Vec<Vec<&'a str>> {
         let size =
             |name: &&str| job.masters.get(*name).map_or(0, Tensor::element_count).div_ceil(ranks);
         if self.names.iter().map(size).sum::<u64>() as f64 <= limit {

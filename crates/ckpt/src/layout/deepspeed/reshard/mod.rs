@@ -13,7 +13,7 @@ use super::model::ModelState;
 use super::names::Names;
 use super::partitions::{Partitions, as_moment};
 use super::ranks::{INNER_OPTIMIZER, MASTERS, Rank};
-use super::{Files, agreement, universal};
+use super::{RankFiles, agreement, universal};
 use crate::engine::Engine;
 use crate::error::{Error, Note, Result};
 use crate::format::{self, Revision};
@@ -68,7 +68,7 @@ impl Resharding {
 
     /// Works out the new files one at a time, since there can be thousands.
     pub fn run(&self, engine: &Engine, emit: Emit<'_>) -> Result<Vec<Note>> {
-        let files = Files::open(
+        let files = RankFiles::open(
             &self.names,
             &OpenOptions { engine: engine.clone(), ..OpenOptions::default() },
         )?;
@@ -80,7 +80,7 @@ impl Resharding {
             let partitions = Partitions::of(&files, mp, &model)?;
             let doubt =
                 agreement::check_weights(&partitions, &partitions.masters()?, &model, false)?;
-            let job = Job::new(&model, &partitions, self.world_size)?;
+            let job = ShardState::new(&model, &partitions, self.world_size)?;
             let more = match partitions.stage {
                 3 => each_parameter::reshard(&job, &files, mp, emit)?,
                 _ => whole_groups::reshard(&job, emit)?,
@@ -92,7 +92,7 @@ impl Resharding {
 }
 
 /// The state of one model-parallel rank, by parameter.
-struct Job<'a> {
+struct ShardState<'a> {
     model: &'a ModelState<'a>,
     partitions: &'a Partitions<'a>,
     /// The first rank's, which every new rank's is made from.
@@ -104,7 +104,7 @@ struct Job<'a> {
     moments: HashMap<(String, String), Tensor>,
 }
 
-impl<'a> Job<'a> {
+impl<'a> ShardState<'a> {
     fn new(
         model: &'a ModelState<'a>,
         partitions: &'a Partitions<'a>,

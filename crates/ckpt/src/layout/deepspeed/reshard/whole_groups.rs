@@ -1,6 +1,6 @@
 //! Stages 1 and 2: a group is its parameters end to end, padded, and cut into equal parts.
 
-use super::{Emit, FIELDS, Job, ordered_dict, padded, revised};
+use super::{Emit, FIELDS, ShardState, ordered_dict, padded, revised};
 use crate::error::{Note, Result};
 use crate::layout::deepspeed::partitions::Flat;
 use crate::model::{Tensor, Value, key};
@@ -17,7 +17,7 @@ struct Group<'a> {
     share: u64,
 }
 
-pub fn reshard(job: &Job<'_>, emit: Emit<'_>) -> Result<Option<Note>> {
+pub fn reshard(job: &ShardState<'_>, emit: Emit<'_>) -> Result<Option<Note>> {
     // BF16_Optimizer states no stage. It never reorders, and saves its masters with their padding.
     let is_bf16_optimizer = job.template.stage().is_none();
     let is_round_robin = !is_bf16_optimizer && is_round_robin(job);
@@ -70,7 +70,7 @@ pub fn reshard(job: &Job<'_>, emit: Emit<'_>) -> Result<Option<Note>> {
 }
 
 /// The config says so, or the ranks list their pieces in the order from before the shuffle.
-fn is_round_robin(job: &Job<'_>) -> bool {
+fn is_round_robin(job: &ShardState<'_>) -> bool {
     let is_shuffled = |flat: &Flat<'_>| {
         let listed = flat
             .ranks
@@ -93,7 +93,7 @@ fn dealt(count: usize, ranks: u64) -> impl Iterator<Item = usize> {
 }
 
 impl<'a> Group<'a> {
-    fn new(job: &Job<'_>, flat: &'a Flat<'_>, is_round_robin: bool) -> Result<Self> {
+    fn new(job: &ShardState<'_>, flat: &'a Flat<'_>, is_round_robin: bool) -> Result<Self> {
         let mut names: Vec<&str> = flat.parameters.iter().map(|(name, _)| &**name).collect();
         if is_round_robin {
             let mut original = names.clone();
@@ -126,7 +126,7 @@ impl<'a> Group<'a> {
 
     fn part(
         &self,
-        job: &Job<'_>,
+        job: &ShardState<'_>,
         rank: u64,
         field: Option<&str>,
         is_padded: bool,
@@ -144,7 +144,7 @@ impl<'a> Group<'a> {
     }
 
     /// Where the parameters are in a rank's part. Only `ds_to_universal` reads this.
-    fn pieces(&self, job: &Job<'_>, rank: u64) -> Value {
+    fn pieces(&self, job: &ShardState<'_>, rank: u64) -> Value {
         let listed = job
             .template
             .fields

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use super::folder::Folder;
-use super::{Found, Subject};
-use crate::arch::review::adapter::{Adapter, Lora};
+use super::folder::ModelFolder;
+use super::{Loader, Subject};
+use crate::arch::review::adapter::{AdapterReview, Lora};
 use crate::arch::review::{Editable, Review, Topic};
 use crate::arch::{Config, peft};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
-use crate::export::{MergeAdapters, Pass, Source};
+use crate::export::{ExportSource, MergeAdapters, Pass};
 use crate::layout::{self, Scope, View};
 use crate::model::{Entry, Value};
 use crate::ops::check::finding::{FindingKind, Findings};
@@ -23,9 +23,9 @@ pub fn review(
     review: &mut Review,
     findings: &mut Findings,
     engine: &Engine,
-) -> Result<Option<Found>> {
+) -> Result<Option<Loader>> {
     let checkpoint = subject.checkpoint;
-    let Some(home) = Folder::home_of(checkpoint)? else {
+    let Some(home) = ModelFolder::home_of(checkpoint)? else {
         return Ok(None);
     };
     // The config of a whole model that lies beside it says nothing of its shapes.
@@ -57,7 +57,7 @@ pub fn review(
     }
     let file = file.to_string();
     let path = checkpoint.location.to_string();
-    let adapter = Adapter {
+    let adapter = AdapterReview {
         config,
         config_file: Editable(&file),
         adapter: Editable(&path),
@@ -91,7 +91,7 @@ pub fn review_any(
     subject: &Subject<'_>,
     review: &mut Review,
     engine: &Engine,
-) -> Result<Option<Found>> {
+) -> Result<Option<Loader>> {
     subject.require_an_adapter()?;
     if let Some(base) = subject.base {
         against_base(subject, base, None, review, engine)?;
@@ -112,7 +112,7 @@ fn against_base(
     let stored = base.tensors(View::Model)?.entries;
     let is_a_block = |entry: &Entry| entry.tensor.dtype().block_elements() > 1;
     let dequantize = Detection::of(&stored).has_codes() || stored.iter().any(is_a_block);
-    let source = Source {
+    let source = ExportSource {
         checkpoint: &base,
         scope: &Scope { dequantize, ..Scope::default() },
         config: None,

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::de::IgnoredAny;
 
 use crate::arch::file_names::GENERATION;
-use crate::arch::review::tokens::{Placed, Tokens};
+use crate::arch::review::tokens::{Placed, TokensReview};
 use crate::arch::review::{Editable, Review, Topic};
 use crate::arch::{Config, llama_cpp, tokenizer};
 use crate::error::{Error, ErrorKind, Result, Severity};
@@ -18,7 +18,7 @@ const PIECES: [&str; 3] = [tokenizer::SENTENCEPIECE, "spiece.model", "sentencepi
 const WORD_LIST: &str = "vocab.txt";
 const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
-pub struct Folder {
+pub struct ModelFolder {
     pub location: Location,
     pub path: String,
     pub listing: Listing,
@@ -51,7 +51,7 @@ pub fn read_object(file: &Location) -> Result<Value> {
     }
 }
 
-impl Folder {
+impl ModelFolder {
     pub fn at(location: &Location) -> Result<Self> {
         let path = Some(location.to_string()).filter(|path| !path.is_empty());
         let path = path.unwrap_or_else(|| ".".to_owned());
@@ -121,7 +121,7 @@ impl Folder {
             review.error(Topic::Tokenizer, error);
             None
         });
-        let tokens = Tokens {
+        let tokens = TokensReview {
             folder: self.target(),
             files: &files,
             listed,

@@ -1,10 +1,10 @@
 //! A folder for transformers' `from_pretrained`, or a pipeline of such.
 
-use super::folder::Folder;
-use super::{Found, Subject};
+use super::folder::ModelFolder;
+use super::{Loader, Subject};
 use crate::arch::file_names::{CONFIG, GENERATION, STAGES};
-use crate::arch::review::settings::Settings;
-use crate::arch::review::weights::Weights;
+use crate::arch::review::settings::ConfigReview;
+use crate::arch::review::weights::WeightsReview;
 use crate::arch::review::{Editable, Review, Topic};
 use crate::arch::transformers::Class;
 use crate::arch::{Config, names};
@@ -17,11 +17,11 @@ use crate::transform::quantized::{self, Detection};
 const TRANSFORMERS: &str = "transformers";
 
 /// One model, and where its parts are.
-struct Model<'a> {
+struct ModelReview<'a> {
     config: &'a Config,
     config_file: String,
     path: String,
-    home: Option<&'a Folder>,
+    home: Option<&'a ModelFolder>,
     stored: &'a [Entry],
     plain: &'a [Entry],
 }
@@ -30,7 +30,7 @@ pub fn review(
     subject: &Subject<'_>,
     review: &mut Review,
     findings: &mut Findings,
-) -> Result<Option<Found>> {
+) -> Result<Option<Loader>> {
     let checkpoint = subject.checkpoint;
     if checkpoint.layout_row().has_several_models && subject.given.is_none() {
         for component in &checkpoint.components()[1..] {
@@ -38,7 +38,7 @@ pub fn review(
         }
         return Ok(Some(("diffusers", None)));
     }
-    let home = Folder::home_of(checkpoint)?;
+    let home = ModelFolder::home_of(checkpoint)?;
     let own = match &home {
         Some(home) if subject.given.is_none() => own_config(home, review, findings),
         _ => None,
@@ -64,7 +64,7 @@ pub fn review_save(
     subject: &Subject<'_>,
     review: &mut Review,
     findings: &mut Findings,
-) -> Result<Option<Found>> {
+) -> Result<Option<Loader>> {
     let Some(given) = subject.given else { return Ok(None) };
     if given.config.model_type().is_none() {
         return without_model_type(subject, &given.config, None, review);
@@ -90,17 +90,17 @@ fn review_with(
     subject: &Subject<'_>,
     config: &Config,
     plain: &[Entry],
-    home: Option<&Folder>,
+    home: Option<&ModelFolder>,
     review: &mut Review,
-) -> Result<Option<Found>> {
+) -> Result<Option<Loader>> {
     let own_file = || Some(home?.location.join(CONFIG));
     let config_file = subject.given.map(|given| given.file.clone()).or_else(own_file);
     let config_file = config_file.map(|file| file.to_string()).unwrap_or_default();
     let path = subject.checkpoint.location.to_string();
-    let model = Model { config, config_file, path, home, stored: subject.entries, plain };
+    let model = ModelReview { config, config_file, path, home, stored: subject.entries, plain };
     let class = model.review(subject, review);
     let given =
-        subject.given.and_then(|given| given.folder.as_ref()).map(Folder::at).transpose()?;
+        subject.given.and_then(|given| given.folder.as_ref()).map(ModelFolder::at).transpose()?;
     let folder = given.as_ref().filter(|folder| folder.has_vocabulary()).or(home);
     if subject.with_tokenizer
         && let Some(folder) = folder
@@ -110,7 +110,7 @@ fn review_with(
     Ok(Some((TRANSFORMERS, class)))
 }
 
-fn own_config(home: &Folder, review: &mut Review, findings: &Findings) -> Option<Config> {
+fn own_config(home: &ModelFolder, review: &mut Review, findings: &Findings) -> Option<Config> {
     if !home.has(CONFIG) && home.has(GENERATION) {
         let error = Error::missing_file(format!("it has no {CONFIG}")).in_file(&home.location);
         let help = format!(
@@ -128,9 +128,9 @@ fn own_config(home: &Folder, review: &mut Review, findings: &Findings) -> Option
 fn without_model_type(
     subject: &Subject<'_>,
     config: &Config,
-    home: Option<&Folder>,
+    home: Option<&ModelFolder>,
     review: &mut Review,
-) -> Result<Option<Found>> {
+) -> Result<Option<Loader>> {
     let class = config.class().and_then(Class::named);
     let file =
         subject.given.map(|given| given.file.clone()).or(home.map(|it| it.location.join(CONFIG)));
@@ -152,7 +152,12 @@ fn without_model_type(
 
 /// transformers looks for the weights under a few names, and for shards only through their index.
 /// See `_get_resolved_checkpoint_files` in `modeling_utils.py` of transformers 5.27.
-fn review_file_names(subject: &Subject<'_>, config: &Config, home: &Folder, review: &mut Review) {
+fn review_file_names(
+    subject: &Subject<'_>,
+    config: &Config,
+    home: &ModelFolder,
+    review: &mut Review,
+) {
     let is_an_entrance = |name: &String| {
         let parsed = ShardName::parse(name);
         let is_loadable = parsed.format.is_some_and(|format| format.row().is_for_hugging_face);
@@ -206,7 +211,9 @@ fn review_component(
     component: &Component,
     review: &mut Review,
 ) -> Result<()> {
-    let Some(home) = component.home.as_ref().map(Folder::at).transpose()? else { return Ok(()) };
+    let Some(home) = component.home.as_ref().map(ModelFolder::at).transpose()? else {
+        return Ok(());
+    };
     let inside = |entries: &[Entry]| {
         let own = |entry: &Entry| {
             key::under(&entry.name, &component.prefix).map(|name| entry.renamed(name))
@@ -220,7 +227,7 @@ fn review_component(
         _ if stored.is_empty() => home.review_tokenizer(None, &[], review),
         Some(config) => {
             let config_file = home.location.join(CONFIG).to_string();
-            Model {
+            ModelReview {
                 config,
                 config_file,
                 path: home.path.clone(),
@@ -238,12 +245,12 @@ fn review_component(
     Ok(())
 }
 
-impl Model<'_> {
+impl ModelReview<'_> {
     /// Returns the class that it was held against.
     fn review(&self, subject: &Subject<'_>, review: &mut Review) -> Option<String> {
         let config = self.config;
         let config_file = Editable(&self.config_file);
-        let weights = Weights {
+        let weights = WeightsReview {
             config,
             config_file,
             model: Editable(&self.path),
@@ -259,7 +266,8 @@ impl Model<'_> {
                 "the weights and the config, since the model has code of its own".to_owned(),
             );
             weights.review_by_names(review);
-        } else if !(Settings { config, file: config_file, entries: self.plain }).review(review) {
+        } else if !(ConfigReview { config, file: config_file, entries: self.plain }).review(review)
+        {
             review.knows_shapes = true;
             review.leave_open("the weights, until the config is mended".to_owned());
         } else if !subject.checkpoint.problems().is_empty()

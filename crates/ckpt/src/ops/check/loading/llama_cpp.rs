@@ -1,6 +1,6 @@
 //! A model or a LoRA for llama.cpp.
 
-use super::{Found, Subject};
+use super::{Loader, Subject};
 use crate::arch::llama_cpp::demands::{self, Demands};
 use crate::arch::review::{Editable, Review, Topic};
 use crate::arch::{llama_cpp, names};
@@ -13,7 +13,7 @@ const LLAMA_CPP: &str = "llama.cpp";
 const AS_LLAMA_CPP: &str =
     "`ckpt convert MODEL/ OUT.gguf --as llama.cpp` gives a model the names and keys that it needs";
 
-pub fn review(subject: &Subject<'_>, file: &File, review: &mut Review) -> Result<Option<Found>> {
+pub fn review(subject: &Subject<'_>, file: &File, review: &mut Review) -> Result<Option<Loader>> {
     let checkpoint = subject.checkpoint;
     let path = file.location.to_string();
     if subject.given.is_some() {

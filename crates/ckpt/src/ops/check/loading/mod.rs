@@ -75,7 +75,7 @@ pub struct GivenConfig {
 const NO_BASE: &str = "the fit to its base model, since none was given";
 
 /// The consumer, and the class or the architecture.
-type Found = (&'static str, Option<String>);
+type Loader = (&'static str, Option<String>);
 
 impl GivenConfig {
     pub fn read(path: Option<&Path>, checkpoint: &Checkpoint) -> Result<Option<Self>> {

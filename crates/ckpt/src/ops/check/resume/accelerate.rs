@@ -4,7 +4,7 @@
 //! knows which objects it has, and at which step it is, so a scheduler may rightly be absent.
 
 use super::agreement::most_skipped;
-use super::{Reading, Save, first_gap, own_loop};
+use super::{Assessment, SaveFiles, first_gap, own_loop};
 use crate::error::Severity;
 use crate::layout::{File, step_number};
 use crate::model::Value;
@@ -14,13 +14,13 @@ use crate::text::skeleton;
 const OPTIMIZER: &str = "optimizer.bin";
 const SCHEDULER: &str = "scheduler.bin";
 
-pub fn read(save: &Save<'_>) -> Option<Reading> {
+pub fn read(save: &SaveFiles<'_>) -> Option<Assessment> {
     let is_random_state = |name: &String| skeleton(name).0 == "random_states_#.pkl";
     let has_random_state = save.listing.files.iter().any(is_random_state);
     if !(has_random_state || save.has(OPTIMIZER) || save.has(SCHEDULER)) {
         return None;
     }
-    let mut reading = Reading::by("accelerate");
+    let mut reading = Assessment::by("accelerate");
     let gap = first_gap(&save.listing.files, "random_states_", ".pkl");
     if let Some(rank) = gap.or((!has_random_state).then_some(0)) {
         reading.lacks_random_state(save, &format!("random_states_{rank}.pkl"));
@@ -63,7 +63,7 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
     if name.starts_with("step_")
         && let Some(step) = step_number(&name)
     {
-        let mut by_name = Reading::default();
+        let mut by_name = Assessment::default();
         let skipped = most_skipped(scaler.as_ref().map(File::root), step);
         by_name.require_optimizer_step(&file, state, step, skipped);
         for (severity, _, error) in by_name.obstacles {

@@ -2,9 +2,9 @@
 
 use foldhash::HashMap;
 
-use super::Reading;
+use super::Assessment;
 use crate::error::{Error, Severity};
-use crate::layout::optimizer::{self, State};
+use crate::layout::optimizer::{self, OptimizerState};
 use crate::layout::{Checkpoint, File, View};
 use crate::model::{Entry, Value};
 use crate::text::{count, some_of};
@@ -24,10 +24,10 @@ pub fn most_skipped(scaler: Option<&Value>, steps: u64) -> u64 {
     ((FIRST_LOSS_SCALE / scale).log2().ceil() + (steps as f64 / interval).floor()) as u64
 }
 
-impl Reading {
+impl Assessment {
     /// The optimizer that `file` is, or else an obstacle.
-    pub(super) fn optimizer_in<'a>(&mut self, file: &'a File) -> Option<State<'a>> {
-        let state = State::of(file.root());
+    pub(super) fn optimizer_in<'a>(&mut self, file: &'a File) -> Option<OptimizerState<'a>> {
+        let state = OptimizerState::of(file.root());
         if state.is_none() {
             let error = Error::damaged("it is not an optimizer's state: it has no param_groups");
             self.misfit(Severity::Error, error.in_file(&file.location));
@@ -56,7 +56,7 @@ impl Reading {
     pub(super) fn require_optimizer_step(
         &mut self,
         file: &File,
-        state: State<'_>,
+        state: OptimizerState<'_>,
         step: u64,
         skipped: u64,
     ) {
@@ -72,7 +72,7 @@ impl Reading {
         &mut self,
         file: &File,
         scheduler: &Value,
-        state: State<'_>,
+        state: OptimizerState<'_>,
         are_in_step: bool,
     ) {
         let last = scheduler.at("_last_lr.0").and_then(Value::number);
@@ -93,7 +93,12 @@ impl Reading {
     }
 
     /// Each parameter that has state must be a weight. A weight with no state may be frozen.
-    pub(super) fn require_model(&mut self, file: &File, state: State<'_>, model: &Checkpoint) {
+    pub(super) fn require_model(
+        &mut self,
+        file: &File,
+        state: OptimizerState<'_>,
+        model: &Checkpoint,
+    ) {
         let Ok(stored) = model.tensors(View::Model).map(|model| model.entries) else { return };
         let members = state.members().into_iter().flatten();
         let shapes: Vec<Vec<u64>> = members.filter_map(|member| member.shape).collect();

@@ -3,20 +3,20 @@
 //! This follows `restore_training_state` in `checkpoint_connector.py` of Lightning 2.6.
 
 use super::agreement::most_skipped;
-use super::{Metric, Progress, Reading, Save, file_name};
+use super::{Assessment, Metric, SaveFiles, Scores, file_name};
 use crate::error::{Error, Severity};
-use crate::layout::optimizer::State;
+use crate::layout::optimizer::OptimizerState;
 use crate::model::{Value, key};
 
 const SCHEDULER_STEPS: &str = "fit_loop.epoch_loop.scheduler_progress.total.completed";
 
-pub fn read(save: &Save<'_>) -> Option<Reading> {
+pub fn read(save: &SaveFiles<'_>) -> Option<Assessment> {
     let checkpoint = save.checkpoint.filter(|own| own.layout_row().is_one_file)?;
     let file = checkpoint.files().first()?;
     let root = file.root();
     root.child("pytorch-lightning_version")?;
 
-    let mut reading = Reading::by("Lightning");
+    let mut reading = Assessment::by("Lightning");
     reading.step = root.child("global_step").and_then(Value::counter);
     reading.progress = progress(root, &save.location.name());
     let Some(optimizers) = root.child("optimizer_states").and_then(Value::as_list) else {
@@ -33,7 +33,8 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
         let error = Error::invalid(format!("it has no {key}, so {consequence}"));
         reading.misfit(Severity::Warning, error.in_file(save.location));
     }
-    let states: Vec<State<'_>> = optimizers.iter().filter_map(State::of).collect();
+    let states: Vec<OptimizerState<'_>> =
+        optimizers.iter().filter_map(OptimizerState::of).collect();
     reading.progress.learning_rate = states.first().and_then(|state| state.learning_rate());
     states.iter().for_each(|state| reading.require_model(file, *state, checkpoint));
     // The run counts the steps of all its optimizers together.
@@ -53,13 +54,13 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
 }
 
 /// From the first `ModelCheckpoint` that watches a metric.
-fn progress(root: &Value, name: &str) -> Progress {
+fn progress(root: &Value, name: &str) -> Scores {
     let callbacks = root.child("callbacks").map(Value::entries).unwrap_or_default();
     // A callback's key is its class with the `repr` of its settings, by `ModelCheckpoint.state_key`.
     let watcher = callbacks.iter().find_map(|(settings, state)| {
         Some((settings.as_key(), state, state.child("monitor")?.as_str()?))
     });
-    let Some((settings, state, monitor)) = watcher else { return Progress::default() };
+    let Some((settings, state, monitor)) = watcher else { return Scores::default() };
     let scores = state.child("best_k_models").map(Value::entries).unwrap_or_default();
     let own = scores.iter().find(|(path, _)| file_name(&path.as_key()) == name);
     let score = own.map(|(_, score)| score).or(state.child("current_score"));
@@ -69,5 +70,5 @@ fn progress(root: &Value, name: &str) -> Progress {
         is_higher_better: settings.contains("'mode': 'max'"),
     };
     let best = state.child("best_model_path").and_then(Value::as_str).map(file_name);
-    Progress { metric: Some(metric), best, ..Progress::default() }
+    Scores { metric: Some(metric), best, ..Scores::default() }
 }

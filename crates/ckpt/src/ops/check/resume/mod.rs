@@ -19,7 +19,7 @@ use crate::layout::{Checkpoint, File, ShardName, is_data_file};
 use crate::source::{Listing, Location};
 
 /// Asked in turn. Each gives `None` for a save that is not its own.
-const TRAINERS: [fn(&Save<'_>) -> Option<Reading>; 4] =
+const TRAINERS: [fn(&SaveFiles<'_>) -> Option<Assessment>; 4] =
     [trainer::read, accelerate::read, lightning::read, own_loop::read];
 
 /// Whether training resumes from a checkpoint.
@@ -37,7 +37,7 @@ pub struct Resumes {
     /// What the script must do, if the trainer does not restore all of it by itself.
     pub condition: Option<String>,
     #[serde(skip)]
-    pub(crate) progress: Progress,
+    pub(crate) progress: Scores,
     /// Whether it has the weights alone, as a finished save may.
     #[serde(skip)]
     pub(crate) is_bare: bool,
@@ -45,7 +45,7 @@ pub struct Resumes {
 
 /// What a save records of how well training went.
 #[derive(Clone, Debug, Default)]
-pub struct Progress {
+pub struct Scores {
     pub loss: Option<f64>,
     pub learning_rate: Option<f64>,
     pub metric: Option<Metric>,
@@ -62,7 +62,7 @@ pub struct Metric {
     pub is_higher_better: bool,
 }
 
-struct Save<'a> {
+struct SaveFiles<'a> {
     location: &'a Location,
     /// Empty for a file.
     listing: Listing,
@@ -73,10 +73,10 @@ struct Save<'a> {
 
 /// What a trainer would make of a save.
 #[derive(Default)]
-struct Reading {
+struct Assessment {
     trainer: Option<String>,
     step: Option<u64>,
-    progress: Progress,
+    progress: Scores,
     is_bare: bool,
     condition: Option<String>,
     /// Whether the weights are named as a wrapper has them, which the script would put on again.
@@ -99,7 +99,7 @@ pub(super) fn examine(
     findings: &mut Findings,
 ) -> Result<Option<Resumes>> {
     let listing = if location.is_folder() { location.list()? } else { Listing::default() };
-    let save = Save { location, listing, checkpoint, parsed: RefCell::new(parsed) };
+    let save = SaveFiles { location, listing, checkpoint, parsed: RefCell::new(parsed) };
     let Some(reading) = TRAINERS.iter().find_map(|read| read(&save)) else { return Ok(None) };
 
     let bears_on_it = |kind| {
@@ -129,7 +129,7 @@ pub(super) fn examine(
     for (severity, error) in reading.caveats {
         findings.add(severity, FindingKind::TrainingState, error);
     }
-    let Reading { trainer, step, progress, is_bare, condition, .. } = reading;
+    let Assessment { trainer, step, progress, is_bare, condition, .. } = reading;
     let possible = reason.is_none();
     let condition = if possible { condition } else { None };
     Ok(Some(Resumes { trainer, possible, step, reason, condition, progress, is_bare }))
@@ -141,7 +141,7 @@ pub fn within<'a>(message: &'a str, save: &Location) -> &'a str {
     rest.and_then(|rest| rest.strip_prefix('/').or(rest.strip_prefix(": "))).unwrap_or(message)
 }
 
-impl Save<'_> {
+impl SaveFiles<'_> {
     /// Whether a resume reads `file`. One in a subfolder is taken to be read.
     fn reads(&self, file: &str, needed: &[Location]) -> bool {
         let Some(checkpoint) = self.checkpoint else { return true };
@@ -175,13 +175,13 @@ impl Save<'_> {
     }
 }
 
-impl Reading {
+impl Assessment {
     fn by(trainer: &str) -> Self {
         Self { trainer: Some(trainer.to_owned()), ..Self::default() }
     }
 
     /// Opens a file that a resume reads, if it is there. Damage to it is an obstacle.
-    fn open(&mut self, save: &Save<'_>, name: &str) -> Option<File> {
+    fn open(&mut self, save: &SaveFiles<'_>, name: &str) -> Option<File> {
         if !save.has(name) {
             return None;
         }
@@ -194,7 +194,7 @@ impl Reading {
     }
 
     /// It is only a warning, since the weights are of use without it.
-    fn lacks(&mut self, save: &Save<'_>, name: &str, consequence: &str) {
+    fn lacks(&mut self, save: &SaveFiles<'_>, name: &str, consequence: &str) {
         let error = Error::missing_file(format!("it has no {name}, so {consequence}"))
             .in_file(save.location)
             .with_help("the save may be unfinished; resume from an earlier one");
@@ -207,7 +207,7 @@ impl Reading {
     }
 
     /// Without the state of each process's random generators, a run goes on, but not bit for bit.
-    fn lacks_random_state(&mut self, save: &Save<'_>, name: &str) {
+    fn lacks_random_state(&mut self, save: &SaveFiles<'_>, name: &str) {
         let message = format!("it has no {name}, so a resume draws other random numbers");
         self.caveats.push((Severity::Warning, Error::invalid(message).in_file(save.location)));
     }

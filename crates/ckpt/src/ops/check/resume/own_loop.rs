@@ -2,12 +2,12 @@
 //!
 //! The layout has found whether each rank's file is there, and of the same step as the others.
 
-use super::{Reading, Save};
+use super::{Assessment, SaveFiles};
 use crate::error::{Error, ErrorKind, Severity};
 use crate::layout::{Checkpoint, File, FileRole, ShardName, View, optimizer};
 use crate::ops::summary::Training;
 
-pub fn read(save: &Save<'_>) -> Option<Reading> {
+pub fn read(save: &SaveFiles<'_>) -> Option<Assessment> {
     let checkpoint = save.checkpoint.filter(|own| !own.is_one_shard())?;
     let is_a_part = |file: &File| {
         FileRole::of(file.name()).is_some()
@@ -25,7 +25,7 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
     }
 
     let mut reading =
-        Reading { trainer: training.framework.map(str::to_owned), ..Reading::default() };
+        Assessment { trainer: training.framework.map(str::to_owned), ..Assessment::default() };
     reading.step = training.step.or(training.optimizer_step);
     reading.is_bare = !has_optimizer;
     let beside = save.listing.files.iter().filter(|name| is_state(name));
@@ -50,7 +50,7 @@ fn is_state(name: &str) -> bool {
     ShardName::parse(name).is_training_state() || FileRole::of(name) == Some(FileRole::RankState)
 }
 
-fn has_optimizer(save: &Save<'_>, checkpoint: &Checkpoint, training: &Training) -> bool {
+fn has_optimizer(save: &SaveFiles<'_>, checkpoint: &Checkpoint, training: &Training) -> bool {
     let is_optimizers = |name: &str| name.starts_with("optim");
     let is_stored = || {
         let stored = checkpoint.tensors(View::Stored).unwrap_or_default().entries;
@@ -63,7 +63,7 @@ fn has_optimizer(save: &Save<'_>, checkpoint: &Checkpoint, training: &Training) 
 }
 
 /// Holds the optimizer that a layout has put together against the run's own count of steps.
-pub fn hold_optimizer(checkpoint: &Checkpoint, training: &Training, reading: &mut Reading) {
+pub fn hold_optimizer(checkpoint: &Checkpoint, training: &Training, reading: &mut Assessment) {
     reading.progress.learning_rate = training.learning_rate.or(reading.progress.learning_rate);
     if let Some(Err(error)) = checkpoint.assembly.optimizer()
         && !matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::InvalidRequest)

@@ -6,7 +6,7 @@
 use foldhash::HashSet;
 
 use super::agreement::most_skipped;
-use super::{Metric, Progress, Reading, Save, first_gap, own_loop};
+use super::{Assessment, Metric, SaveFiles, Scores, first_gap, own_loop};
 use crate::arch::names::Wrappers;
 use crate::error::{Error, Severity};
 use crate::format::json;
@@ -23,7 +23,7 @@ const OPTIMIZER: &str = "optimizer.pt";
 const GATHERED_OPTIMIZER: &str = "optimizer.bin";
 const SHARDED_OPTIMIZER: &str = "optimizer_0";
 
-pub fn read(save: &Save<'_>) -> Option<Reading> {
+pub fn read(save: &SaveFiles<'_>) -> Option<Assessment> {
     let is_random_state = |name: &&String| name.starts_with("rng_state");
     let random_states: Vec<&String> = save.listing.files.iter().filter(is_random_state).collect();
     let is_named_so = save.location.name().starts_with("checkpoint-");
@@ -37,7 +37,7 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
         || save.has(GATHERED_OPTIMIZER)
         || save.listing.has_folder(SHARDED_OPTIMIZER);
 
-    let mut reading = Reading::by("Trainer");
+    let mut reading = Assessment::by("Trainer");
     reading.is_bare = !has_optimizer && !save.has(SCHEDULER) && random_states.is_empty();
     read_state(save, &mut reading);
     if reading.is_bare {
@@ -72,7 +72,7 @@ pub fn read(save: &Save<'_>) -> Option<Reading> {
 }
 
 /// Trainer writes this file last.
-fn read_state(save: &Save<'_>, reading: &mut Reading) {
+fn read_state(save: &SaveFiles<'_>, reading: &mut Assessment) {
     if !save.has(TRAINER_STATE) {
         reading.is_bare = false;
         return reading.lacks(save, TRAINER_STATE, "Trainer would start again from step 0");
@@ -96,7 +96,7 @@ fn read_state(save: &Save<'_>, reading: &mut Reading) {
     reading.progress = progress(&state, step, arguments.flatten().as_ref().map(File::root));
 }
 
-fn read_optimizer(save: &Save<'_>, reading: &mut Reading) {
+fn read_optimizer(save: &SaveFiles<'_>, reading: &mut Assessment) {
     let scheduler = read_scheduler(save, reading, "Trainer would load no optimizer either");
     let scaler = reading.open(save, "scaler.pt");
     let skipped = most_skipped(scaler.as_ref().map(File::root), reading.step.unwrap_or(0));
@@ -131,7 +131,7 @@ fn read_optimizer(save: &Save<'_>, reading: &mut Reading) {
 
 /// `save_pretrained` respells some classes' weights, and `from_pretrained` undoes that. A resume
 /// does not: it passes over each name that the model lacks, and only logs it.
-fn read_names(save: &Save<'_>, reading: &mut Reading) -> Option<()> {
+fn read_names(save: &SaveFiles<'_>, reading: &mut Assessment) -> Option<()> {
     let checkpoint = save.checkpoint.filter(|own| own.layout_row().has_ordinary_files)?;
     let release = checkpoint.config().ok()??.child("transformers_version")?.as_str()?;
     let major: u32 = release.split('.').next()?.parse().ok()?;
@@ -161,7 +161,7 @@ fn read_names(save: &Save<'_>, reading: &mut Reading) -> Option<()> {
     Some(())
 }
 
-fn read_scheduler(save: &Save<'_>, reading: &mut Reading, otherwise: &str) -> Option<File> {
+fn read_scheduler(save: &SaveFiles<'_>, reading: &mut Assessment, otherwise: &str) -> Option<File> {
     if !save.has(SCHEDULER) {
         reading.lacks(save, SCHEDULER, otherwise);
     }
@@ -175,7 +175,7 @@ fn read_scheduler(save: &Save<'_>, reading: &mut Reading, otherwise: &str) -> Op
     is_one.then_some(file)
 }
 
-fn read_sharded_optimizer(save: &Save<'_>, reading: &mut Reading, skipped: u64) {
+fn read_sharded_optimizer(save: &SaveFiles<'_>, reading: &mut Assessment, skipped: u64) {
     let Some(model) = save.checkpoint else { return };
     let state = match model.opened_with.open_at(&save.location.join(SHARDED_OPTIMIZER)) {
         Ok(state) => state,
@@ -190,7 +190,7 @@ fn read_sharded_optimizer(save: &Save<'_>, reading: &mut Reading, skipped: u64) 
 }
 
 /// With DeepSpeed, the optimizer is the engine's, and so is the scheduler if its config has one.
-fn read_engine(save: &Save<'_>, checkpoint: &Checkpoint, reading: &mut Reading) {
+fn read_engine(save: &SaveFiles<'_>, checkpoint: &Checkpoint, reading: &mut Assessment) {
     if !save.has("latest") {
         reading.lacks(save, "file named latest", "DeepSpeed would find nothing to load");
     }
@@ -202,7 +202,7 @@ fn read_engine(save: &Save<'_>, checkpoint: &Checkpoint, reading: &mut Reading) 
     own_loop::hold_optimizer(checkpoint, &Training::of(checkpoint), reading);
 }
 
-fn progress(state: &Value, step: u64, arguments: Option<&Value>) -> Progress {
+fn progress(state: &Value, step: u64, arguments: Option<&Value>) -> Scores {
     let log = state.child("log_history").and_then(Value::as_list).unwrap_or_default();
     let logged = |key: &str, is_wanted: &dyn Fn(u64) -> bool| {
         let is_due =
@@ -227,7 +227,7 @@ fn progress(state: &Value, step: u64, arguments: Option<&Value>) -> Progress {
         _ => !name.ends_with("loss"),
     };
     let best = state.child("best_model_checkpoint").and_then(Value::as_str);
-    Progress {
+    Scores {
         loss: logged("loss", &|at| at <= step),
         learning_rate: logged("learning_rate", &|at| at <= step),
         metric: logged(&name, &|_| true).map(|_| Metric {

@@ -27,20 +27,20 @@ const MAX_PIECES: u64 = 4096;
 const RUN_LIFETIME: u64 = 1024;
 
 /// A file's number, and an offset in it.
-type Place = (usize, u64);
+type FileOffset = (usize, u64);
 
 /// Pieces of files, which never overlap. A `T` is a piece's bytes, which may be on their way.
-pub struct Cache<T> {
-    pieces: BTreeMap<Place, Piece<T>>,
+pub struct RangeCache<T> {
+    pieces: BTreeMap<FileOffset, CachedRange<T>>,
     held: u64,
     /// All that has ever been held, which serves as a clock.
     fetched: u64,
     /// The latest first.
-    runs: VecDeque<Run>,
+    runs: VecDeque<Streak>,
     reads: u64,
 }
 
-struct Piece<T> {
+struct CachedRange<T> {
     len: u64,
     unread: u64,
     is_expected: bool,
@@ -49,13 +49,13 @@ struct Piece<T> {
 }
 
 /// What consecutive reads have covered.
-struct Run {
+struct Streak {
     file: usize,
     range: Range<u64>,
     last_read: u64,
 }
 
-impl<T> Piece<T> {
+impl<T> CachedRange<T> {
     fn weight(&self) -> u64 {
         self.len.max(MAX_HELD / MAX_PIECES)
     }
@@ -66,13 +66,13 @@ impl<T> Piece<T> {
     }
 }
 
-impl<T> Default for Cache<T> {
+impl<T> Default for RangeCache<T> {
     fn default() -> Self {
         Self { pieces: BTreeMap::new(), held: 0, fetched: 0, runs: VecDeque::new(), reads: 0 }
     }
 }
 
-impl<T: Clone> Cache<T> {
+impl<T: Clone> RangeCache<T> {
     /// The pieces that hold `wanted` of a file of `file_len` bytes, each with its offset. `fetch`
     /// starts on those that are missing, and on those that are likely to be wanted next.
     pub fn read(
@@ -125,7 +125,7 @@ impl<T: Clone> Cache<T> {
     /// Drops the pieces that `is_bad` picks.
     pub fn purge(&mut self, is_bad: impl Fn(&T) -> bool) {
         self.pieces.retain(|_, piece| !is_bad(&piece.bytes));
-        self.held = self.pieces.values().map(Piece::weight).sum();
+        self.held = self.pieces.values().map(CachedRange::weight).sum();
     }
 
     /// The offset of the piece that holds a byte.
@@ -152,7 +152,7 @@ impl<T: Clone> Cache<T> {
             let piece = self.pieces.entry((file, start)).or_insert_with(|| {
                 let len = end - at;
                 let bytes = fetch(at..end);
-                let piece = Piece { len, unread: len, is_expected, last_wanted: 0, bytes };
+                let piece = CachedRange { len, unread: len, is_expected, last_wanted: 0, bytes };
                 self.held += piece.weight();
                 self.fetched += piece.weight();
                 piece
@@ -169,13 +169,13 @@ impl<T: Clone> Cache<T> {
     fn extend_run(&mut self, file: usize, read: &Range<u64>) -> u64 {
         self.reads += 1;
         self.runs.retain(|run| self.reads - run.last_read < RUN_LIFETIME);
-        let follows = |Run { file: of, range, .. }: &Run| {
+        let follows = |Streak { file: of, range, .. }: &Streak| {
             *of == file && read.start >= range.start && read.start.abs_diff(range.end) <= GAP
         };
         let followed = self.runs.iter().position(follows).and_then(|at| self.runs.remove(at));
         let start = followed.map_or(read.start, |run| run.range.start);
         // Threads take turns along a file, so one's run arrives where another's began.
-        let is_reached = |Run { file: of, range, .. }: &&mut Run| {
+        let is_reached = |Streak { file: of, range, .. }: &&mut Streak| {
             *of == file
                 && (read.start + 1..=read.end).contains(&range.start)
                 && range.end > read.end
@@ -184,7 +184,7 @@ impl<T: Clone> Cache<T> {
             next.range.start = start;
             return 0;
         }
-        self.runs.push_front(Run { file, range: start..read.end, last_read: self.reads });
+        self.runs.push_front(Streak { file, range: start..read.end, last_read: self.reads });
         read.start - start
     }
 

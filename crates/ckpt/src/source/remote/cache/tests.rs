@@ -7,7 +7,7 @@ const MIB: u64 = 1 << 20;
 /// A cache whose pieces are their own ranges, and all that it has fetched.
 #[derive(Default)]
 struct Trial {
-    cache: Cache<Range<u64>>,
+    cache: RangeCache<Range<u64>>,
     fetched: Vec<Range<u64>>,
 }
 

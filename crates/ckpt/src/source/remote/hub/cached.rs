@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 
-use super::{Link, is_a_commit, settings};
+use super::{HubUrl, is_a_commit, settings};
 use crate::error::{Error, Result};
 use crate::source::local::Disk;
 use crate::source::remote::{Folder, Part, Service, denied};
@@ -21,7 +21,7 @@ use crate::source::{Kind, Store};
 pub struct Cached(PathBuf);
 
 impl Cached {
-    pub fn of(link: &Link) -> Self {
+    pub fn of(link: &HubUrl) -> Self {
         Self(
             settings::cache().join(format!("{}/{}", link.kind, link.repository).replace('/', "--")),
         )

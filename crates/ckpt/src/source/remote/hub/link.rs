@@ -10,7 +10,7 @@ use crate::source::remote::{key_of, web};
 const KINDS: [&str; 4] = ["models", "datasets", "spaces", "kernels"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Link {
+pub struct HubUrl {
     /// One of [`KINDS`].
     pub kind: &'static str,
     pub repository: String,
@@ -18,7 +18,7 @@ pub struct Link {
     pub key: String,
 }
 
-impl Link {
+impl HubUrl {
     /// From `[KIND/]OWNER/NAME[@REVISION][/PATH]`.
     pub fn parse(text: &str) -> Result<Self> {
         let parts: Vec<&str> = text.split('/').filter(|part| !part.is_empty()).collect();
@@ -142,17 +142,17 @@ mod tests {
             ("gpt2@v1/c", "gpt2/blob/v1/c", "hf://gpt2@v1", "c"),
             ("datasets/a/b/c", "datasets/a/b/tree/main/c", "hf://datasets/a/b", "c"),
         ] {
-            let link = Link::parse(short).unwrap();
+            let link = HubUrl::parse(short).unwrap();
             assert_eq!((&*link.root(), &*link.key), (root, key));
             let page = Url::parse(&format!("https://huggingface.co/{page}")).unwrap();
-            assert_eq!(Link::of_page(&page), Some(link));
+            assert_eq!(HubUrl::of_page(&page), Some(link));
         }
     }
 
     #[test]
     fn nothing_leads_out_of_the_cache() {
         for text in ["", "../b", "a/b/../c", "a/b@..%2F..%2Fx", "a b/c"] {
-            assert!(Link::parse(text).is_err(), "{text}");
+            assert!(HubUrl::parse(text).is_err(), "{text}");
         }
     }
 }

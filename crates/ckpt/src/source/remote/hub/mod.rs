@@ -24,9 +24,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use self::cached::Cached;
-pub use self::link::Link;
+pub use self::link::HubUrl;
 use self::resolve::Resolver;
-use self::settings::Token;
+use self::settings::AccessToken;
 use super::client::{Client, Reply, Request, host};
 use super::store::Remote;
 use super::web::ranges::{self, Ranges};
@@ -37,7 +37,7 @@ use crate::source::{Kind, Store};
 const BAD_TOKEN: &str = "Invalid credentials in Authorization header";
 const LOG_IN: &str = "set HF_TOKEN or run `hf auth login`";
 
-pub fn open(link: Link) -> Result<(Arc<dyn Store>, PathBuf)> {
+pub fn open(link: HubUrl) -> Result<(Arc<dyn Store>, PathBuf)> {
     let root = link.root();
     let key = link.key.clone();
     let cached = Cached::of(&link);
@@ -64,9 +64,9 @@ pub fn open(link: Link) -> Result<(Arc<dyn Store>, PathBuf)> {
 }
 
 struct Repository {
-    link: Link,
+    link: HubUrl,
     endpoint: Url,
-    token: Option<Token>,
+    token: Option<AccessToken>,
     cached: Cached,
     /// Pinned once, for this process and any that it forks.
     commit: OnceLock<String>,
@@ -79,7 +79,7 @@ struct Hub {
 }
 
 #[derive(Deserialize)]
-struct Revision {
+struct Commit {
     sha: String,
 }
 
@@ -94,7 +94,7 @@ impl Repository {
     fn request<'a>(&self, path: impl IntoIterator<Item = &'a str>) -> Result<Request> {
         let parts = path.into_iter().filter(|part| !part.is_empty());
         let mut request = Request::get(web::extended(&self.endpoint, parts));
-        if let Some(Token { secret, origin }) = &self.token {
+        if let Some(AccessToken { secret, origin }) = &self.token {
             let mut value = HeaderValue::try_from(format!("Bearer {secret}"))
                 .map_err(|_| denied(format!("the token in {origin} is malformed")))?;
             value.set_sensitive(true);
@@ -117,7 +117,7 @@ impl Repository {
         let error = match (reply.header("x-error-code"), token) {
             _ if !is_the_hub => return reply.unexpected(),
             (Some("EntryNotFound"), _) => return absent(),
-            (_, Some(Token { origin, .. })) if said.as_deref() == Some(BAD_TOKEN) => {
+            (_, Some(AccessToken { origin, .. })) if said.as_deref() == Some(BAD_TOKEN) => {
                 denied(format!("the Hub rejects the token in {origin}"))
                     .with_help("it may have expired or been revoked; make a new one")
             }
@@ -146,7 +146,7 @@ impl Repository {
             {
                 Error::missing_file("there is no such repository, or it is private").with_help(
                     match token {
-                        Some(Token { origin, .. }) => {
+                        Some(AccessToken { origin, .. }) => {
                             format!("check its name, and that the token in {origin} is current and may read it")
                         }
                         None => format!("check its name; for a private one, {LOG_IN}"),
@@ -196,7 +196,7 @@ impl Hub {
         }
         let mut request = self.repository.api("revision", link.revision(), "")?;
         request.url.set_query(Some("expand=sha"));
-        let (Revision { sha }, reply) = self.json(request).await.map_err(|error| {
+        let (Commit { sha }, reply) = self.json(request).await.map_err(|error| {
             match error.kind() == ErrorKind::Network
                 && cached.last_snapshot(link.revision()).is_some()
             {

@@ -17,11 +17,11 @@ use crate::source::remote::web::ranges::Ranges;
 use crate::source::{lock, traffic};
 
 /// A file's link. It is locked while it is fetched, so that reads side by side resolve it once.
-type Slot = Arc<tokio::sync::Mutex<Option<Arc<Url>>>>;
+type LinkCell = Arc<tokio::sync::Mutex<Option<Arc<Url>>>>;
 
 #[derive(Default)]
 pub struct Resolver {
-    links: Mutex<HashMap<Url, Slot>>,
+    links: Mutex<HashMap<Url, LinkCell>>,
 }
 
 impl Resolver {

@@ -19,13 +19,13 @@ pub fn is_offline() -> bool {
 }
 
 #[derive(Clone)]
-pub struct Token {
+pub struct AccessToken {
     pub secret: String,
     /// The variable or the file that it came from.
     pub origin: String,
 }
 
-pub fn token() -> Option<Token> {
+pub fn token() -> Option<AccessToken> {
     let given = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]
         .into_iter()
         .find_map(|name| Some((setting(name)?, name.to_owned())));
@@ -35,7 +35,7 @@ pub fn token() -> Option<Token> {
     })?;
     let secret: String = text.split_whitespace().collect();
     let is_withheld = is_true(setting("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
-    (!secret.is_empty() && !is_withheld).then_some(Token { secret, origin })
+    (!secret.is_empty() && !is_withheld).then_some(AccessToken { secret, origin })
 }
 
 pub fn cache() -> PathBuf {

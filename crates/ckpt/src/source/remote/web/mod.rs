@@ -48,7 +48,7 @@ pub(super) fn address(url: &Url) -> Address {
         root: url.origin().ascii_serialization(),
         key: key.clone(),
         connect: Box::new(move || {
-            Ok(Arc::new(Site {
+            Ok(Arc::new(WebSite {
                 given: given.clone(),
                 key: key.clone(),
                 ranges: Ranges::new(Client::new()?),
@@ -72,14 +72,14 @@ pub fn extended<'a>(url: &Url, parts: impl IntoIterator<Item = &'a str>) -> Url 
     url
 }
 
-struct Site {
+struct WebSite {
     /// Its password and its query go with every request to its host.
     given: Url,
     key: String,
     ranges: Ranges,
 }
 
-impl Site {
+impl WebSite {
     fn url(&self, key: &str) -> Url {
         let mut url = self.given.clone();
         // A signature covers the path as it was spelled.
@@ -113,7 +113,7 @@ impl Site {
 }
 
 #[async_trait]
-impl Service for Site {
+impl Service for WebSite {
     async fn fetch(&self, key: &str, range: Range<u64>) -> Result<Part> {
         let url = self.url(key);
         let reply = self.ranges.ask(Request::get(url.clone()), &range).await?;

@@ -5,13 +5,13 @@ use foldhash::HashMap;
 use crate::error::Result;
 use crate::source::remote::{denied, home, path_setting, setting};
 
-type Settings = HashMap<String, String>;
+type ProfileKeys = HashMap<String, String>;
 
 pub struct Profile {
     pub name: String,
     /// Whether the environment names it. Otherwise it is `default`, and need not exist.
     pub is_named: bool,
-    settings: Settings,
+    settings: ProfileKeys,
 }
 
 impl Profile {
@@ -39,7 +39,7 @@ impl Profile {
 }
 
 /// What the two files say of a profile. A nested setting is named as `s3.endpoint_url`.
-fn profile(config: &str, credentials: &str, name: &str) -> Option<Settings> {
+fn profile(config: &str, credentials: &str, name: &str) -> Option<ProfileKeys> {
     let sections = [
         if name == "default" { section(config, name) } else { None },
         section(config, &format!("profile {name}")),
@@ -55,7 +55,7 @@ fn profile(config: &str, credentials: &str, name: &str) -> Option<Settings> {
     Some(profile)
 }
 
-fn section(text: &str, title: &str) -> Option<Settings> {
+fn section(text: &str, title: &str) -> Option<ProfileKeys> {
     fn title_of(line: &str) -> Option<&str> {
         Some(line.trim().strip_prefix('[')?.split_once(']')?.0)
     }
@@ -63,7 +63,7 @@ fn section(text: &str, title: &str) -> Option<Settings> {
         |title: &str| title.replace('"', "").split_whitespace().collect::<Vec<_>>().join(" ");
     let mut lines = text.lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
     lines.find(|line| title_of(line).is_some_and(|found| words(found) == title))?;
-    let mut settings = Settings::default();
+    let mut settings = ProfileKeys::default();
     let mut group = None;
     for line in lines.take_while(|line| title_of(line).is_none()) {
         let Some((key, value)) = line.split_once('=') else { continue };
