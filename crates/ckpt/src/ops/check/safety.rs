@@ -58,7 +58,12 @@ pub fn examine(
         Ok((location.to_string(), scan))
     })?;
     let vetted = engine.map(others, |other| match other.open() {
-        Ok(bytes) => vet(&bytes),
+        Ok(bytes) => match vet(&bytes) {
+            Err(error) if is_known_unsound && error.kind() == ErrorKind::Damaged => {
+                Ok(Vetted::Pickles(Scan::unread()))
+            }
+            vetted => vetted,
+        },
         Err(error) if error.is_circumstantial() => Err(error),
         // It has been reported, and cannot be loaded either.
         Err(_) => Ok(Vetted::NoPickle),
