@@ -128,12 +128,10 @@ fn ops_name_no_format_and_no_layout() {
 
 #[test]
 fn only_sys_knows_the_operating_system() {
-    const SIGNS: [&str; 12] = [
+    let names = [
         "os::unix",
         "os::windows",
         "os::fd",
-        "(unix)",
-        "(windows)",
         "target_os",
         "target_family",
         "rustix",
@@ -142,6 +140,10 @@ fn only_sys_knows_the_operating_system() {
         "libc::",
         "\"/proc",
     ];
+    let mut signs = Vec::from(names.map(str::to_owned));
+    for condition in ["cfg", "cfg!", "cfg_attr", "not", "any", "all"] {
+        signs.extend([format!("{condition}(unix"), format!("{condition}(windows")]);
+    }
     let files = sources(Path::new(".."));
     // A suite of tests may say at its top that it is only for Unix.
     let unix_suites = files.iter().filter(|(path, text)| {
@@ -156,7 +158,7 @@ fn only_sys_knows_the_operating_system() {
     for (path, text) in &files {
         let is_code = path.extension().is_some_and(|extension| extension == "rs");
         if is_code && !allowed.iter().any(|place| path.starts_with(place)) {
-            let sign = SIGNS.iter().find(|sign| text.contains(**sign));
+            let sign = signs.iter().find(|sign| text.contains(sign.as_str()));
             assert_eq!(sign, None, "{}", path.display());
         }
     }
