@@ -6,6 +6,7 @@ mod browse;
 mod cluster;
 mod commands;
 mod console;
+mod interrupt;
 mod pipe;
 mod progress;
 mod render;

@@ -1,4 +1,4 @@
-//! A progress bar, and Ctrl-C, for the commands that read bulk data.
+//! A progress bar, for the commands that read bulk data.
 
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
@@ -37,10 +37,4 @@ pub fn with_bar<T>(engine: Engine, console: &Console, work: impl FnOnce(&Engine)
     }));
     bar.finish_and_clear();
     result
-}
-
-/// Makes Ctrl-C cancel the engine's work instead of killing the process, so that partial output
-/// is removed. A second one kills it after all.
-pub fn interruptible(engine: Engine) -> io::Result<Engine> {
-    Ok(engine.cancel_on(ckpt::signals::catch_interrupts()?))
 }

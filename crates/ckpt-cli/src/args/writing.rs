@@ -4,7 +4,7 @@ use ckpt::{ConvertOptions, Engine, Part, WritePolicy};
 use clap::Args;
 
 use crate::cluster::{Cluster, Host};
-use crate::progress;
+use crate::interrupt::interruptible;
 
 /// The flags of every command that writes files.
 #[derive(Args)]
@@ -59,7 +59,7 @@ impl Delivery {
         match self.cluster.is_used() {
             // Nothing needs clearing away, so Ctrl-C can end the wait for the workers at once.
             true => self.cluster.engine(engine, host, 0),
-            false => Ok(progress::interruptible(engine)?),
+            false => Ok(interruptible(engine)?),
         }
     }
 

@@ -29,7 +29,8 @@ pub struct Screen {
 
 /// Runs `show` on the alternate screen. A panic's message waits until it can be read.
 pub fn with_screen<T>(show: impl FnOnce(&mut Screen) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let (usual_hook, (sender, panics)) = (panic::take_hook(), mpsc::channel());
+    let usual_hook = panic::take_hook();
+    let (sender, panics) = mpsc::channel();
     panic::set_hook(Box::new(move |info| {
         let _ = sender.send((info.to_string(), Backtrace::capture()));
     }));

@@ -6,6 +6,7 @@ use clap::{Args, ValueHint};
 
 use crate::args::{Decoding, Input, Writing};
 use crate::console::Console;
+use crate::interrupt::interruptible;
 use crate::progress;
 use crate::render::found::{print, print_json};
 
@@ -99,7 +100,7 @@ impl Get {
         let note = if self.writing.dry_run {
             checkpoint.plan_npy(tensor, path, policy)?
         } else {
-            let engine = progress::interruptible(self.input.engine())?;
+            let engine = interruptible(self.input.engine())?;
             progress::with_bar(engine, console, |engine| {
                 checkpoint.save_npy(tensor, path, policy, engine)
             })?

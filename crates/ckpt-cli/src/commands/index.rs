@@ -5,7 +5,7 @@ use clap::{Args, ValueHint};
 
 use crate::args::Writing;
 use crate::console::Console;
-use crate::progress;
+use crate::interrupt::interruptible;
 use crate::render::written::{self, Detail};
 
 /// Write a folder's index from the shards that are in it
@@ -33,7 +33,7 @@ impl Index {
     pub fn run(self, console: &mut Console) -> anyhow::Result<()> {
         let mut options = OpenOptions::default();
         options.variant = self.variant;
-        options.engine = progress::interruptible(options.engine)?;
+        options.engine = interruptible(options.engine)?;
         let index = match self.writing.dry_run {
             true => options.plan_index(&self.folder, self.writing.policy())?,
             false => options.write_index(&self.folder, self.writing.policy())?,

@@ -7,6 +7,7 @@ use clap::{Args, ValueHint};
 
 use crate::args::Threads;
 use crate::console::Console;
+use crate::interrupt::interruptible;
 use crate::progress;
 use crate::render::table::{self, Column};
 use crate::render::units::{counted, size};
@@ -77,7 +78,7 @@ impl Prune {
             && io::stdin().is_terminal()
             && io::stderr().is_terminal();
         if self.yes || may_ask && confirms(&deed)? {
-            let engine = progress::interruptible(engine)?;
+            let engine = interruptible(engine)?;
             progress::with_bar(engine, console, |engine| plan.apply(engine))?;
         }
         match (console.json, pruned, plan.applied) {

@@ -5,6 +5,7 @@ use clap::{Args, ValueHint};
 
 use crate::args::{Threads, Writing};
 use crate::console::Console;
+use crate::interrupt::interruptible;
 use crate::progress;
 use crate::render::written::{self, Detail};
 
@@ -52,7 +53,7 @@ impl Reshard {
         options.dry_run = self.writing.dry_run;
         options.policy = self.writing.policy();
         let world_size = self.world_size.try_into()?;
-        let engine = progress::interruptible(self.threads.engine())?;
+        let engine = interruptible(self.threads.engine())?;
         let resharded = progress::with_bar(engine, console, |engine| {
             checkpoint.reshard(&self.destination, world_size, &options, engine)
         })?;

@@ -6,6 +6,7 @@ use clap::{Args, ValueHint};
 
 use crate::args::{Input, Writing, matching};
 use crate::console::Console;
+use crate::interrupt::interruptible;
 use crate::progress;
 use crate::render::edit::{print_changes, print_files, print_recoveries};
 
@@ -116,7 +117,7 @@ impl Set {
         options.policy = self.writing.policy();
 
         let checkpoint = self.input.open()?;
-        let engine = progress::interruptible(self.input.engine())?;
+        let engine = interruptible(self.input.engine())?;
         let edited =
             progress::with_bar(engine, console, |engine| checkpoint.edit(&options, engine))?;
         if console.json {

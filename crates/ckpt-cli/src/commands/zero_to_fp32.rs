@@ -6,6 +6,7 @@ use clap::{Args, ValueHint};
 
 use crate::args::{Writing, parse};
 use crate::console::Console;
+use crate::interrupt::interruptible;
 use crate::progress;
 use crate::render::written::{self, Detail};
 
@@ -92,7 +93,7 @@ impl ZeroToFp32 {
             options.format = None;
         }
         let destination = if is_a_file { self.output_dir } else { self.output_dir.join("") };
-        let engine = progress::interruptible(Engine::default())?;
+        let engine = interruptible(Engine::default())?;
         let conversion = progress::with_bar(engine, console, |engine| {
             checkpoint.convert(&destination, &options, engine)
         })?;

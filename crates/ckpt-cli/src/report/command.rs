@@ -12,7 +12,7 @@ use super::reader::Reader;
 use super::run::Alarms;
 use crate::args::{Decoding, Input, Writing};
 use crate::console::Console;
-use crate::progress;
+use crate::interrupt::interruptible;
 use crate::render::style;
 use crate::render::units::size;
 
@@ -93,7 +93,7 @@ impl ReportCommand {
         let html = page.html()?;
         if !self.writing.dry_run {
             // Until now Ctrl-C could just end the process. From here on it would leave a partial file.
-            progress::interruptible(reader.engine)?;
+            interruptible(reader.engine)?;
             output.write(html.as_bytes())?;
         }
 
