@@ -150,7 +150,8 @@ fn a_corrupt_member_of_a_zip_is_a_finding() {
     let mut bytes = zip.finish().unwrap();
     bytes[300] ^= 1;
     fs::write(path, bytes).unwrap();
-    ckpt(&folder, &["check", "w.zip"]).fails(1, &[]).says(&["corrupt"]);
+    let findings = ckpt(&folder, &["check", "w.zip"]).fails(1, &[]).stdout;
+    assert!(findings.contains("the data is corrupt"), "{findings}");
 }
 
 #[test]
