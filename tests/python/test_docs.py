@@ -80,7 +80,7 @@ def check_flags(command):
 @pytest.mark.parametrize("page", PAGES, ids=page_id)
 def test_examples(page, tmp_path):
     # The README's first command builds ckpt and writes to /tmp. Here it does neither.
-    text = page.read_text().replace("$ cargo run -p ckpt-cli --no-default-features --", "$ ckpt").replace(" /tmp/", " tmp/")
+    text = re.sub(r"\$ cargo run .*? -- ", "$ ckpt ", page.read_text()).replace(" /tmp/", " tmp/")
     blocks = list(BLOCK.finditer(text))
     assert not re.search(r"```|~~~|<!-- *(setup|not run)", BLOCK.sub("", text)), "a block or a mark is malformed"
     for folder in ["examples", "tests/corpus"]:
