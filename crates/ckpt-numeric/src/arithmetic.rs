@@ -95,7 +95,8 @@ mod tests {
 
     #[test]
     fn sums_follow_the_type() {
-        let (mut small, mut real) = ([200], floats(&[0.5]));
+        let mut small = [200];
+        let mut real = floats(&[0.5]);
         add(DType::U8, &mut small, &[100]);
         add(DType::F32, &mut real, &floats(&[0.25]));
         assert_eq!((small, real), ([44], floats(&[0.75])));

@@ -29,7 +29,8 @@ pub fn cast(from: DType, source: &[u8], to: DType, target: &mut [u8]) -> u64 {
         target.copy_from_slice(source);
         return 0;
     }
-    let (mut floats, mut overflows) = ([0.0; BATCH], 0);
+    let mut floats = [0.0; BATCH];
+    let mut overflows = 0;
     for (source, target) in batches(from, source, BATCH).zip(target.chunks_mut(BATCH * width)) {
         let floats = &mut floats[..target.len() / width];
         overflows += load(from, source, to, floats);

@@ -111,7 +111,8 @@ mod tests {
     fn values_on_and_beside_the_edges_match_the_plain_definition() {
         let mut random = Random(11);
         for case in 0..300 {
-            let (center, bins) = ([0.0, 0.7, -1e9][case % 3], 1 + random.below(70));
+            let center = [0.0, 0.7, -1e9][case % 3];
+            let bins = 1 + random.below(70);
             let ends = random.around(center, 1.0, 2);
             let (low, high) = (ends[0].min(ends[1]), ends[0].max(ends[1]));
             let mut values = random.around(center, 1.0, 100);
@@ -125,7 +126,8 @@ mod tests {
     #[test]
     fn every_type_adds_to_the_bins() {
         for &dtype in DType::ALL {
-            let (bytes, mut bins) = (Random(12).elements(dtype, 2304), [0; 9]);
+            let bytes = Random(12).elements(dtype, 2304);
+            let mut bins = [0; 9];
             histogram(dtype, &bytes, -3.0, 200.0, &mut bins);
             histogram(dtype, &bytes, -3.0, 200.0, &mut bins);
             let twice = doubles_of(dtype, &bytes).repeat(2);

@@ -28,7 +28,8 @@ const fn table<const CODES: usize>(
     specials: Specials,
 ) -> [f32; CODES] {
     let format = Minifloat { exponent_bits, mantissa_bits, bias, specials };
-    let (mut levels, mut code) = ([0.0; CODES], 0);
+    let mut levels = [0.0; CODES];
+    let mut code = 0;
     while code < CODES {
         levels[code] = format.value(code as u32);
         code += 1;

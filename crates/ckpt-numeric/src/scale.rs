@@ -122,7 +122,8 @@ mod tests {
         on_every_level(|| {
             let mut random = Random(4);
             for case in 0..400 {
-                let (count, group) = (random.below(300), [1, 3, 16, 44, 128][case % 5]);
+                let count = random.below(300);
+                let group = [1, 3, 16, 44, 128][case % 5];
                 let [values, zeros, scales, biases] = [(); 4].map(|()| floats(&mut random, count));
                 let zeros = (case & 1 == 0).then_some(&zeros[..]);
                 let biases = (case & 2 == 0).then_some(&biases[..]);
@@ -143,7 +144,8 @@ mod tests {
         on_every_level(|| {
             let mut random = Random(7);
             for case in 0..200 {
-                let (count, cells) = (random.below(100), 1 + random.below(40));
+                let count = random.below(100);
+                let cells = 1 + random.below(40);
                 let runs: Vec<u32> = (0..count).map(|_| random.below(cells) as u32).collect();
                 let numbers = [(); 3].map(|()| floats(&mut random, cells));
                 let spread = numbers

@@ -137,7 +137,9 @@ mod tests {
         let row = Random(3).around(0.0, 1.0, 90).into_iter().map(|value| value as f32);
         let row: Vec<f32> = row.collect();
         for codes in [Codes::E4M3, Codes::E2M1, Codes::Int8, Codes::Int4] {
-            let (group, bits, levels) = (30, codes.bits() as usize, levels_of(codes));
+            let group = 30;
+            let bits = codes.bits() as usize;
+            let levels = levels_of(codes);
             let scales = [0.5, 1.0, 3.0].map(|peak| peak / codes.reach());
             let (out, loss) = on_every_level(|| {
                 let mut out = vec![0; row.len() * bits / 8];

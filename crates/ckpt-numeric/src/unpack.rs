@@ -46,7 +46,8 @@ fn one_by_one(bits: usize, bytes: &[u8], first: usize, levels: &[f32], out: &mut
 
 /// Takes eight fields from each load of 64 bits.
 fn by_words<const BITS: usize>(mut bytes: &[u8], levels: &[f32], out: &mut [f32]) -> usize {
-    let (levels, mut done) = (&levels[..1 << BITS], 0);
+    let levels = &levels[..1 << BITS];
+    let mut done = 0;
     for values in out.as_chunks_mut::<8>().0 {
         let Some(&word) = bytes.first_chunk() else { break };
         let word = u64::from_le_bytes(word);
@@ -122,7 +123,9 @@ mod tests {
         on_every_level(|| {
             let mut random = Random(3);
             for case in 0..2000 {
-                let (bits, first, count) = (1 + case % 8, random.below(40), random.below(150));
+                let bits = 1 + case % 8;
+                let first = random.below(40);
+                let count = random.below(150);
                 let bytes = random.bytes(((first + count) * bits).div_ceil(8));
                 let level = |code| if case % 3 == 0 { code - 128 } else { random.bits() as i32 };
                 let levels: Vec<f32> =

@@ -108,7 +108,8 @@ impl Emitter<'_> {
     }
 
     fn construct(&mut self, object: &Object) {
-        let (callable, args) = (object.callable, object.args);
+        let callable = object.callable;
+        let args = object.args;
         match object.construction {
             Construction::Call => self.schedule([callable, args], REDUCE),
             Construction::New => self.schedule([callable, args], NEWOBJ),

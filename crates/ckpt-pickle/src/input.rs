@@ -88,7 +88,8 @@ impl<R: BufRead + Seek> Input<R> {
 
     /// The bytes up to a newline, which is consumed and left out.
     pub fn line(&mut self) -> Result<Vec<u8>, Error> {
-        let (mut line, left) = (Vec::new(), self.left().min(self.allowed.saturating_add(1)));
+        let mut line = Vec::new();
+        let left = self.left().min(self.allowed.saturating_add(1));
         self.position += (&mut self.reader).take(left).read_until(b'\n', &mut line)? as u64;
         self.spend(line.len() as u64)?;
         match line.pop() {

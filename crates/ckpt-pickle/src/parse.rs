@@ -179,7 +179,8 @@ impl<R: BufRead + Seek> Machine<R> {
     /// Grows the graph towards what the rest of the input seems to need, since each doubling would
     /// copy it. Running out of memory is an error, where a plain push would abort.
     fn make_room(&mut self) -> Result<(), Error> {
-        let (made, nodes) = (self.graph.nodes.len(), &mut self.graph.nodes);
+        let made = self.graph.nodes.len();
+        let nodes = &mut self.graph.nodes;
         // An opcode makes at most three.
         if nodes.capacity() - made >= 3 {
             return Ok(());
@@ -251,7 +252,8 @@ impl<R: BufRead + Seek> Machine<R> {
             }
             INST => {
                 let class = self.global_from_lines()?;
-                let (class, args) = (self.graph.push(class), self.pop_to_mark()?);
+                let class = self.graph.push(class);
+                let args = self.pop_to_mark()?;
                 self.object(Construction::Instance, class, &args)
             }
             OBJ => match self.pop_to_mark()?.split_first() {

@@ -45,7 +45,8 @@ fn hex(rest: &mut &[u8], count: usize) -> Option<u32> {
 /// The argument of `STRING`: a quoted Python 2 literal.
 pub fn unquote(literal: &[u8]) -> Option<Box<[u8]>> {
     let ([b'\'', inner @ .., b'\''] | [b'"', inner @ .., b'"']) = literal else { return None };
-    let (mut rest, mut bytes) = (inner, Vec::new());
+    let mut rest = inner;
+    let mut bytes = Vec::new();
     while let Some(&byte) = rest.split_off_first() {
         if byte != b'\\' {
             bytes.push(byte);

@@ -35,7 +35,9 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, limit: usize) -> 
 
 /// A name cut at its runs of digits: `rank_3_of_8` is `rank_#_of_#` with `3` and `8`.
 pub fn skeleton(name: &str) -> (String, Vec<&str>) {
-    let (mut skeleton, mut numbers, mut rest) = (String::new(), Vec::new(), name);
+    let mut skeleton = String::new();
+    let mut numbers = Vec::new();
+    let mut rest = name;
     // A `#` of the name's own must not pass for a number. No other digit is left in a skeleton.
     let literal = |text: &str| text.replace('#', "0");
     while let Some(start) = rest.find(|c: char| c.is_ascii_digit()) {

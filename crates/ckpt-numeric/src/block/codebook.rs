@@ -23,7 +23,8 @@ pub fn iq1_s<S: Simd>(simd: S, block: &[u8; 50], out: &mut [f32; 256]) {
     let d = f16_at(block, 0);
     for (run, out) in runs(out) {
         let word = usize::from(u16_at(block, 34 + 2 * run));
-        let (scale, shift) = (d * odd((word >> 12) as u8 & 7), SHIFTS[word >> 15]);
+        let scale = d * odd((word >> 12) as u8 & 7);
+        let shift = SHIFTS[word >> 15];
         for (part, out) in out.iter_mut().enumerate() {
             let index = usize::from(block[2 + 4 * run + part]) | (((word >> (3 * part)) & 7) << 8);
             ((point(simd, IQ1[index]) + shift) * scale).store_array(out);

@@ -18,7 +18,8 @@ pub fn q1_0<S: Simd>(simd: S, block: &[u8; 18], out: &mut [f32; 128]) {
 /// d, 64 2-bit q from the lowest bits. The value is (q - 1) d.
 #[inline(always)]
 pub fn q2_0<S: Simd>(simd: S, block: &[u8; 18], out: &mut [f32; 64]) {
-    let (d, shifts) = (f16_at(block, 0), i32x16::from_fn(simd, |lane| 2 * lane as i32));
+    let d = f16_at(block, 0);
+    let shifts = i32x16::from_fn(simd, |lane| 2 * lane as i32);
     for (row, out) in rows(out) {
         let q = (i32x16::splat(simd, u32_at(block, 2 + 4 * row).cast_signed()) >> shifts) & 3;
         (float(q - 1) * d).store_array(out);

@@ -75,7 +75,8 @@ pub fn q5_k<S: Simd>(simd: S, block: &[u8; 176], out: &mut [f32; 256]) {
 fn scales_and_offsets<S: Simd>(simd: S, block: &[u8]) -> ([f32; 8], [f32; 8]) {
     let mut packed = [[0; 4]; 4];
     for which in 0..2 {
-        let (early, nibbles) = (u32_at(block, 4 + 4 * which), u32_at(block, 12) >> (4 * which));
+        let early = u32_at(block, 4 + 4 * which);
+        let nibbles = u32_at(block, 12) >> (4 * which);
         packed[2 * which] = (early & 0x3F3F_3F3F).to_le_bytes();
         packed[2 * which + 1] =
             ((nibbles & 0x0F0F_0F0F) | ((early >> 2) & 0x3030_3030)).to_le_bytes();

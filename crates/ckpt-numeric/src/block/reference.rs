@@ -37,7 +37,8 @@ fn element(dtype: DType, block: &[u8], i: usize) -> f32 {
     };
     let iq2_scale = |s: usize| half(0) * (s as f32 + 0.5) * 0.25;
     let odd = |s: usize| (2 * s + 1) as f32;
-    let (run, eighth) = (i / 32, i / 8);
+    let run = i / 32;
+    let eighth = i / 8;
     match dtype {
         DType::Q1_0 => half(0) * -sign(field(2, 1, i)),
         DType::Q2_0 => half(0) * (field(2, 2, i) as f32 - 1.0),
@@ -88,7 +89,8 @@ fn element(dtype: DType, block: &[u8], i: usize) -> f32 {
             f16::from_bits(d as u16).to_f32() * odd(field(48 + i / 64 * 2, 3, i / 16 % 4)) * shifted
         }
         DType::IQ2_XXS => {
-            let (point, word) = (IQ2_XXS[field(2 + 8 * run, 8, eighth % 4)], 6 + 8 * run);
+            let point = IQ2_XXS[field(2 + 8 * run, 8, eighth % 4)];
+            let word = 6 + 8 * run;
             let sign = sign_of_seven(word, eighth % 4 * 7);
             iq2_scale(bits(word, 28, 4)) * signed(point[i % 8]) * sign
         }
@@ -103,7 +105,8 @@ fn element(dtype: DType, block: &[u8], i: usize) -> f32 {
             iq2_scale(field(74, 4, i / 16)) * signed(point[i % 8]) * sign(field(34, 1, i))
         }
         DType::IQ3_XXS => {
-            let (point, word) = (IQ3_XXS[field(2, 8, i / 4)], 66 + 4 * run);
+            let point = IQ3_XXS[field(2, 8, i / 4)];
+            let word = 66 + 4 * run;
             let scale = half(0) * (bits(word, 28, 4) as f32 + 0.5) * 0.5;
             scale * signed(point[i % 4]) * sign_of_seven(word, eighth % 4 * 7)
         }

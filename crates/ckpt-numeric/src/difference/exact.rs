@@ -26,7 +26,8 @@ impl From<Scalar> for Number {
 
 pub fn compare(a: (DType, &[u8]), b: (DType, &[u8]), tolerance: Tolerance) -> Difference {
     let numbers = |(dtype, bytes)| decode(dtype, bytes).into_iter().flatten().map(Number::from);
-    let (mut found, mut sums) = (Difference::default(), Sums::default());
+    let mut found = Difference::default();
+    let mut sums = Sums::default();
     for (a, b) in numbers(a).zip(numbers(b)) {
         found.count += 1;
         let ([a_real, a_imaginary], [b_real, b_imaginary]) = (a.parts, b.parts);

@@ -34,7 +34,8 @@ impl Kernel {
         let count = a.0.elements_in(a.1);
         let (a, b) = (load(a, &mut self.a.0)?, load(b, &mut self.b.0)?);
         let sweep = |a: &[f64], b: &[f64]| vectorized!(simd => sweep(simd, a, b, tolerance));
-        let (mut found, mut non_finite) = (sweep(a, b), 0);
+        let mut found = sweep(a, b);
+        let mut non_finite = 0;
         if !found.is_finite() {
             non_finite = vectorized!(_ => clear_non_finite(a, b));
             found = sweep(a, b);

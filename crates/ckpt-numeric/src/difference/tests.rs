@@ -19,11 +19,13 @@ fn counts(found: &Difference) -> [u64; 4] {
 }
 
 fn check_against_the_plain_comparison(a: (DType, &[u8]), b: (DType, &[u8]), atol: f64, rtol: f64) {
-    let (found, case) = (compare(a, b, atol, rtol), format!("{} against {}", a.0, b.0));
+    let found = compare(a, b, atol, rtol);
+    let case = format!("{} against {}", a.0, b.0);
     let expected = exact::compare(a, b, Tolerance { absolute: atol, relative: rtol });
     assert_eq!(counts(&found), counts(&expected), "{case}");
     assert_eq!(found.max_abs(), expected.max_abs(), "{case}");
-    let (rel_l2, cosine) = (expected.rel_l2(), expected.cosine().unwrap_or(9.0));
+    let rel_l2 = expected.rel_l2();
+    let cosine = expected.cosine().unwrap_or(9.0);
     assert!(found.rel_l2() == rel_l2 || (found.rel_l2() / rel_l2 - 1.0).abs() < 1e-9, "{case}");
     assert!((found.cosine().unwrap_or(9.0) - cosine).abs() < 1e-9, "{case}");
 }
@@ -74,7 +76,8 @@ fn the_tolerance_is_inclusive_and_relative_to_the_first_side() {
 
 #[test]
 fn only_unlike_non_finite_values_differ() {
-    let (nan, infinity) = (f64::NAN, f64::INFINITY);
+    let nan = f64::NAN;
+    let infinity = f64::INFINITY;
     let a = [nan, infinity, 0.0, 2.0, nan, infinity, 9.0];
     let b = [-nan, infinity, -0.0, 2.0, infinity, -infinity, nan];
     let found = compare_doubles(&a, &b, 100.0, 0.0);

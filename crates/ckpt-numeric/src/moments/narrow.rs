@@ -103,7 +103,8 @@ struct Lanes<S: Simd> {
 impl<S: Simd> Lanes<S> {
     #[inline(always)]
     fn new(simd: S) -> Self {
-        let (zero, infinity) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, f32::INFINITY));
+        let zero = f32x16::splat(simd, 0.0);
+        let infinity = f32x16::splat(simd, f32::INFINITY);
         Self { min: infinity, max: -infinity, zeros: zero.bitcast(), sum: zero, squares: zero }
     }
 

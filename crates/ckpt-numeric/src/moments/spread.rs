@@ -80,7 +80,8 @@ impl Spread {
 
     fn widened_to(&self, min: f64, max: f64) -> Self {
         let ratio = self.unit() / unit(min, max);
-        let (origin, offset) = (self.origin * ratio, self.offset * ratio);
+        let origin = self.origin * ratio;
+        let offset = self.offset * ratio;
         Self { count: self.count, min, max, origin, offset, squares: self.squares * ratio * ratio }
     }
 }

@@ -84,7 +84,8 @@ fn the_mean_may_jump_between_batches() {
         let mut values = Vec::new();
         for _ in 0..4 {
             let center = [0.0, -0.0, 1e-25, 0.1, 1e6, 1e18, f64::NAN][random.below(7)];
-            let (radius, count) = (center * [0.0, 1e-7, 2.0][random.below(3)], random.below(9000));
+            let radius = center * [0.0, 1e-7, 2.0][random.below(3)];
+            let count = random.below(9000);
             values.extend(random.around(center, radius, count));
         }
         check_whole_and_in_parts(DType::F32, &stored_as(DType::F32, &values), "runs");

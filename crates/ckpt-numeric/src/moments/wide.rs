@@ -59,7 +59,8 @@ fn describe<S: Simd>(simd: S, rows: &[[f64; 8]], count: u64) -> Moments {
 /// Of the finite values, in multiples of `unit`.
 #[inline(always)]
 fn deviations<S: Simd>(simd: S, rows: &[[f64; 8]], unit: f64, origin: f64) -> Deviations {
-    let (zero, inverse) = (f64x8::splat(simd, 0.0), unit.recip());
+    let zero = f64x8::splat(simd, 0.0);
+    let inverse = unit.recip();
     let (mut sum, mut squares) = (zero, zero);
     for row in rows {
         let row = f64x8::load_array_ref(simd, row);

@@ -107,7 +107,8 @@ impl Engine {
         &self,
         reads: impl IntoIterator<Item = (&'a Entry, &'a mut [u8])>,
     ) -> Result<()> {
-        let (mut jobs, mut total) = (Vec::new(), 0);
+        let mut jobs = Vec::new();
+        let mut total = 0;
         for (entry, buffer) in reads {
             entry.fault().map_or(Ok(()), Err)?;
             if buffer.len() as u64 != entry.tensor.byte_len() {
@@ -225,7 +226,8 @@ impl Engine {
         steps(range, self.chunk_len(&entry.tensor)).try_for_each(|chunk| {
             self.require_running()?;
             ahead.reach(chunk.start);
-            let (mut offset, mut was_refused) = (chunk.start, false);
+            let mut offset = chunk.start;
+            let mut was_refused = false;
             let read = entry.tensor.read_in_pieces(chunk, &mut |bytes| {
                 take(offset, bytes).inspect_err(|_| was_refused = true)?;
                 meter.advance(bytes.len() as u64);

@@ -29,7 +29,8 @@ impl Engine {
         });
         let mut jobs = jobs.peekable();
         while jobs.peek().is_some() {
-            let (mut batch, mut len) = (Vec::new(), 0);
+            let mut batch = Vec::new();
+            let mut len = 0;
             while let Some((index, range)) = jobs.next_if(|_| len < BATCH_BYTES) {
                 len += range.end - range.start;
                 batch.push((index, range));

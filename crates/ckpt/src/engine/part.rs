@@ -45,7 +45,8 @@ impl Part {
             return index.min(sizes.len())..(index + 1).min(sizes.len());
         }
         // A thing goes to the part that its middle falls in.
-        let (total, mut end) = (sizes.iter().sum::<u128>(), 0);
+        let total = sizes.iter().sum::<u128>();
+        let mut end = 0;
         let owner = |size: &u128| {
             end += size;
             ((2 * end - size) * count as u128 / (2 * total)) as usize

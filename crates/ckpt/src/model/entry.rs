@@ -39,7 +39,8 @@ impl Entry {
     }
 
     pub(crate) fn renamed(&self, name: impl Into<String>) -> Self {
-        let (tensor, file) = (self.tensor.clone(), self.file.clone());
+        let tensor = self.tensor.clone();
+        let file = self.file.clone();
         Self { name: name.into(), tensor, file, role: self.role, plain_name: None }
     }
 

@@ -260,7 +260,8 @@ pub fn nearest<S: AsRef<str>>(key: &str, known: impl IntoIterator<Item = S>) -> 
         .filter(|near| near.0 >= 0.6)
         .collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let (best, mut seen) = (scored.first().map_or(0.0, |near| near.0), HashSet::default());
+    let best = scored.first().map_or(0.0, |near| near.0);
+    let mut seen = HashSet::default();
     let close = scored.iter().take_while(|near| near.0 > best - 0.1).map(|near| near.1.as_ref());
     let nearest: Vec<&str> = close.filter(|name| seen.insert(*name)).take(3).collect();
     (!nearest.is_empty()).then(|| format!("did you mean {}?", nearest.join(" or ")))

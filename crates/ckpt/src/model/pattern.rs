@@ -48,7 +48,8 @@ impl Patterns {
     /// Which of `names` some pattern matches, and an error for each pattern that matches none.
     #[doc(hidden)]
     pub fn select(&self, names: &[&str]) -> Result<(Vec<bool>, Vec<Error>)> {
-        let (mut selected, mut misses) = (vec![false; names.len()], Vec::new());
+        let mut selected = vec![false; names.len()];
+        let mut misses = Vec::new();
         for text in &self.texts {
             let pattern = Pattern::new(text, self.matching, names.contains(&text.as_str()))?;
             let hits = names.iter().zip(&mut selected).filter(|(name, _)| pattern.matches(name));

@@ -56,7 +56,8 @@ mod tests {
     #[test]
     fn equal_parts_are_shared_and_others_are_kept() {
         let state = |step| dict([("shape", sizes(&[2, 3])), ("step", Value::Int(step))]);
-        let (model, mut other) = (state(1), state(2));
+        let model = state(1);
+        let mut other = state(2);
         assert!(!other.share_with(&model));
         assert_eq!(other.to_string(), state(2).to_string());
         let shape = |state: &Value| state.child("shape").unwrap().as_list().unwrap().as_ptr();

@@ -306,7 +306,8 @@ impl Span {
     /// [`Self::metadata`] as a span. Reading a record whole checks its CRC before anything in it is
     /// believed, and spares a compressed one any seeking.
     pub fn loaded(&self) -> Result<Self> {
-        let (file, compressed_len) = (self.file().into(), self.source.compressed_len());
+        let file = self.file().into();
+        let compressed_len = self.source.compressed_len();
         Ok(Self::whole(Arc::new(InMemory { file, bytes: self.metadata()?.into(), compressed_len })))
     }
 

@@ -203,7 +203,8 @@ impl Remover {
     }
 
     fn take(&self, path: &Path, to: &Path) -> std::io::Result<()> {
-        let (home, name) = (folder_of(path), path.file_name().unwrap_or_default());
+        let home = folder_of(path);
+        let name = path.file_name().unwrap_or_default();
         local::make_way_for_rename();
         // The run's own folder may be a link, since the user named it. A save's may not become one.
         match home == self.folder {

@@ -94,7 +94,8 @@ impl Sink {
     pub fn mend(&self, overlay: &Overlay) -> Result<()> {
         for (start, patch) in overlay.patches() {
             patch.for_each_part(|offset, bytes| {
-                let (at, mut there) = (start + offset, vec![0; bytes.len()]);
+                let at = start + offset;
+                let mut there = vec![0; bytes.len()];
                 self.file.read_exact_at(&mut there, at).map_err(|error| self.fail(error))?;
                 let last = bytes.iter().zip(&there).rposition(|(old, now)| old != now);
                 last.map_or(Ok(()), |last| self.write_at(at, &bytes[..=last]))

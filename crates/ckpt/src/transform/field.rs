@@ -54,7 +54,8 @@ impl Field {
     pub fn stream(source: &Tensor, shape: &[u64], levels: Vec<f32>) -> Result<Self> {
         let (&len, outer) =
             shape.split_last().ok_or_else(|| misshapen("the weight has no axes"))?;
-        let (rows, count) = (crate::model::element_count(outer)?, levels.len());
+        let rows = crate::model::element_count(outer)?;
+        let count = levels.len();
         let row_bytes =
             source.byte_len().checked_div(rows).filter(|bytes| bytes * rows == source.byte_len());
         let needed = len.checked_mul(count.trailing_zeros().into()).map(|bits| bits.div_ceil(8));
@@ -133,7 +134,9 @@ impl Field {
 
     /// The range of the source that holds a range of positions.
     fn bytes_of(&self, range: Range<u64>) -> Range<u64> {
-        let (first, last, len) = (range.start, range.end - 1, self.row_len());
+        let first = range.start;
+        let last = range.end - 1;
+        let len = self.row_len();
         match &self.packing {
             Packing::Plain(_) => self.byte_of(first)..self.byte_of(range.end),
             Packing::Stream { levels, .. } => {
@@ -209,7 +212,8 @@ impl Fetched<'_> {
 
 /// Cuts `values`, which start at position `first` of a matrix with rows of `len`, at the rows' ends.
 pub fn rows(first: u64, len: u64, values: &mut [f32]) -> impl Iterator<Item = (u64, &mut [f32])> {
-    let (mut at, mut rest) = (first, values);
+    let mut at = first;
+    let mut rest = values;
     std::iter::from_fn(move || {
         let run = rest
             .split_off_mut(..rest.len().min((len - at % len) as usize))

@@ -87,7 +87,9 @@ impl Computed for Fitted {
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         let ([input], width) = (&self.input, self.dtype.block_bytes());
-        let (from, first, count) = (input.dtype(), offset / width, out.len() as u64 / width);
+        let from = input.dtype();
+        let first = offset / width;
+        let count = out.len() as u64 / width;
         if (from.class(), self.dtype.class()) == (Class::Float, Class::Float) {
             let overflows = with_scratch((count * from.block_bytes()) as usize, |source| {
                 input.read(first * from.block_bytes(), source)?;

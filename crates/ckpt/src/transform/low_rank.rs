@@ -50,7 +50,8 @@ impl Computed for LowRankSum {
             let top = first / columns;
             let left =
                 left.to_vec(top * rank..(first + floats.len() as u64).div_ceil(columns) * rank)?;
-            let (right, mut product) = (right.to_vec(0..rank * columns)?, Vec::new());
+            let right = right.to_vec(0..rank * columns)?;
+            let mut product = Vec::new();
             for (at, run) in rows(first, columns, floats) {
                 product.clear();
                 product.resize(run.len(), 0.0);

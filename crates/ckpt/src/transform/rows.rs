@@ -29,7 +29,8 @@ pub fn replaced(matrix: &Tensor, indices: &[u64], rows: &Tensor) -> Result<Tenso
     }
     let (matrix, rows) = (cast(matrix, DType::F32)?, cast(rows, DType::F32)?);
     let sources: BTreeMap<u64, u64> = indices.iter().copied().zip(0..).collect();
-    let (mut pieces, mut next) = (Vec::new(), 0);
+    let mut pieces = Vec::new();
+    let mut next = 0;
     for (index, source) in sources {
         if index > next.max(height) {
             let message =
@@ -52,7 +53,8 @@ pub fn resized(tensor: &Tensor, rows: u64, engine: &Engine) -> Result<Tensor> {
     let &[height, ref row_shape @ ..] = tensor.shape() else {
         return Err(Error::invalid(format!("{tensor} has no rows")));
     };
-    let (dtype, shape) = (tensor.dtype(), [&[rows], row_shape].concat());
+    let dtype = tensor.dtype();
+    let shape = [&[rows], row_shape].concat();
     if rows <= height {
         return tensor.cut(0, &shape);
     }

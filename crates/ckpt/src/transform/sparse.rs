@@ -125,7 +125,8 @@ impl Dense {
             return Ok(positions.into_iter().map(|at| at * self.run).collect());
         };
         let across = if by_column { matrix[0] / block[0] } else { matrix[1] / block[1] };
-        let (mut positions, mut line) = (Vec::new(), (0, 0..0));
+        let mut positions = Vec::new();
+        let mut line = (0, 0..0);
         for (entry, other) in entries.clone().zip(indices(&self.inputs[1], entries, across)?) {
             if !line.1.contains(&entry) {
                 line = self.line_of(entry, stored, lines)?;
@@ -176,7 +177,8 @@ impl Computed for Dense {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        let (values, width) = (&self.inputs[0], self.width());
+        let values = &self.inputs[0];
+        let width = self.width();
         let wanted = offset / width..(offset + out.len() as u64) / width;
         let bytes = |elements: u64| (elements * width) as usize;
         out.fill(0);

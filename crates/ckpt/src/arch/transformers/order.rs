@@ -83,7 +83,8 @@ impl<'a> Ranks<'a> {
     }
 
     fn sort_key(&self, name: &str) -> Option<Vec<u64>> {
-        let (mut path, mut ranks) = (String::new(), Vec::new());
+        let mut path = String::new();
+        let mut ranks = Vec::new();
         let mut steps = name.split('.');
         while let Some(step) = steps.next() {
             path = key::join(&path, &key::kind(step));

@@ -41,7 +41,8 @@ impl Cursor {
             items: 0,
             text: Vec::new(),
         };
-        let (_magic, version) = (cursor.u32()?, cursor.u32()?);
+        let _magic = cursor.u32()?;
+        let version = cursor.u32()?;
         cursor.big_endian = version & 0xFFFF == 0;
         cursor.version = if cursor.big_endian { version.swap_bytes() } else { version };
         if !(1..=3).contains(&cursor.version) {
@@ -58,7 +59,8 @@ impl Cursor {
     }
 
     fn require(&self, needed: u64) -> Result<()> {
-        let (position, left) = (self.position, self.len - self.position);
+        let position = self.position;
+        let left = self.len - self.position;
         if needed > left {
             return Err(Error::truncated(format!(
                 "at byte {position} its header needs {needed} more, and {left} remain"

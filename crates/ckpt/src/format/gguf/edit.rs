@@ -58,7 +58,8 @@ impl<T> HeaderList<T> {
 pub fn revise(file: &Span, root: &Value, edits: &[Edit], in_place: bool) -> Result<Revision> {
     let mut cursor = Cursor::after_version(file)?;
     let dialect = Dialect { version: cursor.version, big_endian: cursor.big_endian };
-    let (row_count, key_count) = (cursor.size()?, cursor.size()?);
+    let row_count = cursor.size()?;
+    let key_count = cursor.size()?;
     let fields = dialect.fields(&mut cursor, key_count)?;
     let rows = (0..row_count).map(|_| read_row(&mut cursor)).collect::<Result<Vec<_>>>()?;
     let old_alignment = dialect.alignment(&fields)?;
@@ -90,7 +91,8 @@ pub fn revise(file: &Span, root: &Value, edits: &[Edit], in_place: bool) -> Resu
     }
 
     let mut new = dialect.header(&fields, &rows)?;
-    let (new_start, mut notes) = ((new.len() as u64).next_multiple_of(old_alignment), Vec::new());
+    let new_start = (new.len() as u64).next_multiple_of(old_alignment);
+    let mut notes = Vec::new();
     if new_start < start && in_place && file.len() >= MIN_PADDED_FILE_BYTES {
         fields.push(dialect.padding(0)?);
         if let Some(spaces) = (start as usize).checked_sub(dialect.header(&fields, &rows)?.len()) {
@@ -126,7 +128,8 @@ fn rearranged(
     bytes: Vec<Option<Span>>,
     alignment: u64,
 ) -> Result<Image> {
-    let (mut parts, mut end) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut end = 0;
     for (row, bytes) in rows.iter_mut().zip(bytes) {
         let unsized_row = || {
             Error::unsupported("its size is not known, so it cannot be moved")

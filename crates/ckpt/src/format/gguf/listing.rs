@@ -23,7 +23,8 @@ fn describe(json: &Value, metadata: &Value, rows: &Value) -> Result<Contents> {
         (key.clone(), value.child("value").unwrap_or(value).clone())
     };
     let mut entries: Vec<_> = metadata.entries().iter().map(unwrap).collect();
-    let (mut listed, mut sizes) = (0u64, Vec::new());
+    let mut listed = 0u64;
+    let mut sizes = Vec::new();
     for (key, row) in rows.children() {
         let name = row.child("name").unwrap_or(&key).clone();
         let tensor = tensor(row).map_err(|error| error.at_key(&name.as_key()))?;

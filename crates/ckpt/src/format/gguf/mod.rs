@@ -76,7 +76,8 @@ fn read(file: &Span, packs_lists: bool) -> Result<Contents> {
     let mut cursor = Cursor::after_version(file)?;
     cursor.packs_lists = packs_lists;
     // The smallest row and the smallest key, in version 1.
-    let (tensor_count, key_count) = (cursor.count(20)?, cursor.count(9)?);
+    let tensor_count = cursor.count(20)?;
+    let key_count = cursor.count(9)?;
     super::require_tensor_count(tensor_count)?;
     let mut entries = Vec::new();
     for _ in 0..key_count {

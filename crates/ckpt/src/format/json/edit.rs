@@ -165,7 +165,8 @@ impl<'a> ValidText<'a> {
     }
 
     fn container(&self, range: Range<usize>, edits: &[PendingAction<'_>]) -> Result<String> {
-        let (text, members) = (self.text, self.members(&range));
+        let text = self.text;
+        let members = self.members(&range);
         let inside = range.start + 1..range.end - 1;
         let (lead, tail) = match (members.first().zip(members.last()), self.indent) {
             (Some((first, last)), _) => (

@@ -89,7 +89,8 @@ impl<'a> TorchZip<'a> {
 
     /// Reads `NAME.pkl`, whose storages are under `NAME/`.
     fn load(&self, name: &str, big_endian: bool) -> Result<Contents> {
-        let (pickle, folder) = (self.pickle(name)?, self.path(&format!("{name}/")));
+        let pickle = self.pickle(name)?;
+        let folder = self.path(&format!("{name}/"));
         let is_found = vec![Cell::new(false); self.records.len()];
         let next = Cell::new(0);
         let find = |key: &str, len: u64| {

@@ -34,7 +34,8 @@ impl Builder {
         storage: &Storage<'_>,
         requires_grad: bool,
     ) -> Result<NodeId> {
-        let (dtype, mut shape) = (tensor.dtype(), tensor.shape().to_vec());
+        let dtype = tensor.dtype();
+        let mut shape = tensor.shape().to_vec();
         let name = dtype
             .torch_name()
             .ok_or_else(|| Error::unsupported(format!("torch has no {dtype}")))?;

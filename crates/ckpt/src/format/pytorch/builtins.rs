@@ -25,7 +25,8 @@ pub fn dict(class: Option<Arc<str>>, mut entries: Vec<(Key, Value)>) -> Value {
     for &(first, later) in &repeats {
         entries[first].1 = entries[later].1.clone();
     }
-    let (mut later, mut positions) = (repeats.iter().map(|&(_, later)| later).peekable(), 0..);
+    let mut later = repeats.iter().map(|&(_, later)| later).peekable();
+    let mut positions = 0..;
     entries.retain(|_| positions.next().and_then(|at| later.next_if_eq(&at)).is_none());
     Value::Map(Arc::new(Map { class, entries }))
 }

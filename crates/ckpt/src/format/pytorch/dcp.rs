@@ -67,7 +67,9 @@ pub fn archive_len(chunk: &Entry) -> Result<u64> {
 }
 
 fn plan(manifest: &Manifest) -> Result<Blueprint> {
-    let (mut offsets, mut frames, mut len) = (Vec::new(), Vec::new(), 0);
+    let mut offsets = Vec::new();
+    let mut frames = Vec::new();
+    let mut len = 0;
     for entry in &manifest.entries {
         let own = saved(entry)?;
         offsets.push(len + own.offsets[0]);
@@ -87,7 +89,9 @@ fn plan(manifest: &Manifest) -> Result<Blueprint> {
 /// The bytes of `.metadata`. Each name is a key at the top of the state.
 pub fn metadata(items: &[(String, MetadataEntry)]) -> Result<Vec<u8>> {
     let mut pickler = Pickler(Builder::new(Graph::new(4)));
-    let (mut described, mut paths, mut places) = (Vec::new(), Vec::new(), Vec::new());
+    let mut described = Vec::new();
+    let mut paths = Vec::new();
+    let mut places = Vec::new();
     for (name, listed) in items {
         let name = pickler.0.text(name);
         paths.push((name, pickler.push(Node::Tuple([name].into()))));
@@ -123,7 +127,8 @@ impl Pickler {
         let dtype = dtype
             .torch_name()
             .ok_or_else(|| Error::unsupported(format!("torch has no {dtype}")))?;
-        let (strided, contiguous) = (self.0.text("torch.strided"), self.push(Node::Int(0)));
+        let strided = self.0.text("torch.strided");
+        let contiguous = self.push(Node::Int(0));
         // The sixth field, `strides`, is one that only the newest releases take.
         let state = [
             self.0.global(&format!("torch.{dtype}")),

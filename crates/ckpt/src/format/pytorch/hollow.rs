@@ -27,7 +27,8 @@ impl<'a> Hollow<'a> {
         }
         let records = zip::records(file).ok()?;
         let archive = TorchZip::of(&records)?;
-        let (pickle, is_big_endian) = (pickle(&archive).ok()?, archive.is_big_endian().ok()?);
+        let pickle = pickle(&archive).ok()?;
+        let is_big_endian = archive.is_big_endian().ok()?;
         Some(Self { contents, records, pickle, is_big_endian })
     }
 

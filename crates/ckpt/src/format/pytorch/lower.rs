@@ -107,13 +107,15 @@ impl<'a> Lowering<'a> {
         if is_shared {
             self.done.insert(id, Lowered { value: Value::Cycle, unfolded: 1, height: 0 });
         }
-        let (unfolded, deepest) = (self.unfolded, std::mem::replace(&mut self.deepest, self.depth));
+        let unfolded = self.unfolded;
+        let deepest = std::mem::replace(&mut self.deepest, self.depth);
         self.charge(1, 1)?;
         self.depth += 1;
         let value = self.convert(&self.pickle.graph[id])?;
         self.depth -= 1;
         if is_shared {
-            let (unfolded, height) = (self.unfolded - unfolded, self.deepest - self.depth);
+            let unfolded = self.unfolded - unfolded;
+            let height = self.deepest - self.depth;
             self.done.insert(id, Lowered { value: value.clone(), unfolded, height });
         }
         self.deepest = self.deepest.max(deepest);

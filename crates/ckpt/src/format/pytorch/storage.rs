@@ -100,7 +100,8 @@ impl Storages<'_> {
 
     /// The storage that `id` names, as a tensor with one axis.
     pub fn open(&self, id: &StorageId<'_>, file: &str) -> Result<Tensor> {
-        let (dtype, shape) = (id.dtype, [id.count]);
+        let dtype = id.dtype;
+        let shape = [id.count];
         let whole = match (self.find)(&id.key, Tensor::size_of(dtype, &shape)?) {
             Ok(bytes) => Tensor::stored(dtype, &shape, &bytes, 0)?,
             Err(reason) => Tensor::absent(dtype, &shape, reason.in_file(file))?,

@@ -97,7 +97,9 @@ impl<'a> Rebuilder<'a> {
     pub fn ordinary(&mut self, call: Ordinary<'_>, is_alone: bool) -> Tensor {
         let Ordinary { storage: id, offset, shape, strides, .. } = call;
         let storage = if is_alone { self.open(&id) } else { self.storage(&id) };
-        let (dtype, conjugated, negated) = (storage.dtype(), false, false);
+        let dtype = storage.dtype();
+        let conjugated = false;
+        let negated = false;
         let view = StorageView {
             storage: storage.identity(),
             dtype,

@@ -135,7 +135,8 @@ fn rearranged(
             entry["data_offsets"][0].as_u64().unwrap_or(u64::MAX),
         )
     });
-    let (mut parts, mut end) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut end = 0;
     for (tensor, name, entry) in kept {
         tensor.require_data().map_err(|error| error.at_key(name))?;
         entry["data_offsets"] = json!([end, end + tensor.byte_len()]);

@@ -79,7 +79,9 @@ fn require_tiling(header: &Header, file: &Span, start: u64, bends: &mut Vec<Stri
     let mut ranges: Vec<_> =
         header.tensors.iter().map(|(name, entry)| (entry.data_offsets, &**name)).collect();
     ranges.sort_unstable();
-    let (mut end, mut previous, mut first_gap) = (0, "", None);
+    let mut end = 0;
+    let mut previous = "";
+    let mut first_gap = None;
     for ([begin, next_end], name) in ranges {
         if begin < end {
             return Err(Error::damaged(format!(

@@ -32,7 +32,8 @@ pub fn plan_padded(manifest: &Manifest, spaces: u64) -> Result<Blueprint> {
     order.sort_by_key(|&at| Reverse(entries[at].tensor.dtype().block_bytes().trailing_zeros()));
 
     let mut fields = IndexMap::from([(METADATA, HeaderField::Metadata(metadata(manifest)))]);
-    let (mut offsets, mut end) = (vec![0; entries.len()], 0);
+    let mut offsets = vec![0; entries.len()];
+    let mut end = 0;
     for at in order {
         let Entry { name, tensor, .. } = &entries[at];
         (offsets[at], end) = (end, end + tensor.byte_len());

@@ -117,10 +117,8 @@ impl ChunkRange {
         match self.bytes() {
             Err(reason) => Tensor::absent(dtype, shape, reason),
             Ok(bytes) => {
-                let (about, identity) = (
-                    [Tensor::stored(dtype, shape, &bytes, 0)?],
-                    (name.to_owned(), origin.to_vec()),
-                );
+                let about = [Tensor::stored(dtype, shape, &bytes, 0)?];
+                let identity = (name.to_owned(), origin.to_vec());
                 Tensor::computed(
                     dtype,
                     shape,

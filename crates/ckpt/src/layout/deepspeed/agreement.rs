@@ -98,10 +98,8 @@ fn compare(master: &Tensor, half: &Tensor, start: u64, len: u64) -> Option<Sampl
     if master.shape() != half.shape() {
         return Some(SampleMatch::Unrelated);
     }
-    let (stored, rounded) = (
-        half.values(range.clone()).ok()?,
-        elementwise::cast(master, half.dtype()).ok()?.values(range).ok()?,
-    );
+    let stored = half.values(range.clone()).ok()?;
+    let rounded = elementwise::cast(master, half.dtype()).ok()?.values(range).ok()?;
     let pairs = stored.iter().zip(&rounded).filter_map(|pair| match pair {
         (Scalar::Float(a), Scalar::Float(b)) if a.is_finite() && b.is_finite() => Some((a, b)),
         _ => None,
@@ -149,7 +147,8 @@ pub fn check_weights<'a>(
         return Ok(ahead.map(|(own, taken)| Note::warning(format!("the optimizer is at step {own}, and {} at {taken}: they may be from different saves", model.file.name()))));
     };
 
-    let (file, name) = (start.file.name(), start.name);
+    let file = start.file.name();
+    let name = start.name;
     let is_the_model_file = wrong.len() == samples.len();
     let (culprit, other) =
         if is_the_model_file { (model.file.name(), file) } else { (file, model.file.name()) };

@@ -124,7 +124,8 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
         .map(|(state, rank)| part(&files, rank, &state?, &in_step, options.weights))
         .collect::<Result<Vec<_>>>()?;
     let slices = names.tensor_parallel_ranks().unwrap_or(count_of_parts);
-    let (stage, world_size) = (parts[0].stage, parts[0].world_size);
+    let stage = parts[0].stage;
+    let world_size = parts[0].world_size;
     let extras = [(count_of_parts / slices, "pipeline stage"), (slices, "tensor-parallel rank")];
     let extras = extras
         .into_iter()
@@ -282,7 +283,8 @@ fn combine(
         Some(MergeRule::Summed) if are_moments => Some(MergeRule::Replicated),
         rule => rule,
     };
-    let (mut splits, mut by_first_copy) = (Vec::new(), foldhash::HashMap::default());
+    let mut splits = Vec::new();
+    let mut by_first_copy = foldhash::HashMap::default();
     // Pipeline stages that share a tied layer each hold a copy of it. Its other name stays tied to it.
     let mut agreed = |copies: &Vec<Tensor>| {
         let whole = replicas::agreed(copies)?;
@@ -294,7 +296,8 @@ fn combine(
     };
     for (entry, by_slice) in copies.into_values() {
         let pieces = by_slice.iter().map(&mut agreed).collect::<Result<_>>();
-        let (rule, pieces) = (rule(&entry), pieces.map_err(|error| error.at_key(&entry.name))?);
+        let rule = rule(&entry);
+        let pieces = pieces.map_err(|error| error.at_key(&entry.name))?;
         splits.push(merge::Split { entry, pieces, rule });
     }
     Ok(Tensors { entries: merge::all(splits)?, notes })

@@ -131,7 +131,8 @@ impl<'a> ModelState<'a> {
     /// The whole state dict, in the order of DeepSpeed's own exporter: the buffers, what was
     /// frozen, `masters`, and the names that are tied to those.
     pub fn with_masters(&self, masters: Masters) -> Result<Tensors> {
-        let (buffers, ties) = (self.buffers(), self.ties(&masters));
+        let buffers = self.buffers();
+        let ties = self.ties(&masters);
         let (mut entries, mut frozen) = (IndexMap::<&str, Entry>::new(), Vec::new());
         for half in self
             .module

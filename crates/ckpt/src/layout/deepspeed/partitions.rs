@@ -150,7 +150,8 @@ impl<'a> Partitions<'a> {
     pub fn moments(&self) -> Result<Tensors> {
         let mut tensors = Tensors::default();
         for flat in &self.flats {
-            let (group, first) = (flat.index, flat.ranks[0]);
+            let group = flat.index;
+            let first = flat.ranks[0];
             for (field, value) in first.state(group).map(Value::entries).unwrap_or_default() {
                 let (field, Some(moment)) = (field.as_key(), as_moment(value)) else { continue };
                 if !self.is_flat_like_the_weights(flat, moment)? {
@@ -204,9 +205,11 @@ impl<'a> Partitions<'a> {
     }
 
     fn places(&self, flat: &Flat<'_>) -> Result<Places> {
-        let (world_size, is_stage_3) = (flat.ranks.len() as u64, self.stage == 3);
+        let world_size = flat.ranks.len() as u64;
+        let is_stage_3 = self.stage == 3;
         let gaps = flat.ranks[0].gaps(flat.index);
-        let (mut parameters, mut end) = (Vec::new(), 0u64);
+        let mut parameters = Vec::new();
+        let mut end = 0u64;
         for (at, (_, shape)) in flat.parameters.iter().enumerate() {
             let len = element_count(shape)?.div_ceil(if is_stage_3 { world_size } else { 1 });
             parameters.push((end, len));
@@ -229,7 +232,8 @@ impl<'a> Partitions<'a> {
         part_of: impl Fn(&Rank<'_>) -> Result<Tensor>,
     ) -> Result<Vec<(String, Tensor)>> {
         let parts = flat.ranks.iter().map(part_of).collect::<Result<Vec<_>>>()?;
-        let (world_size, is_stage_3) = (parts.len() as u64, self.stage == 3);
+        let world_size = parts.len() as u64;
+        let is_stage_3 = self.stage == 3;
         let Places { parameters: places, end, share } = self.places(flat)?;
         for ((rank, part), number) in flat.ranks.iter().zip(&parts).zip(0u64..) {
             // The padding at a group's end is in some of its tensors and not in others.

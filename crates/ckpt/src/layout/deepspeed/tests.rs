@@ -22,7 +22,8 @@ fn flat_parts(
     stage: i64,
     keeps_padding: bool,
 ) -> Vec<Vec<u32>> {
-    let (mut parts, mut group) = (vec![Vec::new(); ranks], Vec::new());
+    let mut parts = vec![Vec::new(); ranks];
+    let mut group = Vec::new();
     for (number, (shape, gap)) in parameters.iter().enumerate() {
         let mut values = values(number, shape);
         if stage == 3 {

@@ -31,7 +31,8 @@ pub fn open(names: &Names, options: &OpenOptions) -> Result<Assembly> {
     paths.retain(|path| path.ends_with(".pt"));
     let files = shards::open_all(&names.folder, &paths, options)?;
 
-    let (mut found, mut moments) = (HashMap::default(), Vec::new());
+    let mut found = HashMap::default();
+    let mut moments = Vec::new();
     for file in &files {
         let Some((parameter, field)) =
             file.name()[FOLDER.len() + 1..].trim_end_matches(".pt").split_once('/')

@@ -23,7 +23,8 @@ pub fn hub_snapshot(folder: &Location, listing: &Listing) -> Result<Option<Locat
     {
         return Ok(None);
     }
-    let (snapshots, main) = (folder.join("snapshots"), folder.join("refs/main"));
+    let snapshots = folder.join("snapshots");
+    let main = folder.join("refs/main");
     let commits = snapshots.list()?.folders;
     let current = if main.is_file() { Some(main.read_line()?) } else { None };
     match (current.filter(|commit| commits.contains(commit)), &commits[..]) {

@@ -31,7 +31,8 @@ impl Budget {
         let readable = tensors.filter(|tensor| tensor.fault().is_none());
         let wanted = readable.clone().map(Tensor::byte_len).fold(0, u64::saturating_add);
         let mut sources = HashMap::<usize, u64>::default();
-        let (mut limit, mut stored) = (allowance, 0u64);
+        let mut limit = allowance;
+        let mut stored = 0u64;
         for tensor in readable {
             if wanted <= limit {
                 break;

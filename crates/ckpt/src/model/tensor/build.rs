@@ -108,7 +108,8 @@ impl Tensor {
     }
 
     pub(crate) fn with_encoding(&self, encoding: Encoding, dequantized: Option<Self>) -> Self {
-        let (shape, recipe) = (self.0.shape.clone(), self.0.recipe.clone());
+        let shape = self.0.shape.clone();
+        let recipe = self.0.recipe.clone();
         Self(Arc::new(Inner { shape, recipe, encoding: Some(encoding), dequantized, ..*self.0 }))
     }
 
@@ -137,7 +138,8 @@ impl Tensor {
     /// The tensor whose element `[i, j, …]` is this one's number
     /// `offset + i * strides[0] + j * strides[1] + …`. The dtype must have one element to a block.
     pub(crate) fn strided(&self, shape: &[u64], offset: u64, strides: &[i64]) -> Result<Self> {
-        let (dtype, count) = (self.dtype(), element_count(shape)?);
+        let dtype = self.dtype();
+        let count = element_count(shape)?;
         if strides.len() != shape.len() || dtype.block_elements() != 1 {
             return Err(Error::damaged(format!(
                 "{dtype} {shape:?} cannot have the strides {strides:?}"
@@ -187,14 +189,17 @@ impl Tensor {
 
     /// `len` positions along `axis`, from `start`.
     pub(crate) fn narrow(&self, axis: usize, start: u64, len: u64) -> Result<Self> {
-        let (mut shape, strides) = (self.shape().to_vec(), row_major_strides(self.shape()));
+        let mut shape = self.shape().to_vec();
+        let strides = row_major_strides(self.shape());
         shape[axis] = len;
         self.strided(&shape, start * strides[axis] as u64, &strides)
     }
 
     /// A part of a tensor that has one element to a block.
     pub(crate) fn select(&self, slice: &Slice) -> Result<Self> {
-        let (mut shape, mut strides, mut offset) = (Vec::new(), Vec::new(), 0);
+        let mut shape = Vec::new();
+        let mut strides = Vec::new();
+        let mut offset = 0;
         for (axis, stride) in
             slice.resolve(self.shape())?.iter().zip(row_major_strides(self.shape()))
         {
@@ -210,7 +215,9 @@ impl Tensor {
     /// The elements of `parts`, one after another, as a tensor with one axis.
     pub(crate) fn chain(parts: &[Tensor]) -> Result<Self> {
         let first = parts.first().ok_or_else(|| Error::damaged("there are no pieces to join"))?;
-        let (mut links, mut count, mut end) = (Vec::new(), 0u64, 0u64);
+        let mut links = Vec::new();
+        let mut count = 0u64;
+        let mut end = 0u64;
         for part in parts.iter().filter(|part| part.byte_len() > 0 || part.fault().is_some()) {
             if part.dtype() != first.dtype() && part.has_shape() && first.has_shape() {
                 return Err(Error::damaged(format!(
@@ -230,7 +237,8 @@ impl Tensor {
             return Ok(undescribed.clone());
         }
         let first = parts.first().ok_or_else(|| Error::damaged("there are no pieces to join"))?;
-        let (mut shape, mut boxes) = (first.shape().to_vec(), Vec::new());
+        let mut shape = first.shape().to_vec();
+        let mut boxes = Vec::new();
         let mut origin = vec![0u64; shape.len()];
         for part in parts {
             let others_agree =

@@ -61,7 +61,8 @@ impl Grid {
     /// The outermost axis that is longer than 1, if the boxes lie in several layers across it.
     fn axis_of_slabs(&self) -> Option<usize> {
         let axis = self.shape.iter().position(|&size| size > 1)?;
-        let (mut end, mut count) = (0, 0);
+        let mut end = 0;
+        let mut count = 0;
         for group in self.boxes.chunk_by(|a, b| a.0[axis] == b.0[axis]) {
             let len = group[0].1.shape()[axis];
             if group[0].0[axis] != end || group.iter().any(|(_, it)| it.shape()[axis] != len) {
@@ -125,7 +126,8 @@ impl Grid {
     }
 
     pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        let (steps, rank) = (row_major_strides(&self.shape), self.shape.len());
+        let steps = row_major_strides(&self.shape);
+        let rank = self.shape.len();
         for block in
             blocks(&self.shape, offset / self.width..(offset + out.len() as u64) / self.width)
         {
@@ -173,7 +175,8 @@ impl Grid {
                 meet(origin, piece.shape(), &block.origin, &block.sizes)
             };
             for (origin, piece) in self.boxes.iter().filter(meets) {
-                let (mut target, mut part) = (piece.clone(), values.clone());
+                let mut target = piece.clone();
+                let mut part = values.clone();
                 for (axis, (&own, &wanted)) in origin.iter().zip(&block.origin).enumerate() {
                     let start = own.max(wanted);
                     let len = (own + piece.shape()[axis]).min(wanted + block.sizes[axis]) - start;

@@ -250,7 +250,8 @@ impl Tensor {
         if range.start > range.end || range.end > self.element_count() {
             return Err(Error::invalid(format!("elements {range:?} are not within {self}")));
         }
-        let (dtype, per_block) = (self.dtype(), self.dtype().block_elements());
+        let dtype = self.dtype();
+        let per_block = self.dtype().block_elements();
         let (first, last) = (range.start / per_block, range.end.div_ceil(per_block));
         let mut bytes = vec![0; ((last - first) * dtype.block_bytes()) as usize];
         self.read(first * dtype.block_bytes(), &mut bytes)?;

@@ -14,7 +14,8 @@ impl Tensor {
         if element_count.next_multiple_of(self.dtype().block_elements()) != self.element_count() {
             return Err(Error::damaged(format!("{self} cannot have the shape {shape:?}")));
         }
-        let (shape, recipe) = (Some(shape.into()), self.0.recipe.clone());
+        let shape = Some(shape.into());
+        let recipe = self.0.recipe.clone();
         Ok(Self(Arc::new(Inner { shape, recipe, dequantized: None, ..*self.0 })))
     }
 

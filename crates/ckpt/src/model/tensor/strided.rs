@@ -38,7 +38,8 @@ impl Strided {
     }
 
     pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        let (width, steps) = (self.base.dtype().block_bytes(), row_major_strides(&self.shape));
+        let width = self.base.dtype().block_bytes();
+        let steps = row_major_strides(&self.shape);
         let range = offset / width..(offset + out.len() as u64) / width;
         blocks(&self.shape, range).try_for_each(|block| {
             let axis =
@@ -93,7 +94,8 @@ impl Strided {
         put: &mut dyn FnMut(u64, Span) -> Result<()>,
     ) -> Result<()> {
         const MAX_RUNS: u64 = 1 << 20;
-        let (dtype, width) = (self.base.dtype(), self.base.dtype().block_bytes());
+        let dtype = self.base.dtype();
+        let width = self.base.dtype().block_bytes();
         for block in blocks(&self.shape, offset / width..(offset + bytes.len()) / width) {
             // In the base's own order, a transposed tensor is one run.
             let mut order: Vec<u64> = (0..self.shape.len() as u64).collect();
@@ -128,9 +130,12 @@ impl Strided {
     /// The ranges of the base's bytes behind a range of this view's, if they are few enough to list.
     pub fn runs(&self, bytes: Range<u64>) -> Option<Vec<Range<u64>>> {
         const MAX_RUNS: u64 = 1 << 16;
-        let (width, steps) = (self.base.dtype().block_bytes(), row_major_strides(&self.shape));
+        let width = self.base.dtype().block_bytes();
+        let steps = row_major_strides(&self.shape);
         let run = if self.strides.last() == Some(&1) { *self.shape.last()? } else { 1 };
-        let (mut at, end, mut runs) = (bytes.start / width, bytes.end / width, Vec::new());
+        let mut at = bytes.start / width;
+        let end = bytes.end / width;
+        let mut runs = Vec::new();
         if (end - at) / run > MAX_RUNS {
             return None;
         }
@@ -140,7 +145,8 @@ impl Strided {
                 .zip(&self.shape)
                 .map(|(&step, size)| at / step as u64 % size)
                 .collect();
-            let (start, len) = (self.position(&index) as u64, (run - at % run).min(end - at));
+            let start = self.position(&index) as u64;
+            let len = (run - at % run).min(end - at);
             runs.push(start * width..(start + len) * width);
             at += len;
         }

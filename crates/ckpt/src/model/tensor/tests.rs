@@ -110,7 +110,8 @@ fn a_part_of_a_transposition_is_right_at_any_width() {
         let width = dtype.block_bytes() as usize;
         let stored = bytes[..rows * columns * width].to_vec();
         let matrix = Tensor::from_bytes(dtype, &[rows as u64, columns as u64], stored).unwrap();
-        let (first, mut found) = (5 * rows + 3, vec![0; 70 * rows * width]);
+        let first = 5 * rows + 3;
+        let mut found = vec![0; 70 * rows * width];
         matrix.permuted(&[1, 0]).unwrap().read((first * width) as u64, &mut found).unwrap();
         for (element, at) in found.chunks(width).zip(first..) {
             assert_eq!(element, &bytes[(at % rows * columns + at / rows) * width..][..width]);

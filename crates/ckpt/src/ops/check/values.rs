@@ -227,7 +227,8 @@ fn compare_precisions(
                 pair.iter().zip(&moments).for_each(|(entry, moments)| {
                     judge(entry, Importance::Trained, moments, findings)
                 });
-                let (changed, all) = (difference.changed(), difference.count());
+                let changed = difference.changed();
+                let all = difference.count();
                 apart.extend(
                     (changed > 0).then(|| format!("{} ({changed} of {all} values)", pair[0].name)),
                 );

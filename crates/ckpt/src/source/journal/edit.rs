@@ -136,7 +136,8 @@ pub fn settle(journal: &Journal, needs_restoring: impl Fn(usize) -> bool) -> Res
         replaced.iter().try_for_each(require_same)?;
     }
     for at in replaced {
-        let (staged, place) = (journal.staged(at), journal.place(&files[at].path)?);
+        let staged = journal.staged(at);
+        let place = journal.place(&files[at].path)?;
         let done = match stage {
             Phase::Committed => rename(&staged, &place),
             _ => fs::remove_file(&staged),

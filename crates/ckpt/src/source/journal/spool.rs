@@ -73,7 +73,9 @@ mod tests {
         for half in [3, MAX_IN_MEMORY] {
             let folder = tempfile::tempdir().unwrap();
             let place = Location::local(&folder.path().join("file"));
-            let (first, second, len) = (vec![1; half], vec![2; half], half as u64);
+            let first = vec![1; half];
+            let second = vec![2; half];
+            let len = half as u64;
             std::fs::write(place.path(), [&first[..], &second].concat()).unwrap();
 
             let file = place.open().unwrap();

@@ -13,7 +13,8 @@ const END_RECORD_BYTES: u64 = 22;
 impl Record {
     /// The writes to the archive that make `changes` to this record's data.
     pub(super) fn overwrite(&self, changes: &Overlay) -> Result<Vec<Write>> {
-        let (file, body) = (&self.archive.file, self.body()?);
+        let file = &self.archive.file;
+        let body = self.body()?;
         let mut writes = changes.writes_to(body)?;
         let mut crc = self.saved_crc;
         if changes.patched_bytes() == self.len {
@@ -57,7 +58,8 @@ pub fn amend(file: &Span, records: &[(String, Span)], unlisted: Option<&str>) ->
     let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
     let zip = locate(file, &mut buffer)?;
     let directory = Span::new_bytes(file.tail(zip.directory_offset())?.to_vec()?);
-    let (mut listed, mut entries) = (Vec::new(), zip.entries(&mut buffer));
+    let mut listed = Vec::new();
+    let mut entries = zip.entries(&mut buffer);
     while let Some(entry) = entries.next_entry().map_err(zip_error)? {
         let (name, start) =
             (entry.file_path(), entry.central_directory_offset() - zip.directory_offset());
@@ -73,7 +75,8 @@ pub fn amend(file: &Span, records: &[(String, Span)], unlisted: Option<&str>) ->
         });
     }
 
-    let (mut overlay, mut position) = (Overlay::new(file.clone()), zip.directory_offset());
+    let mut overlay = Overlay::new(file.clone());
+    let mut position = zip.directory_offset();
     let last = listed.iter().map(|entry| entry.header_offset).max();
     for old in
         listed.iter().filter(|old| records.iter().any(|(name, _)| name.as_bytes() == old.name))

@@ -20,7 +20,8 @@ pub fn ambiguity(file: &Span) -> Result<Option<String>> {
     }
     let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
     let zip = locate(file, &mut buffer)?;
-    let (mut entries, mut seen) = (zip.entries(&mut buffer), HashSet::default());
+    let mut entries = zip.entries(&mut buffer);
+    let mut seen = HashSet::default();
     while let Some(entry) = entries.next_entry().map_err(zip_error)? {
         let path = entry.file_path();
         let (name, at): (&[u8], _) = (path.as_ref(), entry.local_header_offset());

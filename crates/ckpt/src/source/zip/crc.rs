@@ -209,7 +209,8 @@ mod tests {
 
     #[test]
     fn other_processes_ranges_add_up_with_our_own() {
-        let (ours, theirs) = (after(&[0..4, 30..43]), after(&[0..10, 10..30]).runs());
+        let ours = after(&[0..4, 30..43]);
+        let theirs = after(&[0..10, 10..30]).runs();
         assert!(ours.adopt(theirs));
         assert_eq!(ours.value(), Some(crc32fast::hash(DATA)));
 

@@ -194,7 +194,8 @@ impl Source for Record {
     fn expect(&self, range: std::ops::Range<u64>) {
         // Enough for the local header, and for the tiny records that torch puts after its pickle.
         const SLACK: u64 = 4 << 10;
-        let (file, len) = (&self.archive.file, range.end - range.start);
+        let file = &self.archive.file;
+        let len = range.end - range.start;
         match &self.inflater {
             None => file.expect(self.header_offset + range.start, len + SLACK),
             // Where a part of a stream lies is not known.

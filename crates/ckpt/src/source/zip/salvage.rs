@@ -11,7 +11,8 @@ const WINDOW_BYTES: u64 = 1 << 20;
 
 /// The records at the start of `file` that are whole and not compressed, as an archive.
 pub fn salvage(file: &Span) -> Result<Span> {
-    let (mut entries, mut end) = (Vec::new(), 0);
+    let mut entries = Vec::new();
+    let mut end = 0;
     while let Some((entry, next)) = record_at(file, end)? {
         entries.push(entry);
         end = next;

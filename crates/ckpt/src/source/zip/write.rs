@@ -69,7 +69,8 @@ impl ZipLayout {
 /// The central directory that is to lie at `offset`, with the records that end an archive.
 pub(super) fn directory(entries: Vec<Vec<u8>>, offset: u64, comment: &[u8]) -> Vec<u8> {
     let mut bytes = entries.concat();
-    let (count, len) = (entries.len() as u64, bytes.len() as u64);
+    let count = entries.len() as u64;
+    let len = bytes.len() as u64;
     bytes.extend(b"PK\x06\x06");
     put!(bytes, 44u64, 0x031Eu16, 45u16, 0u32, 0u32, count, count, len, offset);
     bytes.extend(b"PK\x06\x07");
@@ -153,7 +154,8 @@ impl NewRecord {
     }
 
     pub fn directory_entry(&self, crc: u32) -> Vec<u8> {
-        let (mut bytes, extra) = (b"PK\x01\x02".to_vec(), self.zip64_field());
+        let mut bytes = b"PK\x01\x02".to_vec();
+        let extra = self.zip64_field();
         put!(
             bytes,
             0u16,

@@ -87,7 +87,8 @@ fn four_bits(
     };
     let mut scales = module.require(absmax)?.clone();
     if let Some(block) = state.nested_blocksize {
-        let (outer, offset) = (module.require(nested_absmax)?, state.nested_offset.unwrap_or(0.0));
+        let outer = module.require(nested_absmax)?;
+        let offset = state.nested_offset.unwrap_or(0.0);
         let offset = Tensor::stored(DType::F32, &[1], &Span::new_bytes(offset.to_le_bytes()), 0)?;
         let offsets = offset.strided(&[outer.element_count()], 0, &[0])?;
         let codes = Field::stream(&scales, &[scales.element_count()], levels(nested_map, 256)?)?;

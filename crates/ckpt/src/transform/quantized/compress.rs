@@ -128,7 +128,8 @@ impl Matrix {
         rows: Range<u64>,
         mut work: impl FnMut(u64, &[f32], &Scales),
     ) -> Result<()> {
-        let (mut scales, height) = (Scales::default(), self.tile()[0]);
+        let mut scales = Scales::default();
+        let height = self.tile()[0];
         each_row(&self.values, rows.clone(), |at, row| {
             if height == 1 {
                 scales.clear(self);
@@ -260,7 +261,8 @@ impl Computed for CodesOf {
         let (codes, [_, group]) = (self.matrix.scheme.codes, self.matrix.tile());
         let row_bytes = self.matrix.shape()[1] * codes.bits() / 8;
         let mut wanted = RowRead { offset, out, row_bytes };
-        let (mut packed, mut loss) = (vec![0; row_bytes as usize], Loss::default());
+        let mut packed = vec![0; row_bytes as usize];
+        let mut loss = Loss::default();
         self.matrix.each_scaled_row(wanted.rows(), |at, row, scales| {
             let lost = codes.round(row, group as usize, &scales.values, &mut packed);
             // A row that two reads share counts for the one that has its start.

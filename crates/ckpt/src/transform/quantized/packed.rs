@@ -111,13 +111,11 @@ fn integers(module: &ModuleTensors<'_>) -> Result<(u64, Tensor)> {
         }
         (zeros, _) => zeros.cloned(),
     };
-    let (zeros, order) = (
-        zeros.as_ref().map(Field::plain).transpose()?,
-        module
-            .demand("weight_g_idx", module.settings.is_reordered())?
-            .map(Field::plain)
-            .transpose()?,
-    );
+    let zeros = zeros.as_ref().map(Field::plain).transpose()?;
+    let order = module
+        .demand("weight_g_idx", module.settings.is_reordered())?
+        .map(Field::plain)
+        .transpose()?;
     let grid = ScaleGrid { zeros, order, ..Field::plain(scales)?.into() };
     Ok((bits, grid.apply(Field::stream(module.codes, &shape, levels)?, &module.settings.blocks())?))
 }

@@ -33,7 +33,8 @@ impl ModuleTensors<'_> {
 
 pub(super) fn weight(module: &ModuleTensors<'_>, readings: &Int8Readings) -> Option<Weight> {
     let leaf = module.scale_leaf()?;
-    let (scales, zeros) = (module.get(&leaf)?, format!("{}_zero_point", module.leaf));
+    let scales = module.get(&leaf)?;
+    let zeros = format!("{}_zero_point", module.leaf);
     let reading = (module.codes.dtype() == DType::I8).then(|| readings.of_weight(module));
     let kind = match reading {
         None => "FP8",

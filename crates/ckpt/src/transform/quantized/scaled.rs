@@ -32,7 +32,8 @@ impl ScaleGrid {
     ///
     /// They come first, since the last block may be short, and then the shapes alone would mislead.
     pub fn apply(self, codes: Field, stated: &[Vec<u64>; 2]) -> Result<Tensor> {
-        let (shape, mut cells) = (codes.shape.clone(), self.scales.shape.clone());
+        let shape = codes.shape.clone();
+        let mut cells = self.scales.shape.clone();
         let unfit = || {
             misshapen(format!(
                 "{:?} scales cannot be spread over {shape:?} values{}",
@@ -66,7 +67,8 @@ impl ScaleGrid {
             _ => return Err(unfit()),
         };
         let block = |axis: usize| {
-            let (len, cells) = (matrix[axis], grid[axis]);
+            let len = matrix[axis];
+            let cells = grid[axis];
             let fits = |size: &u64| *size > 0 && len.div_ceil(*size) == cells;
             // Groups along a row are usual enough to go by the shapes. Blocks of rows are not.
             let is_evident = cells == 1 || cells == len || axis == 1 && stated[axis].is_empty();
@@ -144,7 +146,9 @@ impl Scaled {
 
     /// Reads the grid's numbers for a range of positions, which is not empty.
     fn cells(&self, range: Range<u64>) -> Result<Cells<'_>> {
-        let (first, last, len) = (range.start, range.end - 1, self.matrix[1]);
+        let first = range.start;
+        let last = range.end - 1;
+        let len = self.matrix[1];
         let columns = self.columns()?;
         let cells = match columns {
             Columns::InRuns(width) if first / len == last / len => {
@@ -320,7 +324,8 @@ mod tests {
             bytes in prop::collection::vec(any::<u8>(), 600),
             (from, len) in (any::<u64>(), any::<u64>()),
         ) {
-            let (shape, cells) = ([count, rows, columns], [count, rows.div_ceil(high), columns.div_ceil(wide)]);
+            let shape = [count, rows, columns];
+            let cells = [count, rows.div_ceil(high), columns.div_ceil(wide)];
             let row_bytes = (columns * bits).div_ceil(32) * 4;
             let words = Tensor::stored(DType::U8, &[count * rows * row_bytes], &Span::new_bytes(bytes.clone()), 0).unwrap();
             let numbers = |first: u32| Field::plain(&tensor(&cells, &Vec::from_iter(first..first + 500))).unwrap();

@@ -50,7 +50,9 @@ pub fn dequantize(integers: &Tensor, parameters: &[Value]) -> Result<Tensor> {
         }
         _ => return Err(misshapen("its quantizer has arguments that torch never writes")),
     };
-    let (scales, zeros, shape) = (numbers(scales)?, numbers(zeros)?, integers.shape());
+    let scales = numbers(scales)?;
+    let zeros = numbers(zeros)?;
+    let shape = integers.shape();
     let (channels, run) = match axis {
         Some(axis) if axis < shape.len() => (shape[axis], element_count(&shape[axis + 1..])?),
         Some(_) => return Err(misshapen("it has no such axis")),

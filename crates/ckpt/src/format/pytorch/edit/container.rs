@@ -24,7 +24,8 @@ pub fn zip(
     edited: &EditedPickle,
 ) -> Result<Body> {
     let (before, after) = (storage_keys(&old.graph), storage_keys(&edited.pickle.graph));
-    let (big_endian, mut added) = (archive.is_big_endian()?, Vec::new());
+    let big_endian = archive.is_big_endian()?;
+    let mut added = Vec::new();
     for (key, tensor) in edited.storages.iter().filter(|(key, _)| after.contains(&**key)) {
         let stored = if big_endian { elementwise::swap_bytes(tensor)? } else { tensor.clone() };
         added.push((archive.path(&format!("data/{key}")), stored.bytes()));
@@ -35,7 +36,8 @@ pub fn zip(
             FREES_ROOM.to_owned(),
         ));
     }
-    let (record, new) = (archive.require("data.pkl")?, &edited.pickle.bytes);
+    let record = archive.require("data.pkl")?;
+    let new = &edited.pickle.bytes;
     let is_in_order = before.iter().eq(&after);
     if is_in_order && record.len() == new.len() && record.is_writable() {
         return Ok(Body::Patched(Overlay::after(file, Overlay::difference(record, new)?)?));
@@ -53,7 +55,8 @@ fn renumbered(
     new: &Pickle,
     added: Vec<(String, Span)>,
 ) -> Result<Image> {
-    let (keys, mut builder) = (storage_keys(&new.graph), Builder::new(new.graph.clone()));
+    let keys = storage_keys(&new.graph);
+    let mut builder = Builder::new(new.graph.clone());
     for (id, key) in storage_ids(&new.graph) {
         let number = builder.text(&keys.get_index_of(key).unwrap_or_default().to_string());
         if let Node::Tuple(fields) = &mut builder.graph[id] {
@@ -72,7 +75,9 @@ fn renumbered(
     let stated = archive.record(".storage_alignment").map(|record| record.head(16)).transpose()?;
     let stated = stated.and_then(|text| str::from_utf8(&text).ok()?.trim().parse::<u16>().ok());
     let alignment = stated.filter(|size| size.is_power_of_two()).map_or(zip::ALIGNMENT, u64::from);
-    let (old_keys, folder, mut records) = (storage_keys(&old.graph), path(""), Vec::new());
+    let old_keys = storage_keys(&old.graph);
+    let folder = path("");
+    let mut records = Vec::new();
     // A record that nothing refers to stays, unless its name is needed.
     let is_storage = |key: &str| {
         old_keys.contains(key) || key.parse().is_ok_and(|number: usize| number < keys.len())
@@ -95,7 +100,8 @@ fn renumbered(
 }
 
 pub fn legacy(file: &Span, legacy: &Legacy, edited: &EditedPickle) -> Result<Body> {
-    let (start, used) = (legacy.preamble.len(), storage_keys(&edited.pickle.graph));
+    let start = legacy.preamble.len();
+    let used = storage_keys(&edited.pickle.graph);
     if used.len() == legacy.storages.len() && edited.storages.is_empty() {
         return in_a_row(file, start, &legacy.object, edited);
     }

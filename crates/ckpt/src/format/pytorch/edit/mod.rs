@@ -39,7 +39,8 @@ pub fn revise(file: &Span, root: &Value, edits: &[Edit]) -> Result<Revision> {
     if detect(file)? == Signature::Zip {
         let records = zip::records(file)?;
         let archive = TorchZip::of(&records).ok_or_else(only_overwritten)?;
-        let (old, folder) = (archive.pickle("data")?, archive.path("data/"));
+        let old = archive.pickle("data")?;
+        let folder = archive.path("data/");
         let taken = records.keys().filter_map(|name| name.strip_prefix(&folder));
         let edited = edit(&old, root, edits, Container::Zip, taken)?;
         let body = container::zip(file, &archive, &old, &edited)?;
@@ -97,10 +98,9 @@ fn edit<'a>(
     container: Container,
     taken_keys: impl Iterator<Item = &'a str>,
 ) -> Result<EditedPickle> {
-    let (mut maker, mut changes) = (
-        Maker::new(Router::new(old)?, container, taken_keys.map(str::to_owned).collect()),
-        Vec::new(),
-    );
+    let mut maker =
+        Maker::new(Router::new(old)?, container, taken_keys.map(str::to_owned).collect());
+    let mut changes = Vec::new();
     for edit in edits {
         changes.extend(maker.changes(edit).map_err(|error| error.at_key(&edit.name(root)))?);
     }

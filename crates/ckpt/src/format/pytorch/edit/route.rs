@@ -134,7 +134,8 @@ impl<'a> Router<'a> {
     }
 
     fn checked_members(&self, id: NodeId) -> Option<Vec<RoutedChild>> {
-        let (all, value) = (self.members_of(id), self.value(id));
+        let all = self.members_of(id);
+        let value = self.value(id);
         if let Some(items) = value.as_list() {
             return Some(all).filter(|all| all.len() == items.len());
         }

@@ -93,7 +93,8 @@ impl<'a> Maker<'a> {
     }
 
     fn put(&mut self, id: NodeId, value: &Value, typing: Typing) -> Result<RoutedSplices> {
-        let (old, callee) = (self.router.value(id).clone(), self.router.callee(id).to_owned());
+        let old = self.router.value(id).clone();
+        let callee = self.router.callee(id).to_owned();
         let new = match (&self.router.graph[id], value) {
             (_, Value::Tensor(tensor)) if old.as_tensor().is_some() => {
                 return self.put_tensor(id, tensor);

@@ -88,7 +88,8 @@ pub fn is_only_filled_in(graph: &Graph, name: &str) -> bool {
     }
     let is_it =
         |id: NodeId| matches!(&graph[id], Node::Global(global) if global_name(global) == name);
-    let (mut uses, mut fillings) = (0usize, 0);
+    let mut uses = 0usize;
+    let mut fillings = 0;
     for node in graph.nodes() {
         node.for_each_edge(|id| uses += usize::from(is_it(id)));
         if let Node::Object(object) = node {

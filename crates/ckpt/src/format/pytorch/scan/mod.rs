@@ -173,7 +173,8 @@ impl Scan {
 
     /// Pickles in a row.
     fn stream(&mut self, file: &Span, nesting: usize) -> Result<()> {
-        let (mut position, mut is_legacy) = (0, false);
+        let mut position = 0;
+        let mut is_legacy = false;
         for count in 1..=MAX_IN_A_ROW {
             let (graph, len) = self.pickle(&file.tail(position)?, nesting)?;
             position += len;

@@ -53,7 +53,8 @@ pub fn reshard(
     owners.iter().zip(0..).for_each(|(run, flat)| members[run.optimizer_group].push(flat));
     for rank in 0..job.world_size {
         // Each rank has buffers of its own, and whatever else the training script has saved.
-        let (model, mut values) = (models[rank as usize % models.len()], job.model_values(&flats)?);
+        let model = models[rank as usize % models.len()];
+        let mut values = job.model_values(&flats)?;
         for (key, whole) in &frozen {
             values
                 .push((key.clone(), Value::Tensor(padded([piece(whole, rank, job.world_size)?])?)));
@@ -164,7 +165,8 @@ fn frozen(models: &[&File]) -> Result<Vec<(String, Tensor)>> {
 
 /// A rank's piece of `whole`, and how many zeros fill it out.
 fn piece(whole: &Tensor, rank: u64, ranks: u64) -> Result<(Tensor, u64)> {
-    let (count, share) = (whole.element_count(), whole.element_count().div_ceil(ranks));
+    let count = whole.element_count();
+    let share = whole.element_count().div_ceil(ranks);
     let start = (rank * share).min(count);
     let len = (count - start).min(share);
     Ok((whole.cut(start, &[len])?, share - len))

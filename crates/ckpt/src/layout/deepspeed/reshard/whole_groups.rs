@@ -111,9 +111,11 @@ impl<'a> Group<'a> {
             .map_or(2, |half| half.dtype().block_bytes());
         let alignment = if is_aligned { ALIGNMENT_BYTES.div_ceil(width.max(1)) } else { 1 };
 
-        let (mut parameters, mut end) = (Vec::new(), 0);
+        let mut parameters = Vec::new();
+        let mut end = 0;
         for (at, name) in names.iter().enumerate() {
-            let (start, len) = (end, job.values(name, None)?.element_count());
+            let start = end;
+            let len = job.values(name, None)?.element_count();
             end = (start + len).next_multiple_of(if at + 1 < names.len() { alignment } else { 1 });
             parameters.push((*name, start, len, end - start - len));
         }

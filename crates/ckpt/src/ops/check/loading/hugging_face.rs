@@ -220,7 +220,8 @@ fn review_component(
         };
         Vec::from_iter(entries.iter().filter_map(own))
     };
-    let (stored, plain) = (&inside(subject.entries), &inside(subject.plain));
+    let stored = &inside(subject.entries);
+    let plain = &inside(subject.plain);
     let config = home.json(CONFIG, Severity::Error, Topic::Settings, review).map(Config::new);
     match config.as_ref().filter(|config| config.model_type().is_some()) {
         _ if stored.is_empty() && !subject.with_tokenizer => {}

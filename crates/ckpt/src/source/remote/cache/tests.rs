@@ -39,7 +39,9 @@ proptest! {
 
     #[test]
     fn any_read_is_covered(reads in prop::collection::vec((0..3usize, any::<bool>(), 0..200 * MIB, 0..24u32), 1..200)) {
-        let (mut trial, mut ends, len) = (Trial::default(), [0; 3], 200 * MIB);
+        let mut trial = Trial::default();
+        let mut ends = [0; 3];
+        let len = 200 * MIB;
         for (file, follows, offset, bits) in reads {
             let start = if follows { ends[file] % len } else { offset };
             ends[file] = (start + (1 << bits)).min(len);
@@ -50,7 +52,9 @@ proptest! {
 
 #[test]
 fn threads_that_take_turns_fetch_each_byte_once() {
-    let (job, chunk, len) = (8 * MIB, MIB / 4, 1024 * MIB);
+    let job = 8 * MIB;
+    let chunk = MIB / 4;
+    let len = 1024 * MIB;
     for threads in [1, 2, 8] {
         let mut trial = Trial::default();
         for round in (0..len).step_by((threads * job) as usize) {
@@ -67,7 +71,8 @@ fn threads_that_take_turns_fetch_each_byte_once() {
 
 #[test]
 fn many_ranks_share_the_room() {
-    let (chunk, len) = (16 << 10, 16 * MIB);
+    let chunk = 16 << 10;
+    let len = 16 * MIB;
     for ranks in [8, 64] {
         let mut trial = Trial::default();
         for start in (0..len).step_by(chunk as usize) {
@@ -80,7 +85,8 @@ fn many_ranks_share_the_room() {
 
 #[test]
 fn a_long_run_is_fetched_ahead_and_scattered_reads_are_not() {
-    let (mut trial, file) = (Trial::default(), (0, 10_000 * MIB));
+    let mut trial = Trial::default();
+    let file = (0, 10_000 * MIB);
     (0..64).for_each(|at| trial.read(file, at * MIB..(at + 1) * MIB));
     let ahead = trial.fetched.iter().filter(|range| range.start >= 64 * MIB);
     assert!(ahead.count() >= 4);
@@ -92,7 +98,9 @@ fn a_long_run_is_fetched_ahead_and_scattered_reads_are_not() {
 
 #[test]
 fn runs_side_by_side_do_not_evict_each_other() {
-    let (mut trial, chunk, len) = (Trial::default(), MIB / 4, 200 * MIB);
+    let mut trial = Trial::default();
+    let chunk = MIB / 4;
+    let len = 200 * MIB;
     for within in (0..len).step_by(chunk as usize) {
         (0..4)
             .for_each(|at| trial.read((0, 4 * len), at * len + within..at * len + within + chunk));
@@ -102,7 +110,8 @@ fn runs_side_by_side_do_not_evict_each_other() {
 
 #[test]
 fn what_is_expected_is_fetched_and_no_more() {
-    let (mut trial, file) = (Trial::default(), (0, 10_000 * MIB));
+    let mut trial = Trial::default();
+    let file = (0, 10_000 * MIB);
     for start in (0..50).map(|turn| turn * 100 * MIB) {
         trial.cache.expect(file, start..start + 15 * MIB, |range| range);
         (0..15).for_each(|at| trial.read(file, start + at * MIB..start + (at + 1) * MIB));
