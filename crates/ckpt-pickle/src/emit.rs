@@ -155,9 +155,9 @@ impl Emitter<'_> {
     /// Each item is `width` of the operands. `one` is the opcode for a batch of one, if any.
     fn fill(&mut self, operands: &[NodeId], width: usize, one: Option<u8>, many: u8) {
         for batch in operands.chunks(BATCH * width).rev() {
-            match one.filter(|_| batch.len() == width) {
-                Some(one) => self.schedule(batch.iter().copied(), one),
-                None => self.schedule_marked(batch.iter().copied(), many),
+            match one {
+                Some(one) if batch.len() == width => self.schedule(batch.iter().copied(), one),
+                _ => self.schedule_marked(batch.iter().copied(), many),
             }
         }
     }

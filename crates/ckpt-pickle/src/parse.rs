@@ -369,7 +369,10 @@ impl<R: BufRead + Seek> Machine<R> {
     }
 
     fn top(&self) -> Result<NodeId, Error> {
-        self.stack.last().copied().filter(|_| self.reachable() > 0).ok_or_else(|| self.underflow())
+        match self.stack.last() {
+            Some(&top) if self.reachable() > 0 => Ok(top),
+            _ => Err(self.underflow()),
+        }
     }
 
     fn top_node(&mut self) -> Result<&mut Node, Error> {

@@ -54,7 +54,8 @@ pub fn varying_position(numbers: &[Vec<&str>]) -> Option<usize> {
     let first = numbers.first()?;
     let mut varying =
         (0..first.len()).filter(|&at| numbers.iter().any(|n| n.get(at) != first.get(at)));
-    varying.next().filter(|_| varying.next().is_none())
+    let only = varying.next()?;
+    varying.next().is_none().then_some(only)
 }
 
 /// That run's position, and the number that each name has there.

@@ -106,7 +106,8 @@ impl Listing<'_> {
         (0..self.hashes.len().max(self.values.len())).filter_map(|at| {
             let of_hash = self.hashes.get(at).and_then(|hash| hash.as_ref().err());
             let of_values = self.values.get(at).and_then(|values| values.as_ref().err());
-            of_hash.or(of_values).filter(|_| self.entries[at].tensor.fault().is_none())
+            let is_readable = self.entries[at].tensor.fault().is_none();
+            if is_readable { of_hash.or(of_values) } else { None }
         })
     }
 

@@ -71,7 +71,8 @@ fn collect(
             .as_tensor()
             .map(|tensor| (Some(old_key.to_owned()), new_key.to_owned(), tensor.clone())),
     );
-    for (at, (name, mut child)) in value.children().enumerate().filter(|_| !value.is_array()) {
+    let children = (!value.is_array()).then(|| value.children());
+    for (at, (name, mut child)) in children.into_iter().flatten().enumerate() {
         path.push(at);
         let mut new_name = Some(&*name);
         for action in actions.get(&path[..]).into_iter().flatten() {

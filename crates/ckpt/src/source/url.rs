@@ -24,7 +24,10 @@ pub fn display_path(path: impl AsRef<Path>) -> String {
     let has_no_port = !authority.contains(['@', '['])
         && authority.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
     let user = if has_no_port { rest.rfind('@') } else { authority.rfind('@') };
-    let rest = &rest[user.filter(|_| is_web || authority.contains(':')).map_or(0, |at| at + 1)..];
+    let rest = match user {
+        Some(at) if is_web || authority.contains(':') => &rest[at + 1..],
+        _ => rest,
+    };
     let rest = if is_web { rest.split(['?', '#']).next().unwrap_or(rest) } else { rest };
     format!("{scheme}://{rest}")
 }

@@ -59,12 +59,12 @@ impl Field {
         let row_bytes =
             source.byte_len().checked_div(rows).filter(|bytes| bytes * rows == source.byte_len());
         let needed = len.checked_mul(count.trailing_zeros().into()).map(|bits| bits.div_ceil(8));
-        match row_bytes
-            .zip(needed)
-            .filter(|_| count.is_power_of_two() && (2..=256).contains(&count))
-        {
+        let is_whole_bits = count.is_power_of_two() && (2..=256).contains(&count);
+        match row_bytes.zip(needed) {
             // A row may be padded to a whole word.
-            Some((row_bytes, needed)) if (needed..needed + 8).contains(&row_bytes) => {
+            Some((row_bytes, needed))
+                if is_whole_bits && (needed..needed + 8).contains(&row_bytes) =>
+            {
                 let packing = Packing::Stream { levels, row_bytes, is_high_first: false };
                 Ok(Self { source: source.clone(), shape: shape.to_vec(), packing })
             }

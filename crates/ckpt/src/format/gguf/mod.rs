@@ -213,8 +213,8 @@ impl<'a> Data<'a> {
                 return absent(dtype, error);
             }
         }
-        if let Some(truncated) =
-            self.truncated.as_ref().filter(|_| self.file.require(start, len).is_err())
+        if let Some(truncated) = self.truncated.as_ref()
+            && self.file.require(start, len).is_err()
         {
             return absent(dtype, truncated.clone());
         }

@@ -48,7 +48,8 @@ pub fn review(
                 Topic::Settings,
                 error.with_help(format!("{} drops it", target.delete(&key))),
             );
-        } else if let Some(needed) = key_types::needed(&key).filter(|_| demands.reads(&key))
+        } else if let Some(needed) = key_types::needed(&key)
+            && demands.reads(&key)
             && !is_taken(kind, needed.kind, is_a_list, &key)
         {
             review.error(Topic::Settings, mistyped(&key, value, kind, needed.kind, target));

@@ -138,7 +138,7 @@ impl<'a> ValidText<'a> {
     }
 
     fn written(&self, value: &Value, margin: &str, is_one_line: bool) -> Result<String> {
-        let indent = self.indent.filter(|_| !is_one_line);
+        let indent = if is_one_line { None } else { self.indent };
         write(value, &Style { indent, margin, line_end: self.line_end })
     }
 

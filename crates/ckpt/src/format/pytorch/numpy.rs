@@ -55,7 +55,10 @@ pub fn rebuild(call: &Call, file: &Arc<str>) -> Option<Value> {
 }
 
 pub fn descr(dtype: &Value) -> Option<Descr<'_>> {
-    dtype.child("0").filter(|_| dtype.class() == Some(DTYPE))?.as_str().map(Descr::parse)
+    if dtype.class() != Some(DTYPE) {
+        return None;
+    }
+    dtype.child("0")?.as_str().map(Descr::parse)
 }
 
 fn bytes(data: &Value, file: &Arc<str>) -> Option<Span> {

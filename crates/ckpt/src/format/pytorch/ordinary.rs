@@ -46,7 +46,10 @@ impl<'a> Ordinary<'a> {
 fn arguments<'a>(graph: &'a Graph, call: &Object, function: [&str; 2]) -> Option<&'a [NodeId]> {
     let Node::Global(global) = &graph[call.callable] else { return None };
     let is_untouched = *call == Object::new(Construction::Call, call.callable, call.args);
-    tuple(graph, call.args).filter(|_| is_untouched && [&*global.module, &*global.name] == function)
+    if !is_untouched || [&*global.module, &*global.name] != function {
+        return None;
+    }
+    tuple(graph, call.args)
 }
 
 fn storage_id(graph: &Graph, id: NodeId) -> Option<StorageId<'_>> {
@@ -60,7 +63,10 @@ fn storage_id(graph: &Graph, id: NodeId) -> Option<StorageId<'_>> {
     else {
         return None;
     };
-    let key = short_text(graph, key).filter(|_| **kind == *b"storage")?;
+    if **kind != *b"storage" {
+        return None;
+    }
+    let key = short_text(graph, key)?;
     StorageId::whole(&class.name, key.into(), size(graph, count)?).ok()
 }
 

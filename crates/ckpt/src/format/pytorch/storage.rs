@@ -127,7 +127,8 @@ pub fn storage_ids(graph: &Graph) -> impl Iterator<Item = (NodeId, &str)> {
         let Node::Persistent(id) = node else { return None };
         let Node::Tuple(fields) = &graph[*id] else { return None };
         let &[kind, _, key] = fields.first_chunk()?;
-        Some((*id, short_text(graph, key).filter(|_| short_text(graph, kind) == Some("storage"))?))
+        let key = short_text(graph, key)?;
+        (short_text(graph, kind) == Some("storage")).then_some((*id, key))
     })
 }
 

@@ -44,12 +44,11 @@ pub fn revise(file: &Span, root: &Value, edits: &[Edit]) -> Result<Body> {
         if let Action::Insert(key, value, _) = &edit.action {
             // With no metadata yet, there is no map to insert into.
             let key = key.as_key();
-            match key
-                .strip_prefix("__metadata__.")
-                .filter(|_| keys.is_empty() && value.as_tensor().is_none())
-            {
-                Some(inner) => keys = vec![METADATA.to_owned(), inner.to_owned()],
-                None => keys.push(key.into_owned()),
+            match key.strip_prefix("__metadata__.") {
+                Some(inner) if keys.is_empty() && value.as_tensor().is_none() => {
+                    keys = vec![METADATA.to_owned(), inner.to_owned()];
+                }
+                _ => keys.push(key.into_owned()),
             }
         }
         let (section, key) = match &keys[..] {

@@ -166,9 +166,11 @@ impl TensorEntry {
             );
             return absent(dtype, Error::damaged(message));
         }
-        match truncated.filter(|_| start.saturating_add(end) > file.len()) {
-            Some(truncated) => absent(dtype, truncated.clone()),
-            None => Tensor::stored(dtype, &self.shape, file, start.saturating_add(begin)),
+        match truncated {
+            Some(truncated) if start.saturating_add(end) > file.len() => {
+                absent(dtype, truncated.clone())
+            }
+            _ => Tensor::stored(dtype, &self.shape, file, start.saturating_add(begin)),
         }
     }
 }

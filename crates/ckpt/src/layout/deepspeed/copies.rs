@@ -22,7 +22,8 @@ pub fn of(files: &[File], name: &str, whole: &Tensor) -> Result<Vec<Tensor>> {
             matches!(FileKind::of(file.name()), Some(FileKind::Model { dp: Some(_), .. }));
         let stored = |section: &str| file.root().child(section)?.child(name)?.as_tensor().cloned();
         copies.extend(stored("module").filter(|copy| copy.shape() == whole.shape()));
-        match stored("frozen_param_fragments").filter(|_| !is_stage_3) {
+        let whole_fragment = if is_stage_3 { None } else { stored("frozen_param_fragments") };
+        match whole_fragment {
             Some(copy) if copy.shape() != whole.shape() => {
                 let message = "it is frozen and cut over model-parallel ranks, so it cannot be set as a whole";
                 return Err(

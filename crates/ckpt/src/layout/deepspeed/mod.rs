@@ -163,8 +163,8 @@ fn open_ranks(names: &Names, options: &OpenOptions) -> Result<Assembly> {
     let distribution = Distribution {
         world_size,
         zero_stage: stage,
-        tensor_parallel: Some(slices).filter(|_| count_of_parts > 1),
-        pipeline_parallel: Some(count_of_parts / slices).filter(|_| count_of_parts > 1),
+        tensor_parallel: (count_of_parts > 1).then_some(slices),
+        pipeline_parallel: (count_of_parts > 1).then_some(count_of_parts / slices),
         ..Distribution::default()
     };
     Ok(Assembly::new(Layout::DeepSpeed, description, files.into_readable(), model)

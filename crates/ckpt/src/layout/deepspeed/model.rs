@@ -219,9 +219,9 @@ impl<'a> ModelState<'a> {
 
     /// In stage 3, each rank's model file has a padded piece of a frozen parameter.
     fn frozen(&self, half: &Entry) -> Result<Entry> {
-        let Some(each_rank) = self.each_rank.as_ref().filter(|_| half.tensor.element_count() == 0)
-        else {
-            return Ok(half.clone());
+        let each_rank = match &self.each_rank {
+            Some(each_rank) if half.tensor.element_count() == 0 => each_rank,
+            _ => return Ok(half.clone()),
         };
         let field = |file: &'a File, name: &str| {
             file.root().child(name).map(Value::entries).unwrap_or_default()

@@ -180,13 +180,12 @@ impl<'a> Partitions<'a> {
 
     /// Where each rank's part starts. In stage 3 there is no 16-bit copy to hold it against.
     pub fn starts(&self) -> Vec<Start<'_>> {
+        if self.stage == 3 {
+            return Vec::new();
+        }
         let mut starts = Vec::new();
-        for (flat, places) in self
-            .flats
-            .iter()
-            .filter(|_| self.stage != 3)
-            .filter_map(|flat| Some((flat, self.places(flat).ok()?)))
-        {
+        for flat in &self.flats {
+            let Ok(places) = self.places(flat) else { continue };
             for (rank, number) in flat.ranks.iter().zip(0u64..) {
                 let low = number * places.share;
                 let at = places.parameters.partition_point(|(start, len)| start + len <= low);

@@ -59,12 +59,12 @@ pub fn find(
             // It may only be closed to this user.
             folder.join(&tag).list()?;
         }
-        let error = match pointer.filter(|_| wanted.is_none()) {
-            Some(pointer) => {
+        let error = match pointer {
+            Some(pointer) if wanted.is_none() => {
                 Error::missing_file(format!("it names {tag:?}, but there is no such save"))
                     .in_file(folder.join(pointer))
             }
-            None => Error::invalid(format!("there is no save {tag}")),
+            _ => Error::invalid(format!("there is no save {tag}")),
         };
         return Err(error.with_help(choose()));
     }
@@ -81,7 +81,8 @@ pub fn find(
         .skip(1)
         .filter(|other| skeleton(other).0 == skeleton(&tag).0)
         .last();
-    let stale = later.filter(|_| wanted.is_none()).map(|later| {
+    let passed_over = if wanted.is_none() { later } else { None };
+    let stale = passed_over.map(|later| {
         Note::warning(format!(
             "`latest` names {tag}, but there is also {later}, which may be unfinished"
         ))

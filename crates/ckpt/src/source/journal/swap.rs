@@ -118,7 +118,10 @@ pub fn await_swap(folder: &Path, tick: Tick<'_>) -> Result<()> {
         // Another process may have settled it, or started the next, since it was looked at.
         let now = Pending::at(&journal);
         let is_as_seen = now.is_running == pending.is_running && now.files == pending.files;
-        if let Some(failure) = failure.filter(|_| is_as_seen && journal.is_file()) {
+        if let Some(failure) = failure
+            && is_as_seen
+            && journal.is_file()
+        {
             return Err(failure);
         }
     }

@@ -23,10 +23,9 @@ impl ModuleTensors<'_> {
             return None;
         }
         let own = ["_scale_inv", "_scale"].map(|end| format!("{}{end}", self.leaf));
-        let of_module = ["scale_weight", "scale"]
-            .into_iter()
-            .filter(|_| self.leaf == "weight" && is_fp8)
-            .map(str::to_owned);
+        let of_module: &[&str] =
+            if self.leaf == "weight" && is_fp8 { &["scale_weight", "scale"] } else { &[] };
+        let of_module = of_module.iter().map(|&leaf| leaf.to_owned());
         own.into_iter().chain(of_module).find(|leaf| self.get(leaf).is_some())
     }
 }

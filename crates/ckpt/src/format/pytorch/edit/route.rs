@@ -144,12 +144,15 @@ impl<'a> Router<'a> {
         let distinct = builtins::dict(None, numbered.collect());
         let pairs = distinct.entries().iter().zip(value.entries());
         let member = |((name, at), (lowered, _)): (&(Key, Value), &(Key, Value))| {
-            all.get(at.as_u64()? as usize).filter(|_| name.as_key() == lowered.as_key()).cloned()
+            if name.as_key() != lowered.as_key() {
+                return None;
+            }
+            all.get(at.as_u64()? as usize).cloned()
         };
-        pairs
-            .map(member)
-            .collect::<Option<_>>()
-            .filter(|_| distinct.entries().len() == value.entries().len())
+        if distinct.entries().len() != value.entries().len() {
+            return None;
+        }
+        pairs.map(member).collect()
     }
 
     fn members_of(&self, id: NodeId) -> Vec<RoutedChild> {
@@ -261,7 +264,8 @@ impl<'a> Router<'a> {
         let Node::Object(object) = &self.graph[id] else { return None };
         let mut attributes = self.attributes(id, object).into_iter();
         let route = attributes.find(|member| member.name.as_str() == Some("_metadata"))?.value;
-        Some((self.follow(id, &route)?, route)).filter(|_| self.value(id).class().is_none())
+        let metadata = self.follow(id, &route)?;
+        self.value(id).class().is_none().then_some((metadata, route))
     }
 
     /// Where the new entries of the map at `id` go.

@@ -70,9 +70,8 @@ impl<'a> Maker<'a> {
             Action::Put(value, typing) => (None, value, *typing),
             Action::Insert(key, value, typing) => (Some(key), value, *typing),
         };
-        let signature = Some((key, value))
-            .filter(|_| !value.holds_tensors())
-            .and_then(|parts| serde_json::to_string(&parts).ok());
+        let signature =
+            if value.holds_tensors() { None } else { serde_json::to_string(&(key, value)).ok() };
         let changes = match signature.clone().and_then(|signature| self.done.get(&(id, signature)))
         {
             Some(changes) => changes.clone(),
@@ -138,8 +137,9 @@ impl<'a> Maker<'a> {
                     .router
                     .follow(id, &FIRST_ARGUMENT)
                     .filter(|&inner| self.router.value(inner).as_list().is_some());
-                let inner =
-                    inner.filter(|_| object.appended.is_empty() && !callee.starts_with("numpy."));
+                if !object.appended.is_empty() || callee.starts_with("numpy.") {
+                    return Err(cannot_keep(&callee));
+                }
                 return Ok(under(
                     &FIRST_ARGUMENT,
                     self.put(inner.ok_or_else(|| cannot_keep(&callee))?, value, typing)?,
@@ -183,10 +183,8 @@ impl<'a> Maker<'a> {
                 Overlay::after(&old, target.overwrite(0, &tensor.bytes())?)?.span()?.to_vec()?;
             return Ok(under(&route, self.put_bytes(data, bytes)?));
         }
-        if let Some(data) = self
-            .router
-            .follow(id, &FIRST_ARGUMENT)
-            .filter(|_| self.router.callee(id).contains("._rebuild_parameter"))
+        if let Some(data) = self.router.follow(id, &FIRST_ARGUMENT)
+            && self.router.callee(id).contains("._rebuild_parameter")
         {
             return Ok(under(&FIRST_ARGUMENT, self.put_tensor(data, tensor)?));
         }

@@ -161,7 +161,9 @@ impl Scan {
             // NumPy knows an array by its first bytes, and not by its name.
             self.array(record)?;
         }
-        if let Some(reason) = zip::ambiguity(file)?.filter(|_| self.has_pickles) {
+        if let Some(reason) = zip::ambiguity(file)?
+            && self.has_pickles
+        {
             self.doubt(format!("zip readers may differ on it, since {reason}"));
         }
         Ok(())
@@ -232,8 +234,10 @@ impl Scan {
         for node in graph.nodes() {
             node.for_each_edge(|id| unexplained += usize::from(is_loader(id)));
             let Node::Object(call) = node else { continue };
-            let argument = first_argument(graph, call.args).filter(|_| is_loader(call.callable));
-            let Some(argument) = argument.filter(|_| nesting < MAX_NESTING) else { continue };
+            if !is_loader(call.callable) || nesting >= MAX_NESTING {
+                continue;
+            }
+            let Some(argument) = first_argument(graph, call.args) else { continue };
             let Some(literal) = literal(graph, argument) else { continue };
             let mut scan = || match payload(graph, literal, source) {
                 Some(inner) if matches!(detect(&inner), Ok(PICKLE)) => {
@@ -250,9 +254,10 @@ impl Scan {
 
 /// Python's `tarfile` asks only that a header add up to the checksum in it.
 fn is_a_tar(head: &[u8]) -> bool {
-    let Some(field) = head.get(148..156).filter(|_| head.len() == TAR_HEADER_BYTES) else {
+    if head.len() != TAR_HEADER_BYTES {
         return false;
-    };
+    }
+    let field = &head[148..156];
     let stated = match field {
         [0x80, rest @ ..] => rest.iter().fold(0, |sum, &byte| sum << 8 | i64::from(byte)),
         _ => {

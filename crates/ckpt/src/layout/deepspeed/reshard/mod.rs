@@ -35,7 +35,10 @@ pub struct Resharding {
 
 impl Resharding {
     pub fn new(checkpoint: &Checkpoint, world_size: u64) -> Result<Self> {
-        let first = checkpoint.files().first().filter(|_| checkpoint.layout() == Layout::DeepSpeed);
+        let first = match checkpoint.layout() {
+            Layout::DeepSpeed => checkpoint.files().first(),
+            _ => None,
+        };
         let first = first.ok_or_else(|| {
             Error::invalid("this is not the folder of a DeepSpeed run").with_help(match checkpoint
                 .layout()
@@ -85,7 +88,9 @@ impl Resharding {
                 3 => each_parameter::reshard(&job, &files, mp, emit)?,
                 _ => whole_groups::reshard(&job, emit)?,
             };
-            notes.extend(doubt.into_iter().chain(more).chain(job.batch_note()).filter(|_| mp == 0));
+            if mp == 0 {
+                notes.extend(doubt.into_iter().chain(more).chain(job.batch_note()));
+            }
         }
         Ok(notes)
     }
