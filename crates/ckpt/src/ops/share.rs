@@ -17,7 +17,7 @@ const MIN_RUN_BYTES: u64 = 1 << 20;
 pub type CanShare<'a> = &'a dyn Fn(&Span) -> bool;
 
 /// Tensors that lie end to end, both in the file that they are read from and in the new one.
-pub struct Run {
+pub struct TensorRun {
     pub bytes: Span,
     /// Where they go.
     pub offset: u64,
@@ -25,7 +25,7 @@ pub struct Run {
     pub entries: Vec<usize>,
 }
 
-impl Run {
+impl TensorRun {
     /// How much later it must go for its blocks to be shared.
     fn lag(&self) -> u64 {
         let (_, from) = self.bytes.place();
@@ -34,7 +34,11 @@ impl Run {
 }
 
 /// The runs that can be shared where `blueprint` has them.
-pub fn shared_runs(entries: &[Entry], blueprint: &Blueprint, can_share: CanShare<'_>) -> Vec<Run> {
+pub fn shared_runs(
+    entries: &[Entry],
+    blueprint: &Blueprint,
+    can_share: CanShare<'_>,
+) -> Vec<TensorRun> {
     let mut runs = runs(entries, blueprint);
     runs.retain(|run| run.lag() == 0);
     keep_possible(runs, can_share)
@@ -61,7 +65,7 @@ pub fn padded(
     plan_padded(manifest, lag).ok().filter(|padded| padded.len == blueprint.len + lag)
 }
 
-fn runs(entries: &[Entry], blueprint: &Blueprint) -> Vec<Run> {
+fn runs(entries: &[Entry], blueprint: &Blueprint) -> Vec<TensorRun> {
     // A frame with checksums has to see every byte.
     let Frame::Fixed(_) = blueprint.frame else { return Vec::new() };
     let plain = |(at, entry): (usize, &Entry)| {
@@ -71,7 +75,7 @@ fn runs(entries: &[Entry], blueprint: &Blueprint) -> Vec<Run> {
     let mut tensors: Vec<_> = entries.iter().enumerate().filter_map(plain).collect();
     tensors.sort_by_key(|&(offset, at, _)| (offset, at));
 
-    let mut runs = Vec::<Run>::new();
+    let mut runs = Vec::<TensorRun>::new();
     for (offset, at, bytes) in tensors {
         if let Some(run) = runs.last_mut()
             && run.offset + run.bytes.len() == offset
@@ -80,7 +84,7 @@ fn runs(entries: &[Entry], blueprint: &Blueprint) -> Vec<Run> {
             run.bytes = joined;
             run.entries.push(at);
         } else {
-            runs.push(Run { bytes, offset, entries: vec![at] });
+            runs.push(TensorRun { bytes, offset, entries: vec![at] });
         }
     }
     runs.retain(|run| run.bytes.len() >= MIN_RUN_BYTES);
@@ -88,7 +92,7 @@ fn runs(entries: &[Entry], blueprint: &Blueprint) -> Vec<Run> {
 }
 
 /// Each file is asked about once, since the answer is found by trying.
-fn keep_possible(mut runs: Vec<Run>, can_share: CanShare<'_>) -> Vec<Run> {
+fn keep_possible(mut runs: Vec<TensorRun>, can_share: CanShare<'_>) -> Vec<TensorRun> {
     let mut answers = HashMap::default();
     runs.retain(|run| {
         let (file, _) = run.bytes.place();

@@ -62,11 +62,11 @@ struct Axis {
 #[derive(Message)]
 pub struct Slice {
     #[prost(message, repeated, tag = "1")]
-    runs: Vec<Run>,
+    runs: Vec<SliceExtent>,
 }
 
 #[derive(Message)]
-struct Run {
+struct SliceExtent {
     #[prost(int64, tag = "1")]
     start: i64,
     /// The whole axis, if there is none.

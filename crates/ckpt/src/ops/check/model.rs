@@ -158,7 +158,8 @@ fn decoded(
         let error = error.clone().in_file(&checkpoint.location).at_key(&some_of(names, 3));
         findings.add(severity, FindingKind::Quantization, error);
     }
-    let disguised = weights.iter().filter(|weight| weight.scheme.starts_with(quantized::FP8_AS_I8));
+    let disguised =
+        weights.iter().filter(|weight| weight.pitfall == Some(quantized::Pitfall::Fp8AsI8));
     if let disguised @ 1.. = disguised.count() {
         let message = format!(
             "{} stored as I8 are FP8 bit patterns; read as integers, they look plausible and are wrong",

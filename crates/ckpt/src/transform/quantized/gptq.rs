@@ -4,7 +4,7 @@
 
 use super::field::Field;
 use super::scaled::ScaleGrid;
-use super::{ModuleTensors, QuantizationSettings, Weight, misshapen};
+use super::{ModuleTensors, Pitfall, QuantizationSettings, Weight, misshapen};
 use crate::error::{Error, Note, Result};
 use crate::model::{Tensor, Value};
 
@@ -28,7 +28,8 @@ pub(super) fn weight(module: &ModuleTensors<'_>) -> Option<Weight> {
         .zip(outputs)
         .and_then(|(zeros, &outputs)| (zeros.shape().get(1)? * 32).checked_div(outputs));
     let scheme = bits.map_or("GPTQ".to_owned(), |bits| format!("GPTQ, {bits} bits"));
-    Some(module.weight(scheme, "weight", COMPANIONS, gptq(module, bits.unwrap_or(0))))
+    let weight = module.weight(scheme, "weight", COMPANIONS, gptq(module, bits.unwrap_or(0)));
+    Some(Weight { pitfall: Some(Pitfall::GptqVersion), ..weight })
 }
 
 fn transposed(module: &ModuleTensors<'_>, leaf: &str) -> Result<Tensor> {
@@ -105,7 +106,8 @@ fn awq(module: &ModuleTensors<'_>) -> Result<Tensor> {
 }
 
 pub(super) fn note(weights: &[Weight], settings: &QuantizationSettings<'_>) -> Option<Note> {
-    (!settings.is_declared() && weights.iter().any(|weight| weight.scheme.starts_with("GPTQ"))).then(|| {
+    let has_gptq = weights.iter().any(|weight| weight.pitfall == Some(Pitfall::GptqVersion));
+    (has_gptq && !settings.is_declared()).then(|| {
         Note::warning("with no config beside it, GPTQ is taken to be in its original format; as gptq_v2, each value would be one step off")
     })
 }

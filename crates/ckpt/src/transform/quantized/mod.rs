@@ -24,7 +24,7 @@ pub use self::compress::{Joined, MAX_WIDTH, Matrix};
 pub use self::describe::describe;
 pub use self::detect::Detection;
 pub use self::int8::Int8;
-pub use self::plain::FP8_AS_I8;
+
 pub use self::scheme::{EXPERTS, Scheme};
 pub use self::settings::{CONFIG_FILES, CONFIG_KEYS, QuantizationSettings};
 use super::elementwise;
@@ -60,6 +60,16 @@ pub struct Weight {
     /// The stored tensors that it replaces, with the one that has its codes first.
     pub members: Vec<String>,
     pub values: Result<Tensor>,
+    pub pitfall: Option<Pitfall>,
+}
+
+/// How a reader could take a weight for other values than it has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pitfall {
+    /// Its codes are stored as I8, and are FP8 bit patterns.
+    Fp8AsI8,
+    /// GPTQ has two versions, whose zero points differ by one. Only a config says which it is.
+    GptqVersion,
 }
 
 /// The tensors of a model by name, as a scheme sees them from one of them.
@@ -108,6 +118,7 @@ impl ModuleTensors<'_> {
             name: key::join(self.prefix, name),
             members: members.collect(),
             values,
+            pitfall: None,
         }
     }
 }

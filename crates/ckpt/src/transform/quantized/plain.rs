@@ -5,11 +5,9 @@ use ckpt_numeric::{Class, DType};
 use super::field::Field;
 use super::int8::{Int8, Int8Readings};
 use super::scaled::{self, ScaleGrid};
-use super::{ModuleTensors, Weight};
+use super::{ModuleTensors, Pitfall, Weight};
 use crate::error::Result;
 use crate::model::Tensor;
-
-pub const FP8_AS_I8: &str = "FP8 stored as I8";
 
 /// What DeepSeek's `weight_scale_inv` is for, where no config says.
 const USUAL_BLOCK: u64 = 128;
@@ -37,7 +35,7 @@ pub(super) fn weight(module: &ModuleTensors<'_>, readings: &Int8Readings) -> Opt
     let reading = (module.codes.dtype() == DType::I8).then(|| readings.of_weight(module));
     let kind = match reading {
         None => "FP8",
-        Some(Ok(Int8::Fp8)) => FP8_AS_I8,
+        Some(Ok(Int8::Fp8)) => "FP8 stored as I8",
         Some(Ok(Int8::Integer)) => "int8",
         Some(Err(_)) => "I8 that may be int8 or FP8",
     };
@@ -67,6 +65,9 @@ pub(super) fn weight(module: &ModuleTensors<'_>, readings: &Int8Readings) -> Opt
         &[&leaf, &zeros],
         values(),
     );
+    if matches!(reading, Some(Ok(Int8::Fp8))) {
+        weight.pitfall = Some(Pitfall::Fp8AsI8);
+    }
     // How it is read may be open, but not how large it is.
     if let Some(Err(doubt)) = reading {
         weight.values = Tensor::absent(DType::F32, module.codes.shape(), doubt);

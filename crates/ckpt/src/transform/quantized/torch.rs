@@ -36,6 +36,7 @@ pub(super) fn weight(module: &ModuleTensors<'_>) -> Option<Weight> {
         name,
         members: members.collect(),
         values: Ok(values),
+        pitfall: None,
     })
 }
 
