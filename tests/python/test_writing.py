@@ -156,7 +156,14 @@ def test_old_weights_that_a_loader_would_prefer_get_a_warning(llama):
 
 
 @pytest.mark.parametrize(
-    "state", [{"state_dict": {"w": np.ones(2)}, "optimizer": {"m": np.ones(2)}}, {"w": np.ones(2), "epoch": 3}]
+    "state",
+    [
+        {"state_dict": {"w": np.ones(2)}, "optimizer": {"m": np.ones(2)}},
+        {"w": np.ones(2), "epoch": 3},
+        {"G": {"w": np.ones(2)}, "D": {"w": np.ones(2), "steps": 5}},
+        {"G": {"w": np.ones(2)}, "D": {"w": np.ones(2)}},
+        [np.ones(2), 7],
+    ],
 )
 def test_a_source_that_holds_more_than_the_model_is_not_replaced(tmp_path, state):
     path = tmp_path / "training.pt"

@@ -56,8 +56,9 @@ impl Origin for Given<'_> {
     }
 }
 
-/// Whether it has plain values that are not metadata, which an export would carry over.
+/// Whether it has more than tensors at its top. An export keeps metadata, but no other plain value
+/// and no nesting.
 fn has_values_to_lose(file: &File) -> bool {
     !matches!(file.format(), Format::Safetensors | Format::Gguf)
-        && file.root().entries().iter().any(|(_, value)| !value.holds_tensors())
+        && file.root().children().any(|(_, value)| value.as_tensor().is_none())
 }
