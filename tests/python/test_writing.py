@@ -177,6 +177,14 @@ def test_a_source_that_holds_more_than_the_model_is_not_replaced(tmp_path, state
     assert path.read_bytes() == saved
 
 
+def test_the_scales_of_torch_s_quantized_tensors_are_not_lost(corpus, tmp_path):
+    path = shutil.copy(corpus / "pytorch/quantized/model.pt", tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(ckpt.ExistsError, match="the rest would be lost"):
+        save_file(ckpt.open(path), path)
+    assert contents(tmp_path) == before
+
+
 def test_a_refusal_or_a_dry_run_leaves_its_source(llama):
     before, model = contents(llama), ckpt.open(llama)
     with pytest.raises(ckpt.RequestError, match="contradict"):

@@ -8,7 +8,7 @@ use crate::error::{Note, Result};
 use crate::format::Format;
 use crate::format::writer::Metadata;
 use crate::layout::{Checkpoint, File, View};
-use crate::model::Entry;
+use crate::model::{Encoding, Entry};
 
 pub struct Given<'a> {
     pub entries: Vec<Entry>,
@@ -51,7 +51,9 @@ impl Origin for Given<'_> {
             return false;
         };
         let shown: HashSet<&str> = model.entries.iter().map(|entry| &*entry.name).collect();
-        stored.entries.iter().all(|entry| shown.contains(&*entry.name))
+        // torch keeps a quantized tensor's scales within it, and an export has no place for them.
+        let has_scales = |entry: &Entry| entry.tensor.encoding() == Some(Encoding::TorchQuantized);
+        stored.entries.iter().all(|entry| shown.contains(&*entry.name) && !has_scales(entry))
             && !input.files().iter().any(has_values_to_lose)
     }
 }
