@@ -185,6 +185,17 @@ def test_the_scales_of_torch_s_quantized_tensors_are_not_lost(corpus, tmp_path):
     assert contents(tmp_path) == before
 
 
+def test_a_source_that_was_opened_at_a_root_is_not_replaced(tmp_path):
+    path, large = tmp_path / "a.safetensors", tmp_path / "large.safetensors"
+    save_file({"encoder.w": np.ones(2), "decoder.w": np.ones(2)}, path)
+    save_file({"large": np.ones(100)}, large)
+    before = contents(tmp_path)
+    for others in {}, ckpt.open(large):
+        with pytest.raises(ckpt.ExistsError, match="the rest would be lost"):
+            save_file({**others, **ckpt.open(path, root="encoder")}, path)
+    assert contents(tmp_path) == before
+
+
 def test_a_refusal_or_a_dry_run_leaves_its_source(llama):
     before, model = contents(llama), ckpt.open(llama)
     with pytest.raises(ckpt.RequestError, match="contradict"):

@@ -20,7 +20,7 @@ type Remark = (bool, String);
 #[pyclass(frozen, module = "ckpt._native")]
 pub struct Checkpoint {
     pub inner: ckpt::Checkpoint,
-    scope: Scope,
+    pub scope: Scope,
 }
 
 fn remarks(notes: impl IntoIterator<Item = Note>) -> Vec<Remark> {

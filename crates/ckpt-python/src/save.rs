@@ -21,7 +21,7 @@ pub fn save<'py>(
     job: Job,
 ) -> Outcome<'py> {
     let entries = tensors.iter().map(|(name, tensor)| named(name, &tensor.0)).collect();
-    let sources = Vec::from_iter(sources.iter().map(|source| &source.inner));
+    let sources = Vec::from_iter(sources.iter().map(|source| (&source.inner, &source.scope)));
     let metadata = options.get("metadata")?;
     let options = options.convert(&options.scope()?)?;
     job.outcome(py, |engine| {

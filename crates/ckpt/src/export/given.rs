@@ -16,6 +16,8 @@ pub struct Given<'a> {
     pub lead: &'a Checkpoint,
     /// The other checkpoints that some of them are read from.
     pub others: &'a [&'a Checkpoint],
+    /// Those among all these of which the program has been shown only a subtree.
+    pub rooted: Vec<&'a Checkpoint>,
     pub metadata: Option<Metadata>,
 }
 
@@ -46,6 +48,9 @@ impl Origin for Given<'_> {
 
     /// Only a plain state dict. A training checkpoint would lose its optimizer's state and its step.
     fn may_replace(&self, input: &Checkpoint) -> bool {
+        if self.rooted.iter().any(|&rooted| std::ptr::eq(rooted, input)) {
+            return false;
+        }
         let (Ok(model), Ok(stored)) = (input.tensors(View::Model), input.tensors(View::Stored))
         else {
             return false;

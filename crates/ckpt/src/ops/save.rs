@@ -6,26 +6,30 @@ use super::convert::{self, Conversion, ConvertOptions};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::export::{Given, Origin};
-use crate::layout::Checkpoint;
+use crate::layout::{Checkpoint, Scope};
 use crate::model::Entry;
 
 /// Writes `entries` as [`Checkpoint::convert`] writes a view, even over the files that they are in.
 ///
-/// `sources` are the checkpoints that some of them are read from. The first, in the scope of
-/// `options`, gives the config and the tokenizer, and the metadata unless that is given.
+/// `sources` are the checkpoints that some of them are read from, each with the scope that it was
+/// opened in. The first gives the config and the tokenizer, and the metadata unless that is given.
 pub fn save(
     entries: Vec<Entry>,
-    sources: &[&Checkpoint],
+    sources: &[(&Checkpoint, &Scope)],
     metadata: Option<Vec<(String, String)>>,
     to: &Path,
     mut options: ConvertOptions,
     engine: &Engine,
 ) -> Result<Conversion> {
+    let rooted = sources.iter().filter(|(_, scope)| scope.root.is_some());
+    let rooted: Vec<&Checkpoint> = rooted.map(|&(source, _)| source).collect();
+    let sources: Vec<&Checkpoint> = sources.iter().map(|&(source, _)| source).collect();
     let empty = Checkpoint::empty();
     let given = Given {
         entries,
         lead: sources.first().copied().unwrap_or(&empty),
         others: sources.get(1..).unwrap_or_default(),
+        rooted,
         metadata: metadata.map(FromIterator::from_iter),
     };
     options.policy.replaces_input = given.may_replace(given.lead);
