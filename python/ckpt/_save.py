@@ -1,5 +1,6 @@
 """`save_file`: a dict of arrays and lazy tensors, written as `convert` writes a checkpoint."""
 
+import os
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from . import _arrays, _job, _native
 from ._arguments import Path, completed, expanded
 from ._checkpoint import Checkpoint
 from ._convert import EXPORTING, exporting, written
+from ._errors import make
 from ._job import Progress
 from ._lend import lend, place
 from ._tensor import Tensor
@@ -33,6 +35,8 @@ def save(
     # A mapping may make its values on demand, and an address tells ties only while its array lives.
     values = {name: _checked(name, value) for name, value in tensors.items()}
     sources = _sources(values.values())
+    for source in sources:
+        _require_no_variant_over_its_folder(source, expanded(filename))
     opening = sources[0]._options if sources else {}
     options = exporting(opening | completed("save_file", options, _OPTIONS))
     options["metadata"] = None if metadata is None else list(metadata.items())
@@ -61,6 +65,14 @@ def _sources(values: Iterable[Any]) -> list[Checkpoint]:
         if isinstance(value, Tensor):
             sizes[value._checkpoint] += value.nbytes
     return [checkpoint for checkpoint, _ in sizes.most_common()]
+
+
+def _require_no_variant_over_its_folder(source: Checkpoint, to: str) -> None:
+    """A folder's weights are written under their plain names, which belong to another variant."""
+    variant, folder = source._options["variant"], source._anchored
+    if variant and os.path.isdir(to) and os.path.isdir(folder) and os.path.samefile(to, folder):
+        message = f"{to}: the {variant} variant would stay as it is, and the main weights would be replaced"
+        raise make("already-exists", message, file=to, help="name the variant's file, or write somewhere else")
 
 
 def _natives(values: dict[str, Any]) -> list[tuple[str, _native.Tensor]]:

@@ -196,6 +196,18 @@ def test_a_source_that_was_opened_at_a_root_is_not_replaced(tmp_path):
     assert contents(tmp_path) == before
 
 
+def test_a_variant_does_not_replace_the_main_weights(corpus, tmp_path):
+    folder = shutil.copytree(corpus / "safetensors/diffusers-pipeline/unet", tmp_path / "unet")
+    before, half = contents(folder), ckpt.open(folder, variant="fp16")
+    with pytest.raises(ckpt.ExistsError, match="name the variant's file"):
+        save_file(half, folder)
+    assert contents(folder) == before
+    name = next(iter(half))
+    changed = half[name].numpy() + 1
+    save_file({**half, name: changed}, folder / "diffusion_pytorch_model.fp16.safetensors")
+    assert np.array_equal(ckpt.open(folder, variant="fp16")[name].numpy(), changed)
+
+
 def test_a_refusal_or_a_dry_run_leaves_its_source(llama):
     before, model = contents(llama), ckpt.open(llama)
     with pytest.raises(ckpt.RequestError, match="contradict"):
