@@ -10,7 +10,7 @@ use futures_util::future::{Shared, ready};
 
 use super::cache::HEAD;
 use super::session::{Connection, Session, Task, wait};
-use super::{Fetched, Service, changed, network};
+use super::{FetchedRange, Service, changed, network};
 use crate::error::{ErrorKind, Result};
 use crate::source::{Source, lock};
 
@@ -53,7 +53,7 @@ impl RemoteFile {
         let session = connection.session()?;
         let service = session.service.clone();
         let asked = key.to_owned();
-        let Fetched { bytes, file_len, version } =
+        let FetchedRange { bytes, file_len, version } =
             session.workers.run(async move { service.fetch(&asked, 0..HEAD).await })?;
         let file = Self::listed(connection, name, key, file_len);
         file.object.version.get_or_init(|| version);

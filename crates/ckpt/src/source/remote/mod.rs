@@ -42,10 +42,10 @@ use crate::wording::Text;
 #[async_trait]
 trait Service: Send + Sync {
     /// The start of `range`, and normally all of it that the file has.
-    async fn fetch(&self, key: &str, range: Range<u64>) -> Result<Fetched>;
+    async fn fetch(&self, key: &str, range: Range<u64>) -> Result<FetchedRange>;
 
     /// As [`Self::fetch`], for all of a file that is known to have `len` bytes.
-    async fn fetch_whole(&self, key: &str, len: u64) -> Result<Fetched> {
+    async fn fetch_whole(&self, key: &str, len: u64) -> Result<FetchedRange> {
         self.fetch(key, 0..len).await
     }
 
@@ -68,7 +68,7 @@ trait Service: Send + Sync {
     }
 }
 
-struct Fetched {
+struct FetchedRange {
     bytes: Bytes,
     file_len: u64,
     /// Anything that changes when the file does.

@@ -19,7 +19,9 @@ use reqwest::Url;
 use self::transport::{Transport, ours};
 pub use self::upload::Uploads;
 use super::client::Client;
-use super::{Address, Fetched, Folder, Service, absent, changed, denied, is_true, key_of, setting};
+use super::{
+    Address, FetchedRange, Folder, Service, absent, changed, denied, is_true, key_of, setting,
+};
 use crate::error::{Error, Result};
 use crate::source::Kind;
 
@@ -173,7 +175,7 @@ fn require_url(endpoint: Option<String>) -> Result<()> {
 
 #[async_trait]
 impl Service for Bucket {
-    async fn fetch(&self, key: &str, range: Range<u64>) -> Result<Fetched> {
+    async fn fetch(&self, key: &str, range: Range<u64>) -> Result<FetchedRange> {
         let options = &GetOptions { range: Some(range.clone().into()), ..GetOptions::default() };
         let get = |objects: Arc<dyn Objects>, path| async move {
             let found = objects.get_opts(&path, options.clone()).await?;
@@ -187,7 +189,7 @@ impl Service for Bucket {
             }
             found => found?,
         };
-        Ok(Fetched { bytes, file_len: meta.size, version: meta.e_tag })
+        Ok(FetchedRange { bytes, file_len: meta.size, version: meta.e_tag })
     }
 
     async fn list(&self, key: &str) -> Result<Folder> {

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use super::{HubUrl, is_a_commit, settings};
 use crate::error::{Error, Result};
 use crate::source::local::Disk;
-use crate::source::remote::{Fetched, Folder, Service, denied};
+use crate::source::remote::{FetchedRange, Folder, Service, denied};
 use crate::source::{Kind, Store};
 
 #[derive(Clone)]
@@ -46,7 +46,7 @@ pub struct Snapshot(PathBuf);
 
 #[async_trait]
 impl Service for Snapshot {
-    async fn fetch(&self, _: &str, _: Range<u64>) -> Result<Fetched> {
+    async fn fetch(&self, _: &str, _: Range<u64>) -> Result<FetchedRange> {
         Err(not_cached())
     }
 

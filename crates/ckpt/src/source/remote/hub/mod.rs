@@ -30,7 +30,7 @@ use self::settings::AccessToken;
 use super::client::{Client, Reply, Request, host};
 use super::store::Remote;
 use super::web::ranges::{self, Ranges};
-use super::{Address, Connect, Fetched, Folder, Service, absent, denied, network, web};
+use super::{Address, Connect, FetchedRange, Folder, Service, absent, denied, network, web};
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::{Kind, Store};
 
@@ -183,10 +183,10 @@ impl Hub {
         self.repository.request(path)
     }
 
-    fn part(&self, reply: &Reply, range: &Range<u64>) -> Result<Fetched> {
+    fn part(&self, reply: &Reply, range: &Range<u64>) -> Result<FetchedRange> {
         let part = ranges::part(reply, range, || self.repository.refusal(reply))?;
         // A commit's files cannot change, whatever tags the servers that hold them give.
-        Ok(Fetched { version: self.repository.commit.get().cloned(), ..part })
+        Ok(FetchedRange { version: self.repository.commit.get().cloned(), ..part })
     }
 
     async fn commit(&self) -> Result<&str> {
@@ -210,13 +210,13 @@ impl Hub {
 
 #[async_trait]
 impl Service for Hub {
-    async fn fetch(&self, key: &str, range: Range<u64>) -> Result<Fetched> {
+    async fn fetch(&self, key: &str, range: Range<u64>) -> Result<FetchedRange> {
         let request = self.file_request(key).await?;
         self.part(&self.resolver.ask(&self.ranges, request, &range).await?, &range)
     }
 
     /// No other range will be wanted, so the request that finds the file can fetch it too.
-    async fn fetch_whole(&self, key: &str, len: u64) -> Result<Fetched> {
+    async fn fetch_whole(&self, key: &str, len: u64) -> Result<FetchedRange> {
         let request = self.file_request(key).await?;
         self.part(&self.ranges.ask_whole(request, len).await?, &(0..len))
     }

@@ -17,7 +17,7 @@ use reqwest::{StatusCode, Url};
 
 use self::ranges::Ranges;
 use super::client::{Client, Reply, Request, host};
-use super::{Address, Fetched, Folder, Service, absent, denied};
+use super::{Address, FetchedRange, Folder, Service, absent, denied};
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::Kind;
 
@@ -114,7 +114,7 @@ impl WebSite {
 
 #[async_trait]
 impl Service for WebSite {
-    async fn fetch(&self, key: &str, range: Range<u64>) -> Result<Fetched> {
+    async fn fetch(&self, key: &str, range: Range<u64>) -> Result<FetchedRange> {
         let url = self.url(key);
         let reply = self.ranges.ask(Request::get(url.clone()), &range).await?;
         if reply.status.is_success() && is_a_page(&reply) {

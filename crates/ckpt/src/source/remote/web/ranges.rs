@@ -10,7 +10,7 @@ use reqwest::{StatusCode, Url};
 use crate::error::{Error, Result};
 use crate::source::lock;
 use crate::source::remote::client::{Client, Reply, Request, host};
-use crate::source::remote::{Fetched, ignores_ranges, network};
+use crate::source::remote::{FetchedRange, ignores_ranges, network};
 
 pub struct Ranges {
     pub client: Client,
@@ -53,7 +53,11 @@ impl Ranges {
 }
 
 /// The bytes in a reply, if they are those of `range`. `refusal` explains a status of 400 or more.
-pub fn part(reply: &Reply, range: &Range<u64>, refusal: impl FnOnce() -> Error) -> Result<Fetched> {
+pub fn part(
+    reply: &Reply,
+    range: &Range<u64>,
+    refusal: impl FnOnce() -> Error,
+) -> Result<FetchedRange> {
     let version = reply.header("etag").or(reply.header("last-modified")).map(str::to_owned);
     let stated = reply.header("content-range").and_then(|text| {
         let (range, len) = text.strip_prefix("bytes ")?.split_once('/')?;
@@ -89,5 +93,5 @@ pub fn part(reply: &Reply, range: &Range<u64>, refusal: impl FnOnce() -> Error) 
         (StatusCode::RANGE_NOT_SATISFIABLE, ..) => Default::default(),
         _ => return Err(refusal()),
     };
-    Ok(Fetched { bytes, file_len, version })
+    Ok(FetchedRange { bytes, file_len, version })
 }
