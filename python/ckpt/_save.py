@@ -11,7 +11,7 @@ from . import _arrays, _job, _native
 from ._arguments import Path, completed, expanded
 from ._checkpoint import Checkpoint
 from ._convert import EXPORTING, exporting, written
-from ._errors import make
+from ._errors import CheckpointError, make
 from ._job import Progress
 from ._lend import lend, place
 from ._tensor import Tensor
@@ -37,6 +37,7 @@ def save(
     sources = _sources(values.values())
     for source in sources:
         _require_no_variant_over_its_folder(source, expanded(filename))
+        _require_no_shard_over_its_folder(source, expanded(filename))
     opening = sources[0]._options if sources else {}
     options = exporting(opening | completed("save_file", options, _OPTIONS))
     options["metadata"] = None if metadata is None else list(metadata.items())
@@ -73,6 +74,20 @@ def _require_no_variant_over_its_folder(source: Checkpoint, to: str) -> None:
     if variant and os.path.isdir(to) and os.path.isdir(folder) and os.path.samefile(to, folder):
         message = f"{to}: the {variant} variant would stay as it is, and the main weights would be replaced"
         raise make("already-exists", message, file=to, help="name the variant's file, or write somewhere else")
+
+
+def _require_no_shard_over_its_folder(source: Checkpoint, to: str) -> None:
+    """Writing a folder replaces all its shards, and the program has seen only one of them."""
+    file = source._anchored
+    if not (os.path.isdir(to) and os.path.isfile(file) and os.path.samefile(to, os.path.dirname(file))):
+        return
+    try:
+        whole = Checkpoint(to, {})
+    except CheckpointError:
+        return
+    if set(source) < set(whole):
+        message = f"{to}: only one of its files was opened, and the tensors of the others would be lost"
+        raise make("already-exists", message, file=to, help="open the whole folder, or save to that one file")
 
 
 def _natives(values: dict[str, Any]) -> list[tuple[str, _native.Tensor]]:

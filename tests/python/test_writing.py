@@ -208,6 +208,16 @@ def test_a_variant_does_not_replace_the_main_weights(corpus, tmp_path):
     assert np.array_equal(ckpt.open(folder, variant="fp16")[name].numpy(), changed)
 
 
+def test_one_shard_does_not_replace_all_of_them(llama, tmp_path):
+    folder = tmp_path / "shards"
+    ckpt.convert(llama, folder, max_shard_size="20kB")
+    before = contents(folder)
+    with pytest.raises(ckpt.ExistsError, match="the others would be lost"):
+        save_file(ckpt.open(min(folder.glob("*.safetensors"))), folder)
+    assert contents(folder) == before
+    save_file(ckpt.open(llama / "model.safetensors"), llama)
+
+
 def test_a_refusal_or_a_dry_run_leaves_its_source(llama):
     before, model = contents(llama), ckpt.open(llama)
     with pytest.raises(ckpt.RequestError, match="contradict"):
