@@ -266,6 +266,16 @@ fn a_rank_that_is_a_copy_of_another_is_refused_unless_the_user_insists() {
 }
 
 #[test]
+fn a_latest_that_names_a_plain_model_is_not_deepspeeds() {
+    let scratch = scratch_copy(TWO_TAGS);
+    let at = scratch.path();
+    ckpt(at, &["convert", "case", "run/checkpoint-2/"]).ok();
+    let without = ckpt(at, &["run"]).ok().stdout;
+    fs::write(at.join("run/latest"), "checkpoint-2").unwrap();
+    assert_eq!(ckpt(at, &["run"]).ok().stdout, without);
+}
+
+#[test]
 fn a_latest_that_lags_gets_a_warning() {
     let scratch = scratch_copy(TWO_TAGS);
     fs::write(scratch.path().join("case/latest"), "global_step9").unwrap();

@@ -3,6 +3,7 @@
 use super::names::FileKind;
 use crate::error::{Error, Note, Result};
 use crate::layout::ShardName;
+use crate::layout::newest::require_this_one;
 use crate::source::{Listing, Location};
 use crate::text::{skeleton, some_of};
 use crate::wording::{Setting, text};
@@ -36,7 +37,9 @@ pub fn find(
     let pointer = ["latest", "latest_universal"].into_iter().find(|name| listing.has_file(name));
     let loose: Vec<&String> = listing.files.iter().filter(|name| is_model_file(name)).collect();
     // Perhaps the ranks' files were deleted to save space, and the exported model kept.
-    if tags.is_empty() && (pointer.is_none() || !loose.is_empty()) {
+    if tags.is_empty()
+        && (!loose.is_empty() || pointer.is_none_or(|it| names_another_kind(folder, listing, it)))
+    {
         return Ok(None);
     }
 
@@ -97,12 +100,16 @@ pub fn find(
     }))
 }
 
+/// Whether `pointer` leads to a model that DeepSpeed did not write. Other scripts keep a `latest` too.
+fn names_another_kind(folder: &Location, listing: &Listing, pointer: &str) -> bool {
+    let named = folder.join(pointer).read_line().ok().filter(|name| listing.has_folder(name));
+    let inside = named.and_then(|name| folder.join(&name).list().ok());
+    inside.is_some_and(|inside| inside.files.iter().any(|name| is_model_file(name)))
+}
+
 fn this_save(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Result<TaggedSave> {
+    require_this_one(folder, wanted)?;
     let tag = Some(folder.name()).filter(|name| !name.is_empty());
-    if wanted.is_some() && wanted != tag.as_deref() {
-        return Err(Error::invalid("this is one save already")
-            .with_help(text!("{} chooses among the saves in a run's folder", Setting::Tag)));
-    }
     let parent = folder.parent();
     let in_a_run = ["latest", "latest_universal", "trainer_state.json"]
         .iter()
