@@ -177,8 +177,9 @@ def test_a_source_that_holds_more_than_the_model_is_not_replaced(tmp_path, state
     assert path.read_bytes() == saved
 
 
-def test_the_scales_of_torch_s_quantized_tensors_are_not_lost(corpus, tmp_path):
-    path = shutil.copy(corpus / "pytorch/quantized/model.pt", tmp_path)
+@pytest.mark.parametrize("case", ["quantized", "sparse"])
+def test_the_scales_and_indices_within_torch_s_tensors_are_not_lost(corpus, tmp_path, case):
+    path = shutil.copy(corpus / "pytorch" / case / "model.pt", tmp_path)
     before = contents(tmp_path)
     with pytest.raises(ckpt.ExistsError, match="the rest would be lost"):
         save_file(ckpt.open(path), path)

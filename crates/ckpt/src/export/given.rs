@@ -8,7 +8,7 @@ use crate::error::{Note, Result};
 use crate::format::Format;
 use crate::format::writer::Metadata;
 use crate::layout::{Checkpoint, File, View};
-use crate::model::{Encoding, Entry};
+use crate::model::Entry;
 
 pub struct Given<'a> {
     pub entries: Vec<Entry>,
@@ -56,9 +56,9 @@ impl Origin for Given<'_> {
             return false;
         };
         let shown: HashSet<&str> = model.entries.iter().map(|entry| &*entry.name).collect();
-        // torch keeps a quantized tensor's scales within it, and an export has no place for them.
-        let has_scales = |entry: &Entry| entry.tensor.encoding() == Some(Encoding::TorchQuantized);
-        stored.entries.iter().all(|entry| shown.contains(&*entry.name) && !has_scales(entry))
+        // An export has no place for a quantized tensor's scales, or for a sparse one's indices.
+        let is_plain = |entry: &Entry| entry.tensor.encoding().is_none();
+        stored.entries.iter().all(|entry| shown.contains(&*entry.name) && is_plain(entry))
             && !input.files().iter().any(has_values_to_lose)
     }
 }
