@@ -68,7 +68,7 @@ fn tar(members: &[(&str, u8, &[u8])]) -> Vec<u8> {
 #[test]
 fn a_compressed_file_that_is_read_in_order_needs_no_temporary_file() {
     let folder = large();
-    let args = ["convert", "w.safetensors.gz", "out.safetensors", "--threads", "1"];
+    let args = ["convert", "w.safetensors.gz", "out.safetensors", "--threads", "4"];
     run(command(folder.path(), &args).env("TMPDIR", "/nowhere")).ok();
     ckpt(&folder, &["diff", "w.safetensors", "out.safetensors"]).ok();
     let backwards = |path| ckpt(&folder, &["get", path, "a[::-70000]", "--json"]).json();

@@ -10,6 +10,7 @@ mod meter;
 mod ordered;
 mod parallel;
 mod part;
+mod streams;
 
 use std::num::NonZero;
 use std::ops::Range;
@@ -22,6 +23,7 @@ pub use self::coverage::Coverage;
 pub use self::executor::Executor;
 pub use self::meter::{Meter, Progress};
 pub use self::part::Part;
+use self::streams::ByStream;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Access, Budget, Entry, PIECE_BYTES, Tensor};
 use crate::source::interrupt::Watch;
@@ -175,13 +177,21 @@ impl Engine {
         meter: &Meter,
         take: impl Fn(usize, u64, &[u8]) -> Result<()> + Sync,
     ) -> Result<()> {
-        let jobs = entries.iter().enumerate().flat_map(|(index, entry)| {
-            let ranges = steps(0..entry.tensor.byte_len(), self.job_len(&entry.tensor));
-            ranges.map(move |range| (index, range))
+        let whole = |index: usize| 0..entries[index].tensor.byte_len();
+        let ByStream { streams, others } = ByStream::of(entries);
+        let of_streams = streams
+            .into_iter()
+            .map(|stream| stream.into_iter().map(|index| (index, whole(index))).collect());
+        let of_others = others.into_iter().flat_map(|index| {
+            let ranges = steps(whole(index), self.job_len(&entries[index].tensor));
+            ranges.map(move |range| vec![(index, range)])
         });
-        parallel::for_each(self.threads, jobs, |(index, range)| {
+        parallel::for_each(self.threads, of_streams.chain(of_others), |job: Vec<_>| {
             let _watch = self.watch();
-            self.chunks(&entries[index], range, meter, |offset, bytes| take(index, offset, bytes))
+            job.into_iter().try_for_each(|(index, range)| {
+                let take = |offset, bytes: &[u8]| take(index, offset, bytes);
+                self.chunks(&entries[index], range, meter, take)
+            })
         })
     }
 
