@@ -59,6 +59,7 @@ pub fn run_with(
         }
     };
     let mut console = Console::new(cli.json, cli.quiet);
+    ckpt::keep_many_files_open();
     let result = ckpt::signals::survive_size_limit()
         .map_err(anyhow::Error::from)
         .and_then(|()| cli.command.run(&mut console, &executor))

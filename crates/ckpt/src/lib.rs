@@ -165,6 +165,6 @@ pub use crate::{
     ops::save::save,
     ops::steps::Step,
     ops::summary::{Adapter, Diffusion, Optimizer, Token, Tokenizer},
-    source::{pause::on_pause, sys::signals, url::display_path},
+    source::{keep_many_files_open, pause::on_pause, sys::signals, url::display_path},
     wording::{Mention, Setting, Text},
 };

@@ -11,12 +11,24 @@ use super::sys;
 
 /// The rest of the limit is for outputs, sockets and the program that we are a part of.
 const SHARE_OF_LIMIT: u64 = 4;
+/// How many files a checkpoint keeps open within another program. `select` fails on a descriptor
+/// past 1,023, so ours must not push that program's sockets there.
+const FILES_AS_A_GUEST: u64 = 64;
+const FILES_AS_THE_OWNER: u64 = 4096;
 const MAX_WAITS: u32 = 200;
 const PAUSE: Duration = Duration::from_millis(5);
 
 static OPEN: AtomicU64 = AtomicU64::new(0);
 /// As of the last file that was opened, since a program can change its limit.
 static BUDGET: AtomicU64 = AtomicU64::new(u64::MAX);
+static FILES_IN_A_POOL: AtomicU64 = AtomicU64::new(FILES_AS_A_GUEST);
+
+/// Lets a checkpoint keep the files of thousands of ranks open. It raises the process's limit, so
+/// only a program may call it, and it is quickest before there are threads.
+pub fn keep_many_files_open() {
+    sys::prepare_for_open_files(FILES_AS_THE_OWNER * SHARE_OF_LIMIT, FILES_AS_THE_OWNER);
+    FILES_IN_A_POOL.store(FILES_AS_THE_OWNER, Relaxed);
+}
 
 /// A file that is open for reading, and counted.
 pub struct Handle(File);
@@ -56,7 +68,7 @@ impl Drop for Handle {
     }
 }
 
-/// Whether files that are open only in case they are read again must be closed.
-pub fn are_scarce() -> bool {
-    OPEN.load(Relaxed) > BUDGET.load(Relaxed)
+/// Whether a checkpoint must close the `pooled` files that it keeps in case they are read again.
+pub fn are_too_many(pooled: usize) -> bool {
+    pooled as u64 > FILES_IN_A_POOL.load(Relaxed) || OPEN.load(Relaxed) > BUDGET.load(Relaxed)
 }

@@ -3,21 +3,22 @@
 //! Reads are `pread`s and not a memory map, which would count against resident memory and turn a
 //! file that shrinks into a signal. Handles are pooled, since a run can have thousands of files.
 
-use std::collections::VecDeque;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
+use std::{fs, io, mem};
+
+use foldhash::HashMap;
 
 use super::descriptors::{self, Handle};
 use super::sys::{self, Identity, Positional, Stat};
 use super::{Kind, Source, Store, lock, name};
 use crate::error::{Error, ErrorKind, Result};
 
-const MAX_OPEN_FILES: usize = 64;
 /// How long an open file is taken to be unchanged. Asking at every read would slow the small ones.
 const TRUSTED_FOR: Duration = Duration::from_millis(1);
+/// Among more files than this, each waits longer for its turn, and is trusted for as much longer.
+const FILES_IN_A_TURN: u32 = 128;
 
 /// The open files of every disk, on a system where they must be closed before a rename.
 static POOLS: Mutex<Vec<Weak<Handles>>> = Mutex::new(Vec::new());
@@ -93,9 +94,8 @@ impl Store for Disk {
     }
 }
 
-/// The open files, with the most recently used first, and when each was last seen unchanged.
-type Pool = VecDeque<(Identity, Arc<Handle>, Instant)>;
-type Handles = Mutex<Pool>;
+/// The open files, and when each was last seen unchanged.
+type Handles = Mutex<HashMap<Identity, (Arc<Handle>, Instant)>>;
 
 pub struct DiskFile {
     name: String,
@@ -112,10 +112,13 @@ impl DiskFile {
     }
 
     pub(super) fn handle(&self) -> Result<Arc<Handle>> {
-        let held = self.move_to_front(&mut lock(&self.handles));
+        let handles = lock(&self.handles);
+        let held = handles.get(&self.identity).cloned();
+        let trusted_for = TRUSTED_FOR * (1 + handles.len() as u32 / FILES_IN_A_TURN);
+        drop(handles);
         // With more files than the pool holds, each read opens one. No thread waits for another's.
         let file = match held {
-            Some((file, checked)) if checked.elapsed() < TRUSTED_FOR => return Ok(file),
+            Some((file, checked)) if checked.elapsed() < trusted_for => return Ok(file),
             Some((file, _)) => file,
             None => {
                 let opened = Handle::open(&self.path, || lock(&self.handles).clear());
@@ -126,21 +129,12 @@ impl DiskFile {
             return Err(changed());
         }
         let mut handles = lock(&self.handles);
-        handles.retain(|(identity, ..)| *identity != self.identity);
-        handles.push_front((self.identity, file.clone(), Instant::now()));
-        let oldest = if handles.len() > MAX_OPEN_FILES { handles.pop_back() } else { None };
-        while descriptors::are_scarce() && handles.pop_back().is_some() {}
+        handles.insert(self.identity, (file.clone(), Instant::now()));
+        // Ranks' files are read in turn, so the one that was read longest ago is no better to close.
+        let to_close = descriptors::are_too_many(handles.len()).then(|| mem::take(&mut *handles));
         drop(handles);
-        drop(oldest);
+        drop(to_close);
         Ok(file)
-    }
-
-    /// This file's handle, if it is in the pool, and when the file was last seen unchanged.
-    fn move_to_front(&self, handles: &mut Pool) -> Option<(Arc<Handle>, Instant)> {
-        let position = handles.iter().position(|(identity, ..)| *identity == self.identity)?;
-        let (identity, file, checked) = handles.remove(position)?;
-        handles.push_front((identity, file.clone(), checked));
-        Some((file, checked))
     }
 }
 

@@ -29,6 +29,7 @@ pub mod zip;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use descriptors::keep_many_files_open;
 pub use location::{Listing, Location};
 pub use overlay::{Overlay, Write};
 pub use reader::Reader;

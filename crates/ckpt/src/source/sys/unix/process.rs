@@ -4,8 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::io::Errno;
-use rustix::process::{Resource, getrlimit};
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub fn host_name() -> Option<String> {
     rustix::system::uname().nodename().to_str().ok().map(str::to_owned)
@@ -13,6 +13,18 @@ pub fn host_name() -> Option<String> {
 
 pub fn open_file_limit() -> Option<u64> {
     getrlimit(Resource::Nofile).current
+}
+
+/// Raises the limit on open files towards `limit`, and makes room for `expected` of them.
+/// Either may be refused, which only costs speed.
+pub fn prepare_for_open_files(limit: u64, expected: u64) {
+    let now = getrlimit(Resource::Nofile);
+    let allowed = now.maximum.map_or(limit, |maximum| maximum.min(limit));
+    if now.current.is_some_and(|current| current < allowed) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(allowed), ..now });
+    }
+    // Once there are threads, Linux waits for milliseconds each time that it doubles the table.
+    let _ = fcntl_dupfd_cloexec(io::stderr(), expected.min(allowed).saturating_sub(1) as i32);
 }
 
 pub fn is_over_open_file_limit(error: &io::Error) -> bool {

@@ -14,6 +14,8 @@ pub fn open_file_limit() -> Option<u64> {
     None
 }
 
+pub fn prepare_for_open_files(_: u64, _: u64) {}
+
 pub fn is_over_open_file_limit(_: &io::Error) -> bool {
     false
 }
