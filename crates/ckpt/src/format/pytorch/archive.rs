@@ -13,7 +13,6 @@ use crate::model::Value;
 use crate::source::Span;
 use crate::source::zip::Records;
 
-/// The checkpoint in an archive, or `None` if the archive is not one of torch's.
 pub fn read(records: &Records) -> Result<Contents> {
     TorchZip::of(records).ok_or_else(|| missing("data.pkl"))?.read()
 }

@@ -46,10 +46,11 @@ pub fn examine(
         });
     let own: Vec<(Location, Span, bool)> = own.collect();
     let is_known_unsound = findings.all.iter().any(|it| it.severity == Severity::Error);
+    // Each read of a member fails once the check of the values has found it corrupt.
+    let is_reported = |error: &Error| is_known_unsound && error.kind() == ErrorKind::Damaged;
     let mut scans = engine.map(&own, |(location, bytes, describes_others)| {
         let mut scan = match Scan::of(bytes, ShardName::parse(&location.name()).is_unpickled()) {
-            // Each read of a member fails once the check of the values has found it corrupt.
-            Err(error) if is_known_unsound && error.kind() == ErrorKind::Damaged => Scan::unread(),
+            Err(error) if is_reported(&error) => Scan::unread(),
             scan => scan?,
         };
         if *describes_others {
@@ -59,9 +60,7 @@ pub fn examine(
     })?;
     let vetted = engine.map(others, |other| match other.open() {
         Ok(bytes) => match vet(&bytes) {
-            Err(error) if is_known_unsound && error.kind() == ErrorKind::Damaged => {
-                Ok(Vetted::Pickles(Scan::unread()))
-            }
+            Err(error) if is_reported(&error) => Ok(Vetted::Pickles(Scan::unread())),
             vetted => vetted,
         },
         Err(error) if error.is_circumstantial() => Err(error),
