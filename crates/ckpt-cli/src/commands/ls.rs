@@ -1,4 +1,5 @@
 use std::borrow::Cow;
+use std::rc::Rc;
 
 use ckpt::{
     Checkpoint, DType, Entry, ErrorKind, Order, Piece, Scalar, Tensor, Tensors, Value, View,
@@ -213,13 +214,14 @@ impl Ls {
 
 fn print(console: &mut Console, listing: &Listing<'_>, shows_files: bool) -> std::io::Result<()> {
     // Even a huge model has only a few kinds of tensor.
-    let mut descriptions = HashMap::default();
-    for tensor in listing.entries.iter().map(|entry| &entry.tensor) {
-        descriptions.entry(kind(tensor)).or_insert_with(|| describe(tensor));
-    }
-    let cells = listing.rows().map(|row| {
+    let mut of_kind = HashMap::default();
+    let tensors = listing.entries.iter().map(|entry| &entry.tensor);
+    let descriptions: Vec<Rc<[String; 3]>> = tensors
+        .map(|it| of_kind.entry(kind(it)).or_insert_with(|| Rc::new(describe(it))).clone())
+        .collect();
+    let cells = listing.rows().zip(&descriptions).map(|(row, description)| {
         let tensor = &row.entry.tensor;
-        let [dtype, shape, size] = descriptions[&kind(tensor)].each_ref().map(Cow::from);
+        let [dtype, shape, size] = &**description;
         let values = |values: &[Scalar]| {
             let more = ((values.len() as u64) < tensor.element_count()).then(|| "…".to_owned());
             format!(
@@ -234,9 +236,9 @@ fn print(console: &mut Console, listing: &Listing<'_>, shows_files: bool) -> std
         };
         [
             Cow::from(if row.entry.name.is_empty() { "\"\"" } else { &row.entry.name }),
-            dtype,
-            shape,
-            size,
+            dtype.into(),
+            shape.into(),
+            size.into(),
             if shows_files { files(&row).into() } else { Cow::default() },
             row.sha256.map_or("", |hash| hash.unwrap_or("?")).into(),
             row.values.map(|read| or_unknown(read.map(values))).unwrap_or_default().into(),

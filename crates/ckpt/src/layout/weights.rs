@@ -62,9 +62,7 @@ fn bare_parameters(file: &File) -> Option<Tensors> {
 pub fn of(root: &Value) -> Tensors {
     let mut inner = root;
     let mut path = Vec::new();
-    while let Some((name, child)) =
-        wrapper(inner).or_else(|| envelope(inner)).or_else(|| beside_an_optimizer(inner))
-    {
+    while let Some((name, child)) = towards_the_weights(inner) {
         inner = child;
         path.push(name);
     }
@@ -92,6 +90,12 @@ pub fn of(root: &Value) -> Tensors {
 }
 
 type Child<'a> = (String, &'a Value);
+
+fn towards_the_weights(value: &Value) -> Option<Child<'_>> {
+    // Each name that is tried costs a search of all the keys, and a flat state dict has very many.
+    value.children().find(|(_, child)| child.is_container() && child.holds_tensors())?;
+    wrapper(value).or_else(|| envelope(value)).or_else(|| beside_an_optimizer(value))
+}
 
 /// The child that holds the weights under one of the usual names.
 fn wrapper(value: &Value) -> Option<Child<'_>> {

@@ -9,6 +9,7 @@ use foldhash::{HashSet, HashSetExt};
 
 use super::{Entry, Key, Map, Value};
 use crate::error::{Error, ErrorKind};
+use crate::text::may_repeat;
 
 /// What follows `prefix` and a dot in `name`.
 pub fn under<'a>(name: &'a str, prefix: &str) -> Option<&'a str> {
@@ -127,10 +128,10 @@ pub fn tensors(root: &Value) -> Vec<Entry> {
         entries
     };
     let mut entries = named(false);
-    let mut names = HashSet::with_capacity(entries.len());
-    let repeated: HashSet<&String> =
-        entries.iter().map(|entry| &entry.name).filter(|name| !names.insert(*name)).collect();
-    if !repeated.is_empty() {
+    if may_repeat(entries.iter().map(|entry| &*entry.name)) {
+        let mut names = HashSet::with_capacity(entries.len());
+        let repeated: HashSet<&String> =
+            entries.iter().map(|entry| &entry.name).filter(|name| !names.insert(*name)).collect();
         let collides: Vec<bool> =
             entries.iter().map(|entry| repeated.contains(&entry.name)).collect();
         for ((entry, quoted), collides) in entries.iter_mut().zip(named(true)).zip(collides) {

@@ -1,16 +1,17 @@
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
 use ckpt_numeric::DType;
 use indexmap::IndexMap;
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 
 use super::{ALIASES, ALIASES_VERSION, METADATA, StoredAliases, can_hold};
 use crate::error::{Error, Note, Result};
 use crate::format::{Contents, Format, require_tensor_count};
 use crate::model::{Tensor, Value};
 use crate::source::Span;
-use crate::text::some_of;
+use crate::text::{may_repeat, some_of};
 use crate::wording::{Setting, text};
 
 const STRAIGHTEN: &str = "if its writer made it so, `ckpt convert --salvage` writes a clean file; \
@@ -28,10 +29,10 @@ pub fn read(file: &Span) -> Result<Contents> {
     let damage = require_tiling(&header, file, start, &mut bends).err();
     if let Some(twice) = header.repetition() {
         // With no bytes left over, the reference reader takes the file too.
-        if header.repeats_exactly() {
-            notes.push(Note::warning(twice))
-        } else {
+        if header.shadows_other_bytes {
             bends.insert(0, twice)
+        } else {
+            notes.push(Note::warning(twice))
         }
     }
     let is_only_bent = damage.is_none() && !bends.is_empty();
@@ -130,16 +131,20 @@ struct TensorEntry {
 }
 
 /// A dtype, or a name that is none. It borrows nothing, so the JSON can be freed once it is parsed.
-#[derive(serde::Deserialize)]
-#[serde(from = "String")]
 struct StatedType(Result<DType, Box<str>>);
 
-impl From<String> for StatedType {
-    fn from(name: String) -> Self {
+impl<'de> Deserialize<'de> for StatedType {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let Name(name) = Name::deserialize(input)?;
         let known = DType::ALL.iter().find(|dtype| dtype.name() == name && can_hold(**dtype));
-        Self(known.copied().ok_or_else(|| name.into()))
+        Ok(Self(known.copied().ok_or_else(|| name.into())))
     }
 }
+
+/// A string that is copied only if it has an escape in it.
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl TensorEntry {
     fn tensor(&self, file: &Span, start: u64, truncated: Option<&Error>) -> Result<Tensor> {
@@ -180,9 +185,11 @@ impl TensorEntry {
 struct Header {
     metadata: Option<IndexMap<String, serde_json::Value>>,
     has_metadata_twice: bool,
-    tensors: IndexMap<Arc<str>, TensorEntry, foldhash::fast::RandomState>,
-    /// The entries whose name comes again.
-    shadowed: Vec<(Arc<str>, TensorEntry)>,
+    tensors: Vec<(Arc<str>, TensorEntry)>,
+    /// The name of each entry that a later one replaces.
+    shadowed: Vec<Arc<str>>,
+    /// Whether one of those has other bytes than the later one.
+    shadows_other_bytes: bool,
 }
 
 impl Header {
@@ -196,7 +203,24 @@ impl Header {
         header.tensors.reserve(count);
         let mut input = serde_json::Deserializer::from_slice(&json);
         let header = input.deserialize_map(header).and_then(|header| input.end().map(|()| header));
-        header.map_err(|error| Error::damaged(format!("the header is malformed: {error}")))
+        let mut header =
+            header.map_err(|error| Error::damaged(format!("the header is malformed: {error}")))?;
+        if may_repeat(header.tensors.iter().map(|(name, _)| &**name)) {
+            header.keep_the_last_of_each_name();
+        }
+        Ok(header)
+    }
+
+    fn keep_the_last_of_each_name(&mut self) {
+        let mut kept = IndexMap::new();
+        for (name, entry) in self.tensors.drain(..) {
+            let offsets = entry.data_offsets;
+            if let Some(earlier) = kept.insert(name.clone(), entry) {
+                self.shadows_other_bytes |= earlier.data_offsets != offsets;
+                self.shadowed.push(name);
+            }
+        }
+        self.tensors.extend(kept);
     }
 
     /// What the reference reader refuses in the metadata.
@@ -214,14 +238,8 @@ impl Header {
     }
 
     fn repetition(&self) -> Option<String> {
-        let names = some_of(self.shadowed.iter().map(|(name, _)| format!("{name:?}")), 5);
+        let names = some_of(self.shadowed.iter().map(|name| format!("{name:?}")), 5);
         (!names.is_empty()).then(|| format!("it names {names} twice, and the last entry counts"))
-    }
-
-    /// Whether each repeated name has the same bytes every time.
-    fn repeats_exactly(&self) -> bool {
-        let offsets = |name: &str| self.tensors[name].data_offsets;
-        self.shadowed.iter().all(|(name, entry)| entry.data_offsets == offsets(name))
     }
 }
 
@@ -238,7 +256,7 @@ impl<'de> Visitor<'de> for Header {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
-        while let Some(name) = fields.next_key::<String>()? {
+        while let Some(Name(name)) = fields.next_key()? {
             if name == METADATA {
                 let metadata: Option<IndexMap<_, _>> = fields.next_value()?;
                 self.has_metadata_twice |= self.metadata.is_some();
@@ -246,9 +264,7 @@ impl<'de> Visitor<'de> for Header {
                     self.metadata.get_or_insert_default().extend(metadata);
                 }
             } else {
-                let name: Arc<str> = name.into();
-                let earlier = self.tensors.insert(name.clone(), fields.next_value()?);
-                self.shadowed.extend(earlier.map(|earlier| (name, earlier)));
+                self.tensors.push((name.into(), fields.next_value()?));
             }
         }
         Ok(self)
