@@ -94,8 +94,8 @@ impl Store for Disk {
     }
 }
 
-/// The open files, and when each was last seen unchanged.
-type Handles = Mutex<HashMap<Identity, (Arc<Handle>, Instant)>>;
+/// The open files by [`DiskFile::key`], and when each was last seen unchanged.
+type Handles = Mutex<HashMap<usize, (Arc<Handle>, Instant)>>;
 
 pub struct DiskFile {
     name: String,
@@ -111,9 +111,14 @@ impl DiskFile {
         self.identity.inode.device
     }
 
+    /// Its address, which the `Arc` around it keeps. Some shares give every file the same inode.
+    fn key(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
     pub(super) fn handle(&self) -> Result<Arc<Handle>> {
         let handles = lock(&self.handles);
-        let held = handles.get(&self.identity).cloned();
+        let held = handles.get(&self.key()).cloned();
         let trusted_for = TRUSTED_FOR * (1 + handles.len() as u32 / FILES_IN_A_TURN);
         drop(handles);
         // With more files than the pool holds, each read opens one. No thread waits for another's.
@@ -129,12 +134,20 @@ impl DiskFile {
             return Err(changed());
         }
         let mut handles = lock(&self.handles);
-        handles.insert(self.identity, (file.clone(), Instant::now()));
+        handles.insert(self.key(), (file.clone(), Instant::now()));
         // Ranks' files are read in turn, so the one that was read longest ago is no better to close.
         let to_close = descriptors::are_too_many(handles.len()).then(|| mem::take(&mut *handles));
         drop(handles);
         drop(to_close);
         Ok(file)
+    }
+}
+
+/// A file that stays open keeps its room on the disk, and on NFS its folder cannot be removed.
+impl Drop for DiskFile {
+    fn drop(&mut self) {
+        let handle = lock(&self.handles).remove(&self.key());
+        drop(handle);
     }
 }
 

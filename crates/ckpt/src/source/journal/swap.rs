@@ -257,8 +257,9 @@ fn rename_or_link(from: &Path, to: &Path) -> std::io::Result<()> {
 }
 
 fn is_one_file(first: &Path, second: &Path) -> bool {
-    let inode = |path| Stat::unfollowed(path).ok().map(|file| file.inode);
-    inode(first).is_some_and(|first| Some(first) == inode(second))
+    // The inode alone will not do, since some shares give every file the same one.
+    let identity = |path| Stat::unfollowed(path).ok().map(|file| file.identity());
+    identity(first).is_some_and(|first| Some(first) == identity(second))
 }
 
 /// Syncs the journal's folder, and those from there down to `seats`.

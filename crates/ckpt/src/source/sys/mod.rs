@@ -47,7 +47,7 @@ pub struct Stat {
 }
 
 /// Enough to notice that a path has come to mean other bytes.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Identity {
     pub inode: Inode,
     pub modified: (i64, i64),
