@@ -172,7 +172,7 @@ pub(super) fn move_into_place(staged: &Path, target: &Path) -> io::Result<()> {
     create_parent(target).and_then(|()| rename(staged, target))
 }
 
-/// A private file stays private when it is replaced.
+/// A private file stays private when it is replaced. On Windows, only the read-only flag carries over.
 pub(super) fn keep_permissions(old: &Path, new: &Path) -> io::Result<()> {
     fs::metadata(old).map_or(Ok(()), |old| fs::set_permissions(new, old.permissions()))
 }

@@ -48,7 +48,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// It is as private as `sources`, the files whose bytes it will save.
+    /// On Unix, it is as private as `sources`, the files whose bytes it will save.
     pub fn create(path: &Path, manifest: JournalManifest, sources: &[&Metadata]) -> Result<Self> {
         let mut line =
             serde_json::to_vec(&manifest).map_err(|error| write_error(error.into(), path))?;

@@ -90,9 +90,20 @@ pub fn sync_path(path: &Path) -> io::Result<()> {
     let opened = File::options().write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path);
     match opened.and_then(|file| sync(&file)) {
         // NTFS flushes a folder. Shares and other file systems refuse, and have no other way.
-        Err(_) if path.is_dir() => Ok(()),
+        Err(error) if path.is_dir() && !is_the_disks_fault(&error) => Ok(()),
         synced => synced,
     }
+}
+
+fn is_the_disks_fault(error: &io::Error) -> bool {
+    const ERROR_CRC: i32 = 23;
+    const ERROR_WRITE_FAULT: i32 = 29;
+    const ERROR_DISK_FULL: i32 = 112;
+    const ERROR_IO_DEVICE: i32 = 1117;
+    matches!(
+        error.raw_os_error(),
+        Some(ERROR_CRC | ERROR_WRITE_FAULT | ERROR_DISK_FULL | ERROR_IO_DEVICE)
+    )
 }
 
 /// Setting a file's length already reserves its room.
