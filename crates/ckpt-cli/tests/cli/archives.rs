@@ -6,7 +6,9 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::support::{ckpt, command, contents, corpus, hashes, run, scratch_copy, write_floats};
+use crate::support::{
+    ckpt, command, contents, corpus, hashes, run, safetensors_header, scratch_copy, write_floats,
+};
 
 /// A file of 6 MiB, which is more than is kept in memory, and its gzip.
 fn large() -> tempfile::TempDir {
@@ -76,6 +78,19 @@ fn a_compressed_file_that_is_read_in_order_needs_no_temporary_file() {
 }
 
 #[test]
+fn nor_does_one_of_which_only_some_tensors_are_cast() {
+    let folder = large();
+    let mut mixed = safetensors_header(
+        r#"{"a":{"dtype":"F32","shape":[1310720],"data_offsets":[0,5242880]},
+            "b":{"dtype":"I32","shape":[262144],"data_offsets":[5242880,6291456]}}"#,
+    );
+    mixed.resize(mixed.len() + (6 << 20), 0);
+    fs::write(folder.path().join("mixed.safetensors.gz"), gzip(&mixed)).unwrap();
+    let args = ["convert", "mixed.safetensors.gz", "out.npz", "--dtype", "f16", "--threads", "1"];
+    run(command(folder.path(), &args).env("TMPDIR", "/nowhere")).ok();
+}
+
+#[test]
 fn a_compressed_file_is_held_to_its_checksum() {
     let folder = large();
     let path = folder.path().join("w.safetensors.gz");
@@ -84,6 +99,16 @@ fn a_compressed_file_is_held_to_its_checksum() {
     bytes[late] ^= 1;
     fs::write(path, bytes).unwrap();
     ckpt(&folder, &["ls", "w.safetensors.gz"]).fails(2, &["w.safetensors.gz", "corrupt"]);
+}
+
+#[test]
+fn one_tensor_is_not_saved_from_a_member_that_is_corrupt() {
+    let folder = large();
+    let weights = fs::read(folder.path().join("w.safetensors")).unwrap();
+    fs::write(folder.path().join("w.safetensors.zst"), zstd_with_a_wrong_checksum(&weights))
+        .unwrap();
+    ckpt(&folder, &["get", "w.safetensors.zst", "a", "-o", "a.npy"]).fails(2, &["corrupt"]);
+    assert!(!folder.path().join("a.npy").exists());
 }
 
 #[test]

@@ -2,14 +2,13 @@
 
 use indexmap::IndexMap;
 
-use crate::model::Entry;
+use crate::model::{Access, Entry};
 use crate::source::Span;
 
 /// Tensors, by their indices.
 pub struct ByStream {
     /// For each stream, those that are copied straight from it, in its order.
     pub streams: Vec<Vec<usize>>,
-    /// These include what is worked out from a stream, since that work is worth several threads.
     pub others: Vec<usize>,
 }
 
@@ -20,6 +19,10 @@ impl ByStream {
         for (index, Entry { tensor, .. }) in entries.iter().enumerate() {
             match tensor.stored_bytes().filter(Span::is_sequential).map(|bytes| bytes.place()) {
                 Some((stream, offset)) => streams.entry(stream).or_default().push((offset, index)),
+                // What is worked out from a stream is worth several threads, or keeps its own order.
+                None if tensor.access() == Access::Sequential => {
+                    return Self { streams: Vec::new(), others: (0..entries.len()).collect() };
+                }
                 None => others.push(index),
             }
         }

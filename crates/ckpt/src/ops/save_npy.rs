@@ -42,7 +42,11 @@ impl Checkpoint {
             engine,
             &engine.meter("writing", &entries),
         )?;
-        staging.commit(&self.spans())?;
+        let _watch = engine.watch();
+        // A member of an archive has one checksum, which also covers its other tensors.
+        let (files, read) = (self.spans(), tensor.bytes_by_file());
+        files.iter().filter(|it| read.contains_key(it.file())).try_for_each(|it| it.verify())?;
+        staging.commit(&files)?;
         Ok(note)
     }
 
