@@ -81,6 +81,7 @@ fn resuming_keeps_finished_shards_and_redoes_one_that_was_touched() {
 fn resuming_refuses_other_options_and_another_source() {
     let scratch = scratch_copy(CASE);
     convert(&scratch, "out/", &["--part", "1/2", "--dtype", "bf16"]).ok();
+    ckpt(&scratch, &["index", "out"]).fails(2, &["has not finished", "--resume"]);
     convert(&scratch, "out/", &["--resume", "--dtype", "f16"]).fails(2, &["--dtype has changed"]);
     let flags = ["--resume", "--dtype", "bf16"];
     convert(&scratch, "out/", &[&flags[..], &["--weights", "half"]].concat())

@@ -6,13 +6,13 @@ use std::path::Path;
 use serde_json::json;
 
 use super::convert::{Conversion, Written};
-use crate::error::{Note, Result};
+use crate::error::{Error, ErrorKind, Note, Result};
 use crate::format;
 use crate::layout::{OpenOptions, View};
 use crate::model::totals;
-use crate::source::Location;
 use crate::source::output::{self, Staging, WritePolicy};
-use crate::source::url;
+use crate::source::{Location, ledger, url};
+use crate::wording::{Setting, text};
 
 impl OpenOptions {
     /// Writes the index of the shards in `folder`, whatever an index that is there says. Of that
@@ -31,6 +31,13 @@ impl OpenOptions {
         let help = "download the folder, or write one that has an index with `ckpt convert`";
         url::require_local(folder, "an index is written into a local folder", help)?;
         let folder = Location::local(folder);
+        // Some checksums are verified only at its end.
+        if folder.join(ledger::NAME).is_folder() {
+            let error =
+                Error::new(ErrorKind::UnfinishedEdit, "a conversion into it has not finished");
+            let help = text!("run it again with {}, which writes the index", Setting::Resume);
+            return Err(error.in_file(&folder).with_help(help));
+        }
         let (checkpoint, name) =
             self.open_shards(&folder).map_err(|error| error.in_file(&folder))?;
         checkpoint.require_no_problems()?;
