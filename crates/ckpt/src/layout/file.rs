@@ -76,9 +76,9 @@ impl File {
         let bytes = zip::salvage(&location.open()?)?;
         let contents = format::read(&bytes).ok().filter(|contents| contents.root.holds_tensors());
         let contents = contents.ok_or_else(|| {
-            truncated
-                .clone()
-                .with_help("what describes its tensors is lost, so none can be salvaged")
+            truncated.clone().with_help(
+                "what describes its tensors is lost or compressed, so none can be salvaged",
+            )
         })?;
         let contents = Contents { problem: Some(truncated), ..contents };
         Ok(Self::new(location.clone(), name, Some(bytes), contents))

@@ -53,17 +53,22 @@ pub fn examine(
         blank_ends(&entries, &moments, findings);
     }
     untrained(checkpoint, &entries, &moments, findings);
-    for ((entry, rank), moments) in entries.iter().zip(ranks).zip(moments) {
-        match moments {
-            Ok(moments) => judge(entry, rank, &moments, findings),
-            Err(error) => unread.push(error),
-        }
-    }
+    unread.extend(moments.iter().filter_map(|moments| moments.as_ref().err().cloned()));
+    let mut has_damage = !unread.is_empty();
     findings.unreadable(unread);
-
     for (entry, error) in views.stored.iter().zip(engine.verify(&views.stored)?) {
+        has_damage |= error.is_some();
         if let Some(error) = error.filter(|error| !findings.knows(error)) {
             findings.unreadable([error.at_key(&entry.name)]);
+        }
+    }
+
+    for ((entry, rank), moments) in entries.iter().zip(ranks).zip(moments) {
+        let Ok(moments) = moments else { continue };
+        // Corrupt bytes make NaN, and that says nothing of how training went.
+        let is_corrupt = has_damage && moments.nan() > 0 && entry.tensor.verify_storage().is_err();
+        if !is_corrupt {
+            judge(entry, rank, &moments, findings);
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! The length of what a zstd file holds, from the headers of its frames (RFC 8878).
 
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::source::Span;
 
 const FRAME: u64 = 0xFD2F_B528;
@@ -10,6 +10,17 @@ const RUN_LENGTH_BLOCK: u64 = 1;
 
 /// `None` if a frame does not say, as in what was compressed from a pipe.
 pub fn stated_len(file: &Span) -> Result<Option<u64>> {
+    walk(file).map_err(|error| match error.kind() {
+        // Only the next block's length is known, and not how many were to follow it.
+        ErrorKind::Truncated => {
+            Error::truncated(format!("its zstd stream breaks off after {} bytes", file.len()))
+                .in_file(file.file())
+        }
+        _ => error,
+    })
+}
+
+fn walk(file: &Span) -> Result<Option<u64>> {
     let number = |at: u64, width: u64| {
         let mut bytes = [0; 8];
         file.read_at(at, &mut bytes[..width as usize]).map(|()| u64::from_le_bytes(bytes))
