@@ -109,6 +109,17 @@ fn each_file_of_a_flax_run_is_checked() {
     fs::write(folder.join("run/checkpoint_10"), &bytes).unwrap();
     let said = ckpt(&folder, &["check", "run"]).ok().stdout;
     assert!(said.contains("the newest sound step is run/checkpoint_10"), "{said}");
+    assert_eq!(ckpt(&folder, &["run", "--json"]).json()["resume_from"], "run/checkpoint_10");
+}
+
+#[test]
+fn an_empty_save_of_a_flax_run_is_not_passed_over() {
+    let scratch = scratch_copy("jax/flax-train-state");
+    let folder = scratch.path().join("case");
+    fs::write(folder.join("run/checkpoint_10"), "").unwrap();
+    ckpt(&folder, &["convert", "run", "out.safetensors"]).fails(2, &["checkpoint_10"]);
+    let check = ckpt(&folder, &["check", "run"]);
+    assert!(check.code == 1 && check.stdout.contains("empty"), "{}", check.stdout);
 }
 
 #[test]

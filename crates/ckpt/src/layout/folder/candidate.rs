@@ -49,6 +49,7 @@ pub fn candidates(
     let sightings = options.engine.map(&names, |name| sight(folder, name))?;
     let mut candidates = Vec::new();
     let mut loose = Vec::new();
+    let mut unknown = Vec::new();
     let mut indexed = HashSet::default();
     for (name, sighting) in names.into_iter().zip(sightings) {
         match sighting {
@@ -66,9 +67,14 @@ pub fn candidates(
                     FileSet::Indexed { index, has_shards },
                 ));
             }
-            None => {}
+            None => unknown.push(name),
         }
     }
+    // A save that is empty or damaged must not leave the one before it to stand for the run.
+    let flax_saves = loose.iter().filter(|(name, format)| is_a_flax_save(name, *format));
+    let flax_runs: HashSet<String> = flax_saves.map(|(name, _)| skeleton(name).0).collect();
+    unknown.retain(|name| flax_runs.contains(&skeleton(name).0));
+    loose.extend(unknown.into_iter().map(|name| (name, Format::Flax)));
 
     if loose.iter().any(|(name, _)| !name.contains('.')) {
         indexed.extend(data_files(folder, &loose));
@@ -82,6 +88,7 @@ pub fn candidates(
             None if parsed.variant.is_some() => name.clone(),
             // `Q4_0` and `Q8_0` are choices, and the parts of a split GGUF have positions.
             None if format == Format::Gguf => name.clone(),
+            None if is_a_flax_save(name, format) => name.clone(),
             None => skeleton(name).0,
         };
         sets.entry((set, format)).or_default().push(name);
@@ -99,6 +106,11 @@ pub fn candidates(
         }
     }
     Ok(candidates)
+}
+
+/// Flax names each step's save by a prefix and the step, as in `checkpoint_1000`.
+fn is_a_flax_save(name: &str, format: Format) -> bool {
+    format == Format::Flax && !name.contains('.')
 }
 
 /// The files that only hold another's tensors. Raw values can start like any format.

@@ -39,6 +39,9 @@ pub fn plan(row: &SaveRow, options: &OpenOptions, engine: &Engine) -> Result<Str
         let trees = apart.iter().map(|location| Tree::at(location.path()));
         return trees.collect::<Result<_>>().map(Stripping::Files);
     }
+    if checkpoint.format().row().is_read_only {
+        return Ok(Stripping::Not("ckpt does not edit its format"));
+    }
     let [file] = checkpoint.files() else {
         let is_shared = Stripping::Not("its files hold weights and state together");
         return Ok(if row.has_state { is_shared } else { HAS_NONE });

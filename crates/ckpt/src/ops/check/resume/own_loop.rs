@@ -52,14 +52,16 @@ fn is_state(name: &str) -> bool {
 
 fn has_optimizer(save: &SaveFiles<'_>, checkpoint: &Checkpoint, training: &Training) -> bool {
     let is_optimizers = |name: &str| name.starts_with("optim");
-    let is_stored = || {
+    let stores = |is_wanted: &dyn Fn(&str) -> bool| {
         let stored = checkpoint.tensors(View::Stored).unwrap_or_default().entries;
-        stored.iter().any(|entry| is_optimizers(&entry.name))
+        stored.iter().any(|entry| is_wanted(&entry.name))
     };
+    let format = checkpoint.format().row();
     checkpoint.assembly.optimizer().is_some()
         || training.learning_rate.is_some()
         || save.listing.files.iter().any(|name| is_optimizers(name) && is_state(name))
-        || !checkpoint.layout_row().has_ordinary_files && is_stored()
+        || !checkpoint.layout_row().has_ordinary_files && stores(&is_optimizers)
+        || format.nests_modules && stores(&format.is_training_state)
 }
 
 /// Holds the optimizer that a layout has put together against the run's own count of steps.
