@@ -44,8 +44,8 @@ pub struct Opening {
     #[arg(long, value_name = "NAME", help_heading = "Input")]
     variant: Option<String>,
 
-    /// In a run's folder, the save to open [default: the one that training resumes from; for
-    /// check and report, each]
+    /// The save to open in a distributed, Orbax or TensorFlow run [default: the one that training
+    /// resumes from; for check and report, each]
     #[arg(long, help_heading = "Input")]
     tag: Option<String>,
 

@@ -271,8 +271,11 @@ fn a_latest_that_names_a_plain_model_is_not_deepspeeds() {
     let at = scratch.path();
     ckpt(at, &["convert", "case", "run/checkpoint-2/"]).ok();
     let without = ckpt(at, &["run"]).ok().stdout;
-    fs::write(at.join("run/latest"), "checkpoint-2").unwrap();
-    assert_eq!(ckpt(at, &["run"]).ok().stdout, without);
+    for named in ["checkpoint-2", "checkpoint-2/", "checkpoint-99"] {
+        fs::write(at.join("run/latest"), named).unwrap();
+        assert_eq!(ckpt(at, &["run"]).ok().stdout, without);
+    }
+    ckpt(at, &["check", "run", "--tag", "checkpoint-2"]).fails(2, &["open run/checkpoint-2"]);
 }
 
 #[test]

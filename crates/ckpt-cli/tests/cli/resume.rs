@@ -210,6 +210,14 @@ fn a_save_of_several_models_needs_each_of_them() {
 }
 
 #[test]
+fn trainer_heeds_no_tracker() {
+    let scratch = scratch_copy("runs/trainer");
+    let without = ckpt(&scratch, &["case"]).ok().stdout;
+    fs::write(scratch.path().join("case/latest"), "checkpoint-2").unwrap();
+    assert_eq!(ckpt(&scratch, &["case"]).ok().stdout, without);
+}
+
+#[test]
 fn a_run_resumes_from_the_save_that_its_tracker_names() {
     const TRACKER: &str = "latest_checkpointed_iteration.txt";
     let scratch = scratch_copy("trainers/megatron-distributed-optimizer-dp2/checkpoints");

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::assembly::Assembly;
 use super::merge::Rules;
-use super::{Checkpoint, File, Layout, archive, folder, row, single, split_gguf};
+use super::{Checkpoint, File, Layout, archive, folder, row, single, split_gguf, step_number};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::format::Format;
@@ -129,6 +129,18 @@ impl OpenOptions {
             .map_or(Ok(()), |(_, rule)| Err(Error::invalid(text!("{}, and this is not one", rule))))
     }
 
+    /// Where no layout has claimed a run, as with Trainer's, each save is a checkpoint by itself.
+    fn require_no_step_as_tag(&self, run: &Location) -> Result<()> {
+        let step = self.tag.as_deref().filter(|tag| step_number(tag).is_some());
+        match step.map(|tag| run.join(tag)).filter(|save| save.is_folder() || save.is_file()) {
+            Some(save) => {
+                Err(Error::invalid(text!("{} is not for this kind of run", Setting::Tag))
+                    .with_help(format!("open {save}")))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn folder(&self, folder: &Location) -> Result<Assembly> {
         let listing = folder.list()?;
         if let Some(snapshot) = folder::hub_snapshot(folder, &listing)? {
@@ -137,8 +149,10 @@ impl OpenOptions {
         }
         let claimed =
             row::in_turn().find_map(|row| (row.open_folder)(folder, &listing, self).transpose());
-        let assembly =
-            claimed.unwrap_or_else(|| self.reassemble(folder::open(folder, &listing, self)?));
+        let assembly = claimed.unwrap_or_else(|| {
+            self.require_no_step_as_tag(folder)?;
+            self.reassemble(folder::open(folder, &listing, self)?)
+        });
         with_ledger(folder, &listing, assembly)
     }
 

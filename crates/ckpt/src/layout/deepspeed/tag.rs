@@ -2,8 +2,8 @@
 
 use super::names::FileKind;
 use crate::error::{Error, Note, Result};
-use crate::layout::ShardName;
 use crate::layout::newest::require_this_one;
+use crate::layout::{ShardName, step_number};
 use crate::source::{Listing, Location};
 use crate::text::{skeleton, some_of};
 use crate::wording::{Setting, text};
@@ -38,7 +38,7 @@ pub fn find(
     let loose: Vec<&String> = listing.files.iter().filter(|name| is_model_file(name)).collect();
     // Perhaps the ranks' files were deleted to save space, and the exported model kept.
     if tags.is_empty()
-        && (!loose.is_empty() || pointer.is_none_or(|it| names_another_kind(folder, listing, it)))
+        && (pointer.is_none() || !loose.is_empty() || has_plain_steps(folder, listing))
     {
         return Ok(None);
     }
@@ -100,11 +100,11 @@ pub fn find(
     }))
 }
 
-/// Whether `pointer` leads to a model that DeepSpeed did not write. Other scripts keep a `latest` too.
-fn names_another_kind(folder: &Location, listing: &Listing, pointer: &str) -> bool {
-    let named = folder.join(pointer).read_line().ok().filter(|name| listing.has_folder(name));
-    let inside = named.and_then(|name| folder.join(&name).list().ok());
-    inside.is_some_and(|inside| inside.files.iter().any(|name| is_model_file(name)))
+/// Whether its steps hold models that DeepSpeed did not write. Other scripts keep a `latest` too.
+fn has_plain_steps(folder: &Location, listing: &Listing) -> bool {
+    let steps = listing.folders.iter().filter(|name| step_number(name).is_some());
+    let mut insides = steps.filter_map(|name| folder.join(name).list().ok());
+    insides.any(|inside| inside.files.iter().any(|name| is_model_file(name)))
 }
 
 fn this_save(folder: &Location, listing: &Listing, wanted: Option<&str>) -> Result<TaggedSave> {

@@ -16,6 +16,7 @@ use self::row::SaveRow;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::layout::{OpenOptions, Tracker};
+use crate::ops::check::resume::TRAINER;
 use crate::source::Location;
 
 /// The saves of one training run.
@@ -89,7 +90,9 @@ pub fn saves(path: impl AsRef<Path>, options: &OpenOptions, engine: &Engine) -> 
 /// goes by its tracker, so any other save from that one on resumes only once the tracker names it.
 fn resume_from(rows: &mut [SaveRow], tracker: Option<Tracker>) -> Option<usize> {
     let newest = rows.iter().rposition(|row| row.save.resumes)?;
-    let Some(tracker) = tracker else { return Some(newest) };
+    // Trainer takes the highest step or the path that it is given, whatever a script's tracker says.
+    let heeds_one = rows[newest].trainer.as_deref() != Some(TRAINER);
+    let Some(tracker) = tracker.filter(|_| heeds_one) else { return Some(newest) };
     let is_named = |row: &SaveRow| tracker.names(&row.location, row.number);
     let chosen = rows.iter().position(|row| row.save.resumes && is_named(row)).unwrap_or(newest);
     for row in rows[chosen..].iter_mut().filter(|row| row.save.resumes && !is_named(row)) {

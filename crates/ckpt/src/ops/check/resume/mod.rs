@@ -18,6 +18,8 @@ use crate::error::{Error, Result, Severity};
 use crate::layout::{Checkpoint, File, ShardName, is_data_file};
 use crate::source::{Listing, Location};
 
+/// What [`Resumes::trainer`] calls that of transformers.
+pub const TRAINER: &str = "Trainer";
 /// Asked in turn. Each gives `None` for a save that is not its own.
 const TRAINERS: [fn(&SaveFiles<'_>) -> Option<Assessment>; 4] =
     [trainer::read, accelerate::read, lightning::read, own_loop::read];

@@ -37,7 +37,7 @@ pub fn read(save: &SaveFiles<'_>) -> Option<Assessment> {
         || save.has(GATHERED_OPTIMIZER)
         || save.listing.has_folder(SHARDED_OPTIMIZER);
 
-    let mut reading = Assessment::by("Trainer");
+    let mut reading = Assessment::by(super::TRAINER);
     reading.is_bare = !has_optimizer && !save.has(SCHEDULER) && random_states.is_empty();
     read_state(save, &mut reading);
     if reading.is_bare {
