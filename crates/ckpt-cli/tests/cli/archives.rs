@@ -122,6 +122,16 @@ fn a_file_that_expands_absurdly_is_refused() {
 }
 
 #[test]
+fn a_run_in_an_archive_has_its_table_and_its_last_saves() {
+    let files = contents(corpus("runs/trainer"));
+    let members = Vec::from_iter(files.iter().map(|(name, bytes)| (&**name, b'0', &bytes[..])));
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("run.tar"), tar(&members)).unwrap();
+    assert_eq!(ckpt(&folder, &["run.tar", "--json"]).json()["resume_from"], "run.tar/checkpoint-8");
+    ckpt(&folder, &["merge", "run.tar", "--last", "2", "-o", "mean/"]).ok().says(&["checkpoint-6"]);
+}
+
+#[test]
 fn an_archive_is_an_input_and_is_never_edited() {
     let scratch = scratch_copy("archives/pt-gz-members");
     let folder = scratch.path().join("case");

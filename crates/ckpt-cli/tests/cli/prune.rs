@@ -290,6 +290,25 @@ fn what_a_link_or_a_pointer_leads_to_stays() {
 }
 
 #[test]
+fn a_save_that_lacks_state_does_not_replace_one_that_has_it() {
+    let run = Copy::of("runs/accelerate");
+    run.duplicate("step_2", "step_1");
+    fs::remove_file(run.at("step_4/scheduler.bin")).unwrap();
+    run.spares("step_2", "step_4 may be unfinished: it lacks scheduler.bin");
+}
+
+#[test]
+fn nor_does_one_that_ends_in_zeros() {
+    let run = Copy::of(TRAINER);
+    let weights = run.at("checkpoint-8/model.safetensors");
+    let mut bytes = fs::read(&weights).unwrap();
+    let half = bytes.len() / 2;
+    bytes[half..].fill(0);
+    fs::write(weights, bytes).unwrap();
+    run.spares("checkpoint-6", "nothing but zeros");
+}
+
+#[test]
 fn only_the_runs_own_saves_are_touched() {
     let run = Copy::of(TRAINER);
     run.duplicate("checkpoint-4", "checkpoint-4-backup");

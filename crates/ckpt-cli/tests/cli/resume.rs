@@ -210,6 +210,27 @@ fn a_save_of_several_models_needs_each_of_them() {
 }
 
 #[test]
+fn verl_needs_the_critic_and_each_ranks_extra_state() {
+    let scratch = scratch_copy("trainers/verl-qwen3-moe-fsdp2");
+    let step = scratch.path().join("case/checkpoints/global_step_20");
+    let file = |model: &str, kind: &str, rank: u32| {
+        step.join(format!("{model}/{kind}_world_size_2_rank_{rank}.pt"))
+    };
+    fs::create_dir(step.join("critic")).unwrap();
+    for rank in 0..2 {
+        fs::copy(file("actor", "model", rank), file("actor", "optim", rank)).unwrap();
+        for kind in ["model", "optim", "extra_state"] {
+            fs::copy(file("actor", kind, rank), file("critic", kind, rank)).unwrap();
+        }
+    }
+    assert_eq!(checked(&step, ".")["resumes"]["possible"], true);
+    cut(file("critic", "model", 1));
+    does_not_resume(&step, ".", "critic/model_world_size_2_rank_1.pt");
+    fs::remove_file(file("actor", "extra_state", 0)).unwrap();
+    does_not_resume(&step, ".", "no actor/extra_state_world_size_2_rank_0.pt");
+}
+
+#[test]
 fn trainer_heeds_no_tracker() {
     let scratch = scratch_copy("runs/trainer");
     let without = ckpt(&scratch, &["case"]).ok().stdout;

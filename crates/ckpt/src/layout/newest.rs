@@ -91,6 +91,7 @@ pub fn require_this_one(folder: &Location, wanted: Option<&str>) -> Result<()> {
 /// The error for a `tag` that is none of `tags`. With no `tracker`, it is the user who named it.
 pub fn no_such_save(tag: &str, tags: &[String], tracker: Option<&Location>) -> Error {
     let error = match tracker {
+        Some(tracker) if tag.is_empty() => Error::missing_file("it names no save").in_file(tracker),
         Some(tracker) => Error::missing_file(format!("it names {tag}, but there is no such save"))
             .in_file(tracker),
         None => Error::invalid(format!("there is no save {tag}")),

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::saves;
 use crate::error::Result;
-use crate::layout::{OpenOptions, ShardName, step_number};
+use crate::layout::{OpenOptions, ShardName, archive, step_number};
 use crate::source::Location;
 use crate::text::{series, skeleton};
 
@@ -47,7 +47,12 @@ impl OpenOptions {
     }
 
     fn steps_in(&self, path: &Path) -> Result<Vec<Step>> {
-        let location = Location::parse(path)?;
+        let given = Location::parse(path)?;
+        let is_a_run = |inside: &Location| {
+            inside.list().is_ok_and(|it| it.folders.iter().any(|name| step_number(name).is_some()))
+        };
+        // An archive that is damaged is found to be when it is opened.
+        let location = archive::entered(given.clone()).ok().filter(is_a_run).unwrap_or(given);
         if location.is_file() {
             return Ok(vec![Step { path: path.to_owned(), number: None }]);
         }

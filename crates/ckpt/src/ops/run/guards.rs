@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::SaveRow;
 use crate::error::{Error, Result};
-use crate::layout::{Tracker, step_word_at};
+use crate::layout::{ShardName, Tracker, is_data_file, step_word_at};
 use crate::source::removal::{Tree, Writers};
 use crate::source::{Location, journal};
 use crate::text::{skeleton, some_of};
@@ -58,6 +58,37 @@ pub fn series(rows: &[SaveRow]) -> Result<Vec<usize>> {
 fn naming(name: &str) -> String {
     let (before, rest) = name.split_at(step_word_at(name).unwrap_or(0));
     format!("{before}{}", skeleton(rest).0.replace("=-#", "=#"))
+}
+
+/// The save before `anchor` that resumes or loads as well as it does, and why that must stay too,
+/// if `anchor` may be unfinished for all that it passes.
+pub fn reserve(rows: &[SaveRow], series: &[usize], anchor: usize) -> Option<(usize, String)> {
+    let own = &rows[anchor];
+    let is_as_good = |at: &&usize| {
+        rows[**at].save.loads && (rows[**at].save.resumes || !own.save.resumes) && **at < anchor
+    };
+    let &before = series.iter().rfind(is_as_good)?;
+    let doubt = own.doubt.clone().or_else(|| {
+        let has = state_files(&own.location);
+        let mut lacking = state_files(&rows[before].location);
+        lacking.retain(|kind, _| !has.contains_key(kind));
+        (!lacking.is_empty()).then(|| format!("it lacks {}", some_of(lacking.values(), 2)))
+    })?;
+    Some((before, format!("{} may be unfinished: {doubt}", own.location.name())))
+}
+
+/// One file of training state of each naming in a save and its subfolders, by that naming.
+fn state_files(save: &Location) -> IndexMap<String, String> {
+    let top = save.list().unwrap_or_default();
+    let below = top.folders.iter().flat_map(|folder| {
+        let names = save.join(folder).list().unwrap_or_default().files;
+        names.into_iter().map(move |name| (format!("{folder}/{name}"), name))
+    });
+    let is_state = |name: &str| {
+        is_data_file(name) && (name.contains("optim") || ShardName::parse(name).is_training_state())
+    };
+    let files = top.files.iter().map(|name| (name.clone(), name.clone())).chain(below);
+    files.filter(|(_, name)| is_state(name)).map(|(path, _)| (skeleton(&path).0, path)).collect()
 }
 
 /// What a run's folder shows of its saves being in use.

@@ -15,7 +15,7 @@ pub use self::prune::{Fate, PruneOptions, Pruned, Pruning, prune};
 use self::row::SaveRow;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::layout::{OpenOptions, Tracker};
+use crate::layout::{OpenOptions, Tracker, archive};
 use crate::ops::check::resume::TRAINER;
 use crate::source::Location;
 
@@ -68,7 +68,7 @@ pub struct RunSave {
 /// Lists the saves in a run's folder. Only headers and small files are read, so `loads` and `resumes`
 /// are what a quick [`check`](crate::check) finds.
 pub fn saves(path: impl AsRef<Path>, options: &OpenOptions, engine: &Engine) -> Result<Run> {
-    let folder = Location::parse(path.as_ref())?;
+    let folder = archive::entered(Location::parse(path.as_ref())?)?;
     let mut rows = folder.unless_cut_off(|| SaveRow::all(&folder, options, engine))?;
     let tracker = folder.unless_cut_off(|| Tracker::in_force(&folder))?;
     let resume_from = resume_from(&mut rows, tracker);
@@ -87,18 +87,21 @@ pub fn saves(path: impl AsRef<Path>, options: &OpenOptions, engine: &Engine) -> 
 }
 
 /// The save that the run's tracker names, if that resumes, and else the newest that does. A trainer
-/// goes by its tracker, so any other save from that one on resumes only once the tracker names it.
+/// goes by its tracker, so a later save resumes only once the tracker names it. If it names none
+/// that resumes, that holds for all.
 fn resume_from(rows: &mut [SaveRow], tracker: Option<Tracker>) -> Option<usize> {
     let newest = rows.iter().rposition(|row| row.save.resumes)?;
     // Trainer takes the highest step or the path that it is given, whatever a script's tracker says.
     let heeds_one = rows[newest].trainer.as_deref() != Some(TRAINER);
     let Some(tracker) = tracker.filter(|_| heeds_one) else { return Some(newest) };
     let is_named = |row: &SaveRow| tracker.names(&row.location, row.number);
-    let chosen = rows.iter().position(|row| row.save.resumes && is_named(row)).unwrap_or(newest);
-    for row in rows[chosen..].iter_mut().filter(|row| row.save.resumes && !is_named(row)) {
+    let named = rows.iter().position(|row| row.save.resumes && is_named(row));
+    for row in
+        rows[named.unwrap_or(0)..].iter_mut().filter(|row| row.save.resumes && !is_named(row))
+    {
         row.save.condition.get_or_insert_with(|| format!("{} is changed to name it", tracker.name));
     }
-    Some(chosen)
+    named.or(Some(newest))
 }
 
 /// The trainer's own choice, as its newest save has it. If that one is gone or damaged, it is the

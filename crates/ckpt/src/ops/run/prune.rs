@@ -130,6 +130,9 @@ fn plan(folder: &Location, options: &PruneOptions, engine: &Engine) -> Result<Pr
         reasons[at]
             .get_or_insert_with(|| "it was written last, so a job may go on from it".to_owned());
     }
+    if let Some((at, reason)) = guards::reserve(&rows, &series, anchor) {
+        reasons[at].get_or_insert(reason);
+    }
     let mut jobs = Vec::new();
     for (at, row) in rows.iter().enumerate() {
         reasons[at] = reasons[at].take().or_else(|| guards.objection(row, &trees[at]));

@@ -26,6 +26,8 @@ pub struct SaveRow {
     pub is_unread: bool,
     /// Whether no error was found in its own files.
     pub is_sound: bool,
+    /// A warning that one of its files may be cut short or damaged.
+    pub doubt: Option<String>,
 }
 
 impl SaveRow {
@@ -46,6 +48,10 @@ impl SaveRow {
             row.has_state || row.save.loads && step_word_at(&row.location.name()).is_some()
         };
         if !rows.iter().any(is_a_save) {
+            if options.open_at(folder).is_ok_and(|own| own.distribution().tags.len() > 1) {
+                let error = Error::unsupported("its saves are not files or folders of their own");
+                return Err(error.in_file(folder).with_help("`ckpt check` examines each"));
+            }
             let error =
                 Error::new(ErrorKind::NotACheckpoint, "it is not a folder of a run's saves");
             let help = "name the folder that has the saves in it, such as checkpoint-500";
@@ -86,6 +92,7 @@ impl SaveRow {
             has_state: false,
             is_unread: true,
             is_sound: false,
+            doubt: None,
         }
     }
 
@@ -117,6 +124,10 @@ impl SaveRow {
         let damage = first_error(&findings, &is_about_the_weights);
         self.save.loads = damage.is_none();
         self.is_sound = first_error(&findings, &|_| true).is_none();
+        let is_of_damage =
+            |it: &&Finding| matches!(it.kind, FindingKind::Truncated | FindingKind::Damaged);
+        let doubt = findings.iter().find(is_of_damage);
+        self.doubt = doubt.map(|doubt| within(&doubt.message, &self.location).to_owned());
         self.has_state = !self.companions.is_empty();
         self.save.reason = damage;
         if let Some(resumes) = resumes {
@@ -155,7 +166,7 @@ fn is_about_the_weights(finding: &Finding) -> bool {
 }
 
 fn bytes_of(location: &Location) -> Result<u64> {
-    if !location.is_remote() {
+    if !location.is_remote() && !location.is_in_an_archive() {
         let path = location.canonical().unwrap_or_else(|| location.path().to_owned());
         return Tree::at(&path).map(|tree| tree.bytes());
     }

@@ -29,7 +29,7 @@ pub fn plan(row: &SaveRow, options: &OpenOptions, engine: &Engine) -> Result<Str
     }
     let checkpoint = options.open_at(&row.location)?;
     if checkpoint.assembly.optimizer().is_some() {
-        return Ok(Stripping::Not("its ranks' files hold weights and state together"));
+        return Ok(Stripping::Not("its state is in ranks' files, which ckpt leaves whole"));
     }
     let mut apart = row.companions.clone();
     if row.location.is_folder() {

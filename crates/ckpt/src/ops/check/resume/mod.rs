@@ -8,6 +8,7 @@ mod agreement;
 mod lightning;
 mod own_loop;
 mod trainer;
+mod verl;
 
 use std::cell::RefCell;
 
@@ -21,8 +22,8 @@ use crate::source::{Listing, Location};
 /// What [`Resumes::trainer`] calls that of transformers.
 pub const TRAINER: &str = "Trainer";
 /// Asked in turn. Each gives `None` for a save that is not its own.
-const TRAINERS: [fn(&SaveFiles<'_>) -> Option<Assessment>; 4] =
-    [trainer::read, accelerate::read, lightning::read, own_loop::read];
+const TRAINERS: [fn(&SaveFiles<'_>) -> Option<Assessment>; 5] =
+    [trainer::read, accelerate::read, lightning::read, verl::read, own_loop::read];
 
 /// Whether training resumes from a checkpoint.
 #[derive(Clone, Debug, Serialize)]

@@ -5,6 +5,7 @@
 use super::{Assessment, SaveFiles};
 use crate::error::{Error, ErrorKind, Severity};
 use crate::layout::{Checkpoint, File, FileRole, ShardName, View, optimizer};
+use crate::model::Entry;
 use crate::ops::summary::Training;
 
 pub fn read(save: &SaveFiles<'_>) -> Option<Assessment> {
@@ -52,16 +53,18 @@ fn is_state(name: &str) -> bool {
 
 fn has_optimizer(save: &SaveFiles<'_>, checkpoint: &Checkpoint, training: &Training) -> bool {
     let is_optimizers = |name: &str| name.starts_with("optim");
-    let stores = |is_wanted: &dyn Fn(&str) -> bool| {
-        let stored = checkpoint.tensors(View::Stored).unwrap_or_default().entries;
-        stored.iter().any(|entry| is_wanted(&entry.name))
+    let stores = |is_wanted: &dyn Fn(&Entry) -> bool| {
+        checkpoint.tensors(View::Stored).unwrap_or_default().entries.iter().any(is_wanted)
     };
     let format = checkpoint.format().row();
+    // A counter is training state too, and is saved without any optimizer.
+    let is_a_moment =
+        |entry: &Entry| (format.is_training_state)(&entry.name) && !entry.tensor.shape().is_empty();
     checkpoint.assembly.optimizer().is_some()
         || training.learning_rate.is_some()
         || save.listing.files.iter().any(|name| is_optimizers(name) && is_state(name))
-        || !checkpoint.layout_row().has_ordinary_files && stores(&is_optimizers)
-        || format.nests_modules && stores(&format.is_training_state)
+        || !checkpoint.layout_row().has_ordinary_files && stores(&|it| is_optimizers(&it.name))
+        || format.is_read_only && stores(&is_a_moment)
 }
 
 /// Holds the optimizer that a layout has put together against the run's own count of steps.
