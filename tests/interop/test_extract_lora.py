@@ -8,9 +8,20 @@ import peft
 import pytest
 import tiny
 import torch
+import transformers as hf
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 from support import run, run_json
+
+SIDES = dict(encoder_layers=1, decoder_layers=1, encoder_attention_heads=2, decoder_attention_heads=2)
+SIDES |= dict(encoder_ffn_dim=24, decoder_ffn_dim=24, pad_token_id=0, decoder_start_token_id=0)
+# A tied head with a bias, an embedding named `w`, norms that are matrices, and a tie that is stated twice
+UNUSUAL = {
+    "tied phi": lambda: hf.PhiForCausalLM(hf.PhiConfig(**tiny.DECODER, tie_word_embeddings=True)),
+    "ctrl": lambda: hf.CTRLLMHeadModel(hf.CTRLConfig(vocab_size=64, n_embd=16, dff=24, n_layer=1, n_head=2)),
+    "cohere": lambda: hf.CohereForCausalLM(hf.CohereConfig(**tiny.DECODER, use_qk_norm=True)),
+    "marian": lambda: hf.MarianMTModel(hf.MarianConfig(vocab_size=64, d_model=16, **SIDES)),
+}
 
 
 def adapted(base, adapter):
@@ -18,8 +29,8 @@ def adapted(base, adapter):
     model = tiny.load(base)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
-        if model.config.is_encoder_decoder:
-            # With the setting that it asks for, PEFT takes the encoder's embedding for a head, and fails.
+        if model.config.is_encoder_decoder or getattr(model.get_output_embeddings(), "bias", None) is not None:
+            # With the setting that it asks for, PEFT takes the encoder's embedding for a head, or drops the bias.
             warnings.filterwarnings("ignore", ".*`ensure_weight_tying` is not set")
         model = peft.PeftModel.from_pretrained(model, adapter)
     saved = load_file(adapter / "adapter_model.safetensors")
@@ -28,13 +39,14 @@ def adapted(base, adapter):
     return model
 
 
-@pytest.mark.parametrize("name", ["llama", "tied llama", "gpt2", "opt", "bert", "t5", "llava", "vit"])
+@pytest.mark.parametrize("name", ["llama", "tied llama", "gpt2", "opt", "bert", "t5", "llava", "vit", *UNUSUAL])
 def test_a_change_of_low_rank_is_recovered_with_all_else_that_changed(name, tmp_path):
-    base = tiny.build(name)
+    torch.manual_seed(0)
+    base = (tiny.MODELS | UNUSUAL)[name]().eval()
     tuned = copy.deepcopy(base)
     with torch.no_grad():
         for key, parameter in tuned.named_parameters():
-            if key.endswith(("predictions.bias", "class_embedding")):
+            if key.endswith(("predictions.bias", "class_embedding")) or not parameter.requires_grad:
                 continue
             if parameter.ndim == 2:
                 parameter += 0.05 * torch.randn(len(parameter), 3) @ torch.randn(3, parameter.shape[1])

@@ -7,8 +7,15 @@ use crate::arch::{Anatomy, Config, names};
 use crate::model::Value;
 
 /// Modules with a matrix for a weight that are no `nn.Linear`, or that are best kept exact.
-const OTHER_MODULES: &[&str] =
-    &["gate", "router", "relative_attention_bias", "classifier", "score"];
+const OTHER_MODULES: &[&str] = &[
+    "gate",
+    "router",
+    "relative_attention_bias",
+    "classifier",
+    "score",
+    "audio_bos_eos_token",
+    "bias_values",
+];
 /// How the names of classes end, and PEFT's names for their tasks. For its other tasks, PEFT wants
 /// a head saved whether it changed or not.
 const TASKS: &[(&str, &str)] = &[("ForCausalLM", "CAUSAL_LM"), ("LMHeadModel", "CAUSAL_LM")];
@@ -22,11 +29,15 @@ pub enum Layer {
 }
 
 impl Layer {
-    /// That of `module`, whose weight is a matrix, unless it is an embedding, a head or a router.
+    /// That of `module`, whose weight is a matrix, unless it is an embedding, a head, a norm or a router.
     pub fn of(module: &str, anatomy: Option<&Anatomy>) -> Option<Self> {
         let weight = format!("{module}.weight");
         let last = module.rsplit('.').next().unwrap_or(module);
+        let embedding = anatomy.and_then(|anatomy| anatomy.class()?.embedding.as_deref());
         let is_other = last.contains("embed")
+            || last.ends_with("_emb")
+            || last.contains("norm")
+            || embedding == Some(module)
             || OTHER_MODULES.contains(&last)
             || names::is_token_embedding(&weight)
             || names::is_position_embedding(&weight)
@@ -53,6 +64,8 @@ pub struct Extracted {
     pub has_biases: bool,
     /// Those of them that share a tensor with another.
     pub tied: IndexSet<String>,
+    /// Whether one of those has a bias, which PEFT would drop if it tied them.
+    pub has_a_tied_bias: bool,
 }
 
 impl Extracted {
@@ -86,8 +99,8 @@ impl Extracted {
             ("inference_mode", Value::Bool(true)),
         ];
         // PEFT 0.22 ties only a head of the usual name, and releases before 0.18 do not know the key.
-        let keeps_ties =
-            self.tied.iter().map(|module| format!("{module}.weight")).eq([names::HEAD]);
+        let keeps_ties = !self.has_a_tied_bias
+            && self.tied.iter().map(|module| format!("{module}.weight")).eq([names::HEAD]);
         settings.extend(keeps_ties.then_some(("ensure_weight_tying", Value::Bool(true))));
         Config::derived(Some(&object(settings)))
     }

@@ -119,16 +119,22 @@ impl ExtractedAdapter<'_> {
         let loaded: HashMap<String, &BaseAndTuned> =
             pairs.iter().map(|it| (key::join(&it.module, &it.leaf), it)).collect();
         let mut ties = anatomy.possible_ties(loaded.keys().map(String::as_str));
-        ties.retain(|tie| !loaded.contains_key(&tie.copy));
+        // A class and the model within it may both state a tie.
+        let mut seen = HashSet::default();
+        ties.retain(|tie| !loaded.contains_key(&tie.copy) && seen.insert(tie.copy.clone()));
         let shared = Vec::from_iter(
             ties.iter()
                 .filter_map(|tie| Some((tie.copy.rsplit_once('.')?, *loaded.get(&tie.original)?))),
         );
-        let copies = &mut self.settings.copies;
-        for ((module, _), original) in &shared {
-            if copies.contains(&original.module) {
-                self.settings.tied.insert((*module).to_owned());
-                copies.insert((*module).to_owned());
+        for &((module, _), original) in &shared {
+            if !self.settings.copies.contains(&original.module) {
+                continue;
+            }
+            let own = Vec::from_iter(pairs.iter().filter(|pair| pair.module == module));
+            self.settings.tied.insert(module.to_owned());
+            self.settings.has_a_tied_bias |= own.iter().any(|pair| pair.leaf == "bias");
+            if self.settings.copies.insert(module.to_owned()) {
+                own.iter().for_each(|pair| self.add(module, &pair.leaf, pair.after.clone()));
             }
         }
         for ((module, leaf), original) in shared {
