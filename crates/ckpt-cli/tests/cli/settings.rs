@@ -113,3 +113,16 @@ fn the_eos_is_found_among_the_pieces_of_a_unigram_model() {
     ckpt(&scratch, &["set", "case", "--eos", "<b>", "--in-place"]).ok();
     assert_eq!(read_json(folder.join("config.json"))["eos_token_id"], 1);
 }
+
+#[test]
+fn a_tokenizer_whose_eos_no_config_has_gets_a_warning() {
+    let scratch = scratch_copy("hf-and-gguf/llama");
+    let warns = |eos: &str| {
+        let config = json!({"eos_token": eos}).to_string();
+        fs::write(scratch.path().join("case/hf/tokenizer_config.json"), config).unwrap();
+        let args = ["convert", "case/hf", "out/", "--tokenizer", "case/hf", "--dry-run"];
+        ckpt(&scratch, &args).ok().stderr.contains("no config has as an eos_token_id")
+    };
+    assert!(warns("<s>"));
+    assert!(!warns("</s>"));
+}

@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use crate::arch::tokenizer;
+use crate::arch::file_names::GENERATION;
+use crate::arch::json::one_or_more_counts;
+use crate::arch::{Config, tokenizer};
 use crate::engine::Engine;
-use crate::error::{Error, Result};
+use crate::error::{Error, Note, Result};
 use crate::export::side_files::SideFiles;
-use crate::export::{Export, Fingerprint, Pass};
+use crate::export::{Export, Fingerprint, Model, Pass};
 use crate::source::Location;
 use crate::wording::{Setting, text};
 
@@ -44,7 +46,9 @@ impl Pass for TakeTokenizer {
             let error = Error::invalid("a pipeline keeps its tokenizers in folders of their own");
             return Err(error.with_help(text!("leave out {}", Setting::Tokenizer)));
         };
-        model.side_files.take_tokenizer(&self.0)
+        model.side_files.take_tokenizer(&self.0)?;
+        export.notes.extend(unknown_end(model)?);
+        Ok(())
     }
 
     fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
@@ -55,4 +59,19 @@ impl Pass for TakeTokenizer {
         }
         Ok(())
     }
+}
+
+/// A warning if the tokenizer ends a text with a token at which generation would not stop.
+fn unknown_end(model: &Model) -> Result<Option<Note>> {
+    let special = model.side_files.tokenizer()?.special;
+    let Some((text, Some(id))) = special.get("eos_token") else { return Ok(None) };
+    let generation = model.side_files.json(GENERATION)?.map(Config::new);
+    let configs = generation.iter().chain(&model.config);
+    let stated = configs.filter_map(|config| config.get_for_text("eos_token_id"));
+    let ends = Vec::from_iter(stated.filter_map(one_or_more_counts).flatten());
+    Ok((!ends.is_empty() && !ends.contains(id)).then(|| {
+        Note::warning(format!(
+            "the tokenizer ends a text with {text} ({id}), which no config has as an eos_token_id; `ckpt set --eos` mends that"
+        ))
+    }))
 }
