@@ -223,7 +223,7 @@ fn verl_needs_the_critic_and_each_ranks_extra_state() {
             fs::copy(file("actor", kind, rank), file("critic", kind, rank)).unwrap();
         }
     }
-    assert_eq!(checked(&step, ".")["resumes"]["possible"], true);
+    assert_eq!(checked(&step, ".")["checkpoints"][0]["resumes"]["possible"], true);
     cut(file("critic", "model", 1));
     does_not_resume(&step, ".", "critic/model_world_size_2_rank_1.pt");
     fs::remove_file(file("actor", "extra_state", 0)).unwrap();
@@ -249,16 +249,15 @@ fn a_run_resumes_from_the_save_that_its_tracker_names() {
             .unwrap();
     }
     let conditional = json!(format!("{TRACKER} is changed to name it"));
-    for (says, resume_from, condition) in [
-        ("100", "case/iter_0000100", &conditional),
-        ("200", "case/iter_0000200", &Value::Null),
-        ("300", "case/iter_0000200", &conditional),
+    for (says, resume_from, conditions) in [
+        ("100", "case/iter_0000100", [&Value::Null, &conditional]),
+        ("200", "case/iter_0000200", [&Value::Null, &Value::Null]),
+        ("300", "case/iter_0000200", [&conditional, &conditional]),
     ] {
         fs::write(run.join(TRACKER), says).unwrap();
         let table = ckpt(&scratch, &["info", "case", "--saves", "--json"]).json();
         assert_eq!(table["resume_from"], resume_from, "{table:#}");
-        assert_eq!(table["saves"][0]["condition"], Value::Null);
-        assert_eq!(table["saves"][1]["condition"], *condition);
+        assert_eq!([0, 1].map(|at| &table["saves"][at]["condition"]), conditions);
     }
 
     // Newer releases go by this pickle, which has `{"step": 100}`.
