@@ -211,23 +211,23 @@ fn a_save_of_several_models_needs_each_of_them() {
 
 #[test]
 fn verl_needs_the_critic_and_each_ranks_extra_state() {
-    let scratch = scratch_copy("trainers/verl-qwen3-moe-fsdp2");
-    let step = scratch.path().join("case/checkpoints/global_step_20");
+    let scratch = scratch_copy("dcp/per-rank-dtensor-2-ranks");
+    let step = scratch.path().join("global_step_20");
     let file = |model: &str, kind: &str, rank: u32| {
         step.join(format!("{model}/{kind}_world_size_2_rank_{rank}.pt"))
     };
-    fs::create_dir(step.join("critic")).unwrap();
+    fs::create_dir_all(step.join("critic")).unwrap();
+    fs::rename(scratch.path().join("case"), step.join("actor")).unwrap();
     for rank in 0..2 {
-        fs::copy(file("actor", "model", rank), file("actor", "optim", rank)).unwrap();
         for kind in ["model", "optim", "extra_state"] {
             fs::copy(file("actor", kind, rank), file("critic", kind, rank)).unwrap();
         }
     }
-    assert_eq!(checked(&step, ".")["checkpoints"][0]["resumes"]["possible"], true);
+    assert_eq!(checked(&scratch, "global_step_20")["checkpoints"][0]["resumes"]["possible"], true);
     cut(file("critic", "model", 1));
-    does_not_resume(&step, ".", "critic/model_world_size_2_rank_1.pt");
+    does_not_resume(&scratch, "global_step_20", "critic/model_world_size_2_rank_1.pt");
     fs::remove_file(file("actor", "extra_state", 0)).unwrap();
-    does_not_resume(&step, ".", "no actor/extra_state_world_size_2_rank_0.pt");
+    does_not_resume(&scratch, "global_step_20", "no actor/extra_state_world_size_2_rank_0.pt");
 }
 
 #[test]

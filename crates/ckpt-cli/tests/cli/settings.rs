@@ -118,7 +118,8 @@ fn the_eos_is_found_among_the_pieces_of_a_unigram_model() {
 fn a_tokenizer_whose_eos_no_config_has_gets_a_warning() {
     let scratch = scratch_copy("hf-and-gguf/llama");
     let warns = |eos: &str| {
-        let config = json!({"eos_token": eos}).to_string();
+        let ids = json!({"1": {"content": "<s>"}, "2": {"content": "</s>"}});
+        let config = json!({"eos_token": eos, "added_tokens_decoder": ids}).to_string();
         fs::write(scratch.path().join("case/hf/tokenizer_config.json"), config).unwrap();
         let args = ["convert", "case/hf", "out/", "--tokenizer", "case/hf", "--dry-run"];
         ckpt(&scratch, &args).ok().stderr.contains("no config has as an eos_token_id")
