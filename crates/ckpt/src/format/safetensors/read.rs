@@ -11,7 +11,7 @@ use crate::error::{Error, Note, Result};
 use crate::format::{Contents, Format, require_tensor_count};
 use crate::model::{Tensor, Value};
 use crate::source::Span;
-use crate::text::{may_repeat, some_of};
+use crate::text::some_of;
 use crate::wording::{Setting, text};
 
 const STRAIGHTEN: &str = "if its writer made it so, `ckpt convert --salvage` writes a clean file; \
@@ -29,10 +29,10 @@ pub fn read(file: &Span) -> Result<Contents> {
     let damage = require_tiling(&header, file, start, &mut bends).err();
     if let Some(twice) = header.repetition() {
         // With no bytes left over, the reference reader takes the file too.
-        if header.shadows_other_bytes {
-            bends.insert(0, twice)
-        } else {
+        if header.repeats_exactly() {
             notes.push(Note::warning(twice))
+        } else {
+            bends.insert(0, twice)
         }
     }
     let is_only_bent = damage.is_none() && !bends.is_empty();
@@ -185,11 +185,9 @@ impl TensorEntry {
 struct Header {
     metadata: Option<IndexMap<String, serde_json::Value>>,
     has_metadata_twice: bool,
-    tensors: Vec<(Arc<str>, TensorEntry)>,
-    /// The name of each entry that a later one replaces.
-    shadowed: Vec<Arc<str>>,
-    /// Whether one of those has other bytes than the later one.
-    shadows_other_bytes: bool,
+    tensors: IndexMap<Arc<str>, TensorEntry, foldhash::fast::RandomState>,
+    /// The entries whose name comes again.
+    shadowed: Vec<(Arc<str>, TensorEntry)>,
 }
 
 impl Header {
@@ -203,24 +201,7 @@ impl Header {
         header.tensors.reserve(count);
         let mut input = serde_json::Deserializer::from_slice(&json);
         let header = input.deserialize_map(header).and_then(|header| input.end().map(|()| header));
-        let mut header =
-            header.map_err(|error| Error::damaged(format!("the header is malformed: {error}")))?;
-        if may_repeat(header.tensors.iter().map(|(name, _)| &**name)) {
-            header.keep_the_last_of_each_name();
-        }
-        Ok(header)
-    }
-
-    fn keep_the_last_of_each_name(&mut self) {
-        let mut kept = IndexMap::new();
-        for (name, entry) in self.tensors.drain(..) {
-            let offsets = entry.data_offsets;
-            if let Some(earlier) = kept.insert(name.clone(), entry) {
-                self.shadows_other_bytes |= earlier.data_offsets != offsets;
-                self.shadowed.push(name);
-            }
-        }
-        self.tensors.extend(kept);
+        header.map_err(|error| Error::damaged(format!("the header is malformed: {error}")))
     }
 
     /// What the reference reader refuses in the metadata.
@@ -238,8 +219,14 @@ impl Header {
     }
 
     fn repetition(&self) -> Option<String> {
-        let names = some_of(self.shadowed.iter().map(|name| format!("{name:?}")), 5);
+        let names = some_of(self.shadowed.iter().map(|(name, _)| format!("{name:?}")), 5);
         (!names.is_empty()).then(|| format!("it names {names} twice, and the last entry counts"))
+    }
+
+    /// Whether each repeated name has the same bytes every time.
+    fn repeats_exactly(&self) -> bool {
+        let offsets = |name: &str| self.tensors[name].data_offsets;
+        self.shadowed.iter().all(|(name, entry)| entry.data_offsets == offsets(name))
     }
 }
 
@@ -264,7 +251,9 @@ impl<'de> Visitor<'de> for Header {
                     self.metadata.get_or_insert_default().extend(metadata);
                 }
             } else {
-                self.tensors.push((name.into(), fields.next_value()?));
+                let name: Arc<str> = name.into();
+                let earlier = self.tensors.insert(name.clone(), fields.next_value()?);
+                self.shadowed.extend(earlier.map(|earlier| (name, earlier)));
             }
         }
         Ok(self)
