@@ -29,7 +29,7 @@ def adapted(base, adapter):
     model = tiny.load(base)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
-        if model.config.is_encoder_decoder or getattr(model.get_output_embeddings(), "bias", None) is not None:
+        if model.config.is_encoder_decoder or "lm_head.bias" in model.state_dict():
             # With the setting that it asks for, PEFT takes the encoder's embedding for a head, or drops the bias.
             warnings.filterwarnings("ignore", ".*`ensure_weight_tying` is not set")
         model = peft.PeftModel.from_pretrained(model, adapter)
