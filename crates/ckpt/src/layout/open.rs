@@ -196,6 +196,10 @@ pub fn note_if_alone(file: &File) -> Option<Note> {
     row::in_turn().find_map(|row| (row.note_if_alone)(file))
 }
 
+pub fn unfinished_conversion(folder: &Location) -> Error {
+    Error::new(ErrorKind::UnfinishedEdit, "a conversion into it has not finished").in_file(folder)
+}
+
 /// A conversion that was stopped as it gave the files their names may have mixed two models.
 fn with_ledger(
     folder: &Location,
@@ -209,8 +213,7 @@ fn with_ledger(
     let unfinished = text!("a conversion into {folder} is under way; if it was stopped, {}", &help);
     let assembly = assembly.map_err(|error| error.with_help(&unfinished))?;
     if folder.join(ledger::NAME).join(ledger::FINISHING).is_file() {
-        let error = Error::new(ErrorKind::UnfinishedEdit, "a conversion into it has not finished");
-        return Ok(assembly.with_problems([error.in_file(folder).with_help(help)]));
+        return Ok(assembly.with_problems([unfinished_conversion(folder).with_help(help)]));
     }
     Ok(assembly.with_notes([Note::warning(unfinished)]))
 }

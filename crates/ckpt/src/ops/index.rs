@@ -6,9 +6,9 @@ use std::path::Path;
 use serde_json::json;
 
 use super::convert::{Conversion, Written};
-use crate::error::{Error, ErrorKind, Note, Result};
+use crate::error::{Note, Result};
 use crate::format;
-use crate::layout::{OpenOptions, View};
+use crate::layout::{OpenOptions, View, unfinished_conversion};
 use crate::model::totals;
 use crate::source::output::{self, Staging, WritePolicy};
 use crate::source::{Location, ledger, url};
@@ -33,10 +33,8 @@ impl OpenOptions {
         let folder = Location::local(folder);
         // Some checksums are verified only at its end.
         if folder.join(ledger::NAME).is_folder() {
-            let error =
-                Error::new(ErrorKind::UnfinishedEdit, "a conversion into it has not finished");
             let help = text!("run it again with {}, which writes the index", Setting::Resume);
-            return Err(error.in_file(&folder).with_help(help));
+            return Err(unfinished_conversion(&folder).with_help(help));
         }
         let (checkpoint, name) =
             self.open_shards(&folder).map_err(|error| error.in_file(&folder))?;

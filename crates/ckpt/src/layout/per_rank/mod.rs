@@ -29,7 +29,7 @@ pub static ROW: LayoutRow = LayoutRow {
 };
 
 /// verl has a folder for each model of a step. The actor is the one that is being trained.
-const ACTOR: &str = "actor";
+pub const ACTOR: &str = "actor";
 const VERL: RunLayout = RunLayout {
     prefix: "global_step_",
     tracker: Some("latest_checkpointed_iteration.txt"),

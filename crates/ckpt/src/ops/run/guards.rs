@@ -80,8 +80,9 @@ pub fn reserve(rows: &[SaveRow], series: &[usize], anchor: usize) -> Option<(usi
 /// One file of training state of each naming in a save and its subfolders, by that naming.
 fn state_files(save: &Location) -> IndexMap<String, String> {
     let top = save.list().unwrap_or_default();
+    let home = save.canonical();
     let is_no_link =
-        |name: &&String| save.join(name).canonical() == save.canonical().map(|it| it.join(name));
+        |name: &&String| save.join(name).canonical() == home.as_ref().map(|it| it.join(name));
     let below = top.folders.iter().filter(is_no_link).flat_map(|folder| {
         let names = save.join(folder).list().unwrap_or_default().files;
         names.into_iter().map(move |name| (format!("{folder}/{name}"), name))

@@ -3,11 +3,11 @@
 use foldhash::HashSet;
 
 use super::{Assessment, SaveFiles, own_loop};
-use crate::layout::{Checkpoint, File};
+use crate::layout::{ACTOR, Checkpoint, File};
 use crate::source::{Listing, Location};
 
 /// The folders of the models that are trained. Only some algorithms have a critic.
-const MODELS: [&str; 2] = ["actor", "critic"];
+const MODELS: [&str; 2] = [ACTOR, "critic"];
 /// Each rank of a model has a file of each kind. The last holds the schedule.
 const KINDS: [&str; 3] = ["model", "optim", "extra_state"];
 const DATA_LOADER: &str = "data.pt";
@@ -16,7 +16,7 @@ pub fn read(save: &SaveFiles<'_>) -> Option<Assessment> {
     let opened = save.checkpoint?.files();
     let actor = opened.first()?.location.parent();
     let ranks = opened.iter().find_map(|file| world_size(&file.location.name()))?;
-    if actor.name() != MODELS[0] {
+    if actor.name() != ACTOR {
         return None;
     }
     let mut reading = own_loop::read(save)?;
