@@ -62,6 +62,26 @@ def test_a_change_of_low_rank_is_recovered_with_all_else_that_changed(name, tmp_
     torch.testing.assert_close(tiny.output(tiny.load(tmp_path / "folded")), wanted, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.*(ensure_weight_tying|tie_word_embeddings)")
+@pytest.mark.parametrize("changed", [["lm_head"], ["model.embed_tokens"], ["lm_head", "model.embed_tokens"]])
+def test_a_head_that_the_fine_tune_has_untied_is_kept_apart(changed, tmp_path):
+    base = tiny.build("tied llama")
+    tuned = hf.LlamaForCausalLM(hf.LlamaConfig(**tiny.DECODER, tie_word_embeddings=False)).eval()
+    tuned.load_state_dict(base.state_dict())
+    with torch.no_grad():
+        tuned.model.layers[0].mlp.up_proj.weight += 0.1
+        for module in changed:
+            weight = tuned.get_submodule(module).weight
+            weight += 0.05 * torch.randn_like(weight)
+    base.save_pretrained(tmp_path / "base")
+    tuned.save_pretrained(tmp_path / "tuned")
+    run("extract-lora", tmp_path / "base", tmp_path / "tuned", "-o", tmp_path / "lora", "--rank", 2)
+    run("convert", tmp_path / "base", tmp_path / "folded", "--merge-lora", tmp_path / "lora")
+    with_peft = peft.PeftModel.from_pretrained(tiny.load(tmp_path / "base"), tmp_path / "lora")
+    for model in with_peft, tiny.load(tmp_path / "folded"):
+        torch.testing.assert_close(tiny.output(model), tiny.output(tuned), rtol=1e-4, atol=1e-4)
+
+
 def test_what_is_left_out_stays_as_the_base_has_it(tmp_path):
     base = tiny.build("opt")
     tuned = copy.deepcopy(base)

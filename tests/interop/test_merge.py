@@ -236,6 +236,16 @@ def test_a_recipe_gives_what_mergekit_does(name, folder, tmp_path):
     assert tiny.output(model).isfinite().all()
 
 
+def test_a_tied_model_and_an_untied_one_give_what_mergekit_does(tmp_path):
+    save(tmp_path / "tied", 1, tied=True)
+    save(tmp_path / "untied", 2)
+    models = [{"model": str(tmp_path / name), "parameters": {"weight": 0.5}} for name in ("tied", "untied")]
+    ours, theirs = both({"merge_method": "linear", "models": models, "dtype": "float32"}, tmp_path / "out")
+    model = tiny.load(ours)
+    assert not model.config.tie_word_embeddings
+    torch.testing.assert_close(dict(model.state_dict()), weights(theirs), rtol=1e-5, atol=2e-7)
+
+
 @pytest.mark.parametrize("method", ["dare_linear", "dare_ties", "della", "della_linear"])
 def test_a_random_method_has_mergekits_statistics(method, tmp_path):
     torch.manual_seed(0)

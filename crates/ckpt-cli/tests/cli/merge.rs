@@ -298,6 +298,32 @@ fn a_tied_head_does_not_come_from_the_last_slice() {
 }
 
 #[test]
+fn a_tied_models_embedding_is_its_head_where_another_model_has_its_own() {
+    let embedding = "model.embed_tokens.weight";
+    let folder = tempdir().unwrap();
+    let tied: &[(&str, &[f32])] = &[(embedding, &[2.0])];
+    for (name, tensors) in
+        [("tied", tied), ("apart", &[(embedding, &[4.0]), ("lm_head.weight", &[8.0])])]
+    {
+        let model = folder.path().join(name);
+        let config = json!({
+            "model_type": "llama",
+            "architectures": ["LlamaForCausalLM"],
+            "tie_word_embeddings": name == "tied",
+        });
+        fs::create_dir(&model).unwrap();
+        fs::write(model.join("config.json"), config.to_string()).unwrap();
+        write_floats(model.join("model.safetensors"), tensors);
+    }
+    for models in ["tied apart", "apart tied"] {
+        line(&folder, &format!("merge {models} -o out --force")).ok().says(&["is untied from"]);
+        let tensors = read_floats(folder.path().join("out/model.safetensors"));
+        assert_eq!([tensors[embedding].1[0], tensors["lm_head.weight"].1[0]], [3.0, 5.0]);
+        assert_eq!(read_json(folder.path().join("out/config.json"))["tie_word_embeddings"], false);
+    }
+}
+
+#[test]
 fn parts_make_what_one_run_does_and_refuse_another_merge() {
     let folder = copies(LLAMA, &["base", "a"]);
     line(&folder, "merge base a -o b --ratio 1,1 --dtype bf16").ok();

@@ -6,6 +6,7 @@ use ckpt_numeric::Class;
 use foldhash::HashSet;
 
 use super::passes::AsSaved;
+use super::untie::untie_alike;
 use super::{Export, ExportSource, Fingerprint, Item, MergeAdapters, Model, Pass};
 use crate::arch::agreement::{self, Disagreement};
 use crate::arch::file_names::CONFIG;
@@ -77,6 +78,7 @@ impl Members {
                 self.respell(&mut exports, engine)?;
             }
         }
+        untie_alike(&mut exports)?;
         Ok(exports)
     }
 

@@ -14,6 +14,7 @@ pub mod passes;
 mod side_files;
 mod source;
 mod targets;
+mod untie;
 mod value;
 
 pub use self::adapters::MergeAdapters;

@@ -175,7 +175,7 @@ impl Merging<'_> {
         if matches!(&formula, Combination::Sum(factors) if factors[..] == [1.0])
             && alignment.is_none()
         {
-            item.entry.tensor = last.entry.tensor.cut(0, last.entry.tensor.shape())?;
+            item.entry.tensor = last.entry.tensor.untied()?;
             return Ok(item);
         }
         for (input, &model) in items.iter().zip(&models) {

@@ -135,6 +135,11 @@ impl Tensor {
         self.window(self.dtype(), shape, Self::size_of(self.dtype(), &[start])?)
     }
 
+    /// The same values, as a tensor that is tied to no other.
+    pub(crate) fn untied(&self) -> Result<Self> {
+        self.cut(0, self.shape())
+    }
+
     /// The tensor whose element `[i, j, …]` is this one's number
     /// `offset + i * strides[0] + j * strides[1] + …`. The dtype must have one element to a block.
     pub(crate) fn strided(&self, shape: &[u64], offset: u64, strides: &[i64]) -> Result<Self> {

@@ -82,7 +82,7 @@ fn rearranged(items: Vec<Item>, stack: &Stack, picks: &[u64]) -> Result<Vec<Item
             let mut entry = item.entry.renamed(stack.renumbered(&item.entry.name, place as u64));
             if is_a_repeat {
                 // A tensor of its own, so that no format ties it to the first, and both can train.
-                entry.tensor = entry.tensor.cut(0, entry.tensor.shape())?;
+                entry.tensor = entry.tensor.untied()?;
             }
             layers.push(item.with_entry(entry));
         }
