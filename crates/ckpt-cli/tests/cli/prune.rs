@@ -299,13 +299,16 @@ fn a_save_that_lacks_state_does_not_replace_one_that_has_it() {
 
 #[test]
 fn nor_does_one_that_ends_in_zeros() {
-    let run = Copy::of(TRAINER);
-    let weights = run.at("checkpoint-8/model.safetensors");
-    let mut bytes = fs::read(&weights).unwrap();
-    let half = bytes.len() / 2;
-    bytes[half..].fill(0);
-    fs::write(weights, bytes).unwrap();
-    run.spares("checkpoint-6", "nothing but zeros");
+    for is_all_blank in [false, true] {
+        let run = Copy::of(TRAINER);
+        let weights = run.at("checkpoint-8/model.safetensors");
+        let mut bytes = fs::read(&weights).unwrap();
+        let header_end = 8 + u64::from_le_bytes(*bytes.first_chunk().unwrap()) as usize;
+        let start = if is_all_blank { header_end } else { bytes.len() / 2 };
+        bytes[start..].fill(0);
+        fs::write(weights, bytes).unwrap();
+        run.spares("checkpoint-6", "nothing but zeros");
+    }
 }
 
 #[test]

@@ -96,7 +96,7 @@ fn blank_ends(entries: &[Entry], moments: &[Result<Moments>], findings: &mut Fin
         let last = tensors.values().rev();
         let blank: Vec<&Entry> =
             last.map_while(|&(entry, is_blank)| is_blank.then_some(entry)).collect();
-        if blank.len() < tensors.len() && blank.iter().any(is_never_blank) {
+        if blank.iter().any(is_never_blank) {
             let names = some_of(blank.iter().rev().map(|entry| &entry.name), 3);
             let error = Error::invalid(format!(
                 "it ends in {} of nothing but zeros: {names}",
