@@ -67,6 +67,23 @@ fn tar(members: &[(&str, u8, &[u8])]) -> Vec<u8> {
     archive
 }
 
+/// The same as a zip archive, of files and folders.
+fn zip(members: &[(&str, u8, &[u8])]) -> Vec<u8> {
+    let mut archive = rawzip::ZipArchiveWriter::new(Vec::new());
+    for &(path, kind, content) in members {
+        if kind == b'5' {
+            archive.new_dir(path).create().unwrap();
+            continue;
+        }
+        let (mut entry, config) = archive.new_file(path).start().unwrap();
+        let mut writer = config.wrap(&mut entry);
+        writer.write_all(content).unwrap();
+        let (_, descriptor) = writer.finish().unwrap();
+        entry.finish(descriptor).unwrap();
+    }
+    archive.finish().unwrap()
+}
+
 #[test]
 fn a_compressed_file_that_is_read_in_order_needs_no_temporary_file() {
     let folder = large();
@@ -132,6 +149,21 @@ fn a_run_in_an_archive_has_its_table_and_its_last_saves() {
 }
 
 #[test]
+fn a_save_that_is_an_empty_folder_is_seen() {
+    let files = contents(corpus("runs/trainer"));
+    let mut members = Vec::from_iter(files.iter().map(|(name, it)| (&**name, b'0', &it[..])));
+    members.push(("checkpoint-10/", b'5', b""));
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("run.tar"), tar(&members)).unwrap();
+    fs::write(folder.path().join("run.zip"), zip(&members)).unwrap();
+    for archive in ["run.tar", "run.zip"] {
+        let run = ckpt(&folder, &[archive, "--json"]).json();
+        assert!(run["saves"][4]["step"] == 10 && run["saves"][4]["loads"] == false, "{run}");
+        assert_eq!(run["resume_from"], format!("{archive}/checkpoint-8"));
+    }
+}
+
+#[test]
 fn an_archive_is_an_input_and_is_never_edited() {
     let scratch = scratch_copy("archives/pt-gz-members");
     let folder = scratch.path().join("case");
@@ -176,13 +208,7 @@ fn a_corrupt_member_of_a_zip_is_a_finding() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("w.zip");
     write_floats(&path, &[("a", &[1.0; 64])]);
-    let mut zip = rawzip::ZipArchiveWriter::new(Vec::new());
-    let (mut entry, config) = zip.new_file("w.safetensors").start().unwrap();
-    let mut writer = config.wrap(&mut entry);
-    writer.write_all(&fs::read(&path).unwrap()).unwrap();
-    let (_, descriptor) = writer.finish().unwrap();
-    entry.finish(descriptor).unwrap();
-    let mut bytes = zip.finish().unwrap();
+    let mut bytes = zip(&[("w.safetensors", b'0', &fs::read(&path).unwrap())]);
     bytes[300] ^= 1;
     fs::write(path, bytes).unwrap();
     let findings = ckpt(&folder, &["check", "w.zip"]).fails(1, &[]).stdout;

@@ -16,5 +16,5 @@ pub fn members(file: &Span) -> Result<Option<Members>> {
         return inside.verify().map(|()| Some(members));
     }
     let name = Path::new(file.file()).file_stem().unwrap_or("contents".as_ref());
-    Ok(Some(vec![(name.into(), Content::Bytes(inside))]))
+    Ok(Some(vec![(name.into(), Some(Content::Bytes(inside)))]))
 }

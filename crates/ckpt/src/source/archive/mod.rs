@@ -16,7 +16,8 @@ use crate::error::{Error, Result};
 
 /// Each takes a file, and gives its members if it is an archive of that kind.
 type Lister = fn(&Span) -> Result<Option<Members>>;
-type Members = Vec<(PathBuf, Content)>;
+/// A folder has no content.
+type Members = Vec<(PathBuf, Option<Content>)>;
 
 #[derive(Clone)]
 enum Content {
@@ -29,6 +30,8 @@ const LISTERS: &[Lister] = &[zip::members, compressed::members, tar::members];
 /// Deeper than any checkpoint, and a bound on the folders that one name can ask for.
 const MAX_DEPTH: usize = 32;
 const MAX_LINKS_IN_A_ROW: usize = 8;
+/// Where macOS puts the files that it adds to a zip archive.
+const FINDERS_FOLDER: &str = "__MACOSX";
 
 /// The store that the archive is in, with a folder in the archive's place.
 pub struct Archive {
@@ -41,6 +44,13 @@ pub struct Archive {
 struct Folder {
     files: BTreeMap<String, Content>,
     folders: BTreeMap<String, Folder>,
+}
+
+impl Folder {
+    /// The folder that `names` lead to, which is made if it is not there.
+    fn made(&mut self, names: &[String]) -> &mut Self {
+        names.iter().fold(self, |folder, name| folder.folders.entry(name.clone()).or_default())
+    }
 }
 
 enum AtPath<'a> {
@@ -60,16 +70,13 @@ impl Archive {
         for (member, content) in members? {
             let names = names_along(&member)?;
             let Some((last, folders)) = names.split_last() else { continue };
-            if let Content::Bytes(bytes) = &content
-                && is_finders(last, bytes)?
-            {
-                continue;
+            match content {
+                None if names[0] == FINDERS_FOLDER => {}
+                None => _ = root.made(&names),
+                Some(Content::Bytes(bytes)) if is_finders(last, &bytes)? => {}
+                // Of two with one name, unpacking leaves the later.
+                Some(content) => _ = root.made(folders).files.insert(last.clone(), content),
             }
-            let folder = folders
-                .iter()
-                .fold(&mut root, |folder, name| folder.folders.entry(name.clone()).or_default());
-            // Of two with one name, unpacking leaves the later.
-            folder.files.insert(last.clone(), content);
         }
         Ok(Some(Self { outer: outer.clone(), path: path.to_owned(), root }))
     }

@@ -50,7 +50,9 @@ pub fn members(file: &Span) -> Result<Option<Members>> {
             .saturating_add(entry.size().div_ceil(BLOCK).saturating_mul(BLOCK));
         if let Some(content) = content {
             by_path.insert(path.clone(), content.clone());
-            members.push((path, content));
+            members.push((path, Some(content)));
+        } else if entry.header().entry_type() == EntryType::Directory {
+            members.push((path, None));
         }
     }
     // An archive ends in a blank block. Without one, it was cut between two members.

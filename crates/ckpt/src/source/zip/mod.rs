@@ -42,6 +42,11 @@ pub type Records = IndexMap<String, Span, foldhash::fast::RandomState>;
 
 /// The records of `file`. Folders are left out.
 pub fn records(file: &Span) -> Result<Records> {
+    records_and_folders(file).map(|(records, _)| records)
+}
+
+/// Its records, and the names of the folders that have an entry of their own.
+pub fn records_and_folders(file: &Span) -> Result<(Records, Vec<String>)> {
     let mut buffer = vec![0; SEARCH_STEP];
     prefetch::directory(file, &mut buffer)?;
     let zip = locate(file, &mut buffer)?;
@@ -55,9 +60,11 @@ pub fn records(file: &Span) -> Result<Records> {
     let archive = Arc::new(ZipFile { file: file.clone(), zip, spill: Spill::default() });
 
     let mut records = Records::with_capacity_and_hasher(count as usize, Default::default());
+    let mut folders = Vec::new();
     let mut entries = archive.zip.entries(&mut buffer);
     while let Some(entry) = entries.next_entry().map_err(zip_error)? {
         if entry.is_dir() {
+            folders.push(name_of(&entry));
             continue;
         }
         let record = Record::new(&archive, &entry)?;
@@ -68,7 +75,11 @@ pub fn records(file: &Span) -> Result<Records> {
             return Err(Error::damaged(format!("the archive has two records named {name}")));
         }
     }
-    Ok(records)
+    Ok((records, folders))
+}
+
+fn name_of(entry: &ZipFileHeaderRecord<'_>) -> String {
+    String::from_utf8_lossy(entry.file_path().as_ref()).into_owned()
 }
 
 fn locate(file: &Span, buffer: &mut [u8]) -> Result<ZipArchive<Span>> {
@@ -104,7 +115,7 @@ struct Record {
 
 impl Record {
     fn new(archive: &Arc<ZipFile>, entry: &ZipFileHeaderRecord<'_>) -> Result<Self> {
-        let name = String::from_utf8_lossy(entry.file_path().as_ref()).into_owned();
+        let name = name_of(entry);
         let (len, stored_len) = (entry.uncompressed_size_hint(), entry.compressed_size_hint());
         archive.file.require(entry.local_header_offset(), stored_len)?;
         let (inflater, plausible) = match entry.compression_method() {
