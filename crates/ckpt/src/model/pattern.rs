@@ -57,11 +57,9 @@ impl Patterns {
                 let known = if misses.len() < MAX_SUGGESTIONS { names } else { &[] };
                 let message = format!("no tensor matches {:?}", display_path(text));
                 let miss = key::unknown(message, text, known).with_kind(ErrorKind::NoMatch);
-                let inside = self.matching == Matching::Strict
-                    && names.iter().any(|name| name.contains(text));
-                misses.push(match inside {
-                    true => miss.with_help(format!("to match inside names, use '*{text}*'")),
-                    false => miss,
+                misses.push(match pattern.widened(text, known) {
+                    Some(wider) => miss.with_help(format!("to match inside names, use '{wider}'")),
+                    None => miss,
                 });
             }
         }
@@ -95,6 +93,18 @@ impl Pattern {
             let reason = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
             Error::invalid(format!("{text:?} is not a regular expression: {reason}"))
         })
+    }
+
+    /// A glob for this pattern, which is `text`, that need not start where a name does, if that
+    /// matches one of `names`.
+    fn widened(&self, text: &str, names: &[&str]) -> Option<String> {
+        let wider = match self {
+            Self::Prefix(_) => format!("*{text}*"),
+            Self::Glob(_) => format!("*{text}"),
+            Self::Substring(_) | Self::Regex(_) => return None,
+        };
+        let glob = Self::Glob(Box::new(Glob::new(&wider).ok()?));
+        names.iter().any(|name| glob.matches(name)).then_some(wider)
     }
 
     /// As [`Self::matches`], but a name under one that matches does not.
@@ -194,6 +204,17 @@ mod tests {
     fn a_number_is_never_a_prefix_of_another() {
         assert_eq!(picked("m.layers.1", Matching::Strict), NAMES[..1]);
         assert_eq!(picked("layers.1", Matching::Substring), NAMES[..1]);
+    }
+
+    #[test]
+    fn a_pattern_that_would_match_inside_names_gets_a_hint() {
+        let help = |text, matching| {
+            let (_, misses) = Patterns::new([text], matching).select(&NAMES).unwrap();
+            misses[0].help().unwrap().to_owned()
+        };
+        assert!(help("norm", Matching::Strict).ends_with("'*norm*'"));
+        assert!(help("layers.{0..1}", Matching::Substring).ends_with("'*layers.{0..1}'"));
+        assert!(!help("layers.{2..3}", Matching::Substring).contains("inside"));
     }
 
     #[test]
