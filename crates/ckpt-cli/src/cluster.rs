@@ -14,7 +14,7 @@ pub type Host = Option<Arc<dyn Executor>>;
 /// The flag of every command that can run on many machines.
 #[derive(Args)]
 pub struct Cluster {
-    /// Read on the nodes of a cluster that shares these files; needs the Python package's ray extra
+    /// Run on the nodes of a cluster that shares these files; needs the Python package's ray extra
     #[arg(long, value_enum, ignore_case = true, help_heading = "Large jobs")]
     executor: Option<ExecutorName>,
 }

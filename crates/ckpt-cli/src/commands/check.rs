@@ -24,7 +24,7 @@ Examples:
   ckpt check --quick --strict downloads/*.pt
   ckpt check model.pt --all                   With every global that its pickle imports")]
 pub struct Check {
-    /// Files, indexes, folders, or folders of steps
+    /// Files, indexes, folders, or runs
     #[arg(value_name = "PATH", required = true, value_hint = ValueHint::AnyPath)]
     paths: Vec<PathBuf>,
 

@@ -19,10 +19,10 @@ use crate::render::units::size;
 /// Write an HTML page about a checkpoint, two of them, or a run
 ///
 /// One checkpoint gets its summary, findings, sizes, dtypes, norms, tensors and metadata. Two get a
-/// map of where they differ. A folder of steps, or three or more paths, is a run, and gets each
+/// map of where they differ. A folder of saves, or three or more paths, is a run, and gets each
 /// layer's norm and update from step to step. The page needs no network and no server.
 #[derive(Args)]
-#[command(mut_arg("path", |path| path.index(1).help("A checkpoint, or a folder of steps")), after_help = "\
+#[command(mut_arg("path", |path| path.index(1).help("A checkpoint, or a run")), after_help = "\
 Examples:
   ckpt report model/ -o model.html
   ckpt report model.gguf --quick -o model.html    From the headers alone
@@ -32,7 +32,7 @@ pub struct ReportCommand {
     #[command(flatten)]
     input: Input,
 
-    /// One to compare it with, or the further steps of a run
+    /// One to compare it with, or the further saves of a run
     #[arg(index = 2, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     more: Vec<PathBuf>,
 
@@ -115,6 +115,7 @@ impl ReportCommand {
             let path = console.paint(style::PLAIN, &path);
             writeln!(console.out(), "{} {path}  {}", self.writing.verb(), size(html.len() as u64))?;
         }
+        console.notes(&page.warnings);
         omitted.iter().for_each(|what| console.note(&format!("left out of {what}")));
         for Verdict { path, words, .. } in page.verdicts.iter().filter(|verdict| !verdict.sound) {
             console.warn(&format!("{path}: {words}"));

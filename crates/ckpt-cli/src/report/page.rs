@@ -1,7 +1,7 @@
 //! What a page is made of, and how that becomes HTML.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ckpt::{Checked, Severity};
+use ckpt::{Checked, Note, Severity};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, HtmlEscape, UndefinedBehavior, Value, context, escape_formatter};
@@ -41,6 +41,9 @@ pub struct Page {
     /// The template gets them from `all_notices`.
     #[serde(skip)]
     pub notices: Vec<Notice>,
+    /// What the command also prints, since it is about how it was called.
+    #[serde(skip)]
+    pub warnings: Vec<Note>,
     pub tiles: Vec<Tile>,
     pub sections: Vec<Section>,
 }
@@ -152,6 +155,7 @@ impl Page {
             banner: None,
             alarms: Alarms::default(),
             notices: Vec::new(),
+            warnings: Vec::new(),
             tiles: Vec::new(),
             sections: Vec::new(),
         }

@@ -178,6 +178,8 @@ fn two_checkpoints_differ_layer_by_kind() {
     write_floats(scratch.path().join("c"), &[("module.h.0.w", &[6.0, 8.0])]);
     let page = report(&scratch, &["a", "c", "--rename", "^module\\.=>"]);
     assert_eq!(page.cells("differences", "w")[..2], ["1", "only in A"]);
+    let args = ["report", "a", "c", "--rename", "absent=>", "-o", "other.html"];
+    ckpt(&scratch, &args).ok().says(&["warning", "absent"]);
 }
 
 #[test]

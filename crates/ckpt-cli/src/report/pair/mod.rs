@@ -5,7 +5,7 @@ mod layers;
 
 use std::path::Path;
 
-use ckpt::{Diff, Statistics, TensorChange};
+use ckpt::{Diff, Severity, Statistics, TensorChange};
 
 use self::fate::{Fate, State, fates};
 use self::layers::Layers;
@@ -51,6 +51,7 @@ pub fn page(paths: [&Path; 2], reader: &Reader<'_>) -> anyhow::Result<Page> {
     }
     page.sections.push(sections::summary("Summary", &[("A", a), ("B", b)], &notes));
     page.sections.push(sections::findings(&[&a.checked, &b.checked], reader.quick));
+    page.warnings = notes.into_iter().filter(|note| note.severity == Severity::Warning).collect();
     Ok(page)
 }
 

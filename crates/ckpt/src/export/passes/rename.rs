@@ -18,7 +18,7 @@ impl Pass for Renames<'_> {
     fn apply(&self, export: &mut Export, _: &Engine) -> Result<()> {
         let originals = export.entries();
         for prefix in self.prefixes.iter().map(|prefix| prefix.trim_end_matches('.')) {
-            rename(export, Setting::StripPrefix.to(prefix), |name| {
+            rename(export, Setting::StripPrefix.to_pattern(prefix), |name| {
                 key::under(name, prefix).map(str::to_owned)
             });
         }
