@@ -2,7 +2,6 @@
 
 use std::cmp::Ordering;
 use std::fmt::Display;
-use std::hash::BuildHasher;
 
 /// Orders `layers.2` before `layers.10`.
 pub fn natural_order(a: &str, b: &str) -> Ordering {
@@ -17,15 +16,6 @@ fn common_prefix_len(a: &[u8], b: &[u8]) -> usize {
     let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);
     let start = 8 * words.take_while(|(a, b)| a == b).count();
     start + a[start..].iter().zip(&b[start..]).take_while(|(a, b)| a == b).count()
-}
-
-/// False if no two of `names` are alike. Among very many, sorting their hashes is several times as
-/// quick as filling a table that is too large for the cache.
-pub fn may_repeat<'a>(names: impl Iterator<Item = &'a str>) -> bool {
-    let hasher = foldhash::fast::RandomState::default();
-    let mut hashes = Vec::from_iter(names.map(|name| hasher.hash_one(name)));
-    hashes.sort_unstable();
-    !hashes.is_sorted_by(|a, b| a < b)
 }
 
 /// `1 tensor`, `2 tensors`.

@@ -1,14 +1,11 @@
 use std::io::Write;
 
-use ckpt::{DType, ErrorKind, MemoryOptions, Summary, Totals};
+use ckpt::{DType, ErrorKind, MemoryOptions};
 use clap::Args;
 
 use crate::args::{Input, parse};
 use crate::console::Console;
-use crate::render::summary::facts;
-use crate::render::table::{self, Column};
-use crate::render::units::{grouped, size};
-use crate::render::{memory, run, style};
+use crate::render::{run, summary};
 
 /// Say what a checkpoint or a run is, on one screen
 ///
@@ -71,7 +68,7 @@ impl Info {
         if console.json {
             console.print_json(&summary)?;
         } else {
-            print(console, &ckpt::display_path(&self.input.path), &summary)?;
+            summary::print(console, &ckpt::display_path(&self.input.path), &summary)?;
         }
         // A finished run has its last model beside its saves.
         if checkpoint.distribution().tag.is_none()
@@ -114,42 +111,4 @@ fn has_a_numbered_folder(path: &std::path::Path) -> bool {
     };
     let entries = path.read_dir().into_iter().flatten().flatten();
     entries.filter(is_numbered).any(|entry| entry.path().is_dir())
-}
-
-fn print(console: &mut Console, path: &str, summary: &Summary) -> std::io::Result<()> {
-    let title = console.paint(style::STRONG, path);
-    writeln!(console.out(), "{title}")?;
-    let mut rows = Vec::new();
-    for (label, lines) in facts(summary) {
-        let lines = lines.into_iter().enumerate();
-        rows.extend(
-            lines.map(|(at, line)| [format!("  {}", if at == 0 { label } else { "" }), line]),
-        );
-    }
-    table::print(console, [Column::Left(style::FAINT), Column::Left(style::PLAIN)], &rows)?;
-    print_dtypes(console, summary)?;
-    summary.memory.as_ref().map_or(Ok(()), |it| memory::print(console, it))
-}
-
-fn print_dtypes(console: &mut Console, summary: &Summary) -> std::io::Result<()> {
-    let total = summary.dtypes.iter().map(|group| group.bytes as f64).sum::<f64>();
-    if total == 0.0 {
-        return Ok(());
-    }
-    let row = |group: &Totals| {
-        let share = format!("{:.1}%", 100.0 * group.bytes as f64 / total);
-        [
-            format!("  {}", group.name),
-            grouped(group.tensor_count as u64),
-            grouped(group.parameters),
-            size(group.bytes),
-            share,
-        ]
-    };
-    let elements = if summary.optimizer.is_some() { "values" } else { "parameters" };
-    let head = ["  dtype", "tensors", elements, "bytes", "share"].map(str::to_owned);
-    let rows: Vec<_> = [head].into_iter().chain(summary.dtypes.iter().map(row)).collect();
-    let number = Column::Right(style::PLAIN);
-    writeln!(console.out())?;
-    table::print(console, [Column::Left(style::TENSOR), number, number, number, number], &rows)
 }

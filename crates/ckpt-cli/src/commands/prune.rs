@@ -1,17 +1,15 @@
 use std::io::{self, BufRead, IsTerminal, Write};
-
 use std::path::PathBuf;
 
-use ckpt::{Fate, Keep, PruneOptions, Pruned, Pruning};
+use ckpt::{Fate, Keep, PruneOptions};
 use clap::{Args, ValueHint};
 
 use crate::args::Threads;
 use crate::console::Console;
 use crate::interrupt::interruptible;
 use crate::progress;
-use crate::render::table::{self, Column};
+use crate::render::run;
 use crate::render::units::{counted, size};
-use crate::render::{run, style};
 
 /// Free the space of a run's old saves
 ///
@@ -65,7 +63,7 @@ impl Prune {
             ckpt::prune(&self.path, &options, engine)
         })?;
         if !console.json {
-            print(console, &plan)?;
+            run::print_plan(console, &plan)?;
             // A plan that nobody could read is not carried out.
             console.flush()?;
         }
@@ -96,20 +94,4 @@ fn confirms(deed: &str) -> io::Result<bool> {
     let mut answer = String::new();
     io::stdin().lock().read_line(&mut answer)?;
     Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
-}
-
-fn print(console: &mut Console, plan: &Pruning) -> io::Result<()> {
-    let row = |save: &Pruned| {
-        let (fate, remark) = match save.fate {
-            Fate::Remove => ("remove", None),
-            Fate::Strip => ("strip", None),
-            _ => ("keep", save.reason.clone()),
-        };
-        let remark = remark.unwrap_or_else(|| format!("frees {}", size(save.bytes_freed)));
-        [fate.to_owned(), run::name(&save.path), size(save.bytes), remark]
-    };
-    let text = Column::Left(style::PLAIN);
-    let faint = Column::Left(style::FAINT);
-    let columns = [Column::Left(style::STRONG), text, Column::Right(style::PLAIN), faint];
-    table::print(console, columns, &plan.saves.iter().map(row).collect::<Vec<_>>())
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use ckpt::{Run, RunSave};
+use ckpt::{Fate, Pruned, Pruning, Run, RunSave};
 use serde::Serialize;
 
 use super::style;
@@ -72,4 +72,21 @@ fn cells(save: &RunSave) -> [String; 8] {
             (None, None) => "yes".to_owned(),
         },
     ]
+}
+
+/// What `prune` would do to each save.
+pub fn print_plan(console: &mut Console, plan: &Pruning) -> io::Result<()> {
+    let row = |save: &Pruned| {
+        let (fate, remark) = match save.fate {
+            Fate::Remove => ("remove", None),
+            Fate::Strip => ("strip", None),
+            _ => ("keep", save.reason.clone()),
+        };
+        let remark = remark.unwrap_or_else(|| format!("frees {}", size(save.bytes_freed)));
+        [fate.to_owned(), name(&save.path), size(save.bytes), remark]
+    };
+    let text = Column::Left(style::PLAIN);
+    let faint = Column::Left(style::FAINT);
+    let columns = [Column::Left(style::STRONG), text, Column::Right(style::PLAIN), faint];
+    table::print(console, columns, &plan.saves.iter().map(row).collect::<Vec<_>>())
 }

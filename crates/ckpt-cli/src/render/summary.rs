@@ -1,9 +1,51 @@
 //! A summary in words.
 
+use std::io::{self, Write};
+
 use ckpt::{Architecture, Spread, Summary, Totals, Training};
 
-use super::identity;
+use super::table::{self, Column};
 use super::units::{brief, counted, grouped, listed, rounded, size};
+use super::{identity, memory, style};
+use crate::console::Console;
+
+pub fn print(console: &mut Console, path: &str, summary: &Summary) -> io::Result<()> {
+    let title = console.paint(style::STRONG, path);
+    writeln!(console.out(), "{title}")?;
+    let mut rows = Vec::new();
+    for (label, lines) in facts(summary) {
+        let lines = lines.into_iter().enumerate();
+        rows.extend(
+            lines.map(|(at, line)| [format!("  {}", if at == 0 { label } else { "" }), line]),
+        );
+    }
+    table::print(console, [Column::Left(style::FAINT), Column::Left(style::PLAIN)], &rows)?;
+    print_dtypes(console, summary)?;
+    summary.memory.as_ref().map_or(Ok(()), |it| memory::print(console, it))
+}
+
+fn print_dtypes(console: &mut Console, summary: &Summary) -> io::Result<()> {
+    let total = summary.dtypes.iter().map(|group| group.bytes as f64).sum::<f64>();
+    if total == 0.0 {
+        return Ok(());
+    }
+    let row = |group: &Totals| {
+        let share = format!("{:.1}%", 100.0 * group.bytes as f64 / total);
+        [
+            format!("  {}", group.name),
+            grouped(group.tensor_count as u64),
+            grouped(group.parameters),
+            size(group.bytes),
+            share,
+        ]
+    };
+    let elements = if summary.optimizer.is_some() { "values" } else { "parameters" };
+    let head = ["  dtype", "tensors", elements, "bytes", "share"].map(str::to_owned);
+    let rows: Vec<_> = [head].into_iter().chain(summary.dtypes.iter().map(row)).collect();
+    let number = Column::Right(style::PLAIN);
+    writeln!(console.out())?;
+    table::print(console, [Column::Left(style::TENSOR), number, number, number, number], &rows)
+}
 
 /// What is known of a checkpoint: a label and a few lines for each subject.
 pub fn facts(summary: &Summary) -> Vec<(&'static str, Vec<String>)> {

@@ -4,12 +4,12 @@
 //! a string key that could be taken for something else is quoted: `["a.b"].c`, `["0"]`.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 
 use foldhash::{HashSet, HashSetExt};
 
 use super::{Entry, Key, Map, Value};
 use crate::error::{Error, ErrorKind};
-use crate::text::may_repeat;
 
 /// What follows `prefix` and a dot in `name`.
 pub fn under<'a>(name: &'a str, prefix: &str) -> Option<&'a str> {
@@ -234,6 +234,15 @@ pub fn unknown<S: AsRef<str>>(
     let help = nearest(key, known)
         .unwrap_or_else(|| "`ckpt tree` and `ckpt ls` show what there is".to_owned());
     Error::new(ErrorKind::UnknownKey, message).with_help(help)
+}
+
+/// False if no two of `names` are alike. Among very many, sorting their hashes is several times as
+/// quick as filling a table that is too large for the cache.
+fn may_repeat<'a>(names: impl Iterator<Item = &'a str>) -> bool {
+    let hasher = foldhash::fast::RandomState::default();
+    let mut hashes = Vec::from_iter(names.map(|name| hasher.hash_one(name)));
+    hashes.sort_unstable();
+    !hashes.is_sorted_by(|a, b| a < b)
 }
 
 /// Asks whether the user meant one of `known`, if any is near `key`.
