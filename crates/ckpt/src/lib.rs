@@ -59,7 +59,8 @@
 //! # let out = out.path().join("run");
 //! use ckpt::{CheckOptions, DiffOptions, EditOptions, EditTarget, Engine};
 //!
-//! let (run, engine) = (ckpt::open("examples/tiny-llama-zero2")?, Engine::default());
+//! let run = ckpt::open("examples/tiny-llama-zero2")?;
+//! let engine = Engine::default();
 //! let mut options = EditOptions::default();
 //! options.assignments.push("global_samples=800".parse()?);
 //! options.target = EditTarget::Copy(out.clone());

@@ -196,7 +196,9 @@ fn tags_of(frequencies: &str) -> (Vec<String>, Vec<String>) {
     for set in sets.values() {
         let most = set.values().max();
         for (tag, images) in set.iter().filter(|(tag, _)| !tag.trim().is_empty()) {
-            commonest.extend((Some(images) == most).then(|| tag.trim()));
+            if Some(images) == most {
+                commonest.push(tag.trim());
+            }
             let sum = all.entry(tag.trim()).or_default();
             *sum = sum.saturating_add(*images);
         }

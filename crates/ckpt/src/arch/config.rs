@@ -119,7 +119,7 @@ impl Config {
     }
 
     fn edit(&mut self, path: &str, change: impl FnOnce(&mut Vec<(Value, Value)>, &str)) {
-        let (section, name) = path.rsplit_once('.').unwrap_or(("", path));
+        let (section, name) = key::split_leaf(path);
         let mut steps = section.split('.').filter(|step| !step.is_empty());
         let entries = entries_mut(&mut self.root).and_then(|top| {
             steps.try_fold(top, |entries, step| {

@@ -6,14 +6,9 @@ pub fn object<'a>(fields: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
     Value::map(fields.into_iter().map(|(name, value)| (Value::text(name), value)))
 }
 
-/// The items of a setting that is a list, or else the setting itself.
-pub fn one_or_more(setting: &Value) -> &[Value] {
-    setting.as_list().unwrap_or(std::slice::from_ref(setting))
-}
-
-/// Likewise, if all are whole numbers.
+/// The one or more values of a setting, if all are whole numbers.
 pub fn one_or_more_counts(setting: &Value) -> Option<Vec<u64>> {
-    one_or_more(setting).iter().map(Value::as_u64).collect()
+    setting.one_or_more().iter().map(Value::as_u64).collect()
 }
 
 /// As Python writes it, with `NaN` and `Infinity` bare.

@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 
 use super::{Anatomy, Place, names};
 use crate::error::Result;
-use crate::model::Entry;
+use crate::model::{Entry, key};
 
 /// Besides those that end in `_proj`.
 const LINEARS: &[&str] = &[
@@ -79,7 +79,7 @@ pub fn is_shared_by_layers(entry: &Entry) -> bool {
 
 /// A name that the modules share which a server joins.
 pub fn joined_name(module: &str) -> (&str, &str) {
-    let (parent, layer) = module.rsplit_once('.').unwrap_or(("", module));
+    let (parent, layer) = key::split_leaf(module);
     (parent, JOINED.iter().find(|layers| layers.contains(&layer)).map_or(layer, |layers| layers[0]))
 }
 

@@ -40,8 +40,7 @@ impl Optimizer {
     /// `None` unless a good share of `entries`, which are in the file `root`, is such state.
     pub(crate) fn of(entries: &[Entry], root: &Value) -> Option<Self> {
         let states = entries.iter().filter(|entry| !entry.tensor.shape().is_empty());
-        let states: Vec<(&str, &str)> =
-            states.map(|it| it.name.rsplit_once('.').unwrap_or(("", &it.name))).collect();
+        let states: Vec<(&str, &str)> = states.map(|it| key::split_leaf(&it.name)).collect();
         let is_known = |field: &str| FIELDS.iter().any(|row| row.0 == field);
         let owners = states.iter().filter(|(_, field)| is_known(field)).map(|(owner, _)| *owner);
         let owners: HashSet<&str> = owners.collect();

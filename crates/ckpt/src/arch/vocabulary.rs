@@ -1,6 +1,5 @@
 //! The tensors and settings that go by the size of the vocabulary.
 
-use super::json::one_or_more;
 use super::sizes::whole_number;
 use super::{Anatomy, Config, Place, names};
 use crate::error::{Error, Note, Result};
@@ -54,7 +53,7 @@ impl Vocabulary {
     /// Has `config` state `rows`. The note is about special tokens that are cut off.
     pub fn follow(&self, config: &mut Config, rows: u64) -> Result<Option<Note>> {
         let is_cut_off = |name: &&str| {
-            let ids = config.get_for_text(name).into_iter().flat_map(one_or_more);
+            let ids = config.get_for_text(name).into_iter().flat_map(Value::one_or_more);
             ids.filter_map(whole_number).any(|id| (rows..self.rows).contains(&id))
         };
         if is_cut_off(&"pad_token_id") {

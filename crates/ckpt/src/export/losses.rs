@@ -1,7 +1,6 @@
 //! What casting and quantizing have lost, which comes to light only as the tensors are written.
 
 use std::collections::BTreeMap;
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 
 use ckpt_numeric::{Class, Loss};
@@ -11,6 +10,7 @@ use super::{Export, Item};
 use crate::arch::Place;
 use crate::error::Note;
 use crate::model::Entry;
+use crate::source::lock;
 use crate::text::{count, some_of};
 
 impl Export {
@@ -39,7 +39,7 @@ impl Export {
     fn losses(&self) -> Vec<Note> {
         let mut by_kind = IndexMap::<_, (usize, Loss)>::new();
         for Item { entry: Entry { name, tensor, .. }, loss, scheme, .. } in &self.items {
-            let loss = *loss.lock().unwrap_or_else(PoisonError::into_inner);
+            let loss = *lock(loss);
             if loss.squared_values > 0.0 {
                 let kind = Place::of(name).map_or_else(|| name.clone(), |place| place.kind);
                 let (tensors, sum) =

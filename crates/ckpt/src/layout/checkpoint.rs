@@ -157,11 +157,15 @@ impl Checkpoint {
         self.problems().into_iter().next().map_or(Ok(()), Err)
     }
 
-    /// The size of its files, and of the files that only hold their values.
-    pub(crate) fn file_bytes(&self) -> u64 {
-        let of_values = self.files().iter().flat_map(|file| &file.contents.data_files);
+    /// Its files, and the files that only hold their values, as they were when they were opened.
+    pub(crate) fn spans(&self) -> Vec<&Span> {
         let own = self.files().iter().filter_map(|file| file.bytes.as_ref());
-        own.chain(of_values.map(|(_, bytes)| bytes)).map(Span::len).sum()
+        let of_values = self.files().iter().flat_map(|file| &file.contents.data_files);
+        own.chain(of_values.map(|(_, bytes)| bytes)).collect()
+    }
+
+    pub(crate) fn file_bytes(&self) -> u64 {
+        self.spans().into_iter().map(Span::len).sum()
     }
 
     /// The first of each set of files whose names differ only in numbers, as the ranks' do.

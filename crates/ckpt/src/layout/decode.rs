@@ -66,9 +66,12 @@ impl Checkpoint {
         known.map_err(|error| error.in_file(&self.location))?;
         let (weights, mut notes) = self.quantized_weights(&tensors.entries, scope)?;
         let dropped = quantized::activation_scales(&tensors.entries, &weights);
-        notes.extend((!dropped.is_empty()).then(|| {
-            Note::new(format!("left out the scales of activations: {}", some_of(dropped, 3)))
-        }));
+        if !dropped.is_empty() {
+            notes.push(Note::new(format!(
+                "left out the scales of activations: {}",
+                some_of(dropped, 3)
+            )));
+        }
         let is_narrow = |entry: &Entry| entry.tensor.dtype().class() == Class::Minifloat;
         if weights.is_empty() && tensors.entries.iter().any(is_narrow) {
             notes.push(Note::new("its narrow floats have no scales, and are only cast"));

@@ -87,7 +87,9 @@ impl Index {
                     .with_help("download or copy it into the folder"),
                     _ => error,
                 };
-                problems.extend((!alone).then(|| fault.clone()));
+                if !alone {
+                    problems.push(fault.clone());
+                }
                 self.stand_in(location, name, &fault)
             }));
         }

@@ -44,7 +44,7 @@ fn groups_by_shard(map: &File) -> Option<IndexMap<&str, Vec<&str>>> {
     let mut shards = IndexMap::<&str, Vec<&str>>::new();
     for (group, files) in map.root().child("weight_map")?.entries() {
         let group = group.as_str()?.strip_prefix('/')?;
-        for file in files.as_list().unwrap_or(std::slice::from_ref(files)) {
+        for file in files.one_or_more() {
             shards
                 .entry(file.as_str().filter(|name| name.ends_with(".h5"))?)
                 .or_default()

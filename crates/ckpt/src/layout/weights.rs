@@ -80,12 +80,12 @@ pub fn of(root: &Value) -> Tensors {
         .iter()
         .filter(|(name, value)| name.as_key().ends_with("_extra_state") && !value.holds_tensors())
         .count();
-    notes.extend((extra > 0).then(|| {
-        Note::new(format!(
+    if extra > 0 {
+        notes.push(Note::new(format!(
             "left out {} that no tensor holds (`ckpt tree` shows them)",
             count(extra, "_extra_state value")
-        ))
-    }));
+        )));
+    }
     Tensors { entries, notes }
 }
 

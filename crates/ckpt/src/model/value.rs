@@ -258,6 +258,11 @@ impl Value {
         }
     }
 
+    /// The items if this is a list, or else this itself.
+    pub(crate) fn one_or_more(&self) -> &[Value] {
+        self.as_list().unwrap_or(std::slice::from_ref(self))
+    }
+
     /// The tensor, if this is one.
     pub fn as_tensor(&self) -> Option<&Tensor> {
         if let Self::Tensor(tensor) = self { Some(tensor) } else { None }

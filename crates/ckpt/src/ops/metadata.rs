@@ -50,7 +50,9 @@ pub fn leaves(root: &Value) -> Vec<(String, Value)> {
     let mut leaves = Vec::new();
     key::walk(root, &mut |key, value| {
         let is_a_leaf = !value.is_container() || value.is_array() && !value.holds_tensors();
-        leaves.extend(is_a_leaf.then(|| (key.to_owned(), value.clone())));
+        if is_a_leaf {
+            leaves.push((key.to_owned(), value.clone()));
+        }
         !is_a_leaf
     });
     leaves

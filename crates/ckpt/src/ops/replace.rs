@@ -88,12 +88,3 @@ impl Arrival {
         }
     }
 }
-
-impl Checkpoint {
-    /// Its files, as they were when they were opened.
-    pub(super) fn spans(&self) -> Vec<&Span> {
-        let own = self.files().iter().filter_map(|file| file.bytes.as_ref());
-        let of_values = self.files().iter().flat_map(|file| &file.contents.data_files);
-        own.chain(of_values.map(|(_, bytes)| bytes)).collect()
-    }
-}

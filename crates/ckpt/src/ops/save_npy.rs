@@ -44,7 +44,8 @@ impl Checkpoint {
         )?;
         let _watch = engine.watch();
         // A member of an archive has one checksum, which also covers its other tensors.
-        let (files, read) = (self.spans(), tensor.bytes_by_file());
+        let files = self.spans();
+        let read = tensor.bytes_by_file();
         files.iter().filter(|it| read.contains_key(it.file())).try_for_each(|it| it.verify())?;
         staging.commit(&files)?;
         Ok(note)

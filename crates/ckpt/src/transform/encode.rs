@@ -1,12 +1,13 @@
 //! A tensor as ggml's quantized blocks.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use ckpt_numeric::{DType, Loss};
 
 use super::field::{Field, rows};
 use crate::error::{Error, Result};
 use crate::model::{Computed, Tensor};
+use crate::source::lock;
 
 /// Few enough to stay in the cache between their widening and their encoding.
 pub const FLOATS_AT_ONCE: u64 = 1 << 16;
@@ -104,7 +105,7 @@ impl Computed for Encoded {
         } else if loss.overflow {
             return Err(Error::invalid(format!("its values are too large for {}", self.dtype)));
         }
-        *self.loss.lock().unwrap_or_else(PoisonError::into_inner) += loss;
+        *lock(&self.loss) += loss;
         Ok(())
     }
 }

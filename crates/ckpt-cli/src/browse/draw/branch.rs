@@ -113,7 +113,9 @@ impl<'a> Sheet<'a> {
 
         let mut notes = summary.map_or_else(|| checkpoint.notes(), |it| it.notes.clone());
         for note in &tree.lines.listing.notes {
-            notes.extend((!notes.contains(note)).then(|| note.clone()));
+            if !notes.contains(note) {
+                notes.push(note.clone());
+            }
         }
         for note in notes {
             let message = with_keys(note.text());

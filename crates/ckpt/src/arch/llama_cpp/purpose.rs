@@ -5,7 +5,6 @@ use ckpt_numeric::DType;
 
 use super::Keys;
 use super::model::{BARE, Convertible};
-use crate::arch::json::one_or_more;
 use crate::arch::{Anatomy, Config};
 use crate::error::{Error, Note, Result};
 use crate::model::Value;
@@ -104,7 +103,7 @@ fn number_of_pooling(settings: Option<&Value>) -> Result<u64> {
     let flags = flags.filter_map(|(name, _)| name.as_str());
     let mut modes = Vec::from_iter(flags.filter(|name| name.starts_with("pooling_mode_")));
     if let Some(named) = settings.child("pooling_mode") {
-        modes.extend(one_or_more(named).iter().filter_map(Value::as_str));
+        modes.extend(named.one_or_more().iter().filter_map(Value::as_str));
     }
     let known = POOLINGS.iter().find(|(name, flag, _)| modes == [*name] || modes == [*flag]);
     match known {

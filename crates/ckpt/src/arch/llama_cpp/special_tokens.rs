@@ -5,7 +5,6 @@ use indexmap::{IndexMap, IndexSet};
 use super::Keys;
 use super::pre_tokenizer::{self, Around};
 use super::vocabulary::{VocabularyFiles, VocabularyToken};
-use crate::arch::json::one_or_more;
 use crate::arch::{Config, Family, tokenizer};
 use crate::error::{Error, Note, Result};
 use crate::model::Value;
@@ -153,5 +152,5 @@ impl SpecialTokens<'_> {
 
 /// A setting that is one id, or a list of them.
 fn listed(setting: Option<&Value>) -> impl Iterator<Item = u64> {
-    setting.into_iter().flat_map(one_or_more).filter_map(Value::as_u64)
+    setting.into_iter().flat_map(Value::one_or_more).filter_map(Value::as_u64)
 }

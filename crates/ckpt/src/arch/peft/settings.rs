@@ -3,7 +3,6 @@
 use fancy_regex::Regex;
 use indexmap::IndexSet;
 
-use crate::arch::json::one_or_more;
 use crate::arch::transformers::Class;
 use crate::arch::{Config, Place};
 use crate::error::{Error, Result};
@@ -246,7 +245,7 @@ fn compiled(pattern: &str) -> Result<Regex> {
 
 /// A list of strings, or one by itself.
 fn strings(value: &Value) -> Vec<String> {
-    one_or_more(value).iter().filter_map(Value::as_str).map(str::to_owned).collect()
+    value.one_or_more().iter().filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
 fn require_known(config: &Config) -> Result<()> {

@@ -159,7 +159,7 @@ impl WeightsReview<'_> {
 
     /// Each scheme has tensors of its own in the modules that it quantizes.
     fn allow_for_quantization(&self, fit: &mut Fit) {
-        let module = |name: &str| name.rsplit_once('.').map_or("", |(module, _)| module).to_owned();
+        let module = |name: &str| key::split_leaf(name).0.to_owned();
         let strange = fit.extra.iter().map(|at| &*self.entries[*at].name);
         let around: HashSet<&str> =
             strange.flat_map(|name| name.match_indices('.').map(|(at, _)| &name[..at])).collect();

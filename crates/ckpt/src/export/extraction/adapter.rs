@@ -92,7 +92,9 @@ impl ExtractedAdapter<'_> {
                 }
                 None => {}
             }
-            self.changes.extend(pair.has_changed.then(|| (pair.name.clone(), factored)));
+            if pair.has_changed {
+                self.changes.push((pair.name.clone(), factored));
+            }
         }
         Ok(())
     }
@@ -101,7 +103,9 @@ impl ExtractedAdapter<'_> {
         self.settings.copies.insert(module.to_owned());
         for pair in own {
             self.add(module, &pair.leaf, pair.after.clone());
-            self.changes.extend(pair.has_changed.then(|| (pair.name.clone(), None)));
+            if pair.has_changed {
+                self.changes.push((pair.name.clone(), None));
+            }
             if pair.before.shape() != pair.after.shape() {
                 notes.push(Note::warning(format!(
                     "{} has {} rows in place of {}, so PEFT loads the adapter only after resize_token_embeddings",

@@ -4,7 +4,6 @@ use indexmap::IndexMap;
 
 use super::fields::Fields;
 use super::method::MergeMethod;
-use crate::arch::json::one_or_more;
 use crate::error::{Error, Result};
 use crate::model::Value;
 
@@ -88,7 +87,7 @@ impl FilteredValue {
             }
             _ => (None, value),
         };
-        let items = one_or_more(value);
+        let items = value.one_or_more();
         let stop = |item: &Value| match item {
             Value::Bool(flag) => Some(f64::from(*flag)),
             // To YAML 1.1, `1e-3` is text.

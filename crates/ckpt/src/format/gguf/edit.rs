@@ -234,7 +234,7 @@ fn require_fit(name: &Key, tensor: &Value) -> Result<()> {
 
 /// The type that llama.cpp expects of most such values.
 fn usual_kind(value: &Value) -> Result<u32> {
-    let items = value.as_list().unwrap_or(std::slice::from_ref(value));
+    let items = value.one_or_more();
     let candidates: &[DType] = match (items.first(), value.as_list()) {
         (None | Some(Value::Str(_) | Value::Bytes(_)), _) => return Ok(STRING),
         (Some(Value::Bool(_)), _) => &[DType::BOOL],

@@ -36,7 +36,8 @@ pub fn review(
     }
     let (_, key_count) = (cursor.size()?, cursor.size()?);
     for (key, bytes) in Dialect::CURRENT.fields(&mut cursor, key_count)? {
-        let (key, value) = (key.as_key(), root.child(&key.as_key()));
+        let key = key.as_key();
+        let value = root.child(&key);
         let kind_at = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
         let is_a_list = kind_at(0) == Some(ARRAY);
         let (Some(kind), Some(value)) = (kind_at(if is_a_list { 4 } else { 0 }), value) else {

@@ -32,7 +32,8 @@ impl Section {
 pub fn revise(file: &Span, root: &Value, edits: &[Edit]) -> Result<Body> {
     let mut len = [0; 8];
     file.read_at(0, &mut len)?;
-    let (len, start) = (u64::from_le_bytes(len), 8 + u64::from_le_bytes(len));
+    let len = u64::from_le_bytes(len);
+    let start = 8 + len;
     let mut header: Map<String, Json> = serde_json::from_slice(&file.slice(8, len)?.to_vec()?)
         .map_err(|error| Error::damaged(error.to_string()))?;
 

@@ -133,7 +133,8 @@ impl<'a> ModelState<'a> {
     pub fn with_masters(&self, masters: Masters) -> Result<Tensors> {
         let buffers = self.buffers();
         let ties = self.ties(&masters);
-        let (mut entries, mut frozen) = (IndexMap::<&str, Entry>::new(), Vec::new());
+        let mut entries = IndexMap::<&str, Entry>::new();
+        let mut frozen = Vec::new();
         for half in self
             .module
             .iter()

@@ -250,7 +250,9 @@ fn sides<'a>(
     let [a, b] = found;
     let sides = [side(checkpoints[0], a, "A")?, side(checkpoints[1], b, "B")?];
     let [a, b] = checkpoints.map(|it| it.files().first().map(|file| file.location.canonical()));
-    notes.extend((a == b).then(|| Note::warning("A and B are the same files")));
+    if a == b {
+        notes.push(Note::warning("A and B are the same files"));
+    }
     Ok(sides)
 }
 

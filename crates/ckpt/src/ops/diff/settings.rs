@@ -70,7 +70,7 @@ fn compare_tokenizers(
     let mut ends = Vec::from_iter(tokenizer.special.get("eos_token").and_then(|(_, id)| *id));
     for settings in [Some(config.root()), generation.as_ref()].into_iter().flatten() {
         let Some(stated) = settings.child("eos_token_id") else { continue };
-        let listed = stated.as_list().unwrap_or(std::slice::from_ref(stated));
+        let listed = stated.one_or_more();
         ends.extend(listed.iter().filter_map(Value::as_u64));
     }
     let mut comparison = stored.compare_eos(&ends);

@@ -39,12 +39,12 @@ pub fn of(plan: &Plan<'_>, engine: &Engine) -> Result<Vec<Note>> {
         .any(|change| change.kind != ChangeKind::Unchanged && is_a_weight(&change.key))
     {
         let rivals = plan.finder.checkpoint.rival_weights()?;
-        notes.extend((!rivals.is_empty()).then(|| {
-            Note::warning(format!(
+        if !rivals.is_empty() {
+            notes.push(Note::warning(format!(
                 "the folder also has {}, with the weights as they were",
                 some_of(rivals, 3)
-            ))
-        }));
+            )));
+        }
     }
     Ok(notes)
 }
@@ -176,7 +176,9 @@ pub fn dangers(files: &[&File], revised: &[Revised], is_in_place: bool) -> Optio
             Some(Some(dangers)) => dangers,
             _ => &file.contents.dangers,
         };
-        holders.extend((!dangers.is_empty()).then(|| file.name()));
+        if !dangers.is_empty() {
+            holders.push(file.name());
+        }
         names.extend(dangers);
     }
     (!holders.is_empty()).then(|| {

@@ -94,7 +94,9 @@ fn rename_stored(plan: &mut Plan<'_>, rules: &[&Rename]) -> Result<()> {
             rule.apply(&name).inspect(|_| *matched = true).unwrap_or(name)
         };
         let new = rules.iter().zip(&mut matched).fold(key.to_owned(), apply);
-        spots.extend((new != key).then(|| (spot(), new)));
+        if new != key {
+            spots.push((spot(), new));
+        }
         true
     });
     if let Some((rule, _)) = rules.iter().zip(matched).find(|(_, matched)| !matched) {

@@ -179,16 +179,19 @@ fn set_assembled(plan: &mut Plan<'_>, entry: &Entry, request: &SetRequest<'_>) -
         plan.writes.extend(request.part_of(copy)?.overwrite(0, &rounded)?);
     }
     let dtypes: indexmap::IndexSet<_> = copies.iter().map(Tensor::dtype).collect();
-    plan.notes.extend((dtypes.len() > 1).then(|| {
-        Note::new(format!("the weights are kept as {}, and are set in each", some_of(dtypes, 3)))
-    }));
-    plan.notes.extend((names.len() > 1).then(|| {
-        Note::new(format!(
+    if dtypes.len() > 1 {
+        plan.notes.push(Note::new(format!(
+            "the weights are kept as {}, and are set in each",
+            some_of(dtypes, 3)
+        )));
+    }
+    if names.len() > 1 {
+        plan.notes.push(Note::new(format!(
             "{} is tied to {}, which changes with it",
             entry.name,
             some_of(&names[1..], 3)
-        ))
-    }));
+        )));
+    }
     plan.overwritten.push((entry.clone(), String::new()));
     plan.report(
         ChangeKind::Set,

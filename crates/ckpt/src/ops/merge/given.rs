@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::{MergeMethod, MergeOptions, MergeRequest};
+use crate::arch::json::object;
 use crate::error::{Error, Note, Result};
 use crate::export::{BaseUse, MergeRecipe};
 use crate::model::Value;
@@ -53,15 +54,17 @@ pub fn order(given: Vec<PathBuf>, options: &MergeOptions) -> Result<MergeRequest
     let paths = Vec::from_iter(base.iter().chain(&models).cloned());
     let spelled = |name: &dyn Fn(usize) -> String| {
         let model = |(at, weight): (usize, &f64)| {
-            let parameters = ("parameters", mapping([("weight", Value::Float(*weight))]));
+            let parameters = ("parameters", object([("weight", Value::Float(*weight))]));
             let name = ("model", Value::text(&name(usize::from(base.is_some()) + at)));
-            mapping([name].into_iter().chain(method.takes("weight").then_some(parameters)))
+            object([name].into_iter().chain(method.takes("weight").then_some(parameters)))
         };
         let mut fields = vec![("merge_method", Value::text(method.name()))];
         fields.extend(base.as_ref().map(|_| ("base_model", Value::text(&name(0)))));
         fields.push(("models", Value::List(weights.iter().enumerate().map(model).collect())));
-        fields.extend((!shared.is_empty()).then(|| ("parameters", mapping(shared.clone()))));
-        mapping(fields)
+        if !shared.is_empty() {
+            fields.push(("parameters", object(shared.clone())));
+        }
+        object(fields)
     };
     Ok(MergeRequest {
         recipe: MergeRecipe::parse(&spelled(&|at| at.to_string()))?,
@@ -70,10 +73,6 @@ pub fn order(given: Vec<PathBuf>, options: &MergeOptions) -> Result<MergeRequest
         paths: paths.iter().map(|path| (path.clone(), None)).collect(),
         notes,
     })
-}
-
-fn mapping(fields: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
-    Value::map(fields.into_iter().map(|(name, value)| (Value::text(name), value)))
 }
 
 fn require_used(method: MergeMethod, options: &MergeOptions) -> Result<()> {

@@ -92,8 +92,10 @@ pub fn saves(path: impl AsRef<Path>, options: &OpenOptions, engine: &Engine) -> 
 fn resume_from(rows: &mut [SaveRow], tracker: Option<Tracker>) -> Option<usize> {
     let newest = rows.iter().rposition(|row| row.save.resumes)?;
     // Trainer takes the highest step or the path that it is given, whatever a script's tracker says.
-    let heeds_one = rows[newest].trainer.as_deref() != Some(TRAINER);
-    let Some(tracker) = tracker.filter(|_| heeds_one) else { return Some(newest) };
+    if rows[newest].trainer.as_deref() == Some(TRAINER) {
+        return Some(newest);
+    }
+    let Some(tracker) = tracker else { return Some(newest) };
     let is_named = |row: &SaveRow| tracker.names(&row.location, row.number);
     let named = rows.iter().position(|row| row.save.resumes && is_named(row));
     for row in

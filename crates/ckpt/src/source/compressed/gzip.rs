@@ -6,15 +6,15 @@ use flate2::bufread::GzDecoder;
 
 /// As flate2's `MultiGzDecoder`, but it ends where zeros follow a member, as `gzip` does. bsdtar pads
 /// what it writes to a pipe so.
-pub struct Members<R>(Option<GzDecoder<R>>);
+pub struct GzipMembers<R>(Option<GzDecoder<R>>);
 
-impl<R: BufRead> Members<R> {
+impl<R: BufRead> GzipMembers<R> {
     pub fn new(input: R) -> Self {
         Self(Some(GzDecoder::new(input)))
     }
 }
 
-impl<R: BufRead> Read for Members<R> {
+impl<R: BufRead> Read for GzipMembers<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while let Some(member) = &mut self.0 {
             let len = member.read(buffer)?;

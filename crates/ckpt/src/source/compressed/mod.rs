@@ -78,7 +78,7 @@ impl Stream {
         let decoder: Box<dyn Read + Send> = match codec {
             Codec::Deflate => Box::new(DeflateDecoder::new(input)),
             Codec::Zlib => Box::new(ZlibDecoder::new(input)),
-            Codec::Gzip => Box::new(gzip::Members::new(input)),
+            Codec::Gzip => Box::new(gzip::GzipMembers::new(input)),
             #[cfg(feature = "zstd")]
             Codec::Zstd => Box::new(zstd::Decoder::with_buffer(input).map_err(Error::io)?),
             #[cfg(not(feature = "zstd"))]

@@ -4,13 +4,14 @@
 //! kept between reads.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use ckpt_numeric::{Codes, DType, Loss};
 
 use super::scheme::{Scale, ScaleSharing, Scheme};
 use crate::error::{Error, Result};
 use crate::model::{Access, Computed, Tensor};
+use crate::source::lock;
 use crate::transform::encode::{FLOATS_AT_ONCE, not_finite};
 use crate::transform::field::{Field, read_floats};
 
@@ -271,7 +272,7 @@ impl Computed for CodesOf {
             }
             wanted.take(at, &packed);
         })?;
-        *self.loss.lock().unwrap_or_else(PoisonError::into_inner) += loss;
+        *lock(&self.loss) += loss;
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use ckpt_numeric::Class;
 use foldhash::HashSet;
 
 use super::bitsandbytes;
-use crate::model::{Entry, Tensor};
+use crate::model::{Entry, Tensor, key};
 
 /// What a quantized weight is called within its module.
 const WEIGHTS: &[&str] = &["weight", "qweight", "weight_packed", "W_q"];
@@ -69,7 +69,7 @@ impl<'a> Detection<'a> {
                 || WEIGHTS.contains(&leaf)
                 || ["weight_", "scale", "zero", "g_idx"].iter().any(|part| leaf.contains(part))
         };
-        let (module, leaf) = split(&entry.name);
+        let (module, leaf) = key::split_leaf(&entry.name);
         // bitsandbytes keeps its state under the weight: `weight.absmax`.
         let under_weight = entry
             .name
@@ -89,7 +89,7 @@ fn quantized_module(entry: &Entry) -> Option<&str> {
     if let Some((module, _)) = entry.name.split_once(".weight.quant_state.") {
         return Some(module);
     }
-    let (module, leaf) = split(&entry.name);
+    let (module, leaf) = key::split_leaf(&entry.name);
     is_narrow_weight(leaf, &entry.tensor).then_some(module)
 }
 
@@ -101,8 +101,4 @@ fn is_narrow(tensor: &Tensor) -> bool {
     let dtype = tensor.dtype();
     matches!(dtype.class(), Class::Signed | Class::Unsigned | Class::Minifloat)
         && dtype.block_bytes() <= 4
-}
-
-fn split(name: &str) -> (&str, &str) {
-    name.rsplit_once('.').unwrap_or(("", name))
 }

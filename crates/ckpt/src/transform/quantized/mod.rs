@@ -135,7 +135,7 @@ pub fn weights(entries: &[Entry], settings: &QuantizationSettings<'_>) -> (Vec<W
     let detection = Detection::of(entries);
     let module = |entry: &'_ Entry| {
         let (name, codes) = all.get_key_value(&*entry.name)?;
-        let (prefix, leaf) = name.rsplit_once('.').unwrap_or(("", name));
+        let (prefix, leaf) = key::split_leaf(name);
         codes.has_shape().then_some(ModuleTensors {
             all: &all,
             prefix,

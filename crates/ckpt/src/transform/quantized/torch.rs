@@ -76,7 +76,7 @@ fn numbers(value: &Value) -> Result<Tensor> {
     if let Some(tensor) = value.as_tensor() {
         return fit::tensor(tensor, DType::F64);
     }
-    let items = value.as_list().unwrap_or(std::slice::from_ref(value));
+    let items = value.one_or_more();
     let bytes =
         items.iter().map(|item| fit::number(item, DType::F64)).collect::<Result<Vec<_>>>()?;
     Tensor::flat(DType::F64, &Span::new_bytes(bytes.concat()))
