@@ -216,12 +216,11 @@ fn no_settings() -> Error {
         .with_help("copy in the tokenizer's files")
 }
 
-/// The token whose text is `given`, or else whose id is.
+/// The token whose id is `given`, or else whose text is. Most vocabularies have digits as texts.
 fn find<'a>(tokens: &[(&'a str, u64)], given: &str) -> Result<(&'a str, u64)> {
-    let by_text = tokens.iter().find(|(text, _)| *text == given);
-    let by_id =
-        || given.parse().ok().and_then(|wanted: u64| tokens.iter().find(|it| it.1 == wanted));
-    by_text.or_else(by_id).copied().ok_or_else(|| {
+    let by_id = given.parse().ok().and_then(|wanted: u64| tokens.iter().find(|it| it.1 == wanted));
+    let by_text = || tokens.iter().find(|(text, _)| *text == given);
+    by_id.or_else(by_text).copied().ok_or_else(|| {
         if tokens.is_empty() {
             return Error::missing_file("it has no tokenizer to look the token up in");
         }
@@ -234,4 +233,16 @@ fn find<'a>(tokens: &[(&'a str, u64)], given: &str) -> Result<(&'a str, u64)> {
             help.unwrap_or_else(|| "give its text as the vocabulary has it, or its id".to_owned()),
         )
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_is_an_id_before_it_is_a_text() {
+        let tokens = [("2", 17), ("</s>", 2)];
+        assert_eq!(find(&tokens, "2").unwrap(), ("</s>", 2));
+        assert_eq!(find(&tokens, "17").unwrap(), ("2", 17));
+    }
 }
