@@ -25,6 +25,12 @@ impl Copy {
         copy
     }
 
+    fn empty() -> Self {
+        let copy = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(copy.at("")).unwrap();
+        copy
+    }
+
     fn at(&self, path: &str) -> PathBuf {
         self.0.path().join("case").join(path)
     }
@@ -160,6 +166,55 @@ fn the_best_weights_outlast_their_config() {
 }
 
 #[test]
+fn and_a_moment_that_is_nan_in_their_own_file() {
+    let run = Copy::of("runs/lightning");
+    let best = "epoch=1-step=4.ckpt";
+    let moment = "optimizer_states.0.state.0.exp_avg_sq[...]=nan";
+    ckpt(run.at(""), &["set", best, moment, "--in-place"]).ok();
+    run.age("", 24 * HOUR);
+    run.prune(&["--keep", "best"]);
+    assert!(run.at(best).exists() && !run.at("epoch=0-step=2.ckpt").exists());
+}
+
+#[test]
+fn a_run_that_was_started_inside_a_save_stays() {
+    let run = Copy::of(TRAINER);
+    fs::create_dir(run.at("checkpoint-4/continued")).unwrap();
+    run.duplicate("checkpoint-6", "checkpoint-4/continued/checkpoint-6");
+    run.spares("checkpoint-4", "other saves in it");
+}
+
+#[test]
+fn saves_that_were_made_side_by_side_are_no_run() {
+    let [early, late] = ["epoch=0-step=2.ckpt", "epoch=1-step=4.ckpt"];
+    for saves in [
+        [(early, "checkpoint_rank0.pt"), (early, "checkpoint_rank1.pt")],
+        [(early, "model_0.pt"), (early, "model_1.pt")],
+        [(early, "step=2-fold=2.ckpt"), (late, "step=4-fold=1.ckpt")],
+    ] {
+        let run = Copy::empty();
+        for (from, to) in saves {
+            fs::copy(corpus(&format!("runs/lightning/{from}")), run.at(to)).unwrap();
+        }
+        run.refuses(&["--keep", "last"], "several runs");
+    }
+}
+
+#[test]
+fn steps_that_start_again_in_each_epoch_are_ordered_by_the_epoch() {
+    let run = Copy::empty();
+    for name in ["epoch1_step300", "epoch1_step900", "epoch2_step100", "epoch2_step200"] {
+        write_floats(run.at(&format!("{name}.safetensors")), &[("w", &[1.0])]);
+    }
+    ckpt(&run.0, &["report", "case", "-o", "run.html"]).ok();
+    let merge = ["merge", "case", "--last", "2", "-o", "mean.safetensors"];
+    ckpt(&run.0, &merge).ok().says(&["epoch2_step100", "epoch2_step200"]);
+    run.age("", 24 * HOUR);
+    run.prune(&["--keep", "last"]);
+    assert_eq!(run.names(), ["epoch2_step200.safetensors"]);
+}
+
+#[test]
 fn a_damaged_best_gives_way_to_the_next_best() {
     let run = Copy::of(TRAINER);
     ckpt(&run.0, &["set", "case/checkpoint-2", "model.norm.weight[0]=nan", "--in-place"]).ok();
@@ -184,6 +239,7 @@ fn a_save_that_is_being_written_stays() {
 
     let run = Copy::of(TRAINER);
     run.age("checkpoint-2", HOUR);
+    fs::write(run.at("checkpoint-8/eval_results.json"), "{}").unwrap();
     run.spares("checkpoint-2", "written last");
 
     let run = Copy::of(TRAINER);
@@ -354,8 +410,7 @@ fn doubt_is_a_refusal() {
     run.names().iter().for_each(|save| cut(run.at(save).join("model.safetensors")));
     run.refuses(&["--keep", "last"], "whole weights");
 
-    let models = Copy(tempfile::tempdir().unwrap());
-    fs::create_dir(models.at("")).unwrap();
+    let models = Copy::empty();
     for name in ["fold_1.safetensors", "fold_2.safetensors"] {
         write_floats(models.at(name), &[("w", &[1.0])]);
     }
@@ -395,8 +450,7 @@ fn ranks_that_hold_the_weights_are_not_stripped() {
 
 #[test]
 fn a_step_of_several_files_goes_as_one() {
-    let run = Copy(tempfile::tempdir().unwrap());
-    fs::create_dir(run.at("")).unwrap();
+    let run = Copy::empty();
     for name in ["model_1", "optimizer_1", "model_2", "optimizer_2", "model_3"] {
         write_floats(run.at(&format!("{name}.safetensors")), &[("w", &[1.0])]);
     }

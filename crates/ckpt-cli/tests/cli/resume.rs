@@ -210,6 +210,18 @@ fn a_save_of_several_models_needs_each_of_them() {
 }
 
 #[test]
+fn what_was_put_into_a_save_afterwards_is_not_missed_in_the_next() {
+    let scratch = scratch_copy("runs/trainer");
+    let save = scratch.path().join("case/checkpoint-6");
+    fs::write(save.join("eval_results.json"), "{}").unwrap();
+    fs::copy(corpus("hf-and-gguf/llama/f16.gguf"), save.join("final.gguf")).unwrap();
+    ckpt(&save, &["convert", ".", "../../merged/"]).ok();
+    fs::rename(scratch.path().join("merged"), save.join("merged")).unwrap();
+    let report = ckpt(&scratch, &["check", "case", "--strict", "--json"]).json();
+    assert_eq!(report["newest_sound"][0], "case/checkpoint-8");
+}
+
+#[test]
 fn verl_needs_the_critic_and_each_ranks_extra_state() {
     let scratch = scratch_copy("dcp/per-rank-dtensor-2-ranks");
     let step = scratch.path().join("global_step_20");

@@ -158,3 +158,8 @@ impl Wrappers {
         format!("{}{name}", self.outer)
     }
 }
+
+/// Whether it is one of the running means that torch's optimizers keep.
+pub fn is_a_moment(name: &str) -> bool {
+    name.contains("exp_avg") || name.ends_with("momentum_buffer")
+}

@@ -11,11 +11,13 @@ pub fn step_word_at(name: &str) -> Option<usize> {
 }
 
 pub fn step_number(name: &str) -> Option<u64> {
+    STEP_WORDS.iter().find_map(|word| number_after(word, name)).or(name.parse().ok())
+}
+
+/// The number that follows `word`, or a longer word that starts with it, in `name`.
+pub fn number_after(word: &str, name: &str) -> Option<u64> {
     let name = name.to_lowercase();
-    let after = |word: &&str| {
-        let (_, rest) = name.split_once(word)?;
-        let rest = rest.trim_start_matches(char::is_alphabetic).trim_start_matches(['-', '_', '=']);
-        rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
-    };
-    STEP_WORDS.iter().find_map(after).or(name.parse().ok())
+    let (_, rest) = name.split_once(word)?;
+    let rest = rest.trim_start_matches(char::is_alphabetic).trim_start_matches(['-', '_', '=']);
+    rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }

@@ -2,12 +2,15 @@
 
 use std::path::Path;
 
+use crate::arch::file_names::CONFIG;
 use crate::error::{Error, ErrorKind, Result};
+use crate::export::is_side_file;
+use crate::format::Format;
 use crate::layout::{
-    Checkpoint, OpenOptions, ShardName, TRAINER_STATE, by_prefix, is_data_file, is_uncommitted,
-    step_number,
+    Checkpoint, FileRole, OpenOptions, ShardName, TRAINER_STATE, by_prefix, is_data_file,
+    is_uncommitted, number_after, step_number,
 };
-use crate::source::Location;
+use crate::source::{Listing, Location};
 use crate::text::{natural_order, skeleton, some_of};
 
 pub struct ListedSave {
@@ -89,14 +92,8 @@ pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<ListedSave>>
                 && !names.iter().any(is_of_a_step)
         }
     };
-    let step = |name: &String| ListedSave {
-        location: location.join(name),
-        step: number_among(name, &names),
-        shortfall: None,
-        opened: None,
-    };
-    let mut saves: Vec<ListedSave> = names.iter().map(step).collect();
-    saves.sort_by_key(|save| save.step);
+    let listed = |(location, step)| ListedSave { location, step, shortfall: None, opened: None };
+    let mut saves: Vec<ListedSave> = in_order(location, &names).into_iter().map(listed).collect();
     for at in 1..saves.len() {
         saves[at].shortfall = shortfall(&saves[at - 1], &saves[at], &saves[saves.len() - 1]);
     }
@@ -109,7 +106,7 @@ pub fn at(location: &Location, options: &OpenOptions) -> Result<Vec<ListedSave>>
     Ok(saves.into_iter().chain(is_a_save_itself.then_some(own)).collect())
 }
 
-/// Each save in a run's folder, with the number in its name, the lowest first.
+/// Each save in a run's folder, with the number in its name, the oldest first.
 pub fn in_run(folder: &Location, options: &OpenOptions) -> Result<Vec<(Location, Option<u64>)>> {
     let opened = options.open_at(folder);
     let names = match (folder.kind()?, &opened) {
@@ -117,14 +114,20 @@ pub fn in_run(folder: &Location, options: &OpenOptions) -> Result<Vec<(Location,
         _ if !folder.is_folder() => Vec::new(),
         _ => steps_in(folder, opened.as_ref().ok(), opened.as_ref().err().map(Error::kind))?,
     };
-    let save = |name: &String| (folder.join(name), number_among(name, &names));
-    let mut saves: Vec<_> = names.iter().map(save).collect();
-    saves.sort_by_key(|(_, number)| *number);
-    Ok(saves)
+    Ok(in_order(folder, &names))
 }
 
-fn number_among(name: &str, all: &[String]) -> Option<u64> {
-    step_number(name).or_else(|| number_in_series(name, all))
+/// The saves that are called `names`, each with its number. Those with none come first.
+fn in_order(folder: &Location, names: &[String]) -> Vec<(Location, Option<u64>)> {
+    let number = |name: &String| step_number(name).or_else(|| number_in_series(name, names));
+    let mut saves = Vec::from_iter(names.iter().map(|name| (folder.join(name), number(name))));
+    saves.sort_by_key(|(_, number)| *number);
+    // Some scripts count the steps of each epoch from 0.
+    let epoch = |save: &Location| number_after("epoch", &save.name());
+    if saves.iter().all(|(save, number)| number.is_none() || epoch(save).is_some()) {
+        saves.sort_by_key(|(save, number)| (number.is_some(), epoch(save)));
+    }
+    saves
 }
 
 /// The one number of a name such as `model_200.pt`, if others differ from it only in that.
@@ -165,14 +168,26 @@ fn steps_in(
     Ok(steps)
 }
 
+/// Results, notes and exports are often put into a save afterwards.
+fn is_saved_by_training(name: &str) -> bool {
+    let parsed = ShardName::parse(name);
+    parsed.format.is_some_and(|format| format != Format::Gguf)
+        || parsed.is_training_state()
+        || name == TRAINER_STATE
+        || FileRole::of(name).is_some()
+        || is_side_file(name)
+}
+
 /// A job that is killed during a save leaves some of its files, each of them sound.
 fn shortfall(before: &ListedSave, save: &ListedSave, newest: &ListedSave) -> Option<Error> {
     before.step.zip(save.step)?;
     let files = |save: &ListedSave| {
-        let listing = save.location.list().ok()?;
-        let is_a_model = |name: &String| save.location.join(name).join("config.json").is_file();
-        let models = listing.folders.into_iter().filter(is_a_model).map(|name| name + "/");
-        Some(Vec::from_iter(listing.files.into_iter().chain(models)))
+        let Listing { mut files, mut folders } = save.location.list().ok()?;
+        // Beside a model's own config, another model is an export, and no part of the save.
+        let has_a_config = files.iter().any(|name| name == CONFIG);
+        folders.retain(|name| !has_a_config && save.location.join(name).join(CONFIG).is_file());
+        files.retain(|name| is_saved_by_training(name));
+        Some(Vec::from_iter(files.into_iter().chain(folders.into_iter().map(|name| name + "/"))))
     };
     let lacking_in = |own: &[String]| {
         let own: foldhash::HashSet<String> = own.iter().map(|name| skeleton(name).0).collect();

@@ -39,10 +39,12 @@ impl OpenOptions {
                     path: path.to_path_buf(),
                     number: numbers.as_ref().map(|numbers| numbers[at]),
                 };
-                paths.iter().enumerate().map(step).collect()
+                let mut steps = Vec::from_iter(paths.iter().enumerate().map(step));
+                steps.sort_by_key(|step| step.number);
+                steps
             }
         };
-        steps.sort_by_key(|step| step.number);
+        steps.sort_by_key(|step| step.number.is_some());
         Ok(steps)
     }
 

@@ -93,6 +93,16 @@ impl Tree {
         self.files().map(|(.., written)| written).max()
     }
 
+    /// When its largest file was last written to.
+    pub fn largest_written(&self) -> Option<SystemTime> {
+        self.files().map(|(_, len, written)| (len, written)).max().map(|(_, written)| written)
+    }
+
+    /// The names of all that is in it, at any depth.
+    pub fn names_inside(&self) -> impl Iterator<Item = &str> {
+        self.nodes[1..].iter().filter_map(|node| node.path.file_name()?.to_str())
+    }
+
     /// Whether a part of it is on another device than the folder that it is in.
     pub fn has_a_mount(&self) -> bool {
         let home = Stat::at(folder_of(&self.root)).map(|home| home.inode.device).ok();

@@ -38,9 +38,9 @@ pub fn examine(
     // Ranks' flat groups have been read as the views, and their padding may hold anything.
     let has_stored = !checkpoint.layout_row().may_store_padding || views.model.is_none();
     let stored = if has_stored { &views.stored[..] } else { &[] };
-    let stored = stored.iter().map(|entry| {
-        let is_a_moment = entry.name.contains("exp_avg") || entry.name.ends_with("momentum_buffer");
-        (entry, if is_a_moment { Importance::Trained } else { Importance::Incidental })
+    let stored = stored.iter().map(|entry| match names::is_a_moment(&entry.name) {
+        true => (entry, Importance::Trained),
+        false => (entry, Importance::Incidental),
     });
     let (entries, ranks): (Vec<Entry>, Vec<Importance>) = (model.iter().chain(&views.optimizer))
         .map(|entry| (entry, Importance::Trained))

@@ -205,6 +205,10 @@ fn steps(paths: &[impl AsRef<Path>], options: &OpenOptions) -> Result<Vec<Step>>
     let mut steps = options.steps(paths)?;
     if let [folder] = paths {
         steps.retain(|step| step.number.is_some());
+        // Steps that start again in each epoch are no measure of how far training had come.
+        if !steps.is_sorted_by_key(|step| step.number) {
+            steps.iter_mut().for_each(|step| step.number = None);
+        }
         if steps.is_empty() {
             let error = Error::invalid("it holds no numbered steps").with_help(help);
             return Err(error.in_file(display_path(folder.as_ref())));

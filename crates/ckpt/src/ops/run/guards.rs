@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::SaveRow;
 use crate::error::{Error, Result};
-use crate::layout::{ShardName, Tracker, is_data_file, step_word_at};
+use crate::layout::{ShardName, Tracker, is_data_file, number_after, step_number, step_word_at};
 use crate::source::removal::{Tree, Writers};
 use crate::source::{Location, journal};
 use crate::text::{skeleton, some_of};
@@ -17,6 +17,8 @@ use crate::text::{skeleton, some_of};
 const STILL_WARM: Duration = Duration::from_secs(15 * 60);
 /// Copying a run can give its saves their times in any order, but not this far apart.
 const CLEARLY_LATER: Duration = Duration::from_secs(60);
+/// The number after one of these tells apart saves that were made side by side.
+const SIDE_BY_SIDE: [&str; 6] = ["rank", "fold", "seed", "shard", "trial", "stage"];
 
 /// The rows that are the run's numbered saves, and so may be pruned: the most that are named alike.
 ///
@@ -46,7 +48,14 @@ pub fn series(rows: &[SaveRow]) -> Result<Vec<usize>> {
     // Which is the newest must be beyond doubt, by the names and by what the saves record.
     let whole: Vec<usize> = main.iter().copied().filter(|&at| rows[at].save.resumes).collect();
     let twins = main.windows(2).find(|pair| rows[pair[0]].number == rows[pair[1]].number);
-    let reversed = whole.windows(2).find(|pair| rows[pair[0]].save.step > rows[pair[1]].save.step);
+    let is_out_of_order = |pair: &&[usize]| {
+        let [earlier, later] = [&rows[pair[0]], &rows[pair[1]]];
+        // In a name such as `model_1.pt`, the number may be a rank's or a seed's.
+        let is_named_by_step = step_number(&later.location.name()).is_some();
+        earlier.save.step > later.save.step
+            || earlier.save.step == later.save.step && !is_named_by_step
+    };
+    let reversed = whole.windows(2).find(is_out_of_order);
     match twins.or(reversed) {
         Some(pair) => Err(mixed(pair)),
         None => Ok(main),
@@ -54,10 +63,11 @@ pub fn series(rows: &[SaveRow]) -> Result<Vec<usize>> {
 }
 
 /// A number before the word for a step, as in `seed2_step500`, tells runs apart. One after it may
-/// be a score, of either sign.
+/// be a score, of either sign, unless it is a rank's or the like.
 fn naming(name: &str) -> String {
     let (before, rest) = name.split_at(step_word_at(name).unwrap_or(0));
-    format!("{before}{}", skeleton(rest).0.replace("=-#", "=#"))
+    let sides = SIDE_BY_SIDE.map(|word| number_after(word, name));
+    format!("{before}{}{sides:?}", skeleton(rest).0.replace("=-#", "=#"))
 }
 
 /// The save before `anchor` that resumes or loads as well as it does, and why that must stay too,
@@ -99,14 +109,14 @@ pub struct Guards<'a> {
     folder: &'a Location,
     writers: Writers,
     trackers: Vec<Tracker>,
-    /// When the save that is sure to be kept was finished.
+    /// When the save that is sure to be kept was made.
     anchored: Option<SystemTime>,
 }
 
 impl<'a> Guards<'a> {
     pub fn new(folder: &'a Location, anchor: &[Tree]) -> Result<Self> {
         let trackers = Tracker::all_in(folder)?;
-        let anchored = anchor.iter().filter_map(Tree::last_written).max();
+        let anchored = saved_at(anchor);
         Ok(Self { folder, writers: Writers::under(folder.path()), trackers, anchored })
     }
 
@@ -122,6 +132,8 @@ impl<'a> Guards<'a> {
             "it could not be read"
         } else if trees.iter().any(Tree::has_a_mount) {
             "another file system is mounted in it"
+        } else if holds_saves(row, trees) {
+            "it has other saves in it"
         } else if trees.iter().any(|tree| self.writers.are_in(tree)) {
             "it is being written"
         } else if trees.iter().any(Tree::has_unfinished_work) || is_edited() {
@@ -147,8 +159,7 @@ impl<'a> Guards<'a> {
     /// Of the saves that resume, the one that was written last, if that was after the anchor. A job
     /// that was started again goes on from it, and the higher steps are left from before.
     pub fn written_since(&self, rows: &[SaveRow], trees: &[Vec<Tree>]) -> Option<usize> {
-        let written =
-            |at: usize| Some((trees[at].iter().filter_map(Tree::last_written).max()?, at));
+        let written = |at: usize| Some((saved_at(&trees[at])?, at));
         let resumable =
             (0..rows.len()).filter(|&at| rows[at].save.resumes && rows[at].number.is_some());
         let (time, at) = resumable.filter_map(written).max()?;
@@ -165,6 +176,19 @@ impl<'a> Guards<'a> {
         // A log that comes or goes as it is looked at must not stop the plan.
         Ok(others.filter_map(|name| Tree::at(self.folder.join(name).path()).ok()).collect())
     }
+}
+
+/// When a save was made. Small files, such as the results of an evaluation, are often added later.
+fn saved_at(save: &[Tree]) -> Option<SystemTime> {
+    save.iter().filter_map(Tree::largest_written).max()
+}
+
+/// Whether a run was started in the folder of a save, so that the save holds saves of its own.
+fn holds_saves(row: &SaveRow, trees: &[Tree]) -> bool {
+    let name = row.location.name();
+    let own = skeleton(&name).0;
+    let mut inside = trees.iter().flat_map(Tree::names_inside);
+    step_word_at(&name).is_some() && inside.any(|other| other != name && skeleton(other).0 == own)
 }
 
 /// Names a link among `staying` that leads into one of `going`.

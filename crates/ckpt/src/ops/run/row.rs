@@ -1,6 +1,7 @@
 //! What a quick check finds of each save of a run.
 
 use super::RunSave;
+use crate::arch::names;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::layout::{OpenOptions, ShardName, TRAINER_STATE, step_word_at};
@@ -157,7 +158,8 @@ impl SaveRow {
 fn is_about_the_weights(finding: &Finding) -> bool {
     let name = finding.file.as_deref().and_then(|file| file.rsplit('/').next()).unwrap_or_default();
     let is_beside = ShardName::parse(name).is_training_state()
-        || [TRAINER_STATE, "config.json"].contains(&name);
+        || [TRAINER_STATE, "config.json"].contains(&name)
+        || finding.key.as_deref().is_some_and(names::is_a_moment);
     !is_beside
         && !matches!(
             finding.kind,
