@@ -37,6 +37,37 @@ fn every_rank_and_the_scheduler_beside_them_change() {
 }
 
 #[test]
+fn a_rate_that_was_set_by_hand_follows_the_scheduler_again() {
+    let scratch = scratch_copy("runs/trainer/checkpoint-4");
+    ckpt(&scratch, &["set", "case/optimizer.pt", "--lr", "0.005", "--in-place"])
+        .fails(2, &["scheduler.pt beside it"]);
+    ckpt(&scratch, &["set", "case", "*.lr=0.005", "--in-place"]).ok();
+    ckpt(&scratch, &["set", "case", "--lr", "0.005", "--in-place"]).ok();
+    assert_eq!(ckpt(&scratch, &["get", "case", "param_groups.1.lr", "--json"]).json(), 0.003);
+    ckpt(&scratch, &["check", "case", "--strict"]).ok();
+}
+
+#[test]
+fn other_libraries_schedulers_are_scaled_and_their_counters_are_not() {
+    let scheduler = |field: &str, rate: f64| json!({"param_name": field, "base_values": [rate]});
+    let timm =
+        |rate: f64| json!({"base_values": [rate], "warmup_steps": [rate / 4.0], "warmup_t": 4});
+    let restarts = |rate: f64| json!({"max_lr": rate, "base_lrs": [rate / 8.0], "warmup_steps": 4});
+    let mmengine = |rate: f64| json!([scheduler("lr", rate), scheduler("momentum", 0.9)]);
+    let states: [&dyn Fn(f64) -> serde_json::Value; 3] = [&timm, &restarts, &mmengine];
+    for state in states {
+        let scratch = scratch_copy("runs/lightning");
+        let save = "case/last.ckpt";
+        let add = format!("sched={}", state(0.01));
+        ckpt(&scratch, &["set", save, "--delete", "lr_schedulers", "--add", &add, "--in-place"])
+            .ok();
+        let edited = ckpt(&scratch, &["set", save, "--lr", "0.5", "--in-place"]).ok();
+        assert!(!edited.stderr.contains("warning"), "{}", edited.stderr);
+        assert_eq!(ckpt(&scratch, &["get", save, "sched", "--json"]).json(), state(0.5));
+    }
+}
+
+#[test]
 fn a_rate_that_a_resume_would_not_read_is_refused() {
     for (case, rate, words) in [
         ("deepspeed/stage1-bf16-dp2-two-tags", "1e-4", "DeepSpeed config"),

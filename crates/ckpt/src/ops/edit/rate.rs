@@ -10,18 +10,23 @@ use super::plan::Plan;
 use super::request::SetRequest;
 use super::set;
 use crate::error::{Error, Note, Result};
-use crate::model::{Value, key};
+use crate::layout::ShardName;
+use crate::model::Value;
 use crate::text::some_of;
 use crate::wording::{Setting, text};
 
 /// The rates of a parameter group. The first that a group has is the one that it was given.
 const OF_A_GROUP: [&str; 5] = ["max_lr", "initial_lr", "lr", "min_lr", "swa_lr"];
-/// The rates in the state of torch's schedulers, and of Megatron's.
+/// The rates in the state of the schedulers of torch, Megatron, timm and mmengine.
 #[rustfmt::skip]
-const OF_A_SCHEDULER: [&str; 10] = [
+const OF_A_SCHEDULER: [&str; 15] = [
     "base_lrs", "_last_lr", "max_lrs", "min_lrs", "default_min_lr", "eta_min", "max_lr", "min_lr",
-    "init_lr", "start_lr",
+    "init_lr", "start_lr", "base_max_lr", "base_values", "_last_value", "lr_min", "warmup_lr_init",
 ];
+/// What timm adds to each group's rate at each step of the warm-up. Others count steps by this name.
+const WARM_UP_INCREMENTS: &str = "warmup_steps";
+/// Where timm's and mmengine's schedulers say what they schedule, which may be the momentum.
+const SCHEDULED_FIELDS: [&str; 2] = ["param_group_field", "param_name"];
 /// What a trainer's settings call the rate. They are saved as a record, and no resume reads them.
 const RECORDS: [&str; 2] = ["learning_rate", "lr"];
 
@@ -34,6 +39,7 @@ struct Rates {
     has_a_scheduler: bool,
     /// DeepSpeed's own schedulers save only how far they have come.
     is_scheduled_by_config: bool,
+    is_scheduled_by_megatron: bool,
 }
 
 fn last_step(key: &str) -> &str {
@@ -43,14 +49,21 @@ fn last_step(key: &str) -> &str {
 impl Rates {
     fn of(plan: &Plan<'_>) -> Self {
         let mut rates = Self::default();
-        let is_schedulers = |name: &str| name.contains("schedul");
+        let is_schedulers = |name: &str| name.contains("sched");
         plan.finder.walk(|spot, key, value| {
+            let mut fields = SCHEDULED_FIELDS.iter().filter_map(|it| value.child(it)?.as_str());
+            if is_schedulers(key) && fields.any(|field| field != "lr") {
+                return false;
+            }
             let name = last_step(key);
             let is_a_rate =
-                OF_A_GROUP.iter().chain(&OF_A_SCHEDULER).chain(&RECORDS).any(|it| *it == name);
+                OF_A_GROUP.iter().chain(&OF_A_SCHEDULER).chain(&RECORDS).any(|it| *it == name)
+                    || name == WARM_UP_INCREMENTS
+                        && matches!(value.nth_child(0), Some(Value::Float(_)));
             let is_a_counter = ["last_epoch", "last_batch_iteration"].contains(&name);
             rates.has_a_scheduler |= is_a_counter;
             rates.is_scheduled_by_config |= name == "last_batch_iteration";
+            rates.is_scheduled_by_megatron |= is_schedulers(key) && name.ends_with("decay_style");
             if is_a_rate && (value.is_array() || value.number().is_some()) {
                 let spot = spot();
                 let file = plan.finder.files[spot.file].name();
@@ -78,6 +91,28 @@ impl Rates {
         let groups = self.of_groups.chunk_by(|a, b| group_of(a) == group_of(b));
         groups.filter_map(|group| group.iter().min_by_key(rank)?.value.number()).collect()
     }
+
+    fn in_schedulers(&self, name: &'static str) -> impl Iterator<Item = &Spot> {
+        self.of_schedulers.iter().filter(move |spot| last_step(&spot.key) == name)
+    }
+
+    /// Where a scheduler says that it peaks. A cyclic schedule starts at its lowest rate.
+    fn peaks(&self) -> impl Iterator<Item = f64> {
+        let stated = self.in_schedulers("max_lrs").chain(self.in_schedulers("max_lr"));
+        stated.filter_map(|spot| spot.value.one_or_more().first()?.number())
+    }
+
+    /// The rate that the only optimizer's only scheduler last gave the group whose `lr` is at
+    /// `spot`. They differ if that `lr` was set by hand.
+    fn scheduled(&self, spot: &Spot) -> Option<f64> {
+        let (optimizer, group) = spot.key.strip_suffix(".lr")?.rsplit_once('.')?;
+        self.in_schedulers("base_lrs").next()?;
+        let mut lists = self.in_schedulers("_last_lr");
+        let last = lists.next()?;
+        let is_alone = lists.all(|other| other.key == last.key)
+            && self.of_groups.iter().all(|other| other.key.starts_with(optimizer));
+        if is_alone { last.value.nth_child(group.parse().ok()?)?.number() } else { None }
+    }
 }
 
 pub fn assign(plan: &mut Plan<'_>, new: f64) -> Result<()> {
@@ -91,11 +126,10 @@ pub fn assign(plan: &mut Plan<'_>, new: f64) -> Result<()> {
             "set it in the DeepSpeed config: under optimizer.params, and under scheduler.params";
         return Err(Error::unsupported(message).with_help(help));
     }
+    require_the_whole_save(plan)?;
     let given = rates.given();
-    // A cyclic schedule starts at its lowest rate.
-    let peaks = rates.of_schedulers.iter().filter(|spot| key::ends_with(&spot.key, "max_lrs"));
-    let peaks = peaks.filter_map(|spot| spot.value.nth_child(0)?.number());
-    let Some(old) = peaks.chain(given.clone()).find(|rate| *rate > 0.0 && rate.is_finite()) else {
+    let Some(old) = rates.peaks().chain(given.clone()).find(|rate| *rate > 0.0 && rate.is_finite())
+    else {
         let error = Error::invalid(match given.is_empty() {
             true => "none of its files has an optimizer with a learning rate",
             false => "its learning rate is 0, so there is no schedule to scale",
@@ -107,7 +141,8 @@ pub fn assign(plan: &mut Plan<'_>, new: f64) -> Result<()> {
     let records = rates.records.iter().filter(|spot| spot.value.number() == Some(old));
     for spot in rates.of_groups.iter().chain(&rates.of_schedulers).chain(records) {
         for spot in numbers_at(spot) {
-            let Some(rate) = spot.value.number().filter(|rate| *rate != 0.0) else { continue };
+            let rate = rates.scheduled(&spot).or(spot.value.number());
+            let Some(rate) = rate.filter(|rate| *rate != 0.0) else { continue };
             let request = SetRequest::for_number(scaled(rate), &spot);
             set::set_stored(plan, &spot, &request).map_err(|error| error.at_key(&spot.key))?;
         }
@@ -130,12 +165,28 @@ pub fn assign(plan: &mut Plan<'_>, new: f64) -> Result<()> {
             false => Note::new(format!("it has no scheduler, {doubt}")),
         });
     }
-    if rates.of_schedulers.iter().any(|spot| key::ends_with(&spot.key, "max_lr")) {
+    if rates.is_scheduled_by_megatron {
         plan.notes.push(Note::warning(
             "Megatron holds its scheduler against its arguments, so resume with the same rates there",
         ));
     }
     Ok(())
+}
+
+/// An optimizer's file that was named by itself would be put out of step with its scheduler's.
+fn require_the_whole_save(plan: &Plan<'_>) -> Result<()> {
+    let location = &plan.finder.checkpoint.location;
+    let name = location.name();
+    if !ShardName::parse(&name).is_training_state() {
+        return Ok(());
+    }
+    let pair = ["optimizer", "scheduler"];
+    let others = [name.replace(pair[0], pair[1]), name.replace(pair[1], pair[0])];
+    match others.iter().find(|other| **other != name && location.parent().join(other).is_file()) {
+        Some(other) => Err(Error::invalid(format!("{other} beside it has the rate too"))
+            .with_help("name their folder, so that both change")),
+        None => Ok(()),
+    }
 }
 
 /// The spot itself, or each item of its list.
