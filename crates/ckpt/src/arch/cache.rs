@@ -67,6 +67,11 @@ impl Cache {
             return Ok(Self::default());
         }
         let sheet = Sheet::of_config(config)?.ok_or_else(|| unstated("the number of layers"))?;
+        if sheet.is_on("block_configs") {
+            return Err(Error::unsupported(
+                "the cache of layers that each have a design of their own is not known",
+            ));
+        }
         let attention = Attention::of(config, &sheet);
         if config.is_on("is_encoder_decoder") {
             return attention.of_decoder();
@@ -117,7 +122,11 @@ fn only_encodes(config: &Config) -> bool {
         return false;
     }
     let classes = Class::all_of(model_type);
-    let generates = |name: &String| Class::named(name).is_some_and(|class| class.head.is_some());
+    // A model that speaks or sings has its heads in the models inside it.
+    let generates = |name: &String| {
+        ["Causal", "Generation"].iter().any(|word| name.contains(word))
+            || Class::named(name).is_some_and(|class| class.head.is_some())
+    };
     classes.iter().any(|name| name.ends_with("ForMaskedLM"))
         || !classes.is_empty() && !classes.iter().any(generates)
 }
@@ -173,6 +182,15 @@ impl<'a> Attention<'a> {
             letter
         } else if let Some(kind) = listed("block_types") {
             if kind == "attention" { "windowed_attention" } else { kind }
+        } else if let Some(flag) = sheet.in_layer("attn_type_list", layer) {
+            attends_if(flag.as_u64() != Some(0))
+        } else if let Some(numbers) =
+            sheet.settings.get("linear_attn_config").and_then(|it| it.child("full_attn_layers"))
+        {
+            // These count from 1.
+            attends_if(
+                numbers.one_or_more().iter().any(|number| number.as_u64() == Some(layer + 1)),
+            )
         } else if let Some(period) = sheet.whole("attn_layer_period") {
             attends_if(layer.checked_rem(period) == sheet.whole("attn_layer_offset"))
         } else if sheet.family == "bamba" || sheet.is_on("full_attn_idxs") {
@@ -218,7 +236,13 @@ impl<'a> Attention<'a> {
         let kv_heads = own
             .or(has_one.then_some(1))
             .or(nested)
-            .or_else(|| self.size("kv_heads", &["multi_query_group_num", "n_head_kv"], layer))
+            .or_else(|| {
+                self.size(
+                    "kv_heads",
+                    &["multi_query_group_num", "n_head_kv", "num_attention_groups"],
+                    layer,
+                )
+            })
             .unwrap_or(heads);
         let key = of_full("global_head_dim")
             .or_else(|| whole(&["head_dim", "attention_head_dim", "kv_channels", "d_kv"]))
