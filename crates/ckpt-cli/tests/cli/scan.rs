@@ -108,6 +108,20 @@ fn equal_weights_are_found_across_formats() {
 }
 
 #[test]
+fn what_else_a_duplicate_holds_is_warned_of() {
+    let scratch = tempfile::tempdir().unwrap();
+    let save = corpus("runs/lightning/last.ckpt");
+    put(scratch.path(), "whole.ckpt", fs::read(&save).unwrap());
+    for folder in ["bare/", "with-head/"] {
+        ckpt(&scratch, &["convert", &save, folder]).ok();
+    }
+    write_floats(scratch.path().join("with-head/value_head.safetensors"), &[("v.weight", &[1.0])]);
+    let warned = ["whole.ckpt also has", "other tensors", "compared: value_head.safetensors"];
+    let scanned = ckpt(&scratch, &["scan", ".", "--duplicates"]).ok().says(&warned);
+    assert!(!scanned.stderr.contains("bare"), "{}", scanned.stderr);
+}
+
+#[test]
 fn a_models_size_has_the_files_that_only_hold_its_values() {
     let folder = corpus("onnx/external-one-file");
     let size = |name| fs::metadata(Path::new(&folder).join(name)).unwrap().len();

@@ -16,6 +16,7 @@ use crate::engine::Engine;
 use crate::error::{ErrorKind, Note, Result};
 use crate::layout::{Discovery, Foreign, Inventory, OpenOptions, View};
 use crate::model::{Budget, Entry, Tensor};
+use crate::text::{count, some_of};
 use crate::transform::elementwise::cast;
 
 /// Whole blocks of every dtype.
@@ -58,6 +59,7 @@ pub fn among(
     notes: &mut Vec<Note>,
 ) -> Result<Vec<Vec<String>>> {
     let opening = Inventory::options(engine);
+    let all = Vec::from_iter(sites.iter().map(|(site, _)| *site));
     let mut sets = alike(sites);
     for is_whole in [false, true] {
         let digest_of = |site: &Discovery, engine: &Engine| {
@@ -84,7 +86,36 @@ pub fn among(
         }
         sets = narrowed;
     }
+    for site in sets.iter().flatten() {
+        notes.extend(not_compared(site, &all, &opening)?);
+    }
     Ok(sets.iter().map(|set| set.iter().map(|site| site.location.to_string()).collect()).collect())
+}
+
+/// A warning of what else would be lost with `site`, such as an average of its weights.
+fn not_compared(
+    site: &Discovery,
+    all: &[&Discovery],
+    opening: &OpenOptions,
+) -> Result<Option<Note>> {
+    let checkpoint = site.open(opening)?;
+    let mut others = Vec::new();
+    if checkpoint.layout_row().stores_tensors_whole {
+        let [stored, compared] = [View::Stored, View::Model].map(|view| checkpoint.tensors(view));
+        let more = stored?.entries.len().saturating_sub(compared?.entries.len());
+        if more > 0 {
+            others.push(count(more, "other tensor"));
+        }
+    }
+    let inside = all.iter().filter_map(|other| other.location.relative_to(&site.location));
+    others.extend(inside.filter(|path| !path.is_empty()));
+    Ok((!others.is_empty()).then(|| {
+        Note::warning(format!(
+            "{} also has what was not compared: {}",
+            site.location,
+            some_of(others, 3)
+        ))
+    }))
 }
 
 /// The sets of two or more that have one key.
