@@ -36,6 +36,7 @@ CASES = {
         (1, 2, 1),
         "--num-layers-per-virtual-pipeline-stage 1",
     ),
+    "linear scaling": ("llama", {"rope_scaling": {"rope_type": "linear", "factor": 4.0}}, (1, 1, 1), ""),
     "biases": ("llama", BIASES, (3, 1, 1), ""),
     "mistral": ("mistral", {"sliding_window": 5}, (1, 2, 1), "--decoder-first-pipeline-num-layers 1"),
     "qwen2": ("qwen2", {"tie_word_embeddings": True}, (2, 1, 1), ""),

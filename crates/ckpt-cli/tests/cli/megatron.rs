@@ -209,6 +209,69 @@ fn a_given_config_is_held_against_the_shapes() {
     assert_eq!(hashes(&scratch, "hf", &[])["lm_head.weight"]["shape"], json!([50, 32]));
 }
 
+/// Writes the config that ckpt makes as `given.json`, with `changes`.
+fn give_config(scratch: &TempDir, changes: serde_json::Value) {
+    as_hf(scratch, &[]).ok();
+    let mut config = read_json(scratch.path().join("hf/config.json"));
+    config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    fs::write(scratch.path().join("given.json"), config.to_string()).unwrap();
+}
+
+#[test]
+fn a_given_config_that_computes_otherwise_gets_a_warning() {
+    let scratch = case(OLDER);
+    for (changes, words) in [
+        (json!({"hidden_act": "gelu"}), "hidden_act is gelu"),
+        (json!({"model_type": "mistral", "sliding_window": 4}), "sliding_window is 4"),
+        (json!({"model_type": "gemma"}), "is of gemma"),
+    ] {
+        give_config(&scratch, changes);
+        as_hf(&scratch, &["--config", "given.json"]).ok().says(&["warning", words]);
+    }
+}
+
+#[test]
+fn code_of_its_own_needs_a_config_whose_heads_still_fit() {
+    for (stock, own) in
+        [(".GPTModelProvider", ".OtherProvider"), ("gpt_provider.local", "other.local")]
+    {
+        let scratch = case("bridge-llama3-tp2");
+        give_config(&scratch, json!({}));
+        let name = files_in(&scratch).into_iter().find(|name| name.ends_with("run_config.yaml"));
+        let path = scratch.path().join(name.unwrap());
+        fs::write(&path, fs::read_to_string(&path).unwrap().replace(stock, own)).unwrap();
+        as_hf(&scratch, &[]).fails(2, &[own, "--config"]);
+        as_hf(&scratch, &["--config", "given.json"]).ok();
+        ckpt(&scratch, &["set", "given.json", "num_attention_heads=8", "--in-place"]).ok();
+        as_hf(&scratch, &["--config", "given.json"]).fails(2, &["number of heads is 8"]);
+    }
+}
+
+#[test]
+fn no_row_that_the_tokenizer_uses_is_cut() {
+    for (name, tokenizer, rows) in [
+        (OLDER, "NullTokenizer", 60),
+        (OLDER, "HuggingFaceTokenizer", 64),
+        ("megatron-0-13-optimizer-dp2", "NullTokenizer", 11),
+    ] {
+        let scratch = case(name);
+        let stated =
+            if name == OLDER { "args.vocab_size:int=60" } else { "args.vocab_size:int=10" };
+        set(&scratch, &[stated, &format!("args.tokenizer_type={tokenizer}")]);
+        as_hf(&scratch, &[]).ok();
+        assert_eq!(read_json(scratch.path().join("hf/config.json"))["vocab_size"], rows);
+    }
+}
+
+#[test]
+fn linear_scaling_goes_both_ways() {
+    let scratch = case(OLDER);
+    set(&scratch, &["args.rotary_seq_len_interpolation_factor:int=4"]);
+    as_hf(&scratch, &[]).ok();
+    let there = ckpt(&scratch, &["convert", "hf", "start/", "--as", "megatron"]).ok();
+    there.says(&["--rotary-seq-len-interpolation-factor 4 "]);
+}
+
 #[test]
 fn there_and_back_is_the_same_bytes() {
     for name in [OLDER, NEWER, "megatron-legacy-mixtral-ep2", "megatron-qwen3-moe-ep2-pp2"] {

@@ -197,7 +197,7 @@ fn tags_of(frequencies: &str) -> (Vec<String>, Vec<String>) {
         let most = set.values().max();
         for (tag, images) in set.iter().filter(|(tag, _)| !tag.trim().is_empty()) {
             if Some(images) == most {
-                commonest.push(tag.trim());
+                commonest.insert(tag.trim());
             }
             let sum = all.entry(tag.trim()).or_default();
             *sum = sum.saturating_add(*images);

@@ -18,7 +18,7 @@ pub fn translate(foreign: &Foreign<'_>) -> Result<Option<Translation>> {
     let mut assumptions = Vec::new();
     let own = match params(foreign.checkpoint)? {
         Some(params) if foreign.only_tensors => meta::config(&params, foreign.entries, &mut Vec::new()),
-        Some(params) => meta::require_understood(&params)
+        Some(params) => meta::require_understood(&params, foreign.config.is_some())
             .and_then(|()| meta::config(&params, foreign.entries, &mut assumptions)),
         None => Err(Error::invalid(format!(
             "it has torchtitan's or Meta's names and no {PARAMS}, so nothing states the number of heads"

@@ -78,6 +78,11 @@ impl ShardName {
         NOT_WEIGHTS.contains(&self.stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'))
     }
 
+    /// Whether it is of a format that training saves, and not one that is only exported to.
+    pub fn is_in_a_training_format(&self) -> bool {
+        self.format.is_some_and(|format| !matches!(format, Format::Gguf | Format::Onnx))
+    }
+
     pub fn export_stem(&self) -> &'static str {
         STEMS.iter().find(|row| row.0 == self.stem).map_or("model", |row| row.1)
     }

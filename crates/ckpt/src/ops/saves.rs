@@ -5,7 +5,6 @@ use std::path::Path;
 use crate::arch::file_names::CONFIG;
 use crate::error::{Error, ErrorKind, Result};
 use crate::export::is_side_file;
-use crate::format::Format;
 use crate::layout::{
     Checkpoint, FileRole, OpenOptions, ShardName, TRAINER_STATE, by_prefix, is_data_file,
     is_uncommitted, number_after, step_number,
@@ -171,7 +170,7 @@ fn steps_in(
 /// Results, notes and exports are often put into a save afterwards.
 fn is_saved_by_training(name: &str) -> bool {
     let parsed = ShardName::parse(name);
-    parsed.format.is_some_and(|format| format != Format::Gguf)
+    parsed.is_in_a_training_format()
         || parsed.is_training_state()
         || name == TRAINER_STATE
         || FileRole::of(name).is_some()

@@ -52,6 +52,7 @@ pub fn page(paths: &[PathBuf], reader: &Reader<'_>) -> anyhow::Result<Page> {
         verdicts: checked.iter().map(|checked| Verdict::of(checked, reader.quick)).collect(),
         banner: headline::banner(&history),
         notices: headline::notices(&history, reader)?,
+        warnings: Vec::new(),
         alarms: Alarms { alarm: history.alarm.clone(), diverged: history.diverged.clone() },
         tiles: headline::tiles(&history, parameters, reader.quick),
         sections,

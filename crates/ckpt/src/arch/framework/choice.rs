@@ -1,6 +1,6 @@
 //! Which config a framework's save is read by: its own settings, or one that the user gives.
 
-use super::decoder::{rotary_number, rotary_type};
+use super::decoder::{MODEL_TYPES, activation, rotary_number, rotary_type, window};
 use crate::arch::{Config, Family};
 use crate::error::{Error, ErrorKind, Note, Result};
 use crate::wording::{Setting, text};
@@ -51,9 +51,24 @@ fn compare(own: &Config, given: &Config, notes: &mut Vec<Note>) -> Result<()> {
     ];
     let mut differences: Vec<String> =
         others.into_iter().filter_map(|(name, label)| difference(name, label)).collect();
-    let [saved, stated] = [own, given].map(rotary_type);
-    if saved != stated {
-        differences.push(format!("the config's rope_type is {stated}, but the save's is {saved}"));
+    let in_words = |config: &Config| {
+        let window = window(config).map_or("none".to_owned(), |size| size.to_string());
+        [rotary_type(config).to_owned(), activation(config).to_owned(), window]
+    };
+    let pairs = in_words(own).into_iter().zip(in_words(given));
+    for (name, (saved, stated)) in ["rope_type", "hidden_act", "sliding_window"].iter().zip(pairs) {
+        if saved != stated {
+            differences.push(format!("the config's {name} is {stated}, but the save's is {saved}"));
+        }
+    }
+    // Gemma and Granite, for two, have Llama's tensors and scale what they compute.
+    if let (Some(saved), Some(stated)) = (own.model_type(), given.model_type())
+        && saved != stated
+        && !MODEL_TYPES.contains(&stated)
+    {
+        differences.push(format!(
+            "the config is of {stated}, which may compute otherwise than the {saved} that the save's settings describe"
+        ));
     }
     for name in ["norm_topk_prob", "use_parallel_residual"] {
         if let (Some(saved), Some(stated)) = (own.flag(name), given.flag(name))

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::model::{Value, key};
 
 /// The families that a [`Decoder`] can stand for.
-const MODEL_TYPES: [&str; 7] =
+pub(super) const MODEL_TYPES: [&str; 7] =
     ["llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe"];
 /// Where a config may have a rotary setting. The first counts.
 const ROTARY_SECTIONS: [&str; 3] = ["rope_scaling", "rope_parameters", ""];
@@ -123,17 +123,12 @@ impl Decoder {
         }
         let family = family_of(model_type)?;
         let settings = family.settings(config.root(), "")?;
-        let activation = config.text("hidden_act").unwrap_or("silu");
-        if !matches!(activation, "silu" | "swish") {
+        let activation = activation(config);
+        if activation != "silu" {
             return Err(no_counterpart(format!("hidden_act of {activation}"), framework));
         } else if config.is_on("use_sliding_window") {
             return Err(no_counterpart("use_sliding_window", framework));
         }
-        let window = match (model_type, config.root().child("sliding_window")) {
-            ("mistral", None) => Some(4096),
-            ("mistral" | "mixtral", stated) => stated.and_then(Value::counter),
-            _ => None,
-        };
         Ok(Self {
             model_type: family.model_type,
             layers: settings.size("layers")?,
@@ -149,7 +144,7 @@ impl Decoder {
                 .map_or_else(|| settings.float("rope_theta"), Ok)?,
             llama3_factor: llama3_factor(config, framework)?,
             is_tied: config.is_on(TIE_SETTING),
-            window,
+            window: window(config),
             experts: Experts::of(config, &settings)?,
         })
     }
@@ -170,6 +165,21 @@ impl Experts {
             feed_forward: settings.size(feed_forward)?,
             renormalizes,
         }))
+    }
+}
+
+pub(super) fn activation(config: &Config) -> &str {
+    config.text("hidden_act").filter(|name| *name != "swish").unwrap_or("silu")
+}
+
+/// How far back the layers attend, if any of them have a limit.
+pub(super) fn window(config: &Config) -> Option<u64> {
+    let stated = config.root().child("sliding_window");
+    match (config.model_type()?, stated) {
+        ("mistral", None) => Some(4096),
+        ("mistral" | "mixtral", _) => stated?.counter(),
+        _ if config.is_on("use_sliding_window") => stated?.counter(),
+        _ => None,
     }
 }
 
@@ -202,6 +212,18 @@ pub fn take_llama3_band(config: &mut Config) -> Vec<(&'static str, f64)> {
         Some((name, stated))
     };
     LLAMA3_BAND.into_iter().filter_map(take).collect()
+}
+
+/// Takes linear scaling out of `config`, for a framework that has it, and gives its factor.
+pub fn take_linear_factor(config: &mut Config) -> Option<f64> {
+    if rotary_type(config) != "linear" {
+        return None;
+    }
+    let factor = rotary_number(config, "factor")?;
+    for (section, name) in ROTARY_SECTIONS.iter().flat_map(|it| [(it, "rope_type"), (it, "type")]) {
+        config.remove(&key::join(section, name));
+    }
+    Some(factor)
 }
 
 fn llama3_factor(config: &Config, framework: &str) -> Result<Option<f64>> {

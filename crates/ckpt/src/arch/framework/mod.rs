@@ -9,6 +9,6 @@ mod naming;
 mod row;
 
 pub use self::choice::choose_config;
-pub use self::decoder::{Decoder, Experts, no_counterpart, take_llama3_band};
+pub use self::decoder::{Decoder, Experts, no_counterpart, take_linear_factor, take_llama3_band};
 pub use self::naming::Naming;
 pub use self::row::{Join, Row};

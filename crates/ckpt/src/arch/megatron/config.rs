@@ -182,16 +182,18 @@ fn dense_layers(settings: &MegatronSettings<'_>, decoder: &Decoder) -> Result<Ve
     Ok(dense)
 }
 
-/// The number of tokens, if the settings have it. With a real tokenizer, only that knows.
+/// The number of tokens, if the settings have it. A real tokenizer overrules the argument.
 fn vocabulary(settings: &MegatronSettings<'_>, rows: u64) -> Option<u64> {
     let stated =
         settings.size("vocab_size")?.saturating_add(settings.size("vocab_extra_ids").unwrap_or(0));
-    // A real tokenizer overrules the argument, so that counts only if it pads to these rows.
-    let is_overruled = settings.text("tokenizer_type").is_some_and(|it| !it.starts_with("Null"));
-    let size = |name| settings.size(name).unwrap_or(1);
-    let multiple =
-        size("make_vocab_size_divisible_by").saturating_mul(size("tensor_model_parallel_size"));
-    (!is_overruled || stated.checked_next_multiple_of(multiple) == Some(rows)).then_some(stated)
+    match settings.text("tokenizer_type") {
+        // Until 0.18 brought that argument, it added a token for the end of a document.
+        Some("NullTokenizer") if stated < rows && !settings.has("null_tokenizer_eod_id") => {
+            Some(stated + 1)
+        }
+        Some(kind) if !kind.starts_with("Null") => None,
+        _ => Some(stated),
+    }
 }
 
 /// What the user should know of the config that [`of`] makes.

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::arch::framework::{Decoder, no_counterpart};
+use crate::arch::framework::{Decoder, no_counterpart, take_linear_factor};
 use crate::arch::{Config, Family};
 use crate::error::{Error, Result};
 use crate::model::Value;
@@ -24,7 +24,9 @@ impl Flags {
 
 /// As a shell takes them. It fails for a setting that no argument stands for.
 pub fn flags(config: &Config) -> Result<String> {
-    let decoder = Decoder::of(config, FRAMEWORK)?;
+    let mut unscaled = config.clone();
+    let linear_factor = take_linear_factor(&mut unscaled);
+    let decoder = Decoder::of(&unscaled, FRAMEWORK)?;
     let mut flags = Flags::default();
     flags.set("num-layers", decoder.layers);
     flags.set("hidden-size", decoder.width);
@@ -47,6 +49,13 @@ pub fn flags(config: &Config) -> Result<String> {
     }
     biases(config, &decoder, &mut flags)?;
     positions(&decoder, &mut flags)?;
+    match linear_factor {
+        Some(factor) if factor.fract() != 0.0 => {
+            return Err(no_counterpart("linear scaling by no whole number", FRAMEWORK));
+        }
+        Some(factor) => flags.set("rotary-seq-len-interpolation-factor", factor),
+        None => {}
+    }
     experts(config, &decoder, &mut flags)?;
     // Megatron's default for both is 0.1.
     let dropout = config.get("attention_dropout").and_then(Value::number);
@@ -125,13 +134,13 @@ fn family(config: &Config) -> Result<&'static Family> {
 
 /// Whether each layer has experts, if only some do.
 pub(super) fn layer_pattern(config: &Config) -> Result<Option<Vec<bool>>> {
-    let decoder = Decoder::of(config, FRAMEWORK)?;
-    if !matches!(decoder.model_type, "qwen2_moe" | "qwen3_moe") {
+    if !matches!(config.model_type(), Some("qwen2_moe" | "qwen3_moe")) {
         return Ok(None);
     }
+    let layers = family(config)?.settings(config.root(), "")?.size("layers")?;
     let dense = config.get("mlp_only_layers").and_then(Value::as_sizes).unwrap_or_default();
     let step = config.get("decoder_sparse_step").and_then(Value::as_u64).unwrap_or(1);
     let has_experts = |layer: u64| !dense.contains(&layer) && (layer + 1).is_multiple_of(step);
-    let pattern: Vec<bool> = (0..decoder.layers).map(has_experts).collect();
+    let pattern: Vec<bool> = (0..layers).map(has_experts).collect();
     Ok(pattern.contains(&false).then_some(pattern))
 }

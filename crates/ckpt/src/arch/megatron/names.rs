@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use super::config;
 use super::pieces::{EMBEDDING, HEAD, LAYERS, is_extra_state};
 use super::settings::MegatronSettings;
+use super::unsupported;
 use crate::arch::Config;
 use crate::arch::config::TIE_SETTING;
 use crate::arch::framework::{Join, Naming, Row, choose_config};
@@ -93,7 +94,9 @@ pub fn to_hugging_face(
         (None, _) => {
             Err(config::needs_a_config("the save has no args and no run_config.yaml".into()))
         }
-        (Some(settings), Some(rows)) => config::of(settings, rows),
+        (Some(settings), Some(rows)) if given.is_some() => config::of(settings, rows),
+        (Some(settings), Some(rows)) => config::of(settings, rows)
+            .and_then(|own| unsupported::require_stock_code(settings).map(|()| own)),
     };
     let mut notes = Vec::new();
     let config = choose_config(own, given, &mut notes)?;

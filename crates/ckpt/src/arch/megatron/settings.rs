@@ -101,6 +101,11 @@ impl<'a> MegatronSettings<'a> {
         })
     }
 
+    /// Whether its writer knew of the setting, even if it is null.
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.sections.iter().any(|(_, root)| root.at(name).is_some())
+    }
+
     pub fn is_on(&self, name: &'static str) -> bool {
         self.get(name).is_some_and(|stated| stated.is_on())
     }

@@ -7,7 +7,7 @@
 use super::settings::{MegatronSettings, SettingsSource, StatedValue};
 use crate::arch::framework::no_counterpart;
 use crate::error::{Error, Result};
-use crate::model::Value;
+use crate::model::{Value, key};
 
 /// What a setting may be, besides absent.
 enum Neutral {
@@ -97,6 +97,8 @@ const OF_EXPERTS: &[(&str, Neutral)] = &[
 
 /// The classes that build a `GPTModel` from their fields, and do nothing else to it.
 const PLAIN_PROVIDERS: [&str; 2] = ["GPTModelProvider", "GPTModelConfig"];
+/// The modules whose functions give `GPTModel`'s own layers.
+const STOCK_SPECS: [&str; 2] = ["megatron.bridge.models.gpt_provider", "megatron.core.models.gpt"];
 
 impl Neutral {
     fn allows(&self, value: &Value) -> bool {
@@ -138,16 +140,24 @@ pub fn require_none(settings: &MegatronSettings<'_>) -> Result<()> {
             return Err(stated.refused());
         }
     }
-    if let (SettingsSource::RunConfig, Some(class)) = (settings.dialect, settings.get("_target_"))
-        && !PLAIN_PROVIDERS.iter().any(|plain| class.value.as_key().ends_with(&format!(".{plain}")))
-    {
-        // Its code may change anything, so only the user can vouch for a config.
-        return Err(super::config::needs_a_config(format!(
-            "the model was built by {}, whose code may do more than its settings say",
-            class.value
-        )));
-    }
     REQUIRED.iter().chain([&activation]).try_for_each(|(name, _)| settings.require(name).map(drop))
+}
+
+/// Fails for a model that was built by code of its own, which may change anything. Only the user
+/// can vouch for a config of such a model.
+pub fn require_stock_code(settings: &MegatronSettings<'_>) -> Result<()> {
+    if settings.dialect != SettingsSource::RunConfig {
+        return Ok(());
+    }
+    let is_plain = |class: &str| PLAIN_PROVIDERS.contains(&key::split_leaf(class).1);
+    let is_stock = |spec: &str| STOCK_SPECS.iter().any(|module| key::under(spec, module).is_some());
+    let provider = settings.text("_target_").filter(|class| !is_plain(class));
+    let spec = settings.text("transformer_layer_spec._target_").filter(|spec| !is_stock(spec));
+    provider.or(spec).map_or(Ok(()), |code| {
+        Err(super::config::needs_a_config(format!(
+            "the model was built by {code}, whose code may do more than its settings say"
+        )))
+    })
 }
 
 fn activation(dialect: SettingsSource) -> (&'static str, Neutral) {

@@ -68,9 +68,17 @@ pub fn config(params: &Value, entries: &[Entry], notes: &mut Vec<Note>) -> Resul
         }),
         None => None,
     };
+    let window = window(&params)?;
     let rope_theta = params.get("rope_theta").and_then(Value::number).unwrap_or_else(|| {
         let usual = if is_mistrals { 1e6 } else { 1e4 };
-        notes.push(Note::new(format!("{PARAMS} has no rope_theta, so it is taken as {usual}")));
+        let taken = format!("{PARAMS} has no rope_theta, so it is taken as {usual}");
+        notes.push(match window {
+            Some(_) if is_mistrals => Note::warning(text!(
+                "{taken}, as mistral-inference now does; Mistral 7B v0.1 was trained with 10000, so for it and its fine-tunes, use {}",
+                Setting::Config
+            )),
+            _ => Note::new(taken),
+        });
         usual
     });
     let is_scaled = params.is_on("use_scaled_rope");
@@ -103,7 +111,7 @@ pub fn config(params: &Value, entries: &[Entry], notes: &mut Vec<Note>) -> Resul
         rope_theta,
         llama3_factor: is_scaled.then_some(8.0),
         is_tied: params.is_on("tied_embeddings"),
-        window: window(&params)?,
+        window,
         experts,
     };
     decoder.config()
@@ -121,8 +129,9 @@ fn window(params: &Config) -> Result<Option<u64>> {
     }
 }
 
-/// Fails for a setting that [`config`] would lose.
-pub fn require_understood(params: &Value) -> Result<()> {
+/// Fails for a setting that [`config`] would lose. A config that the user gives may make up for one
+/// that is not known.
+pub fn require_understood(params: &Value, has_a_config: bool) -> Result<()> {
     let params = Config::new(params.clone());
     let names_in = |section: &str| {
         let entries = params.get(section).map(Value::entries).unwrap_or_default();
@@ -137,10 +146,10 @@ pub fn require_understood(params: &Value) -> Result<()> {
         return Err(no_counterpart(format!("{name} in {PARAMS}"), "transformers' model"));
     }
     match names_in("").find(|name| !UNDERSTOOD.contains(&&**name)) {
-        Some(name) => {
+        Some(name) if !has_a_config => {
             Err(unusable(format!("has {name}, which may change what the model computes")))
         }
-        None => Ok(()),
+        _ => Ok(()),
     }
 }
 

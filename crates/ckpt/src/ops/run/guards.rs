@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::SaveRow;
 use crate::error::{Error, Result};
-use crate::layout::{ShardName, Tracker, is_data_file, number_after, step_number, step_word_at};
+use crate::layout::{ShardName, Tracker, is_data_file, step_number, step_word_at};
 use crate::source::removal::{Tree, Writers};
 use crate::source::{Location, journal};
 use crate::text::{skeleton, some_of};
@@ -66,7 +66,12 @@ pub fn series(rows: &[SaveRow]) -> Result<Vec<usize>> {
 /// be a score, of either sign, unless it is a rank's or the like.
 fn naming(name: &str) -> String {
     let (before, rest) = name.split_at(step_word_at(name).unwrap_or(0));
-    let sides = SIDE_BY_SIDE.map(|word| number_after(word, name));
+    let (words, numbers) = skeleton(name);
+    let tells_a_side = |(text, _): &(&str, &str)| {
+        let word = text.rsplit(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty());
+        word.is_some_and(|word| SIDE_BY_SIDE.contains(&&*word.to_lowercase()))
+    };
+    let sides = Vec::from_iter(words.split('#').zip(numbers).filter(tells_a_side).map(|it| it.1));
     format!("{before}{}{sides:?}", skeleton(rest).0.replace("=-#", "=#"))
 }
 
