@@ -108,7 +108,7 @@ fn the_cache_is_right_for_grouped_sliding_and_latent_attention() {
         ),
         (with(json!({"kv_lora_rank": 512, "qk_rope_head_dim": 64})), 32 * 576 * 2 * 8192),
         (with(json!({"model_type": "bert"})), 0),
-        (with(json!({"model_type": "step3p5"})), 1 << 30),
+        (with(json!({"model_type": "step3p5", "architectures": ["Step3p5ForCausalLM"]})), 1 << 30),
         (with(json!({"attn_type_list": ([[0, 0, 0, 1]; 8].concat())})), 1 << 28),
         (with(json!({"linear_attn_config": {"full_attn_layers": [4, 32]}})), 1 << 26),
         (json!({"model_type": "gemma3", "text_config": nested}), 4096 * (5 * 8192 + 29 * 1024)),

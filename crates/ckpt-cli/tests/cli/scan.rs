@@ -115,6 +115,7 @@ fn what_else_a_duplicate_holds_is_warned_of() {
     for folder in ["bare/", "with-head/"] {
         ckpt(&scratch, &["convert", &save, folder]).ok();
     }
+    put(scratch.path(), "with-head/config.json", "{}");
     write_floats(scratch.path().join("with-head/value_head.safetensors"), &[("v.weight", &[1.0])]);
     let warned = ["whole.ckpt also has", "other tensors", "compared: value_head.safetensors"];
     let scanned = ckpt(&scratch, &["scan", ".", "--duplicates"]).ok().says(&warned);

@@ -123,12 +123,13 @@ fn only_encodes(config: &Config) -> bool {
     }
     let classes = Class::all_of(model_type);
     // A model that speaks or sings has its heads in the models inside it.
-    let generates = |name: &String| {
+    let generates = |name: &str| {
         ["Causal", "Generation"].iter().any(|word| name.contains(word))
             || Class::named(name).is_some_and(|class| class.head.is_some())
     };
+    let mut known_or_stated = classes.iter().map(String::as_str).chain(config.class());
     classes.iter().any(|name| name.ends_with("ForMaskedLM"))
-        || !classes.is_empty() && !classes.iter().any(generates)
+        || !classes.is_empty() && !known_or_stated.any(generates)
 }
 
 /// The settings of a model's attention.
