@@ -92,11 +92,26 @@ def test_a_classifier_keeps_the_pooler_that_the_converter_drops(tmp_path):
     torch.testing.assert_close(scores, model(**inputs).logits[0], rtol=0, atol=5e-3)
 
 
-def test_a_decoder_that_embeds(tmp_path):
+def test_added_tokens_are_found_in_a_word_and_across_words(tmp_path):
+    folder, out = tmp_path / "hf", tmp_path / "model.gguf"
+    save_bert(folder, hf.BertModel, 2)
+    tokenizer = hf.AutoTokenizer.from_pretrained(folder)
+    assert tokenizer.add_tokens(["c++", "new york", "covid", "大阪"]) == 4
+    tokenizer.save_pretrained(folder)
+    for_llama_cpp(folder, out)
+    text = "the c++ of new york, COVID in 大阪"
+    assert tokens(out, text) == tokenizer(text).input_ids
+    run("convert", out, tmp_path / "back", "--as", "hf")
+    assert hf.AutoTokenizer.from_pretrained(tmp_path / "back")(text).input_ids == tokenizer(text).input_ids
+
+
+@pytest.mark.parametrize("named, lack", [("Qwen3Model", "modules.json"), ("Qwen3ForCausalLM", "lm_head")])
+def test_a_decoder_that_embeds(tmp_path, named, lack):
     folder, out = tmp_path / "hf", tmp_path / "model.gguf"
     model, tokenizer = save(folder, "qwen3", hidden_size=64, intermediate_size=96)
     model.model.save_pretrained(folder)
-    assert "modules.json" in run("convert", folder, out, "--as", "llama.cpp", code=2).stderr
+    edit_config(folder, architectures=[named], tie_word_embeddings=False)
+    assert lack in run("convert", folder, out, "--as", "llama.cpp", code=2).stderr
     save_stages(folder, pooling_mode_lasttoken=True)
     for_llama_cpp(folder, out, "--dtype", "f32")
     with torch.no_grad():

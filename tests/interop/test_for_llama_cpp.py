@@ -14,7 +14,7 @@ import tokenizers
 import torch
 import transformers as hf
 from huggingface_hub import hf_hub_download, snapshot_download
-from support import hashes, llama_cpp, run, run_json
+from support import REPOSITORY, hashes, llama_cpp, run, run_json
 from tiny_decoders import BYTE_LEVEL_KINDS, COMMON, EXPERTS, MODELS, TEXT, save, save_tokenizer, shaken
 
 MIXES = "Q8_0 Q6_K Q5_K_M Q5_K_S Q5_1 Q5_0 Q4_K_M Q4_K_S Q4_1 Q4_0 IQ4_NL IQ4_XS MXFP4_MOE".split()
@@ -293,6 +293,15 @@ def test_llama_cpp_gives_the_tokenizers_tokens(tmp_path, kind):
     assert tokens(tmp_path / "model.gguf", text) == tokenizer.encode(text).ids
     pre_tokenizer = run_json("get", tmp_path / "model.gguf", "tokenizer.ggml.pre")
     assert pre_tokenizer == (kind if kind in BYTE_LEVEL_KINDS else "default")
+
+
+def test_tokenizer_json_overrules_a_tokenizer_model_of_other_tokens(tmp_path):
+    sizes = dict(hidden_size=32, intermediate_size=32, num_hidden_layers=1)
+    _, tokenizer = save(tmp_path / "hf", "llama", "sentencepiece", **sizes)
+    stale = REPOSITORY / "tests/corpus/hf-and-gguf/llama/hf/tokenizer.model"
+    (tmp_path / "hf/tokenizer.model").write_bytes(stale.read_bytes())
+    assert "tokenizer.model differs" in for_llama_cpp(tmp_path / "hf", tmp_path / "model.gguf").stderr
+    assert tokens(tmp_path / "model.gguf", TEXT[:200]) == tokenizer.encode(TEXT[:200]).ids
 
 
 @pytest.mark.parametrize("kind, class_name", [("gpt-2", "GPT2Tokenizer"), ("qwen2", "Qwen2Tokenizer")])

@@ -44,7 +44,7 @@ pub struct SpecialTokens<'a> {
 }
 
 impl SpecialTokens<'_> {
-    pub fn add_to(&self, keys: &mut Keys) -> Result<Option<Note>> {
+    pub fn add_to(&self, keys: &mut Keys) -> Result<Vec<Note>> {
         let around = self.files.whole().and_then(pre_tokenizer::tokens_around);
         let mut ids = IndexMap::<&str, u64>::new();
         for (role, _) in ROLES {
@@ -62,7 +62,7 @@ impl SpecialTokens<'_> {
                 keys.count(format!("tokenizer.ggml.{name}_token_id"), *id);
             }
         }
-        self.add_those_around(keys, &ids, around.as_ref())?;
+        let mut notes = self.add_those_around(keys, &ids, around.as_ref())?;
 
         stops.extend(STOPPING_ROLES.into_iter().filter_map(|role| self.of_the_family(role)));
         let settings = [Some(self.config.root()), self.files.generation].into_iter().flatten();
@@ -76,8 +76,10 @@ impl SpecialTokens<'_> {
             keys.count(format!("tokenizer.ggml.{role}_token_id"), id);
         }
         let lost = Vec::from_iter(stops.filter_map(|id| self.text_of(id)));
-        Ok((!lost.is_empty())
-            .then(|| Note::warning(format!("llama.cpp may not stop at {}", some_of(lost, 3)))))
+        if !lost.is_empty() {
+            notes.push(Note::warning(format!("llama.cpp may not stop at {}", some_of(lost, 3))));
+        }
+        Ok(notes)
     }
 
     /// The tokenizer's word counts first, then the config's, then the family's.
@@ -107,7 +109,11 @@ impl SpecialTokens<'_> {
         keys: &mut Keys,
         ids: &IndexMap<&str, u64>,
         around: Option<&Around<'_>>,
-    ) -> Result<()> {
+    ) -> Result<Vec<Note>> {
+        let mut notes = Vec::new();
+        let is_in_the_template = |texts: &[&str]| {
+            self.files.templates.get("").is_some_and(|template| template.contains(&texts.concat()))
+        };
         let is =
             |role: &str, text: &str| ids.get(role).and_then(|id| self.text_of(*id)) == Some(text);
         let sides =
@@ -122,6 +128,13 @@ impl SpecialTokens<'_> {
                 }
                 Some([]) => Some(false),
                 Some([text]) if is(role, text) => Some(true),
+                Some(others) if role == "bos" && is_in_the_template(others) => {
+                    notes.push(Note::warning(format!(
+                        "llama.cpp starts a text with {} only if it goes through the chat template",
+                        others.concat()
+                    )));
+                    Some(false)
+                }
                 Some(others) => {
                     return Err(Error::unsupported(format!(
                         "the tokenizer adds {others:?} to each text, and llama.cpp can add only its {role}_token"
@@ -138,7 +151,7 @@ impl SpecialTokens<'_> {
             let separates = further.any(|text| is("sep", text) || is("eos", text));
             keys.flag("tokenizer.ggml.add_sep_token", separates);
         }
-        Ok(())
+        Ok(notes)
     }
 
     fn id_of(&self, text: &str) -> Option<u64> {

@@ -5,9 +5,10 @@ use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 
 use super::pre_tokenizer::{self, Known, SPACE_MARK};
+use super::sentencepiece::PieceModel;
 use super::special_tokens::SpecialTokens;
 use super::tokenizer_keys::{MERGES, MODEL, PRE, SCORES, TEMPLATE, TOKEN_KINDS, TOKENS};
-use super::{Keys, merges, sentencepiece};
+use super::{Keys, merges};
 use crate::arch::Config;
 use crate::arch::tokenizer::{self, text_of};
 use crate::error::{Error, Note, Result};
@@ -112,11 +113,22 @@ pub fn add_tokenizer(
 
 /// llama.cpp marks the pieces that start a word, where BERT marks the others.
 fn mark_starts_of_words(tokens: &mut [VocabularyToken]) {
-    for VocabularyToken { text, .. } in tokens.iter_mut().filter(|token| token.kind != CONTROL) {
+    let is_a_piece = |token: &&mut VocabularyToken| !is_found_whole(&token.text, token.kind);
+    for VocabularyToken { text, .. } in tokens.iter_mut().filter(is_a_piece) {
         *text = text
             .strip_prefix(CONTINUATION)
             .map_or_else(|| format!("{SPACE_MARK}{text}"), str::to_owned);
     }
+}
+
+/// Whether llama.cpp must find a token of WordPiece before it cuts the text into words. An added
+/// one such as `c++` or `new york` is in no single word.
+pub(super) fn is_found_whole(text: &str, kind: u64) -> bool {
+    let ends_a_word =
+        |letter: char| !letter.is_alphanumeric() || ('\u{3400}'..='\u{9fff}').contains(&letter);
+    let is_marked = text.starts_with(SPACE_MARK) || text.starts_with(CONTINUATION);
+    let spans_words = text.chars().count() > 1 && text.contains(ends_a_word);
+    kind == CONTROL || kind == USER_DEFINED && !is_marked && spans_words
 }
 
 fn add_lists(keys: &mut Keys, tokens: &[VocabularyToken], scheme: VocabularyKind) -> Result<()> {
@@ -169,27 +181,19 @@ impl Vocabulary<'_> {
             (Some(whole), _) if is_gemma_4 && !pre_tokenizer::adds_a_space(whole)? => {
                 self.take_gemma_4(whole)
             }
-            (_, Some(model)) => {
-                let model = sentencepiece::PieceModel::parse(model)?;
-                for (mut token, id) in model.tokens.into_iter().zip(0..) {
-                    // llama.cpp looks for these before it marks the spaces.
-                    if token.kind == USER_DEFINED {
-                        token.text = token.text.replace(SPACE_MARK, " ");
+            (whole, Some(model)) => {
+                let model = PieceModel::parse(model)?;
+                match whole.and_then(|whole| Some((whole, self.first_difference(whole, &model)?))) {
+                    Some((whole, text)) => {
+                        self.notes.push(Note::new(format!(
+                            "took tokenizer.json, as transformers does; tokenizer.model differs at {text:?}"
+                        )));
+                        self.take_scored_by_merges(whole)
                     }
-                    self.put(id, token)?;
+                    None => self.take_pieces(model),
                 }
-                if model.normalizes {
-                    self.warn(
-                        "tokenizer.model normalizes letters or spaces, and llama.cpp does not",
-                    );
-                }
-                Ok(self.finish_sentencepiece(model.adds_a_space))
             }
-            (Some(whole), None) => {
-                require_plain_bpe(whole)?;
-                self.take_scored_by_merges(whole)?;
-                Ok(self.finish_sentencepiece(pre_tokenizer::adds_a_space(whole)?))
-            }
+            (Some(whole), None) => self.take_scored_by_merges(whole),
             (None, None) => Err(Error::missing_file(
                 "it has no tokenizer.json or tokenizer.model, and a GGUF has its tokenizer inside",
             )
@@ -198,6 +202,31 @@ impl Vocabulary<'_> {
                 Setting::Config
             ))),
         }
+    }
+
+    /// A learnt token of `whole` that `model` does not have under its id. Converting respells the
+    /// pieces that are not normal ones.
+    fn first_difference<'a>(&self, whole: &'a Value, model: &PieceModel) -> Option<&'a str> {
+        let added: HashSet<u64> = added_tokens(self.files).map(|(id, ..)| id).collect();
+        whole.at("model.vocab")?.entries().iter().find_map(|(text, id)| {
+            let (text, id) = (text.as_str()?, id.as_u64().filter(|id| !added.contains(id))?);
+            let piece = model.tokens.get(id as usize);
+            piece.is_none_or(|piece| piece.kind == NORMAL && piece.text != text).then_some(text)
+        })
+    }
+
+    fn take_pieces(&mut self, model: PieceModel) -> Result<VocabularyKind> {
+        for (mut token, id) in model.tokens.into_iter().zip(0..) {
+            // llama.cpp looks for these before it marks the spaces.
+            if token.kind == USER_DEFINED {
+                token.text = token.text.replace(SPACE_MARK, " ");
+            }
+            self.put(id, token)?;
+        }
+        if model.normalizes {
+            self.warn("tokenizer.model normalizes letters or spaces, and llama.cpp does not");
+        }
+        Ok(self.finish_sentencepiece(model.adds_a_space))
     }
 
     fn take_word_piece(&mut self, whole: &Value) -> Result<VocabularyKind> {
@@ -263,7 +292,8 @@ impl Vocabulary<'_> {
 
     /// SentencePiece merges the pair that makes the token with the highest score, so an earlier
     /// merge is a higher score.
-    fn take_scored_by_merges(&mut self, whole: &Value) -> Result<()> {
+    fn take_scored_by_merges(&mut self, whole: &Value) -> Result<VocabularyKind> {
+        require_plain_bpe(whole)?;
         let mut ranks = HashMap::<String, usize>::default();
         for (rank, pair) in merges::of(whole).enumerate() {
             ranks.entry(pair.concat()).or_insert(rank);
@@ -276,7 +306,8 @@ impl Vocabulary<'_> {
                 false if unknown == Some(text) => (score, UNKNOWN),
                 false => (score, NORMAL),
             }
-        })
+        })?;
+        Ok(self.finish_sentencepiece(pre_tokenizer::adds_a_space(whole)?))
     }
 
     fn finish_sentencepiece(&mut self, adds_a_space: bool) -> VocabularyKind {

@@ -122,6 +122,18 @@ fn a_rule_that_matters_for_only_some_texts_gets_a_warning() {
 }
 
 #[test]
+fn a_start_of_several_tokens_is_left_to_the_chat_template() {
+    let mut tokenizer = byte_level();
+    tokenizer["post_processor"] = template(&["<s>", "<s>", "A"]);
+    let settings = json!({"chat_template": "<s><s>{{ messages }}"});
+    let scratch =
+        model_with(&[("tokenizer.json", &tokenizer), ("tokenizer_config.json", &settings)]);
+    ckpt(&scratch, &CONVERT).ok().says(&["warning", "<s><s> only if"]);
+    let adds = ckpt(&scratch, &["get", "m.gguf", "tokenizer.ggml.add_bos_token", "--json"]).json();
+    assert_eq!(adds, false);
+}
+
+#[test]
 fn the_token_that_ends_each_text_is_the_eos_and_the_old_one_still_stops() {
     let (scratch, run) = convert_with(byte_level(), "post_processor", template(&["A", "<s>"]));
     run.ok();

@@ -11,7 +11,7 @@ use super::vocabulary::{SECTION, StoredToken, StoredVocabulary};
 use crate::arch::llama_cpp::pre_tokenizer::{self as cuts, SPACE_MARK};
 use crate::arch::llama_cpp::special_tokens::ROLES;
 use crate::arch::llama_cpp::vocabulary::{
-    CONTINUATION, CONTROL, NORMAL, USER_DEFINED, VocabularyKind,
+    CONTINUATION, NORMAL, USER_DEFINED, VocabularyKind, is_found_whole,
 };
 use crate::arch::tokenizer::{SETTINGS, TEMPLATE, WHOLE};
 use crate::error::{Error, Result};
@@ -81,10 +81,12 @@ impl<'a> RecoveredTokenizer<'a> {
     fn of(vocabulary: &'a StoredVocabulary<'a>) -> Self {
         let all: HashSet<&str> = vocabulary.tokens.iter().map(|token| token.text).collect();
         let spelled = |&StoredToken { text, kind, .. }: &StoredToken<'a>| match vocabulary.scheme {
-            VocabularyKind::WordPiece if kind != CONTROL => match text.strip_prefix(SPACE_MARK) {
-                Some(start) => start.into(),
-                None => format!("{CONTINUATION}{text}").into(),
-            },
+            VocabularyKind::WordPiece if !is_found_whole(text, kind) => {
+                match text.strip_prefix(SPACE_MARK) {
+                    Some(start) => start.into(),
+                    None => format!("{CONTINUATION}{text}").into(),
+                }
+            }
             VocabularyKind::SentencePiece if kind == USER_DEFINED => {
                 let marked = text.replace(' ', SPACE_MARK);
                 if all.contains(&*marked) { text.into() } else { marked.into() }

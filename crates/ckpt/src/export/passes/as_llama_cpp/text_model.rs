@@ -1,6 +1,8 @@
 //! What `--as llama.cpp` starts from.
 
-use crate::arch::text_model;
+use crate::arch::file_names::STAGES;
+use crate::arch::transformers::Class;
+use crate::arch::{Anatomy, Fit, names, text_model};
 use crate::engine::Engine;
 use crate::error::{Note, Result};
 use crate::export::passes::AsSaved;
@@ -26,10 +28,29 @@ impl Pass for SavedTextModel {
             export.items = Item::detecting_quantized(text.entries);
             export.models[0].config = Some(text.config);
         }
+        if let Some(bare) = class_for_embeddings(export)?
+            && let Some(config) = &mut export.models[0].config
+        {
+            config.set_class(&bare);
+        }
         AsSaved.apply(export, engine)
     }
 
     fn fingerprint(&self, fingerprint: &mut Fingerprint) -> Result<()> {
         AsSaved.fingerprint(fingerprint)
     }
+}
+
+/// A decoder that is published for its embeddings often names its class with a head, and has none.
+fn class_for_embeddings(export: &Export) -> Result<Option<String>> {
+    let model = export.only_model()?;
+    let Some(config) = &model.config else { return Ok(None) };
+    if model.side_files.json(STAGES)?.is_none() {
+        return Ok(None);
+    }
+    let entries = export.entries();
+    let fit = Fit::of(&Anatomy::for_entries(config, &entries), &entries);
+    let lacks_its_head = fit.is_ok_and(|fit| fit.missing == [names::HEAD]);
+    let bare = config.model_type().and_then(|model_type| Class::for_task(model_type, Class::BARE));
+    Ok(bare.filter(|_| lacks_its_head))
 }
