@@ -198,6 +198,96 @@ def test_models_load_in_transformers_just_if_ckpt_says_so(saved, tmp_path):
     tally.conclude()
 
 
+def renamed(name):
+    return lambda folder: (folder / "model.safetensors").rename(folder / name)
+
+
+def configured(**settings):
+    return lambda folder: edit_json(folder / "config.json", **settings)
+
+
+def pickled(name):
+    def change(folder):
+        tensors = {key: tensor.clone() for key, tensor in load_file(folder / "model.safetensors").items()}
+        (folder / "model.safetensors").unlink()
+        torch.save(tensors, folder / name)
+
+    return change
+
+
+def with_a_bare_index(folder):
+    shard = "model-00001-of-00001.safetensors"
+    names = dict.fromkeys(load_file(renamed(shard)(folder)), shard)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": names}))
+
+
+def without_merges(folder):
+    Tokenizer.from_file(str(folder / "tokenizer.json")).model.save(str(folder))
+    for name in ("tokenizer.json", "merges.txt"):
+        (folder / name).unlink()
+    edit_json(folder / "tokenizer_config.json", tokenizer_class="GPT2Tokenizer")
+
+
+ROTARY = dict(rope_theta=1e4, factor=2.0, original_max_position_embeddings=32)
+ACCIDENTS = {
+    "pytorch_model.bin": pickled("pytorch_model.bin"),
+    "model.bin": pickled("model.bin"),
+    "a pickle as safetensors": pickled("model.safetensors"),
+    "safetensors as a pickle": renamed("pytorch_model.bin"),
+    "pytorch_model.safetensors": renamed("pytorch_model.safetensors"),
+    "a bare index": with_a_bare_index,
+    "no merges": without_merges,
+    "an adapter's config": lambda folder: peft.LoraConfig(target_modules=["q_proj"]).save_pretrained(folder),
+    "torch's own spelling": configured(dtype="torch.float32"),
+    "no method": configured(quantization_config={"bits": 4}),
+    "llama3": configured(rope_parameters=dict(rope_type="llama3", low_freq_factor=1.0, **ROTARY)),
+    "longrope": configured(rope_parameters=dict(rope_type="longrope", **ROTARY)),
+}
+
+
+@pytest.mark.parametrize("accident", ACCIDENTS)
+def test_the_verdict_on_a_folders_files_is_transformers(saved, tmp_path, accident):
+    def load(folder):
+        hf.AutoModelForCausalLM.from_pretrained(folder)(IDS)
+        assert len(hf.AutoTokenizer.from_pretrained(folder).encode("ab")) == 1
+
+    folder = shutil.copytree(saved / "llama", tmp_path / "model")
+    ACCIDENTS[accident](folder)
+    complaint, (objects, said) = complaint_of(load, folder), verdict(folder)
+    assert objects == bool(complaint), (complaint, said)
+
+
+def test_an_untied_vision_language_model_needs_its_head(tmp_path):
+    sizes = dict(hidden_size=32, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2)
+    vision = hf.CLIPVisionConfig(image_size=8, patch_size=4, **sizes)
+    config = hf.LlavaConfig(vision_config=vision, text_config=hf.LlamaConfig(**DECODER), tie_word_embeddings=False)
+    hf.LlavaForConditionalGeneration(config).save_pretrained(tmp_path)
+    assert verdict(tmp_path) == (False, [])
+    run("set", tmp_path, "--delete", "*.lm_head.weight", "--in-place")
+    assert verdict(tmp_path)[0]
+
+
+@pytest.mark.parametrize(
+    "settings, trained",
+    [
+        (dict(task_type="SEQ_CLS"), "score"),
+        (dict(modules_to_save=["lm_head", "absent"]), "lm_head"),
+        (dict(trainable_token_indices=[3]), "trainable_tokens"),
+    ],
+)
+def test_an_adapter_needs_what_it_has_trained_whole(saved, tmp_path, settings, trained):
+    auto = hf.AutoModelForSequenceClassification if "task_type" in settings else hf.AutoModelForCausalLM
+    base, weights = saved / "llama", tmp_path / "adapter_model.safetensors"
+    lora = peft.LoraConfig(r=2, target_modules=["q_proj"], init_lora_weights=False, **settings)
+    peft.get_peft_model(auto.from_pretrained(base), lora).save_pretrained(tmp_path)
+    objects, said = verdict(tmp_path, "--base", base)
+    assert not objects, said
+    save_file({name: tensor.clone() for name, tensor in load_file(weights).items() if trained not in name}, weights)
+    with pytest.raises(KeyError):
+        peft.PeftModel.from_pretrained(auto.from_pretrained(base), tmp_path)
+    assert verdict(tmp_path, "--base", base)[0]
+
+
 def change_adapter(draw, folder):
     config, weights = folder / "adapter_config.json", folder / "adapter_model.safetensors"
     targets, tensors = json.loads(config.read_text())["target_modules"], load_file(weights)

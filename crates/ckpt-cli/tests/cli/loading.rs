@@ -115,6 +115,8 @@ fn a_models_remedies_mend_it() {
         json!({"num_hidden_layers": 3}),
         json!({"hidden_size": "8"}),
         json!({"dtype": "fp32"}),
+        json!({"dtype": "torch.float32"}),
+        json!({"quantization_config": {"bits": 4}}),
         json!({"hidden_act": "siluu"}),
     ] {
         mend(&model_with(settings), MODEL);
@@ -125,17 +127,20 @@ fn a_models_remedies_mend_it() {
 #[test]
 fn an_adapters_remedies_mend_it() {
     mend(&case("adapter-doubled-prefix"), ADAPTER);
-    for settings in
-        [json!({"r": 4}), json!({"target_modules": ["k_proj"]}), json!({"use_dora": true})]
-    {
+    for settings in [
+        json!({"r": 4}),
+        json!({"target_modules": ["k_proj"]}),
+        json!({"use_dora": true}),
+        json!({"peft_type": "lora"}),
+        json!({"task_type": "causal_lm"}),
+    ] {
         let scratch = case("healthy-adapter");
         with_settings(&scratch, "case/adapter/adapter_config.json", settings);
         mend(&scratch, ADAPTER);
     }
-    mend(
-        &edited(case("healthy-adapter"), ADAPTER, &["--rename", r"\.weight$=>.default.weight"]),
-        ADAPTER,
-    );
+    for rule in [r"\.weight$=>.default.weight", r"\.weight$=>.mine.weight"] {
+        mend(&edited(case("healthy-adapter"), ADAPTER, &["--rename", rule]), ADAPTER);
+    }
 }
 
 #[test]

@@ -52,7 +52,11 @@ fn a_step_that_does_not_resume_is_never_recommended() {
         }
     }
     type Break = fn(&Path);
-    let breaks: [(Break, &str); 9] = [
+    let breaks: [(Break, &str); 10] = [
+        (
+            |save| fs::rename(save.join("model.safetensors"), save.join("w.safetensors")).unwrap(),
+            "find no weights",
+        ),
         (|save| cut(save.join("trainer_state.json")), "trainer_state.json"),
         (|save| cut(save.join("rng_state.pth")), "rng_state.pth"),
         (|save| cut(save.join("optimizer.pt")), "optimizer.pt"),
@@ -116,6 +120,26 @@ fn names_that_trainer_would_pass_over_are_a_condition() {
     let save = &checked(&scratch, "case/checkpoint-8")["checkpoints"][0];
     assert_eq!(save["loads"]["verdict"], "no");
     assert_eq!(save["resumes"]["condition"], "the model is wrapped as it was");
+}
+
+#[test]
+fn what_the_script_may_explain_is_a_condition() {
+    let state = "case/checkpoint-8/trainer_state.json";
+    let last = "case/last.ckpt";
+    for (case, save, edit, condition) in [
+        (TRAINER, "case/checkpoint-8", [state, "--add", "mine=1"], "its Trainer knows mine"),
+        (
+            "runs/lightning",
+            last,
+            [last, "--", "global_step=12"],
+            "the script has skipped 2 of its steps",
+        ),
+    ] {
+        let scratch = scratch_copy(case);
+        ckpt(&scratch, &[&["set", "--in-place"], &edit[..]].concat()).ok();
+        assert_eq!(checked(&scratch, save)["checkpoints"][0]["resumes"]["condition"], condition);
+        assert_eq!(ckpt(&scratch, &["check", save, "--strict"]).code, 1);
+    }
 }
 
 #[test]

@@ -12,6 +12,16 @@ const STEMS: &[(&str, &str)] = &[
     ("adapter_model", "adapter_model"),
 ];
 
+/// The files that they open, unless they are told of a variant. Each may be an index instead.
+const LOOKED_FOR: &[&str] = &[
+    "model.safetensors",
+    "pytorch_model.bin",
+    "diffusion_pytorch_model.safetensors",
+    "diffusion_pytorch_model.bin",
+    "adapter_model.safetensors",
+    "adapter_model.bin",
+];
+
 /// What training loops save beside the weights.
 const NOT_WEIGHTS: &[&str] =
     &["training_args", "optimizer", "scheduler", "rng_state", "random_states", "scaler"];
@@ -97,6 +107,11 @@ impl ShardName {
 /// Whether `name` is that of a file with weights or training state, and not of an index or a config.
 pub fn is_data_file(name: &str) -> bool {
     ShardName::parse(name).format.is_some() && !name.ends_with(".json")
+}
+
+/// Whether Hugging Face's libraries look for weights, or for their index, under exactly this name.
+pub fn is_looked_for(name: &str) -> bool {
+    LOOKED_FOR.contains(&name.strip_suffix(".index.json").unwrap_or(name))
 }
 
 /// Cuts `model-00001-of-00003.bin` into `model`, `00001`, `00003` and `.bin`.

@@ -6,7 +6,7 @@ pub mod extracted;
 mod settings;
 mod tensors;
 
-pub use self::settings::{CONFIG, PeftSettings};
+pub use self::settings::{CONFIG, PeftSettings, TASKS};
 pub use self::tensors::{AdapterTensor, AdapterTensors, Factors, ParsedName};
 
 /// What the file of its tensors is called.

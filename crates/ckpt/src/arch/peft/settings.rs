@@ -21,6 +21,15 @@ const KNOWN: &[&str] = &[
 ];
 /// The other initialisations change the base weights too, which the adapter then presumes.
 const PLAIN_STARTS: &[&str] = &["gaussian", "eva", "orthogonal"];
+/// PEFT's tasks. It trains the head of the first three whole.
+pub const TASKS: [&str; 6] = [
+    "SEQ_CLS",
+    "TOKEN_CLS",
+    "QUESTION_ANS",
+    Class::CAUSAL,
+    Class::SEQUENCE_TO_SEQUENCE,
+    Class::BARE,
+];
 const EVERY_LINEAR_LAYER: &str = "all-linear";
 
 pub struct PeftSettings {
@@ -97,6 +106,10 @@ impl PeftSettings {
 
     pub fn task(&self) -> Option<&str> {
         self.config.text("task_type")
+    }
+
+    pub fn classifies(&self) -> bool {
+        self.task().is_some_and(|task| TASKS[..3].contains(&task))
     }
 
     /// The class that was adapted. PEFT records it only where there is no task.
@@ -199,8 +212,18 @@ impl PeftSettings {
 
     /// Whether the tensor `name` is in a module of which PEFT trained a whole copy.
     pub fn copies(&self, name: &str) -> bool {
-        let mut modules = name.match_indices('.').map(|(at, _)| &name[..at]);
-        modules.any(|module| self.copied.iter().any(|end| module.ends_with(end)))
+        self.copied_around(name).next().is_some()
+    }
+
+    /// Those of `modules_to_save` that the tensor `name` is in.
+    pub fn copied_around(&self, name: &str) -> impl Iterator<Item = &String> {
+        self.copied.iter().filter(move |end| {
+            name.match_indices('.').any(|(at, _)| name[..at].ends_with(end.as_str()))
+        })
+    }
+
+    pub fn trains_rows(&self) -> bool {
+        self.config.get("trainable_token_indices").is_some_and(|it| it.children().next().is_some())
     }
 
     /// The rows of the embedding `module` that were trained.

@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 
 use super::{Editable, Review, Topic};
 use crate::arch::names::{PEFT_WRAPPER, Wrappers};
-use crate::arch::peft::{AdapterTensors, Factors, PeftSettings};
+use crate::arch::peft::{AdapterTensors, Factors, PeftSettings, TASKS};
 use crate::arch::transformers::{Need, Trace};
 use crate::arch::{Anatomy, Config, Place};
 use crate::error::{Error, ErrorKind};
@@ -27,6 +27,8 @@ pub struct AdapterReview<'a> {
 pub struct Lora {
     settings: PeftSettings,
     modules: Vec<String>,
+    /// Those of `modules_to_save` that it has tensors of.
+    copied: HashSet<String>,
 }
 
 impl AdapterReview<'_> {
@@ -40,6 +42,7 @@ impl AdapterReview<'_> {
             review.error(Topic::Settings, error.with_help(help));
             return None;
         };
+        self.names_of_kinds(kind, review);
         if self.entries.is_empty() {
             let help =
                 format!("a sharded run saves it so unless the weights are gathered; {SAVE_AGAIN}");
@@ -88,6 +91,29 @@ impl AdapterReview<'_> {
         }
     }
 
+    fn names_of_kinds(&self, kind: &str, review: &mut Review) {
+        let unknown = |key: &str, name: &str| {
+            let error = Error::invalid(format!("PEFT does not know {name:?}"));
+            error.in_file(self.config_file.0).at_key(key)
+        };
+        let mended = |key, name: &str| {
+            format!("{} mends it", self.config_file.set(key, name.to_uppercase(), false))
+        };
+        if kind.contains(char::is_lowercase) {
+            let error = unknown("peft_type", kind).with_help(mended("peft_type", kind));
+            review.error(Topic::Settings, error);
+        }
+        if let Some(task) = self.config.text("task_type").filter(|task| !TASKS.contains(task)) {
+            let help = match TASKS.iter().any(|known| known.eq_ignore_ascii_case(task)) {
+                true => mended("task_type", task),
+                false => {
+                    self.config_file.replace_unknown("task_type", task, &TASKS.map(str::to_owned))
+                }
+            };
+            review.warning(Topic::Settings, unknown("task_type", task).with_help(help));
+        }
+    }
+
     fn has_pefts_names(&self, review: &mut Review) -> bool {
         let names = || self.entries.iter().map(|entry| &*entry.name);
         let wrappers = Wrappers::of(names()).list();
@@ -100,6 +126,8 @@ impl AdapterReview<'_> {
                 Editable(&format!("{}=>.", fancy_regex::escape(old)))
             )
         };
+        let own_name =
+            names().find_map(|name| Some(name.split_once(".lora_A.")?.1.split_once('.')?.0));
         let (message, help) = if let Some(inner) = wrappers.iter().find(|it| it.starts_with('.')) {
             (format!("that has `{inner}` in it"), rename(inner))
         } else if outer != PEFT_WRAPPER {
@@ -114,8 +142,17 @@ impl AdapterReview<'_> {
                 format!("that {found} at its start"),
                 if is_mixed { SAVE_AGAIN.to_owned() } else { help },
             )
-        } else if names().any(|name| name.contains(".lora_A.default.")) {
-            ("that has the adapter's own name, `default`, in it".to_owned(), rename(".default."))
+        } else if own_name == Some("default") {
+            let error = Error::invalid(
+                "older releases of PEFT load no name that has the adapter's own, `default`, in it",
+            );
+            review.warning(Topic::Names, error.with_help(rename(".default.")));
+            return true;
+        } else if let Some(own) = own_name {
+            (
+                format!("that has the adapter's own name, `{own}`, in it"),
+                rename(&format!(".{own}.")),
+            )
         } else {
             return true;
         };
@@ -187,7 +224,18 @@ impl AdapterReview<'_> {
             );
             review.warning(Topic::Adapter, error.at_key("lora_alpha").with_help(help));
         }
-        Some(Lora { settings, modules })
+        if settings.trains_rows() && tensors.rows.is_empty() {
+            let error = Error::invalid("it has no rows for its trainable_token_indices");
+            review.error(Topic::Adapter, error.with_help(SAVE_AGAIN));
+        }
+        let copied = self.entries.iter().flat_map(|entry| settings.copied_around(&entry.name));
+        let copied: HashSet<String> = copied.cloned().collect();
+        if settings.classifies() && copied.is_empty() && tensors.shared.is_empty() {
+            let error =
+                Error::invalid("its task has a head that is trained whole, and it has none");
+            review.warning(Topic::Adapter, error.with_help(SAVE_AGAIN));
+        }
+        Some(Lora { settings, modules, copied })
     }
 }
 
@@ -254,6 +302,16 @@ impl Lora {
             None => Anatomy::for_entries(config, base),
         };
         let Ok(links) = anatomy.naming.links(base.iter().map(|entry| &*entry.name)) else { return };
+        let loaded = links.iter().flat_map(|link| &link.loaded);
+        let wanted = loaded.flat_map(|name| self.settings.copied_around(name));
+        let absent: IndexSet<&String> = wanted.filter(|end| !self.copied.contains(*end)).collect();
+        if !absent.is_empty() && !self.settings.keeps_ties() {
+            let error = Error::invalid(format!(
+                "it has no tensors for {}, which its modules_to_save name",
+                some_of(absent, 3)
+            ));
+            review.error(Topic::Adapter, error.with_help(SAVE_AGAIN));
+        }
         let names = links.iter().flat_map(|link| link.loaded.iter().chain(link.stored()));
         let layers: HashSet<&str> = names.filter_map(|name| Place::layer_name(name)).collect();
         let mut own = self.modules.iter().filter_map(|module| Place::layer_name(module)).peekable();

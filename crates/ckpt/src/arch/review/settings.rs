@@ -17,7 +17,13 @@ const FOREIGN_DTYPES: [(&str, &str); 3] =
     [("bf16", "bfloat16"), ("fp16", "float16"), ("fp32", "float32")];
 /// Kinds of rotary embedding that single classes read, or turn into another.
 const OWN_ROPE_TYPES: [&str; 5] = ["mrope", "su", "xdrope", "axial", "original"];
-const SCALED_ROPE_TYPES: [&str; 3] = ["linear", "dynamic", "llama3"];
+/// The settings that each kind of rotary embedding has no default for.
+const ROPE_NEEDS: [(&str, &[&str]); 4] = [
+    ("linear", &["factor"]),
+    ("dynamic", &["factor"]),
+    ("llama3", &["factor", "low_freq_factor", "high_freq_factor"]),
+    ("longrope", &["short_factor", "long_factor"]),
+];
 /// The sizes that no model with slots can do without.
 const POSITIVE: [&str; 6] = ["layers", "width", "heads", "kv_heads", "feed_forward", "vocabulary"];
 
@@ -150,8 +156,8 @@ impl ConfigReview<'_> {
             self.config.text(&path).map(|text| (path.clone(), text))
         };
         for (path, dtype) in DTYPE_KEYS.into_iter().filter_map(text) {
-            if let Some((_, torchs)) = FOREIGN_DTYPES.iter().find(|(foreign, _)| *foreign == dtype)
-            {
+            let foreign = FOREIGN_DTYPES.iter().find(|(foreign, _)| *foreign == dtype);
+            if let Some(torchs) = foreign.map(|row| row.1).or(dtype.strip_prefix("torch.")) {
                 let error = self.error(&path, format!("torch has no dtype {dtype}"));
                 review.error(
                     Topic::Settings,
@@ -185,11 +191,12 @@ impl ConfigReview<'_> {
             else {
                 continue;
             };
-            let factor = key::join(&group, "factor");
+            let needs = ROPE_NEEDS.iter().filter(|row| row.0 == kind).flat_map(|row| row.1);
+            let mut needs = needs.map(|name| (name, key::join(&group, name)));
             if !known.iter().any(|known| known == kind) && !OWN_ROPE_TYPES.contains(&kind) {
                 self.unknown(path, "rotary embedding", kind, &known, review);
-            } else if SCALED_ROPE_TYPES.contains(&kind) && self.config.get(&factor).is_none() {
-                let error = self.error(&group, format!("the rope_type {kind} needs a factor"));
+            } else if let Some((name, factor)) = needs.find(|it| self.config.get(&it.1).is_none()) {
+                let error = self.error(&group, format!("the rope_type {kind} needs a {name}"));
                 review.error(
                     Topic::Settings,
                     error.with_help(format!(

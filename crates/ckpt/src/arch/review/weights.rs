@@ -143,10 +143,9 @@ impl WeightsReview<'_> {
         }
         let stated = Anatomy::for_entries(&config, self.entries);
         // An encoder that is published for its embeddings often names the class that it was trained as.
-        let generates = [Class::CAUSAL, Class::SEQUENCE_TO_SEQUENCE]
-            .iter()
-            .any(|task| Class::for_task(model_type, task).as_deref() == stated.class_name());
-        let is_masked = stated.class().is_some_and(|class| class.head.is_some()) && !generates;
+        let is_masked = stated.class().is_some_and(|class| {
+            ["ForMaskedLM", "ForPreTraining"].iter().any(|end| class.name.ends_with(end))
+        });
         let trunk = stated.class().and_then(Class::trunk_module).unwrap_or_default();
         let is_bare = !self.entries.iter().any(|entry| key::under(&entry.name, trunk).is_some());
         match Class::for_task(model_type, Class::BARE) {

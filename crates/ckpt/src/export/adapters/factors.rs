@@ -159,7 +159,7 @@ impl<'a> Update<'a> {
         let Some(bias) = bias else { return Ok(()) };
         let name = key::join(module, "bias");
         let site = merger.find(&name).ok_or_else(|| {
-            Error::invalid(
+            Error::unsupported(
                 "the adapter has a bias for it, and the base model's layer has none to add that to",
             )
         })?;

@@ -71,13 +71,9 @@ pub fn adapted_model(
 
 /// Whether a tensor that the base model lacks can be of a head that the adapter brings.
 pub fn may_gain(anatomy: &Anatomy, settings: &PeftSettings, name: &str) -> bool {
-    const CLASSIFYING: [&str; 3] = ["SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS"];
     match anatomy.class() {
         Some(class) => class.has_module(name) && class.trunk_module().is_some(),
-        None => {
-            settings.task().is_some_and(|task| CLASSIFYING.contains(&task))
-                && name.split('.').count() <= 3
-        }
+        None => settings.classifies() && name.split('.').count() <= 3,
     }
 }
 

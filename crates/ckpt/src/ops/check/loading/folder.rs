@@ -15,6 +15,7 @@ use crate::source::{Listing, Location};
 
 const PROCESSORS: [&str; 2] = ["preprocessor_config.json", "processor_config.json"];
 const PIECES: [&str; 3] = [tokenizer::SENTENCEPIECE, "spiece.model", "sentencepiece.bpe.model"];
+const MERGES: &str = "merges.txt";
 const WORD_LIST: &str = "vocab.txt";
 const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
@@ -109,6 +110,14 @@ impl ModelFolder {
             files.extend(
                 self.json(name, Severity::Error, Topic::Tokenizer, review).map(|root| (name, root)),
             );
+        }
+        // Only a byte-level BPE spells a space so.
+        let needs_merges =
+            files.get(tokenizer::VOCABULARY).is_some_and(|it| it.child("Ġ").is_some());
+        if needs_merges && !self.has(MERGES) {
+            let error = Error::missing_file(format!("there is no {MERGES} beside it"));
+            let error = error.in_file(self.location.join(tokenizer::VOCABULARY));
+            review.error(Topic::Tokenizer, error.with_help("fetch that file too"));
         }
         for name in PROCESSORS {
             self.json(name, Severity::Error, Topic::Settings, review);

@@ -1,7 +1,7 @@
 //! A folder for transformers' `from_pretrained`, or a pipeline of such.
 
 use super::folder::ModelFolder;
-use super::{Loader, Subject};
+use super::{Loader, Subject, weight_files};
 use crate::arch::file_names::{CONFIG, GENERATION, STAGES};
 use crate::arch::review::settings::ConfigReview;
 use crate::arch::review::weights::WeightsReview;
@@ -9,12 +9,13 @@ use crate::arch::review::{Editable, Review, Topic};
 use crate::arch::transformers::Class;
 use crate::arch::{Config, names};
 use crate::error::{Error, Result, Severity};
-use crate::layout::{Component, Foreign, ShardName};
-use crate::model::{Entry, key};
+use crate::layout::{Component, Foreign};
+use crate::model::{Entry, Value, key};
 use crate::ops::check::finding::Findings;
 use crate::transform::quantized::{self, Detection};
 
 const TRANSFORMERS: &str = "transformers";
+const QUANTIZATION: &str = "quantization_config";
 
 /// One model, and where its parts are.
 struct ModelReview<'a> {
@@ -53,9 +54,10 @@ pub fn review(
     if let Some(home) = &home
         && checkpoint.location.is_folder()
     {
-        review_file_names(subject, config, home, review);
+        weight_files::review_names(checkpoint, config, home, review);
+        weight_files::review_leftover_adapter(home, review);
     }
-    review_nesting(subject, review);
+    weight_files::review_nesting(subject, review);
     review_with(subject, config, subject.plain, home.as_ref(), review)
 }
 
@@ -147,62 +149,6 @@ fn without_model_type(
         }
         (None, Some(file)) if subject.given.is_some() => Err(error.in_file(file)),
         _ => Ok(None),
-    }
-}
-
-/// transformers looks for the weights under a few names, and for shards only through their index.
-/// See `_get_resolved_checkpoint_files` in `modeling_utils.py` of transformers 5.27.
-fn review_file_names(
-    subject: &Subject<'_>,
-    config: &Config,
-    home: &ModelFolder,
-    review: &mut Review,
-) {
-    let is_an_entrance = |name: &String| {
-        let parsed = ShardName::parse(name);
-        let is_loadable = parsed.format.is_some_and(|format| format.row().is_for_hugging_face);
-        parsed.is_conventional() && parsed.position.is_none() && is_loadable
-    };
-    if home.listing.files.iter().any(is_an_entrance) || config.get("transformers_weights").is_some()
-    {
-        return;
-    }
-    let first = subject.checkpoint.files()[0].name();
-    let parsed = ShardName::parse(first);
-    if parsed.is_conventional() && parsed.position.is_some() {
-        let error = Error::missing_file(
-            "its shards have no index, without which transformers does not find them",
-        );
-        review.error(
-            Topic::Names,
-            error.with_help(format!("`ckpt index {}` writes it", home.target())),
-        );
-    } else {
-        let error = Error::invalid(format!(
-            "transformers does not look for weights in a file named {first}"
-        ));
-        let help = format!("`ckpt convert {} OUT/ --as hf` gives it the usual name", home.target());
-        review.warning(Topic::Names, error.with_help(help));
-    }
-}
-
-/// ckpt finds a state dict under a key such as `model`, and transformers does not.
-fn review_nesting(subject: &Subject<'_>, review: &mut Review) {
-    let (checkpoint, [file]) = (subject.checkpoint, subject.checkpoint.files()) else { return };
-    let is_conventional = ShardName::parse(file.name()).is_conventional();
-    if is_conventional
-        && let Some(first) = subject.entries.first()
-        && !file.root().entries().iter().any(|(_, value)| value.as_tensor().is_some())
-    {
-        let error = Error::invalid(format!(
-            "transformers does not find {} and the others, which are under a key",
-            first.name
-        ));
-        let help = format!(
-            "`ckpt convert {} OUT/ --as hf` writes the weights alone",
-            Editable(&checkpoint.location.to_string())
-        );
-        review.error(Topic::Names, error.in_file(&file.location).with_help(help));
     }
 }
 
@@ -314,6 +260,18 @@ impl ModelReview<'_> {
                 Editable(&self.path)
             );
             review.warning(Topic::Quantization, error.in_file(&self.config_file).with_help(help));
+        }
+        // bitsandbytes' older configs have only a flag.
+        let names_a_method = |settings: &Value| {
+            settings.child("quant_method").is_some()
+                || ["load_in_4bit", "load_in_8bit"].iter().any(|it| settings.flag(it) == Some(true))
+        };
+        if self.config.get(QUANTIZATION).is_some_and(|settings| !names_a_method(settings)) {
+            let error = Error::invalid("it has no quant_method, which transformers goes by");
+            let file = Editable(&self.config_file);
+            let help = format!("if the weights are plain, {} drops it", file.delete(QUANTIZATION));
+            let error = error.in_file(&self.config_file).at_key(QUANTIZATION).with_help(help);
+            review.warning(Topic::Quantization, error);
         }
         has_codes || is_stated
     }

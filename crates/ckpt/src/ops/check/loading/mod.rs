@@ -5,11 +5,13 @@ mod adapter;
 mod folder;
 mod hugging_face;
 mod llama_cpp;
+mod weight_files;
 
 use std::path::Path;
 
 use serde::Serialize;
 
+pub(super) use self::folder::read_object;
 use super::finding::{Finding, FindingKind, Findings};
 use crate::arch::review::{Review, Topic};
 use crate::arch::{Config, file_names, names, peft};

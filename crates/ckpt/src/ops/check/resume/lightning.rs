@@ -41,7 +41,11 @@ pub fn read(save: &SaveFiles<'_>) -> Option<Assessment> {
     if let ([state], Some(step), 1) = (&states[..], reading.step, optimizers.len()) {
         let is_a_scaler = |value: &&Value| value.child("growth_interval").is_some();
         let scaler = root.entries().iter().map(|(_, value)| value).find(is_a_scaler);
-        reading.require_optimizer_step(file, *state, step, most_skipped(scaler, step));
+        let skipped = most_skipped(scaler, step);
+        match state.step().filter(|own| (1..step.saturating_sub(skipped)).contains(own)) {
+            Some(own) => allow_for_skipped_batches(save, own, step, &mut reading),
+            None => reading.require_optimizer_step(file, *state, step, skipped),
+        }
         if let Some([scheduler]) = root.child("lr_schedulers").and_then(Value::as_list) {
             // A module that optimizes by hand steps its scheduler uncounted.
             let counted = root.child("loops").and_then(|loops| key::lookup(loops, SCHEDULER_STEPS));
@@ -51,6 +55,15 @@ pub fn read(save: &SaveFiles<'_>) -> Option<Assessment> {
         }
     }
     Some(reading)
+}
+
+/// Lightning counts a step for which `training_step` returns `None`, and the optimizer does not.
+fn allow_for_skipped_batches(save: &SaveFiles<'_>, own: u64, step: u64, reading: &mut Assessment) {
+    let error = Error::invalid(format!("the optimizer is at step {own}, and the run at {step}"));
+    let help =
+        "that is right if training_step has skipped batches; if not, resume from another save";
+    reading.caveats.push((Severity::Warning, error.in_file(save.location).with_help(help)));
+    reading.condition = Some(format!("the script has skipped {} of its steps", step - own));
 }
 
 /// From the first `ModelCheckpoint` that watches a metric.

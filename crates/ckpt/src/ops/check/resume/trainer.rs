@@ -9,10 +9,10 @@ use super::agreement::most_skipped;
 use super::{Assessment, Metric, SaveFiles, Scores, first_gap, own_loop};
 use crate::arch::names::Wrappers;
 use crate::error::{Error, Severity};
-use crate::format::json;
-use crate::layout::{Checkpoint, File, TRAINER_STATE, View, step_number};
+use crate::layout::{Checkpoint, File, TRAINER_STATE, View, is_looked_for, step_number};
 use crate::model::Value;
 use crate::ops::check::FindingKind;
+use crate::ops::check::loading::read_object;
 use crate::ops::summary::Training;
 use crate::text::some_of;
 
@@ -22,6 +22,14 @@ const OPTIMIZER: &str = "optimizer.pt";
 /// Under FSDP, the optimizer is this file, or a distributed checkpoint in this folder.
 const GATHERED_OPTIMIZER: &str = "optimizer.bin";
 const SHARDED_OPTIMIZER: &str = "optimizer_0";
+/// The fields of `TrainerState`, which takes no others.
+#[rustfmt::skip]
+const STATE_KEYS: &[&str] = &[
+    "epoch", "global_step", "max_steps", "logging_steps", "eval_steps", "save_steps", "train_batch_size",
+    "num_train_epochs", "num_input_tokens_seen", "total_flos", "log_history", "best_metric", "best_global_step",
+    "best_model_checkpoint", "is_local_process_zero", "is_world_process_zero", "is_hyper_param_search", "trial_name",
+    "trial_params", "stateful_callbacks",
+];
 
 pub fn read(save: &SaveFiles<'_>) -> Option<Assessment> {
     let is_random_state = |name: &&String| name.starts_with("rng_state");
@@ -62,6 +70,7 @@ pub fn read(save: &SaveFiles<'_>) -> Option<Assessment> {
     match engine {
         Some(checkpoint) => read_engine(save, checkpoint, &mut reading),
         None if has_optimizer => {
+            require_usual_file(save, &mut reading);
             read_optimizer(save, &mut reading);
             read_names(save, &mut reading);
         }
@@ -78,7 +87,7 @@ fn read_state(save: &SaveFiles<'_>, reading: &mut Assessment) {
         return reading.lacks(save, TRAINER_STATE, "Trainer would start again from step 0");
     }
     let file = save.location.join(TRAINER_STATE);
-    let state = match file.open().and_then(|bytes| json::parse(&bytes)) {
+    let state = match read_object(&file) {
         Ok(state) => state,
         Err(error) => {
             let severity = if reading.is_bare { Severity::Warning } else { Severity::Error };
@@ -86,6 +95,16 @@ fn read_state(save: &SaveFiles<'_>, reading: &mut Assessment) {
             return reading.obstacles.push((severity, FindingKind::Damaged, error));
         }
     };
+    let keys = state.entries().iter().map(|(key, _)| key.as_key());
+    let unknown = Vec::from_iter(keys.filter(|key| !STATE_KEYS.contains(&&**key)));
+    if !unknown.is_empty() && !reading.is_bare {
+        let unknown = some_of(unknown, 3);
+        let error =
+            Error::invalid(format!("Trainer fails on a key that it does not know: {unknown}"));
+        let help = "resume with the release or the subclass that saved it, or delete the key";
+        reading.caveats.push((Severity::Warning, error.in_file(&file).with_help(help)));
+        reading.condition = Some(format!("its Trainer knows {unknown}"));
+    }
     reading.step = state.child("global_step").and_then(Value::as_u64);
     let Some(step) = reading.step else {
         let error = Error::invalid("it has no whole number as its global_step");
@@ -94,6 +113,19 @@ fn read_state(save: &SaveFiles<'_>, reading: &mut Assessment) {
     // No resume reads the arguments.
     let arguments = save.has(ARGUMENTS).then(|| save.open(ARGUMENTS).ok());
     reading.progress = progress(&state, step, arguments.flatten().as_ref().map(File::root));
+}
+
+/// Under FSDP, and for several adapters, the weights go by other names.
+fn require_usual_file(save: &SaveFiles<'_>, reading: &mut Assessment) {
+    let is_plain =
+        save.checkpoint.is_some() && save.has(OPTIMIZER) && save.listing.folders.is_empty();
+    if is_plain && !save.listing.files.iter().any(|name| is_looked_for(name)) {
+        reading.lacks(
+            save,
+            "model.safetensors or pytorch_model.bin",
+            "Trainer would find no weights",
+        );
+    }
 }
 
 fn read_optimizer(save: &SaveFiles<'_>, reading: &mut Assessment) {
