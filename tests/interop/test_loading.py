@@ -257,6 +257,15 @@ def test_the_verdict_on_a_folders_files_is_transformers(saved, tmp_path, acciden
     assert objects == bool(complaint), (complaint, said)
 
 
+@pytest.mark.parametrize("family", ["llama", "stablelm"])
+def test_num_labels_overrules_the_names_of_labels(saved, tmp_path, family):
+    auto = hf.AutoModelForSequenceClassification
+    auto.from_pretrained(saved / family, num_labels=3).save_pretrained(tmp_path)
+    for labels in (3, 5):
+        edit_json(tmp_path / "config.json", num_labels=labels)
+        assert verdict(tmp_path)[0] == isinstance(complaint_of(auto.from_pretrained, tmp_path), str) == (labels == 5)
+
+
 def test_an_untied_vision_language_model_needs_its_head(tmp_path):
     sizes = dict(hidden_size=32, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2)
     vision = hf.CLIPVisionConfig(image_size=8, patch_size=4, **sizes)

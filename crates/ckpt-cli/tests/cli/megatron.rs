@@ -222,8 +222,11 @@ fn a_given_config_that_computes_otherwise_gets_a_warning() {
     let scratch = case(OLDER);
     for (changes, words) in [
         (json!({"hidden_act": "gelu"}), "hidden_act is gelu"),
-        (json!({"model_type": "mistral", "sliding_window": 4}), "sliding_window is 4"),
-        (json!({"model_type": "gemma"}), "is of gemma"),
+        (
+            json!({"model_type": "mistral", "architectures": ["MistralForCausalLM"]}),
+            "sliding_window is 4096",
+        ),
+        (json!({"model_type": "gemma", "architectures": ["GemmaForCausalLM"]}), "is of gemma"),
     ] {
         give_config(&scratch, changes);
         as_hf(&scratch, &["--config", "given.json"]).ok().says(&["warning", words]);

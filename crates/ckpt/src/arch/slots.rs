@@ -108,7 +108,7 @@ impl Variables {
         }
         let named = config.child("id2label").map(|names| names.entries().len() as u64);
         let counted = config.child("num_labels").and_then(sizes::whole_number);
-        let labels = named.filter(|&count| count > 0).or(counted).unwrap_or(2);
+        let labels = counted.or(named.filter(|&count| count > 0)).unwrap_or(2);
         terms.insert("labels".to_owned(), labels.into());
         terms.insert("class".to_owned(), class.into());
         terms.insert("config".to_owned(), stated.clone());

@@ -248,7 +248,7 @@ impl Position<'_> {
     fn setting(&self, name: &str) -> Option<Value> {
         let section = self.config().get(&self.section)?;
         match (name, section.child("id2label")) {
-            ("num_labels", Some(Value::Map(labels))) => {
+            ("num_labels", Some(Value::Map(labels))) if section.child(name).is_none() => {
                 Some(Value::Int(labels.entries().len() as i64))
             }
             _ => section.at(name).cloned(),
