@@ -215,6 +215,30 @@ fn steps_that_start_again_in_each_epoch_are_ordered_by_the_epoch() {
 }
 
 #[test]
+fn a_score_in_a_name_is_no_epoch_and_no_rank() {
+    for score in ["train_loss_epoch=", "epoch_loss_", "epoch", "val_rank="] {
+        let run = Copy::empty();
+        let names = [(4, 9.25), (8, 3.5), (12, 1.5)]
+            .map(|(step, value)| format!("step={step}-{score}{value}.safetensors"));
+        names.iter().for_each(|name| write_floats(run.at(name), &[("w", &[1.0])]));
+        run.age("", 24 * HOUR);
+        run.prune(&["--keep", "last"]);
+        assert_eq!(run.names(), names[2..]);
+    }
+}
+
+#[test]
+fn names_that_go_against_the_recorded_steps_are_refused() {
+    let run = Copy::empty();
+    for (from, to) in [("epoch=0-step=2", "loss_epoch=9.25"), ("epoch=1-step=4", "loss_epoch=3.50")]
+    {
+        let [from, to] = [corpus(&format!("runs/lightning/{from}.ckpt")), format!("{to}.ckpt")];
+        ckpt(run.at(""), &["set", &from, "--delete", "optimizer_states", "-o", &to]).ok();
+    }
+    run.refuses(&["--keep", "last"], "several runs");
+}
+
+#[test]
 fn a_damaged_best_gives_way_to_the_next_best() {
     let run = Copy::of(TRAINER);
     ckpt(&run.0, &["set", "case/checkpoint-2", "model.norm.weight[0]=nan", "--in-place"]).ok();

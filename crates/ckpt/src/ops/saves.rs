@@ -6,8 +6,8 @@ use crate::arch::file_names::CONFIG;
 use crate::error::{Error, ErrorKind, Result};
 use crate::export::is_side_file;
 use crate::layout::{
-    Checkpoint, FileRole, OpenOptions, ShardName, TRAINER_STATE, by_prefix, is_data_file,
-    is_uncommitted, number_after, step_number,
+    Checkpoint, FileRole, OpenOptions, ShardName, TRAINER_STATE, by_prefix, epoch_number,
+    is_data_file, is_uncommitted, step_number,
 };
 use crate::source::{Listing, Location};
 use crate::text::{natural_order, skeleton, some_of};
@@ -122,7 +122,7 @@ fn in_order(folder: &Location, names: &[String]) -> Vec<(Location, Option<u64>)>
     let mut saves = Vec::from_iter(names.iter().map(|name| (folder.join(name), number(name))));
     saves.sort_by_key(|(_, number)| *number);
     // Some scripts count the steps of each epoch from 0.
-    let epoch = |save: &Location| number_after("epoch", &save.name());
+    let epoch = |save: &Location| epoch_number(&save.name());
     if saves.iter().all(|(save, number)| number.is_none() || epoch(save).is_some()) {
         saves.sort_by_key(|(save, number)| (number.is_some(), epoch(save)));
     }

@@ -46,7 +46,11 @@ pub fn series(rows: &[SaveRow]) -> Result<Vec<usize>> {
         return Err(mixed(&[rival[0], main[0]]));
     }
     // Which is the newest must be beyond doubt, by the names and by what the saves record.
-    let whole: Vec<usize> = main.iter().copied().filter(|&at| rows[at].save.resumes).collect();
+    let records_its_step = |row: &SaveRow| {
+        row.save.resumes || !row.has_state && row.trainer.is_some() && row.save.step.is_some()
+    };
+    let whole: Vec<usize> =
+        main.iter().copied().filter(|&at| records_its_step(&rows[at])).collect();
     let twins = main.windows(2).find(|pair| rows[pair[0]].number == rows[pair[1]].number);
     let is_out_of_order = |pair: &&[usize]| {
         let [earlier, later] = [&rows[pair[0]], &rows[pair[1]]];
@@ -67,11 +71,14 @@ pub fn series(rows: &[SaveRow]) -> Result<Vec<usize>> {
 fn naming(name: &str) -> String {
     let (before, rest) = name.split_at(step_word_at(name).unwrap_or(0));
     let (words, numbers) = skeleton(name);
-    let tells_a_side = |(text, _): &(&str, &str)| {
-        let word = text.rsplit(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty());
-        word.is_some_and(|word| SIDE_BY_SIDE.contains(&&*word.to_lowercase()))
+    let texts = Vec::from_iter(words.split('#'));
+    let tells_a_side = |around: &[&str]| {
+        let word = around[0].rsplit(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty());
+        let is_a_fraction = around[1] == ".";
+        !is_a_fraction && word.is_some_and(|word| SIDE_BY_SIDE.contains(&&*word.to_lowercase()))
     };
-    let sides = Vec::from_iter(words.split('#').zip(numbers).filter(tells_a_side).map(|it| it.1));
+    let sides = texts.windows(2).zip(numbers).filter(|(around, _)| tells_a_side(around));
+    let sides = Vec::from_iter(sides.map(|(_, number)| number));
     format!("{before}{}{sides:?}", skeleton(rest).0.replace("=-#", "=#"))
 }
 
