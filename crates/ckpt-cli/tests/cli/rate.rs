@@ -42,9 +42,17 @@ fn a_rate_that_was_set_by_hand_follows_the_scheduler_again() {
     ckpt(&scratch, &["set", "case/optimizer.pt", "--lr", "0.005", "--in-place"])
         .fails(2, &["scheduler.pt beside it"]);
     ckpt(&scratch, &["set", "case", "*.lr=0.005", "--in-place"]).ok();
-    ckpt(&scratch, &["set", "case", "--lr", "0.005", "--in-place"]).ok();
+    ckpt(&scratch, &["set", "case", "--lr", "0.005", "--in-place"]).ok().says(&["now follows"]);
     assert_eq!(ckpt(&scratch, &["get", "case", "param_groups.1.lr", "--json"]).json(), 0.003);
     ckpt(&scratch, &["check", "case", "--strict"]).ok();
+}
+
+#[test]
+fn a_rate_that_has_decayed_past_its_scheduler_is_only_scaled() {
+    let scratch = scratch_copy("runs/trainer/checkpoint-4");
+    ckpt(&scratch, &["set", "case", "*.lr=0.000625", "--delete", "lr_lambdas", "--in-place"]).ok();
+    ckpt(&scratch, &["set", "case", "--lr", "0.02", "--in-place"]).ok();
+    assert_eq!(ckpt(&scratch, &["get", "case", "param_groups.1.lr", "--json"]).json(), 0.00125);
 }
 
 #[test]

@@ -40,6 +40,8 @@ struct Rates {
     /// DeepSpeed's own schedulers save only how far they have come.
     is_scheduled_by_config: bool,
     is_scheduled_by_megatron: bool,
+    /// torch's `LambdaLR` works each rate out anew. Most others go on from the group's own.
+    is_scheduled_anew: bool,
 }
 
 fn last_step(key: &str) -> &str {
@@ -62,6 +64,7 @@ impl Rates {
                         && matches!(value.nth_child(0), Some(Value::Float(_)));
             let is_a_counter = ["last_epoch", "last_batch_iteration"].contains(&name);
             rates.has_a_scheduler |= is_a_counter;
+            rates.is_scheduled_anew |= name == "lr_lambdas";
             rates.is_scheduled_by_config |= name == "last_batch_iteration";
             rates.is_scheduled_by_megatron |= is_schedulers(key) && name.ends_with("decay_style");
             if is_a_rate && (value.is_array() || value.number().is_some()) {
@@ -103,15 +106,15 @@ impl Rates {
     }
 
     /// The rate that the only optimizer's only scheduler last gave the group whose `lr` is at
-    /// `spot`. They differ if that `lr` was set by hand.
+    /// `spot`, if it would overrule one that was set by hand.
     fn scheduled(&self, spot: &Spot) -> Option<f64> {
         let (optimizer, group) = spot.key.strip_suffix(".lr")?.rsplit_once('.')?;
-        self.in_schedulers("base_lrs").next()?;
         let mut lists = self.in_schedulers("_last_lr");
         let last = lists.next()?;
-        let is_alone = lists.all(|other| other.key == last.key)
+        let decides = self.is_scheduled_anew
+            && lists.all(|other| other.key == last.key)
             && self.of_groups.iter().all(|other| other.key.starts_with(optimizer));
-        if is_alone { last.value.nth_child(group.parse().ok()?)?.number() } else { None }
+        if decides { last.value.nth_child(group.parse().ok()?)?.number() } else { None }
     }
 }
 
@@ -139,6 +142,13 @@ pub fn assign(plan: &mut Plan<'_>, new: f64) -> Result<()> {
     // The ratio comes first, so that the old rate becomes exactly the new one.
     let scaled = |rate: f64| new * (rate / old);
     let records = rates.records.iter().filter(|spot| spot.value.number() == Some(old));
+    let is_overruled =
+        |spot: &&Spot| rates.scheduled(spot).is_some_and(|rate| Some(rate) != spot.value.number());
+    if let Some(Spot { key, value, .. }) = rates.of_groups.iter().find(is_overruled) {
+        plan.notes.push(Note::warning(format!(
+            "{key} was {value}, which its scheduler did not set, and now follows the scheduler"
+        )));
+    }
     for spot in rates.of_groups.iter().chain(&rates.of_schedulers).chain(records) {
         for spot in numbers_at(spot) {
             let rate = rates.scheduled(&spot).or(spot.value.number());
