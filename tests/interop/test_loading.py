@@ -280,6 +280,7 @@ def test_an_untied_vision_language_model_needs_its_head(tmp_path):
     "settings, trained",
     [
         (dict(task_type="SEQ_CLS"), "score"),
+        (dict(task_type="SEQ_CLS", modules_to_save=["lm_head", "embed_tokens"]), "embed_tokens"),
         (dict(modules_to_save=["lm_head", "absent"]), "lm_head"),
         (dict(trainable_token_indices=[3]), "trainable_tokens"),
     ],

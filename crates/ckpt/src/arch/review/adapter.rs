@@ -4,6 +4,7 @@
 use foldhash::HashSet;
 use indexmap::IndexSet;
 
+use super::weights::is_dispensable;
 use super::{Editable, Review, Topic};
 use crate::arch::names::{PEFT_WRAPPER, Wrappers};
 use crate::arch::peft::{AdapterTensors, Factors, PeftSettings, TASKS};
@@ -302,7 +303,11 @@ impl Lora {
             None => Anatomy::for_entries(config, base),
         };
         let Ok(links) = anatomy.naming.links(base.iter().map(|entry| &*entry.name)) else { return };
-        let loaded = links.iter().flat_map(|link| &link.loaded);
+        // The base may have been saved with modules that the adapted class lacks.
+        let is_built = |name: &&String| {
+            anatomy.class().is_some_and(|class| class.has_module(name)) && !is_dispensable(name)
+        };
+        let loaded = links.iter().flat_map(|link| &link.loaded).filter(is_built);
         let wanted = loaded.flat_map(|name| self.settings.copied_around(name));
         let absent: IndexSet<&String> = wanted.filter(|end| !self.copied.contains(*end)).collect();
         if !absent.is_empty() && !self.settings.keeps_ties() {

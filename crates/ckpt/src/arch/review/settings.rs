@@ -155,7 +155,7 @@ impl ConfigReview<'_> {
             let path = key::join(section, name);
             self.config.text(&path).map(|text| (path.clone(), text))
         };
-        for (path, dtype) in DTYPE_KEYS.into_iter().filter_map(text) {
+        if let Some((path, dtype)) = DTYPE_KEYS.into_iter().find_map(text) {
             let foreign = FOREIGN_DTYPES.iter().find(|(foreign, _)| *foreign == dtype);
             if let Some(torchs) = foreign.map(|row| row.1).or(dtype.strip_prefix("torch.")) {
                 let error = self.error(&path, format!("torch has no dtype {dtype}"));

@@ -14,6 +14,8 @@ use crate::text::{count, some_of};
 
 /// Modules that only training or one task uses, and that much-used models have or lack.
 const DISPENSABLE: [&str; 3] = ["pooler", "masked_spec_embed", "mask_token"];
+/// How the classes that encoders are trained as end.
+const MASKED: [&str; 3] = ["ForMaskedLM", "ForPreTraining", "WithLMHeadModel"];
 /// The settings of sizes, besides the usual ones, that a remedy may change.
 const MORE_SIZES: [&str; 2] = ["head_dim", "moe_intermediate_size"];
 
@@ -143,9 +145,8 @@ impl WeightsReview<'_> {
         }
         let stated = Anatomy::for_entries(&config, self.entries);
         // An encoder that is published for its embeddings often names the class that it was trained as.
-        let is_masked = stated.class().is_some_and(|class| {
-            ["ForMaskedLM", "ForPreTraining"].iter().any(|end| class.name.ends_with(end))
-        });
+        let is_masked =
+            stated.class().is_some_and(|class| MASKED.iter().any(|end| class.name.ends_with(end)));
         let trunk = stated.class().and_then(Class::trunk_module).unwrap_or_default();
         let is_bare = !self.entries.iter().any(|entry| key::under(&entry.name, trunk).is_some());
         match Class::for_task(model_type, Class::BARE) {
@@ -352,6 +353,6 @@ impl WeightsReview<'_> {
     }
 }
 
-fn is_dispensable(name: &str) -> bool {
+pub(super) fn is_dispensable(name: &str) -> bool {
     name.split('.').any(|part| DISPENSABLE.contains(&part))
 }
