@@ -121,7 +121,7 @@ fn between(
 ) -> Vec<Disagreement> {
     let depths = config_keys("layers");
     let disagreement = |(name, ours): (&String, &&Value)| {
-        let last = name.rsplit('.').next().unwrap_or(name);
+        let last = key::split_leaf(name).1;
         let is_of_depth = depths.contains(&last) || ours.as_list().is_some();
         if IRRELEVANT.iter().any(|part| name.contains(part)) || any_depth && is_of_depth {
             return None;

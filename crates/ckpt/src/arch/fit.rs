@@ -166,7 +166,7 @@ impl Fit {
         let drafts = Drafts::among(entries);
         let mut quantized_modules = HashSet::default();
         for (at, entry) in &saved {
-            let module = entry.name.rsplit_once('.').map_or("", |(module, _)| module);
+            let module = key::split_leaf(&entry.name).0;
             match by_name.get(&*entry.name) {
                 _ if is_quantized[*at] => drop(quantized_modules.insert(module)),
                 Some(slot) => fit.misshapen.extend(slot.misfit(*at, &entry.tensor)),

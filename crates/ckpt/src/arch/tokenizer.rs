@@ -10,6 +10,8 @@ pub const WHOLE: &str = "tokenizer.json";
 pub const SENTENCEPIECE: &str = "tokenizer.model";
 pub const ADDED_TOKENS: &str = "added_tokens.json";
 pub const VOCABULARY: &str = "vocab.json";
+pub const MERGES: &str = "merges.txt";
+pub const WORD_PIECES: &str = "vocab.txt";
 /// The files that a [`FolderTokenizer`] is read from.
 pub const JSON_FILES: [&str; 5] = [SETTINGS, SPECIAL_TOKENS, WHOLE, ADDED_TOKENS, VOCABULARY];
 /// A chat template in either of these overrules one in [`SETTINGS`].
@@ -24,7 +26,7 @@ const SPECIAL: [&str; 3] = ["bos_token", "eos_token", "pad_token"];
 /// Whether a file of a model's folder holds tokens.
 pub fn is_vocabulary(name: &str) -> bool {
     let ends = [".model", ".spm", ".tiktoken", ".codes"];
-    let is_named_so = [WHOLE, "tekken.json", "merges.txt", "dict.txt"].contains(&name)
+    let is_named_so = [WHOLE, "tekken.json", MERGES, "dict.txt"].contains(&name)
         || name.starts_with("vocab.")
         || ends.iter().any(|end| name.ends_with(end));
     is_named_so && !name.contains('/')

@@ -37,7 +37,7 @@ impl Vocabulary {
     }
 
     fn is_in_a_known_module(&self, name: &str) -> bool {
-        let module = name.rsplit_once('.').map_or("", |(module, _)| module);
+        let module = key::split_leaf(name).0;
         self.modules.iter().any(|known| key::ends_with(module, known))
     }
 

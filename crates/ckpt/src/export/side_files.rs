@@ -15,7 +15,7 @@ const ENDS: &[&str] = &[".model", ".spm", ".codes", ".py", ".tiktoken"];
 const NAMES: &[&str] = &[
     meta::PARAMS,
     "model_index.json",
-    "merges.txt",
+    tokenizer::MERGES,
     "dict.txt",
     "normalizer.json",
     "tekken.json",

@@ -31,20 +31,19 @@ impl OpenOptions {
     #[doc(hidden)]
     pub fn steps(&self, paths: &[impl AsRef<Path>]) -> Result<Vec<Step>> {
         let paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
-        let mut steps = match paths[..] {
-            [path] => self.steps_in(path)?,
-            _ => {
-                let numbers = numbers(&paths);
-                let step = |(at, path): (usize, &&Path)| Step {
-                    path: path.to_path_buf(),
-                    number: numbers.as_ref().map(|numbers| numbers[at]),
-                };
-                let mut steps = Vec::from_iter(paths.iter().enumerate().map(step));
-                steps.sort_by_key(|step| step.number);
-                steps
-            }
+        if let [path] = paths[..] {
+            let mut steps = self.steps_in(path)?;
+            // The numbered ones are in order already, which may be by their epochs.
+            steps.sort_by_key(|step| step.number.is_some());
+            return Ok(steps);
+        }
+        let numbers = numbers(&paths);
+        let step = |(at, path): (usize, &&Path)| Step {
+            path: path.to_path_buf(),
+            number: numbers.as_ref().map(|numbers| numbers[at]),
         };
-        steps.sort_by_key(|step| step.number.is_some());
+        let mut steps = Vec::from_iter(paths.iter().enumerate().map(step));
+        steps.sort_by_key(|step| step.number);
         Ok(steps)
     }
 

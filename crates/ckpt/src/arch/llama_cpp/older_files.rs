@@ -9,9 +9,6 @@ use crate::arch::tokenizer;
 use crate::error::{Error, Result};
 use crate::model::Value;
 
-pub const WORD_PIECES: &str = "vocab.txt";
-pub const MERGES: &str = "merges.txt";
-
 /// BERT's special tokens, where the settings name no others.
 const BERTS_TOKENS: [(&str, &str); 5] = [
     ("cls_token", "[CLS]"),
@@ -23,7 +20,7 @@ const BERTS_TOKENS: [(&str, &str); 5] = [
 
 type Json<'a> = IndexMap<&'a str, Value>;
 
-/// `lines` is the text of [`WORD_PIECES`].
+/// `lines` is the text of [`tokenizer::WORD_PIECES`].
 pub fn word_piece(json: &Json<'_>, lines: &str) -> Result<Value> {
     let settings = json.get(tokenizer::SETTINGS).unwrap_or(&Value::None);
     if let Some(class) = class_in(json).filter(|class| !class.ends_with("BertTokenizer")) {
@@ -50,7 +47,7 @@ pub fn word_piece(json: &Json<'_>, lines: &str) -> Result<Value> {
     ]))
 }
 
-/// `vocabulary` is what [`tokenizer::VOCABULARY`] has, and `merges` the text of [`MERGES`].
+/// `vocabulary` is what [`tokenizer::VOCABULARY`] has, and `merges` the text of [`tokenizer::MERGES`].
 pub fn byte_level(json: &Json<'_>, vocabulary: Value, merges: &str) -> Result<Value> {
     let (normalizer, pre_tokenizer) = match class_in(json).unwrap_or("GPT2Tokenizer") {
         "GPT2Tokenizer" | "CodeGenTokenizer" => (Value::None, step("ByteLevel", [])),

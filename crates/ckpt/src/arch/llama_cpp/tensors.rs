@@ -188,7 +188,7 @@ fn names_of(slot: &Slot, own: &IndexMap<String, String>) -> Result<Vec<String>> 
     let module = own.get(slot.role).map(String::as_str).or(usual);
     let module = module
         .ok_or_else(|| Error::unsupported("llama.cpp has no place for it").at_key(&slot.name))?;
-    let leaf = slot.name.rsplit('.').next().unwrap_or_default();
+    let leaf = key::split_leaf(&slot.name).1;
     Ok(vec![key::join(&layer, &key::join(module, leaf))])
 }
 

@@ -207,7 +207,7 @@ impl Vocabulary<'_> {
     /// A learnt token of `whole` that `model` does not have under its id. Converting respells the
     /// pieces that are not normal ones.
     fn first_difference<'a>(&self, whole: &'a Value, model: &PieceModel) -> Option<&'a str> {
-        let added: HashSet<u64> = added_tokens(self.files).map(|(id, ..)| id).collect();
+        let added = added_ids(self.files);
         whole.at("model.vocab")?.entries().iter().find_map(|(text, id)| {
             let (text, id) = (text.as_str()?, id.as_u64().filter(|id| !added.contains(id))?);
             let piece = model.tokens.get(id as usize);
@@ -262,7 +262,7 @@ impl Vocabulary<'_> {
         self.add_merges(whole);
 
         if known.takes_whole_words != (whole.flag("model.ignore_merges") == Some(true)) {
-            let added: HashSet<u64> = added_tokens(self.files).map(|(id, ..)| id).collect();
+            let added = added_ids(self.files);
             let learnt = self.tokens.iter().zip(0..);
             let learnt = learnt.filter(|(token, id)| token.kind == NORMAL && !added.contains(id));
             let words = merges::unreachable(whole, learnt.map(|(token, _)| &*token.text));
@@ -423,6 +423,10 @@ fn added_tokens<'a>(
     let by_id = by_id.map(Value::entries).unwrap_or_default().iter();
     let by_id = by_id.filter_map(|(id, token)| Some((id.as_str()?.parse().ok()?, token, SETTINGS)));
     by_text.chain(listed).chain(by_id)
+}
+
+fn added_ids(files: &VocabularyFiles<'_>) -> HashSet<u64> {
+    added_tokens(files).map(|(id, ..)| id).collect()
 }
 
 /// Whether some byte of a text has no token among those of a SentencePiece tokenizer.

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 
 use crate::arch::json::object;
 use crate::arch::{Anatomy, Config, names};
-use crate::model::Value;
+use crate::model::{Value, key};
 
 /// Modules with a matrix for a weight that are no `nn.Linear`, or that are best kept exact.
 const OTHER_MODULES: &[&str] = &[
@@ -32,7 +32,7 @@ impl Layer {
     /// That of `module`, whose weight is a matrix, unless it is an embedding, a head, a norm or a router.
     pub fn of(module: &str, anatomy: Option<&Anatomy>) -> Option<Self> {
         let weight = format!("{module}.weight");
-        let last = module.rsplit('.').next().unwrap_or(module);
+        let last = key::split_leaf(module).1;
         let embedding = anatomy.and_then(|anatomy| anatomy.class()?.embedding.as_deref());
         let is_other = last.contains("embed")
             || last.ends_with("_emb")

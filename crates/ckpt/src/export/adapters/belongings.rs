@@ -82,7 +82,9 @@ impl Belongings {
                     if let Some(generation) = &mut generation {
                         set_id(generation, &setting, *id, ends_texts);
                     }
-                    if is_new { changes.push(format!("its {role} {text} ({id})")); }
+                    if is_new {
+                        changes.push(format!("its {role} {text} ({id})"));
+                    }
                 }
                 None if is_new && base.special.contains_key(role) => notes.push(Note::warning(format!(
                     "the adapter's {role} is {text}, whose id no JSON file gives; set {setting} in the config by hand"

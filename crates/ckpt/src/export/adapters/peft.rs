@@ -219,7 +219,7 @@ impl Merger<'_> {
                     self.weights.add(&loaded, &saved, tensor.clone())
                 }
                 None => {
-                    let module = name.rsplit_once('.').map_or("", |(module, _)| module);
+                    let module = key::split_leaf(name).0;
                     return Err(self.weights.lacks(module, name));
                 }
             };

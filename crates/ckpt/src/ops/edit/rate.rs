@@ -11,7 +11,7 @@ use super::request::SetRequest;
 use super::set;
 use crate::error::{Error, Note, Result};
 use crate::layout::ShardName;
-use crate::model::Value;
+use crate::model::{Value, key};
 use crate::text::some_of;
 use crate::wording::{Setting, text};
 
@@ -44,10 +44,6 @@ struct Rates {
     is_scheduled_anew: bool,
 }
 
-fn last_step(key: &str) -> &str {
-    key.rsplit('.').next().unwrap_or(key)
-}
-
 impl Rates {
     fn of(plan: &Plan<'_>) -> Self {
         let mut rates = Self::default();
@@ -57,7 +53,7 @@ impl Rates {
             if is_schedulers(key) && fields.any(|field| field != "lr") {
                 return false;
             }
-            let name = last_step(key);
+            let name = key::split_leaf(key).1;
             let is_a_rate =
                 OF_A_GROUP.iter().chain(&OF_A_SCHEDULER).chain(&RECORDS).any(|it| *it == name)
                     || name == WARM_UP_INCREMENTS
@@ -90,13 +86,14 @@ impl Rates {
     fn given(&self) -> Vec<f64> {
         let group_of =
             |spot: &Spot| (spot.file, spot.key.rsplit_once('.').map(|(group, _)| group.to_owned()));
-        let rank = |spot: &&Spot| OF_A_GROUP.iter().position(|name| *name == last_step(&spot.key));
+        let rank =
+            |spot: &&Spot| OF_A_GROUP.iter().position(|name| *name == key::split_leaf(&spot.key).1);
         let groups = self.of_groups.chunk_by(|a, b| group_of(a) == group_of(b));
         groups.filter_map(|group| group.iter().min_by_key(rank)?.value.number()).collect()
     }
 
     fn in_schedulers(&self, name: &'static str) -> impl Iterator<Item = &Spot> {
-        self.of_schedulers.iter().filter(move |spot| last_step(&spot.key) == name)
+        self.of_schedulers.iter().filter(move |spot| key::split_leaf(&spot.key).1 == name)
     }
 
     /// Where a scheduler says that it peaks. A cyclic schedule starts at its lowest rate.
@@ -213,7 +210,7 @@ fn numbers_at(spot: &Spot) -> Vec<Spot> {
 
 /// A warning if a rate was set by its key, and a resume will not go by it.
 pub fn if_unread(plan: &Plan<'_>) -> Option<Note> {
-    let is_a_rate = |spot: &&Spot| RECORDS.contains(&last_step(&spot.key));
+    let is_a_rate = |spot: &&Spot| RECORDS.contains(&key::split_leaf(&spot.key).1);
     let set = plan.assigned.values().map(|(spot, _)| spot).find(is_a_rate)?;
     let rates = Rates::of(plan);
     let is_set = |spot: &Spot| {

@@ -136,7 +136,11 @@ impl Checkpoint {
             if let Some(estimate) = &estimate {
                 quantizations = sizing.quantizations(estimate, &cache, budget);
                 quantizations.retain(|smaller| smaller.weights < weights - weights / 100);
-                if estimate.keys.is_none() { summary.notes.push(                    Note::new("the quantized sizes are estimates, since ckpt does not write this model as a GGUF")); }
+                if estimate.keys.is_none() {
+                    summary.notes.push(Note::new(
+                        "the quantized sizes are estimates, since ckpt does not write this model as a GGUF",
+                    ));
+                }
             }
             let best = quantizations.iter().find(|it| total > budget && it.total <= budget);
             Fitting {

@@ -210,7 +210,7 @@ pub fn activation_scales<'a>(entries: &'a [Entry], weights: &[Weight]) -> IndexS
     if weights.is_empty() {
         return IndexSet::new();
     }
-    let module = |name: &str| name.rsplit_once('.').map_or("", |(module, _)| module).to_owned();
+    let module = |name: &str| key::split_leaf(name).0.to_owned();
     let quantized: HashSet<String> = weights.iter().map(|weight| module(&weight.name)).collect();
     let is_one = |entry: &&Entry| {
         ACTIVATION_SCALES.iter().any(|end| key::ends_with(&entry.name, end))

@@ -45,7 +45,7 @@ impl Pass for SavedTextModel {
 fn class_for_embeddings(export: &Export) -> Result<Option<String>> {
     let model = export.only_model()?;
     let Some(config) = &model.config else { return Ok(None) };
-    if model.side_files.json(STAGES)?.is_none() {
+    if !model.side_files.has(STAGES) {
         return Ok(None);
     }
     let entries = export.entries();

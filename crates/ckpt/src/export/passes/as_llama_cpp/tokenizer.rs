@@ -35,10 +35,10 @@ pub fn add(
 }
 
 fn from_older_files(files: &SideFiles, json: &IndexMap<&str, Value>) -> Result<Option<Value>> {
-    match files.json(tokenizer::VOCABULARY)?.zip(files.text(older_files::MERGES)?) {
+    match files.json(tokenizer::VOCABULARY)?.zip(files.text(tokenizer::MERGES)?) {
         Some((vocabulary, merges)) => older_files::byte_level(json, vocabulary, &merges).map(Some),
         None => {
-            let lines = files.text(older_files::WORD_PIECES)?;
+            let lines = files.text(tokenizer::WORD_PIECES)?;
             lines.map(|lines| older_files::word_piece(json, &lines)).transpose()
         }
     }

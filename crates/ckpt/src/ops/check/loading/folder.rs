@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 use crate::arch::file_names::GENERATION;
 use crate::arch::review::tokens::{Placed, TokensReview};
 use crate::arch::review::{Editable, Review, Topic};
+use crate::arch::tokenizer::{MERGES, WORD_PIECES};
 use crate::arch::{Config, llama_cpp, tokenizer};
 use crate::error::{Error, ErrorKind, Result, Severity};
 use crate::format::json;
@@ -15,8 +16,6 @@ use crate::source::{Listing, Location};
 
 const PROCESSORS: [&str; 2] = ["preprocessor_config.json", "processor_config.json"];
 const PIECES: [&str; 3] = [tokenizer::SENTENCEPIECE, "spiece.model", "sentencepiece.bpe.model"];
-const MERGES: &str = "merges.txt";
-const WORD_LIST: &str = "vocab.txt";
 const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
 pub struct ModelFolder {
@@ -148,7 +147,7 @@ impl ModelFolder {
         if self.has(tokenizer::WHOLE) {
             return Ok(None);
         }
-        let mut names = PIECES.into_iter().chain([WORD_LIST]);
+        let mut names = PIECES.into_iter().chain([WORD_PIECES]);
         let Some(name) = names.find(|name| self.has(name)) else { return Ok(None) };
         let file = self.location.join(name);
         let bytes = file.open()?.to_vec()?;
@@ -162,7 +161,7 @@ impl ModelFolder {
             _ if bytes.starts_with(LFS_POINTER) => {
                 Err(refuse().with_help("`git lfs pull` fetches the file"))
             }
-            _ if name == WORD_LIST => {
+            _ if name == WORD_PIECES => {
                 Ok(Some(bytes.trim_ascii_end().split(|byte| *byte == b'\n').count() as u64))
             }
             [b'\n', ..] => llama_cpp::count_pieces(&bytes).map(Some).ok_or_else(refuse),
