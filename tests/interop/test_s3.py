@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import boto3
 import botocore.config
@@ -147,15 +149,22 @@ def test_a_failure_leaves_no_object_and_no_upload(s3, tmp_path):
     assert not s3.list_multipart_uploads(Bucket="out.v1").get("Uploads")
 
 
+def allocated_bytes(process):
+    """Resident memory less the program's code, of which a debug build maps 50 MiB or more."""
+    found = re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    # A process that has just ended has no such line.
+    return int(found[1]) << 10 if found else 0
+
+
 def test_memory_does_not_grow_with_the_file(s3, tmp_path):
     safetensors.torch.save_file({"w": torch.zeros(400 << 20, dtype=torch.uint8)}, tmp_path / "big.safetensors")
     run("convert", tmp_path / "big.safetensors", "s3://out.v1/big/a.safetensors")
     command = [BUILD / "ckpt", "convert", "s3://out.v1/big/a.safetensors", "s3://out.v1/big/b.pt"]
     process, peak = subprocess.Popen(command), 0
     while process.poll() is None:
-        peak = max(peak, int(subprocess.getoutput(f"ps -o rss= -p {process.pid}") or 0))
+        peak = max(peak, allocated_bytes(process))
         time.sleep(0.1)
-    assert process.returncode == 0 and 0 < peak < 256 << 10
+    assert process.returncode == 0 and 0 < peak < 256 << 20
 
 
 def test_folder_markers_empty_objects_and_long_listings(s3):

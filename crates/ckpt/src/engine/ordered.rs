@@ -1,12 +1,17 @@
 //! Reading on all threads for a consumer that needs the bytes in order.
 
-use super::{Engine, Meter, steps};
+use std::ops::Range;
+
+use super::{Engine, Meter, parallel, steps};
 use crate::error::Result;
 use crate::model::{Access, Entry};
 
 /// How much is read before any of it is handed over.
 const BATCH_BYTES: u64 = 16 << 20;
 const CHUNKS_IN_A_JOB: u64 = 4;
+
+/// An entry's index, and a range of its bytes.
+type Job = (usize, Range<u64>);
 
 impl Engine {
     /// Hands `take` the bytes of each of `entries` in turn, on this thread, with the entry's index
@@ -28,6 +33,7 @@ impl Engine {
             steps(0..entry.tensor.byte_len(), step).map(move |range| (index, range))
         });
         let mut jobs = jobs.peekable();
+        let mut buffer = Vec::new();
         while jobs.peek().is_some() {
             let mut batch = Vec::new();
             let mut len = 0;
@@ -37,18 +43,29 @@ impl Engine {
             }
             // The whole batch is fetched side by side, however few the threads.
             batch.iter().for_each(|(index, range)| entries[*index].tensor.expect(range.clone()));
-            let read = self.map(&batch, |(index, range)| {
-                let mut all = Vec::with_capacity((range.end - range.start) as usize);
-                self.chunks(entries[*index], range.clone(), meter, |_, bytes| {
-                    all.extend_from_slice(bytes);
+            buffer.resize(len as usize, 0);
+            let threads = self.threads.min(batch.len());
+            parallel::for_each(threads, rooms(&batch, &mut buffer), |((index, range), room)| {
+                let _watch = self.watch();
+                self.chunks(entries[*index], range.clone(), meter, |offset, bytes| {
+                    room[(offset - range.start) as usize..][..bytes.len()].copy_from_slice(bytes);
                     Ok(())
-                })?;
-                Ok(all)
+                })
             })?;
-            for ((index, range), bytes) in batch.into_iter().zip(read) {
-                take(index, range.start, &bytes)?;
+            for ((index, range), bytes) in rooms(&batch, &mut buffer) {
+                take(*index, range.start, bytes)?;
             }
         }
         Ok(())
     }
+}
+
+/// Each job, with its own run of `buffer`.
+fn rooms<'a>(
+    jobs: &'a [Job],
+    mut buffer: &'a mut [u8],
+) -> impl Iterator<Item = (&'a Job, &'a mut [u8])> {
+    jobs.iter().map_while(move |job @ (_, range)| {
+        Some((job, buffer.split_off_mut(..(range.end - range.start) as usize)?))
+    })
 }

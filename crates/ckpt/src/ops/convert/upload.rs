@@ -25,10 +25,10 @@ pub fn all(
     let meter = engine.meter("writing", outputs.iter().flat_map(Output::entries));
     for output in outputs {
         let part_len = uploads.create(&output.name, output.len())?;
-        let mut send = |part| uploads.send(part);
+        let mut send = |part: &mut Vec<u8>| uploads.send(part);
         match &output.content {
             Content::Bytes(bytes) => {
-                bytes.chunks(part_len as usize).try_for_each(|part| send(part.to_vec()))?
+                bytes.chunks(part_len as usize).try_for_each(|part| send(&mut part.to_vec()))?
             }
             Content::Tensors { manifest, blueprint } => {
                 in_parts(&manifest.entries, blueprint, part_len, engine, &meter, &mut send)?
@@ -77,7 +77,7 @@ fn in_parts(
     part_len: u64,
     engine: &Engine,
     meter: &Meter,
-    send: &mut dyn FnMut(Vec<u8>) -> Result<()>,
+    send: &mut dyn FnMut(&mut Vec<u8>) -> Result<()>,
 ) -> Result<()> {
     let mut order: Vec<usize> = (0..entries.len()).collect();
     order.sort_by_key(|&at| blueprint.offsets[at]);
@@ -99,7 +99,7 @@ struct Parts<'a> {
     part_len: u64,
     start: u64,
     bytes: Vec<u8>,
-    send: &'a mut dyn FnMut(Vec<u8>) -> Result<()>,
+    send: &'a mut dyn FnMut(&mut Vec<u8>) -> Result<()>,
 }
 
 impl Parts<'_> {
@@ -124,7 +124,7 @@ impl Parts<'_> {
     fn place(&mut self, position: u64, bytes: &[u8]) -> usize {
         let end = (self.start + self.part_len).min(self.blueprint.len);
         if self.bytes.is_empty() {
-            self.bytes = vec![0; (end - self.start) as usize];
+            self.bytes.resize((end - self.start) as usize, 0);
         }
         let from = position.max(self.start);
         let to = end.min(position + bytes.len() as u64);
@@ -148,7 +148,7 @@ impl Parts<'_> {
             self.place(position, &bytes);
         }
         self.start += self.part_len;
-        (self.send)(std::mem::take(&mut self.bytes))
+        (self.send)(&mut self.bytes)
     }
 }
 
@@ -188,8 +188,9 @@ mod tests {
                 Location::local(folder.path()).join("file").open().unwrap().to_vec().unwrap();
             for part_len in [1, 7, 64, 1000, 1 << 20] {
                 let mut parts = Vec::new();
-                let mut keep = |part| {
-                    parts.push(part);
+                let mut keep = |part: &mut Vec<u8>| {
+                    parts.push(part.clone());
+                    part.clear();
                     Ok(())
                 };
                 in_parts(entries, &blueprint, part_len, &engine, &meter, &mut keep).unwrap();

@@ -4,6 +4,7 @@
 //! Dropping them instead aborts them, since a bucket keeps and bills unfinished parts for ever.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -31,9 +32,17 @@ pub struct Uploads {
     bucket: Arc<Bucket>,
     /// The files that have been started and not completed.
     files: VecDeque<Upload>,
-    /// The parts that are being sent, each with the number of its file.
-    sending: VecDeque<(usize, Task<PartId>)>,
+    sending: VecDeque<PartInFlight>,
+    /// The buffer of the last part that arrived.
+    spare: Vec<u8>,
     workers: Workers,
+}
+
+struct PartInFlight {
+    /// Its file's place in `files`.
+    file: usize,
+    bytes: Bytes,
+    task: Task<PartId>,
 }
 
 #[derive(Clone)]
@@ -49,8 +58,8 @@ impl Uploads {
         let (scheme, rest) = url::split(folder).unwrap_or_default();
         let (cloud, name, folder) = parse(&scheme.to_ascii_lowercase(), rest)?;
         let bucket = Arc::new(Bucket::new(cloud, &name)?);
-        let (root, (files, sending)) = (cloud.root(&name), Default::default());
-        Ok(Self { root, folder, bucket, files, sending, workers: Workers::start()? })
+        let (root, (files, sending, spare)) = (cloud.root(&name), Default::default());
+        Ok(Self { root, folder, bucket, files, sending, spare, workers: Workers::start()? })
     }
 
     /// Starts a file of `len` bytes, and returns the size of its parts.
@@ -66,20 +75,25 @@ impl Uploads {
     }
 
     /// Sends the next part of the newest file, once there is room for it.
-    pub fn send(&mut self, part: Vec<u8>) -> Result<()> {
+    ///
+    /// It leaves `part` empty, with the capacity of an earlier one if it can. A buffer of this
+    /// size stays resident for a while after it is freed.
+    pub fn send(&mut self, part: &mut Vec<u8>) -> Result<()> {
         let room = MAX_BYTES_IN_FLIGHT / (part.len() as u64).max(MIN_PART_BYTES);
         self.settle(room.saturating_sub(1) as usize)?;
+        let bytes = Bytes::from(mem::replace(part, mem::take(&mut self.spare)));
+        part.clear();
         let Some(Upload { key, id: Some(id), parts }) = self.files.back() else { return Ok(()) };
         let file = self.files.len() - 1;
         let id = id.clone();
-        let part = Bytes::from(part);
-        let number = parts.len() + self.sending.iter().filter(|(of, _)| *of == file).count();
+        let part = bytes.clone();
+        let number = parts.len() + self.sending.iter().filter(|part| part.file == file).count();
         let task = self.start(key, move |objects, path| {
             let id = id.clone();
             let part = part.clone();
             async move { objects.put_part(&path, &id, number, part.into()).await }
         });
-        self.sending.push_back((file, task));
+        self.sending.push_back(PartInFlight { file, bytes, task });
         Ok(())
     }
 
@@ -134,9 +148,10 @@ impl Uploads {
     /// Waits until at most `left` parts are being sent.
     fn settle(&mut self, left: usize) -> Result<()> {
         while self.sending.len() > left
-            && let Some((file, task)) = self.sending.pop_front()
+            && let Some(PartInFlight { file, bytes, task }) = self.sending.pop_front()
         {
             self.files[file].parts.push(wait(task)?);
+            self.spare = bytes.try_into_mut().map(Vec::from).unwrap_or_default();
         }
         Ok(())
     }
