@@ -1,5 +1,6 @@
 """What `test_ray.py` runs inside its namespaces, in an empty folder."""
 
+import contextlib
 import fcntl
 import os
 import re
@@ -40,10 +41,12 @@ def start_cluster():
 def kill_a_writer(killed, over):
     """Kills the first worker that is seen with a shard half written. Only this test's processes are in sight."""
     while not over.is_set():
-        for handle in Path("/proc").glob("[0-9]*/fd/*") if any(Path("on-ray").glob("*/partial-*/file")) else ():
-            if os.path.realpath(handle).endswith("/file") and handle.parts[2] != "1":
-                os.kill(int(handle.parts[2]), signal.SIGKILL)
-                return killed.set()
+        # Files close and processes end during the search.
+        with contextlib.suppress(OSError):
+            for handle in Path("/proc").glob("[0-9]*/fd/*") if any(Path("on-ray").glob("*/partial-*/file")) else ():
+                if os.path.realpath(handle).endswith("/file") and handle.parts[2] != "1":
+                    os.kill(int(handle.parts[2]), signal.SIGKILL)
+                    return killed.set()
 
 
 def contents(folder):

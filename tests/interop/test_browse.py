@@ -36,6 +36,8 @@ def modes(pane):
 
 def assert_restored(pane, code):
     pane.wait_for("stty -g > before")
+    # What is typed before the prompt is back goes to the browser.
+    pane.wait_for("\n$\n")
     pane.type("code=$?; stty -g | cmp - before; echo ended=$code,$?\r")
     pane.wait_for(f"ended={code},0")
     assert modes(pane) == "0 0 1"

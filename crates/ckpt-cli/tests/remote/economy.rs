@@ -12,7 +12,7 @@ use crate::{User, big_model, path_in};
 fn slow_site(folder: &tempfile::TempDir) -> Server {
     let root = folder.path().to_owned();
     Server::start(move |request| {
-        sleep(Duration::from_millis(50));
+        sleep(Duration::from_millis(200));
         Response::site(&root, request)
     })
 }
