@@ -354,6 +354,17 @@ fn a_save_that_fsdp_left_sharded_is_read() {
 }
 
 #[test]
+fn the_optimizer_of_fsdp_needs_the_weights_of_fsdp() {
+    let scratch = scratch_copy(TRAINER);
+    let save = scratch.path().join("case/checkpoint-8");
+    fs::rename(save.join("optimizer.pt"), save.join("optimizer.bin")).unwrap();
+    does_not_resume(&save, ".", "pytorch_model_fsdp.bin");
+    ckpt(&save, &["convert", "model.safetensors", "../../weights.pt"]).ok();
+    fs::rename(scratch.path().join("weights.pt"), save.join("pytorch_model_fsdp.bin")).unwrap();
+    assert_eq!(checked(&save, ".")["checkpoints"][0]["resumes"]["possible"], true);
+}
+
+#[test]
 fn a_warning_of_every_step_is_said_once() {
     let scratch = scratch_copy(TRAINER);
     for step in [2, 4, 6, 8] {

@@ -22,6 +22,8 @@ const OPTIMIZER: &str = "optimizer.pt";
 /// Under FSDP, the optimizer is this file, or a distributed checkpoint in this folder.
 const GATHERED_OPTIMIZER: &str = "optimizer.bin";
 const SHARDED_OPTIMIZER: &str = "optimizer_0";
+/// The start of the name of the file or the folder in which FSDP keeps its copy of the weights.
+const FSDP_WEIGHTS: &str = "pytorch_model_fsdp";
 /// The fields of `TrainerState`, which takes no others.
 #[rustfmt::skip]
 const STATE_KEYS: &[&str] = &[
@@ -71,6 +73,7 @@ pub fn read(save: &SaveFiles<'_>) -> Option<Assessment> {
         Some(checkpoint) => read_engine(save, checkpoint, &mut reading),
         None if has_optimizer => {
             require_usual_file(save, &mut reading);
+            require_fsdp_weights(save, &mut reading);
             read_optimizer(save, &mut reading);
             read_names(save, &mut reading);
         }
@@ -125,6 +128,17 @@ fn require_usual_file(save: &SaveFiles<'_>, reading: &mut Assessment) {
             "model.safetensors or pytorch_model.bin",
             "Trainer would find no weights",
         );
+    }
+}
+
+/// Only FSDP reads an optimizer of another name, and then it does not read a model's usual file.
+fn require_fsdp_weights(save: &SaveFiles<'_>, reading: &mut Assessment) {
+    let has_own = save.has(&format!("{FSDP_WEIGHTS}.bin"))
+        || save.listing.folders.iter().any(|name| name.contains(FSDP_WEIGHTS));
+    let has_usual = save.has("model.safetensors") || save.has("pytorch_model.bin");
+    if has_usual && !has_own && !save.has(OPTIMIZER) {
+        let names = format!("{OPTIMIZER} or {FSDP_WEIGHTS}.bin");
+        reading.lacks(save, &names, "Trainer would fail, with FSDP or without");
     }
 }
 
