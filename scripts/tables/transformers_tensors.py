@@ -6,13 +6,10 @@ It takes a few minutes, and names the classes that it cannot trace. With classes
 `arch/transformers/trace.rs` explains the rows.
 """
 
-import dataclasses
 import gc
 import json
 import re
 import sys
-import types
-import typing
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -22,15 +19,13 @@ import torch
 import tracing
 import transformers
 from tracing import UNKNOWN, Count, Guard, Trace
-from transformers import PreTrainedModel, activations, modeling_rope_utils
+from transformers import PreTrainedModel
 from transformers_facts import FILLINGS, Facts, default_config, public_classes, sections, stated, write
 
 SETTING = re.compile(r"\{(.*?)\}")
 PLAIN_NAME = re.compile(r"[\w.]+\.(weight|bias)")
 # More comparisons of the same settings than this are with the number of each layer.
 MAX_COMPARISONS = 3
-# A setting's type is recorded if this many configs have it.
-MIN_CONFIGS = 10
 
 
 def under(name: str, path: str) -> bool:
@@ -298,34 +293,12 @@ def add_class(table: Table, model_class: Any) -> None:
     print(f"left out {model_class.__name__}: {reason[:120]}", file=sys.stderr)
 
 
-def kinds_of(annotation: Any) -> set[str]:
-    if isinstance(annotation, types.UnionType) or typing.get_origin(annotation) is typing.Union:
-        return set().union(*map(kinds_of, typing.get_args(annotation)))
-    known = {int: "integer", float: "float", bool: "flag", str: "text", list: "list", tuple: "list", type(None): "null"}
-    return {known.get(typing.get_origin(annotation) or annotation, "other")}
-
-
-def settings_of(config_classes: set[Any]) -> Facts:
-    """What any config may say. A setting may have each type that it has in some class."""
-    kinds = defaultdict(list)
-    for config_class in config_classes:
-        for field in dataclasses.fields(config_class):
-            kinds[field.name].append(kinds_of(field.type))
-    common = {key: set().union(*each) for key, each in sorted(kinds.items()) if len(each) >= MIN_CONFIGS}
-    return {
-        "model_types": sorted(transformers.CONFIG_MAPPING.keys()),
-        "kinds": {key: sorted(own - {"null"}) for key, own in common.items() if "other" not in own},
-        "activations": sorted(activations.ACT2CLS),
-        "rope_types": sorted({"default", *modeling_rope_utils.ROPE_INIT_FUNCTIONS}),
-    }
-
-
 def main() -> None:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     found = [getattr(transformers, name, None) for name in sys.argv[1:] or public_classes()]
     classes: list[Any] = [each for each in found if isinstance(each, type) and issubclass(each, PreTrainedModel)]
-    settings, table = settings_of({each.config_class for each in classes if each.config_class}), Table()
+    table = Table()
     # A large model leaves much for the collector to go through, among all that was imported.
     gc.freeze()
     with tracing.tracing():
@@ -335,7 +308,6 @@ def main() -> None:
         print(*map(json.dumps, table.rows.items()), sep="\n")
     else:
         write("tensors", table.rows, "transformers_tensors")
-        write("settings", settings, "transformers_tensors")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ and ckpt must object to just those that transformers, PEFT or llama.cpp objects 
 
 import json
 import random
+import shlex
 import shutil
 import subprocess
 import warnings
@@ -16,6 +17,7 @@ import pytest
 import torch
 import transformers as hf
 from huggingface_hub import snapshot_download
+from huggingface_hub.errors import StrictDataclassFieldValidationError
 from safetensors.torch import load_file, save_file
 from support import BUILD, REPOSITORY, run
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -257,6 +259,61 @@ def test_the_verdict_on_a_folders_files_is_transformers(saved, tmp_path, acciden
     assert objects == bool(complaint), (complaint, said)
 
 
+def apply_remedies(path):
+    """Runs each command that `check` gives, and returns whether any was complete as given."""
+    done = subprocess.run([BUILD / "ckpt", "check", path, "--json"], capture_output=True, text=True)
+    helps = [finding["help"] for finding in json.loads(done.stdout)["findings"]]
+    commands = [text.split("`")[1] for text in helps if "=VALUE" not in text and "=NAME" not in text]
+    for command in commands:
+        run(*shlex.split(command)[1:])
+    return bool(commands)
+
+
+def mistyped(draw, value):
+    """What a script or another program makes of a setting."""
+    choices = [None, str(value)]
+    if isinstance(value, bool):
+        choices += [int(value)]
+    elif isinstance(value, float):
+        choices += [round(value) or 1]
+    elif isinstance(value, int):
+        choices += [float(value)]
+    return draw.choice(choices)
+
+
+def test_a_mistyped_setting_is_refused_just_if_its_own_class_refuses_it(tmp_path):
+    tally, draw = Tally(), random.Random(4)
+    save_file({"weight": torch.ones(1)}, tmp_path / "model.safetensors")
+    for family in FAMILIES:
+        hf.AutoConfig.for_model(family, **FAMILIES[family]).save_pretrained(tmp_path)
+        whole = json.loads((tmp_path / "config.json").read_text())
+        keys = [key for key, value in whole.items() if isinstance(value, int | float)]
+        changes = [{key: mistyped(draw, whole[key])} for key in draw.sample(keys, 8)]
+        for change in [*changes, {"hidden_activation": None}, {"mlp_bias": 0}]:
+            (tmp_path / "config.json").write_text(json.dumps(whole | change))
+            try:
+                complaint = hf.AutoConfig.from_pretrained(tmp_path) and ""
+            except StrictDataclassFieldValidationError as error:
+                complaint = str(error)
+            said = [message for message in verdict(tmp_path)[1] if "takes only" in message]
+            tally.add((family, change), complaint, (bool(said), said))
+    tally.conclude()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"dtype": name} for name in ("auto", "Float16", "BF16", "int8", "float8_e4m3fn", "")]
+    + [{"use_cache": 1}, {"rms_norm_eps": 1}, {"rms_norm_eps": None}, {"hidden_size": 32.0}],
+    ids=str,
+)
+def test_the_remedy_for_a_setting_makes_the_model_load(saved, tmp_path, change):
+    folder = shutil.copytree(saved / "llama", tmp_path / "model")
+    edit_json(folder / "config.json", **change)
+    assert complaint_of(transformers_says, folder) and verdict(folder)[0]
+    assert apply_remedies(folder)
+    assert not transformers_says(folder) and not verdict(folder)[0]
+
+
 @pytest.mark.parametrize("family", ["llama", "stablelm"])
 def test_num_labels_overrules_the_names_of_labels(saved, tmp_path, family):
     auto = hf.AutoModelForSequenceClassification
@@ -306,6 +363,7 @@ def change_adapter(draw, folder):
     if draw.random() < 0.6:
         choices = [{"r": 4}, {"lora_alpha": 0}, {"lora_alpha": 3}, {"use_dora": True}, {"use_rslora": True}]
         choices += [{"target_modules": names} for names in (["other"], [*targets, "other"], sorted(targets)[:1])]
+        choices += [{"lora_alpha": None}]
         choices += [{"target_modules": [*targets, "k_proj", "c_fc"]}, {"layers_to_transform": [0]}, {"peft_type": None}]
         return edit_json(config, **draw.choice(choices))
     changes = {
@@ -332,6 +390,22 @@ def peft_says(folder, base):
     if unused := load_file(folder / "adapter_model.safetensors").keys() - peft.get_peft_model_state_dict(model).keys():
         return f"it does not load {min(unused)}"
     return "no effect" if torch.equal(before, model(IDS).logits) else ""
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"lora_dropout": value} for value in (None, "0.1", 1.5)]
+    + [{"lora_alpha": "8"}, {"r": 2.0}, {"r": "2"}]
+    + [{"bias": None}, {"bias": "None"}, {"rank_pattern": None}, {"alpha_pattern": None}],
+    ids=str,
+)
+def test_the_remedy_for_a_setting_makes_the_adapter_load(saved, tmp_path, change):
+    base, lora = saved / "llama", peft.LoraConfig(r=2, target_modules=["q_proj"], init_lora_weights=False)
+    peft.get_peft_model(hf.AutoModelForCausalLM.from_pretrained(base), lora).save_pretrained(tmp_path)
+    edit_json(tmp_path / "adapter_config.json", **change)
+    assert complaint_of(peft_says, tmp_path, base) and verdict(tmp_path)[0]
+    assert apply_remedies(tmp_path)
+    assert not peft_says(tmp_path, base) and not verdict(tmp_path, "--base", base)[0]
 
 
 def test_adapters_load_in_peft_just_if_ckpt_says_so(saved, tmp_path):

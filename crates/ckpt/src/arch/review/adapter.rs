@@ -4,6 +4,7 @@
 use foldhash::HashSet;
 use indexmap::IndexSet;
 
+use super::kinds::Kinds;
 use super::weights::is_dispensable;
 use super::{Editable, Review, Topic};
 use crate::arch::names::{PEFT_WRAPPER, Wrappers};
@@ -16,6 +17,16 @@ use crate::text::{count, some_of};
 
 const SAVE_AGAIN: &str =
     "`ckpt convert SAVE OUT/ --as adapter` takes it out of the training save again";
+/// The settings of a LoRA that PEFT uses with no check. Python takes a flag as a number.
+const LORA_KINDS: [(&str, Kinds<'_>); 6] = [
+    ("r", Kinds("integer")),
+    ("lora_alpha", Kinds("flag float integer")),
+    ("lora_dropout", Kinds("flag float integer")),
+    ("bias", Kinds("text")),
+    ("rank_pattern", Kinds("map")),
+    ("alpha_pattern", Kinds("map")),
+];
+const BIASES: [&str; 3] = ["none", "all", "lora_only"];
 
 pub struct AdapterReview<'a> {
     pub config: &'a Config,
@@ -57,7 +68,7 @@ impl AdapterReview<'_> {
         let mut config = self.config.clone();
         config.remove("init_lora_weights");
         let is_lora = kind.eq_ignore_ascii_case("lora");
-        if is_lora && !self.has_pefts_names(review) {
+        if is_lora && !(self.has_usable_settings(review) && self.has_pefts_names(review)) {
             return None;
         }
         let read = PeftSettings::of(config.root().clone())
@@ -113,6 +124,36 @@ impl AdapterReview<'_> {
             };
             review.warning(Topic::Settings, unknown("task_type", task).with_help(help));
         }
+    }
+
+    fn has_usable_settings(&self, review: &mut Review) -> bool {
+        let file = self.config_file;
+        let mistyped = LORA_KINDS.iter().filter_map(|(name, kinds)| {
+            let value = self.config.root().child(name).filter(|value| !kinds.admit(value))?;
+            let error = kinds.refusal("PEFT", file, name, value);
+            // PEFT's default would load, and scale the adapter wrongly.
+            let is_lost = matches!((*name, value), ("r" | "lora_alpha", Value::None));
+            let command = file.set(&format!("{name}:json"), "VALUE", false);
+            let help = format!("{command} gives it the value that it was trained with");
+            Some(if is_lost { error.with_help(help) } else { error })
+        });
+        let mut errors: Vec<Error> = mistyped.collect();
+        let mut refuse = |name, message: String, mended: &str| {
+            let help = format!("{} mends it", file.set(name, mended, false));
+            errors.push(Error::invalid(message).in_file(file.0).at_key(name).with_help(help));
+        };
+        if let Some(bias) = self.config.text("bias").filter(|bias| !BIASES.contains(bias)) {
+            let meant = BIASES.into_iter().find(|known| known.eq_ignore_ascii_case(bias));
+            let message = format!("it is {bias:?}, and PEFT takes only: {}", BIASES.join(", "));
+            refuse("bias", message, meant.unwrap_or("NAME"));
+        }
+        let dropout = self.config.get("lora_dropout").and_then(Value::number);
+        if let Some(dropout) = dropout.filter(|dropout| *dropout > 1.0) {
+            refuse("lora_dropout", format!("a probability cannot be {dropout}"), "0");
+        }
+        let is_usable = errors.is_empty();
+        errors.into_iter().for_each(|error| review.error(Topic::Settings, error));
+        is_usable
     }
 
     fn has_pefts_names(&self, review: &mut Review) -> bool {

@@ -5,6 +5,7 @@
 
 pub mod adapter;
 mod editable;
+mod kinds;
 pub mod settings;
 pub mod tokens;
 pub mod weights;

@@ -1,12 +1,11 @@
 //! What transformers refuses in a `config.json`, whatever the weights are.
 
-use indexmap::IndexMap;
-
+use super::kinds::{Kinds, meant_number};
 use super::{Editable, Review, Topic};
 use crate::arch::config::DTYPE_KEYS;
 use crate::arch::formula::Formula;
 use crate::arch::sizes::{SIZES, Size};
-use crate::arch::transformers::{Trace, Unmet, known_settings};
+use crate::arch::transformers::{Trace, Unmet, known_settings, setting_kinds};
 use crate::arch::{Anatomy, Architecture, Config, Family};
 use crate::error::{Error, Severity};
 use crate::model::{Entry, Value, key};
@@ -15,6 +14,9 @@ use crate::text::some_of;
 /// Other programs' names for dtypes, which torch does not have.
 const FOREIGN_DTYPES: [(&str, &str); 3] =
     [("bf16", "bfloat16"), ("fp16", "float16"), ("fp32", "float32")];
+/// Those that torch takes as its default, under which a model is built.
+const MODEL_DTYPES: [&str; 7] =
+    ["bfloat16", "float16", "float32", "float64", "half", "float", "double"];
 /// Kinds of rotary embedding that single classes read, or turn into another.
 const OWN_ROPE_TYPES: [&str; 5] = ["mrope", "su", "xdrope", "axial", "original"];
 /// The settings that each kind of rotary embedding has no default for.
@@ -37,7 +39,7 @@ impl ConfigReview<'_> {
     /// Returns whether the sizes are fit to be held against the weights.
     pub fn review(&self, review: &mut Review) -> bool {
         let model_type = self.config.model_type().unwrap_or_default();
-        if !known_settings::<Vec<String>>("model_types").iter().any(|known| known == model_type) {
+        if setting_kinds(model_type).is_none() {
             let error =
                 self.error("model_type", format!("transformers does not know {model_type:?}"));
             let help = format!(
@@ -76,44 +78,26 @@ impl ConfigReview<'_> {
 
     /// transformers checks the types of settings from version 5 on. Returns whether the sizes' are right.
     fn kinds(&self, section: &str, review: &mut Review) -> bool {
-        let kinds: IndexMap<String, Vec<String>> = known_settings("kinds");
-        let whole = vec!["integer".to_owned()];
+        let model_type = self.config.text(&key::join(section, "model_type"));
+        let declared = model_type.and_then(setting_kinds).unwrap_or_default();
         let mut are_sizes_usable = true;
         for (name, value) in self.config.get(section).map(Value::entries).unwrap_or_default() {
-            let kind = match value {
-                Value::Int(_) => "integer",
-                Value::Float(_) => "float",
-                Value::Bool(_) => "flag",
-                Value::Str(_) => "text",
-                _ => continue,
-            };
             let name = name.as_key();
-            let is_a_size = SIZES.iter().any(|size| size.config_keys.contains(&&*name));
-            // The table leaves out the keys that few classes have.
-            let Some(allowed) = kinds.get(&*name).or(is_a_size.then_some(&whole)) else { continue };
-            let takes = |kind: &str| allowed.iter().any(|known| known == kind);
-            // A whole number serves as a float, and as a flag where older releases read it.
-            if takes(kind) || kind == "integer" && (takes("float") || takes("flag")) {
-                continue;
-            }
-            let path = key::join(section, &name);
-            let error = self.error(
-                &path,
-                format!("it is {value}, and transformers takes only: {}", allowed.join(", ")),
-            );
-            let meant = value.as_str().map_or(value.number(), |text| text.trim().parse().ok());
-            let help = match meant {
-                Some(number) if takes("integer") && number.fract() == 0.0 => {
-                    self.file.set(&format!("{path}:int"), number, false)
-                }
-                Some(number) if takes("float") => {
-                    self.file.set(&format!("{path}:float"), number, false)
-                }
-                _ => self.file.set(&format!("{path}:json"), "VALUE", false),
+            let is_null = matches!(value, Value::None);
+            let is_a_size = !is_null && SIZES.iter().any(|size| size.config_keys.contains(&&*name));
+            let kinds = match declared.get(&*name) {
+                Some(kinds) => Kinds(kinds),
+                // The class may read it under a name of its own.
+                None if is_a_size && !value.is_container() => Kinds("integer"),
+                None => continue,
             };
-            let severity = if is_a_size { Severity::Error } else { Severity::Warning };
-            review.add(severity, Topic::Settings, error.with_help(format!("{help} mends it")));
-            are_sizes_usable &= !is_a_size || meant.is_some();
+            if !kinds.admit(value) {
+                let error =
+                    kinds.refusal("transformers", self.file, &key::join(section, &name), value);
+                let severity = if is_a_size { Severity::Error } else { Severity::Warning };
+                review.add(severity, Topic::Settings, error);
+                are_sizes_usable &= !is_a_size || meant_number(value).is_some();
+            }
         }
         are_sizes_usable
     }
@@ -156,14 +140,7 @@ impl ConfigReview<'_> {
             self.config.text(&path).map(|text| (path.clone(), text))
         };
         if let Some((path, dtype)) = DTYPE_KEYS.into_iter().find_map(text) {
-            let foreign = FOREIGN_DTYPES.iter().find(|(foreign, _)| *foreign == dtype);
-            if let Some(torchs) = foreign.map(|row| row.1).or(dtype.strip_prefix("torch.")) {
-                let error = self.error(&path, format!("torch has no dtype {dtype}"));
-                review.error(
-                    Topic::Settings,
-                    error.with_help(format!("{} mends it", self.file.set(&path, torchs, false))),
-                );
-            }
+            self.dtype(&path, dtype, section, review);
         }
         let activations: Vec<String> = known_settings("activations");
         for (path, name) in
@@ -173,6 +150,29 @@ impl ConfigReview<'_> {
             if !activations.iter().any(|known| known == name) && !name.contains("glu") {
                 self.unknown(&path, "activation", name, &activations, review);
             }
+        }
+    }
+
+    fn dtype(&self, path: &str, name: &str, section: &str, review: &mut Review) {
+        let known: Vec<String> = known_settings("dtypes");
+        let is_known = |name: &str| known.iter().any(|known| known == name);
+        let to_the_weights = format!("{} leaves it to the weights", self.file.delete(path));
+        if !is_known(name) {
+            let plain = name.trim_start_matches("torch.").to_lowercase();
+            let foreign = FOREIGN_DTYPES.iter().find(|(foreign, _)| *foreign == plain);
+            let help = match foreign.map_or(&*plain, |row| row.1) {
+                meant if is_known(meant) => {
+                    format!("{} mends it", self.file.set(path, meant, false))
+                }
+                _ => to_the_weights,
+            };
+            let error = self.error(path, format!("torch has no dtype {name:?}"));
+            review.error(Topic::Settings, error.with_help(help));
+        } else if section.is_empty() && !MODEL_DTYPES.contains(&name) {
+            let message = format!(
+                "transformers builds no model in {name}, so the caller must name another dtype"
+            );
+            review.warning(Topic::Settings, self.error(path, message).with_help(to_the_weights));
         }
     }
 

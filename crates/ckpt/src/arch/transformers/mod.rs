@@ -1,8 +1,8 @@
 //! transformers' namings: on disk, as `save_pretrained` writes a model, and in memory, as
 //! `state_dict` and PEFT see it.
 //!
-//! The tables are facts about transformers' classes, which `scripts/tables/transformers_facts.py`
-//! takes from the library itself.
+//! The tables are facts about transformers' classes, which the scripts in `scripts/tables` take from
+//! the library itself.
 
 mod naming;
 mod order;
@@ -14,5 +14,5 @@ mod trace;
 pub use self::naming::{Link, Naming};
 pub use self::order::parameter_orders;
 pub use self::steps::{Operation, stack, unstack};
-pub use self::tables::{Class, Submodel, TieDefault, known_settings};
+pub use self::tables::{Class, Submodel, TieDefault, known_settings, setting_kinds};
 pub use self::trace::{Need, Trace, TracedNeed, Unmet};

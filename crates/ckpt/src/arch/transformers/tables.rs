@@ -10,6 +10,7 @@ use crate::arch::table::look_up;
 const CLASSES: &str = include_str!("tables/classes.jsonl");
 const CONVERSIONS: &str = include_str!("tables/conversions.jsonl");
 const SETTINGS: &str = include_str!("tables/settings.jsonl");
+const SETTING_KINDS: &str = include_str!("tables/setting_kinds.jsonl");
 const TASKS: &str = include_str!("tables/tasks.jsonl");
 
 /// One of transformers' model classes. All names are those in memory.
@@ -117,6 +118,16 @@ pub fn conversions(key: &str) -> Option<Vec<Converter>> {
 /// One row of what any config may say, such as the `activations`.
 pub fn known_settings<T: DeserializeOwned>(row: &str) -> T {
     look_up(SETTINGS, row).expect("the table has that row")
+}
+
+/// The settings whose types the config of `model_type` checks, each with the kinds of value that it
+/// takes. `None` if transformers has no such config.
+pub fn setting_kinds(model_type: &str) -> Option<IndexMap<String, String>> {
+    let by_kinds: IndexMap<String, String> = look_up(SETTING_KINDS, model_type)?;
+    let each = by_kinds
+        .iter()
+        .flat_map(|(kinds, names)| names.split(' ').map(|name| (name.to_owned(), kinds.clone())));
+    Some(each.collect())
 }
 
 #[cfg(test)]
