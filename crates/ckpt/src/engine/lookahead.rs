@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Engine;
 use crate::model::Tensor;
 
-/// For all threads together. A cast may need twice as much of its source.
+/// In bytes of the source, for all threads together.
 const WINDOW_BYTES: u64 = 24 << 20;
 const STEP_BYTES: u64 = 2 << 20;
 
@@ -13,7 +13,9 @@ const STEP_BYTES: u64 = 2 << 20;
 pub struct Lookahead<'a> {
     tensor: &'a Tensor,
     untold: Range<u64>,
+    /// Like `step`, in bytes of the tensor.
     window: u64,
+    step: u64,
 }
 
 impl Engine {
@@ -24,17 +26,19 @@ impl Engine {
         range: Range<u64>,
         others: usize,
     ) -> Lookahead<'a> {
-        let window = WINDOW_BYTES / (self.threads as u64).saturating_mul(1 + others as u64);
-        Lookahead { tensor, untold: range, window: window.max(self.chunk_bytes) }
+        let factor = tensor.fetch_factor();
+        let share = WINDOW_BYTES / (self.threads as u64).saturating_mul(1 + others as u64);
+        let window = (share / factor).max(self.chunk_bytes);
+        let step = STEP_BYTES.div_ceil(factor).min(window.div_ceil(2));
+        Lookahead { tensor, untold: range, window, step }
     }
 }
 
 impl Lookahead<'_> {
     /// The job is about to read at `offset`.
     pub fn reach(&mut self, offset: u64) {
-        let step = STEP_BYTES.min(self.window.div_ceil(2));
-        while !self.untold.is_empty() && self.untold.start + step <= offset + self.window {
-            let end = self.untold.end.min(self.untold.start + step);
+        while !self.untold.is_empty() && self.untold.start + self.step <= offset + self.window {
+            let end = self.untold.end.min(self.untold.start + self.step);
             self.tensor.expect(std::mem::replace(&mut self.untold.start, end)..end);
         }
     }

@@ -8,6 +8,8 @@ use crate::model::{Access, Entry};
 
 /// How much is read before any of it is handed over.
 const BATCH_BYTES: u64 = 16 << 20;
+/// How much of the source a batch may ask for.
+const FETCHED_BYTES: u64 = 32 << 20;
 const CHUNKS_IN_A_JOB: u64 = 4;
 
 /// An entry's index, and a range of its bytes.
@@ -25,7 +27,7 @@ impl Engine {
         let jobs = entries.iter().enumerate().flat_map(|(index, entry)| {
             let chunk = self.chunk_len(&entry.tensor);
             let step = match entry.tensor.access() {
-                Access::Direct => chunk * CHUNKS_IN_A_JOB,
+                Access::Direct => chunk * CHUNKS_IN_A_JOB.div_ceil(entry.tensor.fetch_factor()),
                 Access::Scattered => chunk,
                 // It fills a batch, so that no other thread reads the same stream.
                 Access::Sequential => BATCH_BYTES.next_multiple_of(chunk),
@@ -36,9 +38,12 @@ impl Engine {
         let mut buffer = Vec::new();
         while jobs.peek().is_some() {
             let mut batch = Vec::new();
-            let mut len = 0;
-            while let Some((index, range)) = jobs.next_if(|_| len < BATCH_BYTES) {
+            let (mut len, mut fetched) = (0, 0);
+            while let Some((index, range)) =
+                jobs.next_if(|_| len < BATCH_BYTES && fetched < FETCHED_BYTES)
+            {
                 len += range.end - range.start;
+                fetched += (range.end - range.start) * entries[index].tensor.fetch_factor();
                 batch.push((index, range));
             }
             // The whole batch is fetched side by side, however few the threads.

@@ -24,13 +24,26 @@ impl Tensor {
             }
             Recipe::Grid(grid) => grid.expect(self.elements_in(range)),
             Recipe::Computed(computed) => {
-                let is_elementwise = |input: &&Tensor| input.shape() == self.shape();
-                for input in computed.inputs().iter().filter(is_elementwise) {
+                for input in self.elementwise(computed.inputs()) {
                     input.expect_elements(self.elements_in(range.clone()));
                 }
             }
             Recipe::Absent(_) => {}
         }
+    }
+
+    /// About how many bytes are fetched for each of its own, and at least 1. Quantizing takes several.
+    pub(crate) fn fetch_factor(&self) -> u64 {
+        self.fetched_len().div_ceil(self.byte_len().max(1)).max(1)
+    }
+
+    fn fetched_len(&self) -> u64 {
+        let Recipe::Computed(computed) = &self.0.recipe else { return self.byte_len() };
+        self.elementwise(computed.inputs()).map(Self::fetched_len).fold(0, u64::saturating_add)
+    }
+
+    fn elementwise<'a>(&self, inputs: &'a [Self]) -> impl Iterator<Item = &'a Self> {
+        inputs.iter().filter(|input| input.shape() == self.shape())
     }
 
     pub(crate) fn expect_elements(&self, range: Range<u64>) {

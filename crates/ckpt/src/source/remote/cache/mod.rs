@@ -21,6 +21,8 @@ const MAX_PIECE: u64 = 4 << 20;
 /// How far ahead of their readers all runs together may be.
 const MAX_AHEAD: u64 = 24 << 20;
 const MAX_HELD: u64 = 64 << 20;
+/// Beyond this, what was expected and has been read makes way, as its reader has moved on.
+const MAX_HELD_IN_PASSING: u64 = 32 << 20;
 /// Beyond this many, a piece counts as larger than it is, which keeps the searches short.
 const MAX_PIECES: u64 = 4096;
 /// A run is forgotten after this many reads that are not its own.
@@ -60,9 +62,13 @@ impl<T> CachedRange<T> {
         self.len.max(MAX_HELD / MAX_PIECES)
     }
 
+    fn is_spent(&self) -> bool {
+        self.unread <= self.len / 64
+    }
+
     /// The least goes first. What has been read is seldom read again.
     fn worth(&self) -> u64 {
-        self.last_wanted + if self.unread <= self.len / 64 { 0 } else { MAX_HELD }
+        self.last_wanted + if self.is_spent() { 0 } else { MAX_HELD }
     }
 }
 
@@ -113,6 +119,7 @@ impl<T: Clone> RangeCache<T> {
         let step = (2 * run).min(4 * SMALL).min(self.share());
         let end_from = |at: u64| range.end.max(at + step).min(file_len);
         self.cover(file, range.clone(), true, end_from, fetch);
+        self.trim_to(MAX_HELD_IN_PASSING, |piece| piece.is_expected && piece.is_spent());
         self.trim();
     }
 
@@ -201,9 +208,15 @@ impl<T: Clone> RangeCache<T> {
     }
 
     fn trim(&mut self) {
-        while self.held > MAX_HELD
-            && let Some((&place, _)) = self.pieces.iter().min_by_key(|(_, piece)| piece.worth())
-        {
+        self.trim_to(MAX_HELD, |_| true);
+    }
+
+    fn trim_to(&mut self, limit: u64, may_go: impl Fn(&CachedRange<T>) -> bool) {
+        while self.held > limit {
+            let candidates = self.pieces.iter().filter(|(_, piece)| may_go(piece));
+            let Some((&place, _)) = candidates.min_by_key(|(_, piece)| piece.worth()) else {
+                return;
+            };
             self.held -= self.pieces.remove(&place).map_or(0, |piece| piece.weight());
         }
     }

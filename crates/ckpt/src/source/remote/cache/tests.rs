@@ -118,3 +118,18 @@ fn what_is_expected_is_fetched_and_no_more() {
     }
     assert_eq!(trial.bytes(), 0);
 }
+
+#[test]
+fn what_is_expected_stays_until_it_is_read_and_not_long_after() {
+    let mut trial = Trial::default();
+    let file = (0, 10_000 * MIB);
+    let piece = |at: u64| at * MIB..(at + 1) * MIB;
+    (0..50).for_each(|at| trial.cache.expect(file, piece(at), |range| range));
+    (0..50).for_each(|at| trial.read(file, piece(at)));
+    for at in 50..200 {
+        trial.cache.expect(file, piece(at), |range| range);
+        trial.read(file, piece(at));
+        assert!(trial.cache.held <= MAX_HELD_IN_PASSING);
+    }
+    assert_eq!(trial.bytes(), 0);
+}
