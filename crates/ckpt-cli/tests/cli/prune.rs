@@ -227,11 +227,56 @@ fn a_score_in_a_name_is_no_epoch_and_no_rank() {
     }
 }
 
+fn weights_named(names: &[&str]) -> Copy {
+    let run = Copy::empty();
+    for name in names {
+        write_floats(run.at(&format!("{name}.safetensors")), &[("w", &[1.0])]);
+    }
+    run.age("", 24 * HOUR);
+    run
+}
+
+#[test]
+fn a_score_or_a_date_is_no_step() {
+    for names in [["ckpt_3.21", "ckpt_1.98"], ["checkpoint_12-30-2026", "checkpoint_01-02-2027"]] {
+        let run = weights_named(&names);
+        run.refuses(&["--keep", "last"], "no numbered save");
+        ckpt(&run.0, &["merge", "case", "--last", "1", "-o", "mean.safetensors"]).fails(2, &[]);
+    }
+    let run = weights_named(&["step=100.0", "step=200.0"]);
+    run.prune(&["--keep", "last"]);
+    assert_eq!(run.names(), ["step=200.0.safetensors"]);
+}
+
+#[test]
+fn the_weights_that_were_written_last_stay_whatever_their_number() {
+    let run = weights_named(&["ckpt_1229", "ckpt_1230", "ckpt_0102"]);
+    let newest = fs::File::open(run.at("ckpt_0102.safetensors")).unwrap();
+    newest.set_modified(SystemTime::now() - HOUR).unwrap();
+    run.prune(&["--keep", "last"]);
+    assert_eq!(run.names(), ["ckpt_0102.safetensors", "ckpt_1230.safetensors"]);
+}
+
+#[test]
+fn a_setting_that_comes_back_tells_of_several_runs() {
+    weights_named(&["step100_bs32", "step150_bs64", "step200_bs32", "step250_bs64"])
+        .refuses(&["--keep", "last"], "several runs");
+    let run = weights_named(&["step100_ep1_loss0.5", "step150_ep1_loss0.4", "step200_ep2_loss0.5"]);
+    run.prune(&["--keep", "last"]);
+    assert_eq!(run.names(), ["step200_ep2_loss0.5.safetensors"]);
+}
+
+#[test]
+fn an_optimizer_may_have_a_word_before_its_step() {
+    let run = weights_named(&["model_step1", "optimizer_step1", "model_step2", "optimizer_step2"]);
+    run.prune(&["--keep", "last"]);
+    assert_eq!(run.names(), ["model_step2.safetensors", "optimizer_step2.safetensors"]);
+}
+
 #[test]
 fn names_that_go_against_the_recorded_steps_are_refused() {
     let run = Copy::empty();
-    for (from, to) in [("epoch=0-step=2", "loss_epoch=9.25"), ("epoch=1-step=4", "loss_epoch=3.50")]
-    {
+    for (from, to) in [("epoch=0-step=2", "loss_epoch=9"), ("epoch=1-step=4", "loss_epoch=3")] {
         let [from, to] = [corpus(&format!("runs/lightning/{from}.ckpt")), format!("{to}.ckpt")];
         ckpt(run.at(""), &["set", &from, "--delete", "optimizer_states", "-o", &to]).ok();
     }

@@ -2,6 +2,7 @@
 //!
 //! Names only group files and choose among them. What a file is, its content decides.
 
+use super::step_name::without_step;
 use crate::format::Format;
 
 /// The names that Hugging Face's libraries load, each with the one that its safetensors get.
@@ -85,7 +86,7 @@ impl ShardName {
     }
 
     pub fn is_training_state(&self) -> bool {
-        NOT_WEIGHTS.contains(&self.stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'))
+        NOT_WEIGHTS.contains(&without_step(&self.stem))
     }
 
     /// Whether it is of a format that training saves, and not one that is only exported to.

@@ -16,6 +16,26 @@ pub fn step_number(name: &str) -> Option<u64> {
     STEP_WORDS.iter().find_map(|word| number_after(word, name)).or(name.parse().ok())
 }
 
+/// The step in `name`, unless it is the start of a score or a date, by which saves do not sort.
+pub fn step_in_order(name: &str) -> Option<u64> {
+    let Some(from_step) = STEP_WORDS.iter().find_map(|word| from_number_after(word, name)) else {
+        return name.parse().ok();
+    };
+    let (words, numbers) = skeleton(&from_step);
+    let is_a_fraction = words.starts_with("#.#") && numbers[1].contains(|digit| digit != '0');
+    let is_a_date = words.replace('_', "-").starts_with("#-#-#")
+        && matches!([0, 1, 2].map(|at| numbers[at].len()), [1 | 2, 1 | 2, 4] | [2, 2, 2]);
+    if is_a_fraction || is_a_date { None } else { step_number(name) }
+}
+
+/// `stem` without the step at its end: `optimizer` for `optimizer_step100`.
+pub fn without_step(stem: &str) -> &str {
+    let is_a_joint = |c: char| matches!(c, '-' | '_' | '=');
+    let stem = stem.trim_end_matches(|c: char| c.is_ascii_digit() || is_a_joint(c));
+    let before = STEP_WORDS.iter().find_map(|word| stem.strip_suffix(word));
+    before.map_or(stem, |before| before.trim_end_matches(is_a_joint))
+}
+
 /// The epoch in `name`. Lightning calls a metric `loss_epoch`, and its value is none.
 pub fn epoch_number(name: &str) -> Option<u64> {
     let name = name.to_lowercase();
@@ -25,10 +45,14 @@ pub fn epoch_number(name: &str) -> Option<u64> {
     if is_a_metric || is_a_fraction { None } else { number_after("epoch", &name) }
 }
 
-/// The number that follows `word`, or a longer word that starts with it, in `name`.
 fn number_after(word: &str, name: &str) -> Option<u64> {
+    skeleton(&from_number_after(word, name)?).1[0].parse().ok()
+}
+
+/// `name` from the number on that follows `word`, or a longer word that starts with it.
+fn from_number_after(word: &str, name: &str) -> Option<String> {
     let name = name.to_lowercase();
     let (_, rest) = name.split_once(word)?;
     let rest = rest.trim_start_matches(char::is_alphabetic).trim_start_matches(['-', '_', '=']);
-    rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    rest.starts_with(|c: char| c.is_ascii_digit()).then(|| rest.to_owned())
 }

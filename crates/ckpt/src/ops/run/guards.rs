@@ -60,36 +60,51 @@ pub fn series(rows: &[SaveRow]) -> Result<Vec<usize>> {
             || earlier.save.step == later.save.step && !is_named_by_step
     };
     let reversed = whole.windows(2).find(is_out_of_order);
-    match twins.or(reversed) {
+    match twins.or(reversed).or_else(|| taking_turns(rows, &main)) {
         Some(pair) => Err(mixed(pair)),
         None => Ok(main),
     }
+}
+
+/// Two saves of runs that differ in a setting, as `step150_bs64` and `step200_bs32` after
+/// `step100_bs32`. In one run, a whole number that has changed does not come back.
+fn taking_turns<'a>(rows: &[SaveRow], series: &'a [usize]) -> Option<&'a [usize]> {
+    let settings = |&at: &usize| {
+        let name = rows[at].location.name();
+        numbers_after(&name, |word| step_word_at(word).is_none())
+    };
+    let settings: Vec<Vec<String>> = series.iter().map(settings).collect();
+    let comes_back =
+        |&at: &usize| settings[at] != settings[at - 1] && settings[..at].contains(&settings[at]);
+    (1..series.len()).find(comes_back).map(|at| &series[at - 1..=at])
 }
 
 /// A number before the word for a step, as in `seed2_step500`, tells runs apart. One after it may
 /// be a score, of either sign, unless it is a rank's or the like.
 fn naming(name: &str) -> String {
     let (before, rest) = name.split_at(step_word_at(name).unwrap_or(0));
+    let sides = numbers_after(name, |word| SIDE_BY_SIDE.contains(&word));
+    format!("{before}{}{sides:?}", skeleton(rest).0.replace("=-#", "=#"))
+}
+
+/// The whole numbers in `name` that follow a word which `is_wanted`, in lower case.
+fn numbers_after(name: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
     let (words, numbers) = skeleton(name);
     let texts = Vec::from_iter(words.split('#'));
-    let tells_a_side = |around: &[&str]| {
+    let is_one = |around: &[&str]| {
         let word = around[0].rsplit(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty());
         let is_a_fraction = around[1] == ".";
-        !is_a_fraction && word.is_some_and(|word| SIDE_BY_SIDE.contains(&&*word.to_lowercase()))
+        !is_a_fraction && word.is_some_and(|word| is_wanted(&word.to_lowercase()))
     };
-    let sides = texts.windows(2).zip(numbers).filter(|(around, _)| tells_a_side(around));
-    let sides = Vec::from_iter(sides.map(|(_, number)| number));
-    format!("{before}{}{sides:?}", skeleton(rest).0.replace("=-#", "=#"))
+    let found = texts.windows(2).zip(numbers).filter(|(around, _)| is_one(around));
+    found.map(|(_, number)| number.to_owned()).collect()
 }
 
 /// The save before `anchor` that resumes or loads as well as it does, and why that must stay too,
 /// if `anchor` may be unfinished for all that it passes.
 pub fn reserve(rows: &[SaveRow], series: &[usize], anchor: usize) -> Option<(usize, String)> {
     let own = &rows[anchor];
-    let is_as_good = |at: &&usize| {
-        rows[**at].save.loads && (rows[**at].save.resumes || !own.save.resumes) && **at < anchor
-    };
-    let &before = series.iter().rfind(is_as_good)?;
+    let &before = series.iter().rfind(|&&at| at < anchor && rows[at].is_as_good_as(own))?;
     let doubt = own.doubt.clone().or_else(|| {
         let has = state_files(&own.location);
         let mut lacking = state_files(&rows[before].location);
@@ -168,13 +183,18 @@ impl<'a> Guards<'a> {
         !is_finished && trees.iter().filter_map(Tree::last_written).max().is_none_or(is_fresh)
     }
 
-    /// Of the saves that resume, the one that was written last, if that was after the anchor. A job
-    /// that was started again goes on from it, and the higher steps are left from before.
-    pub fn written_since(&self, rows: &[SaveRow], trees: &[Vec<Tree>]) -> Option<usize> {
+    /// Of the saves that are as good as the `anchor`, the one that was written last, if that was
+    /// after it. A job that was started again goes on from it, and the higher steps are left from before.
+    pub fn written_since(
+        &self,
+        rows: &[SaveRow],
+        trees: &[Vec<Tree>],
+        anchor: usize,
+    ) -> Option<usize> {
         let written = |at: usize| Some((saved_at(&trees[at])?, at));
-        let resumable =
-            (0..rows.len()).filter(|&at| rows[at].save.resumes && rows[at].number.is_some());
-        let (time, at) = resumable.filter_map(written).max()?;
+        let is_a_rival =
+            |&at: &usize| rows[at].number.is_some() && rows[at].is_as_good_as(&rows[anchor]);
+        let (time, at) = (0..rows.len()).filter(is_a_rival).filter_map(written).max()?;
         time.duration_since(self.anchored?).is_ok_and(|gap| gap > CLEARLY_LATER).then_some(at)
     }
 

@@ -126,7 +126,7 @@ fn plan(folder: &Location, options: &PruneOptions, engine: &Engine) -> Result<Pr
 
     let guards = Guards::new(folder, &trees[anchor])?;
     let mut reasons = reasons_to_keep(&rows, &series, anchor, rules)?;
-    if let Some(at) = guards.written_since(&rows, &trees) {
+    if let Some(at) = guards.written_since(&rows, &trees, anchor) {
         reasons[at]
             .get_or_insert_with(|| "it was written last, so a job may go on from it".to_owned());
     }

@@ -97,6 +97,11 @@ impl SaveRow {
         }
     }
 
+    /// Whether it loads, and resumes if `other` does.
+    pub fn is_as_good_as(&self, other: &Self) -> bool {
+        self.save.loads && (self.save.resumes || !other.save.resumes)
+    }
+
     pub fn places(&self) -> impl Iterator<Item = &Location> {
         [&self.location].into_iter().chain(&self.companions)
     }
