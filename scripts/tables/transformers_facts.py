@@ -240,7 +240,7 @@ def tasks() -> Facts:
 
 
 def write(name: str, table: Facts, script: str = "transformers_facts") -> None:
-    lines = (json.dumps([key, table[key]], separators=(",", ":")) for key in sorted(table))
+    lines = (json.dumps([key, table[key]], separators=(",", ":"), allow_nan=False) for key in sorted(table))
     credit = f"# From transformers {transformers.__version__} (Apache-2.0), by scripts/tables/{script}.py"
     (TABLES / f"{name}.jsonl").write_text("\n".join([credit, *lines, ""]))
 

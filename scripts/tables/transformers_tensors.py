@@ -36,6 +36,13 @@ def joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
+def spelled(values: Any) -> list[Any]:
+    """JSON has no infinity. ckpt spells a bare one as text, and transformers 5 writes it as an object."""
+    text = json.dumps(values)
+    spellings = dict.fromkeys(text.replace("Infinity", it) for it in ('"Infinity"', '{"__float__": "Infinity"}'))
+    return [value for spelling in spellings for value in json.loads(spelling)]
+
+
 def block_of(pattern: str) -> str:
     """The module directly inside a layer."""
     stack, _, rest = pattern.partition(".*.")
@@ -169,13 +176,13 @@ class Row:
 
     def tests(self, guard: Guard, comparisons: dict[Any, set[str]]) -> Iterator[Facts]:
         if guard.key:
-            yield {"key": self.local(guard.key), "among": guard.among}
+            yield {"key": self.local(guard.key), "among": spelled(guard.among)}
             return
         assert guard.formula
         keys = frozenset(SETTING.findall(guard.formula))
         if UNKNOWN in guard.formula or len(comparisons[self.paths[id(guard.module)][1], keys]) > MAX_COMPARISONS:
             for key in sorted(f"{{{key}}}" for key in keys):
-                yield {"key": self.local(key), "among": [self.trace.settings.get(key)]}
+                yield {"key": self.local(key), "among": spelled([self.trace.settings.get(key)])}
         else:
             yield {"holds": self.local(guard.formula)}
 

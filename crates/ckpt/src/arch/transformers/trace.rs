@@ -295,3 +295,16 @@ impl Guard {
 fn is_within(name: &str, module: &str) -> bool {
     module.is_empty() || name == module || key::under(name, module).is_some()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_row_parses() {
+        for line in TENSORS.lines().skip(1) {
+            let (name, row): (String, Json) = serde_json::from_str(line).unwrap();
+            assert!(row.is_string() || TracedRow::deserialize(row).is_ok(), "{name}");
+        }
+    }
+}
