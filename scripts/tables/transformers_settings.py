@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub.errors import StrictDataclassError
 from transformers import activations, modeling_rope_utils
-from transformers_facts import Facts, write
+from transformers_facts import Facts, stated, write
 
 KINDS = {
     int: "integer",
@@ -39,12 +40,23 @@ def validated(config_class: Any) -> dict[str, str]:
     return {name: " ".join(sorted(map(str, kinds))) for name, kinds in checked.items() if None not in kinds}
 
 
+def sections_of(config_class: Any) -> dict[str, str]:
+    """The `model_type` of each config inside it, where a file does not state one."""
+    try:
+        default = config_class() if config_class.sub_configs else None
+    except (ValueError, ImportError, OSError, StrictDataclassError):
+        default = None
+    inner = {key: getattr(default, key, None) or own for key, own in config_class.sub_configs.items()}
+    return {key: getattr(config, "model_type", "") for key, config in inner.items()}
+
+
 def row_of(config_class: Any) -> Facts:
-    """The names of its settings, under the kinds of value that they take."""
+    """The names of its settings, under the kinds of value that they take, and its sections."""
     names = defaultdict(list)
     for name, kinds in validated(config_class).items():
         names[kinds].append(name)
-    return {kinds: " ".join(own) for kinds, own in sorted(names.items())}
+    by_kinds = {kinds: " ".join(own) for kinds, own in sorted(names.items())}
+    return stated({"kinds": by_kinds, "sections": sections_of(config_class)})
 
 
 def main() -> None:

@@ -303,7 +303,8 @@ def test_a_mistyped_setting_is_refused_just_if_its_own_class_refuses_it(tmp_path
 @pytest.mark.parametrize(
     "change",
     [{"dtype": name} for name in ("auto", "Float16", "BF16", "int8", "float8_e4m3fn", "")]
-    + [{"use_cache": 1}, {"rms_norm_eps": 1}, {"rms_norm_eps": None}, {"hidden_size": 32.0}],
+    + [{"use_cache": 1}, {"rms_norm_eps": 1}, {"rms_norm_eps": None}, {"hidden_size": 32.0}]
+    + [{"use_cache": "False"}, {"hidden_size": None}, {"num_hidden_layers": None}],
     ids=str,
 )
 def test_the_remedy_for_a_setting_makes_the_model_load(saved, tmp_path, change):
@@ -321,6 +322,48 @@ def test_num_labels_overrules_the_names_of_labels(saved, tmp_path, family):
     for labels in (3, 5):
         edit_json(tmp_path / "config.json", num_labels=labels)
         assert verdict(tmp_path)[0] == isinstance(complaint_of(auto.from_pretrained, tmp_path), str) == (labels == 5)
+
+
+def test_no_default_config_is_refused_for_its_settings(tmp_path):
+    save_file({"weight": torch.ones(1)}, tmp_path / "model.safetensors")
+    # Some that have sections fetch their defaults from the Hub.
+    classes = [each for each in hf.CONFIG_MAPPING.values() if not each.sub_configs]
+    said = {}
+    for config_class in [*random.Random(5).sample(classes, 50), hf.LlavaConfig, hf.MusicFlamingoConfig]:
+        try:
+            (tmp_path / "config.json").write_text(config_class().to_json_string())
+        except (ImportError, ValueError):
+            continue  # It has no default.
+        said[config_class] = [message for message in verdict(tmp_path)[1] if "takes only" in message]
+    assert len(said) > 40 and not any(said.values()), {key: own for key, own in said.items() if own}
+
+
+def test_an_infinite_setting_leaves_the_weights_checked(tmp_path):
+    sizes = dict(vocab_size=32, hidden_size=16, num_hidden_layers=1, num_heads=4, head_dim=8, n_groups=1)
+    hf.Mamba2ForCausalLM(hf.Mamba2Config(**sizes)).save_pretrained(tmp_path)
+    assert verdict(tmp_path) == (False, [])
+    run("set", tmp_path, "--delete", "*.mixer.out_proj.weight", "--in-place")
+    assert verdict(tmp_path)[0]
+
+
+@pytest.mark.parametrize(
+    "section, change",
+    [("text_config", {"rms_norm_eps": "1e-5"}), ("vision_config", {"hidden_size": 32.0})]
+    + [("vision_config", {"dtype": "bf16"})],
+    ids=str,
+)
+def test_a_section_is_held_to_its_class_though_it_names_none(tmp_path, section, change):
+    sizes = dict(hidden_size=32, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2)
+    vision = hf.CLIPVisionConfig(image_size=8, patch_size=4, **sizes)
+    config = hf.LlavaConfig(vision_config=vision, text_config=hf.LlamaConfig(**DECODER))
+    hf.LlavaForConditionalGeneration(config).save_pretrained(tmp_path)
+    own = json.loads((tmp_path / "config.json").read_text())[section]
+    del own["model_type"]
+    edit_json(tmp_path / "config.json", **{section: own | change})
+    assert isinstance(complaint_of(hf.AutoConfig.from_pretrained, tmp_path), str) and verdict(tmp_path)[0]
+    assert apply_remedies(tmp_path)
+    hf.LlavaForConditionalGeneration.from_pretrained(tmp_path)
+    assert verdict(tmp_path) == (False, [])
 
 
 def test_an_untied_vision_language_model_needs_its_head(tmp_path):
@@ -396,7 +439,8 @@ def peft_says(folder, base):
     "change",
     [{"lora_dropout": value} for value in (None, "0.1", 1.5)]
     + [{"lora_alpha": "8"}, {"r": 2.0}, {"r": "2"}]
-    + [{"bias": None}, {"bias": "None"}, {"rank_pattern": None}, {"alpha_pattern": None}],
+    + [{"bias": None}, {"bias": "None"}, {"rank_pattern": None}, {"alpha_pattern": None}]
+    + [{"rank_pattern": {"q_proj": "2"}}, {"alpha_pattern": {"0.self_attn.q_proj": "8"}}],
     ids=str,
 )
 def test_the_remedy_for_a_setting_makes_the_adapter_load(saved, tmp_path, change):

@@ -26,6 +26,9 @@ const LORA_KINDS: [(&str, Kinds<'_>); 6] = [
     ("rank_pattern", Kinds("map")),
     ("alpha_pattern", Kinds("map")),
 ];
+/// The same, for each value in these maps.
+const PATTERN_KINDS: [(&str, Kinds<'_>); 2] =
+    [("rank_pattern", Kinds("integer")), ("alpha_pattern", Kinds("flag float integer"))];
 const BIASES: [&str; 3] = ["none", "all", "lora_only"];
 
 pub struct AdapterReview<'a> {
@@ -138,6 +141,13 @@ impl AdapterReview<'_> {
             Some(if is_lost { error.with_help(help) } else { error })
         });
         let mut errors: Vec<Error> = mistyped.collect();
+        for (name, kinds) in PATTERN_KINDS {
+            let entries = self.config.get(name).map(Value::entries).unwrap_or_default();
+            let mistyped = entries.iter().find(|(_, value)| !kinds.admit(value));
+            errors.extend(mistyped.map(|(module, value)| {
+                kinds.refusal("PEFT", file, &key::join(name, &module.as_key()), value)
+            }));
+        }
         let mut refuse = |name, message: String, mended: &str| {
             let help = format!("{} mends it", file.set(name, mended, false));
             errors.push(Error::invalid(message).in_file(file.0).at_key(name).with_help(help));

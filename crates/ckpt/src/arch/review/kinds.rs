@@ -50,7 +50,9 @@ impl Kinds<'_> {
     }
 }
 
-/// The number that `value` is, or spells.
+/// The number that `value` is, or spells. A flag is 0 or 1.
 pub fn meant_number(value: &Value) -> Option<f64> {
-    value.as_str().map_or(value.number(), |text| text.trim().parse().ok())
+    let Some(text) = value.as_str() else { return value.number() };
+    let text = text.trim().to_lowercase();
+    text.parse().ok().or(text.parse::<bool>().ok().map(f64::from))
 }

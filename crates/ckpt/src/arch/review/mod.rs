@@ -6,6 +6,7 @@
 pub mod adapter;
 mod editable;
 mod kinds;
+mod setting_types;
 pub mod settings;
 pub mod tokens;
 pub mod weights;

@@ -1,22 +1,14 @@
 //! What transformers refuses in a `config.json`, whatever the weights are.
 
-use super::kinds::{Kinds, meant_number};
 use super::{Editable, Review, Topic};
-use crate::arch::config::DTYPE_KEYS;
 use crate::arch::formula::Formula;
 use crate::arch::sizes::{SIZES, Size};
-use crate::arch::transformers::{Trace, Unmet, known_settings, setting_kinds};
+use crate::arch::transformers::{ConfigClass, Trace, Unmet, known_settings};
 use crate::arch::{Anatomy, Architecture, Config, Family};
-use crate::error::{Error, Severity};
+use crate::error::Error;
 use crate::model::{Entry, Value, key};
 use crate::text::some_of;
 
-/// Other programs' names for dtypes, which torch does not have.
-const FOREIGN_DTYPES: [(&str, &str); 3] =
-    [("bf16", "bfloat16"), ("fp16", "float16"), ("fp32", "float32")];
-/// Those that torch takes as its default, under which a model is built.
-const MODEL_DTYPES: [&str; 7] =
-    ["bfloat16", "float16", "float32", "float64", "half", "float", "double"];
 /// Kinds of rotary embedding that single classes read, or turn into another.
 const OWN_ROPE_TYPES: [&str; 5] = ["mrope", "su", "xdrope", "axial", "original"];
 /// The settings that each kind of rotary embedding has no default for.
@@ -27,7 +19,8 @@ const ROPE_NEEDS: [(&str, &[&str]); 4] = [
     ("longrope", &["short_factor", "long_factor"]),
 ];
 /// The sizes that no model with slots can do without.
-const POSITIVE: [&str; 6] = ["layers", "width", "heads", "kv_heads", "feed_forward", "vocabulary"];
+pub(super) const POSITIVE: [&str; 6] =
+    ["layers", "width", "heads", "kv_heads", "feed_forward", "vocabulary"];
 
 pub struct ConfigReview<'a> {
     pub config: &'a Config,
@@ -39,7 +32,7 @@ impl ConfigReview<'_> {
     /// Returns whether the sizes are fit to be held against the weights.
     pub fn review(&self, review: &mut Review) -> bool {
         let model_type = self.config.model_type().unwrap_or_default();
-        if setting_kinds(model_type).is_none() {
+        let Some(class) = ConfigClass::of(model_type) else {
             let error =
                 self.error("model_type", format!("transformers does not know {model_type:?}"));
             let help = format!(
@@ -48,12 +41,12 @@ impl ConfigReview<'_> {
             );
             review.warning(Topic::Settings, error.with_help(help));
             return true;
-        }
+        };
         review.checked.push("config");
-        let mut are_sizes_usable = true;
+        let mut are_sizes_usable = self.types(&class, review);
         for section in [""].into_iter().chain(self.config.text_section()) {
-            are_sizes_usable &= self.kinds(section, review) && self.sizes(section, review);
-            self.names(section, review);
+            are_sizes_usable = are_sizes_usable && self.sizes(section, review);
+            self.activations(section, review);
             self.rotary(section, review);
             self.layer_types(section, review);
         }
@@ -67,39 +60,13 @@ impl ConfigReview<'_> {
         are_sizes_usable
     }
 
-    fn error(&self, key: &str, message: String) -> Error {
+    pub(super) fn error(&self, key: &str, message: String) -> Error {
         Error::invalid(message).in_file(self.file.0).at_key(key)
     }
 
     fn size(&self, section: &str, name: &str) -> Option<(String, u64)> {
         let paths = Size::named(name)?.config_keys.iter().map(|name| key::join(section, name));
         paths.into_iter().find_map(|path| Some((path.clone(), self.config.get(&path)?.as_u64()?)))
-    }
-
-    /// transformers checks the types of settings from version 5 on. Returns whether the sizes' are right.
-    fn kinds(&self, section: &str, review: &mut Review) -> bool {
-        let model_type = self.config.text(&key::join(section, "model_type"));
-        let declared = model_type.and_then(setting_kinds).unwrap_or_default();
-        let mut are_sizes_usable = true;
-        for (name, value) in self.config.get(section).map(Value::entries).unwrap_or_default() {
-            let name = name.as_key();
-            let is_null = matches!(value, Value::None);
-            let is_a_size = !is_null && SIZES.iter().any(|size| size.config_keys.contains(&&*name));
-            let kinds = match declared.get(&*name) {
-                Some(kinds) => Kinds(kinds),
-                // The class may read it under a name of its own.
-                None if is_a_size && !value.is_container() => Kinds("integer"),
-                None => continue,
-            };
-            if !kinds.admit(value) {
-                let error =
-                    kinds.refusal("transformers", self.file, &key::join(section, &name), value);
-                let severity = if is_a_size { Severity::Error } else { Severity::Warning };
-                review.add(severity, Topic::Settings, error);
-                are_sizes_usable &= !is_a_size || meant_number(value).is_some();
-            }
-        }
-        are_sizes_usable
     }
 
     fn sizes(&self, section: &str, review: &mut Review) -> bool {
@@ -134,14 +101,11 @@ impl ConfigReview<'_> {
         are_usable
     }
 
-    fn names(&self, section: &str, review: &mut Review) {
+    fn activations(&self, section: &str, review: &mut Review) {
         let text = |name: &str| {
             let path = key::join(section, name);
             self.config.text(&path).map(|text| (path.clone(), text))
         };
-        if let Some((path, dtype)) = DTYPE_KEYS.into_iter().find_map(text) {
-            self.dtype(&path, dtype, section, review);
-        }
         let activations: Vec<String> = known_settings("activations");
         for (path, name) in
             ["hidden_act", "hidden_activation", "activation_function"].into_iter().filter_map(text)
@@ -150,29 +114,6 @@ impl ConfigReview<'_> {
             if !activations.iter().any(|known| known == name) && !name.contains("glu") {
                 self.unknown(&path, "activation", name, &activations, review);
             }
-        }
-    }
-
-    fn dtype(&self, path: &str, name: &str, section: &str, review: &mut Review) {
-        let known: Vec<String> = known_settings("dtypes");
-        let is_known = |name: &str| known.iter().any(|known| known == name);
-        let to_the_weights = format!("{} leaves it to the weights", self.file.delete(path));
-        if !is_known(name) {
-            let plain = name.trim_start_matches("torch.").to_lowercase();
-            let foreign = FOREIGN_DTYPES.iter().find(|(foreign, _)| *foreign == plain);
-            let help = match foreign.map_or(&*plain, |row| row.1) {
-                meant if is_known(meant) => {
-                    format!("{} mends it", self.file.set(path, meant, false))
-                }
-                _ => to_the_weights,
-            };
-            let error = self.error(path, format!("torch has no dtype {name:?}"));
-            review.error(Topic::Settings, error.with_help(help));
-        } else if section.is_empty() && !MODEL_DTYPES.contains(&name) {
-            let message = format!(
-                "transformers builds no model in {name}, so the caller must name another dtype"
-            );
-            review.warning(Topic::Settings, self.error(path, message).with_help(to_the_weights));
         }
     }
 

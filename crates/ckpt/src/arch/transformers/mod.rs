@@ -14,5 +14,5 @@ mod trace;
 pub use self::naming::{Link, Naming};
 pub use self::order::parameter_orders;
 pub use self::steps::{Operation, stack, unstack};
-pub use self::tables::{Class, Submodel, TieDefault, known_settings, setting_kinds};
+pub use self::tables::{Class, ConfigClass, Submodel, TieDefault, known_settings};
 pub use self::trace::{Need, Trace, TracedNeed, Unmet};

@@ -120,14 +120,26 @@ pub fn known_settings<T: DeserializeOwned>(row: &str) -> T {
     look_up(SETTINGS, row).expect("the table has that row")
 }
 
-/// The settings whose types the config of `model_type` checks, each with the kinds of value that it
-/// takes. `None` if transformers has no such config.
-pub fn setting_kinds(model_type: &str) -> Option<IndexMap<String, String>> {
-    let by_kinds: IndexMap<String, String> = look_up(SETTING_KINDS, model_type)?;
-    let each = by_kinds
-        .iter()
-        .flat_map(|(kinds, names)| names.split(' ').map(|name| (name.to_owned(), kinds.clone())));
-    Some(each.collect())
+/// What the config of one `model_type` demands.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ConfigClass {
+    /// The names of settings, under the kinds of value that they take. Spaces separate both.
+    kinds: IndexMap<String, String>,
+    /// The configs inside it, each with its `model_type` if the file states none.
+    pub sections: IndexMap<String, String>,
+}
+
+impl ConfigClass {
+    pub fn of(model_type: &str) -> Option<Self> {
+        look_up(SETTING_KINDS, model_type)
+    }
+
+    /// The kinds of value that a setting takes, if its type is checked.
+    pub fn kinds_of(&self, name: &str) -> Option<&str> {
+        let found = self.kinds.iter().find(|(_, names)| names.split(' ').any(|own| own == name));
+        found.map(|(kinds, _)| kinds.as_str())
+    }
 }
 
 #[cfg(test)]
@@ -145,6 +157,7 @@ mod tests {
             let (name, class): (String, Class) = serde_json::from_str(line).unwrap();
             assert!(class.ties.keys().all(|copy| class.has_module(copy)), "{name}");
         }
+        assert!(keys(SETTING_KINDS).all(|model_type| ConfigClass::of(model_type).is_some()));
         for key in keys(CONVERSIONS) {
             for conversion in conversions(key).unwrap() {
                 assert!(Rule::new(conversion, Vec::new()).compiles(), "{key}");
