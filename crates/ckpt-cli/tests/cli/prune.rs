@@ -238,14 +238,20 @@ fn weights_named(names: &[&str]) -> Copy {
 
 #[test]
 fn a_score_or_a_date_is_no_step() {
-    for names in [["ckpt_3.21", "ckpt_1.98"], ["checkpoint_12-30-2026", "checkpoint_01-02-2027"]] {
-        let run = weights_named(&names);
+    for names in [
+        &["ckpt_3.21", "ckpt_1.98"][..],
+        &["checkpoint_12-30-2026", "checkpoint_01-02-2027"],
+        &["epoch_1.0", "epoch_2.0", "epoch_2.5"],
+    ] {
+        let run = weights_named(names);
         run.refuses(&["--keep", "last"], "no numbered save");
         ckpt(&run.0, &["merge", "case", "--last", "1", "-o", "mean.safetensors"]).fails(2, &[]);
     }
-    let run = weights_named(&["step=100.0", "step=200.0"]);
-    run.prune(&["--keep", "last"]);
-    assert_eq!(run.names(), ["step=200.0.safetensors"]);
+    for names in [["step=100.0", "step=200.0"], ["ckpt_9_85_12", "ckpt_11_88_10"]] {
+        let run = weights_named(&names);
+        run.prune(&["--keep", "last"]);
+        assert_eq!(run.names(), [format!("{}.safetensors", names[1])]);
+    }
 }
 
 #[test]
@@ -261,9 +267,9 @@ fn the_weights_that_were_written_last_stay_whatever_their_number() {
 fn a_setting_that_comes_back_tells_of_several_runs() {
     weights_named(&["step100_bs32", "step150_bs64", "step200_bs32", "step250_bs64"])
         .refuses(&["--keep", "last"], "several runs");
-    let run = weights_named(&["step100_ep1_loss0.5", "step150_ep1_loss0.4", "step200_ep2_loss0.5"]);
+    let run = weights_named(&["step100_acc91", "step150_acc93", "step200_acc91"]);
     run.prune(&["--keep", "last"]);
-    assert_eq!(run.names(), ["step200_ep2_loss0.5.safetensors"]);
+    assert_eq!(run.names(), ["step200_acc91.safetensors"]);
 }
 
 #[test]

@@ -58,7 +58,7 @@ pub use self::revise::Revised;
 pub use self::row::{FileRole, is_rank_file};
 use self::row::{LayoutRow, layouts};
 pub use self::shard_name::{ShardName, is_data_file, is_looked_for};
-pub use self::step_name::{epoch_number, step_in_order, step_number, step_word_at};
+pub use self::step_name::{epoch_number, has_false_step, step_number, step_word_at};
 pub use self::tracker::Tracker;
 pub use self::translation::{Foreign, Recognized, Translation};
 

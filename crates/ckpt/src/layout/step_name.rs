@@ -1,5 +1,7 @@
 //! The step in the name of a save: `checkpoint-500`, `epoch=3-step=200.ckpt`.
 
+use std::ops::RangeInclusive;
+
 use crate::text::skeleton;
 
 /// The number after one of these is a step's, unlike that of `text_encoder_2`. Where a name has
@@ -16,16 +18,21 @@ pub fn step_number(name: &str) -> Option<u64> {
     STEP_WORDS.iter().find_map(|word| number_after(word, name)).or(name.parse().ok())
 }
 
-/// The step in `name`, unless it is the start of a score or a date, by which saves do not sort.
-pub fn step_in_order(name: &str) -> Option<u64> {
-    let Some(from_step) = STEP_WORDS.iter().find_map(|word| from_number_after(word, name)) else {
-        return name.parse().ok();
-    };
-    let (words, numbers) = skeleton(&from_step);
-    let is_a_fraction = words.starts_with("#.#") && numbers[1].contains(|digit| digit != '0');
-    let is_a_date = words.replace('_', "-").starts_with("#-#-#")
-        && matches!([0, 1, 2].map(|at| numbers[at].len()), [1 | 2, 1 | 2, 4] | [2, 2, 2]);
-    if is_a_fraction || is_a_date { None } else { step_number(name) }
+/// Whether what passes for the step in `name` is the start of a fraction or of a date, by which
+/// saves do not sort.
+pub fn has_false_step(name: &str) -> bool {
+    STEP_WORDS.iter().find_map(|word| from_number_after(word, name)).is_some_and(|from_step| {
+        let (words, numbers) = skeleton(&from_step);
+        let is_a_fraction = words.starts_with("#.#") && numbers[1].contains(|digit| digit != '0');
+        let is_in = |at: usize, range: RangeInclusive<u32>| {
+            numbers[at].parse().is_ok_and(|n| range.contains(&n))
+        };
+        let is_a_date = words.replace('_', "-").starts_with("#-#-#")
+            && is_in(0, 1..=31)
+            && is_in(1, 1..=31)
+            && is_in(2, 2001..=2099);
+        is_a_fraction || is_a_date
+    })
 }
 
 /// `stem` without the step at its end: `optimizer` for `optimizer_step100`.

@@ -7,7 +7,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::export::is_side_file;
 use crate::layout::{
     Checkpoint, FileRole, OpenOptions, ShardName, TRAINER_STATE, by_prefix, epoch_number,
-    is_data_file, is_uncommitted, step_in_order, step_number,
+    has_false_step, is_data_file, is_uncommitted, step_number,
 };
 use crate::source::{Listing, Location};
 use crate::text::{natural_order, skeleton, some_of};
@@ -118,7 +118,13 @@ pub fn in_run(folder: &Location, options: &OpenOptions) -> Result<Vec<(Location,
 
 /// The saves that are called `names`, each with its number. Those with none come first.
 fn in_order(folder: &Location, names: &[String]) -> Vec<(Location, Option<u64>)> {
-    let number = |name: &String| step_in_order(name).or_else(|| number_in_series(name, names));
+    // Beside `epoch_1.5`, the number in `epoch_2.0` gives no place either.
+    let unordered = names.iter().filter(|name| has_false_step(name)).map(|name| skeleton(name).0);
+    let unordered: foldhash::HashSet<String> = unordered.collect();
+    let number = |name: &String| {
+        let number = step_number(name).or_else(|| number_in_series(name, names));
+        number.filter(|_| !unordered.contains(&skeleton(name).0))
+    };
     let mut saves = Vec::from_iter(names.iter().map(|name| (folder.join(name), number(name))));
     saves.sort_by_key(|(_, number)| *number);
     // Some scripts count the steps of each epoch from 0.

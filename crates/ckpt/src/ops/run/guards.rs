@@ -67,13 +67,17 @@ pub fn series(rows: &[SaveRow]) -> Result<Vec<usize>> {
 }
 
 /// Two saves of runs that differ in a setting, as `step150_bs64` and `step200_bs32` after
-/// `step100_bs32`. In one run, a whole number that has changed does not come back.
+/// `step100_bs32`. A score may come back too, but seldom does each of its values.
 fn taking_turns<'a>(rows: &[SaveRow], series: &'a [usize]) -> Option<&'a [usize]> {
     let settings = |&at: &usize| {
         let name = rows[at].location.name();
         numbers_after(&name, |word| step_word_at(word).is_none())
     };
     let settings: Vec<Vec<String>> = series.iter().map(settings).collect();
+    let recurs = |own: &Vec<String>| settings.iter().filter(|other| *other == own).count() > 1;
+    if !settings.iter().all(recurs) {
+        return None;
+    }
     let comes_back =
         |&at: &usize| settings[at] != settings[at - 1] && settings[..at].contains(&settings[at]);
     (1..series.len()).find(comes_back).map(|at| &series[at - 1..=at])
