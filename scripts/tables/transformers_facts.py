@@ -191,6 +191,8 @@ def facts_of(model: Any) -> Facts:
     weights = model.state_dict()
     ties = model._tied_weights_keys if isinstance(model._tied_weights_keys, dict) else {}
     labelled = [name for name, weight in weights.items() if weight.ndim == 2 and len(weight) == LABELS]
+    # Each is a pattern, and most are plain names.
+    ties = {copy: original.removesuffix("$") for copy, original in ties.items()}
     ties = {copy: original for copy, original in ties.items() if copy in weights and original in weights}
     modules = list(own_modules(model))
     return stated(
@@ -220,6 +222,8 @@ def public_classes() -> list[str]:
 def models() -> Iterator[Any]:
     """One of each public class that can be built, and of each class inside those."""
     seen: set[str] = set()
+    # A public class may build only as a part of another.
+    as_parts: dict[str, Any] = {}
     for name in public_classes():
         model_class = getattr(transformers, name, None)
         if model_class is None or (model := built(model_class)) is None:
@@ -229,6 +233,9 @@ def models() -> Iterator[Any]:
                 if module is model or type(module).__name__ not in public_classes():
                     seen.add(type(module).__name__)
                     yield module
+                else:
+                    as_parts.setdefault(type(module).__name__, module)
+    yield from (module for name, module in as_parts.items() if name not in seen)
 
 
 def tasks() -> Facts:

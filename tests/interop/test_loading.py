@@ -366,6 +366,30 @@ def test_a_section_is_held_to_its_class_though_it_names_none(tmp_path, section, 
     assert verdict(tmp_path) == (False, [])
 
 
+TINY = dict(vocab_size=32, hidden_size=16, intermediate_size=16, num_hidden_layers=2, num_attention_heads=2)
+CODEC = dict(hidden_size=16, num_filters=4, codebook_size=4, codebook_dim=16, upsampling_ratios=[2, 2])
+SPEECH = dict(vocab_size=32, hidden_size=16, encoder_layers=1, decoder_layers=1, encoder_attention_heads=2)
+SPEECH |= dict(decoder_attention_heads=2, encoder_ffn_dim=16, decoder_ffn_dim=16, conv_dim=[8] * 7)
+LATENT = dict(moe_intermediate_size=16, n_routed_experts=2, num_experts_per_tok=1, head_dim=128, q_lora_rank=16)
+LATENT |= dict(o_groups=2, o_lora_rank=8, index_n_heads=2)
+
+
+@pytest.mark.parametrize(
+    "name, settings",
+    [
+        pytest.param("EncodecModel", CODEC, id="activations among its layers"),
+        pytest.param("SpeechT5ForSpeechToText", SPEECH, id="a head that is only a tie"),
+        pytest.param("IBertForMaskedLM", TINY, id="a tie that is a pattern"),
+        pytest.param("DeepseekV4ForCausalLM", TINY | LATENT, id="a rule that gives way"),
+    ],
+)
+def test_an_unusual_class_is_sound_as_transformers_saves_it(tmp_path, name, settings):
+    model_class = getattr(hf, name)
+    model_class(model_class.config_class(**settings)).save_pretrained(tmp_path)
+    assert not any(model_class.from_pretrained(tmp_path, output_loading_info=True)[1].values())
+    assert verdict(tmp_path) == (False, [])
+
+
 def test_an_untied_vision_language_model_needs_its_head(tmp_path):
     sizes = dict(hidden_size=32, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2)
     vision = hf.CLIPVisionConfig(image_size=8, patch_size=4, **sizes)

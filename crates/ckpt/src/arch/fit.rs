@@ -109,7 +109,8 @@ impl Fit {
         };
         if fit.extra.is_empty() && (class.head.is_some() || class.labels.is_some()) {
             let absent = heads().filter(|module| {
-                !stored.contains(&***module) && Some(*module) != class.head.as_ref()
+                let is_tied = supplied.iter().any(|name| key::under(name, module).is_some());
+                !stored.contains(&***module) && !is_tied && Some(*module) != class.head.as_ref()
             });
             fit.missing.extend(absent.cloned());
             if heads().next().is_some() && !heads().any(|module| stored.contains(&**module)) {

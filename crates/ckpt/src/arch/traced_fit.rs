@@ -2,7 +2,7 @@
 
 use ckpt_numeric::DType;
 use foldhash::{HashMap, HashSet};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::fit::{is_comparable, supplied_by_ties};
 use super::transformers::{Link, Need, Trace, TracedNeed};
@@ -30,6 +30,11 @@ impl Fit {
         let loaded = links.iter().flat_map(|link| &link.loaded).map(String::as_str);
         let supplied = supplied_by_ties(anatomy, loaded.clone());
         let missing = missing(&trace, loaded.chain(supplied.iter().map(String::as_str)));
+        // As in transformers, a rule gives way if the model has the name only as it is stored.
+        let mut missing = IndexSet::<String>::from_iter(missing);
+        let as_stored = fit.extra.extract_if(.., |at| missing.contains(&entries[*at].name));
+        let as_stored: HashSet<&String> = as_stored.map(|at| &entries[at].name).collect();
+        missing.retain(|name| !as_stored.contains(name));
         fit.missing = missing.iter().map(|name| anatomy.naming.saved_name(name)).collect();
         fit.misshapen.dedup_by_key(|misfit| misfit.at);
         fit.extra.dedup();

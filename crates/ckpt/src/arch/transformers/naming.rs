@@ -173,17 +173,18 @@ impl Naming {
     }
 
     fn destinations(&self, names: &[&str]) -> Result<Vec<Lead>> {
+        let owned = names.iter().map(|name| (*name).to_owned()).collect();
+        let renamed = self.modernised(self.renamed(owned, Direction::Load));
         let coded = self.rules.iter().filter(|rule| rule.kind() == RuleKind::Unknown);
         for rule in coded {
-            if let Some(name) = names.iter().find(|name| rule.find(name, Direction::Load).is_some())
-            {
+            // An earlier rule may bring a name within its scope.
+            let mut all = names.iter().copied().chain(renamed.iter().map(String::as_str));
+            if let Some(name) = all.find(|name| rule.find(name, Direction::Load).is_some()) {
                 let message =
                     "transformers renames it by code of its own, which ckpt cannot follow";
                 return Err(Error::unsupported(message).at_key(name));
             }
         }
-        let owned = names.iter().map(|name| (*name).to_owned()).collect();
-        let renamed = self.modernised(self.renamed(owned, Direction::Load));
         let destination = |(original, name): (&&str, String)| {
             let (names, conversion) = match self.conversion_of(&name, Direction::Load) {
                 Some((rule, pattern, names)) => (names, Some((rule, pattern))),

@@ -24,6 +24,8 @@ pub struct StatedLayers<'a> {
     pub is_uniform: bool,
     /// The file that states the number of layers, and its key there.
     pub source: Option<(String, String)>,
+    /// The lists of layers that its class builds, if only a trace knows the class.
+    pub traced: Option<IndexMap<String, Option<u64>>>,
 }
 
 /// The file that states the number of layers, and its key there.
@@ -87,7 +89,10 @@ pub fn absent(
     for (name, stack) in &stacks {
         let wanted = stated
             .of_stack(name, stacks.len() == 1 && !has_stacked)
-            .filter(|wanted| *wanted > stack.len() as u64);
+            .filter(|wanted| *wanted > stack.len() as u64 && stated.may_build(name, *wanted));
+        if wanted.is_none() && !are_alike(stack) {
+            continue;
+        }
         let end = stack.keys().copied().chain(wanted).max().unwrap_or(0);
         let missing: Vec<u64> =
             (0..end).filter(|number| !stack.contains_key(number)).take(MAX_COUNTED).collect();
@@ -171,6 +176,16 @@ impl StatedLayers<'_> {
         self.source.as_ref().map(|(file, key)| Editable(file).set(key, layers, false))
     }
 
+    /// Whether the class may give a stack that many layers. Some count theirs otherwise.
+    fn may_build(&self, name: &str, layers: u64) -> bool {
+        let Some(lists) = &self.traced else { return true };
+        let fits = |length: &Option<u64>| length.is_none_or(|length| length == layers);
+        match lists.iter().find(|(list, _)| key::ends_with(list, name)) {
+            Some((_, length)) => fits(length),
+            None => lists.values().any(fits),
+        }
+    }
+
     fn of_stack(&self, name: &str, is_alone: bool) -> Option<u64> {
         let is_in = |part: &str| name.split('.').any(|own| own == part);
         let keys = ["decoder_layers", "num_decoder_layers"];
@@ -196,6 +211,12 @@ fn stacks(entries: &[Entry]) -> IndexMap<String, NamesByLayer> {
             .insert(rest.to_owned());
     }
     stacks
+}
+
+/// A sequence of unlike modules skips the numbers of those with no weights, such as activations.
+fn are_alike(stack: &NamesByLayer) -> bool {
+    let in_all = |name: &String| stack.values().all(|names| names.contains(name));
+    stack.values().next().is_some_and(|first| first.iter().any(in_all))
 }
 
 /// The layers that alone lack a weight.

@@ -8,6 +8,7 @@ use super::finding::{FindingKind, Findings};
 use super::layers::{self, StatedLayers};
 use super::loading::{GivenConfig, Subject};
 use crate::arch::review::{MIXED, Review};
+use crate::arch::transformers::Trace;
 use crate::arch::{Anatomy, Architecture, Config, Family, Fit, Misfit, llama_cpp, loose, names};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, Severity};
@@ -69,7 +70,11 @@ pub fn examine(
         false => sizes.family.as_deref().and_then(Family::named),
     };
     let family = family.filter(|family| is_declared && family.has_slots());
+    let trace = config
+        .filter(|_| family.is_none() && !llama_cpp::is_naming_of(entries))
+        .and_then(|config| Trace::of(&Anatomy::for_entries(&Config::new(config.clone()), &plain)));
     let stated = StatedLayers {
+        traced: trace.map(|trace| trace.lists),
         layers: if is_declared { sizes.layers } else { None },
         config,
         is_uniform: family.is_some_and(Family::is_uniform),
