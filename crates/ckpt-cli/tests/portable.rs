@@ -87,9 +87,6 @@ fn a_journal_is_taken_over_only_once_its_lock_is_gone() {
     ckpt(&scratch, &["set", "m.safetensors", "a[...]=3", "--in-place"])
         .fails(2, &["still running"]);
     ckpt(&scratch, &["set", "--recover", "."]).fails(2, &["still running"]);
-    // A child that another test has forked may hold a copy of the handle.
-    #[cfg(unix)]
-    journal.unlock().unwrap();
     drop(journal);
     ckpt(&scratch, &["set", "m.safetensors", "a[...]=3", "--in-place"]).fails(2, &["cut short"]);
     ckpt(&scratch, &["set", "--recover", "."]).ok();
